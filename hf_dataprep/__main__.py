@@ -1,0 +1,3 @@
+from hf_dataprep.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The frame that all cards share, and their plots."""

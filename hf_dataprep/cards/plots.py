@@ -1,0 +1,31 @@
+"""The cards' plots. They use matplotlib's objects, never `pyplot`, so no global state changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+_COLOURS = ("#9aa5b1", "#1f6feb", "#d1242f", "#1a7f37")
+
+
+@contextmanager
+def plot(path: Path, x_label: str, y_label: str) -> Iterator[Any]:
+    """Give axes to draw on, then save them with a legend."""
+    figure = Figure(figsize=(6.4, 3), dpi=100)
+    axes = figure.add_axes((0.12, 0.16, 0.85, 0.8), xlabel=x_label, ylabel=y_label)
+    axes.set_prop_cycle(color=_COLOURS)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    yield axes
+    axes.legend(frameon=False, loc="upper right")
+    figure.savefig(path, metadata={"Software": None})
+
+
+def plot_histograms(path: Path, edges: Sequence[float], series: Mapping[str, Sequence[int]], x_label: str) -> None:
+    with plot(path, x_label, "rows") as axes:
+        for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
+            axes.stairs(counts, edges, fill=True, label=label, color=colour)

@@ -1,0 +1,47 @@
+"""Options that several commands share, and the steps that start and end each command."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.folders import check_destination
+from hf_dataprep.io.source import FORMATS, Source
+
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Threads. The default is one for each core.")]
+Engine = Annotated[str, Option(metavar="local", help="Where the work runs.")]
+OnError = Annotated[str, Option(metavar="raise|skip", help="Stop at a bad row, or leave it out and list it.")]
+Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
+TextColumns = Annotated[
+    list[str] | None, Option("--text-column", metavar="NAME", help="The column of text. Repeat it to join several.")
+]
+Format = Annotated[
+    str | None, Option("--format", metavar="NAME", help=f"Where file names do not tell it: {', '.join(FORMATS)}.")
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="For text files in neither UTF-8 nor UTF-16.")]
+Delimiter = Annotated[str | None, Option(metavar="CHAR", help="For CSV files, where the header does not show it.")]
+
+
+def sources(locations: Iterable[str], file_format: str | None, encoding: str | None, delimiter: str | None) -> list:
+    delimiter = "\t" if delimiter == r"\t" else delimiter
+    return [Source(location, format=file_format, encoding=encoding, delimiter=delimiter) for location in locations]
+
+
+def check_out(folder: Path, overwrite: bool, *inputs: Any) -> None:
+    """Refuse a bad destination before the work, not after it."""
+    check_destination(folder, overwrite, [path for path in inputs if path and os.path.exists(path)])
+
+
+def check_apart(out: Path, other: Path | None, flag: str) -> None:
+    if other and (out.resolve().is_relative_to(other.resolve()) or other.resolve().is_relative_to(out.resolve())):
+        raise DataprepError(f"--out and {flag} must be two places, neither inside the other.")
+
+
+def finish(result: Any, folder: Path, overwrite: bool) -> None:
+    result.save(folder, overwrite)
+    print(f"{result}\nWrote {folder}")

@@ -1,0 +1,44 @@
+"""The transformers config of a DSIR model."""
+
+from dataclasses import asdict
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from .settings import FORMAT_VERSION, MODEL_TYPE, PRESETS, Settings
+
+
+class DSIRConfig(PreTrainedConfig):
+    """How documents become features, and features become weights. Every field is saved, defaults too.
+
+    Args:
+        n: The longest run of words that is hashed (2).
+        num_buckets: How many hash buckets there are (262,144).
+        splitter: "default", "wordpunct" (the reference's) or "word_tokenize" (nltk's).
+        smoothing: "witten_bell" leans the target on the raw corpus, whose counts each get `raw_pseudocount` (0.5).
+            "epsilon" adds `epsilon` (1e-8) to both distributions.
+        weighting: "sum" or "mean" of a document's log ratios, or "scaled_mean": the mean after adding `shrink_ngrams`
+            average raw n-grams, times `scale_ngrams`.
+        min_words: Shorter documents are never selected (1).
+
+    Example:
+        hd.DSIRConfig(n=3, num_buckets=2**20)
+    """
+
+    model_type = MODEL_TYPE
+
+    def __init__(self, *, num_targets: int = 1, **kwargs: Any) -> None:
+        settings = asdict(Settings.pick(kwargs))
+        super().__init__(**{**kwargs, **settings, "num_targets": num_targets, "format_version": FORMAT_VERSION})
+
+    @classmethod
+    def reference(cls, **changes: Any) -> "DSIRConfig":
+        """The settings of `data-selection` 1.0.3, which give the same weights."""
+        return cls(**{**asdict(PRESETS["reference"]), **changes})
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.pick(vars(self))
+
+
+DSIRConfig.register_for_auto_class()

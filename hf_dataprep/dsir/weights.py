@@ -1,0 +1,53 @@
+"""From bucket counts to importance weights. Higher means more like the target."""
+
+import numpy as np
+
+from .features import Features
+from .settings import Settings
+
+
+def normalize(counts: np.ndarray) -> np.ndarray:
+    """Each row as shares of its sum. An empty row stays zero."""
+    return np.asarray(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1))
+
+
+def add_pseudocounts(counts: np.ndarray, pseudocount: float) -> np.ndarray:
+    return np.asarray((counts + pseudocount) / (counts.sum() + pseudocount * len(counts)))
+
+
+def witten_bell(counts: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Shares of `counts`, leaning on `background` as far as the counted text kept bringing new buckets."""
+    distinct = max(int(np.count_nonzero(counts)), 1)
+    return np.asarray((counts + distinct * background) / (counts.sum() + distinct))
+
+
+class Weigher:
+    """Scores documents against one target."""
+
+    def __init__(self, settings: Settings, target_counts: np.ndarray, raw_counts: np.ndarray) -> None:
+        if not target_counts.any():
+            raise ValueError("The target is not fitted. Call fit(target_texts, raw_texts) first.")
+        if not raw_counts.any():
+            raise ValueError("Only the target is fitted. Call fit_raw_dataset(your_corpus) before scoring.")
+        if settings.smoothing == "epsilon":
+            target, raw = normalize(target_counts) + settings.epsilon, normalize(raw_counts) + settings.epsilon
+        else:
+            raw = add_pseudocounts(raw_counts, settings.raw_pseudocount)
+            target = witten_bell(target_counts, raw)
+        self.settings = settings
+        self._values = np.append(np.log(target / raw), 0.0)
+        self._raw_mean = float((normalize(raw_counts) * self.log_ratios).sum())
+
+    @property
+    def log_ratios(self) -> np.ndarray:
+        return self._values[:-1]
+
+    def weigh(self, features: Features) -> np.ndarray:
+        settings, sums = self.settings, features.sums(self._values)
+        if settings.weighting == "sum":
+            return sums
+        if settings.weighting == "mean":
+            return np.asarray(sums / np.maximum(features.ngram_counts, 1))
+        # A short document's mean is noisy: pull it toward an average raw document's, which zero is not.
+        means = (sums + settings.shrink_ngrams * self._raw_mean) / (features.ngram_counts + settings.shrink_ngrams)
+        return np.asarray(settings.scale_ngrams * means)

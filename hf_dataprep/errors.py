@@ -1,0 +1,22 @@
+"""The one exception that we raise for bad input, and checks of options that raise it."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+
+class DataprepError(ValueError):
+    """Input or options that a job cannot use. The message names the place, the cause and the fix."""
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise DataprepError(f"{option} must be one of {', '.join(choices)}; got {value!r}.")
+
+
+def check_whole(option: str, value: object, least: int, most: int | None = None) -> int:
+    """Return `value` as a plain int, if it is a whole number in range."""
+    whole = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
+    if whole is None or whole < least or (most is not None and whole > most):
+        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise DataprepError(f"{option} must be a whole number {bounds}; got {value!r}.")
+    return whole

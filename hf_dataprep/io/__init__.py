@@ -1,0 +1,1 @@
+"""Sources in, finished folders out."""

@@ -1,0 +1,54 @@
+"""The one writer: a folder or a file appears whole, or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hf_dataprep.errors import DataprepError
+
+Location = str | os.PathLike[str]
+
+
+def check_destination(folder: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> Path:
+    """Refuse a destination that would cost the user anything. Commands call this before they start work."""
+    destination = Path(folder).expanduser().resolve()
+    for path in map(Path, inputs):
+        if any(place.is_relative_to(destination) for place in (path.resolve(), path.parent.resolve() / path.name)):
+            raise DataprepError(f"Writing {folder} would replace the input {path}. Choose another folder.")
+    if Path.cwd().is_relative_to(destination) or Path.home().is_relative_to(destination):
+        raise DataprepError(f"{folder} holds the working or home folder, so it cannot be replaced. Name a new folder.")
+    existing = next(path for path in (destination, *destination.parents) if path.exists())
+    if not existing.is_dir():
+        raise DataprepError(f"{existing} is a file, so {folder} cannot be a folder. Choose another name.")
+    if existing == destination and not overwrite and any(destination.iterdir()):
+        raise DataprepError(f"{folder} already exists. Choose another folder, or replace it with --overwrite.")
+    if not os.access(destination.parent if existing == destination else existing, os.W_OK):
+        raise DataprepError(f"{folder} cannot be written: permission denied. Choose another folder.")
+    return destination
+
+
+def _hidden_sibling(destination: Path, purpose: str) -> Path:
+    return destination.with_name(f".{destination.name[:100]}.{purpose}-{uuid.uuid4().hex[:8]}")
+
+
+@contextmanager
+def finished_folder(folder: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> Iterator[Path]:
+    """Give a hidden folder to fill, and rename it into place when the block ends without an error."""
+    destination = check_destination(folder, overwrite, inputs)
+    staging, replaced = _hidden_sibling(destination, "partial"), _hidden_sibling(destination, "replaced")
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        if overwrite and destination.exists():
+            destination.rename(replaced)
+        staging.rename(destination)  # fails if another run has filled it meanwhile
+    except OSError as error:
+        raise DataprepError(f"{folder} was not written: {error.strerror or error}.") from None
+    finally:
+        if replaced.exists() and not destination.exists():
+            replaced.rename(destination)
+        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(replaced, ignore_errors=True)

@@ -1,0 +1,55 @@
+"""What `.map(batched=True)` hands to a function, and what it wants back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.blocks import LONE_SURROGATE, Block, RowsBlock, TableBlock, has_lone_surrogate
+from hf_dataprep.io.row_text import block_texts, check_text_columns
+
+
+def batch_block(batch: Any) -> Block:
+    if isinstance(batch, pa.Table):
+        return TableBlock(batch)
+    table = getattr(batch, "pa_table", None)
+    is_untouched = table is not None and set(batch.keys_to_format) == set(batch.data) == set(table.column_names)
+    if is_untouched and type(batch).__name__ == "LazyBatch":  # no column was decoded, so skip Python objects
+        return TableBlock(table)
+    columns = dict(batch) if isinstance(batch, Mapping) else {}
+    if not columns or any(
+        isinstance(column, str | dict) or not hasattr(column, "__len__") for column in columns.values()
+    ):
+        raise DataprepError("This function takes batches. Call .map(function, batched=True).")
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    return RowsBlock([LONE_SURROGATE if has_lone_surrogate(row) else row for row in rows], 0)
+
+
+def raise_first_problem(block: Block) -> None:
+    for position, problem in sorted(block.problems.items()):
+        raise DataprepError(f"Row {position} of the batch: {problem.reason}. {problem.detail}")
+
+
+def batch_texts(batch: Any, text_columns: list[str] | None) -> pa.Array:
+    block = batch_block(batch)
+    texts = block_texts(block, text_columns)
+    raise_first_problem(block)
+    if block.num_rows:
+        check_text_columns("The dataset", block.columns, text_columns)
+    return texts
+
+
+def set_columns(table: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
+    """Add columns at the end, in place of any of the same names."""
+    table = table.drop_columns([name for name in columns if name in table.column_names])
+    for name, column in columns.items():
+        table = table.append_column(name, column)
+    return table
+
+
+def add_columns(batch: Any, columns: Mapping[str, pa.Array]) -> Any:
+    """The result of a function that adds `columns`, in the form that the batch came in."""
+    if isinstance(batch, pa.Table):
+        return set_columns(batch, columns)
+    return {name: column.to_pylist() for name, column in columns.items()}

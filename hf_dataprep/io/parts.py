@@ -1,0 +1,185 @@
+"""One input: a file, or data that is already in this process."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io import blocks
+from hf_dataprep.io.blocks import LONE_SURROGATE, Block, Problem, RowsBlock, has_lone_surrogate
+from hf_dataprep.io.csv_files import csv_blocks
+from hf_dataprep.io.json_files import json_blocks
+from hf_dataprep.io.source import FORMATS, Source
+from hf_dataprep.io.streams import DamagedFile, WatchedReader, utf8_pieces
+from hf_dataprep.io.text_files import document_blocks, line_blocks
+
+Advance = Callable[[int], object]
+
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+_SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".parquet": "parquet", ".pq": "parquet"}
+_SUFFIXES |= {".arrow": "arrow", ".feather": "arrow", ".csv": "csv", ".tsv": "tsv", ".txt": "text", ".text": "text"}
+
+
+def format_of(location: str) -> str | None:
+    name = PurePath((urlsplit(location).path if location.startswith("http") else location).lower() or ".")
+    return _SUFFIXES.get((name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix)
+
+
+def public_name(location: str | os.PathLike[str]) -> str:
+    """A name fit for a report that may be published: no absolute path, password or query string."""
+    location = os.fsdecode(location).rpartition("::")[2].removeprefix("file://")
+    location = location.encode(errors="replace").decode()
+    if "://" in location:
+        url = urlsplit(location)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    path = Path(os.path.abspath(location))
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
+
+
+class Part(ABC):
+    """`label` is for messages and `name` for reports. `digest` is known once the part has been read."""
+
+    label: str
+    name: str
+    size: int | None = None
+    digest: str | None = None
+    local_paths: tuple[Path, ...] = ()
+    rereadable = True
+
+    @abstractmethod
+    def blocks(self, advance: Advance) -> Iterator[Block]:
+        """The same blocks each time. `advance` hears how many of the `size` bytes were read."""
+
+
+class FilePart(Part):
+    def __init__(self, location: str, size: int | None, source: Source, opener: Callable[[], IO[bytes]] | None = None):
+        self.name, self.size = public_name(location), size
+        self.label = self.name if opener else location
+        self.local_paths = () if opener else (Path(location),)
+        self._source, self._opener = source, opener
+        self._format = source.format or format_of(location)
+        if self._format is None:
+            raise DataprepError(f"{self.label}: its name does not tell its format. Add --format {'|'.join(FORMATS)}.")
+
+    def blocks(self, advance: Advance) -> Iterator[Block]:
+        digest = xxhash.xxh3_128()
+
+        def watch(data: bytes) -> None:
+            digest.update(data)
+            advance(len(data))
+
+        try:
+            with self._opener() if self._opener else open(self.label, "rb") as file:
+                yield from self._read(file, watch)
+        except DamagedFile as error:
+            detail = f"Nothing can be read from here on: {str(error).rstrip('.')}. Fetch or export the file again."
+            yield RowsBlock([Problem("damaged file", detail)], 0)
+            return
+        except DataprepError as error:
+            raise DataprepError(f"{self.label}: {error}") from None
+        except OSError as error:
+            raise DataprepError(f"{self.label} cannot be read: {error.strerror or error}.") from None
+        if self.digest not in (None, found := f"xxh3-128:{digest.hexdigest()}"):
+            raise DataprepError(f"{self.label} changed while it was being read. Run again once it is finished.")
+        self.digest = found
+
+    def _read(self, file: IO[bytes], watch: Callable[[bytes], None]) -> Iterator[Block]:
+        if self._format in ("parquet", "arrow"):
+            return self._read_columnar(file, watch)
+        pieces = utf8_pieces(WatchedReader(file, watch), self._source.encoding)
+        if self._format in ("csv", "tsv"):
+            return csv_blocks(pieces, "," if self._format == "csv" else "\t", self._source.delimiter)
+        return {"text": line_blocks, "document": document_blocks}.get(str(self._format), json_blocks)(pieces)
+
+    def _read_columnar(self, file: IO[bytes], watch: Callable[[bytes], None]) -> Iterator[Block]:
+        """These formats are read out of order, so the digest takes a read of its own, kept in step for the bar."""
+        digested = 0
+
+        def digest_up_to(end: float) -> None:
+            nonlocal digested
+            position = file.tell()
+            file.seek(digested)
+            while digested < end and (data := file.read(1 << 20)):
+                digested += len(data)
+                watch(data)
+            file.seek(position)
+
+        try:
+            for block in blocks.table_blocks(_columnar_batches(file, self._format == "parquet")):
+                yield block
+                digest_up_to(file.tell())
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DamagedFile(str(error)) from None
+        digest_up_to(float("inf"))
+
+
+def _columnar_batches(file: IO[bytes], is_parquet: bool) -> Iterator[pa.RecordBatch]:
+    if is_parquet:
+        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        for group in range(parquet.num_row_groups):
+            metadata = parquet.metadata.row_group(group)
+            rows = min(8192, max(1, metadata.num_rows * blocks.BLOCK_BYTES // max(metadata.total_byte_size, 1)))
+            yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
+        return
+    has_footer = file.read(6) == b"ARROW1"
+    file.seek(0)
+    if has_footer:
+        reader = pa.ipc.open_file(file)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        yield from pa.ipc.open_stream(file)
+
+
+class MemoryPart(Part):
+    """An Arrow table, a `Dataset`, an `IterableDataset`, or an iterable of rows."""
+
+    def __init__(self, data: Any, name: str | None = None) -> None:
+        self._data = data
+        self.label = self.name = name or f"<{type(data).__name__}>"
+        self.rereadable = hasattr(data, "__len__") and not hasattr(data, "n_shards")
+        self.local_paths = tuple(Path(file["filename"]) for file in getattr(data, "cache_files", ()))
+        if fingerprint := getattr(data, "_fingerprint", None):
+            self.digest = f"fingerprint:{fingerprint}"
+
+    def blocks(self, advance: Advance) -> Iterator[Block]:
+        for block in self._blocks():
+            advance(block.size)
+            yield block
+
+    def _blocks(self) -> Iterator[Block]:
+        data = self._data
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            return blocks.table_blocks([data])
+        if hasattr(data, "with_format") and data.features is not None and not _has_transform(data):
+            metadata = data.features.arrow_schema.metadata
+            tables = data.with_format("arrow").iter(batch_size=1000)  # the visible rows, in their visible order
+            return blocks.table_blocks(table.replace_schema_metadata(metadata) for table in tables)
+        return blocks.row_blocks(map(_entry, data))
+
+
+def _has_transform(dataset: Any) -> bool:
+    return getattr(dataset, "_format_type", None) == "custom"
+
+
+def _entry(row: Any) -> tuple[dict[str, Any] | Problem, int, int]:
+    if not isinstance(row, Mapping):
+        return Problem("not a row", f'Rows are dicts, such as {{"text": "..."}}; got {type(row).__name__}.'), 0, 0
+    row = dict(row)
+    return LONE_SURROGATE if has_lone_surrogate(row) else row, _rough_size(row), 0
+
+
+def _rough_size(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, dict | list):
+        return sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
+    return 8

@@ -1,0 +1,60 @@
+"""`report.json`: what a job read, what it wrote, and what it left out."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.version import __version__
+
+Report = dict[str, Any]
+REPORT_FILE = "report.json"
+FORMAT_VERSION = 1
+
+
+def make_report(
+    command: str,
+    *,
+    options: Mapping[str, Any],
+    inputs: list[dict[str, Any]],
+    rows_in: int,
+    rows_out: int,
+    left_out: Mapping[str, int],
+    skipped: list[dict[str, Any]],
+    **sections: Any,
+) -> Report:
+    """Holds no times and no worker counts, so that the same job always writes the same bytes."""
+    if rows_in != rows_out + sum(left_out.values()):
+        raise RuntimeError(f"Rows are unaccounted for: {rows_in} in, {rows_out} out, left out {dict(left_out)}.")
+    return {
+        "format_version": FORMAT_VERSION,
+        "package_version": __version__,
+        "command": command,
+        "options": dict(options),
+        "inputs": inputs,
+        "rows_in": rows_in,
+        "rows_out": rows_out,
+        "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
+        "skipped_rows": skipped,
+        **sections,
+    }
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise DataprepError(f"{path} is damaged: {error}. Fetch or write it again.") from None
+    if not isinstance(content, dict):
+        raise DataprepError(f"{path} is damaged: it holds no JSON object. Fetch or write it again.")
+    return content
+
+
+def summarize_rows(report: Report) -> str:
+    left_out = "".join(f"\n  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items())
+    return f"{report['rows_in']:,} rows in, {report['rows_out']:,} out{left_out}"

@@ -1,0 +1,140 @@
+"""A file's bytes as UTF-8: fetched, decompressed and transcoded, whatever the file's name says."""
+
+import codecs
+import io
+import lzma
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io import blocks
+
+_READ_BYTES = 1 << 18
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd", b"\xfd7zXZ\x00": "xz"}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Bytes that an encoding cannot read become a surrogate, which is invalid in UTF-8, so the error can name their row.
+codecs.register_error("hf_dataprep.mark", lambda error: ("\udcff", error.end))
+
+
+class DamagedFile(Exception):
+    """Reading cannot go on past this point. The argument says why."""
+
+
+class WatchedReader(io.RawIOBase):
+    """Shows each piece that is read to `watch`, which keeps the digest and the progress bar. It never seeks."""
+
+    def __init__(self, file: IO[bytes], watch: Callable[[bytes], object] = len) -> None:
+        self._file, self._watch = file, watch
+        self.head = self._unread = file.read(10)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = _READ_BYTES) -> bytes:
+        data, self._unread = self._unread + self._file.read(size - len(self._unread)), b""
+        self._watch(data)
+        return data
+
+
+def _decompress(file: WatchedReader) -> Any:
+    codec = next((codec for magic, codec in _MAGIC.items() if file.head.startswith(magic)), None)
+    if file.head[:3] == b"BZh" and file.head[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
+        codec = "bz2"
+    if codec == "xz":
+        return lzma.LZMAFile(file)  # type: ignore[arg-type]
+    return pa.CompressedInputStream(pa.PythonFile(file, "r"), codec) if codec else file
+
+
+def _detect_encoding(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    sample = head[:256]
+    even, odd = sample[::2].count(0), sample[1::2].count(0)
+    if max(even, odd) > max(len(sample) // 16, 1) and min(even, odd) == 0:
+        return "utf-16-le" if odd else "utf-16-be"
+    return "utf-8"
+
+
+def utf8_pieces(file: WatchedReader, encoding: str | None = None) -> Iterator[bytes]:
+    """The content in pieces, without a byte-order mark."""
+    stream = _decompress(file)
+
+    def read() -> bytes:
+        try:
+            return bytes(stream.read(_READ_BYTES))
+        except (OSError, EOFError, lzma.LZMAError) as error:
+            if stream is file:
+                raise
+            raise DamagedFile(str(error)) from None
+
+    piece = read()
+    try:
+        codec = codecs.lookup(encoding or _detect_encoding(piece))
+    except LookupError:
+        raise DataprepError(f"Unknown encoding {encoding!r}. Use a Python codec name, such as cp1252.") from None
+    decoder = None if codec.name.startswith("utf-8") else codec.incrementaldecoder("hf_dataprep.mark")
+    mark = codecs.BOM_UTF8
+    while piece:
+        following = piece if decoder is None else decoder.decode(piece).encode(errors="surrogatepass")
+        yield following.removeprefix(mark)
+        piece, mark = read(), b""
+    if decoder is not None:
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+
+
+def line_runs(pieces: Iterator[bytes]) -> Iterator[tuple[bytes | None, int]]:
+    """Runs of whole lines, each ending in a newline, with their first line's number. None is an oversized line."""
+    held: list[Any] = []
+    size, line, oversized, newline = 0, 1, False, b""
+    damage = None
+    try:
+        for piece in pieces:
+            newline = newline or (b"\n" if b"\n" in piece else b"\r" * (b"\r" in piece[:-1]))
+            if newline == b"\r":  # classic Mac OS, which some spreadsheets still write
+                piece = piece.replace(b"\r", b"\n")
+            if oversized:
+                _, found, piece = piece.partition(b"\n")
+                oversized = not found
+            size += len(piece)
+            cut = piece.rfind(b"\n") + 1 if size >= blocks.BLOCK_BYTES else 0
+            if cut:
+                run = b"".join([*held, memoryview(piece)[:cut]])
+                held, size = [piece[cut:]], len(piece) - cut
+                yield run, line
+                line += int(np.count_nonzero(np.frombuffer(run, np.uint8) == 10))
+                continue
+            held.append(piece)
+            if size > blocks.MAX_ROW_BYTES + blocks.BLOCK_BYTES:
+                run = b"".join(held)
+                run = run[: run.rfind(b"\n") + 1]
+                yield run, line
+                line += run.count(b"\n") + 1
+                yield None, line - 1
+                held, size, oversized = [], 0, True
+    except DamagedFile as error:
+        damage = error
+    run = b"".join(held)
+    if not run.endswith(b"\n"):
+        run = run[: run.rfind(b"\n") + 1] if damage or not run else run + b"\n"
+    if run:
+        yield run, line
+    if damage:
+        raise damage
+
+
+def is_utf8(data: bytes) -> bool:
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -1,0 +1,97 @@
+"""What the benchmarks share: the data, clocks, a memory gauge and tables."""
+
+import json
+import os
+import random
+import statistics
+import string
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+SHARED = Path(os.environ.get("HF_DATAPREP_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+DATA = SHARED / "data"
+
+
+def read_rows(name):
+    with pa.input_stream(str(DATA / name)) as stream:
+        return [json.loads(line) for line in stream.read().splitlines()]
+
+
+def read_texts(name):
+    return [row["text"] for row in read_rows(name)]
+
+
+def write_rows(path, rows):
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    return str(path)
+
+
+def enciphered_copies(rows, copies):
+    """The rows, then copies with the letters swapped: as much text as wanted, with no word repeated across copies."""
+    for copy in range(copies):
+        letters = "".join(random.Random(copy).sample(string.ascii_lowercase, 26)) if copy else string.ascii_lowercase
+        cipher = bytes.maketrans(string.ascii_letters.encode(), (letters + letters.upper()).encode())
+        yield from (row | {"text": row["text"].encode().translate(cipher).decode()} for row in rows)
+
+
+def megabytes(texts):
+    return sum(len(text.encode()) for text in texts) / 1e6
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def race(contenders, rounds):
+    """Each contender's median time. They take turns, so that a busy moment does not fall on one alone."""
+    times = [{name: seconds(function) for name, function in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(one[name] for one in times) for name in contenders}
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+_GAUGE = """
+import json, re, time
+def _memory(field):
+    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+{setup}
+open("/proc/self/clear_refs", "w").write("5")
+_before, _start = _memory("VmRSS"), time.perf_counter()
+{work}
+print(json.dumps(dict(seconds=time.perf_counter() - _start, peak=_memory("VmHWM"), added=_memory("VmHWM") - _before)))
+"""
+
+
+def in_new_process(work, setup="", **environment):
+    """Seconds of `work`, its peak resident MB, and how much of that it added to what `setup` left. Linux only."""
+    command = [sys.executable, "-c", _GAUGE.format(setup=setup, work=work)]
+    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=os.environ | environment)
+    return json.loads(run.stdout.splitlines()[-1])
+
+
+def show(label, figure):
+    print(f"| {label} | {figure} |", flush=True)
+
+
+def run_named(*benchmarks):
+    """Run those named on the command line, or all."""
+    for benchmark in benchmarks:
+        if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            print(f"\n| {benchmark.__name__} | |\n|---|---|")
+            benchmark()
