@@ -10,14 +10,22 @@ _HOMES = {
     "DSIRConfig": "dsir.auto",
     "DSIRModel": "dsir.auto",
     "DSIRScorer": "dsir.stages",
+    "ManaTokenizer": "bpe.tokenization_mana",
     "Source": "io.source",
+    "TextEncoder": "bpe.bulk",
     "fit_dsir": "dsir.fitting",
     "register": "registration",
     "select": "dsir.selection",
+    "tokenize": "bpe.bulk",
+    "train_tokenizer": "bpe.training",
 }
 __all__ = ["DataprepError", *_HOMES]
 
 if _TYPE_CHECKING:  # the same names, for editors and type checkers
+    from hf_dataprep.bpe.bulk import TextEncoder as TextEncoder
+    from hf_dataprep.bpe.bulk import tokenize as tokenize
+    from hf_dataprep.bpe.tokenization_mana import ManaTokenizer as ManaTokenizer
+    from hf_dataprep.bpe.training import train_tokenizer as train_tokenizer
     from hf_dataprep.dsir.auto import DSIRConfig as DSIRConfig
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir

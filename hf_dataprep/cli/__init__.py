@@ -7,12 +7,14 @@ from typing import Annotated
 
 import typer
 
-from hf_dataprep.cli import dsir
+from hf_dataprep.cli import bpe, dsir
 from hf_dataprep.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("select")(dsir.select)
 app.command("fit-dsir")(dsir.fit_dsir)
+app.command("train-tokenizer")(bpe.train_tokenizer)
+app.command("tokenize")(bpe.tokenize)
 
 
 def _show_version(wanted: bool) -> None:

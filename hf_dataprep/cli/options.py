@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import check_destination
 from hf_dataprep.io.source import FORMATS, Source
 
+Data = Annotated[list[str], Argument(metavar="DATA...", help="Files, globs, folders, URLs or Hub datasets.")]
+Tokenizer = Annotated[str, Option(metavar="DIR|FILE|ID", help="A tokenizer's folder, file or Hub id.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Threads. The default is one for each core.")]

@@ -15,10 +15,10 @@ class DSIRConfig(PreTrainedConfig):
         n: The longest run of words that is hashed (2).
         num_buckets: How many hash buckets there are (262,144).
         splitter: "default", "wordpunct" (the reference's) or "word_tokenize" (nltk's).
-        smoothing: "witten_bell" leans the target on the raw corpus, whose counts each get `raw_pseudocount` (0.5).
+        smoothing: "witten_bell" leans the target on the raw corpus, and that on even shares.
             "epsilon" adds `epsilon` (1e-8) to both distributions.
         weighting: "sum" or "mean" of a document's log ratios, or "scaled_mean": the mean after adding `shrink_ngrams`
-            average raw n-grams, times `scale_ngrams`.
+            (32) average raw n-grams, times `scale_ngrams` (256).
         min_words: Shorter documents are never selected (1).
 
     Example:

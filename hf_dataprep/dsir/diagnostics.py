@@ -9,7 +9,7 @@ import pyarrow as pa
 from hf_dataprep.dsir.features import Features, words_of_documents
 from hf_dataprep.dsir.stages import CountNgrams
 from hf_dataprep.dsir.storage import Counts
-from hf_dataprep.dsir.weights import Weigher, add_pseudocounts, normalize, witten_bell
+from hf_dataprep.dsir.weights import Weigher, normalize, witten_bell
 
 _KL_ROWS = 5000
 _NAMING_WORDS = 30_000
@@ -57,7 +57,7 @@ class Sample:
 
 def compare_samples(picked: Sample, random: Sample, counts: Counts, weigher: Weigher) -> dict[str, Any]:
     target = normalize(counts.targets.sum(axis=0))
-    raw = add_pseudocounts(counts.raw, counts.settings.raw_pseudocount)
+    raw = witten_bell(counts.raw)
     evidence = np.abs(target - raw) * weigher.log_ratios  # a bucket matters if it is both common and lopsided
     return {
         "kl_reduction": {

@@ -24,7 +24,6 @@ class Settings:
     splitter: str = "default"
     smoothing: str = "witten_bell"
     epsilon: float = 1e-8
-    raw_pseudocount: float = 0.5
     weighting: str = "scaled_mean"
     scale_ngrams: float = 256.0
     shrink_ngrams: float = 32.0

@@ -11,14 +11,11 @@ def normalize(counts: np.ndarray) -> np.ndarray:
     return np.asarray(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1))
 
 
-def add_pseudocounts(counts: np.ndarray, pseudocount: float) -> np.ndarray:
-    return np.asarray((counts + pseudocount) / (counts.sum() + pseudocount * len(counts)))
-
-
-def witten_bell(counts: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """Shares of `counts`, leaning on `background` as far as the counted text kept bringing new buckets."""
+def witten_bell(counts: np.ndarray, background: np.ndarray | None = None) -> np.ndarray:
+    """Shares of `counts`, leaning on `background` (or on even shares) as far as the text kept bringing new buckets."""
+    prior = 1 / len(counts) if background is None else background
     distinct = max(int(np.count_nonzero(counts)), 1)
-    return np.asarray((counts + distinct * background) / (counts.sum() + distinct))
+    return np.asarray((counts + distinct * prior) / (counts.sum() + distinct))
 
 
 class Weigher:
@@ -32,7 +29,7 @@ class Weigher:
         if settings.smoothing == "epsilon":
             target, raw = normalize(target_counts) + settings.epsilon, normalize(raw_counts) + settings.epsilon
         else:
-            raw = add_pseudocounts(raw_counts, settings.raw_pseudocount)
+            raw = witten_bell(raw_counts)
             target = witten_bell(target_counts, raw)
         self.settings = settings
         self._values = np.append(np.log(target / raw), 0.0)

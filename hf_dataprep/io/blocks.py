@@ -23,6 +23,7 @@ class Problem:
     reason: str
     detail: str
     is_expected: bool = False  # left out by the job's own rules, so never an error
+    is_listed: bool = True  # in the report, row by row
 
 
 INVALID_UTF8 = Problem("invalid UTF-8", "Save the file as UTF-8, or name its encoding (--encoding cp1252, say).")

@@ -15,6 +15,7 @@ from hf_dataprep.io.blocks import Block, Problem, TableBlock
 from hf_dataprep.io.locations import resolve
 from hf_dataprep.io.parts import Advance, Part
 from hf_dataprep.io.progress import progress_bar
+from hf_dataprep.io.reports import Report, make_report
 from hf_dataprep.io.row_text import block_texts, check_text_columns
 from hf_dataprep.io.spool import Spool
 
@@ -128,7 +129,7 @@ class Corpus:
             )
         ledger.left_out[problem.reason] += 1
         ledger.bad_rows.append(ledger.num_rows + position)
-        if len(ledger.skipped) < MAX_LISTED_ROWS:
+        if problem.is_listed and len(ledger.skipped) < MAX_LISTED_ROWS:
             entry = {"index": ledger.bad_rows[-1], "input": part.name, "place": place}
             ledger.skipped.append(entry | {"reason": problem.reason, "detail": problem.detail})
 
@@ -162,3 +163,17 @@ class Corpus:
             {"name": part.name, "bytes": part.size, "digest": part.digest, "first_row": start, "rows": rows}
             for part, start, rows in zip(self.parts, starts, self.ledger.part_rows, strict=False)
         ]
+
+    def report(self, command: str, options: dict[str, Any], **sections: Any) -> Report:
+        """The report of a job that uses every row that its last scan did not reject."""
+        ledger = self.ledger
+        return make_report(
+            command,
+            options=options | {"on_error": self.on_error},
+            inputs=self.describe() + sections.pop("other_inputs", []),
+            rows_in=ledger.num_rows,
+            rows_out=ledger.num_rows - ledger.left_out.total(),
+            left_out=ledger.left_out,
+            skipped=ledger.skipped,
+            **sections,
+        )

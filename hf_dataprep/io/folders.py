@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hf_dataprep.errors import DataprepError
@@ -52,3 +52,28 @@ def finished_folder(folder: Location, overwrite: bool, inputs: Iterable[Location
             replaced.rename(destination)
         shutil.rmtree(staging, ignore_errors=True)
         shutil.rmtree(replaced, ignore_errors=True)
+
+
+def check_file_destination(file: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> Path:
+    destination = Path(file).expanduser().resolve()
+    if any(destination == Path(path).resolve() for path in inputs):
+        raise DataprepError(f"Writing {file} would replace an input. Choose another name.")
+    if destination.exists() and not (overwrite and destination.is_file()):
+        raise DataprepError(f"{file} already exists. Choose another name, or replace a file with --overwrite.")
+    return destination
+
+
+@contextmanager
+def finished_file(file: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> Iterator[Path]:
+    """`finished_folder`, for one file."""
+    destination = check_file_destination(file, overwrite, inputs)
+    staging = _hidden_sibling(destination, "partial")
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        yield staging
+        staging.replace(destination)
+    except OSError as error:
+        raise DataprepError(f"{file} was not written: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            staging.unlink()

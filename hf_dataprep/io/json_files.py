@@ -54,7 +54,8 @@ def parse_line(line: bytes) -> Row | Problem:
         row = msgspec.json.decode(line)
         if not isinstance(row, dict):
             return _NOT_AN_OBJECT
-        return _TOO_DEEP if line.count(b"{") + line.count(b"[") > MAX_DEPTH and _is_too_deep(row) else row
+        is_flat = {dict, list}.isdisjoint(map(type, row.values()))
+        return row if is_flat or line.count(b"{") + line.count(b"[") <= MAX_DEPTH else _checked(row)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         pass  # the standard library also takes the NaN that it writes, and explains failures better
     try:
@@ -68,6 +69,15 @@ def parse_line(line: bytes) -> Row | Problem:
         return Problem("invalid JSON", f"{cause}. Correct the line.")
 
 
+def _find_newlines(content: np.ndarray) -> np.ndarray:
+    """`np.flatnonzero(content == 10)`, several times faster by passing over eight bytes at once."""
+    marks = np.zeros((len(content) // 8 + 1, 8), bool)
+    np.equal(content, 10, out=marks.ravel()[: len(content)])
+    groups = np.flatnonzero(marks.view(np.uint64).ravel() != 0)
+    rows, places = marks[groups].nonzero()
+    return np.asarray(groups[rows] * 8 + places)
+
+
 class JsonLinesBlock(Block):
     def __init__(self, data: bytes, first_line: int) -> None:
         super().__init__(len(data))
@@ -76,7 +86,7 @@ class JsonLinesBlock(Block):
     def _plain_line_ends(self) -> np.ndarray | None:
         """Where the lines end, if each starts with { and ends with }, so that every parser sees the same rows."""
         content = np.frombuffer(self._data, np.uint8)
-        ends = np.flatnonzero(content == 10)
+        ends = _find_newlines(content)
         last = content[ends - 1 - (content[ends - 1] == 13)] if len(ends) and ends[0] > 1 else None
         is_plain = last is not None and content[0] == 123 and (content[ends[:-1] + 1] == 123).all()
         return ends if is_plain and np.all(last == 125) else None

@@ -1,6 +1,7 @@
 """From whatever the user names as a source to the list of its parts."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -15,8 +16,12 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.parts import FilePart, MemoryPart, Part, format_of, public_name
 from hf_dataprep.io.source import Source
 
+logger = logging.getLogger(__name__)
+
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
-_NOT_DATA = {"report.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_NOT_DATA = re.compile(
+    r"(report|dataset_infos?|dataset_dict|state)\.json|cache-.*\.arrow|(README|LICENSE)(\..*)?|_SUCCESS", re.IGNORECASE
+)
 _FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
 _PLAIN_BUILDER_SETTINGS = {"field": None, "sep": ",", "column_names": None, "columns": None, "filters": None}
 
@@ -67,7 +72,8 @@ def _resolve_location(source: Source) -> list[Part]:
         return _local_parts(location, source)
     if glob.has_magic(location) and (matches := sorted(glob.glob(location, recursive=True))):
         files = [match for match in matches if not os.path.isdir(match)]
-        return [part for match in files or matches for part in _local_parts(match, source)]
+        matches = _data_files(files, location, source) if files else matches
+        return [part for match in matches for part in _local_parts(match, source)]
     hub = _HUB_ID.fullmatch(location) if isinstance(source.location, str) else None
     if hub and not format_of(hub["id"]) and not os.path.isdir(hub["owner"]):
         return _hub_parts(hub["id"], source.config or hub["config"] or None, source.split or hub["split"], source)
@@ -76,20 +82,21 @@ def _resolve_location(source: Source) -> list[Part]:
 
 
 def _data_files(names: list[str], label: str, source: Source) -> list[str]:
-    """Of a folder's relative file names, those that hold data. In a folder that we wrote, that is `data/` alone."""
-    if "report.json" in names and any(name.startswith("data/") for name in names):
-        names = [name for name in names if name.startswith("data/")]
-    found = [
-        str(path)
-        for path in map(PurePosixPath, sorted(names))
-        if (source.format or format_of(path.name))
-        and path.name not in _NOT_DATA
-        and not any(step.startswith((".", "__")) for step in path.parts)
-        and not (path.name.startswith("cache-") and path.suffix == ".arrow")
-    ]
+    """Of the files that a folder or a glob gave, those that hold data. Others that might are named in a warning."""
+    paths = [path for path in map(PurePosixPath, sorted(names)) if not _NOT_DATA.fullmatch(path.name)]
+    found = [str(path) for path in paths if source.format or format_of(path.name)]
     if not found:
         raise DataprepError(f"{label} holds no data files. If their names do not tell their format, add --format.")
+    if unknown := [path.name for path in paths if not (source.format or format_of(path.name))]:
+        logger.warning("%s: not reading %d files of unknown format, such as %s.", label, len(unknown), unknown[0])
     return found
+
+
+def _folder_files(names: list[str], label: str, source: Source) -> list[str]:
+    """`names` are relative. In a folder that we wrote, only `data/` holds rows."""
+    if "report.json" in names and any(name.startswith("data/") for name in names):
+        names = [name for name in names if name.startswith("data/")]
+    return _data_files([name for name in names if not re.search(r"(^|/)(\.|__)", name)], label, source)
 
 
 def _local_parts(location: str, source: Source) -> list[Part]:
@@ -99,7 +106,7 @@ def _local_parts(location: str, source: Source) -> list[Part]:
         return [part]
     names = glob.glob("**", root_dir=location, recursive=True)
     names = [Path(name).as_posix() for name in names if not os.path.isdir(os.path.join(location, name))]
-    paths = [os.path.join(location, name) for name in _data_files(names, location, source)]
+    paths = [os.path.join(location, name) for name in _folder_files(names, location, source)]
     return [FilePart(path, os.path.getsize(path), source) for path in paths]
 
 
@@ -113,11 +120,12 @@ def _remote_parts(url: str, source: Source) -> list[Part]:
         if is_web:
             paths = [path]
         elif glob.has_magic(path):
-            paths = sorted(name for name, info in filesystem.glob(path, detail=True).items() if info["type"] == "file")
+            names = [name for name, info in filesystem.glob(path, detail=True).items() if info["type"] == "file"]
+            paths = _data_files(names, label, source)
         elif filesystem.isdir(path):
             root = path.rstrip("/") + "/"
             names = [name.removeprefix(root) for name in filesystem.find(path)]
-            paths = [root + name for name in _data_files(names, label, source)]
+            paths = [root + name for name in _folder_files(names, label, source)]
         else:
             paths = [path]
         sizes = [filesystem.size(path) for path in paths]

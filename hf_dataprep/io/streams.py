@@ -3,7 +3,9 @@
 import codecs
 import io
 import lzma
+import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -138,3 +140,16 @@ def is_utf8(data: bytes) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """The lines of a small text file, however it was compressed, encoded or ended."""
+    try:
+        with open(path, "rb") as file:
+            content = b"".join(utf8_pieces(WatchedReader(file), encoding))
+        return re.split(r"\r\n|\n|\r", content.decode().removesuffix("\x1a"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataprepError(f"{path}, line {line}: invalid UTF-8. {blocks.INVALID_UTF8.detail}") from None
+    except (OSError, DamagedFile) as error:
+        raise DataprepError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -1,0 +1,159 @@
+"""The Mana tokenizer against its peers. Usage: python scripts/benchmark_bpe.py [training|compression|encoding|...]"""
+
+import random
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import fastokens
+import gigatoken
+import numpy as np
+import pyarrow as pa
+import rustbpe
+import tiktoken
+from measuring import DATA, in_new_process, megabytes, race, read_texts, run_named, seconds, show, write_rows
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+import hf_dataprep as hd
+from hf_dataprep.bpe.patterns import PATTERNS
+from hf_dataprep.bpe.ranks import read_ranks
+
+SCRATCH = tempfile.TemporaryDirectory()
+WORK = Path(SCRATCH.name)
+FILES, SIZE, GPT4 = ["mixed/corpus.jsonl.zst", "persian/train.jsonl.zst"], 32768, PATTERNS["gpt4"]
+TEXTS = [text for name in FILES for text in read_texts(name)]
+TABLE = pa.table({"text": TEXTS})
+HELD_OUT = [text for path in [*DATA.glob("mixed/targets/*"), "persian/test.jsonl.zst"] for text in read_texts(path)]
+
+# Each trainer streams the same JSON Lines file, after a warm-up on a small one.
+_TEXTS = "(json.loads(line)['text'] for line in open(path))"
+TRAINERS = {
+    "ours": ("import hf_dataprep as hd", "hd.train_tokenizer(path, size, pattern='gpt4', special_tokens=[])"),
+    "rustbpe": ("import rustbpe", f"rustbpe.Tokenizer().train_from_iterator({_TEXTS}, size, pattern={GPT4!r})"),
+    "gigatoken": ("import gigatoken as g", "g.train_bpe(g.JsonlFileSource([path]), size, [])"),
+    "bpeasy": ("import bpeasy", f"bpeasy.train_bpe({_TEXTS}, {GPT4!r}, 128, size)"),
+    "tokenizers": (
+        "import tokenizers as t; from tokenizers.pre_tokenizers import *",
+        f"k = t.Tokenizer(t.models.BPE()); k.pre_tokenizer = Sequence([Split(t.Regex({GPT4!r}), 'isolated'), "
+        f"ByteLevel(False, use_regex=False)]); k.train_from_iterator({_TEXTS}, "
+        "t.trainers.BpeTrainer(vocab_size=size, show_progress=False, initial_alphabet=ByteLevel.alphabet()))",
+    ),
+}
+
+
+def measure_trainer(name, path, size):
+    small = write_rows(WORK / "small.jsonl", ({"text": text} for text in HELD_OUT[:20]))
+    imports, train = TRAINERS[name]
+    setup = f"{imports}\ndef train(path, size): {train}\ntrain({small!r}, 400)"
+    return in_new_process(f"train({path!r}, {size})", setup)
+
+
+def training():
+    path = write_rows(WORK / "train.jsonl", ({"text": text} for text in TEXTS))
+    runs = [
+        (name, measure_trainer(name, path, SIZE))
+        for name in [*["ours", "rustbpe", "gigatoken"] * 3, "bpeasy", "tokenizers"]
+    ]
+    medians = {
+        name: {key: np.median([run[key] for who, run in runs if who == name]) for key in runs[0][1]}
+        for name in TRAINERS
+    }
+    for name, run in medians.items():
+        ratio = run["seconds"] / medians["ours"]["seconds"]
+        show(
+            name,
+            f"{run['seconds']:.2f} s ({ratio:.1f}× ours); peak {run['peak']:.0f} MB, {run['added']:.0f} above warm",
+        )
+
+
+def large_vocabulary():
+    texts = [*TEXTS, *HELD_OUT, *read_texts("multilingual/corpus.jsonl.zst")]
+    path = write_rows(WORK / "all.jsonl", ({"text": text} for text in texts))
+    setup = "import hf_dataprep as hd; hd.train_tokenizer([{'text': 'warm up'}], 262)"
+    run = in_new_process(f"assert hd.train_tokenizer({path!r}, 265716).report['vocab_size'] == 265716", setup)
+    show(f"265,716 entries, {megabytes(texts):.0f} MB", f"{run['seconds']:.1f} s; peak {run['peak']:.0f} MB")
+
+
+@cache
+def trained(pattern="gpt4"):
+    return hd.train_tokenizer(TABLE, SIZE, pattern=pattern, special_tokens=[]).tokenizer
+
+
+def count_tokens(tokenizer, texts):
+    return len(hd.TextEncoder(tokenizer).encode(texts).values)
+
+
+def compression():
+    peer = rustbpe.Tokenizer()
+    peer.train_from_iterator(iter(TEXTS), SIZE, pattern=GPT4)
+    ours, theirs = count_tokens(trained(), HELD_OUT), sum(len(peer.encode(text)) for text in HELD_OUT)
+    show("Held-out tokens against rustbpe", f"{ours:,} against {theirs:,}: {ours / theirs - 1:+.3%}")
+    ours, plain = (count_tokens(trained(name), read_texts("persian/test.jsonl.zst")) for name in ("persian", "gpt4"))
+    show("Persian test tokens, default pattern against gpt4", f"{ours:,} against {plain:,}: {ours / plain - 1:+.2%}")
+
+
+def encoding():
+    tokenizer = trained()
+    tokenizer.save_pretrained(WORK / "saved")
+    serialized, ranks = (
+        (WORK / "saved" / "tokenizer.json").read_text(),
+        read_ranks(tokenizer.export(WORK / "a.tiktoken")),
+    )
+    batches = [TEXTS[start : start + 1000] for start in range(0, len(TEXTS), 1000)]
+    hd.tokenize(TABLE[:10], tokenizer)
+
+    def in_batches(encode):
+        for batch in batches:
+            encode(batch)
+
+    # Engines are built anew for each round, so that no cache has seen the text. Only our time includes that.
+    def fresh_engines():
+        peer = tiktoken.Encoding("peer", pat_str=GPT4, mergeable_ranks=ranks, special_tokens={})
+        return {
+            "ours": lambda: hd.tokenize(TABLE, tokenizer, keep_columns=[], workers=2),
+            "tiktoken": partial(in_batches, partial(peer.encode_ordinary_batch, num_threads=2)),
+            "fastokens": partial(in_batches, fastokens.Tokenizer.from_json_str(serialized).encode_batch_flat),
+            "gigatoken": partial(in_batches, gigatoken.Tokenizer.from_json(serialized).encode_batch),
+        }
+
+    rounds = [race(fresh_engines(), 1) for _ in range(3)]
+    times = {name: np.median([one[name] for one in rounds]) for name in rounds[0]}
+    times["tokenizers"] = seconds(partial(in_batches, Tokenizer.from_str(serialized).encode_batch_fast))
+    for name, time in times.items():
+        show(name, f"{megabytes(TEXTS) / time:.0f} MB/s; ours is {time / times['ours']:.1f}×")
+
+
+def calling():
+    trained().save_pretrained(WORK / "saved")
+    pair = {"ours": trained(), "fast": AutoTokenizer.from_pretrained(WORK / "saved")}
+    texts = random.Random(0).sample(TEXTS, 3000)
+    for label, calls in [
+        ("3,000 texts at once", [texts]),
+        ("one text a call", texts),
+        ("short lines", [text[:60] for text in texts]),
+    ]:
+        times = race(
+            {name: partial(lambda one, calls: [one(call) for call in calls], one, calls) for name, one in pair.items()},
+            3,
+        )
+        show(f"tokenizer(texts), {label}", f"{times['fast'] / times['ours']:.1f}× a fast tokenizer")
+
+
+def long_chunks():
+    dna = "".join(random.Random(0).choices("ACGT", k=5_000_000))
+    times = race(
+        {size: partial(hd.train_tokenizer, [{"text": dna[:size]}], 4096) for size in (2_500_000, 5_000_000)}, 3
+    )
+    show(
+        "Training on one line of ACGT, 5 MB against 2.5",
+        f"{times[5_000_000]:.1f} s: {times[5_000_000] / times[2_500_000]:.1f}×",
+    )
+    for letter in "aه":
+        tokenizer = hd.train_tokenizer([{"text": letter * 1000}], 268).tokenizer
+        times = race({size: partial(tokenizer.encode, letter * size) for size in (200_000, 400_000)}, 5)
+        show(f"Encoding {letter} 400,000 times against 200,000", f"{times[400_000] / times[200_000]:.1f}×")
+
+
+if __name__ == "__main__":
+    run_named(training, large_vocabulary, compression, encoding, calling, long_chunks)

@@ -1,0 +1,34 @@
+"""Renew the example cards in model_cards/, from the docstrings of Python's library. Usage: make cards"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from demo import TARGET_MODULES, docstrings
+
+import hf_dataprep as hd
+
+CARDS = Path(__file__).resolve().parents[1] / "model_cards"
+
+
+def examples():
+    rows = list(docstrings())
+    raw = [row for row in rows if row["module"] not in TARGET_MODULES]
+    target = [row for row in rows if row["module"] in TARGET_MODULES]
+    yield "selection", hd.select(raw, target, 200)
+    yield "dsir-model", hd.fit_dsir(target, raw)
+
+
+def main():
+    for name, result in examples():
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = result.save(Path(scratch) / name)
+            shutil.rmtree(CARDS / name, ignore_errors=True)
+            (CARDS / name).mkdir(parents=True)
+            for file in [folder / "README.md", *folder.glob("*.png")]:
+                shutil.copyfile(file, CARDS / name / file.name)
+        print(f"Wrote model_cards/{name}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from hf_dataprep.dsir import ngrams_kernel, ngrams_plain
+from hf_dataprep.dsir.features import Features, words_of_documents
+from hf_dataprep.dsir.settings import Settings
+from hf_dataprep.dsir.splitters import split_text
+from tests.reference.dsir import bucket_counts
+from tests.support.files import golden
+
+AWKWARD = st.text("aZ9_ \n.,İΣσςΟ'ẞȺK\0\x1c\xa0\u200c\u0301يكى机ーก😀", max_size=40)
+SPLITTERS = ["default", "wordpunct"]
+
+
+def counts_of(documents, **settings):
+    settings = Settings(**settings)
+    dense = Features(words_of_documents(documents, settings.splitter), settings).dense_counts(settings.num_buckets)
+    return [{int(bucket): int(row[bucket]) for bucket in np.flatnonzero(row)} for row in dense]
+
+
+def test_golden_buckets():
+    for case in golden("dsir.json")["buckets"]:
+        expected = {int(bucket): count for bucket, count in case["counts"].items()}
+        assert counts_of([case["tokens"]], n=case["n"], num_buckets=case["num_buckets"]) == [expected]
+
+
+@given(st.lists(AWKWARD | st.text(), max_size=6), st.sampled_from(SPLITTERS), st.integers(1, 4), st.integers(1, 70000))
+@example(["İstanbul ΟΔΟΣ", "w" * 300 + " x", "a\0b \0", "", "👩‍👩‍👧 😀"], "wordpunct", 2, 10000)
+def test_kernel_agrees_with_the_reference(texts, splitter, n, num_buckets):
+    expected = [bucket_counts(split_text(text, splitter), n, num_buckets) for text in texts]
+    assert counts_of(texts, splitter=splitter, n=n, num_buckets=num_buckets) == expected
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+def test_every_code_point_is_split_as_the_pattern_says(splitter):
+    points = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    # With Σ in it, a text is lowered by Python first and then again by the table: that must change nothing.
+    for head, kept in (("", [point for point in points if point not in "Σİ"]), ("Σ", points[:0x20000])):
+        text = head + "".join(f"a{point}." for point in kept)
+        words = words_of_documents([text], splitter)
+        assert words.joined[: words.starts[-1] - 1].tobytes() == " ".join(split_text(text, splitter)).encode()
+
+
+@pytest.mark.parametrize("num_buckets", [1, 997, 2**18, 2**24 - 3])
+def test_hashing_agrees_with_its_twin_at_every_length(num_buckets):
+    generator = np.random.default_rng(0)
+    lengths = [*range(200), *generator.integers(0, 5, 5000), 70_000]
+    words = words_of_documents([["".join(generator.choice(list("ab\0"), length)) for length in lengths]], "default")
+    for size in (1, 2):
+        fast, plain = np.zeros((2, len(lengths)), np.uint32)
+        ngrams_kernel.hash_ngrams(words.joined, words.starts, size, num_buckets, fast)
+        ngrams_plain.hash_ngrams(words.joined, words.starts, size, num_buckets, plain)
+        assert fast.tolist() == plain.tolist()
+
+
+def test_default_splitter():
+    assert split_text("It's 机器ok, ไทย!?", "default") == ["it", "'", "s", "机", "器", "ok", ",", "ไ", "ท", "ย", "!?"]
+    assert split_text("كتابي", "default") == ["کتابی"] != split_text("كتابي", "wordpunct")
+
+
+def test_word_tokenize_uses_nltk_or_says_what_to_download(tmp_path, monkeypatch):
+    import nltk
+    from nltk.tokenize import _get_punkt_tokenizer
+    from nltk.tokenize.punkt import PunktParameters, save_punkt_params
+
+    monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
+    _get_punkt_tokenizer.cache_clear()
+    with pytest.raises(ValueError, match="punkt_tab"):
+        counts_of(["text"], splitter="word_tokenize")
+    (folder := tmp_path / "tokenizers" / "punkt_tab" / "english").mkdir(parents=True)
+    save_punkt_params(PunktParameters(), str(folder))  # an untrained sentence model: the real one is a download
+    expected = bucket_counts(["do", "n't", "go", ".", "stay", "."], 2, 997)
+    assert counts_of(["Don't go. Stay."], splitter="word_tokenize", num_buckets=997) == [expected]

@@ -1,0 +1,58 @@
+"""Tokenizers for tests: our own small one, Mistral's real files, and public ones from the Hub."""
+
+from functools import cache
+from pathlib import Path
+
+import mistral_common
+import pytest
+from huggingface_hub import snapshot_download
+from hypothesis import strategies as st
+
+import hf_dataprep as hd
+from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.bpe.patterns import PROBES
+from tests.support.files import corpus_rows
+
+SAMPLE = [*(row["text"] for row in corpus_rows(40)), *PROBES, *["می‌خواهم کتاب‌ها را بخوانم 2024"] * 5]
+ROWS = [{"text": text} for text in SAMPLE]
+AWKWARD = st.lists(
+    st.sampled_from([*"aAsSſtlLre'’ \t\n\r\xa0\u2003\x85\u200c\u0301م۱1½.!机😀\0\U00011db0", " the", "<|end|>", "'ll"]),
+    max_size=25,
+).map("".join)
+_MISTRAL_FILES = {
+    "v1": "tokenizer.model.v1",
+    "v2": "mistral_instruct_tokenizer_240216.model.v2",
+    "v3": "mistral_instruct_tokenizer_240323.model.v3",
+    "v7": "mistral_instruct_tokenizer_241114.model.v7",
+    "v7m1": "mistral_instruct_tokenizer_241114.model.v7m1",
+    "tekken": "tekken_240718.json",
+    "tekken-mm": "tekken_240911.json",
+}
+MISTRAL = {name: Path(mistral_common.__file__).parent / "data" / file for name, file in _MISTRAL_FILES.items()}
+
+
+def mana(vocab_size=400, **options):
+    return hd.train_tokenizer(ROWS, vocab_size, **options).tokenizer
+
+
+@cache
+def mistral(version):
+    """Shared between tests: do not change it."""
+    return load_tokenizer(MISTRAL[version])
+
+
+def from_hub(name, weights=False):
+    try:
+        return snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja", *["model.safetensors"] * weights])
+    except Exception as error:
+        pytest.skip(f"{name} could not be fetched: {type(error).__name__}")
+
+
+def tiny_mistral(vocab_size, **options):
+    import torch
+    from transformers import MistralConfig, MistralForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = MistralConfig(vocab_size=vocab_size, num_hidden_layers=2, initializer_range=0.2, **sizes, **options)
+    return MistralForCausalLM(config)
