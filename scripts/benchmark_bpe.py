@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -101,17 +102,22 @@ def encoding():
         read_ranks(tokenizer.export(WORK / "a.tiktoken")),
     )
     batches = [TEXTS[start : start + 1000] for start in range(0, len(TEXTS), 1000)]
-    hd.tokenize(TABLE[:10], tokenizer)
 
     def in_batches(encode):
         for batch in batches:
             encode(batch)
 
-    # Engines are built anew for each round, so that no cache has seen the text. Only our time includes that.
+    def on_two_threads(encode):
+        with ThreadPoolExecutor(2) as pool:
+            return sum(map(len, pool.map(encode, batches)))
+
     def fresh_engines():
+        """Built anew for each round, so that no cache has seen the text."""
         peer = tiktoken.Encoding("peer", pat_str=GPT4, mergeable_ranks=ranks, special_tokens={})
+        (ours := hd.TextEncoder(tokenizer)).encode(["load"])
         return {
-            "ours": lambda: hd.tokenize(TABLE, tokenizer, keep_columns=[], workers=2),
+            "ours": partial(on_two_threads, ours.encode),
+            "hd.tokenize, loading included": lambda: hd.tokenize(TABLE, WORK / "saved", keep_columns=[], workers=2),
             "tiktoken": partial(in_batches, partial(peer.encode_ordinary_batch, num_threads=2)),
             "fastokens": partial(in_batches, fastokens.Tokenizer.from_json_str(serialized).encode_batch_flat),
             "gigatoken": partial(in_batches, gigatoken.Tokenizer.from_json(serialized).encode_batch),

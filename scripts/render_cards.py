@@ -17,6 +17,9 @@ def examples():
     target = [row for row in rows if row["module"] in TARGET_MODULES]
     yield "selection", hd.select(raw, target, 200)
     yield "dsir-model", hd.fit_dsir(target, raw)
+    trained = hd.train_tokenizer(raw, 4096, held_out=target)
+    yield "tokenizer", trained
+    yield "tokenized", hd.tokenize(target, trained.tokenizer)
 
 
 def main():

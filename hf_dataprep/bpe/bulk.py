@@ -1,7 +1,7 @@
 """`tokenize` and `TextEncoder`: texts to Arrow lists of ids, with any Hugging Face tokenizer."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -48,28 +48,28 @@ class TextEncoder:
     ) -> None:
         self._version = 1  # `.map` caches by pickled state: raise this when results change
         self._text_columns, self._add_special_tokens = as_column_list(text_columns), add_special_tokens
-        self._slow: Any = None
-        self._serialized: str | None
-        if generic := generic_folder(tokenizer):
-            self._serialized, config = generic
-            as_text, end = config.get("split_special_tokens"), config.get("eos_token")
-            backend = _open(self._serialized, tokenizer)
-            end_id = backend.token_to_id(end["content"] if isinstance(end, dict) else end or "")
-            self._as_text = bool(as_text if split_special_tokens is None else split_special_tokens)
-            self._around = _surroundings(backend) if add_special_tokens else ([], [])
-        else:
+        loaded, generic = None, generic_folder(tokenizer)
+        if generic is None:
             loaded = load_tokenizer(tokenizer)
-            as_text, end_id = getattr(loaded, "split_special_tokens", False), loaded.eos_token_id
-            self._as_text = bool(as_text if split_special_tokens is None else split_special_tokens)
-            self._serialized = serialize(loaded)
-            self._around = ([], [])
-            if self._serialized and add_special_tokens:
-                self._around = _surroundings(_open(self._serialized, tokenizer))
-            if not self._serialized or not self._matches(loaded):
-                self._slow, self._around = loaded, ([], [])
+        self._serialized, config = generic or (serialize(loaded), {})
+        as_text = config.get("split_special_tokens") or getattr(loaded, "split_special_tokens", False)
+        self._as_text = bool(as_text if split_special_tokens is None else split_special_tokens)
+        self._slow: Any = loaded
+        self._around: tuple[list[int], list[int]] = ([], [])
+        end_id = getattr(loaded, "eos_token_id", None)
+        if self._serialized:
+            backend = _open(self._serialized, tokenizer)
+            backend.encode_special_tokens = self._as_text
+            around = _surroundings(backend) if add_special_tokens else ([], [])
+            expected = [around[0] + backend.encode(text, add_special_tokens=False).ids + around[1] for text in PROBES]
+            if loaded is None or expected == self._call_tokenizer(PROBES):  # some classes do more than their file says
+                self._slow, self._around = None, around
+            if end := config.get("eos_token"):
+                end_id = backend.token_to_id(end["content"] if isinstance(end, dict) else end)
         if append_eos and end_id is None:
             raise DataprepError("append_eos needs a tokenizer with an end token. Set its eos_token.")
-        if append_eos and self._ids(pa.array(["a"], pa.large_string()))[0][-1] != end_id:
+        ending = self._around[1] if self._slow is None else self._call_tokenizer(["a"])[0]
+        if append_eos and end_id is not None and ending[-1:] != [end_id]:
             self._around[1].append(end_id)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,22 +84,15 @@ class TextEncoder:
         """What does the encoding: "kernel", "fastokens", "tokenizers" or "transformers"."""
         return "transformers" if self._slow is not None else self._bulk.engine
 
-    def _call_tokenizer(self, tokenizer: Any, texts: list[str]) -> list[list[int]]:
-        options = (
-            {"split_special_tokens": True} if self._as_text or getattr(tokenizer, "split_special_tokens", 0) else {}
-        )
-        options = dict.fromkeys(options, self._as_text) | {"add_special_tokens": self._add_special_tokens}
-        return list(tokenizer(texts, verbose=False, **options)["input_ids"]) if texts else []
-
-    def _matches(self, tokenizer: Any) -> bool:
-        """Some classes do more than their `tokenizer.json` says."""
-        backend, (before, after) = Tokenizer.from_str(self._serialized), self._around
-        expected = [before + backend.encode(text, add_special_tokens=False).ids + after for text in PROBES]
-        return expected == self._call_tokenizer(tokenizer, PROBES)
+    def _call_tokenizer(self, texts: list[str]) -> list[list[int]]:
+        options = {"add_special_tokens": self._add_special_tokens, "verbose": False}
+        if self._as_text != bool(getattr(self._slow, "split_special_tokens", False)):  # not every class has the option
+            options["split_special_tokens"] = self._as_text
+        return list(self._slow(texts, **options)["input_ids"]) if texts else []
 
     def _ids(self, texts: pa.Array) -> Flat:
-        slow, (before, after) = self._slow, self._around
-        ids, offsets = self._bulk(texts) if slow is None else flatten(self._call_tokenizer(slow, texts.to_pylist()))
+        before, after = self._around
+        ids, offsets = self._bulk(texts) if self._slow is None else flatten(self._call_tokenizer(texts.to_pylist()))
         if before or after:
             places = np.stack([offsets[:-1]] * len(before) + [offsets[1:]] * len(after), axis=1).ravel()
             ids = np.insert(ids, places, np.tile(before + after, len(texts)))
@@ -183,7 +176,7 @@ def tokenize(
         return table, pc.sum(pc.binary_length(texts)).as_py() or 0
 
     rows, tokens, size = Spool(), 0, 0
-    for table, text_bytes in corpus.scan(encode, "Encoding", lambda *part: check_text_columns(*part, columns)):
+    for table, text_bytes in corpus.scan(encode, "Encoding", partial(check_text_columns, text_columns=columns)):
         rows.append(table)
         tokens, size = tokens + len(table["input_ids"].chunk(0).values), size + text_bytes
     if missing := [name for name in kept or () if name not in corpus.ledger.columns]:

@@ -19,7 +19,7 @@ from hf_dataprep.io.blocks import Block, Problem
 COUNT_COLUMNS = ["text_chunk", "count"]
 # Peak bytes for each distinct chunk, and for each of its bytes, which the merging phase sets.
 _CHUNK_COST, _BYTE_COST = 96, 48
-_WORKER_COST, _LEAST_RESERVE = 64 << 20, 128 << 20
+_WORKER_COST = 100 << 20
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
@@ -32,13 +32,9 @@ def parse_memory(limit: int | str | None) -> int | None:
     return size
 
 
-def _reserve(memory_limit: int) -> int:
-    """The part of the limit that is kept for reading. It ignores the workers, so that the result does too."""
-    return max(_LEAST_RESERVE, memory_limit // 4)
-
-
 def affordable_workers(workers: int, memory_limit: int | None) -> int:
-    return workers if memory_limit is None else min(workers, _reserve(memory_limit) // _WORKER_COST)
+    """A quarter of the limit is kept for reading whatever the workers, so that they cannot change the result."""
+    return workers if memory_limit is None else max(1, min(workers, memory_limit // 4 // _WORKER_COST))
 
 
 def count_texts(texts: pa.Array, pattern: str) -> Counts:
@@ -104,7 +100,8 @@ class Tally:
     def _prune(self, slack: int) -> None:
         if self.memory_limit is None:
             return
-        table, budget = self.table, max(self.memory_limit - _reserve(self.memory_limit), self.memory_limit // 4)
+        table, quarter = self.table, self.memory_limit // 4
+        budget = max(self.memory_limit - max(quarter, _WORKER_COST), quarter)
         if _CHUNK_COST * len(table) + _BYTE_COST * len(table.data) <= slack * budget:
             return
         order = np.argsort(-table.counts, kind="stable")

@@ -79,7 +79,8 @@ class Backend:
         owner._eventual_warn_about_too_long_sequence(
             max(rows, key=len, default=[]), limit, options.get("verbose", True)
         )
-        batch, wants_mask = {"input_ids": rows}, options.get("return_attention_mask")
+        batch: dict[str, Any] = {"input_ids": rows}
+        wants_mask = options.get("return_attention_mask")
         if wants_mask or (wants_mask is None and "attention_mask" in owner.model_input_names):
             batch["attention_mask"] = [[1] * len(ids) for ids in rows]
         if rows and (padding := getattr(options.get("padding_strategy"), "value", "do_not_pad")) != "do_not_pad":

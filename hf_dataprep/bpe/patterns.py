@@ -44,7 +44,8 @@ _ANCHORS = {"^": r"\A", "$": r"(?=\n?\z)", r"\Z": r"\z"}
 
 def portable(pattern: str) -> str:
     """Respell what `tokenizers` reads differently: `x{1,3}+` as a repeat, and `^` and `$` as the ends of a line."""
-    written, atom, groups = "", 0, []
+    written, atom = "", 0
+    groups: list[int] = []
     for match in _PIECE.finditer(pattern):
         piece = match[0]
         if match["repeat"]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from hf_dataprep.bpe import patterns
@@ -74,6 +75,7 @@ class TrainingData:
             offsets = text_buffers(texts)[1]
             texts = texts[: np.searchsorted(offsets[:-1], _SAMPLE_BYTES - self._sampled_bytes)]
             self._sampled_bytes += int(offsets[len(texts)])
+            texts = pc.utf8_slice_codeunits(texts, 0, _SAMPLE_BYTES)
         if len(texts):
             self.sample.append(pa.table({"text": texts}))
 
