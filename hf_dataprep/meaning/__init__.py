@@ -1,0 +1,1 @@
+"""The meaning language: synthetic sequences whose hierarchy is known."""

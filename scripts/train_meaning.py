@@ -1,0 +1,115 @@
+"""Train a tiny transformer on the meaning language, and plot its accuracy by depth.
+
+Usage: python scripts/train_meaning.py [--minutes 3] [--threads 1] [--out meaning-accuracy.png]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from torch import nn
+
+import hf_dataprep as hd
+
+LANGUAGE = {"start": 1024, "end": 8192, "size": 32768, "vocab_size": 64, "max_subitem": 4}
+WIDTH, LAYERS, HEADS, BATCH_SIZE, LEARNING_RATE = 96, 2, 4, 32, 4e-3
+LEAST_TOKENS = 200  # a share of fewer is mostly noise
+
+
+class TinyTransformer(nn.Module):
+    def __init__(self, vocab_size, max_length):
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(vocab_size, WIDTH), nn.Embedding(max_length, WIDTH)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, dropout=0, batch_first=True, norm_first=True)
+            for _ in range(LAYERS)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, vocab_size))
+
+    def forward(self, ids):
+        hidden = self.tokens(ids) + self.places.weight[: ids.shape[1]]
+        mask = nn.Transformer.generate_square_subsequent_mask(ids.shape[1])
+        for layer in self.layers:
+            hidden = layer(hidden, mask, is_causal=True)
+        return self.head(hidden)
+
+
+@torch.no_grad()
+def evaluate(model, dataset):
+    batches = map(dataset.get_batch, hd.EqualLengthBatchSampler(dataset, 64, shuffle=False, drop_last=False))
+    return sum(hd.meaning_accuracy(model(batch["input_ids"]), batch) for batch in batches)
+
+
+def train(model, dataset, seconds, stops):
+    """Yield the number of steps taken, at each of the shares `stops` of the time."""
+    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0.1)
+    sampler = hd.EqualLengthBatchSampler(dataset, BATCH_SIZE)
+    stops, steps, spent = list(stops), 0, 0.0
+    while True:
+        for indices in sampler:
+            started, steps = time.perf_counter(), steps + 1
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(steps / 50, 1 - spent / seconds)
+            ids = dataset.get_batch(indices)["input_ids"]
+            nn.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            spent += time.perf_counter() - started
+            while stops and spent >= stops[0] * seconds:
+                stops.pop(0)
+                yield steps
+            if not stops:
+                return
+
+
+def plot(path, results):
+    figure = Figure(figsize=(8, 3.2), dpi=100, layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    for label, result in results:
+        for axes, shares, counts in [
+            (left, result.by_depth, result.tokens_by_depth),
+            (right, result.by_position, result.tokens_by_position),
+        ]:
+            shown = [key for key in shares if counts[key] >= LEAST_TOKENS]
+            axes.plot(shown, [shares[key] for key in shown], marker="o", label=label)
+    left.set(xlabel="depth of the token", ylabel="next-token accuracy, held out", ylim=(0, 1))
+    right.set(xlabel="position among its siblings")
+    for axes in left, right:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(*left.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=len(results))
+    figure.savefig(path, metadata={"Software": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--out", type=Path, default=Path("meaning-accuracy.png"))
+    arguments = parser.parse_args()
+    if not arguments.minutes > 0 or arguments.threads < 1:
+        parser.error("--minutes and --threads must be above 0")
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(arguments.threads)
+    torch.manual_seed(0)
+    training, validation = hd.MeaningDataset(**LANGUAGE, ground_truth=True).split(0.95, disjoint=True)
+    model = TinyTransformer(LANGUAGE["vocab_size"], training.map.max_length)
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    print(f"{weights:,} weights, {len(training):,} training rows, {len(validation):,} held out", flush=True)
+    results = []
+    for steps in train(model, training, arguments.minutes * 60, stops=(0.03, 0.2, 1)):
+        results.append((f"{steps:,} steps", result := evaluate(model, validation)))
+        print(f"{steps:,} steps: {result.overall:.1%} of held-out tokens", flush=True)
+    for name, shares, counts in [
+        ("depth", result.by_depth, result.tokens_by_depth),
+        ("position", result.by_position, result.tokens_by_position),
+    ]:
+        print(*(f"{name} {key}: {share:.1%} of {counts[key]:,}" for key, share in shares.items()), sep="\n")
+    plot(arguments.out, results)
+
+
+if __name__ == "__main__":
+    main()
