@@ -8,6 +8,7 @@ from hf_dataprep.engine.jit import kernel
 from hf_dataprep.meaning.twister import Doubles
 
 _CHUNK_DOUBLES = 1 << 15  # stays in a core's cache
+_UNKNOWN = 2**16 - 1
 
 
 class Arrays(NamedTuple):
@@ -62,32 +63,36 @@ def _choose_children(
 
 
 @kernel
-def _add_lengths(first: int, stop: int, offsets: np.ndarray, children: np.ndarray, lengths: np.ndarray) -> None:
+def _add_lengths(
+    first: int, stop: int, offsets: np.ndarray, children: np.ndarray, lengths: np.ndarray, narrow: np.ndarray
+) -> None:
+    """`narrow` is `lengths` in a quarter of the cache, with `_UNKNOWN` for those too long or not yet found."""
     base = offsets[first]
     chunk = children[base : offsets[stop]]
     running = np.empty(len(chunk) + 1, np.int64)
     running[0] = total = largest = 0
     for i in range(len(chunk)):  # one flat loop lets the cache misses of a large map overlap
-        total += lengths[np.uint32(chunk[i])]
+        length = narrow[np.uint32(chunk[i])]
+        total += length
         running[i + 1] = total
-        largest = max(largest, chunk[i])
-    if largest < first:
-        for meaning in range(first, stop):
-            lengths[meaning] = running[offsets[meaning + 1] - base] - running[offsets[meaning] - base]
-        return
-    for meaning in range(first, stop):  # some children are in this very chunk, so go in order
-        total = 0
-        for edge in range(offsets[meaning], offsets[meaning + 1]):
-            total += lengths[children[edge]]
-        lengths[meaning] = total
+        largest = max(largest, length)
+    for meaning in range(first, stop):
+        if largest < _UNKNOWN:
+            total = running[offsets[meaning + 1] - base] - running[offsets[meaning] - base]
+        else:
+            total = 0
+            for edge in range(offsets[meaning], offsets[meaning + 1]):
+                total += lengths[children[edge]]
+        lengths[meaning], narrow[meaning] = total, min(total, _UNKNOWN)
 
 
 def measure(offsets: np.ndarray, children: np.ndarray, vocab_size: int) -> Arrays:
     """Add the length of every meaning's sequence."""
-    lengths = np.zeros(len(offsets) - 1, np.int64)
-    lengths[:vocab_size] = 1
-    for first in range(vocab_size, len(lengths), 4096):
-        _add_lengths(first, min(first + 4096, len(lengths)), offsets, children, lengths)
+    count = len(offsets) - 1
+    lengths, narrow = np.zeros(count, np.int64), np.full(count, _UNKNOWN, np.uint16)
+    lengths[:vocab_size] = narrow[:vocab_size] = 1
+    for first in range(vocab_size, count, 4096):
+        _add_lengths(first, min(first + 4096, count), offsets, children, lengths, narrow)
     return Arrays(offsets, children, lengths)
 
 

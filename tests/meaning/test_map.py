@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import hf_dataprep as hd
 from hf_dataprep.meaning import storage
-from hf_dataprep.meaning.growing import row_sums
+from hf_dataprep.meaning.growing import measure, row_sums
 from hf_dataprep.meaning.twister import Doubles
 from tests.reference.meaning import plain_children, plain_lengths, plain_sequences, plain_truth
 from tests.support.files import FIXTURES, golden
@@ -65,6 +65,13 @@ def test_map_equals_its_twin(composites, vocab_size, max_subitem, seed):
 def test_lengths_across_chunks(max_subitem):
     expected = plain_lengths(100_000, 50, max_subitem, 7, step=5000)
     assert np.array_equal(hd.MeaningMap(100_000, 50, max_subitem, 7).lengths, expected)
+
+
+def test_lengths_past_16_bits():
+    children = [[], [], *([meaning - 1] * 2 for meaning in range(2, 20)), *([1] for _ in range(9000)), [19, 1]]
+    offsets = np.cumsum([0, *map(len, children)])
+    lengths = measure(offsets, np.array([child for own in children for child in own], np.int32), 2).lengths
+    assert (lengths[19], lengths[5000], lengths[-1]) == (2**18, 1, 2**18 + 1)
 
 
 def test_a_large_map_is_never_expanded():
