@@ -119,6 +119,22 @@ def _expand(
     return offsets
 
 
+def merge_table(merges: np.ndarray) -> np.ndarray:
+    """`merges` has an int64 row of ids (left, right, result) for each merge, earliest first."""
+    table = np.tile(np.array([-1, _NO_MERGE]), (2 << len(merges).bit_length(), 1))
+    _fill(table, merges)
+    return table
+
+
+def merge_symbols(
+    table: np.ndarray, symbols: np.ndarray, bounds: np.ndarray, whole: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge chunks that start as ids, not bytes. A chunk whose entry in `whole` is not -1 becomes that id."""
+    same = np.arange(int(symbols.max(initial=0)) + 1, dtype=np.int32)
+    ids, starts = _merge_chunks(table, same, symbols, bounds, whole)
+    return ids[: starts[-1]], starts
+
+
 def has_every_byte(spec: Spec) -> bool:
     return all(spell(bytes([byte])) in spec["model"]["vocab"] for byte in range(256))
 
@@ -131,8 +147,7 @@ class ChunkEncoder:
         merges = [(vocabulary[left], vocabulary[right], vocabulary[left + right]) for left, right in merges_of(spec)]
         self._pattern = pattern_of(spec)
         self._byte_ids = np.array([vocabulary[spell(bytes([byte]))] for byte in range(256)], np.int32)
-        self._table = np.tile(np.array([-1, _NO_MERGE]), (2 << len(merges).bit_length(), 1))
-        _fill(self._table, np.array(merges, np.int64).reshape(-1, 3))
+        self._table = merge_table(np.array(merges, np.int64).reshape(-1, 3))
         # A chunk that is a token needs no merging: always with `ignore_merges`, or else where merging gives it.
         tokens = {unspell(token): token_id for token, token_id in vocabulary.items() if token}
         self._tokens, self._token_ids = ChunkTable(len(tokens)), np.array([*tokens.values(), -1], np.int32)

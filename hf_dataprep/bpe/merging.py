@@ -36,6 +36,7 @@ class Vocabulary:
 
     tokens: list[bytes]
     merges: list[tuple[bytes, bytes]] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # of each merge's pair, when it was chosen
     rounds: int = 0
 
 
@@ -67,6 +68,7 @@ def learn_merges(
                 vocabulary.merges.append((tokens[left], tokens[right]))
                 numbers.append(number)
                 results.append(symbols[token])
+            vocabulary.counts += index.counts(numbers)
             index.merge(numbers, results)
             vocabulary.rounds += 1
             bar.update(len(tokens) - before)

@@ -193,6 +193,9 @@ class PairIndex:
         """
         return list(_propose(self._state, limit).tolist())
 
+    def counts(self, numbers: list[int]) -> list[int]:
+        return list(self._state.pairs["count"][numbers].tolist())
+
     def merge(self, numbers: list[int], symbols: list[int]) -> None:
         """Join each of these pairs everywhere, left to right, into its symbol."""
         _merge(self._state, np.array(numbers, np.int64), np.array(symbols, np.int64))

@@ -1,0 +1,125 @@
+"""Chunks to ids, in the two ways that BPE is run: by the ranks of tokens, or by a list of merges."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import tiktoken
+
+from hf_dataprep.bpe.encoder import merge_symbols, merge_table
+from hf_dataprep.bpe.engines import Flat, flatten
+from hf_dataprep.bpe.extend.chunking import pack, unpack
+from hf_dataprep.bpe.ranks import segment
+
+Pair = tuple[bytes, bytes]
+Pieces = tuple[bytes, ...]
+# Below these, Python has finished before tiktoken has copied a large vocabulary.
+_FEW_BYTES, _SHORT_CHUNK = 200_000, 2000
+
+
+@dataclass
+class Extension:
+    """New tokens in id order, and new merges in order. A merge may spell an old token; a character has no merge."""
+
+    start_id: int
+    tokens: list[bytes] = field(default_factory=list)
+    merges: list[Pair] = field(default_factory=list)
+
+    @property
+    def ids(self) -> dict[bytes, int]:
+        return {token: token_id for token_id, token in enumerate(self.tokens, self.start_id)}
+
+
+@dataclass
+class Segmenter(ABC):
+    ids: dict[bytes, int]
+
+    @cached_property
+    def tokens(self) -> dict[int, bytes]:
+        return dict(zip(self.ids.values(), self.ids, strict=True))
+
+    @abstractmethod
+    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
+        """The ids of chunks of text, end to end, and where each chunk's start."""
+
+    @abstractmethod
+    def extended(self, extension: Extension) -> "Segmenter": ...
+
+    def pieces(self, chunks: list[bytes]) -> list[Pieces]:
+        """Each chunk's tokens. For a byte-level base, a chunk may hold parts of characters."""
+        ids, starts = self(*pack(chunks))
+        flat = tuple(map(self.tokens.__getitem__, ids.tolist()))
+        return [flat[start:end] for start, end in pairwise(starts.tolist())]
+
+
+@dataclass
+class RankSegmenter(Segmenter):
+    _seen: dict[bytes, Pieces] = field(default_factory=dict)  # words are segmented to learn, and again to measure
+
+    @cached_property
+    def _tiktoken(self) -> tiktoken.Encoding:
+        return tiktoken.Encoding("chunks", pat_str=r"(?s).+", mergeable_ranks=self.ids, special_tokens={})
+
+    def pieces(self, chunks: list[bytes]) -> list[Pieces]:
+        return [(chunk,) if chunk in self.ids else self._seen.get(chunk) or self._segment(chunk) for chunk in chunks]
+
+    def _segment(self, chunk: bytes) -> Pieces:
+        pieces = self._seen[chunk] = tuple(segment(chunk, self.ids))
+        return pieces
+
+    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
+        chunks = unpack(data, bounds)
+        sizes = [len(chunk) for chunk in chunks if chunk not in self.ids and chunk not in self._seen]
+        if sum(sizes) < _FEW_BYTES and max(sizes, default=0) < _SHORT_CHUNK:
+            return flatten([[self.ids[piece] for piece in pieces] for pieces in self.pieces(chunks)])
+        return flatten([self._tiktoken.encode_ordinary(chunk.decode()) for chunk in chunks])
+
+    def extended(self, extension: Extension) -> "RankSegmenter":
+        return RankSegmenter(self.ids | extension.ids)
+
+
+@dataclass
+class MergeSegmenter(Segmenter):
+    merges: np.ndarray  # ids: left, right, result
+    byte_ids: np.ndarray  # -1 for a byte that the base drops
+    by_character: bool  # starts from characters, and falls back on `byte_ids`
+    looks_up_chunks: bool  # `ignore_merges`
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return merge_table(self.merges)
+
+    @cached_property
+    def order(self) -> dict[Pair, int]:
+        pairs = self.merges[:, :2].tolist()
+        return {(self.tokens[left], self.tokens[right]): rank for rank, (left, right) in enumerate(pairs)}
+
+    def _symbols(self, data: np.ndarray) -> np.ndarray:
+        """The id that each byte starts as, or -1."""
+        symbols = self.byte_ids[data]
+        if self.by_character:
+            points, is_lead = code_points(data), data & 0xC0 != 0x80
+            table = np.full(0x110000, -1, np.int32)
+            for point in np.flatnonzero(np.bincount(points)).tolist():
+                table[point] = self.ids.get(chr(point).encode(), -1)
+            own = table[points][np.cumsum(is_lead) - 1]
+            symbols = np.where(own < 0, symbols, np.where(is_lead, own, -1))
+        return symbols.astype(np.int32)
+
+    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
+        symbols, whole = self._symbols(data), np.full(len(bounds) - 1, -1, np.int32)
+        if self.looks_up_chunks:
+            whole[:] = [self.ids.get(chunk, -1) for chunk in unpack(data, bounds)]
+        is_kept = symbols >= 0
+        return merge_symbols(self._table, symbols[is_kept], np.append(0, np.cumsum(is_kept))[bounds], whole)
+
+    def extended(self, extension: Extension) -> "MergeSegmenter":
+        ids = self.ids | extension.ids
+        rows = np.array([(ids[left], ids[right], ids[left + right]) for left, right in extension.merges], np.int64)
+        return replace(self, ids=ids, merges=np.concatenate([self.merges, rows.reshape(-1, 3)]))
+
+
+def code_points(data: np.ndarray) -> np.ndarray:
+    return np.frombuffer(data.tobytes().decode().encode("utf-32-le"), "<u4")

@@ -1,0 +1,46 @@
+import json
+import re
+
+import hf_dataprep as hd
+from hf_dataprep.bpe.ranks import format_ranks
+from hf_dataprep.cards.render import PLACEHOLDER
+from tests.extend import bases
+from tests.reference import extend as reference
+from tests.support.files import write_rows
+from tests.support.processes import assert_clean_error, cli, python
+from tests.support.tokenizers import tiny_mistral
+
+
+def test_add_merges(tmp_path):
+    bases.rank_file(tmp_path)
+    (tmp_path / "words.tsv").write_text("Shiraz\t5\nشیراز\t9\ntwo words\t1\n", encoding="utf-8")
+    arguments = ["add-merges", "base.tiktoken", "new.tiktoken", "words.tsv", "--start_id", "500"]
+    run = cli(*arguments, cwd=tmp_path)
+    assert "line 3: left out 'two words'" in run.stdout, run.stderr
+    expected = reference.from_words(bases.ranks(), {"Shiraz": 5, "شیراز": 9}, 500)
+    assert (tmp_path / "new.tiktoken").read_bytes() == format_ranks(expected)
+    assert_clean_error(cli(*arguments, cwd=tmp_path), "--overwrite")
+    assert_clean_error(cli("add-merges", __file__, "other", "words.tsv", cwd=tmp_path), "not a rank file")
+
+
+def test_one_folder_holds_the_tokenizer_and_the_model_and_its_card_runs_without_us(tmp_path):
+    bases.llama3().save_pretrained(tmp_path / "base")
+    tiny_mistral(302).save_pretrained(tmp_path / "base")
+    write_rows(tmp_path / "data.jsonl", [{"body": "سلام دنیا, hello world"}])
+    options = ["--corpus", "data.jsonl", "--text-column", "body", "--new-tokens", 6, "--resize-model", "base"]
+    assert_clean_error(cli("extend-vocab", "base", *options, "--out", "base", "--overwrite", cwd=tmp_path), "input")
+    run = cli("extend-vocab", "base", *options, "--out", "out", cwd=tmp_path)
+    assert "6 new tokens from id 302" in run.stdout, run.stderr
+    card = (tmp_path / "out" / "README.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace(PLACEHOLDER, "out")
+    found = python(code + "print([max(ids), model.config.vocab_size])", tmp_path, without=["hf_dataprep"])
+    assert found == [307, 308]
+    assert (tmp_path / "out" / "savings.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_words_stay_text_in_the_card(tmp_path):
+    word = "<script>| {{ 7*7 }} [x](http://y)"
+    folder = hd.extend_vocab(bases.gpt2(), words=[word, "zq"]).save(tmp_path / "out")
+    card = (folder / "README.md").read_text(encoding="utf-8")
+    assert "script" in card and not any(part in card for part in ("<script>", "{{", "[x]"))
+    assert json.loads((folder / "report.json").read_text(encoding="utf-8"))["skipped_rows"][0]["word"] == word
