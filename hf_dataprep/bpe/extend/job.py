@@ -1,7 +1,9 @@
 """`extend_vocab`: open the base, learn merges from words or a corpus, and measure the result."""
 
+import gc
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -83,57 +85,75 @@ def extend_vocab(
         if not len(text.chunks.weights):
             raise DataprepError(f"The {role} is empty. Check the data and --text-column.")
 
-    inputs = [{"role": role} | entry for role, source in sources.items() for entry in source.describe()]
-    if listed is not None:
-        choice = choose_words(opened, listed, leading_space)
-        extension, accepted = learn_words(opened.segmenter, choice.frequencies, start), choice.texts
-        weights = np.array(list(choice.frequencies.values()), np.int64)
-        own = figures.Text("word list", Counts(*pack(list(accepted)), weights))
-        rows, left_out, skipped = choice.rows, choice.reasons, choice.left_out
-        inputs.insert(0, listed.describe())
-        if not accepted:
-            logger.warning("No word was accepted, so no token was added. The report says why each was left out.")
-    else:
-        own, ledger, wanted = texts["training text"], sources["training text"].ledger, new_tokens or 0
-        split_digits = keeps_digits_apart(opened) if split_digits is None else bool(split_digits)
-        chunks = cut_digits(own.chunks) if split_digits else own.chunks
-        extension, accepted = learn_corpus(opened, chunks, wanted, start, max_token_length), {}
-        rows, left_out, skipped = ledger.num_rows, ledger.left_out, ledger.skipped
-        if len(extension.tokens) < wanted:
-            logger.warning(f"Pairs ran out after {len(extension.tokens):,} of {wanted:,} new tokens. Add more text.")
+    with _collector_paused():
+        inputs = [{"role": role} | entry for role, source in sources.items() for entry in source.describe()]
+        if listed is not None:
+            choice = choose_words(opened, listed, leading_space)
+            extension, accepted = learn_words(opened.segmenter, choice.frequencies, start), choice.texts
+            weights = np.array(list(choice.frequencies.values()), np.int64)
+            own = figures.Text("word list", Counts(*pack(list(accepted)), weights))
+            rows, left_out, skipped = choice.rows, choice.reasons, choice.left_out
+            inputs.insert(0, listed.describe())
+            if not accepted:
+                logger.warning("No word was accepted, so no token was added. The report says why each was left out.")
+        else:
+            own, ledger, wanted = texts["training text"], sources["training text"].ledger, new_tokens or 0
+            split_digits = keeps_digits_apart(opened) if split_digits is None else bool(split_digits)
+            chunks = cut_digits(own.chunks) if split_digits else own.chunks
+            extension, accepted = learn_corpus(opened, chunks, wanted, start, max_token_length), {}
+            rows, left_out, skipped = ledger.num_rows, ledger.left_out, ledger.skipped
+            if len(extension.tokens) < wanted:
+                logger.warning(f"Pairs ran out after {len(extension.tokens):,} of {wanted:,} tokens. Add more text.")
 
-    old, new = opened.segmenter, opened.segmenter.extended(extension)
-    unrelated = texts.get("control text") or figures.Text(
-        "built-in control text", *opened.chunker.count(pa.array([CONTROL_TEXT], pa.large_string()))
-    )
-    options: dict[str, Any] = {"new_tokens": new_tokens, "start_id": None if start_id is None else start}
-    options |= {"leading_space": bool(leading_space), "max_token_length": max_token_length, "pattern": pattern}
-    options |= {"split_digits": split_digits}
-    options |= {"special_tokens": special_tokens and opened.added, "text_columns": columns, "on_error": on_error}
-    report = make_report(
-        "extend-vocab",
-        options=options,
-        inputs=inputs,
-        rows_in=rows,
-        rows_out=rows - left_out.total(),
-        left_out=left_out,
-        skipped=skipped,
-        skipped_other_rows={role: one.ledger.skipped for role, one in sources.items() if role != "training text"},
-        base={"name": opened.name, "kind": opened.kind, "digest": opened.digest, "vocab_size": opened.first_free_id},
-        start_id=start,
-        new_tokens=len(extension.tokens),
-        new_merges=len(extension.merges),
-        vocab_size=start + len(extension.tokens) if extension.tokens else opened.first_free_id,
-        savings=figures.savings(texts.get("held-out text", own), old, new, extension),
-        control=figures.changes(unrelated, old, new, extension),
-        model=None,
-    )
+        old, new = opened.segmenter, opened.segmenter.extended(extension)
+        unrelated = texts.get("control text") or figures.Text(
+            "built-in control text", *opened.chunker.count(pa.array([CONTROL_TEXT], pa.large_string()))
+        )
+        options: dict[str, Any] = {"new_tokens": new_tokens, "start_id": None if start_id is None else start}
+        options |= {"leading_space": bool(leading_space), "max_token_length": max_token_length, "pattern": pattern}
+        options |= {"split_digits": split_digits}
+        options |= {"special_tokens": special_tokens and opened.added, "text_columns": columns, "on_error": on_error}
+        report = make_report(
+            "extend-vocab",
+            options=options,
+            inputs=inputs,
+            rows_in=rows,
+            rows_out=rows - left_out.total(),
+            left_out=left_out,
+            skipped=skipped,
+            skipped_other_rows={role: one.ledger.skipped for role, one in sources.items() if role != "training text"},
+            base={
+                "name": opened.name,
+                "kind": opened.kind,
+                "digest": opened.digest,
+                "vocab_size": opened.first_free_id,
+            },
+            start_id=start,
+            new_tokens=len(extension.tokens),
+            new_merges=len(extension.merges),
+            vocab_size=start + len(extension.tokens) if extension.tokens else opened.first_free_id,
+            savings=figures.savings(texts.get("held-out text", own), old, new, extension),
+            control=figures.changes(unrelated, old, new, extension),
+            model=None,
+        )
     paths = existing_paths(base, resize_model, listed and listed.path)
     paths += [path for source in sources.values() for path in source.local_paths]
     result = ExtendedTokenizer(report, paths, opened, extension, accepted)
     if resize_model is not None:
         result._include_model(resize_model)
     return result
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long list makes many small objects and no cycles. Each collection would walk all that torch has loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_mode(words: Any, corpus: Any, new_tokens: Any, leading_space: bool, *for_corpus: Any) -> None:
