@@ -7,13 +7,29 @@ from hf_dataprep.errors import DataprepError as DataprepError
 from hf_dataprep.version import __version__ as __version__
 
 _HOMES = {
+    "ChatEncoder": "chat.map_functions",
+    "ChatPacker": "chat.map_functions",
     "DSIRConfig": "dsir.auto",
     "DSIRModel": "dsir.auto",
     "DSIRScorer": "dsir.stages",
+    "EqualLengthBatchSampler": "meaning.sampler",
     "ManaTokenizer": "bpe.tokenization_mana",
+    "MeaningBuilder": "meaning.builder",
+    "MeaningDataset": "meaning.dataset",
+    "MeaningExpander": "meaning.expander",
+    "MeaningMap": "meaning.map",
+    "MistralPackBuilder": "chat.builder",
+    "PackedCollator": "chat.collator",
     "Source": "io.source",
     "TextEncoder": "bpe.bulk",
+    "add_media_tokens": "chat.layouts",
+    "check_isolation": "chat.isolation",
+    "extend_vocab": "bpe.extend.job",
     "fit_dsir": "dsir.fitting",
+    "generate_meaning": "meaning.generation",
+    "meaning_accuracy": "meaning.accuracy",
+    "pack": "chat.job",
+    "push": "hub",
     "register": "registration",
     "select": "dsir.selection",
     "tokenize": "bpe.bulk",
@@ -24,14 +40,30 @@ __all__ = ["DataprepError", *_HOMES]
 if _TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.bulk import TextEncoder as TextEncoder
     from hf_dataprep.bpe.bulk import tokenize as tokenize
+    from hf_dataprep.bpe.extend.job import extend_vocab as extend_vocab
     from hf_dataprep.bpe.tokenization_mana import ManaTokenizer as ManaTokenizer
     from hf_dataprep.bpe.training import train_tokenizer as train_tokenizer
+    from hf_dataprep.chat.builder import MistralPackBuilder as MistralPackBuilder
+    from hf_dataprep.chat.collator import PackedCollator as PackedCollator
+    from hf_dataprep.chat.isolation import check_isolation as check_isolation
+    from hf_dataprep.chat.job import pack as pack
+    from hf_dataprep.chat.layouts import add_media_tokens as add_media_tokens
+    from hf_dataprep.chat.map_functions import ChatEncoder as ChatEncoder
+    from hf_dataprep.chat.map_functions import ChatPacker as ChatPacker
     from hf_dataprep.dsir.auto import DSIRConfig as DSIRConfig
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir
     from hf_dataprep.dsir.selection import select as select
     from hf_dataprep.dsir.stages import DSIRScorer as DSIRScorer
+    from hf_dataprep.hub import push as push
     from hf_dataprep.io.source import Source as Source
+    from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy
+    from hf_dataprep.meaning.builder import MeaningBuilder as MeaningBuilder
+    from hf_dataprep.meaning.dataset import MeaningDataset as MeaningDataset
+    from hf_dataprep.meaning.expander import MeaningExpander as MeaningExpander
+    from hf_dataprep.meaning.generation import generate_meaning as generate_meaning
+    from hf_dataprep.meaning.map import MeaningMap as MeaningMap
+    from hf_dataprep.meaning.sampler import EqualLengthBatchSampler as EqualLengthBatchSampler
     from hf_dataprep.registration import register as register
 
 

@@ -1,11 +1,17 @@
 """The one exception that we raise for bad input, and checks of options that raise it."""
 
+import difflib
 from collections.abc import Collection
 from numbers import Integral
 
 
 class DataprepError(ValueError):
     """Input or options that a job cannot use. The message names the place, the cause and the fix."""
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    """A sentence to append for a likely typo, or nothing."""
+    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, list(known), 1))
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from demo import TARGET_MODULES, docstrings
+from sample import TARGET_MODULES, chats, docstrings
 
 import hf_dataprep as hd
 
@@ -20,6 +20,9 @@ def examples():
     trained = hd.train_tokenizer(raw, 4096, held_out=target)
     yield "tokenizer", trained
     yield "tokenized", hd.tokenize(target, trained.tokenizer)
+    yield "extended-tokenizer", hd.extend_vocab(trained.tokenizer, corpus=target, new_tokens=200, control=raw[:200])
+    yield "packs", hd.pack(chats(raw), trained.tokenizer, 512)
+    yield "meaning", hd.generate_meaning(64, 2000, 500, vocab_size=64, ground_truth=True)
 
 
 def main():

@@ -98,7 +98,12 @@ def serialize(tokenizer: Any) -> str | None:
     if isinstance(getattr(tokenizer, "spec", None), dict):
         return json.dumps(tokenizer.spec)
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    return None if backend is None else json.dumps(json.loads(backend.to_str()) | {"truncation": None, "padding": None})
+    if backend is None:
+        return None
+    # Truncation and padding are left over from the last call. They come first, so the rest need not be parsed.
+    return '{"version":"1.0","truncation":null,"padding":null,' + "".join(
+        backend.to_str().partition('"added_tokens":')[1:]
+    )
 
 
 def generic_folder(tokenizer: Any) -> tuple[str, dict[str, Any]] | None:

@@ -215,6 +215,15 @@ class ManaTokenizer(PreTrainedTokenizer):
         pieces = (token.encode() if token in added else unspell(token) for token in tokens if token)
         return b"".join(pieces).decode(errors="replace")
 
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> Any:
+        """As `hf_dataprep.push`, where the package is installed. A new repository is private unless `private=False`."""
+        try:
+            from hf_dataprep import push
+        except ImportError:
+            return super().push_to_hub(repo_id, private=private is not False, **options)
+        options.pop("max_shard_size", None)
+        return push(self, repo_id, public=private is False, **options).commit
+
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         path = Path(save_directory, "-".join(filter(None, [filename_prefix, "tokenizer.json"])))
         path.write_text(json.dumps(self.spec, ensure_ascii=False), encoding="utf-8")

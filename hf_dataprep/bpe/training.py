@@ -15,6 +15,7 @@ from hf_dataprep.bpe.counting import affordable_workers, count_rows, parse_memor
 from hf_dataprep.bpe.encoder import ChunkEncoder
 from hf_dataprep.bpe.folder import save_mana
 from hf_dataprep.bpe.merging import Batching, Vocabulary, learn_merges
+from hf_dataprep.bpe.publishing import spec_digest, write_card
 from hf_dataprep.bpe.spec import SPECIAL_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.bpe.training_data import TrainingData
 from hf_dataprep.engine.threads import count_workers
@@ -41,7 +42,9 @@ class TrainedTokenizer(Result):
     def tokenizer(self) -> Any:
         from hf_dataprep.bpe.tokenization_mana import ManaTokenizer
 
-        return ManaTokenizer(spec=self.spec)
+        tokenizer = ManaTokenizer(spec=self.spec)
+        tokenizer.origin_report = self.report
+        return tokenizer
 
     def save_counts(self, file: Location, overwrite: bool = False) -> Path:
         """Write the chunk counts, from before `freq_cutoff`, as a CSV file that can be trained on again."""
@@ -50,10 +53,8 @@ class TrainedTokenizer(Result):
         return Path(file)
 
     def _write(self, folder: Path) -> None:
-        from hf_dataprep.cards.render import write_model_card
-
         save_mana(self.spec, folder)
-        write_model_card(folder, "bpe/tokenizer.md.jinja", self.report, ["tokenizer", "bpe", "mana"])
+        write_card(folder, self.report)
 
     def __str__(self) -> str:
         report = self.report
@@ -149,6 +150,7 @@ def train_tokenizer(
         chunks={"distinct": len(text.chunks), "total": int(text.chunks.counts.sum()), "below_cutoff": below_cutoff},
         pruned=pruned,
         compression=figures,
+        content_digest=spec_digest(spec),
     )
     others = existing_paths(*(compare if isinstance(compare, list | tuple) else [compare]))
     paths = corpus.local_paths + (test.local_paths if test else []) + others

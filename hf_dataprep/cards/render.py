@@ -59,7 +59,7 @@ def _write(folder: Path, card_class: Any, metadata: Any, template: str, values: 
 def write_dataset_card(
     folder: Path, template: str, report: Report, tags: list[str], splits: Sequence[str] = ("train",), **values: Any
 ) -> None:
-    files = [{"split": split, "path": f"data/{split}-*"} for split in splits]
+    files = [{"split": split, "path": f"data/{split}-*-of-*.parquet"} for split in splits]
     metadata = DatasetCardData(
         task_categories=["text-generation"],
         tags=["hf-dataprep", *tags],
@@ -68,6 +68,6 @@ def write_dataset_card(
     _write(folder, DatasetCard, metadata, template, {"report": report, **values})
 
 
-def write_model_card(folder: Path, template: str, report: Report | None, tags: list[str], **values: Any) -> None:
+def write_model_card(folder: Path, template: str, report: Report, tags: list[str], **values: Any) -> None:
     metadata = ModelCardData(library_name="transformers", tags=["hf-dataprep", *tags])
     _write(folder, ModelCard, metadata, template, {"report": report, **values})

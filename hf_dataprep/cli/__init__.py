@@ -3,18 +3,46 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hf_dataprep.cli import bpe, dsir
+from hf_dataprep.cli import bpe, chat, dsir, extend, meaning
+from hf_dataprep.cli.publishing import push, with_push_to
 from hf_dataprep.version import __version__
 
+COMMANDS: dict[str, Callable[..., None]] = {
+    "select": with_push_to(dsir.select),
+    "fit-dsir": with_push_to(dsir.fit_dsir),
+    "train-tokenizer": with_push_to(bpe.train_tokenizer),
+    "extend-vocab": with_push_to(extend.extend_vocab),
+    "add-merges": extend.add_merges,
+    "tokenize": with_push_to(bpe.tokenize),
+    "pack": with_push_to(chat.pack),
+    "meaning": with_push_to(meaning.meaning),
+    "meaning-tree": meaning.meaning_tree,
+    "push": push,
+}
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("select")(dsir.select)
-app.command("fit-dsir")(dsir.fit_dsir)
-app.command("train-tokenizer")(bpe.train_tokenizer)
-app.command("tokenize")(bpe.tokenize)
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+@app.command()
+def run(
+    recipe: Annotated[Path, typer.Argument(metavar="RECIPE.yaml", help="Steps, each a command and its options.")],
+    check: Annotated[bool, typer.Option("--check", help="Only check the recipe.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Run unchanged steps too.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace output that the recipe did not write.")
+    ] = False,
+) -> None:
+    """Run several commands from one file."""
+    from hf_dataprep.recipe.running import run_recipe
+
+    run_recipe(recipe, COMMANDS, overwrite=overwrite, force=force, check=check)
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,7 +12,7 @@ from hf_dataprep.errors import DataprepError, check_choice
 
 _TARGET = Option(metavar="SOURCE", help="Text to resemble. Repeat it for several.")
 Preset = Annotated[str | None, Option(metavar="default|reference", help="reference gives data-selection's weights.")]
-Splitter = Annotated[str | None, Option(metavar="NAME", help="default, wordpunct or word_tokenize.")]
+Splitter = Annotated[str | None, Option(metavar="default|wordpunct|word_tokenize", help="What a word is.")]
 Buckets = Annotated[int | None, Option(metavar="N", help="Hash buckets, in place of the preset's.")]
 MinWords = Annotated[int | None, Option(metavar="N", help="Shorter rows are never picked.")]
 Separate = Annotated[bool, Option("--separate-targets", help="Keep the targets apart, each to pick its own share.")]

@@ -11,12 +11,12 @@ import numpy as np
 
 from hf_dataprep.dsir.settings import PRESETS, Settings
 from hf_dataprep.dsir.stages import LEVELS, CountNgrams
-from hf_dataprep.dsir.storage import Counts
+from hf_dataprep.dsir.storage import Counts, load_counts
 from hf_dataprep.engine.threads import count_workers
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.locations import list_sources
-from hf_dataprep.io.reports import Report, make_report
+from hf_dataprep.io.reports import Report, bare_report, make_report, stated_origin
 from hf_dataprep.io.results import Result
 from hf_dataprep.io.row_text import as_column_list
 
@@ -32,13 +32,25 @@ class FitResult(Result):
 
     @cached_property
     def model(self) -> Any:
-        return self._counts.to_model()
+        model = self._counts.to_model()
+        model.origin_report = self.report
+        return model
 
     def _write(self, folder: Path) -> None:
         from hf_dataprep.cards.render import write_model_card
 
         self._counts.save(folder)
         write_model_card(folder, "dsir/model.md.jinja", self.report, ["dsir", "data-selection", "custom_code"])
+
+
+def as_result(model: Any) -> FitResult:
+    """A `DSIRModel` as something to save or push."""
+    counts = load_counts(model)
+    if not counts.targets.any():
+        raise DataprepError("The model's target is not fitted, so there is nothing to publish. Call fit first.")
+    figures = counts.describe()
+    report = stated_origin(model, figures["content_digest"]) or bare_report(asdict(counts.settings), **figures)
+    return FitResult(report, [], counts)
 
 
 def to_settings(config: Any) -> Settings:
@@ -111,8 +123,7 @@ class Fitter:
             left_out=left_out,
             skipped=[row for ledger in ledgers for row in ledger.skipped],
             words_counted=dict(self.words),
-            ngrams={"targets": counts.targets.sum(axis=1).tolist(), "raw": int(counts.raw.sum())},
-            buckets_used={"target": int(counts.targets.any(axis=0).sum()), "raw": int(np.count_nonzero(counts.raw))},
+            **counts.describe(),
         )
         paths = [path for _, corpus in self.corpora for path in corpus.local_paths]
         return FitResult(report, [*paths, *other_paths], counts)

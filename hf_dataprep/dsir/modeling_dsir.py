@@ -117,6 +117,15 @@ class DSIRModel(PreTrainedModel):
         """One document's weight."""
         return float(self.score([tokens])[0])
 
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> Any:
+        """As `hf_dataprep.push`, where the package is installed. A new repository is private unless `private=False`."""
+        try:
+            from hf_dataprep import push
+        except ImportError:
+            return super().push_to_hub(repo_id, private=private is not False, **options)
+        options.pop("max_shard_size", None)
+        return push(self, repo_id, public=private is False, **options).commit
+
     def forward(self, batch: Any) -> DSIROutput:
         """Weights, and each document's bucket shares. Those rows are dense: score a corpus with `score`."""
         features = self._featurize([document for part in document_batches(batch) for document in part])

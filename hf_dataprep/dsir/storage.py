@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+import xxhash
 
 from hf_dataprep.dsir.settings import FORMAT_VERSION, MODEL_TYPE, Settings
 from hf_dataprep.errors import DataprepError
@@ -34,6 +35,14 @@ class Counts:
     settings: Settings
     targets: np.ndarray  # [targets, buckets]
     raw: np.ndarray  # all zero until the raw corpus is fitted
+
+    def describe(self) -> dict[str, Any]:
+        content = repr(asdict(self.settings)).encode() + self.targets.tobytes() + self.raw.tobytes()
+        return {
+            "ngrams": {"targets": self.targets.sum(axis=1).tolist(), "raw": int(self.raw.sum())},
+            "buckets_used": {"target": int(self.targets.any(axis=0).sum()), "raw": int(np.count_nonzero(self.raw))},
+            "content_digest": f"xxh3-128:{xxhash.xxh3_128_hexdigest(content)}",
+        }
 
     def save(self, folder: Path) -> None:
         config = {

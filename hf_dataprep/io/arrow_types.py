@@ -73,8 +73,8 @@ def rows_to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.table(columns) if columns else pa.table({"": pa.nulls(len(rows))}).select([])
 
 
-def _holds_json(kind: pa.DataType) -> bool:
-    return kind == JSON or any(_holds_json(kind.field(i).type) for i in range(kind.num_fields))
+def holds_json(kind: pa.DataType) -> bool:
+    return kind == JSON or any(holds_json(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def _decode_json(value: Any, kind: pa.DataType) -> Any:
@@ -91,7 +91,7 @@ def _decode_json(value: Any, kind: pa.DataType) -> Any:
 
 def column_values(column: pa.ChunkedArray) -> list[Any]:
     values: list[Any] = column.to_pylist()
-    return [_decode_json(value, column.type) for value in values] if _holds_json(column.type) else values
+    return [_decode_json(value, column.type) for value in values] if holds_json(column.type) else values
 
 
 def table_to_rows(table: pa.Table) -> list[Row]:
@@ -110,10 +110,10 @@ def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         return pa.large_string()
     if is_list(first) and is_list(second):
         item = _common_type(first.value_type, second.value_type)
-        return JSON if _holds_json(item) else pa.list_(item)
+        return JSON if holds_json(item) else pa.list_(item)
     if pa.types.is_struct(first) and pa.types.is_struct(second) and set(first.names) == set(second.names):
         fields = pa.struct({field.name: _common_type(field.type, second.field(field.name).type) for field in first})
-        return JSON if _holds_json(fields) else fields
+        return JSON if holds_json(fields) else fields
     if all(pa.types.is_signed_integer(kind) for kind in (first, second)):
         return pa.int64()
     if all(pa.types.is_signed_integer(kind) or pa.types.is_floating(kind) for kind in (first, second)):

@@ -8,7 +8,7 @@ from typing import Any
 from hf_dataprep.errors import DataprepError
 
 
-def local_folder(location: Any, kind: str, file_patterns: list[str]) -> Path:
+def local_folder(location: Any, kind: str, file_patterns: list[str], repo_type: str = "model") -> Path:
     """The folder itself, or a download of the files of a Hub repository that match."""
     if not isinstance(location, str | os.PathLike):
         raise DataprepError(f"Expected a {kind}, its folder or its Hub id; got {type(location).__name__}.")
@@ -21,7 +21,7 @@ def local_folder(location: Any, kind: str, file_patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(str(location), allow_patterns=file_patterns))
+        return Path(snapshot_download(str(location), allow_patterns=file_patterns, repo_type=repo_type))
     except Exception as error:  # HTTP, network and validation errors share no base class
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise DataprepError(f"{location} is not a folder, and did not open as a {kind} on the Hub: {cause}.") from None

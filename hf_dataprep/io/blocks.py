@@ -10,7 +10,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from hf_dataprep.io.arrow_types import Row, is_text, rows_to_table, table_to_rows
+from hf_dataprep.io.arrow_types import Row, holds_json, is_text, rows_to_table, table_to_rows
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
@@ -23,6 +23,7 @@ class Problem:
     reason: str
     detail: str
     is_expected: bool = False  # left out by the job's own rules, so never an error
+    is_fatal: bool = False  # an error even where bad rows are skipped
     is_listed: bool = True  # in the report, row by row
 
 
@@ -37,6 +38,9 @@ class Block(ABC):
     def __init__(self, size: int, lines: Sequence[int] | None = None) -> None:
         self.size = size
         self.lines = lines  # each row's line in its file, where the format has lines
+        self.origin = ""  # its input's name
+        self.folder: str | None = None  # where its file is, for the paths in its rows
+        self.first_row = 0  # known from the second pass on
         self.num_rows = 0
         self.columns: list[str] = []
         self.problems: dict[int, Problem] = {}
@@ -48,6 +52,10 @@ class Block(ABC):
     @abstractmethod
     def take(self, positions: Sequence[int]) -> pa.Table:
         """These readable rows, with all their columns."""
+
+    def has_padded_objects(self, name: str) -> bool:
+        """Whether a column's objects may hold nulls for keys that only other rows had, as Arrow's structs do."""
+        return False
 
     def text_column(self, name: str) -> pa.Array | None:
         """A column of strings, where it can be had without building Python rows."""
@@ -95,6 +103,9 @@ class TableBlock(Block):
             return self._table.take(pa.array(positions, pa.int64()))
         except pa.ArrowException:  # Arrow has no `take` for view types
             return pa.concat_tables([self._table.slice(position, 1) for position in [*positions, self.num_rows]])
+
+    def has_padded_objects(self, name: str) -> bool:
+        return name in self.columns and not holds_json(self._table.schema.field(name).type)
 
     def text_column(self, name: str) -> pa.Array | None:
         if self.problems or name not in self.columns or not is_text(self._table.schema.field(name).type):

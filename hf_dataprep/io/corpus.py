@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +44,7 @@ class _Replay(Part):
         self._part, self._spool = part, Spool()
         self._notes: list[tuple[dict[int, Problem], Sequence[int] | None]] = []
         self._is_complete = False
-        self.label, self.name = part.label, part.name
+        self.label, self.name, self.folder = part.label, part.name, part.folder
 
     def blocks(self, advance: Advance) -> Iterator[Block]:
         if self._is_complete:
@@ -81,9 +82,14 @@ class Corpus:
 
     def _blocks(self, label: str) -> Iterator[tuple[int, Block]]:
         sizes = [part.size for part in self.parts]
-        with progress_bar(label, None if None in sizes else sum(filter(None, sizes))) as bar:
+        first_rows = accumulate(list(self.ledger.block_rows), initial=0)
+        return self._read(progress_bar(label, None if None in sizes else sum(filter(None, sizes))), first_rows)
+
+    def _read(self, bar: Any, first_rows: Iterator[int]) -> Iterator[tuple[int, Block]]:
+        with bar:
             for number, part in enumerate(self.parts):
                 for block in part.blocks(bar.update):
+                    block.origin, block.folder, block.first_row = part.name, part.folder, next(first_rows, 0)
                     yield number, block
 
     def scan(
@@ -96,21 +102,21 @@ class Corpus:
 
         While a result is being used, `ledger.num_rows` is the number of its block's first row.
         """
+        work = self._blocks(label)
         ledger = self.ledger = Ledger([0] * len(self.parts))
         current, columns = 0, dict[str, None]()
 
         def finish_part() -> None:
             if check_columns and columns:  # only now, as a key may appear late
                 check_columns(self.parts[current].label, list(columns))
-            ledger.columns.update(columns)
             columns.clear()
 
-        work = self._blocks(label)
         for number, block, result in map_ordered(lambda item: (*item, stage(item[1])), work, self.workers):
             if number != current:
                 finish_part()
                 current = number
             columns.update(dict.fromkeys(block.columns))
+            ledger.columns.update(columns)
             for position in sorted(block.problems):
                 self._reject(number, block, position)
             yield result
@@ -123,10 +129,9 @@ class Corpus:
         ledger, part, problem = self.ledger, self.parts[number], block.problems[position]
         line = block.lines[position] if block.lines else 0
         place = f"line {line}" if line else f"row {ledger.part_rows[number] + position + 1}"
-        if self.on_error == "raise" and not problem.is_expected:
-            raise DataprepError(
-                f"{part.label}, {place}: {problem.reason}. {problem.detail} --on-error skip leaves such rows out."
-            )
+        if problem.is_fatal or (self.on_error == "raise" and not problem.is_expected):
+            hint = "" if problem.is_fatal else " --on-error skip leaves such rows out."
+            raise DataprepError(f"{part.label}, {place}: {problem.reason}. {problem.detail}{hint}")
         ledger.left_out[problem.reason] += 1
         ledger.bad_rows.append(ledger.num_rows + position)
         if problem.is_listed and len(ledger.skipped) < MAX_LISTED_ROWS:

@@ -38,7 +38,9 @@ def list_sources(sources: Any) -> list[Any]:
 
 
 def resolve(source: Any) -> Iterator[Part]:
-    if isinstance(source, str | os.PathLike | Source):
+    if isinstance(source, Part):
+        yield source
+    elif isinstance(source, str | os.PathLike | Source):
         yield from _resolve_location(source if isinstance(source, Source) else Source(source))
     elif isinstance(source, Mapping):
         keys = ", ".join(map(str, list(source)[:10]))
@@ -63,6 +65,16 @@ def resolve(source: Any) -> Iterator[Part]:
         raise DataprepError(f"A source is a location, a dataset, a table or rows; got {type(source).__name__}.")
 
 
+def _as_hub_id(location: str) -> re.Match[str] | None:
+    """A mistyped local path should not be sent to the Hub."""
+    hub = _HUB_ID.fullmatch(location)
+    return hub if hub and not format_of(hub["id"]) and not os.path.isdir(hub["owner"]) else None
+
+
+def may_be_remote(location: str) -> bool:
+    return "://" in location or bool(_as_hub_id(location))
+
+
 def _resolve_location(source: Source) -> list[Part]:
     location = os.path.expanduser(os.fsdecode(source.location))
     if "://" in location and not location.startswith("file://"):
@@ -74,8 +86,7 @@ def _resolve_location(source: Source) -> list[Part]:
         files = [match for match in matches if not os.path.isdir(match)]
         matches = _data_files(files, location, source) if files else matches
         return [part for match in matches for part in _local_parts(match, source)]
-    hub = _HUB_ID.fullmatch(location) if isinstance(source.location, str) else None
-    if hub and not format_of(hub["id"]) and not os.path.isdir(hub["owner"]):
+    if isinstance(source.location, str) and (hub := _as_hub_id(location)):
         return _hub_parts(hub["id"], source.config or hub["config"] or None, source.split or hub["split"], source)
     hint = "" if re.search(r"[/\\]|\.\w+$", location) else ' A string is a location; pass texts as [{"text": ...}].'
     raise DataprepError(f"{location[:200]}: no such file or folder. Check the path.{hint}")

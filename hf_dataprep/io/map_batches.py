@@ -48,8 +48,19 @@ def set_columns(table: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
     return table
 
 
+class _TypedList(list[Any]):
+    """`.map` wants lists, and would guess their type from the first batch, which may hold only nulls."""
+
+    def __init__(self, column: pa.Array) -> None:
+        super().__init__(column.to_pylist())
+        self._type = column.type
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        return pa.array(list(self), type or self._type)
+
+
 def add_columns(batch: Any, columns: Mapping[str, pa.Array]) -> Any:
     """The result of a function that adds `columns`, in the form that the batch came in."""
     if isinstance(batch, pa.Table):
         return set_columns(batch, columns)
-    return {name: column.to_pylist() for name, column in columns.items()}
+    return {name: _TypedList(column) for name, column in columns.items()}

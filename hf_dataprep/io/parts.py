@@ -1,6 +1,7 @@
 """One input: a file, or data that is already in this process."""
 
 import os
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePath
@@ -43,6 +44,13 @@ def public_name(location: str | os.PathLike[str]) -> str:
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
 
 
+def file_digest(file: IO[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    while data := file.read(1 << 20):
+        digest.update(data)
+    return digest.hexdigest()
+
+
 class Part(ABC):
     """`label` is for messages and `name` for reports. `digest` is known once the part has been read."""
 
@@ -51,7 +59,12 @@ class Part(ABC):
     size: int | None = None
     digest: str | None = None
     local_paths: tuple[Path, ...] = ()
+    folder: str | None = None
     rereadable = True
+
+    def identity(self) -> object:
+        """What a cache may know it by without reading it. By default nothing, so it matches no earlier run."""
+        return self.digest or uuid.uuid4()
 
     @abstractmethod
     def blocks(self, advance: Advance) -> Iterator[Block]:
@@ -63,10 +76,19 @@ class FilePart(Part):
         self.name, self.size = public_name(location), size
         self.label = self.name if opener else location
         self.local_paths = () if opener else (Path(location),)
+        self.folder = os.path.dirname(location if opener else os.path.abspath(location))
         self._source, self._opener = source, opener
         self._format = source.format or format_of(location)
         if self._format is None:
             raise DataprepError(f"{self.label}: its name does not tell its format. Add --format {'|'.join(FORMATS)}.")
+
+    def identity(self) -> object:
+        stamp = None
+        if self._opener:
+            with self._opener() as file:
+                remote: Any = file
+                stamp = remote.fs.ukey(remote.path) if getattr(file, "fs", None) else uuid.uuid4()
+        return self.name, self._format, self._source.encoding, self._source.delimiter, stamp
 
     def blocks(self, advance: Advance) -> Iterator[Block]:
         digest = xxhash.xxh3_128()

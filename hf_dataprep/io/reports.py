@@ -1,6 +1,7 @@
 """`report.json`: what a job read, what it wrote, and what it left out."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,39 @@ def make_report(
         "rows_in": rows_in,
         "rows_out": rows_out,
         "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
-        "skipped_rows": skipped,
+        "skipped_rows": [
+            row | {"detail": without_secrets(row["detail"])} if "detail" in row else row for row in skipped
+        ],
         **sections,
     }
+
+
+def without_secrets(message: str) -> str:
+    """A message fit to publish: URLs lose their passwords and queries, and absolute paths their folders."""
+    message = re.sub(r"(?<=://)[^/\s]*@|(?<=\w)\?\w+=[^\s'\"]*", "", message.replace("file://", ""))
+    return re.sub(r"""(?<![\w:/.<])(?:/|~/|[A-Z]:\\)(?:[^/\\'"\n]*[/\\])+""", "", message)
+
+
+def read_report(folder: Path) -> Report:
+    if not (folder / REPORT_FILE).is_file():
+        raise DataprepError(f"{folder} has no {REPORT_FILE}, so it is not a finished output folder. Check the path.")
+    report = read_json(folder / REPORT_FILE)
+    if (version := report.get("format_version")) != FORMAT_VERSION:
+        raise DataprepError(f"{folder} has report format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
+    return report
+
+
+def stated_origin(artifact: Any, digest: str) -> Report | None:
+    """The report of the job that made a model or a tokenizer, if the artifact is still as that job left it."""
+    report, folder = getattr(artifact, "origin_report", None), Path(getattr(artifact, "name_or_path", None) or "absent")
+    if report is None and (folder / REPORT_FILE).is_file():
+        report = read_report(folder)
+    return dict(report) if report and report.get("content_digest") == digest else None
+
+
+def bare_report(options: Mapping[str, Any], **sections: Any) -> Report:
+    """For an artifact that was made or changed in Python, outside any job."""
+    return make_report("push", options=options, inputs=[], rows_in=0, rows_out=0, left_out={}, skipped=[], **sections)
 
 
 def write_json(path: Path, content: Any) -> None:

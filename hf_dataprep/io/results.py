@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from hf_dataprep.io.folders import Location, finished_folder
 from hf_dataprep.io.reports import REPORT_FILE, Report, summarize_rows, write_json
-from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.spool import Tables
 
 _IN_MEMORY_BYTES = 256 << 20
 
@@ -31,6 +31,8 @@ class Result(ABC):
         """Write a finished Hub repository: the files, a card and the report. It never replaces an input."""
         with finished_folder(folder, overwrite, self._input_paths) as staging:
             self._write(staging)
+            written = [path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()]
+            self.report["files"] = sorted([*written, REPORT_FILE])  # a push sends these and nothing else
             write_json(staging / REPORT_FILE, self.report)
         return Path(folder)
 
@@ -43,7 +45,7 @@ class Result(ABC):
 
 
 class DatasetResult(Result):
-    def __init__(self, report: Report, input_paths: Iterable[Path], rows: Spool) -> None:
+    def __init__(self, report: Report, input_paths: Iterable[Path], rows: Tables) -> None:
         super().__init__(report, input_paths)
         self._rows = rows
 
@@ -53,12 +55,12 @@ class DatasetResult(Result):
         return to_dataset(self._rows)
 
 
-def to_dataset(rows: Spool) -> Any:
+def to_dataset(rows: Tables) -> Any:
     """A large one is mapped from a temporary file, which lasts until the process ends."""
     from datasets import Dataset
 
     if rows.nbytes <= _IN_MEMORY_BYTES:
-        table = pa.concat_tables(rows.tables()) if len(rows) else rows.schema.empty_table()
+        table = pa.concat_tables(rows.tables()) if rows.num_rows else rows.schema.empty_table()
         return Dataset(table, fingerprint=uuid.uuid4().hex[:16])
     folder, owner = tempfile.mkdtemp(prefix="hf-dataprep-"), os.getpid()
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_dataprep.io.progress import progress_bar
-from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.spool import Tables
 
 SHARD_BYTES = 512 << 20  # before compression
 _ROW_GROUP_BYTES = 16 << 20
@@ -26,7 +26,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def write_shards(folder: Path, rows: Spool, split: str = "train") -> None:
+def write_shards(folder: Path, rows: Tables, split: str = "train") -> None:
     """Write `data/{split}-00000-of-00001.parquet` and so on."""
     (folder / "data").mkdir(exist_ok=True)
     groups, paths = _row_groups(rows.tables()), []

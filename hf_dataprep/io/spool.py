@@ -3,12 +3,23 @@
 import tempfile
 import threading
 from collections.abc import Iterator
+from typing import Protocol
 
 import pyarrow as pa
 
 from hf_dataprep.io.arrow_types import conform, merge_schemas
 
 _MEMORY_BYTES = 16 << 20
+
+
+class Tables(Protocol):
+    """Rows that can be read in order more than once, as a result's are."""
+
+    schema: pa.Schema
+    num_rows: int
+    nbytes: int
+
+    def tables(self) -> Iterator[pa.Table]: ...
 
 
 class Spool:

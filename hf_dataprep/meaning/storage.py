@@ -1,7 +1,6 @@
 """A map as one safetensors file: the arrays `offsets` and `children`, and a JSON header."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -81,22 +80,8 @@ def _read_header(path: Path) -> dict[str, Any]:
     return header
 
 
-def _find(location: Any) -> Path:
-    """`local_folder` looks among the Hub's models, and a map lies in a dataset."""
-    is_hub_id = isinstance(location, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", location)
-    if not is_hub_id or Path(location).exists() or ("/" in location and Path(location).parent.is_dir()):
-        return local_folder(Path(location) if isinstance(location, str) else location, "meaning map", []) / MAP_FILE
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(location, MAP_FILE, repo_type="dataset"))
-    except Exception as error:  # HTTP, network and validation errors share no base class
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise DataprepError(f"{location} is not a folder, nor a Hub dataset with {MAP_FILE}: {cause}.") from None
-
-
 def read_map(location: Any) -> tuple[MapOptions, Arrays]:
-    path = _find(location)
+    path = local_folder(location, "meaning map", [MAP_FILE], "dataset") / MAP_FILE
     if not path.is_file():
         raise DataprepError(f"{location} has no {MAP_FILE}. Give a folder that `hf-dataprep meaning` wrote.")
     header = _read_header(path)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
@@ -54,4 +56,7 @@ def test_errors_are_short_and_leave_nothing(folder, arguments, message):
 def test_the_demo_runs_offline(tmp_path):
     result = run([ROOT / "scripts" / "demo.py", tmp_path / "demo"], environment={"HF_HUB_OFFLINE": "1"})
     assert result.returncode == 0, result.stderr
-    assert (tmp_path / "demo" / "picked" / "report.json").exists()
+    before, after = map(float, re.search(r"loss: (.*) before, (.*) after", result.stdout).groups())
+    assert after < before - 0.5 and "nothing was sent" in result.stdout
+    made = re.findall(r"^  (/\S+):", result.stdout, re.MULTILINE)
+    assert len(made) == 7 and all(map(folder_bytes, made))

@@ -1,0 +1,1 @@
+"""Packing chats: messages, templates, media, bin packing, the builder and the collator."""

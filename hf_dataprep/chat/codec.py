@@ -1,0 +1,163 @@
+"""The stage that turns a block of rows into encoded chats, or into problems."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hf_dataprep.bpe.loading import digest
+from hf_dataprep.chat.layouts import Layout
+from hf_dataprep.chat.media_files import MediaReader
+from hf_dataprep.chat.media_tags import MEDIA_COLUMNS
+from hf_dataprep.chat.messages import MESSAGE_COLUMNS, read_chat
+from hf_dataprep.chat.options import EncodingOptions
+from hf_dataprep.chat.store import Blobs, Encoded, StoredPicture
+from hf_dataprep.chat.templates import added_ids, build_template, detect_template, load_chat_tokenizer, tekken_file
+from hf_dataprep.chat.tokenizing import MEDIA_SLOT
+from hf_dataprep.chat.tools import without_nulls
+from hf_dataprep.chat.turns import Chat, Unusable
+from hf_dataprep.io.blocks import Block
+
+ENCODED_IMAGES = "encoded_images"
+_Placed = tuple[np.ndarray, list[StoredPicture], int]  # a medium's signed ids, pictures and tiles
+
+
+class ChatCodec:
+    """Its pickled state holds all that its results depend on, and does not change with use."""
+
+    def __init__(self, tokenizer: Any, options: EncodingOptions, group_by: str | None = None) -> None:
+        loaded = load_chat_tokenizer(tokenizer)
+        self.options = replace(options, template=options.template or detect_template(loaded))
+        self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
+        self._template, serialized = build_template(loaded, str(self.options.template), self.layout.is_pixtral)
+        self._group_by = group_by
+        self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
+        self._version = 1  # caches follow the pickled state: raise this when results change
+        self.tokenizer_digest = digest(serialized or repr(sorted(loaded.get_vocab().items())))
+        self.identity = digest(repr([loaded.chat_template, loaded.special_tokens_map, vars(self.layout)]))
+
+    def warm_up(self) -> None:
+        """Build the engine before the workers start, so that they do not each build one."""
+        self._template.text_ids("a")
+
+    def has_media(self, columns: Iterable[str]) -> bool:
+        """Whether packs get media columns whatever they hold, which keeps the schema the same for every batch."""
+        is_expected = self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
+        return is_expected and self.options.media is not False
+
+    def __call__(self, block: Block, blobs: Blobs, wanted: Any = None) -> list[tuple[int, Encoded]]:
+        """The usable rows, each with its position. `wanted` is a mask of the rows to look at."""
+        rows, reader = block.rows(), MediaReader(self.options, block.folder)
+        nested = (self.options.messages_column or "", *MESSAGE_COLUMNS, "tools")
+        padded = [name for name in nested if block.has_padded_objects(name)]
+        needs_lowering = any(str(name) != str(name).lower() for name in block.columns)
+        done: dict[int, Encoded] = {}
+        drafts: dict[int, tuple[Chat, list[_Placed], Any]] = {}
+        for position, row in enumerate(rows):
+            if row is None or (wanted is not None and not wanted[position]):
+                continue
+            if padded:
+                row = row | {name: without_nulls(row[name]) for name in padded}
+            if needs_lowering:
+                row = {str(name).lower(): value for name, value in row.items()} | row
+            try:
+                if row.get("input_ids") is not None:
+                    done[position] = self._fit(self._already_encoded(row, blobs), None, [])
+                else:
+                    chat = read_chat(row, self.options, self._expects_media)
+                    drafts[position] = chat, self._place_media(chat, reader, blobs), self._template.draft(chat)
+            except Unusable as error:
+                block.problems[position] = error.problem
+        encoded = self._template.tokenize([draft for _, _, draft in drafts.values()]) if drafts else []
+        for (position, (chat, placed, _)), ids in zip(drafts.items(), encoded, strict=True):
+            try:
+                done[position] = self._fit(_with_media(ids, chat, placed), chat, placed)
+            except Unusable as error:
+                block.problems[position] = error.problem
+        if self._group_by:
+            for position, one in done.items():
+                value = (rows[position] or {}).get(self._group_by)
+                one.group = repr(value) if isinstance(value, list | dict) else value
+        return sorted(done.items())
+
+    def _place_media(self, chat: Chat, reader: MediaReader, blobs: Blobs) -> list[_Placed]:
+        placed = []
+        for medium in (medium for turn in chat.turns for medium in turn.media):
+            self.layout.check_tokens()
+            ids, stored, newline = [], [], self._template.text_ids("\n") if not self.layout.is_pixtral else []
+            for picture in reader.read(medium):
+                grid, tokens = self.layout.place(medium.kind, picture.width, picture.height, newline)
+                stored.append(StoredPicture(blobs, blobs.append(picture.data), len(picture.data), grid))
+                ids += tokens
+            placed.append((~np.array(ids, np.int32), stored, sum(self.layout.count_tiles(one.grid) for one in stored)))
+        return placed
+
+    def _excess(self, one: Encoded) -> tuple[str, str] | None:
+        max_length, max_tiles = self.options.max_length, self.options.max_num_image
+        if max_length is not None and len(one.signed_ids) > max_length:
+            return "too long", f"It has {len(one.signed_ids):,} tokens, and max_length is {max_length:,}."
+        if max_tiles is not None and one.tiles > max_tiles:
+            return "too many images", f"It has {one.tiles:,} tiles, and max_num_image is {max_tiles:,}."
+        return None
+
+    def _fit(self, one: Encoded, chat: Chat | None, placed: list[_Placed]) -> Encoded:
+        overflow = self.options.overflow
+        if (excess := self._excess(one)) is None:
+            if not len(one.signed_ids) or (one.signed_ids[-1] < 0 and one.signed_ids.max() < 0):
+                raise Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
+            return one
+        if overflow == "truncate" and chat is not None:
+
+            def encode_up_to(end: int) -> Encoded:
+                shorter = chat.cut(end)
+                return _with_media(self._template.tokenize([self._template.draft(shorter)])[0], shorter, placed)
+
+            ends = chat.exchange_ends()[:-1]
+            if fitting := bisect_left(ends, True, key=lambda end: self._excess(encode_up_to(end)) is not None):
+                return self._fit(encode_up_to(ends[fitting - 1]), None, [])
+        fix = " Raise that, or use --overflow skip or truncate." if overflow == "raise" else ""
+        raise Unusable(excess[0], excess[1] + fix, is_expected=True, is_fatal=overflow == "raise")
+
+    def _already_encoded(self, row: Mapping[str, Any], blobs: Blobs) -> Encoded:
+        if reason := row.get("skip_reason"):
+            raise Unusable(str(reason), "ChatEncoder could not use it.", is_expected=True)
+        try:
+            ids = np.array(row["input_ids"], np.int32)
+            labels = ids if row.get("labels") is None else np.array(row["labels"], np.int32)
+            is_valid = (
+                ids.ndim == 1
+                and ids.shape == labels.shape
+                and (((labels == ids) | (labels == -100)) & (ids >= 0)).all()
+            )
+        except (ValueError, TypeError, OverflowError):
+            is_valid = False
+        if not is_valid or row.get("seq_lengths") is not None:
+            raise Unusable(
+                "bad input_ids", "An encoded row is one chat, with labels that are its ids or -100, unshifted."
+            )
+        signed = np.where(labels < 0, ~ids, ids)
+        signed[:1] = ~ids[:1]  # or it would be learned from the chat before
+        found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
+        stored = tuple(StoredPicture(blobs, blobs.append(data), len(data), tuple(grid)) for data, grid in found)
+        if stored and row.get("media_layout") != self.layout.name:
+            raise Unusable(
+                "another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options."
+            )
+        return Encoded(signed, stored, sum(self.layout.count_tiles(picture.grid) for picture in stored))
+
+
+def _with_media(ids: np.ndarray, chat: Chat, placed: list[_Placed]) -> Encoded:
+    if not placed or not (placed := placed[: sum(len(turn.media) for turn in chat.turns)]):
+        return Encoded(ids, notes=chat.notes)
+    slots = np.flatnonzero(ids == MEDIA_SLOT)
+    if len(slots) != len(placed):
+        raise Unusable("media dropped by the template", "The chat template does not show each user's turn once.")
+    texts = np.split(ids, slots)
+    pieces = [
+        texts[0],
+        *(piece for text, (blocks, _, _) in zip(texts[1:], placed, strict=True) for piece in (blocks, text[1:])),
+    ]
+    pictures = tuple(picture for _, stored, _ in placed for picture in stored)
+    return Encoded(np.concatenate(pieces), pictures, sum(tiles for _, _, tiles in placed), notes=chat.notes)

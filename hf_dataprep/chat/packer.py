@@ -1,0 +1,139 @@
+"""Reads and encodes a corpus of chats, then packs it: all at once, or window by window."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dataprep.bpe.loading import tokenizer_name
+from hf_dataprep.chat.codec import ChatCodec
+from hf_dataprep.chat.mix import Share, draw, read_mix
+from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names, pick
+from hf_dataprep.chat.packs import Packs
+from hf_dataprep.chat.store import Blobs, Chats, Encoded
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.blocks import Block
+from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.io.locations import resolve
+from hf_dataprep.io.parts import public_name
+
+logger = logging.getLogger(__name__)
+STREAM_WINDOW = 10_000
+
+
+class Packer:
+    def __init__(self, tokenizer: Any, max_length: int, mix: Any, on_error: str, options: dict[str, Any]) -> None:
+        check_names(options, option_names(EncodingOptions, PackingOptions))
+        if max_length is None:
+            raise DataprepError("max_length must be a whole number, such as 4096.")
+        self.packing, self.on_error, self.mix = pick(PackingOptions, options), on_error, mix
+        self.shares = [] if mix is None else read_mix(mix)
+        encoding = pick(EncodingOptions, options | {"max_length": max_length})
+        self.codec, self._tokenizer_name = (
+            ChatCodec(tokenizer, encoding, self.packing.group_by),
+            tokenizer_name(tokenizer),
+        )
+
+    def open(self, chats: Any, workers: int) -> tuple[Corpus, list[Share]]:
+        """The corpus, and the share of each of its parts."""
+        shares = ([] if chats is None else [Share(chats)]) + self.shares
+        parts = [(part, share) for share in shares for part in resolve(share.source)]
+        if not parts:
+            raise DataprepError("There are no chats to pack. Give files, or a mix that draws from some.")
+        corpus = Corpus(
+            [part for part, _ in parts], workers=workers, on_error=self.on_error, passes=1 + bool(self.shares)
+        )
+        return corpus, [share for _, share in parts]
+
+    def encode(
+        self, corpus: Corpus, blobs: Blobs | None, wanted: np.ndarray | None = None
+    ) -> Iterator[list[tuple[int, Encoded]]]:
+        """Each block's chats, with their row numbers. Without `blobs`, a block's pictures last as long as its chats."""
+        group_by = self.packing.group_by
+        self.codec.warm_up()
+
+        def stage(block: Block) -> list[tuple[int, Encoded]]:
+            mask = None if wanted is None else wanted[block.first_row :]
+            chats = self.codec(block, blobs or Blobs(), mask)
+            if mask is not None:
+                block.problems = {position: problem for position, problem in block.problems.items() if mask[position]}
+            if group_by == "source":
+                for _, one in chats:
+                    one.group = block.origin if one.group is None or self.shares else one.group
+            return chats
+
+        for chats in corpus.scan(stage, "Encoding"):
+            yield [(corpus.ledger.num_rows + position, one) for position, one in chats]
+        if group_by not in (None, "source", *corpus.ledger.columns):
+            raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(corpus.ledger.columns)}.")
+
+    def pack(self, corpus: Corpus, shares: list[Share]) -> tuple[Chats, Packs, int]:
+        """The encoded chats, their packs, and how many rows the mix did not draw."""
+        rows = wanted = None
+        if self.shares:
+            for _ in corpus.scan(_count_rows, "Counting"):
+                pass
+            rows = draw(shares, corpus.ledger.part_rows, self.packing.seed)
+            wanted = np.bincount(rows, minlength=corpus.ledger.num_rows) > 0
+        chats = Chats()
+        for encoded in self.encode(corpus, Blobs(), wanted):
+            chats.extend(encoded)
+        drawn = None if rows is None else np.searchsorted(chats.rows, rows[np.isin(rows, chats.rows)])
+        packs = Packs(chats, self.codec, self.packing, self.codec.has_media(corpus.ledger.columns), drawn)
+        return chats, packs, 0 if wanted is None else int((~wanted).sum())
+
+    def stream(self, corpus: Corpus) -> Iterator[pa.Table]:
+        """Packs from a window of chats at a time. `in_order` carries its open packs over, so it ignores windows."""
+        window, to_skip = self.packing.window or STREAM_WINDOW, self.packing.skip_packs
+        arriving = chain.from_iterable(self.encode(corpus, None))
+        carried: list[tuple[int, Encoded]] = []
+        packing, number = replace(self.packing, window=None, skip_packs=0), 0
+        while (new := list(islice(arriving, window))) or carried:
+            held, carried = carried + new, []
+            (chats := Chats()).extend(held)
+            has_media = self.codec.has_media(corpus.ledger.columns)
+            packs = Packs(chats, self.codec, replace(packing, seed=packing.seed + number), has_media)
+            if packing.strategy == "in_order" and new:
+                is_open = _open_chats(chats, packs)
+                carried = [chat for chat, waits in zip(held, is_open, strict=True) if waits]
+                packs = Packs(chats, self.codec, packing, has_media, np.flatnonzero(~is_open))
+            for table in packs.tables():
+                if to_skip < table.num_rows:
+                    yield table.slice(to_skip)
+                to_skip = max(to_skip - table.num_rows, 0)
+            number += 1
+        log_left_out(corpus.ledger.num_rows, corpus.ledger.left_out)
+
+    def describe(self) -> dict[str, Any]:
+        encoding = asdict(self.codec.options)
+        encoding["media_root"] = encoding["media_root"] and public_name(encoding["media_root"])
+        tokenizer = {"tokenizer": self._tokenizer_name, "tokenizer_digest": self.codec.tokenizer_digest}
+        return (
+            tokenizer
+            | encoding
+            | asdict(self.packing)
+            | {"mix": self.mix and public_name(self.mix), "on_error": self.on_error}
+        )
+
+
+def _count_rows(block: Block) -> None:
+    block.rows()
+    block.problems = {}  # a bad row matters only if it is drawn
+
+
+def _open_chats(chats: Chats, packs: Packs) -> np.ndarray:
+    """Mark the chats in the pack that holds each group's last chat."""
+    pack_of = np.empty(len(chats), np.int64)
+    pack_of[packs.members] = np.repeat(np.arange(packs.num_rows), np.diff(packs.bounds))
+    last_chats = {group: number for number, group in enumerate(chats.groups)}
+    return np.isin(pack_of, pack_of[list(last_chats.values())])
+
+
+def log_left_out(rows_in: int, left_out: Any) -> None:
+    if left_out:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+        logger.warning(f"Left out {sum(left_out.values()):,} of {rows_in:,} rows ({reasons}).")

@@ -1,0 +1,1 @@
+"""Recipes: several commands from one YAML file."""

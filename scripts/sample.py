@@ -1,0 +1,38 @@
+"""Sample data that every Python install has: the docstrings of its own library."""
+
+import ast
+import json
+import sysconfig
+from collections import Counter
+from pathlib import Path
+
+TARGET_MODULES = ("ftplib", "poplib", "socketserver")
+_PACKAGES = ("asyncio", "email", "http", "logging", "urllib")
+
+
+def docstrings():
+    library = Path(sysconfig.get_path("stdlib"))
+    for file in sorted([*library.glob("*.py"), *(file for name in _PACKAGES for file in library.glob(f"{name}/*.py"))]):
+        module = file.relative_to(library).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            text = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node)
+            if text and len(text.split()) >= 15:
+                yield {
+                    "module": module,
+                    "name": getattr(node, "name", module),
+                    "text": text.encode(errors="replace").decode(),
+                }
+
+
+def chats(rows):
+    return [{"prompt": f"What is {row['name']} in {row['module']}?", "completion": row["text"]} for row in rows]
+
+
+def write_sample(folder):
+    """corpus.jsonl, target.jsonl (about networking), chats.jsonl and words.tsv."""
+    rows = list(docstrings())
+    corpus, target = ([row for row in rows if (row["module"] in TARGET_MODULES) == wanted] for wanted in (False, True))
+    for name, part in (("corpus", corpus), ("target", target), ("chats", chats(corpus))):
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
+    words = Counter(word for row in target for word in row["text"].split() if word.isalpha())
+    (folder / "words.tsv").write_text("".join(f"{word}\t{count}\n" for word, count in words.most_common(200)))

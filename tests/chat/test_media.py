@@ -1,0 +1,343 @@
+import base64
+import io
+import random
+
+import av
+import datasets
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Trainer, TrainingArguments
+
+import hf_dataprep as hd
+from hf_dataprep.chat import layouts, pictures, videos
+from tests.support.chats import byte_tokenizer, chat, encode, oracle
+from tests.support.files import golden, shared, write_rows
+from tests.support.tokenizers import mana, mistral, tiny_mistral
+
+GOLDEN = golden("pack.json")
+SMALL = {"image_size": 8, "image_token_length": 2, "max_patch_grid": 2}
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return byte_tokenizer(media=True)
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def plain(grey, size=(8, 8)):
+    return encoded(Image.new("RGB", size, (grey,) * 3))
+
+
+def noise(width, height):
+    return encoded(Image.fromarray(np.random.default_rng(width).integers(0, 255, (height, width, 3), np.uint8)))
+
+
+def write_video(path, frames, fps=10):
+    """Frame i is grey 2i, modulo 256."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", fps, width=32, height=32, bit_rate=10**6, gop_size=20)
+        for i in range(frames):
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (32, 32), (2 * i % 256,) * 3))))
+        container.mux(stream.encode())
+
+
+def collate(rows, tokenizer, collator=None, **options):
+    packs = list(hd.pack(rows, tokenizer, 10_000, strategy="in_order", **SMALL | options).dataset)
+    return hd.PackedCollator(tokenizer, **{"normalize_type": "siglip"} | (collator or {}))(packs)
+
+
+def greys(batch):
+    return [round(float((tile[:, 3:5, 3:5].mean() + 1) * 127.5)) for tile in batch["images"]]
+
+
+def assert_indices_cover_the_context(batch, tokenizer):
+    tokens, (rows, places) = batch.get("input_ids", batch.get("tokens")), batch["image_indices"]
+    contexts = torch.tensor(tokenizer.convert_tokens_to_ids([block[1] for block in layouts.BLOCKS.values()]))
+    assert (
+        torch.isin(tokens, contexts).nonzero().tolist() == torch.stack([rows.flatten(), places.flatten()], 1).tolist()
+    )
+    assert len(rows) == len(batch["images"]) and (places.diff() == 1).all()
+
+
+def test_golden_grids_and_layout(tokenizer):
+    for case in GOLDEN["grids_at_448"]:
+        choose = getattr(layouts, f"{case['process_type']}_grid")
+        assert choose(case["width"], case["height"], 448, 1, case["max_patch_grid"]) == (case["columns"], case["rows"])
+    case = GOLDEN["image_layout"]
+    options = {name: case[name] for name in ("process_type", "image_size", "max_patch_grid", "image_token_length")}
+    batch = collate([chat(case["content"], case["answer"], images=[plain(0, (64, 32))])], tokenizer, **options)
+    assert tokenizer.convert_ids_to_tokens(batch["input_ids"][0]) == case["tokens"]
+    assert [
+        None if label < 0 else tokenizer.convert_ids_to_tokens(label) for label in batch["labels"][0].tolist()
+    ] == case["labels"]
+    assert batch["image_indices"].tolist() == case["image_indices"]
+
+
+@pytest.mark.parametrize("case", GOLDEN["pixels"])
+def test_golden_tile_means(tokenizer, case):
+    options = {name: case[name] for name in ("process_type", "image_size", "max_patch_grid")}
+    row = chat("<image>", "a", image=shared(case["file"]).read_bytes())
+    batch = collate([row], tokenizer, {"normalize_type": case["normalize_type"]}, **options)
+    assert batch["images"].mean((2, 3)).numpy() == pytest.approx(np.array(case["channel_means_per_tile"]), abs=1e-2)
+
+
+def test_every_shared_file_packs_in_both_layouts(tokenizer):
+    for file in shared("data/chat/multimodal").glob("*.jsonl"):
+        for one, options in ((mistral("v7m1"), {}), (tokenizer, {"image_token_length": 4})):
+            packed = hd.pack(file, one, 16384, **options)
+            assert packed.report["rows_out"] == packed.report["rows_in"] <= packed.report["pictures"]
+        assert_indices_cover_the_context(hd.PackedCollator(tokenizer)(list(packed.dataset)), tokenizer)
+
+
+@settings(max_examples=30)
+@given(
+    st.lists(st.lists(st.tuples(st.booleans(), st.integers(4, 30)), max_size=3), min_size=1, max_size=6), st.booleans()
+)
+def test_pixels_come_in_the_order_of_their_blocks(tokenizer, chats, megatron):
+    shades, rows, expected = iter(range(10, 250, 6)), [], {}
+    for number, media in enumerate([[(True, 8), (False, 8)], *chats]):
+        row, expected[number] = (
+            chat(
+                "".join("x<video>" if is_video else "<image>" for is_video, _ in media) + "?", "a", images=[], videos=[]
+            ),
+            [],
+        )
+        for is_video, side in media:
+            grey = next(shades)
+            row["videos" if is_video else "images"].append([plain(grey)] * 2 if is_video else plain(grey, (side, side)))
+            expected[number] += [grey] * (2 if is_video else 1 if side <= 8 else 5)
+        rows.append(row)
+    packs = list(hd.pack(rows, tokenizer, 200, max_num_image=15, **SMALL).dataset)
+    style = {
+        "style": "megatron",
+        "max_length": 200,
+        "shift_token": True,
+        "reset_position_ids": False,
+        "reset_attention_mask": False,
+    }
+    batch = hd.PackedCollator(tokenizer, normalize_type="siglip", **style if megatron else {})(packs)
+    assert_indices_cover_the_context(batch, tokenizer)
+    assert greys(batch) == [grey for pack in packs for row in pack["source_rows"] for grey in expected[row]]
+    assert torch.bincount(batch["image_indices"][0, :, 0]).max() <= 15
+
+
+def test_every_way_to_give_an_image(tokenizer, tmp_path):
+    (tmp_path / "a.png").write_bytes(data := plain(77))
+    uri, question = "data:image/png;base64," + base64.b64encode(data).decode(), {"type": "text", "text": "?"}
+    rows = [
+        chat("<image>?", "a", image="a.png"),
+        chat("<image>?", "a", images=[uri]),
+        chat("<img>a.png</img>?", "a"),
+        chat([{"type": "image_url", "image_url": {"url": uri}}, question], "a"),
+        chat([{"type": "image", "image": "a.png"}, {"type": "text", "text": "<IMG_CONTEXT>?"}], "a"),
+        chat([{"type": "image"}, question], "a", images=["a.png"]),
+    ]
+    as_feature = datasets.Dataset.from_list([chat("<image>?", "a", image={"bytes": data, "path": None})]).cast_column(
+        "image", datasets.Image()
+    )
+    objects = [chat("<image>?", "a", image=value) for value in (data, Image.open(io.BytesIO(data)), "a.png")]
+    packed = hd.pack([write_rows(tmp_path / "chats.jsonl", rows), as_feature], tokenizer, 10, **SMALL)
+    found = [*packed.dataset, *hd.pack(objects, tokenizer, 10, media_root=tmp_path, **SMALL).dataset]
+    assert [tokenizer.decode(pack["input_ids"]) for pack in found] == [
+        "<s>[INST]<img><IMG_CONTEXT><IMG_CONTEXT></img>?[/INST]a</s>"
+    ] * 10
+    assert greys(hd.PackedCollator(tokenizer, normalize_type="siglip")(found)) == [77] * 10
+
+
+def test_rotation_and_colour_modes():
+    (exif := Image.Exif())[0x0112] = 6
+    (sideways := Image.new("RGB", (40, 20))).paste("white", (0, 0, 20, 20))
+    for kind in ("JPEG", "PNG", "TIFF", "WEBP"):
+        picture = pictures.inspect(encoded(sideways, kind, exif=exif), "", 10**6)
+        upright = pictures.decode(picture.data)
+        assert upright.size == picture[1:] == (20, 40)
+        assert upright.getpixel((10, 5))[0] > 240 > 15 > upright.getpixel((10, 35))[0]
+    red = Image.new("RGB", (4, 4), "red")
+    for data, colour in [
+        (encoded(red.convert("P")), (255, 0, 0)),
+        (encoded(red.convert("CMYK"), "JPEG"), (255, 0, 0)),
+        (encoded(Image.new("L", (4, 4), 90)), (90, 90, 90)),
+        (encoded(Image.new("I;16", (4, 4), 90 * 256)), (90, 90, 90)),
+        (encoded(Image.new("RGBA", (4, 4), (0, 0, 0, 0))), (255, 255, 255)),
+        (encoded(Image.new("P", (4, 4), 0), transparency=0), (255, 255, 255)),
+    ]:
+        assert pictures.decode(data).getpixel((1, 1)) == pytest.approx(colour, abs=2)
+
+
+def test_bad_media_names_the_row_and_path(tokenizer, tmp_path, hub):
+    (root := tmp_path / "root").mkdir()
+    (tmp_path / "secret.png").write_bytes(plain(1))
+    (root / "link.png").symlink_to(tmp_path / "secret.png")
+    (root / "cut.jpg").write_bytes(encoded(Image.open(io.BytesIO(noise(64, 64))), "JPEG")[:-500])
+    (root / "cut.png").write_bytes(noise(64, 64)[:-500])
+    (root / "huge.png").write_bytes(plain(0, (200, 200)))
+    (root / "list.mp4").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{hub.url}/a.ts\n#EXT-X-ENDLIST\n")
+    for columns, message in [
+        ({}, "media do not match"),
+        ({"images": ["huge.png"] * 2}, "media do not match"),
+        ({"images": [None]}, "missing media"),
+        ({"image": "gone.png"}, "missing media. 'gone.png'"),
+        ({"image": "cut.jpg"}, "unreadable image. 'cut.jpg'"),
+        ({"image": "cut.png"}, "unreadable image. 'cut.png'"),
+        ({"image": "huge.png"}, "image too large. 'huge.png' is 200×200"),
+        ({"video": "list.mp4"}, "unreadable video. 'list.mp4'"),
+        ({"image": f"{hub.url}/a.png"}, "media at a URL"),
+        *(
+            ({"image": path}, "media outside the root")
+            for path in ("../secret.png", "link.png", f"file://{tmp_path}/secret.png")
+        ),
+    ]:
+        path = write_rows(
+            root / "chats.jsonl", [chat("q", "a"), chat("<video>" if "video" in columns else "<image>", "a", **columns)]
+        )
+        with pytest.raises(hd.DataprepError, match=f"line 2: {message}"):
+            hd.pack(path, tokenizer, max_pixels=10_000)
+    assert hub.requests == []
+    assert hd.pack(path, tokenizer, allow_outside_root=True).report["pictures"] == 1
+    with pytest.raises(hd.DataprepError, match="lacks <img>.*add_media_tokens"):
+        hd.pack(path, byte_tokenizer(), allow_outside_root=True, on_error="skip")
+    assert hd.pack([chat("Is <image> a tag?", "No")], tokenizer, media=False).report["rows_out"] == 1
+
+
+def test_a_url_is_fetched_when_allowed(tokenizer, hub):
+    hub.add("dataset", "me/photos", {"a.png": plain(40)})
+    row = chat("<image>", "a", image=f"{hub.url}/datasets/me/photos/resolve/main/a.png")
+    assert greys(collate([row], tokenizer, allow_urls=True)) == [40]
+
+
+def test_a_block_is_whole_or_left_out(tokenizer):
+    row = chat("q", "a", "<image>", "b", image=plain(0))
+    assert hd.pack([row], tokenizer, 100).report["rows_left_out"] == {"too long": 1}
+    [pack] = hd.pack([row], tokenizer, 100, overflow="truncate").dataset
+    assert (len(pack["input_ids"]), pack["images"]) == (6, [])
+    photo = chat("<image>", "a", image=plain(0, (1920, 1080)))
+    assert hd.pack([photo], tokenizer, 8192).dataset[0]["image_grids"] == [[5, 3]]
+    assert hd.pack([photo], tokenizer, 8192, max_num_image=15).report["rows_left_out"] == {"too many images": 1}
+
+
+def test_frames_of_files_and_folders(tokenizer, tmp_path):
+    (tmp_path / "frames").mkdir()
+    for i in range(20):
+        (tmp_path / "frames" / f"{i}.png").write_bytes(plain(i))
+    for name in ("a.mp4", "a.avi", "a.mkv"):
+        write_video(tmp_path / name, 125)
+        found = greys(collate([chat("<video>", "a", video=name)], tokenizer, media_root=tmp_path, max_num_frame=4))
+        assert found == pytest.approx([0, 50, 100, 150], abs=2)
+    assert greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4)) == [
+        0,
+        5,
+        10,
+        15,
+    ]
+    assert videos.frame_numbers(35, 10, 8, 1) == [0, 10, 20, 30]
+
+
+def test_a_ten_minute_video_is_not_read_whole(tmp_path):
+    class Counting(io.FileIO):
+        total = 0
+
+        def read(self, size=-1):
+            self.total += len(data := super().read(size))
+            return data
+
+    with av.open(str(path := tmp_path / "long.mp4"), "w") as container:
+        stream = container.add_stream("mpeg4", 5, width=64, height=64, bit_rate=10**6, gop_size=10)
+        for i in range(3000):
+            container.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(np.random.default_rng(i).integers(0, 255, (64, 64, 3), np.uint8))
+                )
+            )
+        container.mux(stream.encode())
+    with Counting(path) as file:
+        assert len(videos.read_frames(file, "", 8, 1, 10**6)) == 8
+        assert file.total < path.stat().st_size / 5
+
+
+def test_other_templates_map_functions_and_the_builder(tmp_path):
+    hd.register(), hd.add_media_tokens(tokenizer := mana())
+    (tmp_path / "a.png").write_bytes(plain(9))
+    rows = [chat("text", "a", images=[]), chat("see <image>", "b", images=["a.png"])]
+    options, path = SMALL | {"media_root": str(tmp_path)}, write_rows(tmp_path / "chats.jsonl", rows)
+    expected = hd.pack(path, tokenizer, **SMALL).dataset.to_list()
+    assert "<|user|>see <img><IMG_CONTEXT><IMG_CONTEXT></img><|end|>" in tokenizer.decode(expected[0]["input_ids"])
+    dataset, packer = datasets.Dataset.from_list(rows), hd.ChatPacker(tokenizer, **options)
+    for data in (dataset, dataset.map(hd.ChatEncoder(tokenizer, **options), batched=True, batch_size=1)):
+        assert data.map(packer, batched=True).to_list() == expected
+    for streaming in (False, True):
+        built = datasets.load_dataset(
+            "hf_dataprep.mistral_pack", data_files=str(path), tokenizer=tokenizer, streaming=streaming, **SMALL
+        )
+        assert list(built["train"]) == expected
+    loader = torch.utils.data.DataLoader(
+        expected, collate_fn=hd.PackedCollator(tokenizer, normalize_type="siglip"), num_workers=1
+    )
+    assert greys(next(iter(loader))) == [9]
+
+
+@pytest.mark.parametrize("version", ["v7m1", "tekken-mm"])
+def test_pixtral_ids_and_pixels_equal_mistrals(version):
+    generator, rows = random.Random(0), []
+
+    def part():
+        if generator.random() < 0.5:
+            return {"type": "text", "text": generator.choice(["What?", " so ", "[IMG]", ""])}
+        size = generator.choice([(5, 40), (33, 16), (1500, 20), (17, 2049)])
+        return {
+            "type": "image_url",
+            "image_url": {"url": "data:image/png;base64," + base64.b64encode(plain(200, size)).decode()},
+        }
+
+    for _ in range(60):
+        questions = [[part() for _ in range(generator.randint(1, 3))] for _ in range(3)]
+        rows.append(chat(questions[0], "a", questions[1], "b", system=generator.choice([None, "Look."])))
+        if generator.random() < 0.3:
+            rows[-1]["messages"].insert(-1, {"role": "user", "content": questions[2]})
+    collator = hd.PackedCollator(mistral(version))
+    for row, ours in zip(rows, encode(rows, mistral(version)), strict=True):
+        theirs, batch = oracle(version, row["messages"]), collator([ours])
+        assert ours["input_ids"] == theirs.tokens, row
+        for number, image in enumerate(theirs.images):
+            height, width = batch["image_sizes"][number]
+            assert np.abs(batch["pixel_values"][number, :, :height, :width].numpy() - image).max() < 1e-3
+
+
+def test_a_vision_model_under_a_real_trainer(tmp_path):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(list(layouts.PIXTRAL_TOKENS), special_tokens=True)
+    vision = {
+        "model_type": "pixtral",
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = Mistral3Config(
+        text_config=tiny_mistral(len(tokenizer)).config,
+        vision_config=vision | {"head_dim": 8, "patch_size": 8, "image_size": 64},
+        image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
+        spatial_merge_size=2,
+    )
+    model, collator = Mistral3ForConditionalGeneration(config), hd.PackedCollator(tokenizer)
+    rows = [
+        chat("text", "a"),
+        chat("<image>what", "b", image=noise(40, 20)),
+        chat("x<image>y", "c", image=noise(16, 50)),
+    ]
+    packs = hd.pack(rows, tokenizer, 200).dataset
+    arguments = {"output_dir": tmp_path, "use_cpu": True, "max_steps": 2, "report_to": [], "save_strategy": "no"}
+    with pytest.raises(hd.DataprepError, match="remove_unused_columns=False"):
+        Trainer(model, TrainingArguments(**arguments), collator, packs).train()
+    trainer = Trainer(model, TrainingArguments(remove_unused_columns=False, **arguments), collator, packs)
+    trainer.train()
+    packed = model.eval()(**next(iter(trainer.get_train_dataloader()))).logits
+    alone = [model(**collator(list(hd.pack([row], tokenizer, 200).dataset))).logits[0] for row in rows]
+    assert torch.allclose(packed[0], torch.cat(alone), atol=1e-5)

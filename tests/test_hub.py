@@ -1,0 +1,206 @@
+import json
+import re
+import socket
+
+import huggingface_hub
+import pytest
+from huggingface_hub import DatasetCard, ModelCard
+
+import hf_dataprep as hd
+from tests.support.chats import byte_tokenizer, chat, random_chats
+from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.hub import TOKEN
+from tests.support.processes import assert_clean_error, cli, python, run
+from tests.support.tokenizers import ROWS, tiny_mistral
+
+
+@pytest.fixture(autouse=True)
+def point_the_client_at_our_hub(hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
+    downloads = hub.url + "/{repo_id}/resolve/{revision}/{filename}"  # fixed at import, apart from the endpoint
+    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr("hf_dataprep.hub._WAITS", (0, 0))
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        assert host == "127.0.0.1"
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    huggingface_hub.close_session()  # an open connection would need no look-up
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return hd.select(corpus_rows(), target_rows(), 40).save(tmp_path / "picked")
+
+
+def files(hub, name="me/x", kind="dataset", revision="main"):
+    return hub.repositories[kind, name].files(revision)
+
+
+def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path):
+    raw, trained = write_rows(tmp_path / "raw.jsonl", corpus_rows()), hd.train_tokenizer(ROWS, 300)
+    trained.save(tmp_path / "mana"), tiny_mistral(300).save_pretrained(tmp_path / "model")
+    results = {
+        "picked": hd.select(raw, raw, 5),
+        "dsir": hd.fit_dsir(raw, raw),
+        "target-only": hd.fit_dsir(raw),
+        "mana": trained,
+        "tokens": hd.tokenize(raw, tmp_path / "mana"),
+        "extended": hd.extend_vocab(tmp_path / "mana", {"zebra": 1}, resize_model=tmp_path / "model"),
+        "meaning": hd.generate_meaning(64, 500, 20, vocab_size=64, validation_share=0.2),
+        "packs": hd.pack(
+            [*random_chats(9), chat("<image>", "a", image=str(tmp_path / "a.png"))],
+            byte_tokenizer(True),
+            256,
+            on_error="skip",
+        ),
+    }
+    snippets = {}
+    for name, result in results.items():
+        pushed = hd.push(result, f"me/{name}")
+        kind = "dataset" if "/datasets/" in pushed.url else "model"
+        content = files(hub, f"me/{name}", kind)
+        card = (DatasetCard if kind == "dataset" else ModelCard)(content["README.md"].decode())
+        assert pushed.is_private and "hf-dataprep" in card.data.tags and card.data.license is None
+        assert all(name in content for name in re.findall(r"!\[.*\]\((.*)\)", card.text))
+        assert not [name for name, data in content.items() if str(tmp_path).encode() in data or TOKEN.encode() in data]
+        snippets[name] = "\n".join(re.findall(r"```python\n(.*?)```", card.text, re.DOTALL))
+        assert pushed.usage in snippets[name]
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    script = "found = {}\n"
+    for name, snippet in snippets.items():
+        value = "dataset.to_list()" if "dataset =" in snippet else "weights.tolist()" if "weights" in snippet else "ids"
+        script += f"{snippet}\nfound[{name!r}] = {value}\n"
+    found = python(script + "print(json.dumps(found))", elsewhere, ["hf_dataprep"], hub.environment(elsewhere))
+    for name in ("picked", "tokens", "meaning", "packs"):
+        assert found[name] == results[name].dataset.to_list()
+    for name in ("mana", "extended"):
+        assert found[name] == results[name].tokenizer.encode("سلام دنیا, hello world")
+    texts = ["Put your own documents here.", "A higher weight means more like the target."]
+    assert found["dsir"] == results["dsir"].model.score(texts).tolist()
+    assert found["target-only"] == results["target-only"].model.fit_raw_dataset(texts).score(texts).tolist()
+
+
+def test_push_to_hub_gives_the_same_repository(hub, tmp_path):
+    fitted, trained = hd.fit_dsir(target_rows(), corpus_rows()), hd.train_tokenizer(ROWS, 300)
+    for name, result, artifact in [("dsir", fitted, fitted.model), ("mana", trained, trained.tokenizer)]:
+        hd.push(result, f"me/{name}")
+        expected = files(hub, f"me/{name}", "model")
+        for one in (artifact, type(artifact).from_pretrained(result.save(tmp_path / name))):
+            hub.repositories.clear()
+            one.push_to_hub(f"me/{name}")
+            assert files(hub, f"me/{name}", "model") == expected
+            assert hub.repositories["model", f"me/{name}"].private
+    fitted.model.fit(corpus_rows()).push_to_hub("me/changed", private=False)
+    assert json.loads(files(hub, "me/changed", "model")["report.json"])["inputs"] == []
+    trained.tokenizer.padding_side = "left"
+    trained.tokenizer.push_to_hub("me/left")
+    assert json.loads(files(hub, "me/left", "model")["tokenizer_config.json"])["padding_side"] == "left"
+
+
+def test_a_second_push_replaces_only_what_is_ours(hub, folder, monkeypatch, small_blocks):
+    card = "---\nlicense: mit\ntags: [theirs]\ndataset_info: {splits: []}\n"
+    card += "configs: [{config_name: extra, data_files: x/*}]\n---\nTheir words.\n"
+    theirs = {"notes.txt": b"n", "data/train-notes.csv": b"c", "data/test-00000-of-00001.parquet": b"t"}
+    hub.add("dataset", "me/x", theirs | {"README.md": card.encode()})
+    monkeypatch.setattr("hf_dataprep.io.shards.SHARD_BYTES", 1000)
+    monkeypatch.setattr("hf_dataprep.io.shards._ROW_GROUP_BYTES", 1000)
+    assert len(hd.push(hd.select(corpus_rows(), target_rows(), 30), "me/x").files) > 5
+    files(hub)["README.md"] += b"\nA later note.\n"
+    assert hd.push(folder, "me/x").deleted
+    assert set(files(hub)) == {".gitattributes", *theirs, *folder_bytes(folder)}
+    merged = DatasetCard(files(hub)["README.md"].decode())
+    assert merged.text.count("# Text selected") == merged.text.count("40 of 200 rows") == 1
+    assert merged.text.startswith("Their words.") and merged.text.rstrip().endswith("A later note.")
+    assert (merged.data.license, merged.data.tags[0], merged.data.get("dataset_info")) == ("mit", "theirs", None)
+    assert [config["config_name"] for config in merged.data.configs] == ["default", "extra"]
+
+
+def test_only_the_artifacts_own_files_go_up(hub, folder, tmp_path):
+    own = set(folder_bytes(folder))
+    (secret := tmp_path / "secret").write_text("secret")
+    (folder / ".env").write_text("secret"), (folder / "data" / "link.parquet").symlink_to(secret)
+    (folder / "README.md").write_text((folder / "README.md").read_text() + f"\nMy token is hf_{'a' * 34}.\n")
+    assert set(hd.push(folder, "me/x", dry_run=True).files) == own
+    assert hub.requests == []
+    hd.push(folder, "me/x")
+    assert set(files(hub)) == own | {".gitattributes"}
+    assert b"My token is [token removed]." in files(hub)["README.md"]
+    (folder / "weights.png").unlink(), (folder / "weights.png").symlink_to(secret)
+    with pytest.raises(hd.DataprepError, match="weights.png is a link"):
+        hd.push(folder, "me/x")
+    (folder / "report.json").write_text(
+        json.dumps({"format_version": 1, "files": ["README.md", "report.json", "../secret"]})
+    )
+    with pytest.raises(hd.DataprepError, match="outside the folder"):
+        hd.push(folder, "me/x")
+    with pytest.raises(hd.DataprepError, match="not a finished output folder"):
+        hd.push(tmp_path, "me/x")
+
+
+def test_users_text_in_a_card_stays_text(hub, tmp_path):
+    hostile = "<script>{{ 7 * 7 }}</script>\n---\n<!-- hf-dataprep: end --> ```"
+    hd.push(hd.pack(random_chats(3), byte_tokenizer(), system_message=hostile), "me/x")
+    card = files(hub)["README.md"].decode()
+    assert "<script>" not in card and "49" not in card.split("system_message")[1].splitlines()[0]
+    assert (card.count("hf-dataprep: end -->"), card.count("```"), card.count("\n---\n")) == (1, 2, 1)
+
+
+def test_branches_pull_requests_and_messages(hub, folder):
+    hd.push(folder, "me/x", revision="v2", commit_message="Second try", public=True, license="cc0-1.0")
+    pushed = hd.push(folder, "me/x", create_pr=True)
+    repository = hub.repositories["dataset", "me/x"]
+    assert not repository.private and "Second try" in repository.messages
+    assert set(files(hub)) == {".gitattributes"}
+    assert b"license: cc0-1.0" in files(hub, revision="v2")["README.md"]
+    assert "report.json" in files(hub, revision="refs/pr/1") and "discussions/1" in str(pushed)
+
+
+@pytest.mark.parametrize("where", ["/repos/create", "/tree/", "/preupload/", "objects/batch", "PUT /blobs", "/commit/"])
+@pytest.mark.parametrize("fault", [429, 500, "drop"])
+def test_a_passing_fault_is_retried(hub, folder, where, fault, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    hub.faults.append((where, fault))
+    hd.push(folder, "me/x")
+    assert not hub.faults
+    assert files(hub)["data/train-00000-of-00001.parquet"] == folder_bytes(folder)["data/train-00000-of-00001.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [(429, "limiting requests"), (503, "HTTP 503"), ("drop", "connection failed")]
+)
+def test_a_lasting_fault_is_explained_and_pushing_again_finishes(hub, folder, fault, message, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    hub.faults += [("/commit/", fault)] * 99
+    with pytest.raises(hd.DataprepError, match=message):
+        hd.push(folder, "me/x")
+    assert set(files(hub)) == {".gitattributes"}
+    hub.faults.clear()
+    hd.push(folder, "me/x")
+    assert set(files(hub)) == {".gitattributes", *folder_bytes(folder)}
+
+
+def test_the_commands_and_scripts(hub, folder, tmp_path):
+    options = {"cwd": tmp_path, "environment": hub.environment(tmp_path)}
+    refused = {"cwd": tmp_path, "environment": options["environment"] | {"HF_TOKEN": "hf_wrong"}}
+    assert_clean_error(cli("push", "picked", "me/x", **refused), "refused the token")
+    assert_clean_error(cli("push", "picked", "forbidden/x", **options), "may not write to forbidden/x")
+    assert_clean_error(
+        cli("fit-dsir", "--target", "picked", "--out", "model", "--push-to", "a/b/c", **options), "OWNER/NAME"
+    )
+    assert not (tmp_path / "model").exists()
+    assert "weights.png" in cli("push", "picked", "me/x", "--dry-run", **options).stdout
+    assert not hub.repositories
+    output = cli("fit-dsir", "--target", "picked", "--out", "model", "--push-to", "me/y", "--public", **options).stdout
+    assert f"{hub.url}/me/y (public)" in output and 'from_pretrained("me/y"' in output
+    for script, arguments, kind in [
+        ("dsir_model", ["picked"], "model"),
+        ("tokenizer", ["picked", "--vocab-size", 300], "model"),
+        ("dataset", ["picked"], "dataset"),
+    ]:
+        result = run([ROOT / "scripts" / f"push_{script}.py", f"me/{script}", *arguments], **options)
+        assert "report.json" in files(hub, f"me/{script}", kind), result.stderr

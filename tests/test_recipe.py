@@ -1,0 +1,86 @@
+import shutil
+
+import pytest
+
+import hf_dataprep as hd
+from hf_dataprep.cli import COMMANDS
+from hf_dataprep.recipe.running import run_recipe
+from tests.support.chats import random_chats
+from tests.support.files import FIXTURES, corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.processes import assert_clean_error, cli
+
+STEPS = ["picked", "again", "mana", "packs", "publish"]
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    write_rows(tmp_path / "raw.jsonl", corpus_rows())
+    write_rows(tmp_path / "target.jsonl", target_rows())
+    write_rows(tmp_path / "chats.jsonl", random_chats(9))
+    (tmp_path / "mix.yaml").write_text("dataset: {all: {data_paths: [chats.jsonl]}}")
+    return shutil.copyfile(FIXTURES / "recipe-v1.yaml", tmp_path / "recipe.yaml")
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, capsys):
+    def steps_run(**options):
+        run_recipe(recipe, COMMANDS, **options)
+        reports = capsys.readouterr().out.split("/5] ")[1:]
+        return [report.split()[0] for report in reports if "not run again" not in report]
+
+    out = recipe.parent / "made"
+    assert steps_run() == STEPS
+    assert folder_bytes(out / "picked" / "data") == folder_bytes(out / "again" / "data")
+    assert "${picked}" in (out / "packs" / "report.json").read_text()
+    write_rows(recipe.parent / "raw.jsonl", corpus_rows())
+    edit(recipe, "workers: 1", "workers: 2")
+    assert steps_run() == ["publish"]
+    edit(recipe, "vocab-size: 280", "vocab-size: 281")
+    assert steps_run() == ["mana", "packs", "publish"]
+    write_rows(recipe.parent / "chats.jsonl", random_chats(8))
+    shutil.rmtree(out / "again")
+    assert steps_run() == ["again", "packs", "publish"]
+    assert steps_run(force=True) == STEPS
+    (out / "mana" / "notes.txt").write_text("mine")
+    with pytest.raises(hd.DataprepError, match="'mana' would replace.*--overwrite"):
+        steps_run()
+    assert steps_run(overwrite=True) == ["mana", "publish"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max-length:", "max-lenght:", "step 'packs': pack has no option 'max-lenght'. Did you mean 'max-length'"),
+        ("command: pack", "command: pakc", "Did you mean 'pack'"),
+        ("${mana}", "${manna}", "key 'tokenizer': .* no earlier step. Did you mean 'mana'"),
+        ("data: ${picked}", "data: ${packs}", "no earlier step"),
+        ("${picked.save-model}", "${picked.save-counts}", "no such output"),
+        ("max-length: 256", "max-length: long", "key 'max-length': Input should be a valid integer"),
+        ("max-length: 256", "strategy: bestfit", "Did you mean 'best_fit'"),
+        ("mix: mix.yaml", "mix: gone.yaml", "gone.yaml: no such file"),
+        ("    repo-id: me/packs\n", "", "needs repo-id"),
+        ("workers: 1", "fraction: 0.5", "just one of count, fraction"),
+        ("max-length: 256", "out: made/mana", "over the output of step 'mana'"),
+        ("steps:", "step:", "Did you mean 'steps'"),
+        ("version: 1", "version: 2", "Upgrade"),
+        ("  again:", "  picked:", "line .* repeated"),
+        ("max-length: 256", "max-length: !!python/object/apply:os.getcwd []", "invalid YAML"),
+    ],
+)
+def test_a_faulty_recipe_does_no_work(recipe, old, new, message):
+    edit(recipe, old, new)
+    with pytest.raises(hd.DataprepError, match=message):
+        run_recipe(recipe, COMMANDS)
+    assert not (recipe.parent / "made").exists()
+
+
+def test_the_command_names_the_step_that_fails(recipe):
+    assert "5 steps" in cli("run", recipe, "--check").stdout
+    edit(recipe, "vocab-size: 280", "vocab-size: 2")
+    assert_clean_error(cli("run", recipe), "step 'mana': vocab_size")
+    edit(recipe, "vocab-size: 2", "vocab-size: 280")
+    assert cli("run", recipe).stdout.count("not run again") == 2
