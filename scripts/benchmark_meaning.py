@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 from tests.reference.meaning import plain_lengths  # noqa: E402
 
-SHRINK, ROUNDS = int(os.environ.get("MEANING_SHRINK", 1)), 3
+SHRINK, ROUNDS = int(os.environ.get("MEANING_SHRINK", 1)), 5
 DEFAULT = {"start": 131072 // SHRINK, "end": 1048576 // SHRINK, "size": 32768 // SHRINK}
 LARGE = DEFAULT | {"end": 16777216 // SHRINK}
 PLAIN = f"import sys; sys.path.insert(0, {str(ROOT)!r})\nfrom tests.reference.meaning import plain_dataset"

@@ -61,6 +61,7 @@ def speed():
     passages = [text[start : start + 1400] for text in read_texts("mixed/corpus.jsonl.zst") for start in (0, 1400)]
     rows += [chat(text[:200], text[200:]) for text in passages if len(text) > 300][: 30_000 - len(rows)]
     random.Random(0).shuffle(rows)
+    mistral.cache_clear(), _text_encoder.cache_clear()
     table, loading = datasets.Dataset.from_list(rows), seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
     tokenizer = mistral("tekken")
 

@@ -80,6 +80,7 @@ class ChatCodec:
             for position, one in done.items():
                 value = (rows[position] or {}).get(self._group_by)
                 one.group = repr(value) if isinstance(value, list | dict) else value
+        blobs.source_folders |= reader.folders_read
         return sorted(done.items())
 
     def _place_media(self, chat: Chat, reader: MediaReader, blobs: Blobs) -> list[_Placed]:
@@ -131,6 +132,8 @@ class ChatCodec:
                 and ids.shape == labels.shape
                 and (((labels == ids) | (labels == -100)) & (ids >= 0)).all()
             )
+            found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
+            stored = tuple(StoredPicture(blobs, blobs.append(data), len(data), tuple(grid)) for data, grid in found)
         except (ValueError, TypeError, OverflowError):
             is_valid = False
         if not is_valid or row.get("seq_lengths") is not None:
@@ -139,8 +142,6 @@ class ChatCodec:
             )
         signed = np.where(labels < 0, ~ids, ids)
         signed[:1] = ~ids[:1]  # or it would be learned from the chat before
-        found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
-        stored = tuple(StoredPicture(blobs, blobs.append(data), len(data), tuple(grid)) for data, grid in found)
         if stored and row.get("media_layout") != self.layout.name:
             raise Unusable(
                 "another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options."

@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_dataprep.chat.packer import Packer
 from hf_dataprep.chat.packs import Packs
-from hf_dataprep.chat.store import Chats
+from hf_dataprep.chat.store import Blobs, Chats
 from hf_dataprep.engine.threads import count_workers, in_background
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import existing_paths
@@ -61,7 +61,7 @@ def _figures(chats: Chats, packs: Packs, max_length: int) -> dict[str, Any]:
 
 def run(packer: Packer, chats: Any, workers: int) -> tuple[Report, list[Path], Packs]:
     corpus, shares = packer.open(chats, workers)
-    encoded, packs, not_drawn = packer.pack(corpus, shares)
+    encoded, packs, not_drawn = packer.pack(corpus, shares, blobs := Blobs())
     ledger, rows_out = corpus.ledger, len(np.unique(packs.members))
     left_out = dict(ledger.left_out) | {"not drawn by the mix": not_drawn, "in skipped packs": len(encoded) - rows_out}
     if not rows_out:
@@ -78,7 +78,7 @@ def run(packer: Packer, chats: Any, workers: int) -> tuple[Report, list[Path], P
         skipped=ledger.skipped,
         **_figures(encoded, packs, packer.codec.options.max_length or 0),
     )
-    return report, corpus.local_paths, packs
+    return report, corpus.local_paths + existing_paths(*blobs.source_folders), packs
 
 
 def pack(

@@ -35,6 +35,7 @@ class MediaReader:
 
     def __init__(self, options: EncodingOptions, folder: str | None) -> None:
         self._options = options
+        self.folders_read: set[str] = set()
         root = (options.media_root or folder or ".").removeprefix("file://")
         self._root = root.rstrip("/") if "://" in root else os.path.realpath(os.path.expanduser(root))
 
@@ -81,6 +82,7 @@ class MediaReader:
                 with filesystem.open(path, "rb") as file:
                     yield file
             elif os.path.isfile(path):
+                self.folders_read.add(os.path.dirname(path))
                 with open(path, "rb") as file:
                     yield file
             else:

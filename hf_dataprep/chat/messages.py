@@ -112,7 +112,10 @@ def _messages(row: Mapping[str, Any], column: str | None) -> list[Any]:
         wanted = column or "messages, conversations, instruction or prompt"
         raise Unusable("not a chat", f"It has no {wanted}, only: {', '.join(map(str, row))}. See --messages-column.")
     elif row.get("instruction") is not None:
-        history = [turn for pair in row.get("history") or () for turn in zip((USER, ASSISTANT), pair, strict=False)]
+        pairs = row.get("history") or []
+        if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise Unusable("bad message", f"`history` is a list of [question, answer] pairs; got {str(pairs)[:60]!r}.")
+        history = [turn for pair in pairs for turn in zip((USER, ASSISTANT), pair, strict=True)]
         question = join_texts(_text(row["instruction"], "instruction"), _text(row.get("input") or "", "input"))
         messages = [{"role": role, "content": text} for role, text in [*history, (USER, question)]]
     else:

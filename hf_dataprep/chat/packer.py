@@ -71,7 +71,7 @@ class Packer:
         if group_by not in (None, "source", *corpus.ledger.columns):
             raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(corpus.ledger.columns)}.")
 
-    def pack(self, corpus: Corpus, shares: list[Share]) -> tuple[Chats, Packs, int]:
+    def pack(self, corpus: Corpus, shares: list[Share], blobs: Blobs) -> tuple[Chats, Packs, int]:
         """The encoded chats, their packs, and how many rows the mix did not draw."""
         rows = wanted = None
         if self.shares:
@@ -80,7 +80,7 @@ class Packer:
             rows = draw(shares, corpus.ledger.part_rows, self.packing.seed)
             wanted = np.bincount(rows, minlength=corpus.ledger.num_rows) > 0
         chats = Chats()
-        for encoded in self.encode(corpus, Blobs(), wanted):
+        for encoded in self.encode(corpus, blobs, wanted):
             chats.extend(encoded)
         drawn = None if rows is None else np.searchsorted(chats.rows, rows[np.isin(rows, chats.rows)])
         packs = Packs(chats, self.codec, self.packing, self.codec.has_media(corpus.ledger.columns), drawn)

@@ -19,6 +19,7 @@ class Blobs:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115 (unnamed, so it goes with this)
         self._lock = threading.Lock()
+        self.source_folders: set[str] = set()  # where its pictures came from, which no output may replace
 
     def __del__(self) -> None:
         self._file.close()

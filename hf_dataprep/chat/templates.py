@@ -85,7 +85,7 @@ def build_template(tokenizer: Any, name: str, puts_images_first: bool) -> tuple[
     """The template, and the `tokenizer.json` that it encodes with, if there is one."""
     ids = added_ids(tokenizer)
     special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-    special |= ids.keys() & {*MARKERS, *PIXTRAL_TOKENS}
+    special |= ids.keys() & {*tokenizer.all_special_tokens, *MARKERS, *PIXTRAL_TOKENS}
     if name == "chat_template":
         if not tokenizer.chat_template:
             raise DataprepError("The tokenizer has no chat template. Set its chat_template, or choose a --template.")

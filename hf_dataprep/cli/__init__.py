@@ -1,5 +1,6 @@
 """The `hf-dataprep` command. Each command imports its job only when it runs, which keeps `--help` quick."""
 
+import io
 import os
 import signal
 import sys
@@ -60,6 +61,8 @@ def _root(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so that no partial folder is left
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script
     try:
         app(prog_name="hf-dataprep")
     except (ValueError, OSError, MemoryError) as error:  # files that travel with models raise plain ValueError

@@ -18,7 +18,7 @@ from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.locations import list_sources
 from hf_dataprep.io.reports import Report, bare_report, make_report, stated_origin
 from hf_dataprep.io.results import Result
-from hf_dataprep.io.row_text import as_column_list
+from hf_dataprep.io.row_text import Preferred, as_column_list
 
 Columns = str | Sequence[str] | None
 
@@ -85,7 +85,7 @@ class Fitter:
     def count_targets(self, target: Any, separate: bool) -> np.ndarray:
         sources = list_sources(target) if separate else [target]
         corpora = [Corpus(source, workers=self.workers, on_error=self.on_error) for source in sources or [[]]]
-        columns = self.target_text_columns or self.text_columns
+        columns = self.target_text_columns or (self.text_columns and Preferred(self.text_columns))
         return np.stack([self._count("target", corpus, columns, None) for corpus in corpora])
 
     def count_raw(self, corpus: Corpus) -> np.ndarray:

@@ -14,7 +14,7 @@ from hf_dataprep.engine.threads import map_ordered
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.blocks import Block, Problem, TableBlock
 from hf_dataprep.io.locations import resolve
-from hf_dataprep.io.parts import Advance, Part
+from hf_dataprep.io.parts import Advance, Part, name_apart
 from hf_dataprep.io.progress import progress_bar
 from hf_dataprep.io.reports import Report, make_report
 from hf_dataprep.io.row_text import block_texts, check_text_columns
@@ -72,7 +72,9 @@ class Corpus:
 
     def __init__(self, sources: Any, *, workers: int = 1, on_error: str = "raise", passes: int = 1) -> None:
         check_choice("on_error", on_error, ("raise", "skip"))
-        self.parts = [part if part.rereadable or passes == 1 else _Replay(part) for part in resolve(sources)]
+        parts = list(resolve(sources))
+        name_apart(parts)
+        self.parts = [part if part.rereadable or passes == 1 else _Replay(part) for part in parts]
         self.workers, self.on_error = workers, on_error
         self.ledger = Ledger([0] * len(self.parts))
 

@@ -3,6 +3,7 @@
 import os
 import uuid
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -69,6 +70,20 @@ class Part(ABC):
     @abstractmethod
     def blocks(self, advance: Advance) -> Iterator[Block]:
         """The same blocks each time. `advance` hears how many of the `size` bytes were read."""
+
+
+def name_apart(parts: list[Part]) -> None:
+    """Files of one name in different folders get as many of those folders in their names as tell them apart."""
+    namesakes = defaultdict(list)
+    for part in parts:
+        if isinstance(part, FilePart) and part.local_paths:
+            namesakes[part.name].append((part, Path(os.path.abspath(part.local_paths[0])).parts[1:]))
+    for group in namesakes.values():
+        paths, depth = {path for _, path in group}, 1
+        while len({path[-depth:] for path in paths}) < len(paths):
+            depth += 1
+        for part, path in group if depth > 1 else ():
+            part.name = public_name("/".join(path[-depth:]))
 
 
 class FilePart(Part):

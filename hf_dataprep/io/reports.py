@@ -38,7 +38,7 @@ def make_report(
         "rows_out": rows_out,
         "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
         "skipped_rows": [
-            row | {"detail": without_secrets(row["detail"])} if "detail" in row else row for row in skipped
+            row | {"detail": without_secrets(row["detail"])} if row.get("detail") else row for row in skipped
         ],
         **sections,
     }

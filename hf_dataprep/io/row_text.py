@@ -14,6 +14,10 @@ _CHAT_MARKS = ("messages", "conversations", "instruction", "prompt", "chosen")
 _MESSAGE_KEYS = ("content", "value", "text")
 
 
+class Preferred(list[str]):
+    """Text columns that were named for another input: where they are absent, the usual ones are read."""
+
+
 def _strings(value: Any) -> list[str]:
     """The text in a string, a message, a content part, or a list of those."""
     if isinstance(value, str):
@@ -41,6 +45,8 @@ def row_text(row: Mapping[str, Any], text_columns: Sequence[str] | None = None) 
         if not found and not (value is None or isinstance(value, str | list)):
             raise DataprepError(f"Column {name!r} holds {type(value).__name__}, not text. Check --text-column.")
         pieces += found
+    if not pieces and isinstance(text_columns, Preferred):
+        return row_text(row)
     if not pieces and not text_columns and any(_lookup(row, name) for name in _CHAT_MARKS):
         pieces = [text for name in _CHAT_COLUMNS + _ANSWER_COLUMNS for text in _strings(_lookup(row, name))]
     return "\n\n".join(pieces)
@@ -50,7 +56,8 @@ def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequenc
     columns = [str(column) for column in columns]
     present = {column.lower() for column in columns}
     missing = [name for name in text_columns or () if name.lower() not in present]
-    if missing or not (text_columns or present.intersection(["text", *_CHAT_MARKS])):
+    has_usual = not present.isdisjoint(["text", *_CHAT_MARKS])
+    if (missing or not text_columns) and not (has_usual and (not text_columns or isinstance(text_columns, Preferred))):
         raise DataprepError(
             f"{label} has no column {(missing or ['text'])[0]!r}. Its columns are: {', '.join(columns[:30])}. "
             "Name the text with --text-column (text_columns= in Python)."

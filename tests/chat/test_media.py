@@ -207,6 +207,14 @@ def test_bad_media_names_the_row_and_path(tokenizer, tmp_path, hub):
     assert hd.pack([chat("Is <image> a tag?", "No")], tokenizer, media=False).report["rows_out"] == 1
 
 
+def test_the_folder_of_a_picture_is_never_replaced(tokenizer, tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "a.png").write_bytes(plain(1))
+    packed = hd.pack(write_rows(tmp_path / "a.jsonl", [chat("<image>", "a", image="photos/a.png")]), tokenizer)
+    with pytest.raises(hd.DataprepError, match="would replace the input"):
+        packed.save(tmp_path / "photos", overwrite=True)
+
+
 def test_a_url_is_fetched_when_allowed(tokenizer, hub):
     hub.add("dataset", "me/photos", {"a.png": plain(40)})
     row = chat("<image>", "a", image=f"{hub.url}/datasets/me/photos/resolve/main/a.png")

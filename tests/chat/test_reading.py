@@ -3,6 +3,8 @@ import json
 
 import pytest
 from datasets import Dataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import hf_dataprep as hd
@@ -100,6 +102,41 @@ def test_weights_and_wrong_answers(tokenizer):
 )
 def test_unusable_rows_are_kept_with_their_reason(tokenizer, row, reason):
     assert encode([row], tokenizer, template="v3") == [{"input_ids": [], "labels": [], "skip_reason": reason}]
+
+
+KEYS = (
+    "role from content value type text tool_calls function name arguments id weight tool_call_id image url parameters"
+)
+WORDS = st.sampled_from("user assistant tool function_call system text image tool_call <image> {} [1] f".split())
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers(0, 2) | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
+    max_leaves=8,
+)
+MESSAGES = st.lists(
+    st.builds(
+        dict.__or__,
+        st.sampled_from([USER, ANSWER, CALL, {"role": "tool"}]),
+        st.dictionaries(st.sampled_from(KEYS.split()), ANYTHING, max_size=2),
+    ),
+    max_size=4,
+)
+COLUMNS = "messages instruction input output history prompt completion chosen system tools images input_ids labels"
+
+
+@settings(max_examples=400)
+@given(MESSAGES | st.none(), st.dictionaries(st.sampled_from(COLUMNS.split()), ANYTHING | MESSAGES, max_size=3))
+def test_any_row_is_encoded_or_given_a_reason(encoders, messages, columns):
+    batch = {name: [value] for name, value in ({"messages": messages} | columns).items()}
+    for encoder in encoders:
+        found = encoder(batch)
+        assert bool(found["input_ids"][0]) != bool(found["skip_reason"][0])
+
+
+@pytest.fixture(scope="module")
+def encoders():
+    hd.add_media_tokens(own := untagged(mana(260), "<|end|>"))
+    return [hd.ChatEncoder(byte_tokenizer(media=True)), hd.ChatEncoder(own)]
 
 
 def test_nulls_that_arrow_pads_objects_with_are_not_shown(tokenizer):

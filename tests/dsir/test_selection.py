@@ -68,8 +68,9 @@ def test_chat_rows_and_named_columns():
     titled = [{"title": first, "body": rest} for first, rest in halves]
     for raw in (alpaca, chats, Dataset.from_list(chats), [{"TEXT": row["text"]} for row in RAW]):
         assert hd.select(raw, TARGET, 10).indices.tolist() == expected
-    joined = hd.select(titled, TARGET, 10, text_columns=["title", "body"], target_text_columns="text")
-    assert joined.indices.tolist() == expected
+    for key, options in [("text", {}), ("body", {}), ("other", {"target_text_columns": "other"})]:
+        target = [{"title": None, key: row["text"]} for row in TARGET]
+        assert hd.select(titled, target, 10, text_columns=["title", "body"], **options).indices.tolist() == expected
     with pytest.raises(hd.DataprepError, match=r"columns are: title, body.*--text-column"):
         hd.select(titled, TARGET, 10)
 

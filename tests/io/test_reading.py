@@ -95,6 +95,21 @@ def test_columnar_files_folders_globs_urls_and_objects(tmp_path):
     assert [(entry["first_row"], entry["rows"]) for entry in read(halves)[2].describe()] == [(0, 9), (9, 31)]
 
 
+def test_files_of_one_name_are_told_apart_in_the_report(tmp_path):
+    for language in ("fa", "en"):
+        (tmp_path / language / "v1").mkdir(parents=True)
+        write_rows(tmp_path / language / "v1" / "train.jsonl", ROWS)
+    assert [entry["name"] for entry in read(tmp_path)[2].describe()] == ["en/v1/train.jsonl", "fa/v1/train.jsonl"]
+
+
+def test_a_web_url(hub):
+    hub.add("dataset", "me/rows", {"a.jsonl.gz": FILES["upper.JSONL.GZ"]})
+    url = f"{hub.url}/datasets/me/rows/resolve/main"
+    assert read(f"{url}/a.jsonl.gz?key=secret")[1] == ROWS
+    with pytest.raises(hd.DataprepError, match="no such file"):
+        read(f"{url}/b.jsonl")
+
+
 def test_hub_datasets_by_config_and_split(hub, tmp_path):
     files = [{"split": split, "path": f"fa/{split}.*"} for split in ("train", "test")]
     configs = [{"config_name": "en", "data_files": "en/*"}, {"config_name": "fa", "data_files": files}]
