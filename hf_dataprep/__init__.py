@@ -1,7 +1,7 @@
 """Select text, train and extend tokenizers, and pack chats. Names load on first use, so importing this is quick."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError as DataprepError
 from hf_dataprep.version import __version__ as __version__
@@ -37,7 +37,7 @@ _HOMES = {
 }
 __all__ = ["DataprepError", *_HOMES]
 
-if _TYPE_CHECKING:  # the same names, for editors and type checkers
+if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.bulk import TextEncoder as TextEncoder
     from hf_dataprep.bpe.bulk import tokenize as tokenize
     from hf_dataprep.bpe.extend.job import extend_vocab as extend_vocab

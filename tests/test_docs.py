@@ -40,7 +40,7 @@ def as_script(page):
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page)])
 def test_code_blocks_run(name, sample, hub, tmp_path):
-    ignored = shutil.ignore_patterns("mana") if "--out mana " in PAGES[name] else None
+    ignored = shutil.ignore_patterns("mana") if re.search(r"--out mana\s", PAGES[name]) else None
     folder = shutil.copytree(sample, tmp_path / "work", ignore=ignored)
     environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT), "STEPS": "1"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

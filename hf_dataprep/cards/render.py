@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import xxhash
 from huggingface_hub import DatasetCard, DatasetCardData, ModelCard, ModelCardData
 
+from hf_dataprep.io.parts import file_digest
 from hf_dataprep.io.reports import Report
 
 CARD_FILE = "README.md"
@@ -56,6 +58,15 @@ def _write(folder: Path, card_class: Any, metadata: Any, template: str, values: 
     (folder / CARD_FILE).write_text(str(card), encoding="utf-8", newline="\n")
 
 
+def _content_digest(folder: Path, report: Report) -> str:
+    """`datasets` caches a local folder by its name and card metadata alone, so new rows must change the metadata."""
+    digest = xxhash.xxh3_64(json.dumps({name: report[name] for name in ("inputs", "options")}).encode())
+    for shard in sorted(folder.glob("data/*.parquet")):
+        with shard.open("rb") as file:
+            digest.update(file_digest(file).encode())
+    return digest.hexdigest()
+
+
 def write_dataset_card(
     folder: Path, template: str, report: Report, tags: list[str], splits: Sequence[str] = ("train",), **values: Any
 ) -> None:
@@ -63,7 +74,9 @@ def write_dataset_card(
     metadata = DatasetCardData(
         task_categories=["text-generation"],
         tags=["hf-dataprep", *tags],
-        configs=[{"config_name": "default", "data_files": files}],
+        configs=[
+            {"config_name": "default", "data_files": files, "description": f"Content {_content_digest(folder, report)}"}
+        ],
     )
     _write(folder, DatasetCard, metadata, template, {"report": report, **values})
 

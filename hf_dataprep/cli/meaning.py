@@ -1,5 +1,6 @@
 """`meaning` and `meaning-tree`."""
 
+import sys
 from typing import Annotated
 
 from typer import Argument, Option
@@ -74,6 +75,7 @@ def meaning_tree(
         meaning_map = hd.MeaningMap.from_pretrained(location)
     drawing = meaning_map.draw(meaning, max_depth=max_depth)
     try:
-        print(drawing)
+        drawing.encode(sys.stdout.encoding or "utf-8")
     except UnicodeEncodeError:
-        print(drawing.translate(str.maketrans("├└│─", "|`|-")))
+        drawing = drawing.translate(str.maketrans("├└│─", "|`|-"))
+    print(drawing)

@@ -159,6 +159,14 @@ def test_a_saved_model_stands_in_for_the_target(tmp_path):
         hd.select(RAW, model=tmp_path / "both", count=10)
 
 
+def test_a_replaced_folder_is_not_served_from_the_datasets_cache(tmp_path):
+    for raw in (RAW, RAW[::-1]):
+        picked = hd.select(raw, TARGET, 5)
+        assert (
+            load_dataset(str(picked.save(tmp_path / "out", True)), split="train").to_list() == picked.dataset.to_list()
+        )
+
+
 def test_the_folder_holds_the_rows_and_accounts_for_the_rest(tmp_path, small_blocks):
     rows = [row | {"meta": {"a": 1} if i % 8 else "2024-01-02"} for i, row in enumerate(RAW)]
     path = write_rows(tmp_path / "raw.jsonl", [*rows, {"text": " "}, {"text": "onion", "late": 1}, "bad"])

@@ -200,4 +200,4 @@ except hd.DataprepError as error:
     print(json.dumps([hd.MeaningMap.from_pretrained("me/meaning").draw({root}), str(error)]))
 """
     drawn, error = python(code, tmp_path, environment=environment)
-    assert drawn == result.map.draw(root) and "nor a Hub dataset" in error
+    assert drawn == result.map.draw(root) and "did not open as a meaning map" in error
