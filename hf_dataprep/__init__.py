@@ -12,6 +12,7 @@ _HOMES = {
     "DSIRConfig": "dsir.auto",
     "DSIRModel": "dsir.auto",
     "DSIRScorer": "dsir.stages",
+    "Engine": "engine.choice",
     "EqualLengthBatchSampler": "meaning.sampler",
     "ManaTokenizer": "bpe.tokenization_mana",
     "MeaningBuilder": "meaning.builder",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir
     from hf_dataprep.dsir.selection import select as select
     from hf_dataprep.dsir.stages import DSIRScorer as DSIRScorer
+    from hf_dataprep.engine.choice import Engine as Engine
     from hf_dataprep.hub import push as push
     from hf_dataprep.io.source import Source as Source
     from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy

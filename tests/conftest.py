@@ -29,4 +29,4 @@ def small_blocks(monkeypatch):
     """Cut inputs every few rows, so that small files cross many block boundaries."""
     monkeypatch.setattr("hf_dataprep.io.blocks.BLOCK_BYTES", 300)
     monkeypatch.setattr("hf_dataprep.io.streams._READ_BYTES", 128)
-    monkeypatch.setattr("hf_dataprep.io.spool._MEMORY_BYTES", 1000)
+    monkeypatch.setattr("hf_dataprep.io.stashes._MEMORY_BYTES", 1000)

@@ -13,16 +13,17 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.engines import BulkEncoder, Flat, as_lists, flatten
 from hf_dataprep.bpe.loading import digest, generic_folder, load_tokenizer, serialize, tokenizer_name
 from hf_dataprep.bpe.patterns import PROBES
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.blocks import Block
-from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.io.corpus import Corpus, fingerprint
 from hf_dataprep.io.map_batches import add_columns, batch_texts, set_columns
 from hf_dataprep.io.results import DatasetResult
 from hf_dataprep.io.row_text import as_column_list, block_texts, check_text_columns
 from hf_dataprep.io.shards import write_shards
 from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.stashes import stash_table
 
 
 class TextEncoder:
@@ -145,7 +146,7 @@ def tokenize(
     split_special_tokens: bool | None = None,
     append_eos: bool = False,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
 ) -> Tokenized:
     """Encode every row, keeping all its columns or just `keep_columns`. The other options are `TextEncoder`'s.
@@ -153,7 +154,7 @@ def tokenize(
     Example:
         hd.tokenize("picked", "my-tokenizer", keep_columns=[], append_eos=True).save("tokens")
     """
-    corpus = Corpus(data, workers=count_workers(workers, engine), on_error=on_error)
+    corpus = Corpus(data, runner=Runner.choose(workers, engine), on_error=on_error)
     columns, kept = (
         as_column_list(text_columns),
         keep_columns if keep_columns is None else as_column_list(keep_columns) or [],
@@ -166,19 +167,22 @@ def tokenize(
     encoder = TextEncoder(tokenizer, **options)  # type: ignore[arg-type]
     encoder.encode([""])  # before the workers start, so that they do not each build the engine
 
-    def encode(block: Block) -> tuple[pa.Table, int]:
+    def encode(block: Block) -> list[Any]:
         texts = block_texts(block, columns)
         good = [position for position in range(block.num_rows) if position not in block.problems]
         ids = encoder.encode(texts.take(pa.array(good, pa.int64())) if block.problems else texts)
         table = block.take(good) if kept != [] else pa.table({})
         table = table if kept is None else table.select([name for name in kept if name in table.column_names])
         table = set_columns(table, {"input_ids": ids}) if table.num_columns else pa.table({"input_ids": ids})
-        return table, pc.sum(pc.binary_length(texts)).as_py() or 0
+        return [stash_table(block.stash, table), len(ids.values), pc.sum(pc.binary_length(texts)).as_py() or 0]
 
-    rows, tokens, size = Spool(), 0, 0
-    for table, text_bytes in corpus.scan(encode, "Encoding", partial(check_text_columns, text_columns=columns)):
-        rows.append(table)
-        tokens, size = tokens + len(table["input_ids"].chunk(0).values), size + text_bytes
+    rows, tokens, size = Spool(runner=corpus.runner), 0, 0
+    key = encoder._serialized and fingerprint(encoder.__getstate__(), columns, kept)
+    for place, count, text_bytes in corpus.scan(
+        encode, "Encoding", partial(check_text_columns, text_columns=columns), key=key
+    ):
+        rows.append_stashed(corpus.stash, place)
+        tokens, size = tokens + count, size + text_bytes
     if missing := [name for name in kept or () if name not in corpus.ledger.columns]:
         raise DataprepError(f"No input has the column {missing[0]!r}. They have: {', '.join(corpus.ledger.columns)}.")
     if not rows.num_rows:

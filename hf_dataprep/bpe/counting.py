@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from hf_dataprep.bpe.chunk_table import ChunkTable, Counts
 from hf_dataprep.bpe.splitting import split_texts
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow_types import text_buffers
 from hf_dataprep.io.blocks import Block, Problem
@@ -32,9 +33,18 @@ def parse_memory(limit: int | str | None) -> int | None:
     return size
 
 
-def affordable_workers(workers: int, memory_limit: int | None) -> int:
+def affordable(runner: Runner, memory_limit: int | None) -> Runner:
     """A quarter of the limit is kept for reading whatever the workers, so that they cannot change the result."""
-    return workers if memory_limit is None else max(1, min(workers, memory_limit // 4 // _WORKER_COST))
+    if memory_limit is None or runner.is_ray:
+        return runner
+    return replace(runner, workers=max(1, min(runner.threads, memory_limit // 4 // _WORKER_COST)))
+
+
+def add_counts(tables: Iterable[Sequence[np.ndarray]]) -> Counts:
+    total = ChunkTable(1 << 16)
+    for table in tables:
+        total.add(*table)
+    return total.compact()
 
 
 def count_texts(texts: pa.Array, pattern: str) -> Counts:

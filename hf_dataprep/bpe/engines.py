@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.encoder import ChunkEncoder
 from hf_dataprep.bpe.patterns import PROBES
 from hf_dataprep.bpe.splitting import has_recent_characters
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.arrow_types import text_buffers
 
 logger = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ class BulkEncoder:
         cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(texts)]
         batches = [pa.array(texts[start:end], pa.large_string()) for start, end in pairwise(cuts)]
         lists: list[Any] = []
-        with ThreadPoolExecutor(count_workers(None)) as pool:
+        with ThreadPoolExecutor(Runner.choose(None).threads) as pool:
             for ids, offsets in (pool.map if len(batches) > 1 else map)(self, batches):
                 lists += (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))
         return lists

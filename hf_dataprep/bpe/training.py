@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,14 @@ import numpy as np
 
 from hf_dataprep.bpe import compression, patterns
 from hf_dataprep.bpe.chunk_table import ChunkTable
-from hf_dataprep.bpe.counting import affordable_workers, count_rows, parse_memory, write_counts
+from hf_dataprep.bpe.counting import affordable, count_rows, parse_memory, write_counts
 from hf_dataprep.bpe.encoder import ChunkEncoder
 from hf_dataprep.bpe.folder import save_mana
 from hf_dataprep.bpe.merging import Batching, Vocabulary, learn_merges
 from hf_dataprep.bpe.publishing import spec_digest, write_card
 from hf_dataprep.bpe.spec import SPECIAL_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.bpe.training_data import TrainingData
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.corpus import Corpus
@@ -26,6 +26,7 @@ from hf_dataprep.io.folders import Location, finished_file
 from hf_dataprep.io.reports import Report
 from hf_dataprep.io.results import Result
 from hf_dataprep.io.row_text import as_column_list
+from hf_dataprep.io.spool import Piece
 
 MAX_VOCAB_SIZE = 2**24
 logger = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ def train_tokenizer(
     compare: Any = None,
     text_columns: str | Sequence[str] | None = None,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
 ) -> TrainedTokenizer:
     """Train a Mana tokenizer on a source, a dict of chunk counts, or a saved count table.
@@ -109,13 +110,13 @@ def train_tokenizer(
     )
     vocab_size = check_whole("vocab_size", vocab_size, 256 + len(special) + stop_list_size, MAX_VOCAB_SIZE)
     batching, memory = Batching(cap_divisor, max_batch_size, max_token_length), parse_memory(memory_limit)
-    workers = affordable_workers(count_workers(workers, engine), memory)
+    runner = affordable(Runner.choose(workers, engine), memory)
     share = held_out if isinstance(held_out, int | float) else None
     if share is not None and not 0 < share < 1:
         raise DataprepError(f"held_out must be a source, or a share above 0 and below 1; got {held_out!r}.")
     columns, counters = as_column_list(text_columns), compression.token_counters(compare)
-    corpus = Corpus(count_rows(data) if _is_counts(data) else data, workers=workers, on_error=on_error)
-    test = None if held_out is None or share else Corpus(held_out, workers=workers, on_error=on_error)
+    corpus = Corpus(count_rows(data) if _is_counts(data) else data, runner=runner, on_error=on_error)
+    test = None if held_out is None or share else Corpus(held_out, runner=runner, on_error=on_error)
     text = TrainingData(corpus, pattern, columns, memory, share)
 
     forbidden = {form for token in special for form in (token.encode(), unspell(token))}
@@ -180,11 +181,16 @@ def _stop_words(chunks: ChunkTable, size: int, forbidden: set[bytes], max_length
     ][:size]
 
 
+def _measure_piece(counters: dict[str, compression.CountTokens], piece: Piece) -> list[int]:
+    return list(compression.measure(piece.load()["text"].chunk(0), counters).tolist())
+
+
 def _measure(spec: Spec, others: dict[str, compression.CountTokens], text: TrainingData, test: Corpus | None) -> Any:
     encode = ChunkEncoder(spec)  # a custom pattern goes through `regex` here, as it did in training
     counters = {"this tokenizer": lambda texts: len(encode(texts)[0])} | others
     if test:
         measures = test.scan_texts(lambda texts: compression.measure(texts, counters), "Measuring", text.columns)
     else:
-        measures = (compression.measure(table["text"].chunk(0), counters) for table in text.sample.tables())
+        runner = text.sample.runner if text.share else Runner()
+        measures = runner.map(partial(_measure_piece, counters), text.sample.pieces)
     return compression.describe(measures, counters, "held-out text" if test or text.share else "training text")

@@ -10,7 +10,7 @@ from hf_dataprep.chat.builder_inputs import cache_key, sources_by_split
 from hf_dataprep.chat.job import run
 from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names
 from hf_dataprep.chat.packer import Packer, log_left_out
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
 
 ALGORITHM_VERSION = "1"
@@ -56,7 +56,7 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
         return [datasets.SplitGenerator(split, {"split": split}) for split in self._sources]
 
     def _pack(self, split: str, workers: int | None) -> Any:
-        report, _, packs = run(self._packer, self._sources[split], count_workers(workers))
+        report, _, packs = run(self._packer, self._sources[split], Runner.choose(workers))
         log_left_out(report["rows_in"], report["rows_left_out"])
         if not packs.num_rows:
             raise DataprepError(f"The split {split!r} has no chat that can be packed.")
@@ -74,6 +74,6 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
         if self._packs is not None or self._packer.shares:  # a mix is shuffled whole, even for a stream
             tables = (self._packs or self._pack(split, None)).tables()
         else:
-            tables = self._packer.stream(self._packer.open(self._sources[split], count_workers(None))[0])
+            tables = self._packer.stream(self._packer.open(self._sources[split], Runner.choose(None))[0])
         for number, table in enumerate(tables):
             yield Key(0, number), table

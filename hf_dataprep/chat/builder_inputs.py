@@ -7,6 +7,7 @@ from typing import Any
 from datasets.fingerprint import Hasher
 
 from hf_dataprep.chat.packer import Packer
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.parts import Part, file_digest
 
 
@@ -29,7 +30,7 @@ def _content(part: Part) -> Any:
 
 
 def cache_key(packer: Packer, sources: dict[str, Any], *others: Any) -> str:
-    opened = {split: packer.open(source, 1) for split, source in sources.items()}
+    opened = {split: packer.open(source, Runner()) for split, source in sources.items()}
     inputs = {
         split: [(_content(part), share.ratio, share.num) for part, share in zip(corpus.parts, shares, strict=True)]
         for split, (corpus, shares) in opened.items()

@@ -13,7 +13,7 @@ from hf_dataprep.chat.media_files import MediaReader
 from hf_dataprep.chat.media_tags import MEDIA_COLUMNS
 from hf_dataprep.chat.messages import MESSAGE_COLUMNS, read_chat
 from hf_dataprep.chat.options import EncodingOptions
-from hf_dataprep.chat.store import Blobs, Encoded, StoredPicture
+from hf_dataprep.chat.store import Encoded, StoredPicture
 from hf_dataprep.chat.templates import added_ids, build_template, detect_template, load_chat_tokenizer, tekken_file
 from hf_dataprep.chat.tokenizing import MEDIA_SLOT
 from hf_dataprep.chat.tools import without_nulls
@@ -47,7 +47,7 @@ class ChatCodec:
         is_expected = self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
         return is_expected and self.options.media is not False
 
-    def __call__(self, block: Block, blobs: Blobs, wanted: Any = None) -> list[tuple[int, Encoded]]:
+    def __call__(self, block: Block, stash: Any, wanted: Any = None) -> list[tuple[int, Encoded]]:
         """The usable rows, each with its position. `wanted` is a mask of the rows to look at."""
         rows, reader = block.rows(), MediaReader(self.options, block.folder)
         nested = (self.options.messages_column or "", *MESSAGE_COLUMNS, "tools")
@@ -64,10 +64,10 @@ class ChatCodec:
                 row = {str(name).lower(): value for name, value in row.items()} | row
             try:
                 if row.get("input_ids") is not None:
-                    done[position] = self._fit(self._already_encoded(row, blobs), None, [])
+                    done[position] = self._fit(self._already_encoded(row, stash), None, [])
                 else:
                     chat = read_chat(row, self.options, self._expects_media)
-                    drafts[position] = chat, self._place_media(chat, reader, blobs), self._template.draft(chat)
+                    drafts[position] = chat, self._place_media(chat, reader, stash), self._template.draft(chat)
             except Unusable as error:
                 block.problems[position] = error.problem
         encoded = self._template.tokenize([draft for _, _, draft in drafts.values()]) if drafts else []
@@ -80,17 +80,17 @@ class ChatCodec:
             for position, one in done.items():
                 value = (rows[position] or {}).get(self._group_by)
                 one.group = repr(value) if isinstance(value, list | dict) else value
-        blobs.source_folders |= reader.folders_read
+        block.files_read_in = sorted(reader.folders_read)
         return sorted(done.items())
 
-    def _place_media(self, chat: Chat, reader: MediaReader, blobs: Blobs) -> list[_Placed]:
+    def _place_media(self, chat: Chat, reader: MediaReader, stash: Any) -> list[_Placed]:
         placed = []
         for medium in (medium for turn in chat.turns for medium in turn.media):
             self.layout.check_tokens()
             ids, stored, newline = [], [], self._template.text_ids("\n") if not self.layout.is_pixtral else []
             for picture in reader.read(medium):
                 grid, tokens = self.layout.place(medium.kind, picture.width, picture.height, newline)
-                stored.append(StoredPicture(blobs, blobs.append(picture.data), len(picture.data), grid))
+                stored.append(StoredPicture(stash, stash.append(picture.data), len(picture.data), grid))
                 ids += tokens
             placed.append((~np.array(ids, np.int32), stored, sum(self.layout.count_tiles(one.grid) for one in stored)))
         return placed
@@ -121,7 +121,7 @@ class ChatCodec:
         fix = " Raise that, or use --overflow skip or truncate." if overflow == "raise" else ""
         raise Unusable(excess[0], excess[1] + fix, is_expected=True, is_fatal=overflow == "raise")
 
-    def _already_encoded(self, row: Mapping[str, Any], blobs: Blobs) -> Encoded:
+    def _already_encoded(self, row: Mapping[str, Any], stash: Any) -> Encoded:
         if reason := row.get("skip_reason"):
             raise Unusable(str(reason), "ChatEncoder could not use it.", is_expected=True)
         try:
@@ -133,7 +133,7 @@ class ChatCodec:
                 and (((labels == ids) | (labels == -100)) & (ids >= 0)).all()
             )
             found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
-            stored = tuple(StoredPicture(blobs, blobs.append(data), len(data), tuple(grid)) for data, grid in found)
+            stored = tuple(StoredPicture(stash, stash.append(data), len(data), tuple(grid)) for data, grid in found)
         except (ValueError, TypeError, OverflowError):
             is_valid = False
         if not is_valid or row.get("seq_lengths") is not None:

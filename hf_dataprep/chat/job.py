@@ -8,8 +8,8 @@ import numpy as np
 
 from hf_dataprep.chat.packer import Packer
 from hf_dataprep.chat.packs import Packs
-from hf_dataprep.chat.store import Blobs, Chats
-from hf_dataprep.engine.threads import count_workers, in_background
+from hf_dataprep.chat.store import Chats
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.reports import Report, make_report, summarize_rows
@@ -29,9 +29,9 @@ class Packed(DatasetResult):
         if not self.report["packs"]:
             raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
         lengths = self.report["chat_lengths"]
-        with in_background(write_shards, folder, self._rows):
-            plot_histograms(folder / "lengths.png", lengths["edges"], {"chats": lengths["counts"]}, "tokens")
-            write_dataset_card(folder, "chat/packs.md.jinja", self.report, ["sft", "packed"])
+        write_shards(folder, self._rows)
+        plot_histograms(folder / "lengths.png", lengths["edges"], {"chats": lengths["counts"]}, "tokens")
+        write_dataset_card(folder, "chat/packs.md.jinja", self.report, ["sft", "packed"])
 
     def __str__(self) -> str:
         report = self.report
@@ -59,9 +59,9 @@ def _figures(chats: Chats, packs: Packs, max_length: int) -> dict[str, Any]:
     }
 
 
-def run(packer: Packer, chats: Any, workers: int) -> tuple[Report, list[Path], Packs]:
-    corpus, shares = packer.open(chats, workers)
-    encoded, packs, not_drawn = packer.pack(corpus, shares, blobs := Blobs())
+def run(packer: Packer, chats: Any, runner: Runner) -> tuple[Report, list[Path], Packs]:
+    corpus, shares = packer.open(chats, runner)
+    encoded, packs, not_drawn = packer.pack(corpus, shares)
     ledger, rows_out = corpus.ledger, len(np.unique(packs.members))
     left_out = dict(ledger.left_out) | {"not drawn by the mix": not_drawn, "in skipped packs": len(encoded) - rows_out}
     if not rows_out:
@@ -78,7 +78,7 @@ def run(packer: Packer, chats: Any, workers: int) -> tuple[Report, list[Path], P
         skipped=ledger.skipped,
         **_figures(encoded, packs, packer.codec.options.max_length or 0),
     )
-    return report, corpus.local_paths + existing_paths(*blobs.source_folders), packs
+    return report, corpus.local_paths + existing_paths(*encoded.media_folders), packs
 
 
 def pack(
@@ -88,7 +88,7 @@ def pack(
     *,
     mix: Any = None,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
     **options: Any,
 ) -> Packed:
@@ -106,6 +106,6 @@ def pack(
         packed = hd.pack("chats.jsonl", "mistralai/Mistral-Nemo-Instruct-2407", max_length=4096)
         trainer = Trainer(model, train_dataset=packed.dataset, data_collator=hd.PackedCollator(tokenizer))
     """
-    workers = count_workers(workers, engine)
-    report, paths, packs = run(Packer(tokenizer, max_length, mix, on_error, options), chats, workers)
+    runner = Runner.choose(workers, engine)
+    report, paths, packs = run(Packer(tokenizer, max_length, mix, on_error, options), chats, runner)
     return Packed(report, paths + existing_paths(tokenizer, mix, options.get("media_root")), packs)

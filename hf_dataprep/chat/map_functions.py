@@ -9,9 +9,10 @@ import pyarrow as pa
 from hf_dataprep.chat.codec import ENCODED_IMAGES, ChatCodec
 from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names, pick
 from hf_dataprep.chat.packs import MEDIA_FIELDS, Packs
-from hf_dataprep.chat.store import Blobs, Chats, Encoded, split_signed
+from hf_dataprep.chat.store import Chats, Encoded, split_signed
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.map_batches import add_columns, batch_block
+from hf_dataprep.io.stashes import Stash
 
 
 class ChatEncoder:
@@ -30,7 +31,7 @@ class ChatEncoder:
 
     def __call__(self, batch: Any) -> Any:
         block, nothing = batch_block(batch), Encoded(np.zeros(0, np.int32))
-        done = dict(self._codec(block, Blobs()))
+        done = dict(self._codec(block, Stash()))
         for position, problem in sorted(block.problems.items()):
             if problem.is_fatal:
                 raise DataprepError(f"Row {position} of the batch: {problem.reason}. {problem.detail}")
@@ -76,7 +77,7 @@ class ChatPacker:
 
     def __call__(self, batch: Any, indices: Sequence[int] | None = None) -> Any:
         block = batch_block(batch)
-        encoded = self._codec(block, Blobs())
+        encoded = self._codec(block, Stash())
         for position, problem in sorted(block.problems.items()):
             if problem.is_fatal or (self._on_error == "raise" and problem.reason not in self._allowed):
                 place = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
@@ -85,9 +86,7 @@ class ChatPacker:
                 )
         if self._packing.group_by not in (None, *block.columns):
             raise DataprepError(f"There is no column {self._packing.group_by!r} to group by.")
-        (chats := Chats()).extend(
-            [(position if indices is None else indices[position], one) for position, one in encoded]
-        )
+        chats = Chats.of([(position if indices is None else indices[position], one) for position, one in encoded])
         packs = Packs(chats, self._codec, self._packing, self._codec.has_media(block.columns))
-        table = packs.table(0, packs.num_rows)
+        table = pa.concat_tables([packs.schema.empty_table(), *packs.tables()])
         return table if isinstance(batch, pa.Table) or hasattr(batch, "pa_table") else table.to_pydict()

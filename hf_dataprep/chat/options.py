@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole, suggest
+from hf_dataprep.io.places import absolute
 
 TEMPLATES = ("v1", "v2", "v3", "v7", "tekken", "chat_template")
 MAX_LENGTH = 2**24
@@ -60,7 +61,7 @@ class EncodingOptions:
         for name in ("max_fps", "folder_fps"):
             if not isinstance(rate := getattr(self, name), int | float) or not rate > 0:
                 raise DataprepError(f"{name} must be a number above zero; got {rate!r}.")
-        self.media_root = None if self.media_root is None else str(self.media_root)
+        self.media_root = None if self.media_root is None else absolute(self.media_root)
 
 
 @dataclass(kw_only=True)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from hf_dataprep.chat.codec import ChatCodec
 from hf_dataprep.chat.mix import Share, draw, read_mix
 from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names, pick
 from hf_dataprep.chat.packs import Packs
-from hf_dataprep.chat.store import Blobs, Chats, Encoded
+from hf_dataprep.chat.store import Chats, Encoded, summarize
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.blocks import Block
-from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.io.corpus import Corpus, fingerprint
 from hf_dataprep.io.locations import resolve
 from hf_dataprep.io.parts import public_name
+from hf_dataprep.io.stashes import Stash
 
 logger = logging.getLogger(__name__)
 STREAM_WINDOW = 10_000
@@ -38,63 +40,72 @@ class Packer:
             tokenizer_name(tokenizer),
         )
 
-    def open(self, chats: Any, workers: int) -> tuple[Corpus, list[Share]]:
+    def open(self, chats: Any, runner: Runner) -> tuple[Corpus, list[Share]]:
         """The corpus, and the share of each of its parts."""
         shares = ([] if chats is None else [Share(chats)]) + self.shares
         parts = [(part, share) for share in shares for part in resolve(share.source)]
         if not parts:
             raise DataprepError("There are no chats to pack. Give files, or a mix that draws from some.")
         corpus = Corpus(
-            [part for part, _ in parts], workers=workers, on_error=self.on_error, passes=1 + bool(self.shares)
+            [part for part, _ in parts], runner=runner, on_error=self.on_error, passes=1 + bool(self.shares)
         )
         return corpus, [share for _, share in parts]
 
-    def encode(
-        self, corpus: Corpus, blobs: Blobs | None, wanted: np.ndarray | None = None
-    ) -> Iterator[list[tuple[int, Encoded]]]:
-        """Each block's chats, with their row numbers. Without `blobs`, a block's pictures last as long as its chats."""
-        group_by = self.packing.group_by
-        self.codec.warm_up()
-
-        def stage(block: Block) -> list[tuple[int, Encoded]]:
-            mask = None if wanted is None else wanted[block.first_row :]
-            chats = self.codec(block, blobs or Blobs(), mask)
-            if mask is not None:
-                block.problems = {position: problem for position, problem in block.problems.items() if mask[position]}
-            if group_by == "source":
-                for _, one in chats:
-                    one.group = block.origin if one.group is None or self.shares else one.group
-            return chats
-
-        for chats in corpus.scan(stage, "Encoding"):
-            yield [(corpus.ledger.num_rows + position, one) for position, one in chats]
-        if group_by not in (None, "source", *corpus.ledger.columns):
+    def _check_group(self, corpus: Corpus) -> None:
+        if (group_by := self.packing.group_by) not in (None, "source", *corpus.ledger.columns):
             raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(corpus.ledger.columns)}.")
 
-    def pack(self, corpus: Corpus, shares: list[Share], blobs: Blobs) -> tuple[Chats, Packs, int]:
+    def _encode_block(self, block: Block, stash: Any, wanted: np.ndarray | None) -> list[tuple[int, Encoded]]:
+        mask = None if wanted is None else wanted[block.first_row :]
+        chats = self.codec(block, stash, mask)
+        if mask is not None:
+            block.problems = {position: problem for position, problem in block.problems.items() if mask[position]}
+        if self.packing.group_by == "source":
+            for _, one in chats:
+                one.group = block.origin if one.group is None or self.shares else one.group
+        return chats
+
+    def encode(self, corpus: Corpus) -> Iterator[tuple[int, Encoded]]:
+        """Each chat with its row's number, for a corpus that is read in this process. Pictures go with their chats."""
+        self.codec.warm_up()
+        for chats in corpus.scan(lambda block: self._encode_block(block, Stash(), None), "Encoding"):
+            yield from ((corpus.ledger.num_rows + position, one) for position, one in chats)
+        self._check_group(corpus)
+
+    def pack(self, corpus: Corpus, shares: list[Share]) -> tuple[Chats, Packs, int]:
         """The encoded chats, their packs, and how many rows the mix did not draw."""
         rows = wanted = None
         if self.shares:
-            for _ in corpus.scan(_count_rows, "Counting"):
+            for _ in corpus.scan(_count_rows, "Counting", key="rows"):
                 pass
             rows = draw(shares, corpus.ledger.part_rows, self.packing.seed)
             wanted = np.bincount(rows, minlength=corpus.ledger.num_rows) > 0
-        chats = Chats()
-        for encoded in self.encode(corpus, blobs, wanted):
-            chats.extend(encoded)
+
+        def stage(block: Block) -> dict[str, Any]:
+            summary = summarize(self._encode_block(block, block.stash, wanted), block.stash)
+            return summary | {"media_folders": block.files_read_in}
+
+        if not corpus.runner.is_ray:
+            self.codec.warm_up()
+        chats, codec = Chats(), self.codec
+        key = fingerprint(codec.options, codec.tokenizer_digest, codec.identity, self.packing.group_by, wanted)
+        for summary in corpus.scan(stage, "Encoding", key=key):
+            chats.add(summary, corpus.stash, corpus.ledger.num_rows)
+        self._check_group(corpus)
         drawn = None if rows is None else np.searchsorted(chats.rows, rows[np.isin(rows, chats.rows)])
-        packs = Packs(chats, self.codec, self.packing, self.codec.has_media(corpus.ledger.columns), drawn)
+        packs = Packs(chats, codec, self.packing, codec.has_media(corpus.ledger.columns), drawn)
+        packs.runner = corpus.runner
         return chats, packs, 0 if wanted is None else int((~wanted).sum())
 
     def stream(self, corpus: Corpus) -> Iterator[pa.Table]:
         """Packs from a window of chats at a time. `in_order` carries its open packs over, so it ignores windows."""
         window, to_skip = self.packing.window or STREAM_WINDOW, self.packing.skip_packs
-        arriving = chain.from_iterable(self.encode(corpus, None))
+        arriving = self.encode(corpus)
         carried: list[tuple[int, Encoded]] = []
         packing, number = replace(self.packing, window=None, skip_packs=0), 0
         while (new := list(islice(arriving, window))) or carried:
             held, carried = carried + new, []
-            (chats := Chats()).extend(held)
+            chats = Chats.of(held)
             has_media = self.codec.has_media(corpus.ledger.columns)
             packs = Packs(chats, self.codec, replace(packing, seed=packing.seed + number), has_media)
             if packing.strategy == "in_order" and new:

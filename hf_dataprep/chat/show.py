@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any
 
 from hf_dataprep.chat.packer import Packer
 from hf_dataprep.chat.store import Encoded, split_signed
+from hf_dataprep.engine.choice import Runner
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LONG_RUN = re.compile(r"(<\w+_CONTEXT>|\[IMG\])\1{3,}")
@@ -28,7 +29,7 @@ def show_chat(chat: Encoded, tokenizer: Any, in_colour: bool) -> str:
 
 def show_chats(packer: Packer, chats: Any, tokenizer: Any, count: int, in_colour: bool) -> Iterator[str]:
     """The first chats that would be packed."""
-    corpus, _ = packer.open(chats, 1)
-    for row, chat in islice(chain.from_iterable(packer.encode(corpus, None)), count):
+    corpus, _ = packer.open(chats, Runner())
+    for row, chat in islice(packer.encode(corpus), count):
         sizes = f"{len(chat.signed_ids):,} tokens, {int((chat.signed_ids >= 0).sum()):,} learned"
         yield f"--- row {row}: {sizes}\n{show_chat(chat, tokenizer, in_colour)}"

@@ -12,17 +12,18 @@ import typer
 
 from hf_dataprep.cli import bpe, chat, dsir, extend, meaning
 from hf_dataprep.cli.publishing import push, with_push_to
+from hf_dataprep.cli.resuming import resumable
 from hf_dataprep.version import __version__
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "select": with_push_to(dsir.select),
-    "fit-dsir": with_push_to(dsir.fit_dsir),
-    "train-tokenizer": with_push_to(bpe.train_tokenizer),
-    "extend-vocab": with_push_to(extend.extend_vocab),
+    "select": with_push_to(resumable(dsir.select)),
+    "fit-dsir": with_push_to(resumable(dsir.fit_dsir)),
+    "train-tokenizer": with_push_to(resumable(bpe.train_tokenizer)),
+    "extend-vocab": with_push_to(resumable(extend.extend_vocab)),
     "add-merges": extend.add_merges,
-    "tokenize": with_push_to(bpe.tokenize),
-    "pack": with_push_to(chat.pack),
-    "meaning": with_push_to(meaning.meaning),
+    "tokenize": with_push_to(resumable(bpe.tokenize)),
+    "pack": with_push_to(resumable(chat.pack)),
+    "meaning": with_push_to(resumable(meaning.meaning)),
     "meaning-tree": meaning.meaning_tree,
     "push": push,
 }

@@ -17,7 +17,7 @@ def pack(
     data: Annotated[
         list[str] | None, Argument(metavar="DATA...", help="Files, globs, folders, URLs or Hub datasets.")
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write. --show needs none.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="The folder to write. --show needs none.")] = None,
     max_length: Annotated[int, Option(metavar="N", help="The most tokens in a pack.")] = 4096,
     mix: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of sources and their ratios.")] = None,
     show: Annotated[int, Option(metavar="N", help="Print N chats, with the learned tokens highlighted.")] = 0,

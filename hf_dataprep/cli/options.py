@@ -1,22 +1,24 @@
 """Options that several commands share, and the steps that start and end each command."""
 
+import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.folders import check_destination
+from hf_dataprep.io.folders import check_destination, check_remote_destination
+from hf_dataprep.io.places import is_remote
 from hf_dataprep.io.source import FORMATS, Source
 
 Data = Annotated[list[str], Argument(metavar="DATA...", help="Files, globs, folders, URLs or Hub datasets.")]
 Tokenizer = Annotated[str, Option(metavar="DIR|FILE|ID", help="A tokenizer's folder, file or Hub id.")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Out = Annotated[str, Option(metavar="DIR", help="The folder to write, or its URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Threads. The default is one for each core.")]
-Engine = Annotated[str, Option(metavar="local", help="Where the work runs.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Threads, or Ray tasks at once. The default is one a core.")]
+Engine = Annotated[str, Option(metavar="local|ray", help="Where the work runs.")]
 OnError = Annotated[str, Option(metavar="raise|skip", help="Stop at a bad row, or leave it out and list it.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 TextColumns = Annotated[
@@ -34,16 +36,33 @@ def sources(locations: Iterable[str], file_format: str | None, encoding: str | N
     return [Source(location, format=file_format, encoding=encoding, delimiter=delimiter) for location in locations]
 
 
-def check_out(folder: Path, overwrite: bool, *inputs: Any) -> None:
+def check_out(folder: Any, overwrite: bool, *inputs: Any) -> None:
     """Refuse a bad destination before the work, not after it."""
+    if is_remote(folder):
+        check_remote_destination(str(folder), overwrite, inputs)
+        return
     check_destination(folder, overwrite, [path for path in inputs if path and os.path.exists(path)])
 
 
-def check_apart(out: Path, other: Path | None, flag: str) -> None:
+def check_apart(out: Any, other: Path | None, flag: str) -> None:
+    out = Path(out)
     if other and (out.resolve().is_relative_to(other.resolve()) or other.resolve().is_relative_to(out.resolve())):
         raise DataprepError(f"--out and {flag} must be two places, neither inside the other.")
 
 
-def finish(result: Any, folder: Path, overwrite: bool) -> None:
+def finish(result: Any, folder: Any, overwrite: bool) -> None:
     result.save(folder, overwrite)
     print(f"{result}\nWrote {folder}")
+
+
+def add_options(
+    wrapper: Callable[..., None], command: Callable[..., None], **added: tuple[Any, Any]
+) -> Callable[..., None]:
+    """Give a wrapper the command's options and more, each as its annotation and default."""
+    parameters = [*inspect.signature(command).parameters.values()] + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
+        for name, (kind, default) in added.items()
+    ]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

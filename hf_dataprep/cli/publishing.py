@@ -1,6 +1,5 @@
 """`push`, and the `--push-to` of every command that writes a folder."""
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import hf_dataprep as hd
+from hf_dataprep.cli.options import add_options
 from hf_dataprep.errors import DataprepError
 
 PushTo = Annotated[str | None, Option(metavar="REPO_ID", help="Then push the folder to the Hub.")]
@@ -40,8 +40,8 @@ def with_push_to(command: Callable[..., None]) -> Callable[..., None]:
             from hf_dataprep.hub import check_repo_id
 
             check_repo_id(push_to)
-            if not options.get("out"):
-                raise DataprepError("--push-to needs --out.")
+            if "://" in str(options.get("out") or "://"):
+                raise DataprepError("--push-to needs a local --out.")
         command(**options)
         if push_to is not None:
             try:
@@ -49,11 +49,4 @@ def with_push_to(command: Callable[..., None]) -> Callable[..., None]:
             except DataprepError as error:
                 raise DataprepError(f"{error} The folder is whole: `hf-dataprep push` can send it.") from None
 
-    added = {"push_to": (PushTo, None), "public": (Public, False), "license": (License, None)}
-    parameters = [*inspect.signature(command).parameters.values()] + [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
-        for name, (kind, default) in added.items()
-    ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return add_options(run, command, push_to=(PushTo, None), public=(Public, False), license=(License, None))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.dsir.features import Features, words_of_documents
-from hf_dataprep.dsir.stages import CountNgrams
+from hf_dataprep.dsir.features import Features, add_counts, words_of_documents
+from hf_dataprep.dsir.stages import featurize
 from hf_dataprep.dsir.storage import Counts
 from hf_dataprep.dsir.weights import Weigher, normalize, witten_bell
 
@@ -26,19 +26,24 @@ class Sample:
         # Hashes cannot be reversed, so a few texts are kept to name buckets by.
         self._kept_rows = set(chosen[: np.searchsorted(np.cumsum(words[chosen]), _NAMING_WORDS) + 1].tolist())
         self._texts: dict[int, str] = {}
-        self._count = CountNgrams(counts.settings)
+        self._settings, self._counts = counts.settings, np.zeros(counts.settings.num_buckets + 1, np.int64)
 
-    def see(self, rows: np.ndarray, texts: pa.Array) -> None:
+    def look(self, rows: np.ndarray, texts: pa.Array) -> list[Any]:
+        """A worker's part: the buckets of those texts that are in the sample, and the few to keep."""
         mine = self.rows[np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)] == rows
-        self._count(texts.filter(mine))
-        for position, row in enumerate(rows.tolist()):
-            if row in self._kept_rows:
-                self._texts[row] = texts[position].as_py()[: 10 * _NAMING_WORDS]
+        kept = {
+            row: texts[i].as_py()[: 10 * _NAMING_WORDS] for i, row in enumerate(rows.tolist()) if row in self._kept_rows
+        }
+        return [featurize(texts.filter(mine), self._settings).buckets.ravel(), kept]
+
+    def add(self, buckets: np.ndarray, texts: dict[int, str]) -> None:
+        add_counts(buckets, self._counts)
+        self._texts |= texts
 
     def kl_reduction(self, target: np.ndarray, raw: np.ndarray) -> float:
         """KL(target ‖ raw) - KL(target ‖ sample). The sample is smoothed, or any empty bucket would decide it."""
         used = np.flatnonzero(target)
-        return float((target[used] * np.log(witten_bell(self._count.total(), raw)[used] / raw[used])).sum())
+        return float((target[used] * np.log(witten_bell(self._counts[:-1], raw)[used] / raw[used])).sum())
 
     def telling_ngrams(self, evidence: np.ndarray, weigher: Weigher) -> list[dict[str, Any]]:
         """This sample's buckets with the most positive `evidence`, each named by its commonest n-gram here."""

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from hf_dataprep.dsir.settings import PRESETS, Settings
-from hf_dataprep.dsir.stages import LEVELS, CountNgrams
+from hf_dataprep.dsir.stages import CountNgrams, add_levels
 from hf_dataprep.dsir.storage import Counts, load_counts
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.locations import list_sources
@@ -72,7 +72,7 @@ class Fitter:
     target_text_columns: list[str] | None
     max_raw_words: int | None
     seed: int
-    workers: int
+    runner: Runner
     on_error: str
     corpora: list[tuple[str, Corpus]] = field(default_factory=list)
     words: Counter[str] = field(default_factory=Counter)
@@ -84,7 +84,9 @@ class Fitter:
 
     def count_targets(self, target: Any, separate: bool) -> np.ndarray:
         sources = list_sources(target) if separate else [target]
-        corpora = [Corpus(source, workers=self.workers, on_error=self.on_error) for source in sources or [[]]]
+        corpora = [
+            Corpus(source, runner=self.runner.in_process(), on_error=self.on_error) for source in sources or [[]]
+        ]
         columns = self.target_text_columns or (self.text_columns and Preferred(self.text_columns))
         return np.stack([self._count("target", corpus, columns, None) for corpus in corpora])
 
@@ -93,19 +95,23 @@ class Fitter:
 
     def _count(self, role: str, corpus: Corpus, columns: list[str] | None, max_words: int | None) -> np.ndarray:
         stage = CountNgrams(self.settings, None if max_words is None else self.seed)
-        words = np.zeros(LEVELS, np.int64)
-        for more in corpus.scan_texts(stage, f"Counting {role}", columns):
-            words += more
-            while max_words is not None and words[stage.lowest_level :].sum() > max_words:
+        key, levels = (self.settings, stage.sample_seed, max_words), dict[int, np.ndarray]()
+        for found in corpus.scan_texts(stage, f"Counting {role}", columns, key, keep=True, combine=add_levels):
+            levels = add_levels([levels, found])
+            while True:
+                levels = {level: counts for level, counts in levels.items() if level >= stage.lowest_level}
+                if max_words is None or sum(counts[-1] for counts in levels.values()) <= max_words:
+                    break
                 stage.lowest_level += 1
-        if not (kept := int(words[stage.lowest_level :].sum())):
-            if words.any():
+        total = sum(levels.values(), np.zeros(self.settings.num_buckets + 1, np.int64))
+        if not (kept := int(total[-1])):
+            if stage.lowest_level:
                 raise DataprepError(f"max_raw_words={max_words} leaves no document in the sample. Raise it.")
             names = ", ".join(part.label for part in corpus.parts[:3]) or "an empty list"
             raise DataprepError(f"The {role} ({names}) holds no words. Check the data and --text-column.")
         self.corpora.append((role, corpus))
         self.words[role] += kept
-        return stage.total()
+        return total[:-1]
 
     def options(self) -> dict[str, Any]:
         names = ("text_columns", "target_text_columns", "max_raw_words", "seed", "on_error")
@@ -140,7 +146,7 @@ def fit_dsir(
     max_raw_words: int | None = None,
     seed: int = 0,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
 ) -> FitResult:
     """Fit a DSIR model. Without `raw`, whoever loads it fits their own corpus. The options are those of `select`.
@@ -148,10 +154,10 @@ def fit_dsir(
     Example:
         hd.fit_dsir("legal.jsonl", "corpus/*.parquet").save("legal-dsir")
     """
-    settings, workers = to_settings(config), count_workers(workers, engine)
+    settings, runner = to_settings(config), Runner.choose(workers, engine)
     columns = as_column_list(text_columns), as_column_list(target_text_columns)
-    fitter = Fitter(settings, *columns, max_raw_words, seed, workers, on_error)
-    corpus = None if raw is None else Corpus(raw, workers=workers, on_error=on_error)
+    fitter = Fitter(settings, *columns, max_raw_words, seed, runner, on_error)
+    corpus = None if raw is None else Corpus(raw, runner=runner, on_error=on_error)
     targets = fitter.count_targets(target, separate_targets)
     raw_counts = np.zeros(settings.num_buckets, np.int64) if corpus is None else fitter.count_raw(corpus)
     return fitter.result(Counts(settings, targets, raw_counts))

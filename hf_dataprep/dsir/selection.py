@@ -15,11 +15,11 @@ from hf_dataprep.dsir.resampling import NOT_PICKED, Amount, check_proportions, p
 from hf_dataprep.dsir.stages import WEIGHT_COLUMN, ScoreTexts
 from hf_dataprep.dsir.storage import Counts, load_counts
 from hf_dataprep.dsir.weights import Weigher
-from hf_dataprep.engine.threads import count_workers, in_background
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.blocks import TableBlock
-from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.io.corpus import Corpus, fingerprint
 from hf_dataprep.io.folders import Location
 from hf_dataprep.io.map_batches import set_columns
 from hf_dataprep.io.parts import public_name
@@ -28,6 +28,7 @@ from hf_dataprep.io.results import DatasetResult
 from hf_dataprep.io.row_text import as_column_list, block_texts
 from hf_dataprep.io.shards import write_shards
 from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.stashes import stash_table
 
 TARGET_COLUMN = "dsir_target"
 
@@ -53,9 +54,9 @@ class Selection(DatasetResult):
         from hf_dataprep.cards.render import write_dataset_card
 
         series = dict(self.report["weights"]["histogram"])
-        with in_background(write_shards, folder, self._rows):
-            plot_histograms(folder / "weights.png", series.pop("edges"), series, "DSIR weight")
-            write_dataset_card(folder, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
+        write_shards(folder, self._rows)
+        plot_histograms(folder / "weights.png", series.pop("edges"), series, "DSIR weight")
+        write_dataset_card(folder, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
 
     def __str__(self) -> str:
         kl = self.report["kl_reduction"]
@@ -80,7 +81,7 @@ def select(
     target_text_columns: Columns = None,
     max_raw_words: int | None = None,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
 ) -> Selection:
     """Pick the rows of `raw` that most resemble `target`.
@@ -101,7 +102,7 @@ def select(
         picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl", count=1500)
         picked.save("picked")
     """
-    amount, workers = Amount.checked(count, fraction, max_words), count_workers(workers, engine)
+    amount, runner = Amount.checked(count, fraction, max_words), Runner.choose(workers, engine)
     check_choice("method", method, ("sample", "top"))
     if (target is None) == (model is None) or (model is not None and config is not None):
         raise DataprepError("Give either a target, or a saved model, which brings its own target and config.")
@@ -109,8 +110,8 @@ def select(
     saved = None if model is None else load_counts(model)
     settings = saved.settings if saved else to_settings(config)
     columns = as_column_list(text_columns)
-    fitter = Fitter(settings, columns, as_column_list(target_text_columns), max_raw_words, seed, workers, on_error)
-    corpus = Corpus(raw, workers=workers, on_error=on_error, passes=3)
+    fitter = Fitter(settings, columns, as_column_list(target_text_columns), max_raw_words, seed, runner, on_error)
+    corpus = Corpus(raw, runner=runner, on_error=on_error, passes=3)
 
     targets = saved.targets if saved else fitter.count_targets(target, separate)
     if proportions is not None:
@@ -136,7 +137,7 @@ def select(
 
     added = {WEIGHT_COLUMN: best} | ({TARGET_COLUMN: picked_by} if separate else {})
     samples = [Sample(rows, len(indices), words, counts, fitter.seed) for rows in (indices, np.flatnonzero(eligible))]
-    rows = _fetch(corpus, picked_by != NOT_PICKED, added, samples, columns)
+    rows = _fetch(corpus, picked_by != NOT_PICKED, added, samples, columns, (settings, fitter.seed))
     target_corpora = [one for role, one in fitter.corpora if role == "target"]
     report = make_report(
         "select",
@@ -166,8 +167,9 @@ def _model_name(model: Any) -> str:
 
 
 def _score(corpus: Corpus, weighers: list[Weigher], columns: list[str] | None) -> tuple[np.ndarray, np.ndarray]:
+    key = fingerprint(weighers[0].settings, *(part for one in weighers for part in (one.log_ratios, one.raw_mean)))
     scored = [(np.zeros((0, len(weighers))), np.zeros(0, np.int32))]
-    scored += corpus.scan_texts(ScoreTexts(weighers), "Scoring", columns)
+    scored += corpus.scan_texts(ScoreTexts(weighers), "Scoring", columns, key, keep=True)
     return np.concatenate([weights for weights, _ in scored]), np.concatenate([words for _, words in scored])
 
 
@@ -192,20 +194,25 @@ def _fetch(
     added: dict[str, np.ndarray],
     samples: list[Sample],
     columns: list[str] | None,
+    key: Any,
 ) -> Spool:
     """Read the picked rows whole, and show the samples their texts on the way."""
     wanted = np.unique(np.concatenate([np.flatnonzero(is_picked), *(sample.rows for sample in samples)]))
 
-    def fetch(table: pa.Table, span: slice) -> pa.Table:
-        numbers, texts = wanted[span], block_texts(TableBlock(table), columns)
-        for sample in samples:
-            sample.see(numbers, texts)
-        kept = np.flatnonzero(is_picked[numbers])
-        new_columns = {name: pa.array(values[numbers[kept]]) for name, values in added.items()}
-        return set_columns(TableBlock(table).take(kept.tolist()), new_columns)
+    is_kept, values = is_picked[wanted], {name: column[wanted] for name, column in added.items()}
+
+    def fetch(table: pa.Table, span: slice, stash: Any) -> list[Any]:
+        texts, kept = block_texts(TableBlock(table), columns), np.flatnonzero(is_kept[span])
+        new_columns = {name: pa.array(column[span][kept]) for name, column in values.items()}
+        picks = set_columns(TableBlock(table).take(kept.tolist()), new_columns)
+        return [stash_table(stash, picks), *(sample.look(wanted[span], texts) for sample in samples)]
 
     names = [name for name in map(str, corpus.ledger.columns) if name not in added] + list(added)
-    rows = Spool(pa.schema({name: pa.null() for name in names}))  # a key that no pick has is a column all the same
-    for table in corpus.revisit(wanted, fetch, "Fetching"):
-        rows.append(table)
+    # A key that no pick has is a column all the same.
+    rows = Spool(pa.schema({name: pa.null() for name in names}), corpus.runner)
+    key = fingerprint(key, columns, is_kept, *values.values(), *(sample.rows for sample in samples))
+    for place, *seen in corpus.revisit(wanted, fetch, "Fetching", key):
+        rows.append_stashed(corpus.stash, place)
+        for sample, found in zip(samples, seen, strict=True):
+            sample.add(*found)
     return rows

@@ -1,8 +1,6 @@
 """DSIR's passes over a corpus: counting and scoring."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,13 +12,11 @@ from hf_dataprep.dsir.features import Features, words_of_utf8
 from hf_dataprep.dsir.settings import Settings
 from hf_dataprep.dsir.storage import load_counts
 from hf_dataprep.dsir.weights import Weigher
-from hf_dataprep.engine.threads import PerThread
 from hf_dataprep.io.arrow_types import text_buffers
 from hf_dataprep.io.map_batches import add_columns, batch_texts
 from hf_dataprep.io.row_text import as_column_list
 
 WEIGHT_COLUMN = "dsir_weight"
-LEVELS = 65
 
 
 def featurize(texts: pa.Array, settings: Settings) -> Features:
@@ -28,7 +24,7 @@ def featurize(texts: pa.Array, settings: Settings) -> Features:
 
 
 class CountNgrams:
-    """Adds texts to running bucket counts, and returns how many words went to each sampling level.
+    """Gives bucket counts and word counts for each sampling level.
 
     With a seed, a hash of a text gives it level k or more with chance 2^-k, so the levels from k up are an even
     sample of the corpus however it is cut into files. Raising `lowest_level` halves that sample, and the work.
@@ -37,9 +33,6 @@ class CountNgrams:
     def __init__(self, settings: Settings, sample_seed: int | None = None) -> None:
         self.settings, self.sample_seed = settings, sample_seed
         self.lowest_level = 0
-        self._counts: PerThread[dict[int, np.ndarray]] = PerThread(
-            partial(defaultdict, partial(np.zeros, settings.num_buckets + 1, np.int64))
-        )
 
     def _by_level(self, texts: pa.Array) -> dict[int, pa.Array]:
         if self.sample_seed is None:
@@ -50,17 +43,22 @@ class CountNgrams:
         levels = np.array([64 - value.bit_length() for value in hashes])
         return {level: texts.filter(levels == level) for level in set(levels.tolist()) if level >= self.lowest_level}
 
-    def __call__(self, texts: pa.Array) -> np.ndarray:
-        words = np.zeros(LEVELS, np.int64)
+    def __call__(self, texts: pa.Array) -> dict[int, np.ndarray]:
+        """The last entry of a level's counts is its number of words."""
+        found = {}
         for level, part in self._by_level(texts).items():
-            features = featurize(part, self.settings)
-            features.count_into(self._counts.mine()[level])
-            words[level] = features.first_words[-1]
-        return words
+            features, found[level] = featurize(part, self.settings), np.zeros(self.settings.num_buckets + 1, np.int64)
+            features.count_into(found[level])
+            found[level][-1] = features.first_words[-1]
+        return found
 
-    def total(self) -> np.ndarray:
-        kept = (counts for mine in self._counts.all() for level, counts in mine.items() if level >= self.lowest_level)
-        return sum(kept, np.zeros(self.settings.num_buckets + 1, np.int64))[:-1]
+
+def add_levels(results: Iterable[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
+    """Into the first arrays met."""
+    total: dict[int, np.ndarray] = {}
+    for level, counts in (item for result in results for item in result.items()):
+        total[level] = np.add(total[level], counts, out=total[level]) if level in total else counts
+    return total
 
 
 class ScoreTexts:

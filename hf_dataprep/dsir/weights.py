@@ -33,7 +33,7 @@ class Weigher:
             target = witten_bell(target_counts, raw)
         self.settings = settings
         self._values = np.append(np.log(target / raw), 0.0)
-        self._raw_mean = float((normalize(raw_counts) * self.log_ratios).sum())
+        self.raw_mean = float((normalize(raw_counts) * self.log_ratios).sum())
 
     @property
     def log_ratios(self) -> np.ndarray:
@@ -46,5 +46,5 @@ class Weigher:
         if settings.weighting == "mean":
             return np.asarray(sums / np.maximum(features.ngram_counts, 1))
         # A short document's mean is noisy: pull it toward an average raw document's, which zero is not.
-        means = (sums + settings.shrink_ngrams * self._raw_mean) / (features.ngram_counts + settings.shrink_ngrams)
+        means = (sums + settings.shrink_ngrams * self.raw_mean) / (features.ngram_counts + settings.shrink_ngrams)
         return np.asarray(settings.scale_ngrams * means)

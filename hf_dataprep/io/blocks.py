@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
@@ -40,7 +41,10 @@ class Block(ABC):
         self.lines = lines  # each row's line in its file, where the format has lines
         self.origin = ""  # its input's name
         self.folder: str | None = None  # where its file is, for the paths in its rows
-        self.first_row = 0  # known from the second pass on
+        self.stash: Any = None  # for a stage's bulky results
+        self.files_read_in: list[str] = []  # folders of further inputs that its rows named
+        self.offset = 0  # roughly how many bytes of the corpus come before it
+        self.first_row = self.known_rows = 0  # from the second pass on, without parsing
         self.num_rows = 0
         self.columns: list[str] = []
         self.problems: dict[int, Problem] = {}

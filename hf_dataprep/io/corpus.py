@@ -1,27 +1,35 @@
 """The one reader: runs a stage over every block of the inputs, in order, and accounts for every row."""
 
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
-from hf_dataprep.engine.threads import map_ordered
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError, check_choice
+from hf_dataprep.io import blocks, places
 from hf_dataprep.io.blocks import Block, Problem, TableBlock
 from hf_dataprep.io.locations import resolve
-from hf_dataprep.io.parts import Advance, Part, name_apart
+from hf_dataprep.io.parts import FilePart, Part, Reading, name_apart
+from hf_dataprep.io.passes import End, Event, Pass, Shard
 from hf_dataprep.io.progress import progress_bar
 from hf_dataprep.io.reports import Report, make_report
+from hf_dataprep.io.results import temporary_folder
 from hf_dataprep.io.row_text import block_texts, check_text_columns
-from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.spool import Spool, Tables
+from hf_dataprep.io.stashes import Stash
+from hf_dataprep.version import __version__
 
 Value = TypeVar("Value")
 MAX_LISTED_ROWS = 1000
+WORK_FORMAT_VERSION = 1
 
 
 @dataclass
@@ -29,11 +37,9 @@ class Ledger:
     """What one pass saw."""
 
     part_rows: list[int]
-    block_rows: list[int] = field(default_factory=list)
     columns: dict[str, None] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     skipped: list[dict[str, Any]] = field(default_factory=list)  # the first few, with their places
-    bad_rows: list[int] = field(default_factory=list)
     num_rows: int = 0
 
 
@@ -46,13 +52,13 @@ class _Replay(Part):
         self._is_complete = False
         self.label, self.name, self.folder = part.label, part.name, part.folder
 
-    def blocks(self, advance: Advance) -> Iterator[Block]:
+    def blocks(self, reading: Reading) -> Iterator[Block]:
         if self._is_complete:
-            for number in range(len(self._spool)):
-                advance((block := self._block(number)).size)
+            for number in range(len(self._notes)):
+                reading.advance((block := self._block(number)).size)
                 yield block
             return
-        for block in self._part.blocks(advance):
+        for block in self._part.blocks(reading):
             if not isinstance(block, TableBlock):
                 block.rows()
             self._spool.append(block.take(range(block.num_rows)))
@@ -62,106 +68,181 @@ class _Replay(Part):
 
     def _block(self, number: int) -> Block:
         problems, lines = self._notes[number]
-        block = TableBlock(self._spool[number], lines)
+        block = TableBlock(self._spool.pieces[number].load(), lines)
         block.problems = dict(problems)
         return block
 
 
-class Corpus:
-    """Rows are numbered from 0 through the concatenated inputs, unreadable ones included."""
+def fingerprint(*values: Any) -> str:
+    """Of arrays, and of anything with a faithful `repr`."""
+    digest = xxhash.xxh3_128()
+    for value in values:
+        digest.update(np.ascontiguousarray(value).data if isinstance(value, np.ndarray) else repr(value).encode())
+    return digest.hexdigest()
 
-    def __init__(self, sources: Any, *, workers: int = 1, on_error: str = "raise", passes: int = 1) -> None:
+
+def _stops(on_error: str, problem: list[Any]) -> bool:
+    found = Problem(*problem[2:])
+    return found.is_fatal or (on_error == "raise" and not found.is_expected)
+
+
+def _set_digest(shards: list[Shard]) -> None:
+    """A file that is read in several shards is known by the digest of their digests."""
+    digests = [shard.digest for shard in shards]
+    if None not in digests:
+        combined = f"xxh3-128-of-{len(shards)}-shards:{fingerprint(digests)}"
+        shards[0].part.digest = combined if len(shards) > 1 else f"xxh3-128:{digests[0]}"
+
+
+class Corpus:
+    """Rows are numbered from 0 through the concatenated inputs, unreadable ones included.
+
+    Data that is already in this process is worked on here, whatever the engine.
+    """
+
+    def __init__(
+        self, sources: Any, *, runner: Runner = Tables.runner, on_error: str = "raise", passes: int = 1
+    ) -> None:
         check_choice("on_error", on_error, ("raise", "skip"))
         parts = list(resolve(sources))
         name_apart(parts)
         self.parts = [part if part.rereadable or passes == 1 else _Replay(part) for part in parts]
-        self.workers, self.on_error = workers, on_error
+        if not all(isinstance(part, FilePart) and part.rereadable for part in parts):
+            runner = runner.in_process()
+        elif runner.is_ray and not runner.engine.work_dir:
+            runner = replace(runner, engine=replace(runner.engine, work_dir=temporary_folder()))
+        self.runner, self.on_error = runner, on_error
         self.ledger = Ledger([0] * len(self.parts))
+        self.stash: Any = None  # that of the result in hand
+        self._own_stash = Stash()
+        self._shards: list[Shard] = []
 
     @property
     def local_paths(self) -> list[Path]:
         return [path for part in self.parts for path in part.local_paths]
 
-    def _blocks(self, label: str) -> Iterator[tuple[int, Block]]:
-        sizes = [part.size for part in self.parts]
-        first_rows = accumulate(list(self.ledger.block_rows), initial=0)
-        return self._read(progress_bar(label, None if None in sizes else sum(filter(None, sizes))), first_rows)
+    def _all_shards(self) -> list[Shard]:
+        offset = 0
+        for number, part in enumerate(self.parts) if not self._shards else ():
+            for span in part.spans():
+                self._shards.append(Shard(len(self._shards), number, part, span, offset))
+                offset += self._shards[-1].size or 0
+        return self._shards
 
-    def _read(self, bar: Any, first_rows: Iterator[int]) -> Iterator[tuple[int, Block]]:
-        with bar:
-            for number, part in enumerate(self.parts):
-                for block in part.blocks(bar.update):
-                    block.origin, block.folder, block.first_row = part.name, part.folder, next(first_rows, 0)
-                    yield number, block
+    def _work_folder(self, label: str, key: Any, keep: bool) -> str | None:
+        """Named after all that the results depend on, so that changed inputs or options never meet old results."""
+        if not (engine := self.runner.engine).work_dir:
+            return None
+        inputs = [part.version() for part in self.parts if isinstance(part, FilePart)]
+        cuts = blocks.BLOCK_BYTES, [shard.span for shard in self._all_shards()]
+        name = fingerprint(WORK_FORMAT_VERSION, __version__, label, key or uuid.uuid4(), self.on_error, inputs, cuts)
+        return f"{places.absolute(engine.work_dir)}/{'scores' if keep else f'runs/{engine.run_name}'}/{name}"
+
+    def _events(self, work: Pass, shards: list[Shard], label: str, folder: str | None) -> Iterator[Event]:
+        sizes = [shard.size for shard in shards]
+        with progress_bar(label, None if None in sizes else sum(filter(None, sizes))) as bar:
+            if folder:
+                events = work.resume(shards, folder, self.runner, bar.update)
+            else:
+                events = work.stream(shards, lambda _: self._own_stash, self.runner.threads, bar.update)
+            for shard, self.stash, record in events:
+                if isinstance(record, End):
+                    if shard.digest not in (None, record.digest):
+                        raise DataprepError(f"{shard.part.label} changed while it was being read. Run again.")
+                    shard.digest = record.digest
+                yield shard, self.stash, record
 
     def scan(
         self,
         stage: Callable[[Block], Value],
         label: str,
         check_columns: Callable[[str, list[str]], None] | None = None,
+        *,
+        key: Any = None,
+        keep: bool = False,
+        combine: Callable[[list[Value]], Value] | None = None,
     ) -> Iterator[Value]:
-        """Each block's result. A stage rejects a row by adding it to `block.problems`.
+        """Each block's result, or with `combine` perhaps several blocks' as one. `Pass` says what a result may hold.
 
-        While a result is being used, `ledger.num_rows` is the number of its block's first row.
+        A stage rejects a row by adding it to `block.problems`. While a result is being used, `ledger.num_rows` is the
+        number of its first row. Stored results are reused under the same `key`; with `keep`, by other runs too.
         """
-        work = self._blocks(label)
+        shards, folder = self._all_shards(), self._work_folder(label, key, keep)
         ledger = self.ledger = Ledger([0] * len(self.parts))
-        current, columns = 0, dict[str, None]()
+        columns: dict[str, None] = {}
+        block_rows: list[int] = []
+        lines = first_of_part = 0
+        work = Pass(stage, partial(_stops, self.on_error), combine)
+        for shard, _, record in self._events(work, shards, label, folder):
+            if not isinstance(record, End):
+                rows = 0
+                for num_rows, names, problems in record.summaries:
+                    for problem in problems:
+                        if folder and work.stops(problem):  # the fault may be mended without touching the input
+                            places.remove(f"{folder}/{shard.number}.shard")
+                        self._reject(shard, problem, rows, lines)
+                    columns.update(dict.fromkeys(names))
+                    block_rows.append(num_rows)
+                    rows += num_rows
+                ledger.columns.update(columns)
+                yield record.result
+                ledger.part_rows[shard.part_number] += rows
+                ledger.num_rows += rows
+                continue
+            shard.first_row, shard.block_rows, block_rows = ledger.num_rows - sum(block_rows), block_rows, []
+            lines += record.lines
+            if shard is shards[-1] or shards[shard.number + 1].part_number != shard.part_number:
+                if check_columns and columns:  # only now, as a key may appear late
+                    check_columns(shard.part.label, list(columns))
+                _set_digest(shards[first_of_part : shard.number + 1])
+                columns, lines, first_of_part = {}, 0, shard.number + 1
 
-        def finish_part() -> None:
-            if check_columns and columns:  # only now, as a key may appear late
-                check_columns(self.parts[current].label, list(columns))
-            columns.clear()
-
-        for number, block, result in map_ordered(lambda item: (*item, stage(item[1])), work, self.workers):
-            if number != current:
-                finish_part()
-                current = number
-            columns.update(dict.fromkeys(block.columns))
-            ledger.columns.update(columns)
-            for position in sorted(block.problems):
-                self._reject(number, block, position)
-            yield result
-            ledger.block_rows.append(block.num_rows)
-            ledger.part_rows[number] += block.num_rows
-            ledger.num_rows += block.num_rows
-        finish_part()
-
-    def _reject(self, number: int, block: Block, position: int) -> None:
-        ledger, part, problem = self.ledger, self.parts[number], block.problems[position]
-        line = block.lines[position] if block.lines else 0
-        place = f"line {line}" if line else f"row {ledger.part_rows[number] + position + 1}"
-        if problem.is_fatal or (self.on_error == "raise" and not problem.is_expected):
+    def _reject(self, shard: Shard, found: list[Any], rows_before: int, lines_before: int) -> None:
+        ledger, position, line, problem = self.ledger, rows_before + found[0], found[1], Problem(*found[2:])
+        place = f"line {lines_before + line}" if line else f"row {ledger.part_rows[shard.part_number] + position + 1}"
+        if _stops(self.on_error, found):
             hint = "" if problem.is_fatal else " --on-error skip leaves such rows out."
-            raise DataprepError(f"{part.label}, {place}: {problem.reason}. {problem.detail}{hint}")
+            raise DataprepError(f"{shard.part.label}, {place}: {problem.reason}. {problem.detail}{hint}")
         ledger.left_out[problem.reason] += 1
-        ledger.bad_rows.append(ledger.num_rows + position)
         if problem.is_listed and len(ledger.skipped) < MAX_LISTED_ROWS:
-            entry = {"index": ledger.bad_rows[-1], "input": part.name, "place": place}
+            entry = {"index": ledger.num_rows + position, "input": shard.part.name, "place": place}
             ledger.skipped.append(entry | {"reason": problem.reason, "detail": problem.detail})
 
     def scan_texts(
-        self, stage: Callable[[pa.Array], Value], label: str, text_columns: Sequence[str] | None
+        self,
+        stage: Callable[[pa.Array], Value],
+        label: str,
+        text_columns: Sequence[str] | None,
+        key: Any = None,
+        **storing: Any,
     ) -> Iterator[Value]:
         return self.scan(
             lambda block: stage(block_texts(block, text_columns)),
             label,
-            lambda part_label, columns: check_text_columns(part_label, columns, text_columns),
+            partial(check_text_columns, text_columns=text_columns),
+            key=key and (key, text_columns, type(text_columns).__name__),
+            **storing,
         )
 
-    def revisit(self, indices: np.ndarray, stage: Callable[[pa.Table, slice], Value], label: str) -> Iterator[Value]:
-        """After a scan, give `stage` the rows at ascending `indices`, and which of the indices they are."""
-        starts = np.cumsum([0, *self.ledger.block_rows])
-        cuts = np.searchsorted(indices, starts).tolist()
+    def revisit(
+        self, indices: np.ndarray, stage: Callable[[pa.Table, slice, Any], Value], label: str, key: Any = None
+    ) -> Iterator[Value]:
+        """After a scan, give `stage` the rows at ascending `indices`, which of the indices they are, and a stash."""
 
-        def visit(item: tuple[int, Block]) -> Value:
-            number, block = item
-            span = slice(cuts[number], cuts[number + 1])
-            return stage(block.take((indices[span] - starts[number]).tolist()), span)
+        def visit(block: Block) -> Value | None:
+            span = slice(*np.searchsorted(indices, [block.first_row, block.first_row + block.known_rows]).tolist())
+            rows = (indices[span] - block.first_row).tolist()
+            block.problems = {}  # the scan has counted them
+            return stage(block.take(rows), span, block.stash) if rows else None
 
-        numbered = enumerate(block for _, block in self._blocks(label))
-        wanted = (item for item in numbered if item[0] + 1 < len(cuts) and cuts[item[0]] < cuts[item[0] + 1])
-        return map_ordered(visit, wanted, self.workers)
+        def is_wanted(shard: Shard) -> bool:
+            return bool(
+                np.diff(np.searchsorted(indices, [shard.first_row, shard.first_row + sum(shard.block_rows)]))[0]
+            )
+
+        folder = self._work_folder(label, key and (key, fingerprint(indices)), keep=False)
+        events = self._events(Pass(visit, bool), list(filter(is_wanted, self._shards)), label, folder)
+        return (record.result for _, _, record in events if not isinstance(record, End) and record.result is not None)
 
     def describe(self) -> list[dict[str, Any]]:
         """The report's entry for each input, with the range of row numbers that it holds."""

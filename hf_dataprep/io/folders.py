@@ -1,15 +1,19 @@
 """The one writer: a folder or a file appears whole, or not at all."""
 
+import glob
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.places import absolute, names_in
 
 Location = str | os.PathLike[str]
+UNFINISHED = "UNFINISHED"
 
 
 def check_destination(folder: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> Path:
@@ -28,6 +32,26 @@ def check_destination(folder: Location, overwrite: bool, inputs: Iterable[Locati
     if not os.access(destination.parent if existing == destination else existing, os.W_OK):
         raise DataprepError(f"{folder} cannot be written: permission denied. Choose another folder.")
     return destination
+
+
+def check_remote_destination(url: str, overwrite: bool, inputs: Iterable[Any]) -> None:
+    if "/" not in absolute(url).partition("://")[2]:
+        raise DataprepError(f"{url} is a whole bucket. Name a folder in it.")
+    for location in map(str, inputs):
+        if f"{location.rstrip('/')}/".startswith(f"{absolute(url)}/"):
+            raise DataprepError(f"Writing {url} would replace the input {location}. Choose another folder.")
+    if (names := names_in(f"{absolute(url)}/")) and UNFINISHED not in names and not overwrite:
+        raise DataprepError(f"{url} already exists. Choose another folder, or replace it with --overwrite.")
+
+
+def remove_leftovers(folder: Location) -> None:
+    """Tidy up after a run that was killed while it wrote. Call it only under `exclusive`."""
+    destination = Path(folder).expanduser().resolve()
+    for purpose in ("partial", "replaced"):
+        for path in destination.parent.glob(f".{glob.escape(destination.name[:100])}.{purpose}-????????"):
+            if purpose == "replaced" and not destination.exists():
+                path.rename(destination)
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _hidden_sibling(destination: Path, purpose: str) -> Path:

@@ -171,12 +171,18 @@ def _json_values(pieces: Iterator[bytes]) -> Iterator[tuple[Row | Problem, int, 
         position, line = end, line + source.count("\n")
 
 
-def json_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
+def is_line_delimited(head: bytes) -> bool:
     """The content decides between lines and one document, since `.json` and `.jsonl` are used for both."""
-    head = next(pieces, b"")
-    pieces = chain([head], pieces)
-    if head.lstrip().startswith(b"[") or _SPREAD_OBJECT.match(head):
-        yield from row_blocks(_json_values(pieces))
-        return
+    head = head.removeprefix(codecs.BOM_UTF8)
+    return not (head.lstrip().startswith(b"[") or _SPREAD_OBJECT.match(head))
+
+
+def json_line_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
     for run, line in line_runs(pieces):
         yield RowsBlock([ROW_TOO_LARGE], 0, [line]) if run is None else JsonLinesBlock(run, line)
+
+
+def json_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
+    head = next(pieces, b"")
+    pieces = chain([head], pieces)
+    return json_line_blocks(pieces) if is_line_delimited(head) else row_blocks(_json_values(pieces))

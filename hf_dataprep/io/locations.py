@@ -13,7 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.folders import UNFINISHED
 from hf_dataprep.io.parts import FilePart, MemoryPart, Part, format_of, public_name
+from hf_dataprep.io.places import filesystem_of
 from hf_dataprep.io.source import Source
 
 logger = logging.getLogger(__name__)
@@ -105,6 +107,8 @@ def _data_files(names: list[str], label: str, source: Source) -> list[str]:
 
 def _folder_files(names: list[str], label: str, source: Source) -> list[str]:
     """`names` are relative. In a folder that we wrote, only `data/` holds rows."""
+    if UNFINISHED in names:
+        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
     if "report.json" in names and any(name.startswith("data/") for name in names):
         names = [name for name in names if name.startswith("data/")]
     return _data_files([name for name in names if not re.search(r"(^|/)(\.|__)", name)], label, source)
@@ -122,11 +126,9 @@ def _local_parts(location: str, source: Source) -> list[Part]:
 
 
 def _remote_parts(url: str, source: Source) -> list[Part]:
-    import fsspec
-
     label = public_name(url)
     try:
-        filesystem, path = fsspec.url_to_fs(url)
+        filesystem, path = filesystem_of(url)
         is_web = url.startswith(("http://", "https://"))  # no listing there, and "?" is no wildcard
         if is_web:
             paths = [path]

@@ -5,10 +5,12 @@ import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
 from urllib.parse import urlsplit
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
@@ -17,12 +19,13 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io import blocks
 from hf_dataprep.io.blocks import LONE_SURROGATE, Block, Problem, RowsBlock, has_lone_surrogate
 from hf_dataprep.io.csv_files import csv_blocks
-from hf_dataprep.io.json_files import json_blocks
+from hf_dataprep.io.json_files import is_line_delimited, json_blocks, json_line_blocks
 from hf_dataprep.io.source import FORMATS, Source
-from hf_dataprep.io.streams import DamagedFile, WatchedReader, utf8_pieces
+from hf_dataprep.io.streams import DamagedFile, WatchedReader, has_plain_lines, line_start, utf8_pieces
 from hf_dataprep.io.text_files import document_blocks, line_blocks
 
 Advance = Callable[[int], object]
+SHARD_BYTES = 32 << 20
 
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".parquet": "parquet", ".pq": "parquet"}
@@ -52,6 +55,16 @@ def file_digest(file: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
+@dataclass
+class Reading:
+    """One reading of a part, or of a span of its bytes. `digest` and `lines` are known when it is over."""
+
+    advance: Advance
+    span: tuple[int, int] | None = None
+    digest: str | None = None
+    lines: int = 0
+
+
 class Part(ABC):
     """`label` is for messages and `name` for reports. `digest` is known once the part has been read."""
 
@@ -68,8 +81,12 @@ class Part(ABC):
         return self.digest or uuid.uuid4()
 
     @abstractmethod
-    def blocks(self, advance: Advance) -> Iterator[Block]:
-        """The same blocks each time. `advance` hears how many of the `size` bytes were read."""
+    def blocks(self, reading: Reading) -> Iterator[Block]:
+        """The same blocks each time."""
+
+    def spans(self) -> list[tuple[int, int] | None]:
+        """The byte ranges that can be read apart."""
+        return [None]
 
 
 def name_apart(parts: list[Part]) -> None:
@@ -92,7 +109,7 @@ class FilePart(Part):
         self.label = self.name if opener else location
         self.local_paths = () if opener else (Path(location),)
         self.folder = os.path.dirname(location if opener else os.path.abspath(location))
-        self._source, self._opener = source, opener
+        self._source, self._opener, self._path = source, opener, os.path.abspath(location)
         self._format = source.format or format_of(location)
         if self._format is None:
             raise DataprepError(f"{self.label}: its name does not tell its format. Add --format {'|'.join(FORMATS)}.")
@@ -105,16 +122,38 @@ class FilePart(Part):
                 stamp = remote.fs.ukey(remote.path) if getattr(file, "fs", None) else uuid.uuid4()
         return self.name, self._format, self._source.encoding, self._source.delimiter, stamp
 
-    def blocks(self, advance: Advance) -> Iterator[Block]:
+    def version(self) -> object:
+        """Changes whenever the file does, and costs no reading."""
+        status = None if self._opener else os.stat(self._path)
+        return self.identity(), status and (self._path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _open(self) -> IO[bytes]:
+        return self._opener() if self._opener else open(self._path, "rb")
+
+    def spans(self) -> list[tuple[int, int] | None]:
+        size = self.size or 0
+        if size <= SHARD_BYTES or self._format not in ("json", "jsonl", "text", "parquet") or self._source.encoding:
+            return [None]
+        if self._format != "parquet":
+            with self._open() as file:
+                head = file.read(1 << 16)
+            if not has_plain_lines(head) or not (self._format == "text" or is_line_delimited(head)):
+                return [None]
+        count = -(-size // SHARD_BYTES)
+        return [(size * number // count, size * (number + 1) // count) for number in range(count)]
+
+    def blocks(self, reading: Reading) -> Iterator[Block]:
         digest = xxhash.xxh3_128()
 
         def watch(data: bytes) -> None:
             digest.update(data)
-            advance(len(data))
+            reading.advance(len(data))
+            if reading.span:
+                reading.lines += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
 
         try:
-            with self._opener() if self._opener else open(self.label, "rb") as file:
-                yield from self._read(file, watch)
+            with self._open() as file:
+                yield from self._read(file, watch, reading.span)
         except DamagedFile as error:
             detail = f"Nothing can be read from here on: {str(error).rstrip('.')}. Fetch or export the file again."
             yield RowsBlock([Problem("damaged file", detail)], 0)
@@ -123,49 +162,55 @@ class FilePart(Part):
             raise DataprepError(f"{self.label}: {error}") from None
         except OSError as error:
             raise DataprepError(f"{self.label} cannot be read: {error.strerror or error}.") from None
-        if self.digest not in (None, found := f"xxh3-128:{digest.hexdigest()}"):
-            raise DataprepError(f"{self.label} changed while it was being read. Run again once it is finished.")
-        self.digest = found
+        reading.digest = digest.hexdigest()
 
-    def _read(self, file: IO[bytes], watch: Callable[[bytes], None]) -> Iterator[Block]:
+    def _read(self, file: IO[bytes], watch: Callable[[bytes], None], span: tuple[int, int] | None) -> Iterator[Block]:
         if self._format in ("parquet", "arrow"):
-            return self._read_columnar(file, watch)
+            return self._read_columnar(file, watch, *span or (0, 2**62))
+        if span:  # the lines that start in it
+            start, end = (line_start(file, position) for position in span)
+            file.seek(start)
+            pieces = utf8_pieces(WatchedReader(file, watch, end - start), "utf-8", may_be_compressed=False)
+            return (line_blocks if self._format == "text" else json_line_blocks)(pieces)
         pieces = utf8_pieces(WatchedReader(file, watch), self._source.encoding)
         if self._format in ("csv", "tsv"):
             return csv_blocks(pieces, "," if self._format == "csv" else "\t", self._source.delimiter)
         return {"text": line_blocks, "document": document_blocks}.get(str(self._format), json_blocks)(pieces)
 
-    def _read_columnar(self, file: IO[bytes], watch: Callable[[bytes], None]) -> Iterator[Block]:
+    def _read_columnar(self, file: IO[bytes], watch: Callable[[bytes], None], start: int, end: int) -> Iterator[Block]:
         """These formats are read out of order, so the digest takes a read of its own, kept in step for the bar."""
-        digested = 0
+        digested = start
 
-        def digest_up_to(end: float) -> None:
+        def digest_up_to(stop: int) -> None:
             nonlocal digested
             position = file.tell()
             file.seek(digested)
-            while digested < end and (data := file.read(1 << 20)):
+            while digested < stop and (data := file.read(min(1 << 20, end - digested))):
                 digested += len(data)
                 watch(data)
             file.seek(position)
 
         try:
-            for block in blocks.table_blocks(_columnar_batches(file, self._format == "parquet")):
+            for block in blocks.table_blocks(_columnar_batches(file, self._format == "parquet", start, end)):
                 yield block
-                digest_up_to(file.tell())
+                digest_up_to(min(file.tell(), end))
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             raise DamagedFile(str(error)) from None
-        digest_up_to(float("inf"))
+        digest_up_to(end)
 
 
-def _columnar_batches(file: IO[bytes], is_parquet: bool) -> Iterator[pa.RecordBatch]:
+def _columnar_batches(file: IO[bytes], is_parquet: bool, start: int, end: int) -> Iterator[pa.RecordBatch]:
     if is_parquet:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        for group in range(parquet.num_row_groups):
-            metadata = parquet.metadata.row_group(group)
-            rows = min(8192, max(1, metadata.num_rows * blocks.BLOCK_BYTES // max(metadata.total_byte_size, 1)))
-            yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
+        groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+        # Running maxima keep the groups in order even if a writer laid them out otherwise.
+        places = np.maximum.accumulate([0] + [group.column(0).data_page_offset for group in groups])[1:]
+        for number in np.flatnonzero((start <= places) & (places < end)).tolist():
+            group = groups[number]
+            rows = min(8192, max(1, group.num_rows * blocks.BLOCK_BYTES // max(group.total_byte_size, 1)))
+            yield from parquet.iter_batches(rows, row_groups=[number], use_threads=False)
         return
     has_footer = file.read(6) == b"ARROW1"
     file.seek(0)
@@ -187,9 +232,9 @@ class MemoryPart(Part):
         if fingerprint := getattr(data, "_fingerprint", None):
             self.digest = f"fingerprint:{fingerprint}"
 
-    def blocks(self, advance: Advance) -> Iterator[Block]:
+    def blocks(self, reading: Reading) -> Iterator[Block]:
         for block in self._blocks():
-            advance(block.size)
+            reading.advance(block.size)
             yield block
 
     def _blocks(self) -> Iterator[Block]:

@@ -1,67 +1,61 @@
-"""Tables set aside in order: in memory while they are small, then in a temporary file."""
+"""A result's rows, set aside in order."""
 
-import tempfile
-import threading
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.arrow_types import conform, merge_schemas
+from hf_dataprep.io.stashes import Stash, StashedTable, stash_table
 
-_MEMORY_BYTES = 16 << 20
+
+class Piece(Protocol):
+    """Some rows, which a worker can load without the rest."""
+
+    @property
+    def num_rows(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def load(self) -> pa.Table: ...
 
 
-class Tables(Protocol):
-    """Rows that can be read in order more than once, as a result's are."""
+class Tables:
+    """Pieces may differ in their columns and types; `schema` holds them all. `runner` can reach them."""
 
     schema: pa.Schema
-    num_rows: int
-    nbytes: int
+    pieces: Sequence[Piece]
+    runner = Runner()
 
-    def tables(self) -> Iterator[pa.Table]: ...
+    @property
+    def num_rows(self) -> int:
+        return sum(piece.num_rows for piece in self.pieces)
 
-
-class Spool:
-    """Tables may differ in their columns and types; `schema` is one that holds them all."""
-
-    def __init__(self, schema: pa.Schema | None = None) -> None:
-        self.schema = pa.schema([]) if schema is None else schema
-        self.num_rows = self.nbytes = 0
-        self._entries: list[pa.Table | tuple[int, int]] = []
-        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115 (unnamed, so it goes with the spool)
-        self._lock = threading.Lock()
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def append(self, table: pa.Table) -> None:
-        if not table.schema.equals(self.schema):
-            self.schema = merge_schemas(self.schema, table.schema)
-        self.num_rows += table.num_rows
-        self.nbytes += table.nbytes
-        if self.nbytes <= _MEMORY_BYTES:
-            self._entries.append(table)
-            return
-        with self._lock:
-            start = self._file.seek(0, 2)
-            with pa.ipc.new_stream(self._file, table.schema) as writer:
-                writer.write_table(table)
-            self._entries.append((start, self._file.tell() - start))
-
-    def __getitem__(self, number: int) -> pa.Table:
-        """A table as it was appended."""
-        entry = self._entries[number]
-        if not isinstance(entry, tuple):
-            return entry
-        with self._lock:
-            self._file.seek(entry[0])
-            data = self._file.read(entry[1])
-        return pa.ipc.open_stream(data).read_all()
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces)
 
     def tables(self) -> Iterator[pa.Table]:
-        """Every table, under the common schema."""
-        return (conform(self[number], self.schema) for number in range(len(self)))
+        return (conform(piece.load(), self.schema) for piece in self.pieces)
+
+
+class Spool(Tables):
+    pieces: list[StashedTable]
+
+    def __init__(self, schema: pa.Schema | None = None, runner: Runner = Tables.runner) -> None:
+        self.schema, self.runner = pa.schema([]) if schema is None else schema, runner
+        self.pieces, self._stash, self._last_schema = [], Stash(), b""
+
+    def append(self, table: pa.Table) -> None:
+        self.append_stashed(self._stash, stash_table(self._stash, table))
+
+    def append_stashed(self, stash: Any, place: list[Any]) -> None:
+        """`place` is what `stash_table` returned."""
+        if place[-1] != self._last_schema:
+            self.schema, self._last_schema = (
+                merge_schemas(self.schema, pa.ipc.read_schema(pa.py_buffer(place[-1]))),
+                place[-1],
+            )
+        self.pieces.append(StashedTable(stash, *place[:-1]))

@@ -33,26 +33,45 @@ class DamagedFile(Exception):
 class WatchedReader(io.RawIOBase):
     """Shows each piece that is read to `watch`, which keeps the digest and the progress bar. It never seeks."""
 
-    def __init__(self, file: IO[bytes], watch: Callable[[bytes], object] = len) -> None:
-        self._file, self._watch = file, watch
-        self.head = self._unread = file.read(10)
+    def __init__(self, file: IO[bytes], watch: Callable[[bytes], object] = len, limit: int = 2**62) -> None:
+        self._file, self._watch, self._left = file, watch, limit
+        self.head = self._unread = file.read(min(10, limit))
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = _READ_BYTES) -> bytes:
-        data, self._unread = self._unread + self._file.read(size - len(self._unread)), b""
+        data, self._unread = self._unread + self._file.read(min(size, self._left) - len(self._unread)), b""
+        self._left -= len(data)
         self._watch(data)
         return data
 
 
+def _codec(head: bytes) -> str | None:
+    if head[:3] == b"BZh" and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return "bz2"
+    return next((codec for magic, codec in _MAGIC.items() if head.startswith(magic)), None)
+
+
 def _decompress(file: WatchedReader) -> Any:
-    codec = next((codec for magic, codec in _MAGIC.items() if file.head.startswith(magic)), None)
-    if file.head[:3] == b"BZh" and file.head[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-        codec = "bz2"
-    if codec == "xz":
+    if (codec := _codec(file.head)) == "xz":
         return lzma.LZMAFile(file)  # type: ignore[arg-type]
     return pa.CompressedInputStream(pa.PythonFile(file, "r"), codec) if codec else file
+
+
+def has_plain_lines(head: bytes) -> bool:
+    """Whether a file that starts so can be cut at any newline byte."""
+    return not _codec(head) and _detect_encoding(head) == "utf-8" and (b"\n" in head or b"\r" not in head)
+
+
+def line_start(file: IO[bytes], position: int) -> int:
+    """Where the first line at or after `position` starts."""
+    at = file.seek(max(position - 1, 0))
+    while position and (data := file.read(1 << 16)):
+        if b"\n" in data:
+            return at + data.index(b"\n") + 1
+        at += len(data)
+    return at
 
 
 def _detect_encoding(head: bytes) -> str:
@@ -66,15 +85,15 @@ def _detect_encoding(head: bytes) -> str:
     return "utf-8"
 
 
-def utf8_pieces(file: WatchedReader, encoding: str | None = None) -> Iterator[bytes]:
+def utf8_pieces(file: WatchedReader, encoding: str | None = None, may_be_compressed: bool = True) -> Iterator[bytes]:
     """The content in pieces, without a byte-order mark."""
-    stream = _decompress(file)
+    stream = _decompress(file) if may_be_compressed else file
 
     def read() -> bytes:
         try:
             return bytes(stream.read(_READ_BYTES))
         except (OSError, EOFError, lzma.LZMAError) as error:
-            if stream is file:
+            if stream is file or getattr(error, "errno", None):
                 raise
             raise DamagedFile(str(error)) from None
 

@@ -1,19 +1,19 @@
 """`generate_meaning`: the dataset, its map and its report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.engine.threads import count_workers, map_ordered
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.io.reports import Report, make_report
 from hf_dataprep.io.results import DatasetResult, to_dataset
 from hf_dataprep.io.shards import write_shards
-from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.spool import Tables
 from hf_dataprep.meaning.expansion import blocks, row_schema, row_table
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import ALGORITHM_VERSION, Options
@@ -23,25 +23,29 @@ from hf_dataprep.meaning.storage import MAP_FILE, write_map
 _EXAMPLE_TOKENS = 24
 
 
-class _ExpandedRows(Spool):
-    """A spool that holds only meanings: expanding a block costs about as much as reading it back would."""
+class _Block(NamedTuple):
+    load: Callable[[], pa.Table]
+    num_rows: int
+    nbytes: int
+
+
+class _ExpandedRows(Tables):
+    """Holds only meanings: expanding a block costs about as much as reading it back would."""
 
     def __init__(self, meaning_map: MeaningMap, meanings: np.ndarray, ground_truth: bool, workers: int) -> None:
-        super().__init__(row_schema(ground_truth))
-        self.meanings, self.num_rows = meanings, len(meanings)
+        self.schema, self.runner, self.meanings = row_schema(ground_truth), Runner(workers), meanings
         token_bytes = 9 + (8 + 4 * meaning_map.max_depth if ground_truth else 0)  # at most
-        self.nbytes = 32 * len(meanings) + token_bytes * int(meaning_map.lengths[meanings].sum())
-        self._map, self._ground_truth, self._workers = meaning_map, ground_truth, workers
-        self._blocks = list(blocks(meaning_map._arrays, meanings))
-
-    def __len__(self) -> int:
-        return len(self._blocks)
-
-    def __getitem__(self, number: int) -> pa.Table:
-        return row_table(self._map._arrays, self._map.vocab_size, self._blocks[number], self._ground_truth)
+        self.pieces = [
+            _Block(
+                partial(row_table, meaning_map._arrays, meaning_map.vocab_size, block, ground_truth),
+                len(block),
+                32 * len(block) + token_bytes * int(meaning_map.lengths[block].sum()),
+            )
+            for block in blocks(meaning_map._arrays, meanings)
+        ]
 
     def tables(self) -> Iterator[pa.Table]:
-        return map_ordered(self.__getitem__, range(len(self)), self._workers)
+        return self.runner.map(lambda block: block.load(), self.pieces)
 
 
 class GeneratedMeaning(DatasetResult):
@@ -109,7 +113,7 @@ def generate_meaning(
     validation_share: float = 0.0,
     disjoint: bool = True,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
 ) -> GeneratedMeaning:
     """Draw `size` meanings from `start` up to `end`, out of a map of `end` meanings, and spell each as a row.
 
@@ -125,7 +129,7 @@ def generate_meaning(
     options = Options(
         start, end, size, seed, vocab_size, max_subitem, min_seq_len, ground_truth, validation_share, disjoint
     )
-    workers = count_workers(workers, engine)
+    workers = Runner.choose(workers, engine).threads
     sample = draw_sample(options)
     splits = named_splits(sample, options)
     leaks = {}

@@ -133,6 +133,8 @@ def _read_step(name: str, entry: Any, commands: Commands, earlier: Mapping[str, 
 
 
 def _check_outputs(step: Step, earlier: Mapping[str, Step]) -> None:
+    if "://" in str(step.options.get("out")):
+        raise DataprepError("a recipe's outputs must be local folders.")
     for path in step.outputs:
         for other in earlier.values():
             if any(

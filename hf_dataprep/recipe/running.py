@@ -19,7 +19,7 @@ from hf_dataprep.recipe.reading import Commands, Step, read_recipe
 from hf_dataprep.version import __version__
 
 STATE_VERSION = 1
-_NO_EFFECT = ("workers", "engine", "overwrite")
+_NO_EFFECT = ("workers", "engine", "ray_address", "work_dir", "overwrite")
 
 
 def _remote_version(location: str) -> Any:

@@ -53,7 +53,6 @@ def test_both_limits_hold_and_no_two_packs_could_be_one(chats, strategy):
 
 @pytest.mark.parametrize("options", [{}, {"strategy": "in_order"}, {"group_by": "topic"}, {"window": 25}])
 def test_every_chat_is_in_one_pack_and_can_be_traced(tokenizer, options, small_blocks, monkeypatch):
-    monkeypatch.setattr("hf_dataprep.chat.store._MEMORY_BYTES", 100)
     monkeypatch.setattr("hf_dataprep.chat.packs._TABLE_BYTES", 9000)
     packed, alone = hd.pack(ROWS, tokenizer, 256, workers=3, **options), encode(ROWS, tokenizer)
     packs = packed.dataset.to_list()

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.arrow_types import table_to_rows
 from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.spool import Spool
@@ -37,11 +38,11 @@ def as_csv(delimiter=",", newline="\n"):
 
 def read(source, text_columns=None, **options):
     """Texts from one pass and whole rows from a second, as `select` reads them."""
-    corpus = Corpus(source, passes=2, workers=2, **options)
+    corpus = Corpus(source, passes=2, runner=Runner(2), **options)
     texts = [text for part in corpus.scan_texts(pa.Array.to_pylist, "", text_columns) for text in part]
-    good = np.setdiff1d(np.arange(len(texts)), corpus.ledger.bad_rows)
+    good = np.setdiff1d(np.arange(len(texts)), [row["index"] for row in corpus.ledger.skipped])
     spool = Spool()
-    for table in corpus.revisit(good, lambda table, _: table, ""):
+    for table in corpus.revisit(good, lambda table, *_: table, ""):
         spool.append(table)
     return texts, [row for table in spool.tables() for row in table_to_rows(table)], corpus
 

@@ -22,16 +22,16 @@ class Text(NamedTuple):
     added_tokens: int = 0
 
 
-def add_up(name: str, counted: Iterable[tuple[Counts, int]]) -> Text:
+def _combine(counted: Iterable[Sequence[Any]]) -> tuple[Counts, int]:
     table, added = ChunkTable(), 0
     for chunks, found in counted:
         table.add(*chunks)
         added += found
-    return Text(name, table.compact(), added)
+    return table.compact(), added
 
 
-def read_text(name: str, corpus: Corpus, chunker: Chunker, columns: Sequence[str] | None) -> Text:
-    return add_up(name, corpus.scan_texts(chunker.count, "Counting", columns))
+def read_text(name: str, corpus: Corpus, chunker: Chunker, columns: Sequence[str] | None, key: Any) -> Text:
+    return Text(name, *_combine(corpus.scan_texts(chunker.count, "Counting", columns, key, combine=_combine)))
 
 
 def show(token: bytes) -> str:

@@ -19,7 +19,7 @@ from hf_dataprep.bpe.extend.result import ExtendedTokenizer
 from hf_dataprep.bpe.extend.word_choice import choose_words
 from hf_dataprep.bpe.extend.word_files import read_words
 from hf_dataprep.bpe.extend.word_merges import learn_words
-from hf_dataprep.engine.threads import count_workers
+from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.corpus import Corpus
@@ -46,7 +46,7 @@ def extend_vocab(
     resize_model: Any = None,
     text_columns: str | Sequence[str] | None = None,
     workers: int | None = None,
-    engine: str = "local",
+    engine: str | Engine = "local",
     on_error: str = "raise",
 ) -> ExtendedTokenizer:
     """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
@@ -74,13 +74,16 @@ def extend_vocab(
         new_tokens = check_whole("new_tokens", new_tokens, 1, MAX_ID)
     if max_token_length is not None:
         max_token_length = check_whole("max_token_length", max_token_length, 2)
-    workers, columns = count_workers(workers, engine), as_column_list(text_columns)
+    runner, columns = Runner.choose(workers, engine), as_column_list(text_columns)
     given = {"training text": corpus, "held-out text": held_out, "control text": control}
-    sources = {role: Corpus(one, workers=workers, on_error=on_error) for role, one in given.items() if one is not None}
+    sources = {role: Corpus(one, runner=runner, on_error=on_error) for role, one in given.items() if one is not None}
     listed = None if words is None else read_words(words, on_error)
     opened = open_base(base, pattern, special_tokens)
     start = opened.choose_start(start_id)
-    texts = {role: figures.read_text(role, source, opened.chunker, columns) for role, source in sources.items()}
+    texts = {
+        role: figures.read_text(role, source, opened.chunker, columns, (opened.digest, opened.added, pattern))
+        for role, source in sources.items()
+    }
     for role, text in texts.items():
         if not len(text.chunks.weights):
             raise DataprepError(f"The {role} is empty. Check the data and --text-column.")
