@@ -109,7 +109,7 @@ def photos():
         left, top = generator.randrange(260), generator.randrange(720)
         photo.crop((left, top, left + 640, top + 480)).save(WORK / f"{number}.jpg", quality=92)
     rows = [chat(f"<image>What is in photo {number}?", "A dog.", image=f"{number}.jpg") for number in range(8000)]
-    paths = {count: write_rows(WORK / f"{count}.jsonl", rows[:count]) for count in (2, 2000, 8000)}
+    paths = {count: write_rows(WORK / f"{count}.jsonl", (rows * 4)[:count]) for count in (2, 2000, 8000, 32000)}
     (tokenizer := byte_tokenizer(media=True)).save_pretrained(WORK / "tokenizer")
 
     def decode_and_tile():
@@ -125,9 +125,9 @@ def photos():
     mine, plain = race({"ours": partial(ours, 2000)}, 3)["ours"], seconds(decode_and_tile)
     show("2,000 photo chats to a folder, one worker", f"{mine:.2f} s against {plain:.0f}: {plain / mine:.0f}×")
     code = f"hd.pack({{!r}}, {str(WORK / 'tokenizer')!r}).save({str(WORK / 'packs')!r}, True)"
-    for count in (2000, 8000):
+    for count in (2000, 8000, 32000):
         run = in_new_process(code.format(paths[count]), "import hf_dataprep as hd\n" + code.format(paths[2]))
-        size = sum((WORK / f"{number}.jpg").stat().st_size for number in range(count)) / 1e6
+        size = sum((WORK / f"{number % 8000}.jpg").stat().st_size for number in range(count)) / 1e6
         show(f"{count:,} photos, {size:.0f} MB", f"{run['added']:.0f} MB above warm")
 
 

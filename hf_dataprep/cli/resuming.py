@@ -1,5 +1,6 @@
 """What every data command does around its job: lock `--out`, keep finished shards, and clear them on success."""
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,6 +45,13 @@ def resumable(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 command(engine=chosen, **options)
                 places.remove(f"{work}/runs/{name}/")
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                raise DataprepError(
+                    f"No space left for {work}. Free some and run again, which goes on from the finished shards, or "
+                    "choose another --work-dir."
+                ) from None
             finally:
                 _remove_if_empty(work)
         return None

@@ -74,7 +74,7 @@ def test_a_full_disk_at_any_shard_loses_nothing_and_finished_shards_are_kept(wor
     needed = len(commits)
     assert needed > 8
     for room[0] in (needed + 3, needed + needed // 2, 2 * needed - 1):
-        with pytest.raises((OSError, hd.DataprepError), match="No space left"):
+        with pytest.raises(hd.DataprepError, match="No space left"):
             COMMANDS[name](out="out", workers=2, **JOBS[name])
         assert not (work / "out").exists()
     room[0] = 10**6
