@@ -1,7 +1,7 @@
 """The stage that turns a block of rows into encoded chats, or into problems."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from hf_dataprep.chat.turns import Chat, Unusable
 from hf_dataprep.io.blocks import Block
 
 ENCODED_IMAGES = "encoded_images"
+_SLICE_ROWS = 1000
 _Placed = tuple[np.ndarray, list[StoredPicture], int]  # a medium's signed ids, pictures and tiles
 
 
@@ -47,15 +48,27 @@ class ChatCodec:
         is_expected = self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
         return is_expected and self.options.media is not False
 
-    def __call__(self, block: Block, stash: Any, wanted: Any = None) -> list[tuple[int, Encoded]]:
-        """The usable rows, each with its position. `wanted` is a mask of the rows to look at."""
+    def __call__(self, block: Block, stash: Any) -> list[tuple[int, Encoded]]:
+        return [chat for chats in self.slices(block, stash, None) for chat in chats]
+
+    def slices(self, block: Block, stash: Any, wanted: Any) -> Iterator[list[tuple[int, Encoded]]]:
+        """The usable rows with their positions, some at a time, as a short row with pictures can be many tokens.
+
+        `wanted` is a mask of the rows to look at, or None for all.
+        """
         rows, reader = block.rows(), MediaReader(self.options, block.folder)
+        for start in range(0, len(rows), _SLICE_ROWS):
+            yield self._encode(block, dict(enumerate(rows[start : start + _SLICE_ROWS], start)), reader, stash, wanted)
+
+    def _encode(
+        self, block: Block, rows: dict[int, Any], reader: MediaReader, stash: Any, wanted: Any
+    ) -> list[tuple[int, Encoded]]:
         nested = (self.options.messages_column or "", *MESSAGE_COLUMNS, "tools")
         padded = [name for name in nested if block.has_padded_objects(name)]
         needs_lowering = any(str(name) != str(name).lower() for name in block.columns)
         done: dict[int, Encoded] = {}
         drafts: dict[int, tuple[Chat, list[_Placed], Any]] = {}
-        for position, row in enumerate(rows):
+        for position, row in rows.items():
             if row is None or (wanted is not None and not wanted[position]):
                 continue
             if padded:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -55,20 +55,19 @@ class Packer:
         if (group_by := self.packing.group_by) not in (None, "source", *corpus.ledger.columns):
             raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(corpus.ledger.columns)}.")
 
-    def _encode_block(self, block: Block, stash: Any, wanted: np.ndarray | None) -> list[tuple[int, Encoded]]:
+    def _encode_block(self, block: Block, stash: Any, wanted: np.ndarray | None) -> Iterator[list[tuple[int, Encoded]]]:
         mask = None if wanted is None else wanted[block.first_row :]
-        chats = self.codec(block, stash, mask)
+        for chats in self.codec.slices(block, stash, mask):
+            for _, one in chats if self.packing.group_by == "source" else ():
+                one.group = block.origin if one.group is None or self.shares else one.group
+            yield chats
         if mask is not None:
             block.problems = {position: problem for position, problem in block.problems.items() if mask[position]}
-        if self.packing.group_by == "source":
-            for _, one in chats:
-                one.group = block.origin if one.group is None or self.shares else one.group
-        return chats
 
     def encode(self, corpus: Corpus) -> Iterator[tuple[int, Encoded]]:
         """Each chat with its row's number, for a corpus that is read in this process. Pictures go with their chats."""
         self.codec.warm_up()
-        for chats in corpus.scan(lambda block: self._encode_block(block, Stash(), None), "Encoding"):
+        for chats in corpus.scan(lambda block: list(chain(*self._encode_block(block, Stash(), None))), "Encoding"):
             yield from ((corpus.ledger.num_rows + position, one) for position, one in chats)
         self._check_group(corpus)
 
@@ -81,16 +80,17 @@ class Packer:
             rows = draw(shares, corpus.ledger.part_rows, self.packing.seed)
             wanted = np.bincount(rows, minlength=corpus.ledger.num_rows) > 0
 
-        def stage(block: Block) -> dict[str, Any]:
-            summary = summarize(self._encode_block(block, block.stash, wanted), block.stash)
-            return summary | {"media_folders": block.files_read_in}
+        def stage(block: Block) -> list[dict[str, Any]]:
+            slices = self._encode_block(block, block.stash, wanted)
+            return [summarize(some, block.stash) | {"media_folders": block.files_read_in} for some in slices]
 
         if not corpus.runner.is_ray:
             self.codec.warm_up()
         chats, codec = Chats(), self.codec
         key = fingerprint(codec.options, codec.tokenizer_digest, codec.identity, self.packing.group_by, wanted)
-        for summary in corpus.scan(stage, "Encoding", key=key):
-            chats.add(summary, corpus.stash, corpus.ledger.num_rows)
+        for summaries in corpus.scan(stage, "Encoding", key=key):
+            for summary in summaries:
+                chats.add(summary, corpus.stash, corpus.ledger.num_rows)
         self._check_group(corpus)
         drawn = None if rows is None else np.searchsorted(chats.rows, rows[np.isin(rows, chats.rows)])
         packs = Packs(chats, codec, self.packing, codec.has_media(corpus.ledger.columns), drawn)
