@@ -79,8 +79,8 @@ def _as_folder(artifact: Any) -> Iterator[Path]:
 
 def _own_files(folder: Path) -> dict[str, Path]:
     """Those that the report lists. Whatever else lies in the folder stays at home."""
-    names = read_report(folder).get("files")
-    if not isinstance(names, list) or not {CARD_FILE, REPORT_FILE} <= set(map(str, names)):
+    names = read_report(folder)["files"]
+    if not {CARD_FILE, REPORT_FILE} <= set(map(str, names)):
         raise DataprepError(f"{folder / REPORT_FILE} does not list the folder's files. Write the folder again.")
     files = {str(name): folder.resolve() / str(name) for name in names}
     for name, path in files.items():
@@ -92,7 +92,10 @@ def _own_files(folder: Path) -> dict[str, Path]:
 
 
 def _publishable_text(path: Path, token: Any) -> str:
-    text = _TOKEN.sub("[token removed]", path.read_text(encoding="utf-8-sig"))
+    try:
+        text = _TOKEN.sub("[token removed]", path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise DataprepError(f"{path} is not in UTF-8. Save it so, or write the folder again.") from None
     return text.replace(token, "[token removed]") if isinstance(token, str) and len(token) > 8 else text
 
 

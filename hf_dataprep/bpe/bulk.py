@@ -20,7 +20,7 @@ from hf_dataprep.io.blocks import Block
 from hf_dataprep.io.corpus import Corpus, fingerprint
 from hf_dataprep.io.map_batches import add_columns, batch_texts, set_columns
 from hf_dataprep.io.results import DatasetResult
-from hf_dataprep.io.row_text import as_column_list, block_texts, check_text_columns
+from hf_dataprep.io.row_text import as_column_list, block_texts, check_text_columns, find_column
 from hf_dataprep.io.shards import write_shards
 from hf_dataprep.io.spool import Spool
 from hf_dataprep.io.stashes import stash_table
@@ -66,7 +66,7 @@ class TextEncoder:
             if loaded is None or expected == self._call_tokenizer(PROBES):  # some classes do more than their file says
                 self._slow, self._around = None, around
             if end := config.get("eos_token"):
-                end_id = backend.token_to_id(end["content"] if isinstance(end, dict) else end)
+                end_id = backend.token_to_id(end)
         if append_eos and end_id is None:
             raise DataprepError("append_eos needs a tokenizer with an end token. Set its eos_token.")
         ending = self._around[1] if self._slow is None else self._call_tokenizer(["a"])[0]
@@ -123,6 +123,11 @@ def _surroundings(backend: Tokenizer) -> tuple[list[int], list[int]]:
     return encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]
 
 
+def _select(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    found = {name: own for name in names if (own := find_column(name, table.column_names)) is not None}
+    return pa.table({name: table[own] for name, own in found.items()})
+
+
 class Tokenized(DatasetResult):
     """`dataset` has the kept columns and `input_ids`."""
 
@@ -154,11 +159,9 @@ def tokenize(
     Example:
         hd.tokenize("picked", "my-tokenizer", keep_columns=[], append_eos=True).save("tokens")
     """
-    corpus = Corpus(data, runner=Runner.choose(workers, engine), on_error=on_error)
-    columns, kept = (
-        as_column_list(text_columns),
-        keep_columns if keep_columns is None else as_column_list(keep_columns) or [],
-    )
+    columns = as_column_list(text_columns)
+    kept = None if keep_columns is None else as_column_list(keep_columns) or []
+    corpus = Corpus(data, runner=Runner.choose(workers, engine), on_error=on_error, columns=columns)
     options = {
         "add_special_tokens": add_special_tokens,
         "split_special_tokens": split_special_tokens,
@@ -172,7 +175,7 @@ def tokenize(
         good = [position for position in range(block.num_rows) if position not in block.problems]
         ids = encoder.encode(texts.take(pa.array(good, pa.int64())) if block.problems else texts)
         table = block.take(good) if kept != [] else pa.table({})
-        table = table if kept is None else table.select([name for name in kept if name in table.column_names])
+        table = table if kept is None else _select(table, kept)
         table = set_columns(table, {"input_ids": ids}) if table.num_columns else pa.table({"input_ids": ids})
         return [stash_table(block.stash, table), len(ids.values), pc.sum(pc.binary_length(texts)).as_py() or 0]
 
@@ -183,7 +186,7 @@ def tokenize(
     ):
         rows.append_stashed(corpus.stash, place)
         tokens, size = tokens + count, size + text_bytes
-    if missing := [name for name in kept or () if name not in corpus.ledger.columns]:
+    if missing := [name for name in kept or () if find_column(name, corpus.ledger.columns) is None]:
         raise DataprepError(f"No input has the column {missing[0]!r}. They have: {', '.join(corpus.ledger.columns)}.")
     if not rows.num_rows:
         raise DataprepError("The data has no readable rows. Check the files.")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.bpe.chunk_table import ChunkTable, Counts
+from hf_dataprep.bpe.frequencies import parse_count
 from hf_dataprep.bpe.splitting import split_texts
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
@@ -55,7 +56,7 @@ def count_texts(texts: pa.Array, pattern: str) -> Counts:
 
 
 def is_count_table(columns: list[str]) -> bool:
-    return sorted(str(name).lower() for name in columns) == sorted(COUNT_COLUMNS)
+    return {str(name).lower() for name in columns}.issuperset(COUNT_COLUMNS)
 
 
 def count_rows(counts: Mapping[Any, Any]) -> list[dict[str, Any]]:
@@ -71,13 +72,14 @@ def read_counts(block: Block) -> tuple[Counts, list[str]]:
         chunk, count = map({name.lower(): value for name, value in row.items()}.get, COUNT_COLUMNS)
         if not isinstance(chunk, str) or not chunk:
             block.problems[position] = Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
-        elif not re.fullmatch(r"\d{1,19}", digits := str(count).strip().removesuffix(".0")) or int(digits) >= 2**63:
-            block.problems[position] = Problem("bad count", f"A count is a whole number below 2^63; got {count!r}.")
-        elif int(digits) == 0:
+        elif (number := parse_count(str(count).strip(), 2**63)) is None:
+            detail = f"A count is a whole number below 2^63, without separators; got {count!r:.40}."
+            block.problems[position] = Problem("bad count", detail)
+        elif number == 0:
             uncounted = [chunk] if position == block.num_rows - 1 else []
         else:
             chunks.append(chunk)
-            counts.append(int(digits))
+            counts.append(number)
     return Counts(*text_buffers(pa.array(chunks, pa.large_string())), np.array(counts, np.int64)), uncounted
 
 

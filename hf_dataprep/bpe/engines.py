@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
 from hf_dataprep.bpe.encoder import ChunkEncoder
-from hf_dataprep.bpe.patterns import PROBES
+from hf_dataprep.bpe.patterns import PROBES, any_of
 from hf_dataprep.bpe.splitting import has_recent_characters
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.arrow_types import text_buffers
@@ -71,7 +70,7 @@ class BulkEncoder:
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = special_tokens_as_text
         added = [token for token in spec["added_tokens"] if not (special_tokens_as_text and token["special"])]
-        self._added = "|".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", token["content"]) for token in added)
+        self._added = any_of(token["content"] for token in added)
         self._unchecked_bytes, self._lock = 0, threading.Lock()
         self._fast: Callable[[pa.Array], Flat] | None = None
         self.engine = "tokenizers"

@@ -6,29 +6,31 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hf_dataprep.bpe import patterns
-from hf_dataprep.bpe.ranks import Ranks, format_ranks, implied_merges, read_ranks
+from hf_dataprep.bpe.ranks import MAX_ID, MAX_TOKEN_BYTES, Ranks, format_ranks, implied_merges, read_ranks
 from hf_dataprep.bpe.spec import Spec, build_spec, is_byte_level, merges_of, pattern_of, unspell
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import Location, finished_file
 from hf_dataprep.io.reports import read_json
-from hf_dataprep.io.streams import read_lines
+from hf_dataprep.io.small_files import read_lines
+from hf_dataprep.io.streams import DamagedFile, WatchedReader, utf8_pieces
 
+_RANK_LINE = re.compile(rb"\A[A-Za-z0-9+/]+=*[ \t]+\d+\s|[\r\n][A-Za-z0-9+/]{2}==\W+\d+\s")  # the first, or a byte's
 _WHOLE_TEXT = r"[\s\S]+"  # what an empty pattern means in a .model file
 
 
 def sniff(path: Path) -> str:
-    """ "json", "tekken", "tiktoken", "sentencepiece" or "model". Several of them share the name `tokenizer.model`."""
+    """One of "json", "tekken", "tiktoken", "sentencepiece" or "model". Several share the name `tokenizer.model`."""
     try:
         with path.open("rb") as file:
-            head = file.read(400)
-    except OSError as error:
-        raise DataprepError(f"{path} cannot be read: {error.strerror}.") from None
+            head = next(utf8_pieces(WatchedReader(file)), b"")[:400]
+    except (OSError, DamagedFile) as error:
+        raise DataprepError(f"{path} cannot be read: {getattr(error, 'strerror', error)}. Check the file.") from None
     if re.match(rb"\n.\n.", head, re.DOTALL) and b"\x15" in head[:40]:
         return "sentencepiece"
-    head = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    head = head.lstrip()
     if head.startswith(b"{"):
         return "tekken" if re.match(rb'\{\s*"config"', head) else "json"
-    return "tiktoken" if re.match(rb"[A-Za-z0-9+/]+=*[ \t]+\d+\s", head) else "model"
+    return "tiktoken" if _RANK_LINE.search(head) else "model"
 
 
 def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int]) -> Spec:
@@ -46,12 +48,16 @@ def _read_model(path: Path) -> Spec:
         first_merge = 4 + int(lines[2])
         for number in range(4, first_merge):
             text, token_id = lines[number - 1].strip().rsplit(" ", 1)
-            special_tokens[text] = int(token_id)
+            special_tokens[text] = range(MAX_ID).index(int(token_id))
         for number in range(first_merge, len(lines) + 1):
             if fields := lines[number - 1].split():
                 left, right = (tokens[int(field) if field.isdigit() else len(tokens)] for field in fields)
                 merges.append((left, right))
                 tokens.append(left + right)
+                if len(tokens[-1]) > MAX_TOKEN_BYTES:  # each line can double it
+                    raise OverflowError
+    except OverflowError:
+        raise DataprepError(f"{path}, line {number}: a token may have {MAX_TOKEN_BYTES:,} bytes. Check it.") from None
     except (ValueError, IndexError):
         raise DataprepError(
             f"{path}, line {number}: not a tokenizer file that we know. A .model file has a version line, a pattern, "
@@ -88,6 +94,8 @@ def _plain_parts(spec: Spec, refusal: str) -> tuple[dict[bytes, int], list[tuple
         raise DataprepError(f"{refusal}: its pattern leaves some text unmatched, which that format drops.")
     special = {token["content"] for token in added}
     ranks = {unspell(token): rank for token, rank in spec["model"]["vocab"].items() if token not in special}
+    if max(map(len, ranks)) > MAX_TOKEN_BYTES:
+        raise DataprepError(f"{refusal}: it has a token of over {MAX_TOKEN_BYTES:,} bytes.")
     return ranks, [(unspell(left), unspell(right)) for left, right in merges_of(spec)], pattern
 
 

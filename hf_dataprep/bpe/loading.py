@@ -55,13 +55,16 @@ def load_tokenizer(tokenizer: Any) -> Any:
             return _load_file(path)
         config = path / "tokenizer_config.json"
         if config.is_file() and "mana_format_version" in read_json(config):
-            return ManaTokenizer.from_pretrained(path)
+            (loaded := ManaTokenizer.from_pretrained(path)).encode(
+                "a"
+            )  # its engine is built, and checked, on first use
+            return loaded
         if (path / "tekken.json").is_file() and not (path / "tokenizer.json").is_file():
             return _load_file(path / "tekken.json")
         options = {"mistral_format": False} if (path / "tekken.json").is_file() else {}
         return transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False, **options)
-    except DataprepError:
-        raise
+    except DataprepError as error:
+        raise DataprepError(str(error) if str(path) in str(error) else f"{tokenizer}: {error}") from None
     except Exception as error:  # `tokenizers` raises plain Exception
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         raise DataprepError(f"{tokenizer} did not open as a tokenizer: {cause}. Check that it is whole.") from None
@@ -83,7 +86,7 @@ def _load_file(path: Path) -> Any:
 
     kind = sniff(path)
     if kind == "json":
-        return _wrap(path.read_text(encoding="utf-8-sig"))
+        return _wrap(json.dumps(read_json(path)))
     if kind == "tekken":
         return convert_tekken_tokenizer(str(path))
     if kind != "sentencepiece":
@@ -114,6 +117,7 @@ def generic_folder(tokenizer: Any) -> tuple[str, dict[str, Any]] | None:
     if (
         config.get("mana_format_version") != 1
         or config.get("tokenizer_class") not in _GENERIC_CLASSES
+        or not isinstance(config.get("eos_token", ""), str)
         or not file.is_file()
     ):
         return None

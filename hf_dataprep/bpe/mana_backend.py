@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
-from .spec import Spec
+from .spec import DataprepError, Spec
 
 _BULK_CHARACTERS = 2000  # below this, setting up a batch costs more than it saves
 _NEEDS_ENCODINGS = (
@@ -56,7 +56,7 @@ class Backend:
                 return list(self._bulk.encode_lists(texts))
             return [one.ids for one in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
         except (TypeError, UnicodeEncodeError):
-            raise ValueError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
+            raise DataprepError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
 
     def encode(self, owner: Any, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
         texts = [text] if isinstance(text, str) else text

@@ -1,7 +1,7 @@
 """The patterns that cut text into chunks, and their spelling for the engine inside `tokenizers`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import regex
@@ -21,6 +21,7 @@ PATTERNS = {
     "gpt2": GPT2_PATTERN,
 }
 NAMES = {pattern: name for name, pattern in PATTERNS.items()}
+MAX_PATTERN_SIZE = 50_000
 SECONDS_PER_MEGABYTE = 10  # what a custom pattern may take; ordinary ones need about 0.1
 
 # Text on which engines, and so formats, tend to disagree.
@@ -59,12 +60,33 @@ def portable(pattern: str) -> str:
     return written
 
 
+def _unrolled_size(pattern: str) -> int:
+    """`regex` copies what is repeated once for each repeat that it must match, so a short pattern can fill memory."""
+    sizes, last = [0], 0
+    for piece in (match[0] for match in _PIECE.finditer(pattern)):
+        if piece.startswith("("):
+            sizes.append(0)
+        elif least := re.match(r"\{0*(\d{1,9})\d*,?\d*\}", piece):
+            copies = max(int(least[1]), 1)
+            sizes[-1], last = sizes[-1] + last * (copies - 1), last * copies
+        else:
+            last = sizes.pop() + 1 if piece == ")" and len(sizes) > 1 else 1
+            sizes[-1] += last
+    return sum(sizes)
+
+
 @cache
 def _compile(pattern: str) -> regex.Pattern[str]:
+    if len(pattern) > MAX_PATTERN_SIZE or _unrolled_size(pattern) > MAX_PATTERN_SIZE:
+        raise DataprepError(
+            f"A pattern may have {MAX_PATTERN_SIZE:,} parts with its repeats written out; got {pattern!r:.200}."
+        )
     try:
         return regex.compile(pattern)
-    except regex.error as error:
-        raise DataprepError(f"pattern {pattern!r} is not one of {', '.join(PATTERNS)}, nor a regex: {error}.") from None
+    except (regex.error, ValueError, OverflowError, RecursionError) as error:
+        raise DataprepError(
+            f"pattern {pattern!r:.200} is not one of {', '.join(PATTERNS)}, nor a regex: {error}."
+        ) from None
 
 
 def split(text: str, pattern: str) -> list[str]:
@@ -89,6 +111,12 @@ def _with_gaps(text: str, matches: Iterator[regex.Match[str]]) -> Iterator[str]:
     yield text[end:]
 
 
+def any_of(tokens: Iterable[str]) -> str:
+    """A pattern for Arrow's regex engine, which refuses some of the escapes that `re.escape` writes."""
+    longest_first = sorted(filter(None, tokens), key=len, reverse=True)
+    return "|".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", token) for token in longest_first)
+
+
 def matches_everything(pattern: str) -> bool:
     return all("".join(match[0] for match in _compile(pattern).finditer(text)) == text for text in PROBES)
 
@@ -98,18 +126,18 @@ def resolve(pattern: str) -> str:
     if pattern in PATTERNS or pattern in NAMES:
         return PATTERNS.get(pattern, pattern)
     if re.fullmatch(r"[\w-]*", pattern):
-        raise DataprepError(f"pattern must be {', '.join(PATTERNS)} or a regex; got {pattern!r}.")
+        raise DataprepError(f"pattern must be {', '.join(PATTERNS)} or a regex; got {pattern!r:.200}.")
     expected, spelled = [split(text, pattern) for text in PROBES], portable(pattern)
     try:
         engine = pre_tokenizers.Split(Regex(spelled), "isolated")
     except Exception as error:  # `tokenizers` raises nothing narrower
-        raise DataprepError(f"tokenizer.json cannot hold the pattern {pattern!r}: {error}. Respell it.") from None
+        raise DataprepError(f"tokenizer.json cannot hold the pattern {pattern!r:.200}: {error}. Respell it.") from None
     for text, chunks in zip(PROBES, expected, strict=True):
         found = [chunk for chunk, _ in engine.pre_tokenize_str(text)]
         if found != chunks:
             first = next(mine for mine, theirs in zip(chunks, found, strict=False) if mine != theirs)
             raise DataprepError(
-                f"`regex` and `tokenizers` read the pattern {pattern!r} differently, near {first!r}, so the saved "
+                f"`regex` and `tokenizers` read the pattern {pattern!r:.200} differently, near {first!r}, so the saved "
                 r"tokenizer would not match its training. Spell out classes such as \w with \p{L}, \p{M} and \p{N}."
             )
     return spelled

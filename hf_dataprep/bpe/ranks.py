@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.streams import read_lines
+from hf_dataprep.io.small_files import read_lines
 
 Ranks = Mapping[bytes, int]
+MAX_ID = 2**24
+MAX_TOKEN_BYTES = 4096  # finding the merges of a token takes time in the square of its length
 _UNRANKED = 2**62
 
 
@@ -20,11 +22,17 @@ def read_ranks(path: Path) -> dict[bytes, int]:
             continue
         try:
             token, rank = fields
-            ranks[binascii.a2b_base64(token, strict_mode=True)] = int(rank)
+            spelled, token_id = binascii.a2b_base64(token, strict_mode=True), int(rank)
         except ValueError:
             raise DataprepError(f"{path}, line {number}: expected `base64 rank`; got {line[:60]!r}.") from None
-    if len(set(ranks.values())) != sum(1 for line in lines if line.strip()) or min(ranks.values(), default=0) < 0:
-        raise DataprepError(f"{path} repeats a token or a rank, or has a negative one. Give each its own line.")
+        if len(spelled) > MAX_TOKEN_BYTES or not 0 <= token_id < MAX_ID:
+            raise DataprepError(
+                f"{path}, line {number}: a token may have {MAX_TOKEN_BYTES:,} bytes, and a rank from 0 to "
+                f"{MAX_ID - 1:,}. Correct the line."
+            )
+        ranks[spelled] = token_id
+    if len(set(ranks.values())) != sum(1 for line in lines if line.strip()):
+        raise DataprepError(f"{path} repeats a token or a rank. Give each its own line.")
     if not all(bytes([byte]) in ranks for byte in range(256)):
         raise DataprepError(f"{path} lacks some of the 256 single bytes. Give the whole rank file, not an extension.")
     return ranks

@@ -3,6 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+try:
+    from hf_dataprep import DataprepError
+except ImportError:  # a saved tokenizer, where the package is absent
+    DataprepError = ValueError  # type: ignore[misc, assignment]
+
 Spec = dict[str, Any]
 
 FORMAT_VERSION = 1

@@ -16,6 +16,7 @@ from .mana_backend import Backend
 from .spec import (
     FORMAT_VERSION,
     LOADING_CONFIG,
+    DataprepError,
     Spec,
     added_token,
     is_byte_level,
@@ -53,14 +54,14 @@ class ManaTokenizer(PreTrainedTokenizer):
 
     def __init__(self, tokenizer_file: str | None = None, *, spec: Spec | None = None, **kwargs: Any) -> None:
         if (version := kwargs.get("mana_format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise ValueError(f"This tokenizer has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
+            raise DataprepError(f"This tokenizer has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
         if spec is None and tokenizer_file is None:
-            raise ValueError(
+            raise DataprepError(
                 "There is no tokenizer.json. Use from_pretrained, from_file or hf_dataprep.train_tokenizer."
             )
         self._spec = spec or json.loads(Path(str(tokenizer_file)).read_text(encoding="utf-8-sig"))
         if not is_byte_level(self._spec):
-            raise ValueError(f"{tokenizer_file} is not a byte-level BPE tokenizer.")
+            raise DataprepError(f"{tokenizer_file} is not a byte-level BPE tokenizer.")
         self._vocabulary: dict[str, int] = self._spec["model"]["vocab"]
         self._tokens = {token_id: token for token, token_id in self._vocabulary.items()}
         self._added_tokens_decoder = {
@@ -136,7 +137,7 @@ class ManaTokenizer(PreTrainedTokenizer):
         for token in new_tokens or ():
             text = str(token)
             if text in self._vocabulary and text not in self._added_tokens_encoder and unspell(text) != text.encode():
-                raise ValueError(
+                raise DataprepError(
                     f"{text!r} cannot be added: tokenizer.json already uses that spelling for other bytes."
                 )
             if text and text not in self._added_tokens_encoder and text not in self._vocabulary:
@@ -171,7 +172,9 @@ class ManaTokenizer(PreTrainedTokenizer):
             special = {token.content for token in self._added_tokens_decoder.values() if token.special}
             key = frozenset() if allowed in ("none", "none_raise") else frozenset(allowed)
             if not key <= special:
-                raise ValueError(f'allowed_special is "all", "none", "none_raise" or special tokens; got {allowed!r}.')
+                raise DataprepError(
+                    f'allowed_special is "all", "none", "none_raise" or special tokens; got {allowed!r}.'
+                )
             if allowed == "none_raise":
                 _refuse_special(texts, special)
         if key not in (backends := _BACKENDS.setdefault(self, {})):
@@ -190,7 +193,7 @@ class ManaTokenizer(PreTrainedTokenizer):
     def batch_encode(self, texts: Sequence[str], padding: Any = True, **options: Any) -> BatchEncoding:
         """int64 tensors `input_ids` and `attention_mask`, padded on `padding_side`; lists without padding."""
         if isinstance(texts, str):
-            raise ValueError("batch_encode takes a list of texts, not one string.")
+            raise DataprepError("batch_encode takes a list of texts, not one string.")
         options.setdefault("return_tensors", "pt" if padding else None)
         batch = self(list(texts), padding=padding, **options)
         if options["return_tensors"] == "pt":  # torch makes floats of empty lists
@@ -248,7 +251,7 @@ def _refuse_special(texts: Any, special: set[str]) -> None:
         for text in texts:
             _refuse_special(text, special)
     elif isinstance(texts, str) and (found := sorted(token for token in special if token in texts)):
-        raise ValueError(f'The text holds the special token {found[0]}. Pass allowed_special="all" or "none".')
+        raise DataprepError(f'The text holds the special token {found[0]}. Pass allowed_special="all" or "none".')
 
 
 ManaTokenizer.register_for_auto_class()

@@ -16,6 +16,7 @@ from hf_dataprep.bpe.encoder import ChunkEncoder
 from hf_dataprep.bpe.folder import save_mana
 from hf_dataprep.bpe.merging import Batching, Vocabulary, learn_merges
 from hf_dataprep.bpe.publishing import spec_digest, write_card
+from hf_dataprep.bpe.ranks import MAX_ID
 from hf_dataprep.bpe.spec import SPECIAL_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.bpe.training_data import TrainingData
 from hf_dataprep.engine.choice import Engine, Runner
@@ -28,12 +29,13 @@ from hf_dataprep.io.results import Result
 from hf_dataprep.io.row_text import as_column_list
 from hf_dataprep.io.spool import Piece
 
-MAX_VOCAB_SIZE = 2**24
 logger = logging.getLogger(__name__)
 
 
 class TrainedTokenizer(Result):
     """`tokenizer` is the `ManaTokenizer`, and `spec` the content of its `tokenizer.json`."""
+
+    spec: Spec
 
     def __init__(self, report: Report, paths: list[Path], spec: Spec, chunks: ChunkTable, pattern: str) -> None:
         super().__init__(report, paths)
@@ -104,19 +106,18 @@ def train_tokenizer(
         trained.save("my-tokenizer")
     """
     special = _check_special_tokens(special_tokens)
-    stop_list_size, freq_cutoff = (
-        check_whole("stop_list_size", stop_list_size, 0),
-        check_whole("freq_cutoff", freq_cutoff, 0),
-    )
-    vocab_size = check_whole("vocab_size", vocab_size, 256 + len(special) + stop_list_size, MAX_VOCAB_SIZE)
+    stop_list_size = check_whole("stop_list_size", stop_list_size, 0)
+    freq_cutoff = check_whole("freq_cutoff", freq_cutoff, 0)
+    vocab_size = check_whole("vocab_size", vocab_size, 256 + len(special) + stop_list_size, MAX_ID)
     batching, memory = Batching(cap_divisor, max_batch_size, max_token_length), parse_memory(memory_limit)
     runner = affordable(Runner.choose(workers, engine), memory)
     share = held_out if isinstance(held_out, int | float) else None
     if share is not None and not 0 < share < 1:
         raise DataprepError(f"held_out must be a source, or a share above 0 and below 1; got {held_out!r}.")
     columns, counters = as_column_list(text_columns), compression.token_counters(compare)
-    corpus = Corpus(count_rows(data) if _is_counts(data) else data, runner=runner, on_error=on_error)
-    test = None if held_out is None or share else Corpus(held_out, runner=runner, on_error=on_error)
+    open_corpus = partial(Corpus, runner=runner, on_error=on_error, columns=columns)
+    corpus = open_corpus(count_rows(data) if _is_counts(data) else data)
+    test = None if held_out is None or share else open_corpus(held_out)
     text = TrainingData(corpus, pattern, columns, memory, share)
 
     forbidden = {form for token in special for form in (token.encode(), unspell(token))}

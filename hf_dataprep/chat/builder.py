@@ -8,10 +8,11 @@ from datasets.builder import Key
 
 from hf_dataprep.chat.builder_inputs import cache_key, sources_by_split
 from hf_dataprep.chat.job import run
-from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names
+from hf_dataprep.chat.options import EncodingOptions, PackingOptions
 from hf_dataprep.chat.packer import Packer, log_left_out
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.keywords import check_names, option_names, takes_options
 
 ALGORITHM_VERSION = "1"
 _BUILDER_ARGUMENTS = ["cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features", "token"]
@@ -28,6 +29,7 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
         load_dataset("hf_dataprep.mistral_pack", data_files="chats.jsonl", tokenizer="tekken.json", max_length=4096)
     """
 
+    @takes_options(EncodingOptions, PackingOptions)
     def __init__(
         self,
         *,

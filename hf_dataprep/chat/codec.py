@@ -63,9 +63,12 @@ class ChatCodec:
     def _encode(
         self, block: Block, rows: dict[int, Any], reader: MediaReader, stash: Any, wanted: Any
     ) -> list[tuple[int, Encoded]]:
+        named = (self.options.messages_column, self.options.label_column, self._group_by)
+        aliases = {str(name).lower(): name for name in block.columns}  # headers may be in any case
+        aliases |= {name: aliases[name.lower()] for name in named if name and name.lower() in aliases}
+        aliases = {alias: name for alias, name in aliases.items() if alias != name}
         nested = (self.options.messages_column or "", *MESSAGE_COLUMNS, "tools")
-        padded = [name for name in nested if block.has_padded_objects(name)]
-        needs_lowering = any(str(name) != str(name).lower() for name in block.columns)
+        padded = [name for name in (*nested, *map(aliases.get, nested)) if name and block.has_padded_objects(name)]
         done: dict[int, Encoded] = {}
         drafts: dict[int, tuple[Chat, list[_Placed], Any]] = {}
         for position, row in rows.items():
@@ -73,8 +76,8 @@ class ChatCodec:
                 continue
             if padded:
                 row = row | {name: without_nulls(row[name]) for name in padded}
-            if needs_lowering:
-                row = {str(name).lower(): value for name, value in row.items()} | row
+            if aliases:
+                row = rows[position] = {alias: row[name] for alias, name in aliases.items() if name in row} | row
             try:
                 if row.get("input_ids") is not None:
                     done[position] = self._fit(self._already_encoded(row, stash), None, [])

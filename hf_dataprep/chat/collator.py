@@ -8,10 +8,10 @@ import torch
 
 from hf_dataprep.chat.media_batches import MediaCollator
 from hf_dataprep.chat.megatron import MegatronStyle, Row, padded
-from hf_dataprep.chat.options import check_names, option_names
 from hf_dataprep.chat.pixels import NORMALIZATIONS
 from hf_dataprep.chat.templates import added_ids, load_chat_tokenizer
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
+from hf_dataprep.keywords import check_names, option_names, takes_options
 
 
 def _row(pack: Mapping[str, Any]) -> Row:
@@ -47,6 +47,7 @@ class PackedCollator:
         Trainer(model, train_dataset=packed.dataset, data_collator=collator).train()
     """
 
+    @takes_options(MegatronStyle)
     def __init__(
         self,
         tokenizer: Any,

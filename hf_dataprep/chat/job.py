@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_dataprep.chat.options import EncodingOptions, PackingOptions
 from hf_dataprep.chat.packer import Packer
 from hf_dataprep.chat.packs import Packs
 from hf_dataprep.chat.store import Chats
@@ -15,6 +16,7 @@ from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.reports import Report, make_report, summarize_rows
 from hf_dataprep.io.results import DatasetResult
 from hf_dataprep.io.shards import write_shards
+from hf_dataprep.keywords import takes_options
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +83,7 @@ def run(packer: Packer, chats: Any, runner: Runner) -> tuple[Report, list[Path],
     return report, corpus.local_paths + existing_paths(*encoded.media_folders), packs
 
 
+@takes_options(EncodingOptions, PackingOptions)
 def pack(
     chats: Any,
     tokenizer: Any,
@@ -107,5 +110,6 @@ def pack(
         trainer = Trainer(model, train_dataset=packed.dataset, data_collator=hd.PackedCollator(tokenizer))
     """
     runner = Runner.choose(workers, engine)
-    report, paths, packs = run(Packer(tokenizer, max_length, mix, on_error, options), chats, runner)
-    return Packed(report, paths + existing_paths(tokenizer, mix, options.get("media_root")), packs)
+    packer = Packer(tokenizer, max_length, mix, on_error, options)
+    report, paths, packs = run(packer, chats, runner)
+    return Packed(report, paths + existing_paths(tokenizer, packer.mix, options.get("media_root")), packs)

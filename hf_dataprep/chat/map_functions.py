@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.chat.codec import ENCODED_IMAGES, ChatCodec
-from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names, pick
+from hf_dataprep.chat.options import EncodingOptions, PackingOptions
 from hf_dataprep.chat.packs import MEDIA_FIELDS, Packs
 from hf_dataprep.chat.store import Chats, Encoded, split_signed
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.map_batches import add_columns, batch_block
 from hf_dataprep.io.stashes import Stash
+from hf_dataprep.keywords import check_names, option_names, pick, takes_options
+
+_ACROSS_BATCHES = ("window", "skip_packs")
 
 
 class ChatEncoder:
@@ -25,6 +28,7 @@ class ChatEncoder:
         encoded = chats.map(hd.ChatEncoder(tokenizer), batched=True).filter(lambda row: not row["skip_reason"])
     """
 
+    @takes_options(EncodingOptions)
     def __init__(self, tokenizer: Any, **options: Any) -> None:
         check_names(options, option_names(EncodingOptions))
         self._codec = ChatCodec(tokenizer, pick(EncodingOptions, options))
@@ -65,9 +69,12 @@ class ChatPacker:
         packs = chats.map(hd.ChatPacker(tokenizer, max_length=4096), batched=True, remove_columns=chats.column_names)
     """
 
+    @takes_options(EncodingOptions, PackingOptions, but=_ACROSS_BATCHES)
     def __init__(self, tokenizer: Any, max_length: int = 4096, *, on_error: str = "raise", **options: Any) -> None:
         check_choice("on_error", on_error, ("raise", "skip"))
-        check_names(options, [*option_names(EncodingOptions), "strategy", "group_by", "shuffle", "seed"])
+        check_names(
+            options, [name for name in option_names(EncodingOptions, PackingOptions) if name not in _ACROSS_BATCHES]
+        )
         self._packing = pick(PackingOptions, {"shuffle": False} | options)
         self._codec = ChatCodec(
             tokenizer, pick(EncodingOptions, options | {"max_length": max_length}), self._packing.group_by

@@ -54,8 +54,10 @@ def _read_parts(turn: Turn, parts: Any) -> None:
 def _read_turn(message: Any) -> Turn:
     if not isinstance(message, Mapping):
         raise Unusable("bad message", f"A message is an object with a role and content; got {str(message)[:60]!r}.")
-    named = message.get("role") or message.get("from")
-    if (role := _ROLES.get(str(named).lower())) is None:
+    if (named := message.get("role") or message.get("from")) is None:
+        message = {str(key).lower(): value for key, value in message.items()}
+        named = message.get("role") or message.get("from")
+    if (role := _ROLES.get(str(named).strip().lower())) is None:
         raise Unusable("unknown role", f"Roles are user, assistant, system and tool; got {named!r}.")
     content = _first(message, ("content", "value"))
     if role == _CALL:
@@ -113,6 +115,7 @@ def _messages(row: Mapping[str, Any], column: str | None) -> list[Any]:
         raise Unusable("not a chat", f"It has no {wanted}, only: {', '.join(map(str, row))}. See --messages-column.")
     elif row.get("instruction") is not None:
         pairs = row.get("history") or []
+        pairs = parse_if_json(pairs) if isinstance(pairs, str) else pairs
         if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise Unusable("bad message", f"`history` is a list of [question, answer] pairs; got {str(pairs)[:60]!r}.")
         history = [turn for pair in pairs for turn in zip((USER, ASSISTANT), pair, strict=True)]

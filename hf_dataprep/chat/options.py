@@ -1,21 +1,19 @@
 """The packer's options, shared by the job, the `.map` functions and the builder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from hf_dataprep.errors import DataprepError, check_choice, check_whole, suggest
+from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.places import absolute
 
 TEMPLATES = ("v1", "v2", "v3", "v7", "tekken", "chat_template")
 MAX_LENGTH = 2**24
-Options = TypeVar("Options")
 
 
-def _check_sizes(options: Any, *names: str) -> None:
-    for name in names:
+def _check_sizes(options: Any, **limits: int | None) -> None:
+    for name, most in limits.items():
         if (value := getattr(options, name)) is not None:
-            setattr(options, name, check_whole(name, value, 1))
+            setattr(options, name, check_whole(name, value, 1, most))
 
 
 @dataclass(kw_only=True)
@@ -55,8 +53,8 @@ class EncodingOptions:
         check_choice("process_type", self.process_type, ("anyres", "dynamic"))
         if self.max_length is not None:
             self.max_length = check_whole("max_length", self.max_length, 2, MAX_LENGTH)
-        _check_sizes(self, "max_pixels", "max_num_image", "max_num_frame", "image_size", "image_token_length")
-        _check_sizes(self, "min_patch_grid", "image_patch_size", "max_image_size")
+        _check_sizes(self, max_pixels=None, max_num_image=None, max_num_frame=2**16, image_token_length=2**14)
+        _check_sizes(self, min_patch_grid=256, image_size=2**14, image_patch_size=2**14, max_image_size=2**14)
         check_whole("max_patch_grid", self.max_patch_grid, self.min_patch_grid, 256)
         for name in ("max_fps", "folder_fps"):
             if not isinstance(rate := getattr(self, name), int | float) or not rate > 0:
@@ -77,19 +75,6 @@ class PackingOptions:
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, ("best_fit", "in_order"))
-        _check_sizes(self, "window")
+        _check_sizes(self, window=None)
         self.seed, self.skip_packs = check_whole("seed", self.seed, 0), check_whole("skip_packs", self.skip_packs, 0)
         self.shuffle = self.strategy == "best_fit" if self.shuffle is None else self.shuffle
-
-
-def option_names(*kinds: Any) -> list[str]:
-    return [field.name for kind in kinds for field in fields(kind)]
-
-
-def check_names(options: Mapping[str, Any], known: list[str]) -> None:
-    for name in options.keys() - set(known):
-        raise DataprepError(f"Unknown option {name!r}.{suggest(name, known)}")
-
-
-def pick(kind: type[Options], options: Mapping[str, Any]) -> Options:
-    return kind(**{name: options[name] for name in option_names(kind) if name in options})

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.chat.codec import ChatCodec
 from hf_dataprep.chat.mix import Share, draw, read_mix
-from hf_dataprep.chat.options import EncodingOptions, PackingOptions, check_names, option_names, pick
+from hf_dataprep.chat.options import EncodingOptions, PackingOptions
 from hf_dataprep.chat.packs import Packs
 from hf_dataprep.chat.store import Chats, Encoded, summarize
 from hf_dataprep.engine.choice import Runner
@@ -21,7 +21,10 @@ from hf_dataprep.io.blocks import Block
 from hf_dataprep.io.corpus import Corpus, fingerprint
 from hf_dataprep.io.locations import resolve
 from hf_dataprep.io.parts import public_name
+from hf_dataprep.io.row_text import find_column
+from hf_dataprep.io.source import as_source
 from hf_dataprep.io.stashes import Stash
+from hf_dataprep.keywords import check_names, option_names, pick
 
 logger = logging.getLogger(__name__)
 STREAM_WINDOW = 10_000
@@ -32,13 +35,12 @@ class Packer:
         check_names(options, option_names(EncodingOptions, PackingOptions))
         if max_length is None:
             raise DataprepError("max_length must be a whole number, such as 4096.")
-        self.packing, self.on_error, self.mix = pick(PackingOptions, options), on_error, mix
+        self.packing, self.on_error = pick(PackingOptions, options), on_error
+        self.mix = None if mix is None else as_source(mix).location
         self.shares = [] if mix is None else read_mix(mix)
         encoding = pick(EncodingOptions, options | {"max_length": max_length})
-        self.codec, self._tokenizer_name = (
-            ChatCodec(tokenizer, encoding, self.packing.group_by),
-            tokenizer_name(tokenizer),
-        )
+        self.codec = ChatCodec(tokenizer, encoding, self.packing.group_by)
+        self._tokenizer_name = tokenizer_name(tokenizer)
 
     def open(self, chats: Any, runner: Runner) -> tuple[Corpus, list[Share]]:
         """The corpus, and the share of each of its parts."""
@@ -47,12 +49,18 @@ class Packer:
         if not parts:
             raise DataprepError("There are no chats to pack. Give files, or a mix that draws from some.")
         corpus = Corpus(
-            [part for part, _ in parts], runner=runner, on_error=self.on_error, passes=1 + bool(self.shares)
+            [part for part, _ in parts],
+            runner=runner,
+            on_error=self.on_error,
+            passes=1 + bool(self.shares),
+            columns=["input_ids", self.codec.options.messages_column],
         )
         return corpus, [share for _, share in parts]
 
     def _check_group(self, corpus: Corpus) -> None:
-        if (group_by := self.packing.group_by) not in (None, "source", *corpus.ledger.columns):
+        if (group_by := self.packing.group_by) not in (None, "source") and not find_column(
+            str(group_by), corpus.ledger.columns
+        ):
             raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(corpus.ledger.columns)}.")
 
     def _encode_block(self, block: Block, stash: Any, wanted: np.ndarray | None) -> Iterator[list[tuple[int, Encoded]]]:

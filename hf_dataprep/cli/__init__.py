@@ -12,6 +12,7 @@ import typer
 
 from hf_dataprep.cli import bpe, chat, dsir, extend, meaning
 from hf_dataprep.cli.publishing import push, with_push_to
+from hf_dataprep.cli.reading import Encoding
 from hf_dataprep.cli.resuming import resumable
 from hf_dataprep.version import __version__
 
@@ -40,11 +41,12 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace output that the recipe did not write.")
     ] = False,
+    encoding: Encoding = None,
 ) -> None:
     """Run several commands from one file."""
     from hf_dataprep.recipe.running import run_recipe
 
-    run_recipe(recipe, COMMANDS, overwrite=overwrite, force=force, check=check)
+    run_recipe(recipe, COMMANDS, overwrite=overwrite, force=force, check=check, encoding=encoding)
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,7 +68,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script
     try:
         app(prog_name="hf-dataprep")
-    except (ValueError, OSError, MemoryError) as error:  # files that travel with models raise plain ValueError
+    except (ValueError, OSError, MemoryError) as error:  # the libraries raise these for bad input too
         if os.environ.get("HF_DATAPREP_DEBUG"):
             raise
         sys.exit(f"error: {str(error) or type(error).__name__}")

@@ -7,12 +7,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hf_dataprep as hd
-from hf_dataprep.chat.options import TEMPLATES, EncodingOptions, PackingOptions, option_names
+from hf_dataprep.chat.options import TEMPLATES, EncodingOptions, PackingOptions
 from hf_dataprep.cli import options as shared
+from hf_dataprep.cli.reading import Sources, reads_files
 from hf_dataprep.errors import DataprepError, check_whole
+from hf_dataprep.keywords import option_names
 
 
+@reads_files
 def pack(
+    sources: Sources,
     tokenizer: shared.Tokenizer,
     data: Annotated[
         list[str] | None, Argument(metavar="DATA...", help="Files, globs, folders, URLs or Hub datasets.")
@@ -56,9 +60,6 @@ def pack(
     max_patch_grid: Annotated[int, Option(metavar="N", help="The largest tile grid.")] = 6,
     image_patch_size: Annotated[int | None, Option(metavar="N", help="Pixtral: a token's side, in pixels.")] = None,
     max_image_size: Annotated[int | None, Option(metavar="N", help="Pixtral: the longest side.")] = None,
-    file_format: shared.Format = None,
-    encoding: shared.Encoding = None,
-    delimiter: shared.Delimiter = None,
     workers: shared.Workers = None,
     engine: shared.Engine = "local",
     on_error: shared.OnError = "raise",
@@ -71,7 +72,7 @@ def pack(
         raise DataprepError("Give --out, or --show N for a preview.")
     if out:
         shared.check_out(out, overwrite, *(data or ()), tokenizer, mix, media_root)
-    chats = shared.sources(data, file_format, encoding, delimiter) if data else None
+    chats, mix = sources(data), mix and sources([mix])[0]
     if show:
         from hf_dataprep.chat.packer import Packer
         from hf_dataprep.chat.show import show_chats

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import hf_dataprep as hd
 from hf_dataprep.cli import options as shared
+from hf_dataprep.cli.reading import Sources, reads_files
 from hf_dataprep.errors import DataprepError, check_choice
 
 _TARGET = Option(metavar="SOURCE", help="Text to resemble. Repeat it for several.")
@@ -30,7 +31,9 @@ def _settings(preset: str | None, **changes: Any) -> Any:
     return replace(PRESETS[preset or "default"], **changes) if preset or changes else None
 
 
+@reads_files
 def select(
+    sources: Sources,
     raw: Annotated[list[str], Argument(metavar="RAW...", help="Files, globs, folders, URLs or Hub datasets.")],
     out: shared.Out,
     target: Annotated[list[str] | None, _TARGET] = None,
@@ -43,7 +46,9 @@ def select(
     refit_raw: Annotated[bool, Option("--refit-raw", help="Count RAW, even if --model has raw counts.")] = False,
     save_model: Annotated[Path | None, Option(metavar="DIR", help="Also write the fitted model.")] = None,
     separate_targets: Separate = False,
-    proportion: Annotated[list[float] | None, Option(metavar="F", help="A target's share; one for each.")] = None,
+    proportions: Annotated[
+        list[float] | None, Option("--proportion", metavar="F", help="A target's share; one for each.")
+    ] = None,
     preset: Preset = None,
     splitter: Splitter = None,
     num_buckets: Buckets = None,
@@ -51,9 +56,6 @@ def select(
     max_raw_words: MaxRawWords = None,
     text_columns: shared.TextColumns = None,
     target_text_columns: TargetColumns = None,
-    file_format: shared.Format = None,
-    encoding: shared.Encoding = None,
-    delimiter: shared.Delimiter = None,
     workers: shared.Workers = None,
     engine: shared.Engine = "local",
     on_error: shared.OnError = "raise",
@@ -66,8 +68,8 @@ def select(
         shared.check_out(folder, overwrite, *raw, *(target or ()), model)
     shared.check_apart(out, save_model, "--save-model")
     result = hd.select(
-        shared.sources(raw, file_format, encoding, delimiter),
-        shared.sources(target, file_format, encoding, delimiter) if target else None,
+        sources(raw),
+        sources(target),
         count,
         seed,
         fraction=fraction,
@@ -77,7 +79,7 @@ def select(
         model=model,
         refit_raw=refit_raw,
         separate_targets=separate_targets,
-        proportions=proportion or None,
+        proportions=proportions or None,
         text_columns=text_columns,
         target_text_columns=target_text_columns,
         max_raw_words=max_raw_words,
@@ -90,7 +92,9 @@ def select(
         print(f"Wrote {result.save_model(save_model, overwrite)}")
 
 
+@reads_files
 def fit_dsir(
+    sources: Sources,
     target: Annotated[list[str], _TARGET],
     out: shared.Out,
     raw: Annotated[list[str] | None, Option(metavar="SOURCE", help="The corpus to select from later.")] = None,
@@ -103,9 +107,6 @@ def fit_dsir(
     seed: shared.Seed = 0,
     text_columns: shared.TextColumns = None,
     target_text_columns: TargetColumns = None,
-    file_format: shared.Format = None,
-    encoding: shared.Encoding = None,
-    delimiter: shared.Delimiter = None,
     workers: shared.Workers = None,
     engine: shared.Engine = "local",
     on_error: shared.OnError = "raise",
@@ -114,8 +115,8 @@ def fit_dsir(
     """Fit a DSIR model, to score or select with later."""
     shared.check_out(out, overwrite, *target, *(raw or ()))
     result = hd.fit_dsir(
-        shared.sources(target, file_format, encoding, delimiter),
-        shared.sources(raw, file_format, encoding, delimiter) if raw else None,
+        sources(target),
+        sources(raw),
         config=_settings(preset, splitter=splitter, num_buckets=num_buckets, min_words=min_words),
         separate_targets=separate_targets,
         text_columns=text_columns,

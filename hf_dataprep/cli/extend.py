@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import hf_dataprep as hd
 from hf_dataprep.cli import options as shared
+from hf_dataprep.cli.reading import Sources, reads_files
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import check_file_destination
 
@@ -16,7 +17,9 @@ Pattern = Annotated[str | None, Option(metavar="NAME|REGEX", help="A rank file's
 LeadingSpace = Annotated[bool, Option("--leading-space", help="Also add each word with a space before it.")]
 
 
+@reads_files
 def extend_vocab(
+    sources: Sources,
     base: Annotated[str, Argument(metavar="BASE", help="A tokenizer's folder, file or Hub id.")],
     out: shared.Out,
     words: Annotated[str | None, Option(metavar="FILE", help=_WORDS_HELP)] = None,
@@ -32,29 +35,23 @@ def extend_vocab(
         bool | None, Option(help="Learn no token that joins a digit to anything. The default follows the base.")
     ] = None,
     pattern: Pattern = None,
-    special_token: Annotated[
-        list[str] | None, Option(metavar="TEXT=ID", help="A special token of a rank file. Repeatable.")
+    special_tokens: Annotated[
+        list[str] | None,
+        Option("--special-token", metavar="TEXT=ID", help="A special token of a rank file. Repeatable."),
     ] = None,
     held_out: Annotated[list[str] | None, Option(metavar="SOURCE", help="Text to measure the savings on.")] = None,
     control: Annotated[list[str] | None, Option(metavar="SOURCE", help="Text that should not change.")] = None,
     text_columns: shared.TextColumns = None,
-    file_format: shared.Format = None,
-    encoding: shared.Encoding = None,
-    delimiter: shared.Delimiter = None,
     workers: shared.Workers = None,
     engine: shared.Engine = "local",
     on_error: shared.OnError = "raise",
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Extend a tokenizer, and its model, from a word list or a corpus."""
-
-    def sources(locations: list[str] | None) -> list | None:
-        return shared.sources(locations, file_format, encoding, delimiter) if locations else None
-
     shared.check_out(out, overwrite, base, words, resize_model, *(corpus or ()), *(held_out or ()), *(control or ()))
     result = hd.extend_vocab(
         base,
-        shared.sources([words], None, encoding, delimiter)[0] if words else None,
+        sources([words])[0] if words else None,
         corpus=sources(corpus),
         new_tokens=new_tokens,
         start_id=start_id,
@@ -62,7 +59,7 @@ def extend_vocab(
         max_token_length=max_token_length,
         split_digits=split_digits,
         pattern=pattern,
-        special_tokens=dict(map(_special_token, special_token)) if special_token else None,
+        special_tokens=dict(map(_special_token, special_tokens)) if special_tokens else None,
         held_out=sources(held_out),
         control=sources(control),
         resize_model=resize_model,
@@ -81,15 +78,15 @@ def _special_token(argument: str) -> tuple[str, int]:
     return text, int(token_id)
 
 
+@reads_files
 def add_merges(
+    sources: Sources,
     ranks: Annotated[Path, Argument(metavar="INPUT", help="The base's rank file.")],
     output: Annotated[Path, Argument(metavar="OUTPUT", help="The file of new ranks to write.")],
     words: Annotated[str, Argument(metavar="VOCAB", help=_WORDS_HELP)],
     start_id: Annotated[int | None, Option("--start_id", "--start-id", metavar="N", help=_START_HELP)] = None,
     leading_space: LeadingSpace = False,
     pattern: Pattern = None,
-    encoding: shared.Encoding = None,
-    delimiter: shared.Delimiter = None,
     on_error: shared.OnError = "raise",
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -99,7 +96,7 @@ def add_merges(
     check_file_destination(output, overwrite, [ranks, words])
     if sniff(ranks) != "tiktoken":
         raise DataprepError(f"{ranks} is not a rank file (`base64 rank` on each line). Use extend-vocab for others.")
-    listed = shared.sources([words], None, encoding, delimiter)[0]
+    listed = sources([words])[0]
     result = hd.extend_vocab(
         ranks, listed, start_id=start_id, leading_space=leading_space, pattern=pattern, on_error=on_error
     )

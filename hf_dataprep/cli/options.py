@@ -2,16 +2,15 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import check_destination, check_remote_destination
 from hf_dataprep.io.places import is_remote
-from hf_dataprep.io.source import FORMATS, Source
 
 Data = Annotated[list[str], Argument(metavar="DATA...", help="Files, globs, folders, URLs or Hub datasets.")]
 Tokenizer = Annotated[str, Option(metavar="DIR|FILE|ID", help="A tokenizer's folder, file or Hub id.")]
@@ -24,16 +23,6 @@ Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same res
 TextColumns = Annotated[
     list[str] | None, Option("--text-column", metavar="NAME", help="The column of text. Repeat it to join several.")
 ]
-Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help=f"Where file names do not tell it: {', '.join(FORMATS)}.")
-]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="For text files in neither UTF-8 nor UTF-16.")]
-Delimiter = Annotated[str | None, Option(metavar="CHAR", help="For CSV files, where the header does not show it.")]
-
-
-def sources(locations: Iterable[str], file_format: str | None, encoding: str | None, delimiter: str | None) -> list:
-    delimiter = "\t" if delimiter == r"\t" else delimiter
-    return [Source(location, format=file_format, encoding=encoding, delimiter=delimiter) for location in locations]
 
 
 def check_out(folder: Any, overwrite: bool, *inputs: Any) -> None:
@@ -59,7 +48,8 @@ def add_options(
     wrapper: Callable[..., None], command: Callable[..., None], **added: tuple[Any, Any]
 ) -> Callable[..., None]:
     """Give a wrapper the command's options and more, each as its annotation and default."""
-    parameters = [*inspect.signature(command).parameters.values()] + [
+    own = inspect.signature(command).parameters.values()
+    parameters = [parameter for parameter in own if get_origin(parameter.annotation) is Annotated] + [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
         for name, (kind, default) in added.items()
     ]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
+from .errors import DataprepError
 from .features import Document
 
 try:
@@ -24,13 +25,13 @@ def _row_document(row: Mapping[str, Any], columns: Sequence[str] | None) -> Docu
     if row_text is not None and (text := row_text(row, columns)):
         return text
     if not any(name in row for name in names) or any(value and not isinstance(value, str) for value in values):
-        raise ValueError(f"Found no text in a row with the columns {', '.join(map(str, row))}. Pass text_columns=.")
+        raise DataprepError(f"Found no text in a row with the columns {', '.join(map(str, row))}. Pass text_columns=.")
     return "\n\n".join(filter(None, values))
 
 
 def _items(data: Any, columns: Sequence[str] | None) -> Iterable[Any]:
     if isinstance(data, str | bytes | os.PathLike):
-        raise ValueError(
+        raise DataprepError(
             "Expected documents, not one string. Wrap a text in a list; for files, use hf_dataprep.fit_dsir."
         )
     if hasattr(data, "with_format") and hasattr(data, "iter"):
@@ -44,7 +45,7 @@ def _items(data: Any, columns: Sequence[str] | None) -> Iterable[Any]:
         return data.to_dict("records") if hasattr(data, "columns") else list(data)
     if isinstance(data, Mapping):
         if not all(isinstance(column, list) for column in data.values()):
-            raise ValueError("Expected documents, not a dict. Pass one split, or wrap a row in a list.")
+            raise DataprepError("Expected documents, not a dict. Pass one split, or wrap a row in a list.")
         return (dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True))
     return data
 
@@ -56,7 +57,7 @@ def document_batches(data: Any, text_columns: str | Sequence[str] | None = None)
     for item in _items(data, columns):
         if not isinstance(item, str):
             if item is not None and not isinstance(item, Iterable):
-                raise ValueError(f"A document is a text, a list of tokens or a row; got {type(item).__name__}.")
+                raise DataprepError(f"A document is a text, a list of tokens or a row; got {type(item).__name__}.")
             item = "" if item is None else _row_document(item, columns) if isinstance(item, Mapping) else list(item)
         batch.append(item)
         size += 16 + len(item) * (1 if isinstance(item, str) else 5)

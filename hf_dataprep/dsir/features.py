@@ -14,6 +14,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from .errors import DataprepError
 from .settings import Settings
 from .splitters import character_table, split_text
 
@@ -77,9 +78,9 @@ def _encode(texts: Sequence[str]) -> list[bytes]:
         return [text.encode() for text in texts]
     except UnicodeEncodeError as error:
         nearby = error.object[max(error.start - 20, 0) : error.end + 20]
-        raise ValueError(f"A document holds a lone surrogate, which is not text: {nearby!r}. Remove it.") from None
+        raise DataprepError(f"A document holds a lone surrogate, which is not text: {nearby!r}. Remove it.") from None
     except AttributeError:
-        raise ValueError("Tokens must be strings. Pass texts or lists of words, not token ids.") from None
+        raise DataprepError("Tokens must be strings. Pass texts or lists of words, not token ids.") from None
 
 
 def _offsets(pieces: Sequence[Sequence[object]], gap: int = 0) -> np.ndarray:
@@ -90,7 +91,7 @@ def _offsets(pieces: Sequence[Sequence[object]], gap: int = 0) -> np.ndarray:
 
 def _check_size(size: int) -> None:
     if size > _MAX_BATCH_BYTES:
-        raise ValueError(f"A document may have 256 MB; this one has about {size >> 20} MB. Split it.")
+        raise DataprepError(f"A document may have 256 MB; this one has about {size >> 20} MB. Split it.")
 
 
 def words_of_documents(documents: Sequence[Document], splitter: str) -> Words:

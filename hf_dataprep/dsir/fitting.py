@@ -84,10 +84,9 @@ class Fitter:
 
     def count_targets(self, target: Any, separate: bool) -> np.ndarray:
         sources = list_sources(target) if separate else [target]
-        corpora = [
-            Corpus(source, runner=self.runner.in_process(), on_error=self.on_error) for source in sources or [[]]
-        ]
         columns = self.target_text_columns or (self.text_columns and Preferred(self.text_columns))
+        runner = self.runner.in_process()
+        corpora = [Corpus(source, runner=runner, on_error=self.on_error, columns=columns) for source in sources or [[]]]
         return np.stack([self._count("target", corpus, columns, None) for corpus in corpora])
 
     def count_raw(self, corpus: Corpus) -> np.ndarray:
@@ -157,7 +156,7 @@ def fit_dsir(
     settings, runner = to_settings(config), Runner.choose(workers, engine)
     columns = as_column_list(text_columns), as_column_list(target_text_columns)
     fitter = Fitter(settings, *columns, max_raw_words, seed, runner, on_error)
-    corpus = None if raw is None else Corpus(raw, runner=runner, on_error=on_error)
+    corpus = None if raw is None else Corpus(raw, runner=runner, on_error=on_error, columns=columns[0])
     targets = fitter.count_targets(target, separate_targets)
     raw_counts = np.zeros(settings.num_buckets, np.int64) if corpus is None else fitter.count_raw(corpus)
     return fitter.result(Counts(settings, targets, raw_counts))

@@ -11,6 +11,7 @@ from transformers.utils import ModelOutput
 
 from .configuration_dsir import DSIRConfig
 from .documents import document_batches, map_batches
+from .errors import DataprepError
 from .features import Document, Features, words_of_documents
 from .weights import Weigher, normalize
 
@@ -67,7 +68,7 @@ class DSIRModel(PreTrainedModel):
         for features in self._features(data, num_proc, text_columns):
             features.count_into(counts)
         if not counts.any():
-            raise ValueError(f"The {role} holds no words. Check the data and text_columns=.")
+            raise DataprepError(f"The {role} holds no words. Check the data and text_columns=.")
         return torch.tensor(counts[:-1], device=self.device)
 
     def fit(self, target: Any, raw: Any = None, *, num_proc: int | None = None, text_columns: Columns = None) -> Any:

@@ -36,6 +36,8 @@ TARGET_COLUMN = "dsir_target"
 class Selection(DatasetResult):
     """`dataset` holds the picked rows in input order, `indices` their numbers, and `model` what scored them."""
 
+    indices: np.ndarray
+
     def __init__(self, report: Report, paths: list[Path], rows: Spool, indices: np.ndarray, fit: FitResult) -> None:
         super().__init__(report, paths, rows)
         self.indices = indices
@@ -111,7 +113,7 @@ def select(
     settings = saved.settings if saved else to_settings(config)
     columns = as_column_list(text_columns)
     fitter = Fitter(settings, columns, as_column_list(target_text_columns), max_raw_words, seed, runner, on_error)
-    corpus = Corpus(raw, runner=runner, on_error=on_error, passes=3)
+    corpus = Corpus(raw, runner=runner, on_error=on_error, passes=3, columns=columns)
 
     targets = saved.targets if saved else fitter.count_targets(target, separate)
     if proportions is not None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from .errors import DataprepError
 from .splitters import SPLITTERS
 
 MODEL_TYPE = "dsir"
@@ -41,13 +42,13 @@ class Settings:
                 is_valid = isinstance(value, int | float) and 0 < value < math.inf
                 wanted = "a number above zero"
             if not is_valid:
-                raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+                raise DataprepError(f"{name} must be {wanted}; got {value!r}.")
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> "Settings":
         """The settings among a config's values."""
         if (version := values.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise ValueError(f"This DSIR model has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
+            raise DataprepError(f"This DSIR model has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
 

@@ -5,6 +5,8 @@ from functools import cache
 import numpy as np
 import regex
 
+from .errors import DataprepError
+
 SPLITTERS = ("default", "wordpunct", "word_tokenize")
 
 # Written without spaces, so each character counts as a word. U+30FC, the kana length mark, is in no script.
@@ -37,7 +39,7 @@ def _word_tokenize(text: str) -> list[str]:
 
         return list(word_tokenize(text))
     except (ImportError, LookupError):
-        raise ValueError(
+        raise DataprepError(
             "The word_tokenize splitter needs nltk and its sentence model. "
             "Run: pip install nltk && python -m nltk.downloader punkt_tab"
         ) from None

@@ -18,6 +18,7 @@ from hf_dataprep.io.reports import read_json, write_json
 REMOTE_CODE = (
     "configuration_dsir.py",
     "documents.py",
+    "errors.py",
     "features.py",
     "modeling_dsir.py",
     "ngrams_kernel.py",
@@ -68,6 +69,10 @@ class Counts:
         return model.eval()
 
 
+def _are_counts(*arrays: np.ndarray) -> bool:
+    return all(array.size and array.dtype == np.int64 and array.min() >= 0 for array in arrays)
+
+
 def load_counts(model: Any) -> Counts:
     """From a `DSIRModel`, its folder or its Hub id. None of the folder's code is run."""
     if hasattr(model, "target_counts"):
@@ -77,12 +82,15 @@ def load_counts(model: Any) -> Counts:
     config = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
     if config.get("model_type") != MODEL_TYPE:
         raise DataprepError(f"{model} is not a DSIR model. Make one with fit-dsir, or with select --save-model.")
-    settings = Settings.pick(config)
+    try:
+        settings = Settings.pick(config)
+    except DataprepError as error:
+        raise DataprepError(f"{folder / _CONFIG_FILE} cannot be used. {error}") from None
     try:
         with safetensors.safe_open(folder / _COUNTS_FILE, "numpy") as file:
             targets, raw = file.get_tensor("target_counts"), file.get_tensor("raw_counts")
-    except (safetensors.SafetensorError, OSError) as error:
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise DataprepError(f"{folder / _COUNTS_FILE} is damaged: {error}. Fetch or write it again.") from None
-    if not targets.shape[1:] == raw.shape == (settings.num_buckets,) or min(targets.min(), raw.min()) < 0:
+    if not targets.shape[1:] == raw.shape == (settings.num_buckets,) or not _are_counts(targets, raw):
         raise DataprepError(f"{model} is damaged: its counts do not fit its config. Fetch or write it again.")
     return Counts(settings, targets, raw)

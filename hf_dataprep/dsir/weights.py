@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .errors import DataprepError
 from .features import Features
 from .settings import Settings
 
@@ -23,9 +24,9 @@ class Weigher:
 
     def __init__(self, settings: Settings, target_counts: np.ndarray, raw_counts: np.ndarray) -> None:
         if not target_counts.any():
-            raise ValueError("The target is not fitted. Call fit(target_texts, raw_texts) first.")
+            raise DataprepError("The target is not fitted. Call fit(target_texts, raw_texts) first.")
         if not raw_counts.any():
-            raise ValueError("Only the target is fitted. Call fit_raw_dataset(your_corpus) before scoring.")
+            raise DataprepError("Only the target is fitted. Call fit_raw_dataset(your_corpus) before scoring.")
         if settings.smoothing == "epsilon":
             target, raw = normalize(target_counts) + settings.epsilon, normalize(raw_counts) + settings.epsilon
         else:

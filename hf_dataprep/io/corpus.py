@@ -1,9 +1,8 @@
 """The one reader: runs a stage over every block of the inputs, in order, and accounts for every row."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,62 +14,22 @@ import xxhash
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io import blocks, places
-from hf_dataprep.io.blocks import Block, Problem, TableBlock
+from hf_dataprep.io.blocks import Block
+from hf_dataprep.io.file_parts import FilePart, name_apart
+from hf_dataprep.io.ledger import Ledger, stops
 from hf_dataprep.io.locations import resolve
-from hf_dataprep.io.parts import FilePart, Part, Reading, name_apart
 from hf_dataprep.io.passes import End, Event, Pass, Shard
 from hf_dataprep.io.progress import progress_bar
+from hf_dataprep.io.replay import Replay
 from hf_dataprep.io.reports import Report, make_report
 from hf_dataprep.io.results import temporary_folder
-from hf_dataprep.io.row_text import block_texts, check_text_columns
-from hf_dataprep.io.spool import Spool, Tables
+from hf_dataprep.io.row_text import USUAL_COLUMNS, block_texts, check_text_columns
+from hf_dataprep.io.spool import Tables
 from hf_dataprep.io.stashes import Stash
 from hf_dataprep.version import __version__
 
 Value = TypeVar("Value")
-MAX_LISTED_ROWS = 1000
 WORK_FORMAT_VERSION = 1
-
-
-@dataclass
-class Ledger:
-    """What one pass saw."""
-
-    part_rows: list[int]
-    columns: dict[str, None] = field(default_factory=dict)
-    left_out: Counter[str] = field(default_factory=Counter)
-    skipped: list[dict[str, Any]] = field(default_factory=list)  # the first few, with their places
-    num_rows: int = 0
-
-
-class _Replay(Part):
-    """Keeps a part that can be read only once, for jobs that make several passes."""
-
-    def __init__(self, part: Part) -> None:
-        self._part, self._spool = part, Spool()
-        self._notes: list[tuple[dict[int, Problem], Sequence[int] | None]] = []
-        self._is_complete = False
-        self.label, self.name, self.folder = part.label, part.name, part.folder
-
-    def blocks(self, reading: Reading) -> Iterator[Block]:
-        if self._is_complete:
-            for number in range(len(self._notes)):
-                reading.advance((block := self._block(number)).size)
-                yield block
-            return
-        for block in self._part.blocks(reading):
-            if not isinstance(block, TableBlock):
-                block.rows()
-            self._spool.append(block.take(range(block.num_rows)))
-            self._notes.append((dict(block.problems), block.lines))
-            yield block
-        self._is_complete, self.digest = True, self._part.digest
-
-    def _block(self, number: int) -> Block:
-        problems, lines = self._notes[number]
-        block = TableBlock(self._spool.pieces[number].load(), lines)
-        block.problems = dict(problems)
-        return block
 
 
 def fingerprint(*values: Any) -> str:
@@ -79,11 +38,6 @@ def fingerprint(*values: Any) -> str:
     for value in values:
         digest.update(np.ascontiguousarray(value).data if isinstance(value, np.ndarray) else repr(value).encode())
     return digest.hexdigest()
-
-
-def _stops(on_error: str, problem: list[Any]) -> bool:
-    found = Problem(*problem[2:])
-    return found.is_fatal or (on_error == "raise" and not found.is_expected)
 
 
 def _set_digest(shards: list[Shard]) -> None:
@@ -97,22 +51,31 @@ def _set_digest(shards: list[Shard]) -> None:
 class Corpus:
     """Rows are numbered from 0 through the concatenated inputs, unreadable ones included.
 
-    Data that is already in this process is worked on here, whatever the engine.
+    Data that is already in this process is worked on here, whatever the engine. `columns` are those that the user
+    named.
     """
 
     def __init__(
-        self, sources: Any, *, runner: Runner = Tables.runner, on_error: str = "raise", passes: int = 1
+        self,
+        sources: Any,
+        *,
+        runner: Runner = Tables.runner,
+        on_error: str = "raise",
+        passes: int = 1,
+        columns: Sequence[str | None] | None = None,
     ) -> None:
         check_choice("on_error", on_error, ("raise", "skip"))
         parts = list(resolve(sources))
         name_apart(parts)
-        self.parts = [part if part.rereadable or passes == 1 else _Replay(part) for part in parts]
+        for part in parts:
+            part.wanted_columns = sorted({*USUAL_COLUMNS, *(name.lower() for name in columns or () if name)})
+        self.parts = [part if part.rereadable or passes == 1 else Replay(part) for part in parts]
         if not all(isinstance(part, FilePart) and part.rereadable for part in parts):
             runner = runner.in_process()
         elif runner.is_ray and not runner.engine.work_dir:
             runner = replace(runner, engine=replace(runner.engine, work_dir=temporary_folder()))
         self.runner, self.on_error = runner, on_error
-        self.ledger = Ledger([0] * len(self.parts))
+        self.ledger = Ledger(on_error, [0] * len(self.parts))
         self.stash: Any = None  # that of the result in hand
         self._own_stash = Stash()
         self._shards: list[Shard] = []
@@ -168,11 +131,11 @@ class Corpus:
         number of its first row. Stored results are reused under the same `key`; with `keep`, by other runs too.
         """
         shards, folder = self._all_shards(), self._work_folder(label, key, keep)
-        ledger = self.ledger = Ledger([0] * len(self.parts))
+        ledger = self.ledger = Ledger(self.on_error, [0] * len(self.parts))
         columns: dict[str, None] = {}
         block_rows: list[int] = []
         lines = first_of_part = 0
-        work = Pass(stage, partial(_stops, self.on_error), combine)
+        work = Pass(stage, partial(stops, self.on_error), combine)
         for shard, _, record in self._events(work, shards, label, folder):
             if not isinstance(record, End):
                 rows = 0
@@ -180,14 +143,13 @@ class Corpus:
                     for problem in problems:
                         if folder and work.stops(problem):  # the fault may be mended without touching the input
                             places.remove(f"{folder}/{shard.number}.shard")
-                        self._reject(shard, problem, rows, lines)
+                        ledger.reject(shard, problem, rows, lines)
                     columns.update(dict.fromkeys(names))
                     block_rows.append(num_rows)
                     rows += num_rows
                 ledger.columns.update(columns)
                 yield record.result
-                ledger.part_rows[shard.part_number] += rows
-                ledger.num_rows += rows
+                ledger.add_rows(shard, rows)
                 continue
             shard.first_row, shard.block_rows, block_rows = ledger.num_rows - sum(block_rows), block_rows, []
             lines += record.lines
@@ -196,17 +158,6 @@ class Corpus:
                     check_columns(shard.part.label, list(columns))
                 _set_digest(shards[first_of_part : shard.number + 1])
                 columns, lines, first_of_part = {}, 0, shard.number + 1
-
-    def _reject(self, shard: Shard, found: list[Any], rows_before: int, lines_before: int) -> None:
-        ledger, position, line, problem = self.ledger, rows_before + found[0], found[1], Problem(*found[2:])
-        place = f"line {lines_before + line}" if line else f"row {ledger.part_rows[shard.part_number] + position + 1}"
-        if _stops(self.on_error, found):
-            hint = "" if problem.is_fatal else " --on-error skip leaves such rows out."
-            raise DataprepError(f"{shard.part.label}, {place}: {problem.reason}. {problem.detail}{hint}")
-        ledger.left_out[problem.reason] += 1
-        if problem.is_listed and len(ledger.skipped) < MAX_LISTED_ROWS:
-            entry = {"index": ledger.num_rows + position, "input": shard.part.name, "place": place}
-            ledger.skipped.append(entry | {"reason": problem.reason, "detail": problem.detail})
 
     def scan_texts(
         self,

@@ -5,23 +5,41 @@ Arrow's reader is faster, but it reads an unclosed quote to the end of the file 
 
 import csv
 import io
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow_types import Row
-from hf_dataprep.io.blocks import INVALID_UTF8, MAX_ROW_BYTES, Block, Problem, has_lone_surrogate, row_blocks
+from hf_dataprep.io.blocks import (
+    INVALID_UTF8,
+    MAX_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Block,
+    Problem,
+    has_lone_surrogate,
+    row_blocks,
+)
 from hf_dataprep.io.streams import DamagedFile, line_runs
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 _DELIMITERS = ",\t;|"
+MAX_TITLE_LINES = 50
+
+
+class Layout(NamedTuple):
+    usual_delimiter: str  # as the file's name suggests
+    delimiter: str | None  # this and the next are the user's choices
+    header_line: int | None
+    wanted_columns: Collection[str]  # in lower case
+    note: Callable[[str], None]
 
 
 class _Lines:
     """Decoded lines. Those of a record that fails to parse can be put back, so that it costs only its first line."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._runs = line_runs(pieces)
+        self._runs = line_runs(pieces, has_quoted_newlines=True)
         self._ahead: deque[str] = deque()
         self.taken: list[str] = []
 
@@ -32,7 +50,7 @@ class _Lines:
         while not self._ahead:
             run, line = next(self._runs)
             if run is None:
-                raise DamagedFile(f"line {line} is over the limit of {MAX_ROW_BYTES >> 20} MB")
+                raise DamagedFile(ROW_TOO_LARGE.detail, line, ROW_TOO_LARGE.reason)
             self._ahead.extend(io.StringIO(run.decode(errors="surrogateescape"), newline="\n"))
         self.taken.append(self._ahead.popleft())
         return self.taken[-1]
@@ -47,14 +65,38 @@ def _find_delimiter(header: str, usual: str) -> str:
     return usual if usual in unquoted else max(usual + _DELIMITERS, key=unquoted.count)
 
 
-def _read_header(lines: _Lines, usual: str, delimiter: str | None) -> tuple[list[str], str]:
-    first = next((line for line in lines if line.strip(" \r\n" + _DELIMITERS)), "")
-    if first.lower().startswith("sep=") and len(first.rstrip("\r\n")) == 5:  # Excel's hint
-        return _read_header(lines, usual, delimiter or first[4])
-    if not first:
-        return [], usual
-    delimiter = delimiter or _find_delimiter(first, usual)
-    lines.put_back(len(lines.taken) - 1)
+def _cells(line: str, delimiter: str) -> set[str]:
+    return {cell.strip().strip('"').strip().lower() for cell in line.split(delimiter, 1000)}
+
+
+def _find_header(lines: _Lines, layout: Layout) -> tuple[int, str] | None:
+    """How many lines come before the header, and its delimiter.
+
+    It is the first line that is not blank, unless that lacks the wanted columns and a line soon after has one.
+    """
+    chosen, first = layout.delimiter, None
+    for before, line in enumerate(lines):
+        if line.lower().startswith("sep=") and len(hint := line.rstrip("\r\n")[4:]) == 1 and first is None:  # Excel's
+            chosen = chosen or hint.strip('"') or None
+        elif before + 1 == layout.header_line or (not layout.header_line and line.strip(" \r\n" + _DELIMITERS)):
+            found = before, chosen or _find_delimiter(line, layout.usual_delimiter)
+            if layout.header_line or not _cells(line, found[1]).isdisjoint(layout.wanted_columns):
+                if first:
+                    layout.note(f"the header is on line {before + 1}, so the lines above it are not read as rows.")
+                return found
+            first = first or found
+        if first and before >= first[0] + MAX_TITLE_LINES:
+            break
+    if layout.header_line:
+        raise DataprepError(f"it ends before line {layout.header_line}. Check --header-line.")
+    return first
+
+
+def _read_header(lines: _Lines, layout: Layout) -> tuple[list[str], str]:
+    if (found := _find_header(lines, layout)) is None:
+        return [], layout.usual_delimiter
+    before, delimiter = found
+    lines.put_back(before)
     try:
         names = [name.strip() for name in next(csv.reader(lines, delimiter=delimiter, strict=True))]
     except csv.Error as error:
@@ -62,14 +104,19 @@ def _read_header(lines: _Lines, usual: str, delimiter: str | None) -> tuple[list
     if has_lone_surrogate(names):
         raise DataprepError(f"the header is invalid UTF-8. {INVALID_UTF8.detail}")
     names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataprepError(f"the header has the column {repeated[0]!r} twice. Rename one.")
     return names, delimiter
 
 
-def _records(pieces: Iterator[bytes], usual: str, delimiter: str | None) -> Iterator[tuple[Row | Problem, int, int]]:
+def _repeats_header(fields: list[str], names: list[str]) -> bool:
+    """As where files were joined. In a table of one column, it may as well be a row."""
+    return len(names) > 1 and fields[1:] == names[1:] and fields[0].lstrip("\ufeff").strip('"') == names[0]
+
+
+def _records(pieces: Iterator[bytes], layout: Layout) -> Iterator[tuple[Row | Problem, int, int]]:
     lines = _Lines(pieces)
-    names, delimiter = _read_header(lines, usual, delimiter)
+    names, delimiter = _read_header(lines, layout)
     reader, line = csv.reader(lines, delimiter=delimiter, strict=True), 1
     while names:
         line += len(lines.taken)
@@ -83,6 +130,9 @@ def _records(pieces: Iterator[bytes], usual: str, delimiter: str | None) -> Iter
             fields, fault = None, f"Its quotes do not pair up ({error})"
         if fields is not None and not "".join(fields).strip():
             continue
+        if fields is not None and _repeats_header(fields, names):
+            layout.note(f"line {line} repeats the header, so it is not read as a row.")
+            continue
         if fields is None or len(fields) != len(names):
             literal = lines.taken[0].rstrip("\r\n").split(delimiter)
             is_bare_tsv = delimiter == "\t" and len(literal) == len(names)  # many TSV writers never quote
@@ -91,12 +141,11 @@ def _records(pieces: Iterator[bytes], usual: str, delimiter: str | None) -> Iter
             fields = literal if is_bare_tsv else None
         size = sum(map(len, lines.taken))
         if fields is None:
-            fix = "The first line must be the header; quote values that hold the delimiter, or set --delimiter."
+            fix = "Quote values that hold the delimiter, or set --delimiter or --header-line."
             yield Problem("malformed CSV row", f"{fault}. {fix}"), size, line
         else:
             yield INVALID_UTF8 if has_lone_surrogate(fields) else dict(zip(names, fields, strict=True)), size, line
 
 
-def csv_blocks(pieces: Iterator[bytes], usual: str, delimiter: str | None) -> Iterator[Block]:
-    """`usual` is the delimiter that the file's name suggests; `delimiter` is the user's choice, if any."""
-    return row_blocks(_records(pieces, usual, delimiter))
+def csv_blocks(pieces: Iterator[bytes], layout: Layout) -> Iterator[Block]:
+    return row_blocks(_records(pieces, layout))

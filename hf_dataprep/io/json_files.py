@@ -10,13 +10,12 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
+from hf_dataprep.io import blocks
 from hf_dataprep.io.arrow_types import Row, rows_to_table
 from hf_dataprep.io.blocks import (
     INVALID_UTF8,
     LONE_SURROGATE,
-    MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Block,
     Problem,
@@ -25,6 +24,7 @@ from hf_dataprep.io.blocks import (
     has_lone_surrogate,
     row_blocks,
 )
+from hf_dataprep.io.json_kernel import read_column
 from hf_dataprep.io.streams import DamagedFile, is_utf8, line_runs
 
 MAX_DEPTH = 200
@@ -112,23 +112,12 @@ class JsonLinesBlock(Block):
         return rows_to_table([row if isinstance(row := parse_line(line), dict) else {} for line in lines])
 
     def text_column(self, name: str) -> pa.Array | None:
-        ends = self._plain_line_ends()
-        if ends is None or not is_utf8(self._data):
+        column = read_column(self._data, name) if is_utf8(self._data) else None
+        if column is None:
             return None
-        try:  # Arrow guesses the other columns' types, so only their names are used
-            table = pyarrow.json.read_json(
-                pa.BufferReader(self._data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(self._data) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=pa.schema({name: pa.large_string()})),
-            )
-        except pa.ArrowException:
-            return None
-        first = parse_line(self._data[: ends[0]])
-        if table.num_rows != len(ends) or table[name].null_count or isinstance(first, Problem):
-            return None
-        self.num_rows, self.columns = len(ends), list(dict.fromkeys([*first, *table.column_names]))
-        self.lines = range(self._first_line, self._first_line + len(ends))
-        return table[name].chunk(0)
+        self.num_rows, self.columns = len(column.texts), column.keys
+        self.lines = (column.lines + self._first_line).tolist()
+        return column.texts
 
 
 def _json_values(pieces: Iterator[bytes]) -> Iterator[tuple[Row | Problem, int, int]]:
@@ -139,9 +128,13 @@ def _json_values(pieces: Iterator[bytes]) -> Iterator[tuple[Row | Problem, int, 
     def read_more() -> bool:
         nonlocal text, position
         parts, wanted = [text[position:]], len(text) - position  # doubling keeps a long row linear
-        while wanted >= 0 and (piece := next(pieces, None)) is not None:
-            parts.append(decode(piece))
-            wanted -= len(piece)
+        wanted = min(wanted, blocks.MAX_ROW_BYTES - wanted)
+        try:
+            while wanted >= 0 and (piece := next(pieces, None)) is not None:
+                parts.append(decode(piece))
+                wanted -= len(piece)
+        except DamagedFile as error:
+            raise DamagedFile(error.cause, line) from None
         text, position = "".join(parts), 0
         return len(parts) > 1
 
@@ -153,19 +146,23 @@ def _json_values(pieces: Iterator[bytes]) -> Iterator[tuple[Row | Problem, int, 
             if read_more():
                 continue
             if in_array:
-                raise DamagedFile("the JSON array is never closed")
+                raise DamagedFile("the JSON array is never closed", line)
             return
         if text[position] == "[]"[in_array]:
             position, in_array = position + 1, not in_array
             continue
         try:
             value, end = parse(text, position)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise DamagedFile(_TOO_DEEP.detail, line, _TOO_DEEP.reason) from None
+        except ValueError as error:
             failed_at = line + text.count("\n", position, getattr(error, "pos", position))
             cut_short = "Unterminated" in str(error) or getattr(error, "pos", 0) > len(text) - 16
-            if cut_short and len(text) - position < MAX_ROW_BYTES and read_more():
+            if cut_short and len(text) - position > blocks.MAX_ROW_BYTES:
+                raise DamagedFile(ROW_TOO_LARGE.detail, line, ROW_TOO_LARGE.reason) from None
+            if cut_short and read_more():
                 continue
-            raise DamagedFile(f"invalid JSON at line {failed_at}: {getattr(error, 'msg', error)}") from None
+            raise DamagedFile(f"invalid JSON ({getattr(error, 'msg', error)})", failed_at) from None
         source = text[position:end]
         yield INVALID_UTF8 if has_lone_surrogate(source) else _checked(value), len(source), line
         position, line = end, line + source.count("\n")
@@ -183,6 +180,9 @@ def json_line_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
 
 
 def json_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
-    head = next(pieces, b"")
+    try:
+        head = next(pieces, b"")
+    except DamagedFile as error:
+        raise DamagedFile(error.cause, 1) from None
     pieces = chain([head], pieces)
     return json_line_blocks(pieces) if is_line_delimited(head) else row_blocks(_json_values(pieces))

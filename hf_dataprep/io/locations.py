@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -13,10 +13,13 @@ from typing import Any
 import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.file_parts import FilePart, format_of
 from hf_dataprep.io.folders import UNFINISHED
-from hf_dataprep.io.parts import FilePart, MemoryPart, Part, format_of, public_name
+from hf_dataprep.io.memory_parts import MemoryPart
+from hf_dataprep.io.parts import Part, public_name
 from hf_dataprep.io.places import filesystem_of
-from hf_dataprep.io.source import Source
+from hf_dataprep.io.reports import REPORT_FILE, check_shards
+from hf_dataprep.io.source import Source, as_source
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +46,7 @@ def resolve(source: Any) -> Iterator[Part]:
     if isinstance(source, Part):
         yield source
     elif isinstance(source, str | os.PathLike | Source):
-        yield from _resolve_location(source if isinstance(source, Source) else Source(source))
+        yield from _resolve_location(as_source(source))
     elif isinstance(source, Mapping):
         keys = ", ".join(map(str, list(source)[:10]))
         raise DataprepError(f"A source cannot be a dict (keys: {keys}). Pass one split, or a list of rows.")
@@ -105,11 +108,12 @@ def _data_files(names: list[str], label: str, source: Source) -> list[str]:
     return found
 
 
-def _folder_files(names: list[str], label: str, source: Source) -> list[str]:
-    """`names` are relative. In a folder that we wrote, only `data/` holds rows."""
+def _folder_files(names: list[str], label: str, source: Source, read: Callable[[str], bytes]) -> list[str]:
+    """`names` are relative, as `read` takes them. In a folder that we wrote, only `data/` holds rows."""
     if UNFINISHED in names:
         raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
-    if "report.json" in names and any(name.startswith("data/") for name in names):
+    if REPORT_FILE in names and any(name.startswith("data/") for name in names):
+        check_shards(read(REPORT_FILE), names, label)
         names = [name for name in names if name.startswith("data/")]
     return _data_files([name for name in names if not re.search(r"(^|/)(\.|__)", name)], label, source)
 
@@ -121,7 +125,8 @@ def _local_parts(location: str, source: Source) -> list[Part]:
         return [part]
     names = glob.glob("**", root_dir=location, recursive=True)
     names = [Path(name).as_posix() for name in names if not os.path.isdir(os.path.join(location, name))]
-    paths = [os.path.join(location, name) for name in _folder_files(names, location, source)]
+    names = _folder_files(names, location, source, lambda name: Path(location, name).read_bytes())
+    paths = [os.path.join(location, name) for name in names]
     return [FilePart(path, os.path.getsize(path), source) for path in paths]
 
 
@@ -138,7 +143,8 @@ def _remote_parts(url: str, source: Source) -> list[Part]:
         elif filesystem.isdir(path):
             root = path.rstrip("/") + "/"
             names = [name.removeprefix(root) for name in filesystem.find(path)]
-            paths = [root + name for name in _folder_files(names, label, source)]
+            names = _folder_files(names, label, source, lambda name: filesystem.cat_file(root + name))
+            paths = [root + name for name in names]
         else:
             paths = [path]
         sizes = [filesystem.size(path) for path in paths]

@@ -87,12 +87,8 @@ class Pass:
                 reading, stash, offset = Reading(advance, shard.span), stash_for(shard), shard.offset
                 known = zip(accumulate(shard.block_rows, initial=shard.first_row), shard.block_rows, strict=False)
                 for block in shard.part.blocks(reading):
-                    block.origin, block.folder, block.stash, block.offset = (
-                        shard.part.name,
-                        shard.part.folder,
-                        stash,
-                        offset,
-                    )
+                    block.origin, block.folder = shard.part.name, shard.part.folder
+                    block.stash, block.offset = stash, offset
                     block.first_row, block.known_rows = next(known, (0, 0))
                     offset += block.size
                     yield shard, stash, block

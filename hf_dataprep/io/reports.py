@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from hf_dataprep.version import __version__
 Report = dict[str, Any]
 REPORT_FILE = "report.json"
 FORMAT_VERSION = 1
+_KEYS = {"format_version": int, "command": str, "options": dict, "inputs": list, "rows_left_out": dict, "files": list}
 
 
 def make_report(
@@ -54,9 +55,28 @@ def read_report(folder: Path) -> Report:
     if not (folder / REPORT_FILE).is_file():
         raise DataprepError(f"{folder} has no {REPORT_FILE}, so it is not a finished output folder. Check the path.")
     report = read_json(folder / REPORT_FILE)
-    if (version := report.get("format_version")) != FORMAT_VERSION:
-        raise DataprepError(f"{folder} has report format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
+    _check(report, str(folder))
     return report
+
+
+def _check(report: Report, label: str) -> None:
+    if (version := report.get("format_version")) != FORMAT_VERSION and isinstance(version, int):
+        raise DataprepError(f"{label} has report format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
+    for key, kind in _KEYS.items():
+        if not isinstance(report.get(key), kind):
+            raise DataprepError(f"{label}/{REPORT_FILE} is damaged: it has no valid {key!r}. Fetch or write it again.")
+
+
+def check_shards(content: bytes, names: Collection[str], label: str) -> None:
+    """A dataset of ours that is read as an input must be whole. Other tools write a report.json too."""
+    try:
+        report = json.loads(content)
+    except (ValueError, RecursionError):
+        return
+    if isinstance(report, dict) and {"package_version", "rows_left_out"} <= report.keys():
+        _check(report, label)
+        if missing := [name for name in map(str, report["files"]) if name.startswith("data/") and name not in names]:
+            raise DataprepError(f"{label} lacks {missing[0]}. Fetch it again, or name the files to read with a glob.")
 
 
 def stated_origin(artifact: Any, digest: str) -> Report | None:
@@ -78,7 +98,7 @@ def write_json(path: Path, content: Any) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        content = json.loads(path.read_bytes())  # in UTF-8 or UTF-16, with or without a mark
     except (ValueError, RecursionError) as error:
         raise DataprepError(f"{path} is damaged: {error}. Fetch or write it again.") from None
     if not isinstance(content, dict):

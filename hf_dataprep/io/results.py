@@ -25,6 +25,8 @@ _IN_MEMORY_BYTES = 256 << 20
 class Result(ABC):
     """`report` is the dict that `save` writes to `report.json`."""
 
+    report: Report
+
     def __init__(self, report: Report, input_paths: Iterable[Path]) -> None:
         self.report = report
         self._input_paths = [path.absolute() for path in input_paths]
@@ -33,6 +35,9 @@ class Result(ABC):
         """Write a finished Hub repository: the files, a card and the report. It never replaces an input.
 
         Returns the folder as a `Path`, or the URL that it was given.
+
+        Example:
+            hd.tokenize("picked", "my-tokenizer").save("tokens", overwrite=True)
         """
         if not is_remote(folder):
             with finished_folder(folder, overwrite, self._input_paths) as staging:

@@ -1,6 +1,6 @@
 """The text of a row: named columns, `text`, or the words of a chat."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from hf_dataprep.io.blocks import Block, Problem
 _CHAT_COLUMNS = ("system", "messages", "conversations", "instruction", "input", "prompt")
 _ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
 _CHAT_MARKS = ("messages", "conversations", "instruction", "prompt", "chosen")
+USUAL_COLUMNS = ("text", "text_chunk", "conversation", *_CHAT_MARKS)
 _MESSAGE_KEYS = ("content", "value", "text")
 
 
@@ -27,6 +28,11 @@ def _strings(value: Any) -> list[str]:
     if isinstance(value, list | tuple):
         return [text for item in value for text in _strings(item)]
     return []
+
+
+def find_column(name: str, columns: Collection[Any]) -> Any:
+    """The column of that name, or else of that name in another case, or None."""
+    return name if name in columns else next((one for one in columns if str(one).lower() == name.lower()), None)
 
 
 def _lookup(row: Mapping[str, Any], name: str) -> Any:
@@ -60,7 +66,7 @@ def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequenc
     if (missing or not text_columns) and not (has_usual and (not text_columns or isinstance(text_columns, Preferred))):
         raise DataprepError(
             f"{label} has no column {(missing or ['text'])[0]!r}. Its columns are: {', '.join(columns[:30])}. "
-            "Name the text with --text-column (text_columns= in Python)."
+            "Name the text with --text-column (text_columns= in Python), or check --delimiter and --header-line."
         )
 
 

@@ -32,7 +32,10 @@ def _runs(pieces: Sequence[Piece], least_bytes: int) -> list[list[Piece]]:
 
 
 def _write(schema: pa.Schema, task: tuple[str, list[Piece]]) -> int:
-    with NewFile(task[0]) as file, pq.ParquetWriter(file, schema, compression="snappy") as writer:
+    with (
+        NewFile(task[0]) as file,
+        pq.ParquetWriter(file, schema, compression="snappy", write_page_checksum=True) as writer,
+    ):
         for group in _runs(task[1], _ROW_GROUP_BYTES):
             writer.write_table(pa.concat_tables(conform(piece.load(), schema) for piece in group))
     return sum(piece.num_rows for piece in task[1])

@@ -54,8 +54,6 @@ class Spool(Tables):
     def append_stashed(self, stash: Any, place: list[Any]) -> None:
         """`place` is what `stash_table` returned."""
         if place[-1] != self._last_schema:
-            self.schema, self._last_schema = (
-                merge_schemas(self.schema, pa.ipc.read_schema(pa.py_buffer(place[-1]))),
-                place[-1],
-            )
+            self.schema = merge_schemas(self.schema, pa.ipc.read_schema(pa.py_buffer(place[-1])))
+            self._last_schema = place[-1]
         self.pieces.append(StashedTable(stash, *place[:-1]))

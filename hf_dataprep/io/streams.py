@@ -3,15 +3,12 @@
 import codecs
 import io
 import lzma
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.errors import DataprepError
 from hf_dataprep.io import blocks
 
 _READ_BYTES = 1 << 18
@@ -27,7 +24,16 @@ codecs.register_error("hf_dataprep.mark", lambda error: ("\udcff", error.end))
 
 
 class DamagedFile(Exception):
-    """Reading cannot go on past this point. The argument says why."""
+    """Reading cannot go on past this point. With a `reason` of its own, the `cause` includes the fix."""
+
+    def __init__(self, cause: str, line: int = 0, reason: str | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.line, self.reason = cause.rstrip("."), line, reason
+
+    def as_block(self) -> blocks.Block:
+        fix = "" if self.reason else " Fetch or export the file again."
+        detail = f"Nothing can be read from here on: {self.cause}.{fix}"
+        return blocks.RowsBlock([blocks.Problem(self.reason or "damaged file", detail)], 0, [self.line])
 
 
 class WatchedReader(io.RawIOBase):
@@ -85,6 +91,27 @@ def _detect_encoding(head: bytes) -> str:
     return "utf-8"
 
 
+def _decoder(head: bytes, encoding: str | None) -> tuple[codecs.IncrementalDecoder | None, bool]:
+    """None for UTF-8, and whether the file may yet show itself to be that.
+
+    One `--encoding` covers all of a command's files, so a code page gives way to a file that is plainly Unicode.
+    """
+    shown, named = _detect_encoding(head), codecs.lookup(encoding or "utf-8").name
+    is_code_page = not named.startswith("utf")
+    name = shown if encoding is None or (is_code_page and shown != "utf-8") else named
+    if name in ("utf-16", "utf-32") and shown != name:  # Python's codec wants a mark
+        name += "-be" if shown == "utf-16-be" else "-le"
+    decoder = None if name.startswith("utf-8") else codecs.getincrementaldecoder(name)("hf_dataprep.mark")
+    return decoder, is_code_page and shown == "utf-8"
+
+
+def _starts_as_utf8(piece: bytes) -> bool:
+    try:
+        return not codecs.utf_8_decode(piece, "strict", False)[0].isascii()
+    except UnicodeDecodeError:
+        return False
+
+
 def utf8_pieces(file: WatchedReader, encoding: str | None = None, may_be_compressed: bool = True) -> Iterator[bytes]:
     """The content in pieces, without a byte-order mark."""
     stream = _decompress(file) if may_be_compressed else file
@@ -97,14 +124,11 @@ def utf8_pieces(file: WatchedReader, encoding: str | None = None, may_be_compres
                 raise
             raise DamagedFile(str(error)) from None
 
-    piece = read()
-    try:
-        codec = codecs.lookup(encoding or _detect_encoding(piece))
-    except LookupError:
-        raise DataprepError(f"Unknown encoding {encoding!r}. Use a Python codec name, such as cp1252.") from None
-    decoder = None if codec.name.startswith("utf-8") else codec.incrementaldecoder("hf_dataprep.mark")
-    mark = codecs.BOM_UTF8
+    piece, mark = read(), codecs.BOM_UTF8
+    decoder, may_be_utf8 = _decoder(piece, encoding)
     while piece:
+        if may_be_utf8 and not piece.isascii():
+            decoder, may_be_utf8 = None if _starts_as_utf8(piece) else decoder, False
         following = piece if decoder is None else decoder.decode(piece).encode(errors="surrogatepass")
         yield following.removeprefix(mark)
         piece, mark = read(), b""
@@ -112,13 +136,15 @@ def utf8_pieces(file: WatchedReader, encoding: str | None = None, may_be_compres
         yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
 
 
-def line_runs(pieces: Iterator[bytes]) -> Iterator[tuple[bytes | None, int]]:
+def line_runs(pieces: Iterator[bytes], has_quoted_newlines: bool = False) -> Iterator[tuple[bytes | None, int]]:
     """Runs of whole lines, each ending in a newline, with their first line's number. None is an oversized line."""
     held: list[Any] = []
     size, line, oversized, newline = 0, 1, False, b""
     damage = None
     try:
         for piece in pieces:
+            first = piece[: piece.find(b"\n")] if has_quoted_newlines else b""
+            newline = newline or b"\r" * (b"\r" in first[:-1])
             newline = newline or (b"\n" if b"\n" in piece else b"\r" * (b"\r" in piece[:-1]))
             if newline == b"\r":  # classic Mac OS, which some spreadsheets still write
                 piece = piece.replace(b"\r", b"\n")
@@ -149,7 +175,7 @@ def line_runs(pieces: Iterator[bytes]) -> Iterator[tuple[bytes | None, int]]:
     if run:
         yield run, line
     if damage:
-        raise damage
+        raise DamagedFile(damage.cause, line + run.count(b"\n"))
 
 
 def is_utf8(data: bytes) -> bool:
@@ -159,16 +185,3 @@ def is_utf8(data: bytes) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def read_lines(path: Path, encoding: str | None = None) -> list[str]:
-    """The lines of a small text file, however it was compressed, encoded or ended."""
-    try:
-        with open(path, "rb") as file:
-            content = b"".join(utf8_pieces(WatchedReader(file), encoding))
-        return re.split(r"\r\n|\n|\r", content.decode().removesuffix("\x1a"))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise DataprepError(f"{path}, line {line}: invalid UTF-8. {blocks.INVALID_UTF8.detail}") from None
-    except (OSError, DamagedFile) as error:
-        raise DataprepError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_dataprep.io import blocks
 from hf_dataprep.io.arrow_types import Row
-from hf_dataprep.io.blocks import INVALID_UTF8, MAX_ROW_BYTES, ROW_TOO_LARGE, Block, Problem, RowsBlock, TableBlock
+from hf_dataprep.io.blocks import INVALID_UTF8, ROW_TOO_LARGE, Block, Problem, RowsBlock, TableBlock
 from hf_dataprep.io.streams import is_utf8, line_runs
 
 
@@ -37,7 +38,7 @@ def document_blocks(pieces: Iterator[bytes]) -> Iterator[Block]:
     content = bytearray()
     for piece in pieces:
         content += piece
-        if len(content) > MAX_ROW_BYTES:
+        if len(content) > blocks.MAX_ROW_BYTES:
             yield RowsBlock([ROW_TOO_LARGE], 0)
             return
     yield RowsBlock([_text_row(bytes(content))], len(content))

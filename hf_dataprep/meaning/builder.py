@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import datasets
@@ -11,12 +11,13 @@ import pyarrow as pa
 from datasets.builder import Key
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.keywords import option_names, takes_options
 from hf_dataprep.meaning.expansion import blocks, row_schema, row_table
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import ALGORITHM_VERSION, Options
 from hf_dataprep.meaning.sampling import draw_sample, named_splits
 
-_OPTION_NAMES = [field.name for field in fields(Options)]
+_OPTION_NAMES = option_names(Options)
 
 
 @dataclass
@@ -37,6 +38,7 @@ class MeaningBuilder(datasets.ArrowBasedBuilder):
 
     BUILDER_CONFIG_CLASS = MeaningConfig
 
+    @takes_options(Options)
     def __init__(self, **arguments: Any) -> None:
         known = {*_OPTION_NAMES, *inspect.signature(super().__init__).parameters, "name", "version", "description"}
         for name, value in arguments.items():

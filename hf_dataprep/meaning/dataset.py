@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.meaning.expansion import expand, trace
+from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import Options, check_flag, check_share
 from hf_dataprep.meaning.sampling import cut, draw_sample
 
@@ -32,6 +33,10 @@ class MeaningDataset(Dataset):
         train, validation = hd.MeaningDataset(size=10_000).split(0.95, disjoint=True)
         loader = DataLoader(train, batch_sampler=hd.EqualLengthBatchSampler(train, 16))
     """
+
+    map: MeaningMap
+    meanings: np.ndarray
+    rows_left_out: dict[str, int]
 
     def __init__(
         self,

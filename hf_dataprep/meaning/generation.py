@@ -51,6 +51,8 @@ class _ExpandedRows(Tables):
 class GeneratedMeaning(DatasetResult):
     """`dataset` is the train split, and `map` the `MeaningMap`."""
 
+    map: MeaningMap
+
     def __init__(self, report: Report, meaning_map: MeaningMap, splits: dict[str, _ExpandedRows]) -> None:
         super().__init__(report, [], splits["train"])
         self.map, self._splits = meaning_map, splits

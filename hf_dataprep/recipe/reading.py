@@ -14,6 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.folders import check_destination
 from hf_dataprep.io.locations import may_be_remote
+from hf_dataprep.io.source import Source
 from hf_dataprep.io.yaml_files import read_yaml
 
 FORMAT_VERSION = 1
@@ -146,14 +147,14 @@ def _check_outputs(step: Step, earlier: Mapping[str, Step]) -> None:
             check_destination(path, True, [one for each in (*earlier.values(), step) for one in each.inputs])
 
 
-def read_recipe(file: Path, commands: Commands) -> tuple[Path, list[Step]]:
+def read_recipe(file: Path, commands: Commands, encoding: str | None = None) -> tuple[Path, list[Step]]:
     """The output folder and the steps. Relative paths are taken from the working folder."""
-    content = read_yaml(file)
+    content = read_yaml(Source(file, encoding=encoding))
     if not isinstance(content, dict):
         raise DataprepError(f"{file.name} must hold `steps`, which maps names to commands and their options.")
     for key in content.keys() - (known := {"version", "out", "steps"}):
         raise DataprepError(f"{file.name}: unknown key {key!r}.{suggest(str(key), known)}")
-    if (version := content.get("version", 1)) != FORMAT_VERSION:
+    if str(version := content.get("version", 1)) != str(FORMAT_VERSION):
         raise DataprepError(
             f"{file.name} has recipe version {version!r}; we read {FORMAT_VERSION}. Upgrade hf_dataprep."
         )
@@ -167,9 +168,8 @@ def read_recipe(file: Path, commands: Commands) -> tuple[Path, list[Step]]:
             _check_outputs(step, steps)
         except DataprepError as error:
             faults.append(f"{file.name}, step {str(name)!r}: {error}")
-            step = Step(
-                str(name), "", dict.fromkeys(OUTPUT_OPTIONS, out / str(name))
-            )  # so that later steps are checked
+            outputs = dict.fromkeys(OUTPUT_OPTIONS, out / str(name))
+            step = Step(str(name), "", outputs)  # so that later steps are checked
         steps[str(name)] = step
     if faults:
         raise DataprepError("\n".join(faults))

@@ -15,6 +15,7 @@ from hf_dataprep.io.folders import finished_file
 from hf_dataprep.io.locations import may_be_remote, resolve
 from hf_dataprep.io.parts import file_digest
 from hf_dataprep.io.reports import read_json, write_json
+from hf_dataprep.io.source import Source
 from hf_dataprep.recipe.reading import Commands, Step, read_recipe
 from hf_dataprep.version import __version__
 
@@ -56,7 +57,10 @@ def _fingerprint(step: Step) -> str:
     if step.options.get("mix"):
         from hf_dataprep.chat.mix import read_mix
 
-        inputs += [share.source for share in read_mix(step.options["mix"])]
+        inputs += [
+            share.source.location
+            for share in read_mix(Source(step.options["mix"], encoding=step.options.get("encoding")))
+        ]
     options = sorted((name, str(value)) for name, value in step.options.items() if name not in _NO_EFFECT)
     return _digest(inputs, __version__, step.command, options)
 
@@ -77,12 +81,18 @@ def _is_ours(step: Step, state: dict[str, Any]) -> bool:
 
 
 def run_recipe(
-    file: Path, commands: Commands, *, overwrite: bool = False, force: bool = False, check: bool = False
+    file: Path,
+    commands: Commands,
+    *,
+    overwrite: bool = False,
+    force: bool = False,
+    check: bool = False,
+    encoding: str | None = None,
 ) -> None:
     if not file.is_file():
         raise DataprepError(f"{file}: no such file. Check the path.")
     with chdir(file.parent):
-        out, steps = read_recipe(Path(file.name), commands)
+        out, steps = read_recipe(Path(file.name), commands, encoding)
         states = {step.name: out / ".steps" / f"{step.name}.json" for step in steps}
         for step in steps:
             if not (overwrite or step.options.get("overwrite") or _is_ours(step, _read_state(states[step.name]))):

@@ -170,6 +170,8 @@ BAD_LINES = {
     b'{"text": "ok", "other": "\\udc00"}': "lone surrogate",
     b'{"text": 5}': "not text",
     b'{"text": "a", "b": ' + b"[" * 100_000 + b"]" * 100_000 + b"}": "nested too deeply",
+    b'{"text": "a", "b": Inf}': "invalid JSON",
+    b'{"text": "a", "b": ' + b"[" * 200 + b"]" * 200 + b"}": "nested too deeply",
     b'{"text": "a", "b": ' + b"[" * 300 + b"]" * 300 + b"}": "nested too deeply",
 }
 
@@ -189,7 +191,7 @@ def test_a_bad_line_is_named_or_skipped_and_counted(tmp_path, line, reason):
 @pytest.mark.parametrize("name", ["upper.JSONL.GZ", "a.jsonl.bz2", "a.jsonl.xz", "a.jsonl.zst", "array.json"])
 def test_a_truncated_file_is_never_taken_for_a_whole_one(tmp_path, name):
     (tmp_path / name).write_bytes(FILES[name][:-20])
-    with pytest.raises(hd.DataprepError, match=f"{name}.*damaged file"):
+    with pytest.raises(hd.DataprepError, match=rf"{name}, line \d+: damaged file"):
         read(tmp_path / name)
     _, rows, corpus = read(tmp_path / name, on_error="skip")
     assert rows == ROWS[: len(rows)]

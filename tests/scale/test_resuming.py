@@ -19,7 +19,7 @@ from tests.support.services import Services
 
 @pytest.fixture
 def small_shards(monkeypatch, small_blocks):
-    monkeypatch.setattr("hf_dataprep.io.parts.SHARD_BYTES", 3000)
+    monkeypatch.setattr("hf_dataprep.io.file_parts.SHARD_BYTES", 3000)
 
 
 @pytest.fixture

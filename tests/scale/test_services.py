@@ -16,9 +16,9 @@ pytestmark = pytest.mark.xdist_group("services")
 # Commands run in one process, with shards small enough that these files have several.
 DRIVER = """
 import json, sys
-from hf_dataprep.io import parts, shards
+from hf_dataprep.io import file_parts, shards
 from hf_dataprep.cli import app
-parts.SHARD_BYTES = shards.SHARD_BYTES = 20_000
+file_parts.SHARD_BYTES = shards.SHARD_BYTES = 20_000
 for command in json.loads(sys.argv[1]):
     app(command.split(), standalone_mode=False)
 """

@@ -15,7 +15,7 @@ from hf_dataprep.bpe.extend.chunking import MARK, Chunker, PipelineChunker
 from hf_dataprep.bpe.extend.segmenting import Extension, MergeSegmenter, RankSegmenter, Segmenter
 from hf_dataprep.bpe.formats import sniff, spec_from_ranks
 from hf_dataprep.bpe.loading import digest, is_location, load_tokenizer, locate, serialize, tokenizer_name
-from hf_dataprep.bpe.ranks import read_ranks
+from hf_dataprep.bpe.ranks import MAX_ID, read_ranks
 from hf_dataprep.bpe.spec import Spec, is_byte_level, merges_of, spell, unspell, with_added_tokens
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import local_folder
@@ -23,7 +23,6 @@ from hf_dataprep.io.reports import read_json
 
 NEW_RANKS, ALL_RANKS, RANK_SETTINGS = "new.tiktoken", "extended.tiktoken", "tiktoken_config.json"
 RANK_FORMAT_VERSION = 1
-MAX_ID = 2**24
 _QWEN_RANKS, _QWEN_START = 151_643, 151_851  # its 208 special tokens lie between
 _BYTE_ALPHABET = frozenset(spell(bytes(range(256))))
 logger = logging.getLogger(__name__)
@@ -85,8 +84,10 @@ def open_base(base: Any, pattern: str | None = None, special_tokens: Mapping[str
 
 def _from_rank_folder(name: str, folder: Path) -> Base:
     settings = read_json(file := folder / RANK_SETTINGS)
-    if settings.get("format_version") != RANK_FORMAT_VERSION or not {"pattern", "special_tokens"} <= set(settings):
-        raise DataprepError(f"{file} is not in format {RANK_FORMAT_VERSION}, the one we read. Upgrade hf_dataprep.")
+    if (version := settings.get("format_version")) != RANK_FORMAT_VERSION:
+        raise DataprepError(f"{file} has format {version}; we read {RANK_FORMAT_VERSION}. Upgrade hf_dataprep.")
+    if not (isinstance(settings.get("pattern"), str) and isinstance(settings.get("special_tokens"), dict)):
+        raise DataprepError(f"{file} is damaged: it lacks its pattern or special tokens. Fetch or write it again.")
     return _from_ranks(name, read_ranks(folder / ALL_RANKS), settings["pattern"], settings["special_tokens"])
 
 

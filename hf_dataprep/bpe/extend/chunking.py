@@ -1,7 +1,6 @@
 """What a word is: the chunks that a base's own normaliser and pre-tokenizer make of a text."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -37,8 +36,7 @@ class Chunker:
 
     def __init__(self, pattern: str, added: Sequence[str]) -> None:
         self._pattern = _SPELLINGS.get(pattern, pattern)
-        longest_first = sorted(filter(None, added), key=len, reverse=True)
-        self._added = "|".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", token) for token in longest_first)
+        self._added = patterns.any_of(added)
 
     def holds_added_token(self, texts: Sequence[str]) -> list[bool]:
         if not self._added:

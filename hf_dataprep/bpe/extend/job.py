@@ -4,6 +4,7 @@ import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from hf_dataprep.bpe.chunk_table import Counts
 from hf_dataprep.bpe.extend import figures
-from hf_dataprep.bpe.extend.bases import MAX_ID, open_base
+from hf_dataprep.bpe.extend.bases import open_base
 from hf_dataprep.bpe.extend.chunking import pack
 from hf_dataprep.bpe.extend.control import CONTROL_TEXT
 from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart, learn_corpus
@@ -19,6 +20,7 @@ from hf_dataprep.bpe.extend.result import ExtendedTokenizer
 from hf_dataprep.bpe.extend.word_choice import choose_words
 from hf_dataprep.bpe.extend.word_files import read_words
 from hf_dataprep.bpe.extend.word_merges import learn_words
+from hf_dataprep.bpe.ranks import MAX_ID
 from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import existing_paths
@@ -76,7 +78,8 @@ def extend_vocab(
         max_token_length = check_whole("max_token_length", max_token_length, 2)
     runner, columns = Runner.choose(workers, engine), as_column_list(text_columns)
     given = {"training text": corpus, "held-out text": held_out, "control text": control}
-    sources = {role: Corpus(one, runner=runner, on_error=on_error) for role, one in given.items() if one is not None}
+    open_corpus = partial(Corpus, runner=runner, on_error=on_error, columns=columns)
+    sources = {role: open_corpus(source) for role, source in given.items() if source is not None}
     listed = None if words is None else read_words(words, on_error)
     opened = open_base(base, pattern, special_tokens)
     start = opened.choose_start(start_id)

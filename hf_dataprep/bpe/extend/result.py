@@ -27,13 +27,16 @@ class ExtendedTokenizer(Result):
         extended.tokenizer.tokenize(" cardiomyopathy")
     """
 
+    new_tokens: dict[bytes, int]
+    model: Any
+
     def __init__(
         self, report: Report, paths: list[Path], base: Base, extension: Extension, words: verifying.Words
     ) -> None:
         super().__init__(report, paths)
         self._base, self._extension, self._words = base, extension, words
         self.new_tokens = extension.ids
-        self.model: Any = None
+        self.model = None
         self._processor_files: list[Path] = []
 
     @cached_property

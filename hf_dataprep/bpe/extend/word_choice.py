@@ -35,12 +35,12 @@ class Choice:
 
 
 def choose_words(base: Base, listed: WordList, leading_space: bool) -> Choice:
-    entries = [Entry(unicodedata.normalize("NFC", word), count, place) for word, count, place in listed.entries]
+    entries = [Entry(unicodedata.normalize("NFC", entry.word), *entry[1:]) for entry in listed.entries]
     splits = _split(base, [entry.word for entry in entries])
     if leading_space:
         spaced = _split(base, [f" {entry.word}" for entry in entries])
-        for (word, count, place), own, other in zip(entries[:], splits[:], spaced, strict=True):
-            if word[:1].strip() and count is not None and other != own:
+        for (word, count, place, fault), own, other in zip(entries[:], splits[:], spaced, strict=True):
+            if word[:1].strip() and fault is None and other != own:
                 entries.append(Entry(f" {word}", count, place))
                 splits.append(other)
     ids, choice = base.segmenter.ids, Choice(len(entries))
@@ -49,10 +49,10 @@ def choose_words(base: Base, listed: WordList, leading_space: bool) -> Choice:
     tokens = {chunk for chunk, pieces in zip(known, base.segmenter.pieces(known), strict=True) if pieces == (chunk,)}
     missing = {single[0] for single in _SINGLE_BYTES if base.kind == "byte-level" and single not in ids}
     is_added = base.chunker.holds_added_token([entry.word for entry in entries])
-    for index, ((word, count, place), chunks) in enumerate(zip(entries, splits, strict=True)):
+    for index, ((word, count, place, fault), chunks) in enumerate(zip(entries, splits, strict=True)):
         chunk = b"".join(chunks)
-        if count is None:
-            reason = "bad frequency"
+        if fault:
+            reason = fault
         elif not chunk:
             reason = "empty"
         elif is_added[index] or (base.kind == "sentencepiece" and _BYTE_PIECE.search(chunk)):

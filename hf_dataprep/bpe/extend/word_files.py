@@ -1,30 +1,36 @@
-"""Word lists: `word<TAB>frequency` on each line, as people really write them, or a dict."""
+"""Word lists: a table, a JSON file, a dict or a list."""
 
-import csv
+import json
+import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
 
+from hf_dataprep.bpe.extend.word_tables import Row, parse_table, titled_columns
+from hf_dataprep.bpe.frequencies import parse_count
 from hf_dataprep.errors import DataprepError, check_choice
-from hf_dataprep.io.blocks import has_lone_surrogate
+from hf_dataprep.io.blocks import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
+from hf_dataprep.io.file_parts import format_of
 from hf_dataprep.io.parts import public_name
-from hf_dataprep.io.source import Source
-from hf_dataprep.io.streams import read_lines
+from hf_dataprep.io.small_files import read_lines
+from hf_dataprep.io.source import Source, as_source
 
-_FREQUENCY = re.compile(r"(\d{1,13})(?:\.0*)?")  # short enough for totals to fit in 64 bits
-_WORD_TITLE = re.compile(r"(?:word|token|term)s?", re.IGNORECASE)
-_COUNT_TITLE = re.compile(r"freq\w*|\w*counts?|weights?|occurrences|n|词频|频率|频次|تعداد|فراوانی", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+_FREQUENCY_LIMIT = 10**13  # low enough for totals to fit in 64 bits
+_STRAY_BYTE, _NOT_SPACE = re.compile("[\udc80-\udcff]"), re.compile(r"\S")
 
 
 class Entry(NamedTuple):
     word: str
-    frequency: int | None  # None where it is bad, and bad rows are skipped
+    frequency: int
     place: str
+    fault: str | None = None  # the reason, for a bad row that is skipped
 
 
 @dataclass
@@ -49,70 +55,72 @@ class WordList:
 def read_words(words: Any, on_error: str = "raise") -> WordList:
     """From a file, a `Source` that names one, a dict of frequencies, or a list of words."""
     check_choice("on_error", on_error, ("raise", "skip"))
-    source: Any = Source(words) if isinstance(words, str | os.PathLike) else words
-    if isinstance(source, Source):
+    if isinstance(words, str | os.PathLike | Source):
+        source = as_source(words)
         path = Path(source.location).expanduser()
-        listed, label = WordList(public_name(path), path=path), str(path)
-        listed.header, rows = _parse(read_lines(path, source.encoding), source.delimiter)
+        listed, label, lines = WordList(public_name(path), path=path), str(path), read_lines(source, keeps_invalid=True)
+        if format_of(path.name) == "json":
+            rows = _json_rows("\n".join(lines), label)
+        else:
+            listed.header, rows = parse_table(lines, source.delimiter, source.header_line)
+            if rows and not listed.header and not rows[0][1] and 2 * sum(bool(row[1]) for row in rows) > len(rows):
+                logger.warning(
+                    f"{label}, {rows[0][2]}: read as a word without a frequency. For a title, give --header-line."
+                )
     elif isinstance(words, Iterable):
-        listed, label = WordList(f"<{type(words).__name__}>"), "words"
-        pairs = words.items() if isinstance(words, Mapping) else ((word, 1) for word in words)
-        rows = [(word, "" if count is None else str(count), f"entry {i}") for i, (word, count) in enumerate(pairs, 1)]
+        listed, label, rows = WordList(f"<{type(words).__name__}>"), "words", _object_rows(words)
     else:
         raise DataprepError(f"words must be a file, a dict of frequencies or a list; got {type(words).__name__}.")
     for word, count, place in rows:
-        if not isinstance(word, str) or has_lone_surrogate(word):
-            raise DataprepError(f"{label}, {place}: {word!r} is not text. Give each word as a valid string.")
-        match = _FREQUENCY.fullmatch(count or "1")
-        if not match and on_error == "raise":
+        frequency = parse_count(count or "1", _FREQUENCY_LIMIT)
+        if isinstance(word, str) and not has_lone_surrogate(word) and frequency is not None:
+            listed.entries.append(Entry(word, frequency, place))
+            continue
+        problem = _problem(word, count, is_file=listed.path is not None)
+        if on_error == "raise":
             raise DataprepError(
-                f"{label}, {place}: bad frequency {count[:40]!r} for {word[:40]!r}. Give a whole number of up to 13 "
-                "digits, or none. --on-error skip leaves such rows out."
+                f"{label}, {place}: {problem.reason}. {problem.detail} --on-error skip leaves such rows out."
             )
-        listed.entries.append(Entry(word, int(match[1]) if match else None, place))
+        listed.entries.append(Entry(str(word).encode(errors="replace").decode(), 0, place, problem.reason))
     if not listed.entries:
         raise DataprepError(f"{label} holds no words. List one on each line.")
     return listed
 
 
-def _parse(lines: list[str], delimiter: str | None) -> tuple[str | None, list[tuple[Any, str, str]]]:
-    """The header, if there is one, and (word, frequency, place) for each other line that is not blank."""
-    numbered = [(number, line.rstrip(" ")) for number, line in enumerate(lines, 1) if line.strip()]
-    if not numbered:
-        return None, []
-    delimiter = delimiter or _find_delimiter([line for _, line in numbered])
-    rows = [(*_fields(line, delimiter), f"line {number}") for number, line in numbered]
-    return (numbered[0][1], rows[1:]) if _is_header(*rows[0][:2]) else (None, rows)
+def _problem(word: Any, count: str, is_file: bool) -> Problem:
+    if not isinstance(word, str):
+        return Problem("not text", f"A word is a string; got {word!r:.40}.")
+    if has_lone_surrogate(word):
+        return INVALID_UTF8 if is_file and _STRAY_BYTE.search(word) else LONE_SURROGATE
+    fix = "Give up to 13 digits without separators, or none, or check --delimiter and --header-line."
+    return Problem("bad frequency", f"{word[:40]!r} has {count[:40]!r}. {fix}")
 
 
-def _is_header(word: str, count: str) -> bool:
-    """Only by its titles, so that a bad frequency on the first line is still an error."""
-    return not any(map(str.isdigit, count)) and bool(_WORD_TITLE.fullmatch(word) or _COUNT_TITLE.fullmatch(count))
+def _object_rows(words: Iterable[Any]) -> list[Row]:
+    pairs = words.items() if isinstance(words, Mapping) else map(_pair, words)
+    return [(word, "" if count is None else str(count), f"entry {i}") for i, (word, count) in enumerate(pairs, 1)]
 
 
-def _find_delimiter(lines: list[str]) -> str:
-    """Chosen for the whole file, so that `Route 66` in a list without frequencies stays whole."""
-    untabbed = [line for line in lines if "\t" not in line]
-    for delimiter in ",; ":
-        word, count = _fields(lines[0], delimiter)
-        if "\t" not in lines[0] and count and _is_header(word, count):
-            return delimiter
-        ending = re.compile(rf"\S{delimiter} *\"?[-+]?\d[\d.]*\"?$")
-        has_it = sum(delimiter in line[1:] for line in untabbed)
-        counted = sum(bool(ending.search(line)) for line in untabbed)
-        if counted and 2 * counted >= (len(lines) if delimiter == " " and len(untabbed) == len(lines) else has_it):
-            return delimiter
-    return "\t"
+def _pair(item: Any) -> Sequence[Any]:
+    """Of a word, of a word and its frequency, or of an object with those under their usual titles."""
+    if isinstance(item, Mapping) and (columns := titled_columns(list(map(str, item)))):
+        return [None if column is None else list(item.values())[column] for column in columns]
+    return item if isinstance(item, list | tuple) and len(item) == 2 else (item, 1)
 
 
-def _fields(line: str, delimiter: str) -> tuple[str, str]:
-    if "\t" in line:
-        word, _, count = line.partition("\t")
-    elif delimiter == " ":
-        word, _, count = line.rpartition(" ") if " " in line.lstrip(" ") else (line, "", "")
-    elif '"' in line and len(delimiter) == 1 and delimiter != "\t" and len(line) < csv.field_size_limit():
-        word, *others = next(csv.reader([line], delimiter=delimiter))
-        count = delimiter.join(others)
-    else:
-        word, _, count = line.partition(delimiter)
-    return word.rstrip(" "), count.strip().rstrip(delimiter)
+def _json_rows(text: str, label: str) -> list[Row]:
+    """One list or dict, or an entry on each line."""
+    values, position, decode = [], len(text) - len(text.lstrip()), json.JSONDecoder().raw_decode
+    try:
+        while position < len(text):
+            value, end = decode(text, position)
+            values.append(value)
+            position = next((found.start() for found in _NOT_SPACE.finditer(text, end)), len(text))
+    except (ValueError, RecursionError) as error:
+        line = text.count("\n", 0, getattr(error, "pos", position)) + 1
+        raise DataprepError(
+            f"{label}, line {line}: invalid JSON ({getattr(error, 'msg', error)}). Correct it."
+        ) from None
+    first = values[0] if len(values) == 1 else None
+    is_whole = isinstance(first, list) or (isinstance(first, dict) and not isinstance(_pair(first)[0], str))
+    return _object_rows(values[0] if is_whole else values)
