@@ -1,7 +1,9 @@
 import atexit
+import hashlib
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +15,19 @@ os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_DATASETS_CACHE"] = tempfile.mkdtemp(prefix="hf-dataprep-tests-")
 atexit.register(shutil.rmtree, os.environ["HF_DATASETS_CACHE"], ignore_errors=True)
+
+# Kernels run with bounds checks, in subprocesses too. numba's cache knows nothing of that, nor of a change in a kernel
+# that is called from another file, so each state of the kernels gets a cache of its own.
+_ROOT = Path(__file__).resolve().parents[1]
+_KERNELS = [
+    code
+    for code in map(Path.read_bytes, sorted(_ROOT.glob("hf_dataprep/**/*.py")))
+    if b"@kernel" in code or b"@intrinsic" in code
+]
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["NUMBA_CACHE_DIR"] = str(
+    _ROOT / ".pytest_cache" / "numba" / hashlib.sha256(b"".join(_KERNELS)).hexdigest()[:16]
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

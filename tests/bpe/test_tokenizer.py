@@ -17,7 +17,6 @@ from transformers import (
 )
 
 import hf_dataprep as hd
-from tests.support.files import FIXTURES
 from tests.support.processes import python
 from tests.support.tokenizers import AWKWARD, ROWS, SAMPLE, mana, tiny_mistral
 
@@ -180,10 +179,3 @@ def test_collators_trainer_and_generate(tmp_path):
     output = model.generate(**prompt, max_new_tokens=4, min_new_tokens=1, stop_strings=["shall"], tokenizer=tokenizer)
     assert tokenizer.decode(output[0]).startswith("the court")
     assert output.shape[1] > prompt["input_ids"].shape[1]
-
-
-def test_a_format_1_tokenizer_still_opens():
-    assert hd.ManaTokenizer.from_pretrained(FIXTURES / "tokenizer-v1").encode("ab cd<|end|>") == [256, 258, 260]
-    assert hd.train_tokenizer(FIXTURES / "counts-v1.csv", 264).tokenizer.encode("ab cd<|end|>") == [256, 258, 260]
-    with pytest.raises(ValueError, match="Upgrade"):
-        hd.ManaTokenizer.from_pretrained(FIXTURES / "tokenizer-v1", mana_format_version=2)

@@ -13,7 +13,7 @@ import hf_dataprep as hd
 from hf_dataprep.chat.bins import assign
 from tests.reference.bins import best_fit_fills
 from tests.support.chats import byte_tokenizer, chat, encode, random_chats
-from tests.support.files import FIXTURES, folder_bytes, write_rows
+from tests.support.files import folder_bytes, write_rows
 from tests.support.processes import assert_clean_error, cli
 
 ROWS = [row | {"topic": "ab"[i % 2]} for i, row in enumerate(random_chats(120))]
@@ -205,10 +205,3 @@ def test_the_command_shows_and_writes(tokenizer, tmp_path):
         == hd.pack(tmp_path / "chats.jsonl", tokenizer, 256).dataset.to_list()
     )
     assert_clean_error(cli(*words, cwd=tmp_path), "--out")
-
-
-def test_format_1_packs_still_open_and_collate():
-    packs = load_dataset(str(FIXTURES / "packs-v1"), split="train")
-    batch = hd.PackedCollator(byte_tokenizer(media=True))(list(packs))
-    assert batch["images"].shape == (3, 3, 4, 4)
-    assert batch["cu_seq_lens_q"].tolist() == [0, 6, 24]

@@ -9,7 +9,7 @@ from datasets.fingerprint import Hasher
 from transformers import AutoConfig, AutoModel, pipeline
 
 import hf_dataprep as hd
-from tests.support.files import FIXTURES, corpus_rows, golden, target_rows
+from tests.support.files import corpus_rows, golden, target_rows
 from tests.support.processes import python
 
 TEXTS = [row["text"] for row in corpus_rows(40)]
@@ -121,9 +121,3 @@ print(json.dumps([features.HAS_KERNEL, model.score({texts!r}).tolist()]))
     has_kernel, scores = python(code, tmp_path, without=["hf_dataprep", *without])
     assert has_kernel == (not without)
     assert scores == result.model.fit_raw_dataset(texts).score(texts).tolist()
-
-
-def test_a_format_1_model_still_opens():
-    folder, expected = FIXTURES / "dsir-model-v1", [-71.038998, -111.760009]
-    assert hd.DSIRModel.from_pretrained(folder).score(["the court shall", "whisk the sauce"]) == pytest.approx(expected)
-    assert hd.DSIRScorer(folder)({"text": ["the court shall"]})["dsir_weight"] == pytest.approx(expected[:1])

@@ -110,4 +110,4 @@ def test_real_models(name, tmp_path):
     assert result.report["options"]["split_digits"] == ("SmolLM2" in name)
     (token_id,) = encode(tokenizer, " شیراز")
     assert_mean(model, old, token_id, encode(base, " شیراز"))
-    assert_same_logits(model.float(), old.float(), len(base))
+    assert_same_logits(model.double(), old.double(), len(base))  # float32 sums follow the matrix's shape on some CPUs

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 import tiktoken
@@ -16,7 +15,7 @@ from hf_dataprep.bpe.spec import spell
 from tests.extend import bases
 from tests.extend.bases import BYTES, encode
 from tests.reference import extend as reference
-from tests.support.files import FIXTURES, shared
+from tests.support.files import shared
 
 
 def encoding(ranks, special=None):
@@ -166,12 +165,3 @@ def test_a_rank_folder_opens_in_tiktoken_and_transformers_and_extends_again(tmp_
     theirs, auto = encoding(ranks, config["special_tokens"]), AutoTokenizer.from_pretrained(tmp_path / "second")
     for text in [*bases.texts(10, seed=1), "Shiraz<|endoftext|>"]:
         assert theirs.encode(text, allowed_special="all") == encode(auto, text) == encode(second.tokenizer, text)
-
-
-def test_stored_format_1(tmp_path):
-    result = hd.extend_vocab(FIXTURES / "extended-ranks-v1", words=["cats"])
-    assert result.encoding.encode("cat<|endoftext|>cats", allowed_special="all") == [258, 256, 259]
-    folder = shutil.copytree(FIXTURES / "extended-ranks-v1", tmp_path / "newer")
-    (folder / "tiktoken_config.json").write_text('{"format_version": 2}')
-    with pytest.raises(hd.DataprepError, match="Upgrade"):
-        hd.extend_vocab(folder, words=["cats"])

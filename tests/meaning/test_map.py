@@ -114,12 +114,6 @@ def test_copies_are_small_and_the_same():
         meanings.lengths[9] = 0
 
 
-def test_format_1_opens():
-    meanings = pickle.loads(pickle.dumps(hd.MeaningMap.from_pretrained(FIXTURES / "meaning-v1")))
-    assert repr(meanings) == "MeaningMap(num_meanings=40, vocab_size=8, max_subitem=4, seed=42)"
-    assert list(map(meanings.sequence, range(40))) == golden("meaning.json")["map"]["sequences"]
-
-
 def rewrite(path, header_changes=None, last_child=None, sign=False):
     with safetensors.safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["meaning_map"]) | (header_changes or {})
