@@ -2,8 +2,8 @@
 
 Usage: python scripts/check_install.py [wheel] [git] [lowest]
 
-`wheel` and `git` install the last commit with the newest dependencies. `lowest` pins each to the start of its range, and
-also runs the tests. All take the torch of constraints.txt, as others are gigabytes; TORCH=2.9.0 chooses another.
+`wheel` and `git` install the last commit with the newest dependencies. `lowest` pins each to the start of its range,
+and also runs the tests. All take the torch of constraints.txt, as others are gigabytes, or the version in $TORCH.
 """
 
 import os
