@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint cards
+.PHONY: demo test lint cards benchmark check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/demo.py
@@ -18,6 +18,13 @@ lint: $(VENV)/.installed-dev
 
 cards: $(VENV)/.installed
 	$(BIN)/python scripts/render_cards.py
+
+benchmark: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
+	$(BIN)/python scripts/benchmark.py
+
+check-install:
+	$(PYTHON) scripts/check_install.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import rustbpe
 import tiktoken
-from measuring import DATA, in_new_process, megabytes, race, read_texts, run_named, seconds, show, write_rows
+from measuring import DATA, Bar, in_new_process, megabytes, race, read_texts, run_named, seconds, show, write_rows
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
@@ -60,11 +60,16 @@ def training():
         name: {key: np.median([run[key] for who, run in runs if who == name]) for key in runs[0][1]}
         for name in TRAINERS
     }
+    targets = {"rustbpe": "2×; no more memory", "gigatoken": "Aim: over 1×"}
     for name, run in medians.items():
         ratio = run["seconds"] / medians["ours"]["seconds"]
+        figure = f"{run['seconds']:.2f} s" + (f": ours is **{ratio:.1f}×**" if name != "ours" else "")
+        bar = Bar("Training a tokenizer", ratio, 2) if name == "rustbpe" else None
         show(
-            name,
-            f"{run['seconds']:.2f} s ({ratio:.1f}× ours); peak {run['peak']:.0f} MB, {run['added']:.0f} above warm",
+            f"Training, {name}",
+            f"{figure}; {run['added']:.0f} MB added, {run['peak']:.0f} in all",
+            targets.get(name, ""),
+            bar,
         )
 
 
@@ -73,7 +78,7 @@ def large_vocabulary():
     path = write_rows(WORK / "all.jsonl", ({"text": text} for text in texts))
     setup = "import hf_dataprep as hd; hd.train_tokenizer([{'text': 'warm up'}], 262)"
     run = in_new_process(f"assert hd.train_tokenizer({path!r}, 265716).report['vocab_size'] == 265716", setup)
-    show(f"265,716 entries, {megabytes(texts):.0f} MB", f"{run['seconds']:.1f} s; peak {run['peak']:.0f} MB")
+    show(f"Training 265,716 entries on {megabytes(texts):.0f} MB", f"{run['seconds']:.1f} s; peak {run['peak']:.0f} MB")
 
 
 @cache
@@ -89,9 +94,9 @@ def compression():
     peer = rustbpe.Tokenizer()
     peer.train_from_iterator(iter(TEXTS), SIZE, pattern=GPT4)
     ours, theirs = count_tokens(trained(), HELD_OUT), sum(len(peer.encode(text)) for text in HELD_OUT)
-    show("Held-out tokens against rustbpe", f"{ours:,} against {theirs:,}: {ours / theirs - 1:+.3%}")
+    show("Held-out tokens against rustbpe", f"{ours / theirs - 1:+.3%}", "Within 0.5%")
     ours, plain = (count_tokens(trained(name), read_texts("persian/test.jsonl.zst")) for name in ("persian", "gpt4"))
-    show("Persian test tokens, default pattern against gpt4", f"{ours:,} against {plain:,}: {ours / plain - 1:+.2%}")
+    show("Persian test tokens, default pattern against `gpt4`", f"{ours / plain - 1:+.2%}", "Fewer")
 
 
 def encoding():
@@ -117,7 +122,7 @@ def encoding():
         (ours := hd.TextEncoder(tokenizer)).encode(["load"])
         return {
             "ours": partial(on_two_threads, ours.encode),
-            "hd.tokenize, loading included": lambda: hd.tokenize(TABLE, WORK / "saved", keep_columns=[], workers=2),
+            "`hd.tokenize` with its loading": lambda: hd.tokenize(TABLE, WORK / "saved", keep_columns=[], workers=2),
             "tiktoken": partial(in_batches, partial(peer.encode_ordinary_batch, num_threads=2)),
             "fastokens": partial(in_batches, fastokens.Tokenizer.from_json_str(serialized).encode_batch_flat),
             "gigatoken": partial(in_batches, gigatoken.Tokenizer.from_json(serialized).encode_batch),
@@ -127,7 +132,11 @@ def encoding():
     times = {name: np.median([one[name] for one in rounds]) for name in rounds[0]}
     times["tokenizers"] = seconds(partial(in_batches, Tokenizer.from_str(serialized).encode_batch_fast))
     for name, time in times.items():
-        show(name, f"{megabytes(TEXTS) / time:.0f} MB/s; ours is {time / times['ours']:.1f}×")
+        ratio, is_peer = time / times["ours"], name not in list(times)[:2]
+        goal = ("3×", Bar("Encoding in bulk", ratio, 3)) if name == "tiktoken" else ()
+        show(
+            f"Encoding, {name}", f"{megabytes(TEXTS) / time:.0f} MB/s" + f": ours is **{ratio:.1f}×**" * is_peer, *goal
+        )
 
 
 def calling():
@@ -143,7 +152,7 @@ def calling():
             {name: partial(lambda one, calls: [one(call) for call in calls], one, calls) for name, one in pair.items()},
             3,
         )
-        show(f"tokenizer(texts), {label}", f"{times['fast'] / times['ours']:.1f}× a fast tokenizer")
+        show(f"`tokenizer(texts)` against a fast tokenizer, {label}", f"{times['fast'] / times['ours']:.1f}×", "1×")
 
 
 def long_chunks():
@@ -152,13 +161,18 @@ def long_chunks():
         {size: partial(hd.train_tokenizer, [{"text": dna[:size]}], 4096) for size in (2_500_000, 5_000_000)}, 3
     )
     show(
-        "Training on one line of ACGT, 5 MB against 2.5",
-        f"{times[5_000_000]:.1f} s: {times[5_000_000] / times[2_500_000]:.1f}×",
+        "Training on one line of `ACGT`, 5 MB against 2.5",
+        f"{times[5_000_000]:.1f} s: {times[5_000_000] / times[2_500_000]:.1f}× the time",
+        "About 2×",
     )
     for letter in "aه":
         tokenizer = hd.train_tokenizer([{"text": letter * 1000}], 268).tokenizer
         times = race({size: partial(tokenizer.encode, letter * size) for size in (200_000, 400_000)}, 5)
-        show(f"Encoding {letter} 400,000 times against 200,000", f"{times[400_000] / times[200_000]:.1f}×")
+        show(
+            f"Encoding a letter of {len(letter.encode())} byte(s) 400,000 times, against 200,000",
+            f"{times[400_000] / times[200_000]:.1f}× the time",
+            "About 2×",
+        )
 
 
 if __name__ == "__main__":

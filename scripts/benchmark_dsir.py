@@ -13,6 +13,7 @@ import numpy as np
 from data_selection import HashedNgramDSIR
 from measuring import (
     DATA,
+    Bar,
     enciphered_copies,
     in_new_process,
     megabytes,
@@ -50,7 +51,7 @@ def agreement():
     for name, raw, target in [
         ("English", read_rows(CORPUS)[:5000], read_rows(LEGAL)),
         ("Persian", read_rows("persian/train.jsonl.zst"), read_rows("persian/test.jsonl.zst")[:300]),
-        ("Multilingual", multilingual[200:], multilingual[:200]),
+        ("multilingual", multilingual[200:], multilingual[:200]),
     ]:
         peer = fitted_peer(write_rows(WORK / "raw.jsonl", raw), write_rows(WORK / "target.jsonl", target))
         peer.compute_importance_weights()
@@ -58,20 +59,26 @@ def agreement():
         theirs = {row["id"] for file in (WORK / name).glob("*.jsonl") for row in read_rows(file)}
         picked = hd.select(raw, target, 200, method="top", config="reference")
         error = np.abs(picked.model.score(raw) / peer_scores(peer, [row["text"] for row in raw]) - 1).max()
-        show(name, f"largest relative error {error:.1e}; {len(theirs & set(picked.dataset['id']))} of the top 200")
+        figure = f"Within {error:.0e}; {len(theirs & set(picked.dataset['id']))} of the top 200"
+        show(f"Weights against `data-selection`, {name}", figure, "1e-6; all")
 
 
 def scoring():
     target = read_rows(LEGAL)
     path = write_rows(WORK / "target.jsonl", target)
     peer, model = fitted_peer(path, path, 1), hd.DSIRModel(hd.DSIRConfig.reference()).fit(target, target)
-    for name in (CORPUS, "persian/train.jsonl.zst", "multilingual/corpus.jsonl.zst"):
-        texts = read_texts(name)
-        some = texts[:2500]  # the peer keeps no cache, so a part shows its speed
+    corpora = {"English": CORPUS, "Persian": "persian/train.jsonl.zst", "multilingual": "multilingual/corpus.jsonl.zst"}
+    for name, file in corpora.items():
+        texts = read_texts(file)
+        some = texts[:: max(1, round(megabytes(texts) / 3))]  # the peer keeps no cache, so a sample shows its speed
         with one_core():
             times = race({"ours": partial(model.score, texts), "peer": partial(peer_scores, peer, some)}, 5)
         ours, theirs = megabytes(texts) / times["ours"], megabytes(some) / times["peer"]
-        show(name, f"{ours:.0f} MB/s against {theirs:.2f}: {ours / theirs:.0f}×")
+        figure, bar = (
+            f"{ours:.0f} MB/s against {theirs:.2f}: **{ours / theirs:.0f}×**",
+            Bar(f"Scoring {name} text", ours / theirs, 60),
+        )
+        show(f"Scoring on one core, {name}", figure, "60×; aim 100×", bar)
 
 
 def files():
@@ -79,8 +86,8 @@ def files():
     for copies in (1, 4):
         raw = write_rows(WORK / "raw.jsonl", enciphered_copies(read_rows(CORPUS), copies))
 
-        def ours(workers, config="reference", raw=raw):
-            hd.select(raw, target, 1500, config=config, workers=workers).save(WORK / "ours", overwrite=True)
+        def ours(workers, raw=raw):
+            hd.select(raw, target, 1500, config="reference", workers=workers).save(WORK / "ours", overwrite=True)
 
         def theirs(raw=raw):
             peer = fitted_peer(raw, target)
@@ -89,13 +96,18 @@ def files():
             shutil.rmtree(WORK / "theirs")
 
         ours(2), fitted_peer(target, target)  # imports, compilation and the peer's worker processes
-        times = race({1: partial(ours, 1), 2: partial(ours, 2), "default": partial(ours, 2, "default")}, 9)
-        size = f"{os.path.getsize(raw) / 1e6:.0f} MB"
-        show(f"{size}, two workers against one", f"{times[2]:.2f} s against {times[1]:.2f}: {times[1] / times[2]:.2f}×")
-        show(f"{size}, default settings", f"{times['default']:.2f} s")
+        times, size = race({1: partial(ours, 1), 2: partial(ours, 2)}, 9), f"{os.path.getsize(raw) / 1e6:.0f} MB"
         if copies == 1:
             peer = seconds(theirs)
-            show(f"{size}, against the peer", f"{times[2]:.2f} s against {peer:.1f}: {peer / times[2]:.0f}×")
+            figure = f"{times[2]:.2f} s against {peer:.0f}: **{peer / times[2]:.0f}×**"
+            show(
+                f"A file of {size} to a finished folder",
+                figure,
+                "30×",
+                Bar("Selecting, file to folder", peer / times[2], 30),
+            )
+        figure = f"{times[2]:.2f} s against {times[1]:.2f}: {times[1] / times[2]:.2f}×"
+        show(f"Two workers against one, {size}", figure, "1.7×")
     tiny = f"import hf_dataprep as hd; hd.select({target!r}, {target!r}, 10).save({str(WORK / 'ours')!r}, True)"
     first, later = (in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"] for _ in range(2))
     show("Start-up", f"{later:.1f} s, and {first - later:.1f} s more to compile on the first run")
@@ -113,8 +125,9 @@ def quality():
                 picks = hd.select(DATA / CORPUS, target, count // 2, config=config).indices
                 shares.append(np.mean(domains[picks] == domain))
                 lengths.append(words[picks].mean() / words[domains == domain].mean())
-            figure = f"share {np.mean(shares):.3f}; length {min(lengths):.2f} to {max(lengths):.2f} of the domain's"
-            show(f"{config}, {size} target documents", figure)
+            figure = f"Share {np.mean(shares):.3f}; length {min(lengths):.2f} to {max(lengths):.2f}"
+            target = f"{0.985 if size == 500 else 0.95}; 0.8 to 1.25" if config == "default" else ""
+            show(f"Quality, {config} settings, {size} target documents", figure, target)
 
 
 def memory():
@@ -123,8 +136,8 @@ def memory():
         raw = write_rows(WORK / "raw.jsonl", enciphered_copies(rows, copies))
         work = f"hd.select({raw!r}, {str(DATA / LEGAL)!r}, 1500).save({str(WORK / 'ours')!r}, True)"
         peaks[copies] = np.median([in_new_process(work, "import hf_dataprep as hd")["peak"] for _ in range(3)])
-        show(f"{copies * len(rows):,} rows, {os.path.getsize(raw) / 1e6:.0f} MB", f"peak {peaks[copies]:.0f} MB")
-    show("Growth", f"{(peaks[10] - peaks[1]) * 1e6 / (9 * len(rows)):.0f} bytes a row")
+    label = f"Peak memory for 1,500 picks from {len(rows):,} and {10 * len(rows):,} rows"
+    show(label, f"{peaks[1]:.0f} MB and {peaks[10]:.0f} MB", "A few numbers a row")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tiktoken
 import torch
-from measuring import DATA, SHARED, race, read_texts, run_named, seconds, show
+from measuring import DATA, SHARED, Bar, race, read_texts, run_named, seconds, show
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
@@ -40,7 +40,8 @@ def golden():
     for words, name in [("qwen_extra_vocab.txt", "qwen_extra.tiktoken"), ("zh_2000.tsv", "zh_2000.tiktoken")]:
         with tempfile.TemporaryDirectory() as folder:
             file = hd.extend_vocab(GOLDEN / "qwen.tiktoken", words=GOLDEN / words).save_ranks(Path(folder, name))
-            show(words, "byte-identical" if file.read_bytes() == (GOLDEN / name).read_bytes() else "DIFFERENT")
+            is_same = file.read_bytes() == (GOLDEN / name).read_bytes()
+            show(f"Against Qwen's script, `{words}`", "Byte-identical" if is_same else "Different", "Byte-identical")
 
 
 def twin(count=2000):
@@ -48,60 +49,74 @@ def twin(count=2000):
     slow = seconds(lambda: expected.update(reference.from_words(ranks, words, 151851)))
     extend = partial(hd.extend_vocab, encoding, words=words)
     times = race({"ours": extend, "loading": lambda: read_ranks(GOLDEN / "qwen.tiktoken")}, 5)
-    show("Loading the base", f"{times['loading']:.2f} s")
-    show(f"{len(words):,} words, with the report", f"{times['ours']:.3f} s")
-    show("Recounting for every merge", f"{slow:.1f} s, {slow / times['ours']:.0f}× as long")
-    show("The same ranks", extend().new_tokens == expected)
+    assert extend().new_tokens == expected
+    ratio = slow / times["ours"]
+    figure = (
+        f"{times['ours']:.3f} s against {slow:.1f}: **{ratio:.0f}×**; loading the base takes {times['loading']:.2f} s"
+    )
+    show(f"{len(words):,} words on Qwen, against a plain twin", figure, "30×", Bar("Extending from words", ratio, 30))
 
 
 def scaling(count=50000):
     """The list is sorted by frequency, so Qwen already has most of its first tenth: every tenth word is fairer."""
     words = list(first_words(DATA / "words/zh.tsv", count).items())
-    lists = {"All": dict(words), "Every tenth": dict(words[::10]), "The first tenth": dict(words[: count // 10])}
-    for label, base in [("from the rank file", GOLDEN / "qwen.tiktoken"), ("base already loaded", qwen()[1])]:
+    lists = {"all": dict(words), "every tenth": dict(words[::10]), "the first tenth": dict(words[: count // 10])}
+    for label, base in [("from the rank file", GOLDEN / "qwen.tiktoken"), ("with the base loaded", qwen()[1])]:
         jobs = {name: partial(hd.extend_vocab, base, words=some) for name, some in lists.items()}
-        times = race(jobs, 3)
-        for name, job in jobs.items():
-            report = job().report
-            sizes = f"{report['rows_in']:,} words, {report['rows_out']:,} accepted"
-            show(f"{name} ({sizes}), {label}", f"{times[name]:.2f} s; all take {times['All'] / times[name]:.1f}×")
+        times = race(jobs, 5)
+        ratios = ", ".join(f"{times['all'] / times[name]:.1f}× {name}" for name in list(lists)[1:])
+        show(f"{count:,} words against a tenth of them, {label}", f"{times['all']:.2f} s: {ratios}", "At most 15×")
+    show(
+        "Words in those lists that Qwen lacks",
+        "; ".join(f"{name}: {job().report['rows_out']:,}" for name, job in jobs.items()),
+    )
 
 
 def persian(new_tokens=4000, train=TRAIN):
     base = AutoTokenizer.from_pretrained("openai-community/gpt2")
     extend = partial(hd.extend_vocab, base, corpus=DATA / train, new_tokens=new_tokens)
     result = extend()
-    show(f"GPT-2 plus {new_tokens:,} tokens, from the file, with the report", f"{race({0: extend}, 5)[0]:.2f} s")
+    time = race({0: extend}, 5)[0]
     with tempfile.TemporaryDirectory() as folder:
-        show("Saving, reloading and verifying", f"{seconds(lambda: result.save(Path(folder, 'out'))):.2f} s")
+        saving = seconds(lambda: result.save(Path(folder, "out")))
         extended = AutoTokenizer.from_pretrained(Path(folder, "out"))
+    show(
+        f"GPT-2 plus {new_tokens:,} Persian tokens",
+        f"{time:.2f} s, and {saving:.1f} s to save and verify",
+        "Aim: under 2 s",
+    )
     before, after = (sum(map(len, one(read_texts(TEST), verbose=False)["input_ids"])) for one in (base, extended))
-    show("Persian test text", f"{before:,} tokens before, {after:,} after")
+    show("Its tokens on Persian test text", f"{after:,}, from {before:,}", "At most 289,500")
     before, after = (one(read_texts(NEWS), verbose=False)["input_ids"] for one in (base, extended))
-    show("English news", f"{sum(a != b for a, b in zip(before, after, strict=True))} of {len(before)} articles differ")
+    show(
+        "English articles that it changes",
+        f"{sum(a != b for a, b in zip(before, after, strict=True))} of {len(before)}",
+        "None",
+    )
 
 
 @torch.no_grad()
 def _loss(model, tokenizer, texts):
-    nats = tokens = 0
+    nats = 0
     for text in texts:
         ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
         nats += model(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
-        tokens += ids.shape[1] - 1
     size = sum(len(text.encode()) for text in texts)
-    return f"{nats / tokens:.2f} nats a token, {nats / size / math.log(2):.2f} bits a byte"
+    return nats / size / math.log(2)
 
 
 def loss(documents=40, new_tokens=4000, train=TRAIN):
-    """Before any training, on the first 300 characters of some test documents. Only bits a byte compare across rows."""
+    """Before any training, on the first 300 characters of some test documents."""
     name, texts = "distilbert/distilgpt2", [text[:300] for text in read_texts(TEST)[:documents]]
     base, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name).eval()
     result = hd.extend_vocab(base, corpus=DATA / train, new_tokens=new_tokens)
-    show("distilgpt2 as it is", _loss(model, base, texts))
-    show("New rows as means of their pieces", _loss(result.resize(copy.deepcopy(model)), result.tokenizer, texts))
+    before, ours = _loss(model, base, texts), _loss(result.resize(copy.deepcopy(model)), result.tokenizer, texts)
     torch.manual_seed(0)
     model.resize_token_embeddings(len(result.tokenizer))
-    show("New rows by transformers' default", _loss(model, result.tokenizer, texts))
+    figure = (
+        f"{ours:.2f} from the means of pieces; {_loss(model, result.tokenizer, texts):.2f} from transformers' default"
+    )
+    show("distilgpt2 on Persian after resizing, bits a byte", f"{figure}; {before:.2f} before extending")
 
 
 if __name__ == "__main__":

@@ -1,29 +1,21 @@
-"""The meaning language against its plain twin. Usage: python scripts/benchmark_meaning.py [agreement|default|large]
-
-MEANING_SHRINK=64 divides the maps and the draws by 64, to check that the script runs.
-"""
+"""The meaning language against its twin. Usage: python scripts/benchmark_meaning.py [agreement|default|large]"""
 
 import hashlib
 import json
-import os
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
-from measuring import in_new_process, one_core, run_named, show
+from measuring import ROOT, Bar, in_new_process, one_core, run_named, show
 
 import hf_dataprep as hd
 
-ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
-from tests.reference.meaning import plain_lengths  # noqa: E402
+from tests.reference.meaning import plain_lengths
 
-SHRINK, ROUNDS = int(os.environ.get("MEANING_SHRINK", 1)), 5
-DEFAULT = {"start": 131072 // SHRINK, "end": 1048576 // SHRINK, "size": 32768 // SHRINK}
-LARGE = DEFAULT | {"end": 16777216 // SHRINK}
+DEFAULT = {"start": 131072, "end": 1048576, "size": 32768}
+LARGE = DEFAULT | {"end": 16777216}
 PLAIN = f"import sys; sys.path.insert(0, {str(ROOT)!r})\nfrom tests.reference.meaning import plain_dataset"
 WARM = "import hf_dataprep as hd\nhd.generate_meaning(4096, 16384, 100).dataset"  # the imports and the kernels
 
@@ -32,60 +24,41 @@ def ours(options):
     return f"rows = hd.generate_meaning(**{options}, workers=1).dataset", WARM
 
 
-def take_turns(*contenders):
+def take_turns(*contenders, rounds=3):
     """Median figures for each (work, setup), each run in a new process on one core."""
     with one_core():
-        rounds = [[in_new_process(*contender) for contender in contenders] for _ in range(ROUNDS)]
-    turns = zip(*rounds, strict=True)
+        runs = [[in_new_process(*contender) for contender in contenders] for _ in range(rounds)]
+    turns = zip(*runs, strict=True)
     return [{key: statistics.median(run[key] for run in runs) for key in runs[0]} for runs in turns]
 
 
-def describe(run):
-    return f"{run['seconds']:.3f} s, {run['added']:,.0f} MB added, {run['peak']:,.0f} MB with the imports"
-
-
-def command(options, **environment):
-    """All that `hf-dataprep meaning` does, from its first import."""
-    with tempfile.TemporaryDirectory() as folder:
-        work = f"import hf_dataprep as hd\nhd.generate_meaning(**{options}).save({folder + '/out'!r})"
-        return in_new_process(work, **environment)
-
-
 def agreement():
-    golden = json.loads((ROOT / "tests/fixtures/golden/meaning.json").read_text())
-    *sizes, expected = golden["map"].values()
-    seed, num_meanings, vocab_size, max_subitem = sizes
-    small_map = hd.MeaningMap(num_meanings, vocab_size, max_subitem, seed)
-    show("Small map matches", list(map(small_map.sequence, range(num_meanings))) == expected)
-    small = hd.MeaningDataset(**golden["small"]["options"])
-    show("Small dataset matches", [row["input_ids"].tolist() for row in small] == golden["small"]["input_ids"])
-    show("Its batches match", list(hd.EqualLengthBatchSampler(small, 4)) == golden["small"]["batches_of_4"])
+    expected = json.loads((ROOT / "tests/fixtures/golden/meaning.json").read_text())["default"]
     ids = hd.generate_meaning().dataset.data["input_ids"]
-    for name, values in ("lengths", pc.list_value_length(ids)), ("tokens", pc.list_flatten(ids)):
-        digest = hashlib.sha256(values.to_numpy().astype("<i4")).hexdigest()
-        show(f"Default dataset's {name} match", digest == golden["default"][f"sha256_of_{name}_int32_le"])
+    is_same = all(
+        hashlib.sha256(values.to_numpy().astype("<i4")).hexdigest() == expected[f"sha256_of_{name}_int32_le"]
+        for name, values in [("lengths", pc.list_value_length(ids)), ("tokens", pc.list_flatten(ids))]
+    )
+    show("The default dataset's digests, against the original's", "Identical" if is_same else "Different", "Identical")
 
 
 def default():
     plain, fast = take_turns((f"rows = plain_dataset(**{DEFAULT})", PLAIN), ours(DEFAULT))
-    show("Plain twin", describe(plain))
-    show("`generate_meaning(...).dataset`, warm", describe(fast))
-    show("Speed", f"{plain['seconds'] / fast['seconds']:.1f}× the twin's")
-    show("Memory added", f"{fast['added'] / plain['added']:.3f} of the twin's")
-    show("Memory with the imports", f"{fast['peak'] / plain['peak']:.3f} of the twin's")
-    with tempfile.TemporaryDirectory() as cache:
-        show("Import, generate and save, compiling the kernels", describe(command(DEFAULT, NUMBA_CACHE_DIR=cache)))
-        show("The same, from the kernel cache", describe(command(DEFAULT, NUMBA_CACHE_DIR=cache)))
+    ratio = plain["seconds"] / fast["seconds"]
+    figure = f"{fast['seconds']:.2f} s against {plain['seconds']:.1f}: **{ratio:.0f}×**"
+    show("Generating it on one core, against a plain twin", figure, "30×", Bar("The meaning language", ratio, 30))
+    added, peak = (f"{fast[key]:,.0f} MB against {plain[key]:,.0f}" for key in ("added", "peak"))
+    show("Its memory", f"Added, {added}; in all, {peak}", "A tenth")
 
 
 def large():
-    usual, big = take_turns(ours(DEFAULT), ours(LARGE))
-    show(f"end={LARGE['end']:,}, warm", describe(big))
-    show("Time", f"{big['seconds'] / usual['seconds']:.1f}× the default's {usual['seconds']:.3f} s")
-    show("Import, generate and save", describe(command(LARGE)))
+    usual, big = take_turns(ours(DEFAULT), ours(LARGE), rounds=7)
     lengths = hd.MeaningMap(LARGE["end"]).lengths
-    show("Tokens if expanded", f"{lengths.sum():,}")
-    show("Lengths that differ from the twin's", np.count_nonzero(lengths != plain_lengths(LARGE["end"])))
+    wrong = np.count_nonzero(lengths != plain_lengths(LARGE["end"]))
+    figure = f"{wrong} wrong lengths; {big['peak']:,.0f} MB in all; {big['seconds'] / usual['seconds']:.1f}× the time"
+    show(
+        f"`end={LARGE['end']}`, {lengths.sum() / 1e9:.1f} billion tokens if expanded", figure, "None; 2 GB; at most 20×"
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import av
 import datasets
 import numpy as np
 import pyarrow as pa
-from measuring import DATA, in_new_process, race, read_rows, read_texts, run_named, seconds, show, write_rows
+from measuring import DATA, Bar, in_new_process, race, read_rows, read_texts, run_named, seconds, show, write_rows
 from PIL import Image
 from trl import pack_dataset
 
@@ -30,9 +30,9 @@ datasets.disable_progress_bars()
 
 
 def agreement():
-    for version in MISTRAL:
-        outcomes = [same for file in FILES for same in compare_with_oracle(version, read_rows(file))]
-        show(version, f"{sum(outcomes):,} identical of the {len(outcomes):,} chats that mistral-common accepts")
+    outcomes = [same for version in MISTRAL for file in FILES for same in compare_with_oracle(version, read_rows(file))]
+    label = f"Ids against `mistral-common`: the chats that it accepts, with each of its {len(MISTRAL)} tokenizers"
+    show(label, f"{sum(outcomes):,} identical of {len(outcomes):,}", "All")
 
 
 def trl_packs(lengths):
@@ -47,8 +47,8 @@ def fill():
     report, rows = packed.report, packed.dataset.select_columns(["source_rows", "seq_lengths"])
     lengths = [length for _, length in sorted(pair for row in rows for pair in zip(*row.values(), strict=True))]
     theirs = len(pack_dataset(trl_packs(lengths), 4096))
-    show("Packs", f"{report['packs']:,}; the bound is {report['fewest_possible_packs']:,}, and TRL makes {theirs:,}")
-    show("Rows", f"{report['rows_in']:,} in; left out: {report['rows_left_out']}")
+    figure = f"{report['packs']:,}; the bound is {report['fewest_possible_packs']:,}, and TRL makes {theirs:,}"
+    show("Packs of 4,096 from the test chats", figure, "Within 0.2% plus one; at most TRL's")
 
 
 def speed():
@@ -77,10 +77,8 @@ def speed():
         return seconds(lambda: hd.pack(table, tokenizer, 4096).dataset)
 
     mine, peer = np.median([(ours(), seconds(theirs)) for _ in range(3)], axis=0)
-    show(
-        f"{len(rows):,} chats",
-        f"{mine:.2f} s against {peer:.1f}: {peer / mine:.1f}×; loading tekken takes {loading:.1f} s more",
-    )
+    figure = f"{mine:.2f} s against {peer:.1f}: **{peer / mine:.1f}×**; loading tekken takes {loading:.0f} s"
+    show(f"{len(rows):,} chats with tekken, against TRL", figure, "5×", Bar("Packing chats", peer / mine, 5))
 
 
 def bins():
@@ -93,10 +91,10 @@ def bins():
     table, result = trl_packs(lengths[: 10**6]), []
     peer = seconds(lambda: result.append(len(pack_dataset(table, 4096))))
     show(
-        "A million lengths",
+        "Bin packing a million lengths",
         f"{times[10**6]:.3f} s, {packs:,} packs; TRL, which also moves the ids: {peer:.1f} s, {result[0]:,} packs",
     )
-    show("Ten million", f"{times[10**7]:.2f} s: {times[10**7] / times[10**6]:.1f}×")
+    show("Ten million lengths", f"{times[10**7] / times[10**6]:.1f}× that time", "At most 12×")
 
 
 def photos():
@@ -123,12 +121,15 @@ def photos():
 
     ours(2)
     mine, plain = race({"ours": partial(ours, 2000)}, 3)["ours"], seconds(decode_and_tile)
-    show("2,000 photo chats to a folder, one worker", f"{mine:.2f} s against {plain:.0f}: {plain / mine:.0f}×")
+    figure, bar = (
+        f"{mine:.2f} s against {plain:.0f}: **{plain / mine:.0f}×**",
+        Bar("Packing photo chats", plain / mine, 10),
+    )
+    show("2,000 photo chats to a folder, against decoding and tiling them", figure, "10×", bar)
     code = f"hd.pack({{!r}}, {str(WORK / 'tokenizer')!r}).save({str(WORK / 'packs')!r}, True)"
-    for count in (2000, 8000, 32000):
-        run = in_new_process(code.format(paths[count]), "import hf_dataprep as hd\n" + code.format(paths[2]))
-        size = sum((WORK / f"{number % 8000}.jpg").stat().st_size for number in range(count)) / 1e6
-        show(f"{count:,} photos, {size:.0f} MB", f"{run['added']:.0f} MB above warm")
+    warm = "import hf_dataprep as hd\n" + code.format(paths[2])
+    added = [f"{in_new_process(code.format(paths[count]), warm)['added']:.0f} MB" for count in (2000, 8000, 32000)]
+    show("Memory added for 2,000, 8,000 and 32,000 photo chats", ", ".join(added), "Flat")
 
 
 def video():
@@ -148,7 +149,11 @@ def video():
             return sum(1 for _ in container.decode(video=0))
 
     times = race({"seek": seek, "all": decode_all}, 3)
-    show("8 frames of ten minutes", f"{times['seek']:.2f} s against {times['all']:.1f} to decode it all")
+    show(
+        "8 frames of a ten-minute video",
+        f"{times['seek']:.2f} s against {times['all']:.1f} to decode it all",
+        "By seeking",
+    )
 
 
 if __name__ == "__main__":

@@ -68,19 +68,24 @@ def growth():
     for name in COMMANDS:
         one, ten = locally(name, 1), locally(name, 10)
         times = f"{one['seconds']:.1f} s, {ten['seconds']:.1f} s: {ten['seconds'] / one['seconds']:.1f}×"
-        show(name, f"{times}; {one['added']:.0f} MB, {ten['added']:.0f} MB above warm ({ten['peak']:.0f} in all)")
+        show(
+            f"`{name}` at 1× and 10×",
+            f"{times}; {one['added']:.0f} and {ten['added']:.0f} MB added",
+            "At most 11×; 1 GB",
+        )
 
 
 def interruptions():
     generator, same, finished = random.Random(0), 0, 0
     with Services() as services:
         for name in COMMANDS:
+            services.succeed("-m", "hf_dataprep", *command(name, 0).split())  # or its duration would hold compiling
             whole = command(name, 1).split()
             duration = seconds(lambda whole=whole: services.succeed("-m", "hf_dataprep", *whole))
             expected = folder_bytes(whole[-1])
             for _ in range(5):
                 process = services.python("-m", "hf_dataprep", *(words := command(name, 1).split()))
-                time.sleep(generator.uniform(0.05, 1) * duration)
+                time.sleep(generator.uniform(0.05, 0.95) * duration)
                 process.kill(), process.communicate()
                 if Path(words[-1]).exists():
                     finished += 1
@@ -88,7 +93,11 @@ def interruptions():
                     services.succeed("-m", "hf_dataprep", *words)
                 same += folder_bytes(words[-1]) == expected
             tidy()
-        show("SIGKILL at 20 random moments", f"{same} gave the uninterrupted files; {finished} had already finished")
+        show(
+            "SIGKILL at 20 random moments, then a rerun",
+            f"{same} gave the uninterrupted files; {finished} had finished",
+            "All",
+        )
         waits = []
         for name in COMMANDS:
             words = command(name, 10).split()
@@ -98,7 +107,7 @@ def interruptions():
             time.sleep(3.5)
             process.send_signal(signal.SIGINT)
             waits.append(seconds(process.communicate))
-        show("Ctrl-C", f"stops within {max(waits):.2f} s")
+        show("Ctrl-C", f"Stops within {max(waits):.1f} s", "Prompt")
     # A real full disk: a small tmpfs in a mount namespace, which is then enlarged.
     (disk := WORK / "disk").mkdir()
     job = f"{sys.executable} -m hf_dataprep {COMMANDS['tokenize'].format(inputs(1))} --out"
@@ -106,15 +115,14 @@ def interruptions():
     script += f"mount -o remount,size=1g {disk}; {job} {disk}/out; {job} {WORK}/plain; "
     script += f"diff -r {disk}/out {WORK}/plain && echo same"
     run = subprocess.run(["unshare", "-m", "sh", "-c", script], capture_output=True, text=True)
-    show(
-        "A full disk",
-        f"{run.stderr.strip()!r}; {'a' if 'left a' in run.stdout else 'no'} folder; then {run.stdout.split()[-1:]}",
-    )
+    is_right = "No space left" in run.stderr and "left a folder" not in run.stdout and run.stdout.endswith("same\n")
+    figure = "An error and no folder, then the uninterrupted files" if is_right else f"Failed: {run.stderr[-200:]!r}"
+    show("A full disk, then a rerun with room", figure, "Nothing half written")
 
 
 def on_ray():
     if reason := why_no_namespace():
-        return show("Not run", reason)
+        return show("Ray", f"Not run: {reason}")
     flags = f"--engine ray --ray-address {ADDRESS}"
     baseline = {name: locally(name, 10)["seconds"] for name in COMMANDS}
     with ray_cluster() as cluster:
@@ -125,10 +133,8 @@ def on_ray():
             ]
             output = cluster.succeed("-c", "import time; times = []\n" + "".join(steps) + "print(times)")
             start_up, ray = json.loads(output.splitlines()[-1])
-            show(
-                name,
-                f"{ray:.1f} s vs {baseline[name]:.1f}: {baseline[name] / ray:.2f}×; first job {start_up:.0f} s",
-            )
+            figure = f"{ray:.1f} s: {baseline[name] / ray:.2f}× the local throughput; start-up {start_up:.0f} s"
+            show(f"`{name}` at 10× on Ray", figure, "0.7×")
             tidy()
     return None
 

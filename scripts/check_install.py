@@ -66,6 +66,10 @@ def check(way, work):
     run(sys.executable, "-m", "venv", work / "venv")
     (work / "pins.txt").write_text(pins(way == "lowest"))
     install = [python, "-m", "pip", "install", "--quiet", "-c", work / "pins.txt"]
+    if way == "lowest":  # pip searches for many minutes for test tools that fit these pins
+        run(*install, "uv")
+        links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+        install = [python, "-m", "uv", *install[2:], "--compile-bytecode", *links]
     if way == "git":
         run(*install, f"git+{ROOT.as_uri()}")
     else:

@@ -10,10 +10,13 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
-SHARED = Path(os.environ.get("HF_DATAPREP_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / ".benchmarks"
+SHARED = Path(os.environ.get("HF_DATAPREP_TEST_DATA", ROOT.parent / "shared"))
 DATA = SHARED / "data"
 
 
@@ -85,13 +88,31 @@ def in_new_process(work, setup="", **environment):
     return json.loads(run.stdout.splitlines()[-1])
 
 
-def show(label, figure):
-    print(f"| {label} | {figure} |", flush=True)
+class Bar(NamedTuple):
+    """A speed for the chart, as times the peer's."""
+
+    name: str
+    ratio: float
+    target: float
+
+
+_rows = []
+
+
+def show(label, figure, target="", bar=None):
+    """A row of the table in docs/benchmarks.md."""
+    _rows.append({"label": label, "figure": figure, "target": target, "bar": bar})
+    print(f"| {label} | {figure} | {target} |", flush=True)
 
 
 def run_named(*benchmarks):
-    """Run those named on the command line, or all."""
-    for benchmark in benchmarks:
-        if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            print(f"\n| {benchmark.__name__} | |\n|---|---|")
+    """Run those named on the command line, or all, and keep their rows for benchmark.py."""
+    names, folder = [benchmark.__name__ for benchmark in benchmarks], RESULTS / Path(sys.argv[0]).stem
+    if not set(sys.argv[1:]) <= set(names):
+        sys.exit(f"The measures are: {' '.join(names)}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, benchmark in enumerate(benchmarks):
+        if benchmark.__name__ in (sys.argv[1:] or names):
+            _rows.clear()
             benchmark()
+            (folder / f"{number}-{benchmark.__name__}.json").write_text(json.dumps(_rows))
