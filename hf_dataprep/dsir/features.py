@@ -19,7 +19,8 @@ from .settings import Settings
 from .splitters import character_table, split_text
 
 try:
-    from .ngrams_kernel import add_counts, add_values, find_context_cases, hash_ngrams, split_words
+    from .ngrams_kernel import add_counts, add_values, hash_ngrams
+    from .words_kernel import classify, encode_utf8, join_words
 
     HAS_KERNEL = True
 except ImportError:
@@ -50,8 +51,8 @@ class Features:
         self.word_counts = np.diff(words.first_words)
         self.ngram_counts = sum(np.maximum(self.word_counts - k, 0) for k in range(settings.n))
         self.buckets = np.empty((settings.n, len(words.starts) - 1), np.uint32)
+        hash_ngrams(words.joined, words.starts, settings.num_buckets, self.buckets)
         for k, buckets in enumerate(self.buckets):
-            hash_ngrams(words.joined, words.starts, k + 1, settings.num_buckets, buckets)
             for back in range(1, k + 1):
                 buckets[words.first_words[1:][self.word_counts >= back] - back] = settings.num_buckets
 
@@ -73,9 +74,9 @@ class Features:
         return counts[:, :-1]
 
 
-def _encode(texts: Sequence[str]) -> list[bytes]:
+def _encode(texts: Sequence[str], encoding: str = "utf-8") -> list[bytes]:
     try:
-        return [text.encode() for text in texts]
+        return [text.encode(encoding) for text in texts]
     except UnicodeEncodeError as error:
         nearby = error.object[max(error.start - 20, 0) : error.end + 20]
         raise DataprepError(f"A document holds a lone surrogate, which is not text: {nearby!r}. Remove it.") from None
@@ -89,6 +90,18 @@ def _offsets(pieces: Sequence[Sequence[object]], gap: int = 0) -> np.ndarray:
     return offsets
 
 
+def _as_utf8(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Python's encoder is quick on ASCII, but guesses wrong at every space of another script."""
+    sample = "".join(text[:200] for text in texts[:: len(texts) // 16 + 1])
+    if 4 * len(sample.encode(errors="replace")) <= 5 * len(sample):
+        encoded = _encode(texts)
+        return np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded)
+    points, offsets = np.frombuffer(_encode(["".join(texts)], "utf-32")[0], np.uint32)[1:], _offsets(texts)
+    data = encode_utf8(points, offsets)
+    data.flags.writeable = False  # numba would compile once more for a writable array
+    return data, offsets
+
+
 def _check_size(size: int) -> None:
     if size > _MAX_BATCH_BYTES:
         raise DataprepError(f"A document may have 256 MB; this one has about {size >> 20} MB. Split it.")
@@ -97,8 +110,7 @@ def _check_size(size: int) -> None:
 def words_of_documents(documents: Sequence[Document], splitter: str) -> Words:
     """Texts are lowered and split. Token lists are used as given."""
     if HAS_KERNEL and splitter != "word_tokenize" and all(isinstance(text, str) for text in documents):
-        texts = _encode(documents)  # type: ignore[arg-type]
-        return words_of_utf8(np.frombuffer(b"".join(texts), np.uint8), _offsets(texts), splitter)
+        return words_of_utf8(*_as_utf8(documents), splitter)  # type: ignore[arg-type]
     lists = [split_text(document, splitter) if isinstance(document, str) else document for document in documents]
     words = _encode([word for tokens in lists for word in tokens])
     joined = np.frombuffer(bytearray(b" ").join([*words, bytes(_SLACK)]), np.uint8)
@@ -106,18 +118,25 @@ def words_of_documents(documents: Sequence[Document], splitter: str) -> Words:
     return Words(joined, _offsets(words, gap=1).astype(np.int32), _offsets(lists))
 
 
+def _with_lowered_texts(data: np.ndarray, offsets: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pieces, sizes, done = [], np.diff(offsets), 0
+    for text, start, end in zip(texts.tolist(), offsets[texts].tolist(), offsets[texts + 1].tolist(), strict=True):
+        pieces += data.data[done:start], str(data.data[start:end], "utf-8").lower().encode()
+        sizes[text], done = len(pieces[-1]), end
+    return np.frombuffer(b"".join([*pieces, data.data[done:]]), np.uint8), np.append(0, np.cumsum(sizes))
+
+
 def words_of_utf8(data: np.ndarray, offsets: np.ndarray, splitter: str) -> Words:
     """The same for texts in Arrow's layout, which must be valid UTF-8."""
     if not HAS_KERNEL or splitter == "word_tokenize":
         return words_of_documents([data[start:end].tobytes().decode() for start, end in pairwise(offsets)], splitter)
     _check_size(len(data))
-    if (needs_context := find_context_cases(data, offsets)).any():
-        view = data.data
-        texts = [
-            str(view[start:end], "utf-8").lower().encode() if lower else view[start:end]
-            for (start, end), lower in zip(pairwise(offsets.tolist()), needs_context.tolist(), strict=True)
-        ]
-        data, offsets = np.frombuffer(b"".join(texts), np.uint8), _offsets(texts)
-    joined, starts = np.empty(2 * len(data) + _SLACK, np.uint8), np.empty(len(data) + 1, np.int32)
-    first_words = split_words(data, offsets, character_table(splitter), joined, starts)
+    table = character_table(splitter)
+    lowered, kinds = np.empty((2, len(data) + _SLACK), np.uint8)
+    if len(unfinished := classify(data, offsets, table, lowered, kinds)):
+        data, offsets = _with_lowered_texts(data, offsets, unfinished)
+        lowered, kinds = np.empty((2, len(data) + _SLACK), np.uint8)
+        classify(data, offsets, table, lowered, kinds)
+    joined, starts = np.empty(2 * len(data) + _SLACK, np.uint8), np.empty(len(data) + _SLACK, np.int32)
+    first_words = join_words(lowered, kinds, offsets, joined, starts)
     return Words(joined, starts[: first_words[-1] + 1], first_words)

@@ -1,141 +1,111 @@
-"""Words and n-gram buckets at full speed. `ngrams_plain` gives the same answers without numba.
+"""N-gram buckets at full speed. `ngrams_plain` gives the same answers without numba.
 
-Indices are unsigned throughout, which spares numba a check for negative ones.
+Hashing is most of the work, so each n-gram first gets a source: an earlier place with the same n-gram, or else its own.
+Only those that are their own sources are hashed. Two n-grams are the same if their first words, and their last, have
+the same sources:
+
+    words    the cat and the cat
+    sources  0   1   2   0   1
+    pairs    0   1   2   0
 """
 
 import numpy as np
 
-from .sha256_lanes import INITIAL_STATE, LANES, compress, load_eight_bytes
-from .splitters import ALONE, SPACE
+from .sha256_lanes import INITIAL_STATE, LANES, compress
+from .vectors import kernel, load_eight_bytes
 
-try:
-    from hf_dataprep.engine.jit import kernel
-except ImportError:  # a saved model, where the package is absent
-    from numba import njit
-
-    kernel = njit(cache=True, nogil=True, error_model="numpy")
-
-U = np.uint64
+U = np.uint64  # unsigned indices spare numba a check for negative ones
 ONE = U(1)
-_STRIDE = 1024  # n-grams looked up before their misses are hashed
+_PLACE_BITS = U(21)  # three places fit in one number
+_WINDOW = 2**21 - 16
+_STRIDE = 256  # look-ups between updates of a cache, which would otherwise each wait for the last
+_ONE_BLOCK = 55  # the longest message that SHA-256 takes in one step
+_MIX = U(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([2 ** (8 * min(n, 8)) - 1 for n in range(17)], np.uint64)
 _HIGH_BYTES = np.array([2 ** (8 * min(max(n - 8, 0), 7)) - 1 for n in range(17)], np.uint64)
 _INITIAL_LANES = np.repeat(np.array(INITIAL_STATE, np.uint32), LANES)
 
 
 @kernel
-def find_context_cases(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Mark the texts that hold Σ or İ, the two letters that a table cannot lower."""
-    found = np.zeros(len(offsets) - 1, np.bool_)
-    for text in range(len(found)):
-        hit = False
-        for i in range(U(offsets[text]) + ONE, U(offsets[text + 1])):
-            lead, trail = data[i - ONE], data[i]
-            hit |= ((lead == 0xCE) & (trail == 0xA3)) | ((lead == 0xC4) & (trail == 0xB0))
-        found[text] = hit
-    return found
+def _word_key(joined: np.ndarray, start: np.uint64, length: np.uint64, shift: np.uint64) -> tuple:
+    """Up to 15 bytes and their count as two numbers, and a slot for them."""
+    length = min(length, U(16))
+    low = load_eight_bytes(joined, start) & _LOW_BYTES[length]
+    high = load_eight_bytes(joined, start + U(8)) & _HIGH_BYTES[length] | (length + ONE) << U(56)
+    return low, high, U(3) * ((low ^ high * U(0xC2B2AE3D27D4EB4F)) * _MIX >> shift)
 
 
 @kernel
-def split_words(
-    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, joined: np.ndarray, starts: np.ndarray
-) -> np.ndarray:
-    """Write the normalised words of valid UTF-8 texts into `joined`, each with a space after it.
-
-    Word ends are too irregular to predict, so every step writes, and only the cursors move conditionally.
-    """
-    first_words = np.zeros(len(offsets), np.int64)
-    size = words = U(0)
-    for text in range(len(offsets) - 1):
-        i, end = U(offsets[text]), U(offsets[text + 1])
-        previous = U(SPACE)
-        while i < end:
-            lead = U(data[i])
-            if lead < 0x80:
-                entry = U(table[lead])
-                kind = entry >> U(24)
-                changed = kind != previous
-                joined[size] = 32
-                size += U(changed & (previous != SPACE))
-                starts[words] = size
-                words += U(changed & (kind != SPACE))
-                joined[size] = entry
-                size += U(kind != SPACE)
-                previous = kind
-                i += ONE
-                continue
-            point = U(data[i + ONE] & 0x3F)
-            if lead < 0xE0:
-                point |= (lead & U(0x1F)) << U(6)
-                i += U(2)
-            elif lead < 0xF0:
-                point = (lead & U(0xF)) << U(12) | point << U(6) | U(data[i + U(2)] & 0x3F)
-                i += U(3)
-            else:
-                point = (lead & U(7)) << U(18) | point << U(12) | U(data[i + U(2)] & 0x3F) << U(6)
-                point |= U(data[i + U(3)] & 0x3F)
-                i += U(4)
-            entry = U(table[point])
-            kind, point = entry >> U(24), entry & U(0xFFFFFF)
-            changed = (kind != previous) | (kind == ALONE)
-            joined[size] = 32
-            size += U(changed & (previous != SPACE))
-            previous = kind
-            if kind == SPACE:
-                continue
-            starts[words] = size
-            words += U(changed)
-            if point < 0x80:
-                joined[size] = point
-                size += ONE
-                continue
-            if point < 0x800:
-                joined[size] = U(0xC0) | point >> U(6)
-            else:
-                if point < 0x10000:
-                    joined[size] = U(0xE0) | point >> U(12)
-                else:
-                    joined[size] = U(0xF0) | point >> U(18)
-                    size += ONE
-                    joined[size] = U(0x80) | (point >> U(12)) & U(0x3F)
-                size += ONE
-                joined[size] = U(0x80) | (point >> U(6)) & U(0x3F)
-            joined[size + ONE] = U(0x80) | point & U(0x3F)
-            size += U(2)
-        joined[size] = 32
-        size += U(previous != SPACE)
-        first_words[text + 1] = words
-    starts[words] = size
-    return first_words
+def _find_word_sources(joined: np.ndarray, starts: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray) -> int:
+    """Fills `sources`, lists in `new` the words that are their own, and returns how many those are."""
+    cache, shift, count = np.zeros(3 << bits, np.uint64), U(64 - bits), U(0)
+    for first in range(0, len(sources), _STRIDE):
+        known = count
+        for i in range(U(first), U(min(first + _STRIDE, len(sources)))):
+            length = U(starts[i + ONE] - starts[i] - 1)
+            low, high, slot = _word_key(joined, U(starts[i]), length, shift)
+            sources[i], new[count] = cache[slot + U(2)], i
+            count += U(((cache[slot] ^ low) | (cache[slot + ONE] ^ high) | length >> U(4)) != 0)
+        for miss in range(known, count):
+            i = U(new[miss])
+            low, high, slot = _word_key(joined, U(starts[i]), U(starts[i + ONE] - starts[i] - 1), shift)
+            sources[i], cache[slot], cache[slot + ONE], cache[slot + U(2)] = i, low, high, i
+    return count
 
 
 @kernel
-def _hash_spans(
-    joined: np.ndarray, starts: np.ndarray, lengths: np.ndarray, count: int, num_buckets: int, buckets: np.ndarray
+def _find_pair_sources(left: np.ndarray, right: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray) -> int:
+    cache, shift, count = np.full(1 << bits, ~U(0), np.uint64), U(64 - bits), U(0)
+    for first in range(0, len(sources), _STRIDE):
+        known = count
+        for i in range(U(first), U(min(first + _STRIDE, len(sources)))):
+            key = U(left[i]) << _PLACE_BITS | U(right[i])
+            entry = cache[key * _MIX >> shift]
+            sources[i], new[count] = entry & (ONE << _PLACE_BITS) - ONE, i
+            count += U(entry >> _PLACE_BITS != key)
+        for miss in range(known, count):
+            i = U(new[miss])
+            key = U(left[i]) << _PLACE_BITS | U(right[i])
+            sources[i], cache[key * _MIX >> shift] = i, key << _PLACE_BITS | i
+    return count
+
+
+@kernel
+def _set_long_apart(starts: np.ndarray, size: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    long, count, kept = np.empty(len(places), np.uint32), U(0), U(0)
+    for i in places:
+        is_long = U(starts[U(i) + U(size)] - starts[i] > _ONE_BLOCK + 1)
+        long[count] = places[kept] = i
+        count, kept = count + is_long, kept + ONE - is_long
+    return places[:kept], long[:count]
+
+
+@kernel
+def _hash_runs(
+    joined: np.ndarray, starts: np.ndarray, size: int, places: np.ndarray, num_buckets: int, buckets: np.ndarray
 ) -> None:
-    """The bucket of each of the first `count` spans. The arrays have room to round `count` up to whole vectors."""
+    """Set the bucket of the `size` words from each of `places`."""
     place_values = np.empty(8, np.uint32)  # 2^(32k) mod B: the digest modulo B is a short dot product
     value = 1 % num_buckets
     for word in range(7, -1, -1):
         place_values[word] = value
         value = (value << 32) % num_buckets
-    reciprocal = 1.0 / num_buckets
-    state = np.empty(8 * LANES, np.uint32)
+    reciprocal, state, found = 1.0 / num_buckets, np.empty(8 * LANES, np.uint32), np.empty(LANES, np.uint32)
     at, remaining, bit_lengths = np.empty(LANES, np.int32), np.empty(LANES, np.int32), np.empty(LANES, np.int32)
-    starts[count : count + LANES] = 0
-    lengths[count : count + LANES] = 0
-    for first in range(0, count, LANES):
+    for first in range(0, len(places), LANES):
         for i in range(8 * LANES):
             state[i] = _INITIAL_LANES[i]
-        longest = np.int32(0)
+        longest, last = np.int32(0), U(len(places) - 1)
         for lane in range(LANES):
-            longest = max(longest, lengths[U(first + lane)])
-        for done in range(0, longest + 9, 64):
+            place = U(places[min(U(first + lane), last)])
+            length = np.int32(starts[place + U(size)] - starts[place] - 1)
+            at[lane], remaining[lane], bit_lengths[lane] = starts[place], length, 8 * length
+            longest = max(longest, length)
+        compress(state, joined, at, remaining, bit_lengths)
+        for _ in range(_ONE_BLOCK, longest, 64):
             for lane in range(LANES):
-                length = lengths[U(first + lane)]
-                at[lane] = starts[U(first + lane)] + min(np.int32(done), length)
-                remaining[lane] = max(np.int32(length - done), np.int32(-9))
-                bit_lengths[lane] = length * 8
+                at[lane] += max(min(remaining[lane], 64), 0)
+                remaining[lane] = max(remaining[lane] - 64, -9)
             compress(state, joined, at, remaining, bit_lengths)
         for lane in range(LANES):
             total = np.int64(0)
@@ -143,39 +113,35 @@ def _hash_spans(
                 total += np.int64(U(state[word * LANES + lane]) * U(place_values[word]))
             rest = total - np.int64(total * reciprocal) * num_buckets  # the quotient is off by one at most
             rest += num_buckets * (rest < 0)
-            buckets[U(first + lane)] = rest - num_buckets * (rest >= num_buckets)
+            found[lane] = rest - num_buckets * (rest >= num_buckets)
+        for lane in range(LANES):
+            buckets[places[min(U(first + lane), last)]] = found[lane]
 
 
 @kernel
-def hash_ngrams(joined: np.ndarray, starts: np.ndarray, size: int, num_buckets: int, buckets: np.ndarray) -> None:
-    """Set `buckets[i]` for the run of `size` words from each word i. Runs of up to 15 bytes go through a cache."""
-    total = len(starts) - size
-    bits = 4
-    while bits < 15 and 1 << bits < total:
-        bits += 1
-    cache = np.zeros(3 << bits, np.uint64)  # the run's bytes and length in two numbers, then its bucket
-    missed, slots = np.empty(_STRIDE + LANES, np.uint32), np.empty(_STRIDE + LANES, np.uint32)
-    lows, highs = np.empty(_STRIDE + LANES, np.uint64), np.empty(_STRIDE + LANES, np.uint64)
-    span_starts, span_lengths = np.empty(_STRIDE + LANES, np.int32), np.empty(_STRIDE + LANES, np.int32)
-    hashed = np.empty(_STRIDE + LANES, np.uint32)
-    for first in range(0, total, _STRIDE):
-        misses = U(0)
-        for i in range(U(first), U(min(first + _STRIDE, total))):
-            start = U(starts[i])
-            length = U(starts[i + U(size)]) - start - ONE
-            capped = min(length, U(16))
-            low = load_eight_bytes(joined, start) & _LOW_BYTES[capped]
-            high = load_eight_bytes(joined, start + U(8)) & _HIGH_BYTES[capped] | (capped + ONE) << U(56)
-            slot = U(3) * ((low ^ high * U(0xC2B2AE3D27D4EB4F)) * U(0x9E3779B97F4A7C15) >> U(64 - bits))
-            buckets[i] = cache[slot + U(2)]
-            missed[misses], slots[misses], lows[misses], highs[misses] = i, slot, low, high
-            span_starts[misses], span_lengths[misses] = start, length
-            misses += U(((cache[slot] ^ low) | (cache[slot + ONE] ^ high) | capped >> U(4)) != 0)
-        _hash_spans(joined, span_starts, span_lengths, np.int64(misses), num_buckets, hashed)
-        for miss in range(misses):
-            slot = U(slots[miss])
-            buckets[missed[miss]] = hashed[miss]
-            cache[slot], cache[slot + ONE], cache[slot + U(2)] = lows[miss], highs[miss], hashed[miss]
+def _copy_from_sources(sources: np.ndarray, buckets: np.ndarray) -> None:
+    for i in range(U(len(sources))):
+        buckets[i] = buckets[sources[i]]
+
+
+def hash_ngrams(joined: np.ndarray, starts: np.ndarray, num_buckets: int, buckets: np.ndarray) -> None:
+    """Set `buckets[k, i]` for the run of k + 1 words from word i, wherever there are that many."""
+    for first in range(0, buckets.shape[1], _WINDOW):
+        window = starts[first : first + _WINDOW + len(buckets)]
+        words, new = np.empty((2, len(window) - 1), np.uint32)
+        bits, sources = min(len(words).bit_length(), 16), words
+        for k, row in enumerate(buckets[: len(words), first:]):
+            if k == 0:
+                count = _find_word_sources(joined, window, min(bits, 15), words, new)
+            else:
+                shorter, sources = sources, np.empty(len(words) - k, np.uint32)
+                count = _find_pair_sources(shorter, words[k:], bits, sources, new)
+            short, long = _set_long_apart(window, k + 1, new[:count])
+            _hash_runs(joined, window, k + 1, short, num_buckets, row)
+            if len(long):  # by length, as lanes wait for the longest among them
+                blocks = np.minimum((window[long + k + 1] - window[long] + 7) >> 6, 255).astype(np.uint8)
+                _hash_runs(joined, window, k + 1, long[np.argsort(blocks, kind="stable")], num_buckets, row)
+            _copy_from_sources(sources, row)
 
 
 @kernel

@@ -11,10 +11,12 @@ def _digest(ngram: bytes) -> int:
     return int.from_bytes(hashlib.sha256(ngram).digest(), "big")
 
 
-def hash_ngrams(joined: np.ndarray, starts: np.ndarray, size: int, num_buckets: int, buckets: np.ndarray) -> None:
+def hash_ngrams(joined: np.ndarray, starts: np.ndarray, num_buckets: int, buckets: np.ndarray) -> None:
     text, bounds = joined.tobytes(), starts.tolist()
-    found = [_digest(text[start : end - 1]) % num_buckets for start, end in zip(bounds, bounds[size:], strict=False)]
-    buckets[: len(found)] = found
+    for size, row in enumerate(buckets, 1):
+        runs = zip(bounds, bounds[size:], strict=False)
+        found = [_digest(text[start : end - 1]) % num_buckets for start, end in runs]
+        row[: len(found)] = found
 
 
 def add_counts(buckets: np.ndarray, counts: np.ndarray) -> None:

@@ -117,14 +117,3 @@ def compress(_: Any, state: Any, data: Any, starts: Any, remaining: Any, bit_len
         return context.get_dummy_value()
 
     return types.void(state, data, starts, remaining, bit_lengths), generate
-
-
-@intrinsic
-def load_eight_bytes(_: Any, data: Any, index: Any) -> Any:
-    """The uint64 that starts at any byte of `data`."""
-
-    def generate(context: Any, emit: Any, signature: Any, arguments: Any) -> Any:
-        pointer = context.make_array(signature.args[0])(context, emit, arguments[0]).data
-        return _Vectors(emit).load(pointer, arguments[1], _I64)
-
-    return types.uint64(data, types.uint64), generate

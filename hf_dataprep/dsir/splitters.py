@@ -18,6 +18,7 @@ _PATTERNS = {
 _PERSIAN_FORMS = {"\u064a": "\u06cc", "\u0649": "\u06cc", "\u0643": "\u06a9"}  # yeh, dotless yeh, kaf
 
 SPACE, LETTER, PUNCTUATION, ALONE = range(4)
+RESIZED = 0xFFFFFF  # in place of a lower case that has another size in UTF-8, or that depends on the context
 
 
 def _normalize(text: str, splitter: str) -> str:
@@ -49,11 +50,15 @@ def _word_tokenize(text: str) -> list[str]:
 def character_table(splitter: str) -> np.ndarray:
     """For each code point: its normalised code point, with that one's class in the top byte."""
     points = np.arange(0x110000, dtype="<u4")
-    points[0x130] = ord("i")  # İ lowers to two characters; texts that hold it are lowered beforehand
+    points[0x130] = ord("i")  # İ lowers to two characters
     text = _normalize(points.tobytes().decode("utf-32-le", "surrogatepass"), splitter)
     classes = np.full(len(text), PUNCTUATION, np.uint32)
     rules = [(r"\w+", LETTER), (r"\s+", SPACE)] + [(f"[{_UNSPACED}]+", ALONE)] * (splitter == "default")
     for pattern, character_class in rules:
         for match in regex.finditer(pattern, text):
             classes[match.start() : match.end()] = character_class
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4") | (classes << 24)
+    lowered, sizes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").copy(), [0x80, 0x800, 0x10000]
+    changed = np.flatnonzero(lowered != points)
+    is_resized = np.searchsorted(sizes, changed, "right") != np.searchsorted(sizes, lowered[changed], "right")
+    lowered[[*changed[is_resized], ord("İ"), ord("Σ")]] = RESIZED
+    return lowered | (classes << 24)

@@ -26,7 +26,9 @@ REMOTE_CODE = (
     "settings.py",
     "sha256_lanes.py",
     "splitters.py",
+    "vectors.py",
     "weights.py",
+    "words_kernel.py",
 )
 _CONFIG_FILE, _COUNTS_FILE = "config.json", "model.safetensors"
 

@@ -37,22 +37,23 @@ def test_kernel_agrees_with_the_reference(texts, splitter, n, num_buckets):
 def test_every_code_point_is_split_as_the_pattern_says(splitter):
     points = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     # With Σ in it, a text is lowered by Python first and then again by the table: that must change nothing.
-    for head, kept in (("", [point for point in points if point not in "Σİ"]), ("Σ", points[:0x20000])):
-        text = head + "".join(f"a{point}." for point in kept)
-        words = words_of_documents([text], splitter)
-        assert words.joined[: words.starts[-1] - 1].tobytes() == " ".join(split_text(text, splitter)).encode()
+    for head, kept, step in (("", points, 50), ("Σ", points[:0x20000], 5000), ("ه" * 200, points[::7], 999)):
+        pieces = [f"a{point}." for point in kept]
+        texts = [head + "".join(pieces[start : start + step]) for start in range(0, len(pieces), step)]
+        words, expected = words_of_documents(texts, splitter), [" ".join(split_text(text, splitter)) for text in texts]
+        assert words.joined[: words.starts[-1] - 1].tobytes() == " ".join(expected).encode()
 
 
 @pytest.mark.parametrize("num_buckets", [1, 997, 2**18, 2**24 - 3])
-def test_hashing_agrees_with_its_twin_at_every_length(num_buckets):
+def test_hashing_agrees_with_its_twin_at_every_length(num_buckets, monkeypatch):
+    monkeypatch.setattr(ngrams_kernel, "_WINDOW", 2600)
     generator = np.random.default_rng(0)
     lengths = [*range(200), *generator.integers(0, 5, 5000), 70_000]
     words = words_of_documents([["".join(generator.choice(list("ab\0"), length)) for length in lengths]], "default")
-    for size in (1, 2):
-        fast, plain = np.zeros((2, len(lengths)), np.uint32)
-        ngrams_kernel.hash_ngrams(words.joined, words.starts, size, num_buckets, fast)
-        ngrams_plain.hash_ngrams(words.joined, words.starts, size, num_buckets, plain)
-        assert fast.tolist() == plain.tolist()
+    fast, plain = np.zeros((2, 3, len(lengths)), np.uint32)
+    ngrams_kernel.hash_ngrams(words.joined, words.starts, num_buckets, fast)
+    ngrams_plain.hash_ngrams(words.joined, words.starts, num_buckets, plain)
+    assert fast.tolist() == plain.tolist()
 
 
 def test_default_splitter():
