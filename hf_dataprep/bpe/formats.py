@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hf_dataprep.bpe import patterns
 from hf_dataprep.bpe.ranks import MAX_ID, MAX_TOKEN_BYTES, Ranks, format_ranks, implied_merges, read_ranks
-from hf_dataprep.bpe.spec import Spec, build_spec, is_byte_level, merges_of, pattern_of, unspell
+from hf_dataprep.bpe.spec import Spec, build_spec, is_byte_level, merges_of, pattern_of, unspell, unused_token
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import Location, finished_file
 from hf_dataprep.io.reports import read_json
@@ -93,7 +93,8 @@ def _plain_parts(spec: Spec, refusal: str) -> tuple[dict[bytes, int], list[tuple
     if not patterns.matches_everything(pattern):
         raise DataprepError(f"{refusal}: its pattern leaves some text unmatched, which that format drops.")
     special = {token["content"] for token in added}
-    ranks = {unspell(token): rank for token, rank in spec["model"]["vocab"].items() if token not in special}
+    vocabulary = spec["model"]["vocab"].items()
+    ranks = {unspell(token): rank for token, rank in vocabulary if token not in special and token != unused_token(rank)}
     if max(map(len, ranks)) > MAX_TOKEN_BYTES:
         raise DataprepError(f"{refusal}: it has a token of over {MAX_TOKEN_BYTES:,} bytes.")
     return ranks, [(unspell(left), unspell(right)) for left, right in merges_of(spec)], pattern

@@ -95,6 +95,20 @@ def with_added_tokens(spec: Spec, tokens: Sequence[dict[str, Any]]) -> Spec:
     return spec | {"added_tokens": tokens}
 
 
+def unused_token(token_id: int) -> str:
+    """No text gives it, as a tokenizer's own tokens spell a space in another way."""
+    return f"<unused {token_id}>"
+
+
+def without_gaps(spec: Spec) -> Spec:
+    """transformers takes the count of tokens for the next free id, and for the rows that a model needs."""
+    vocabulary = spec["model"]["vocab"] | {token["content"]: token["id"] for token in spec["added_tokens"]}
+    gaps = sorted(set(range(max(vocabulary.values()))).difference(vocabulary.values()))
+    return (
+        spec | {"model": spec["model"] | {"vocab": vocabulary | {unused_token(i): i for i in gaps}}} if gaps else spec
+    )
+
+
 def merges_of(spec: Spec) -> list[Sequence[str]]:
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"]["merges"]]
 
@@ -122,11 +136,13 @@ def pattern_of(spec: Spec) -> str | None:
 
 
 def usual_settings(spec: Spec) -> dict[str, Any]:
-    """The end token and the chat template that follow from a tokenizer's special tokens."""
+    """The start and end tokens and the chat template that follow from a tokenizer's special tokens."""
     special = [token["content"] for token in spec["added_tokens"] if token["special"]]
     usual_ends = ("<|end|>", "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
     end = next((token for token in (*usual_ends, *special) if token in special), None)
     settings: dict[str, Any] = {"eos_token": end, "pad_token": end} if end else {}
-    if others := [token for token in special if token != end]:
+    if start := next((token for token in ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]") if token in special), None):
+        settings["bos_token"] = start
+    if others := [token for token in special if token not in (start, end)]:
         settings["extra_special_tokens"] = others
     return settings | ({"chat_template": CHAT_TEMPLATE} if set(SPECIAL_TOKENS) <= set(special) else {})

@@ -1,13 +1,15 @@
 """The stage that turns a block of rows into encoded chats, or into problems."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import isnan
 from typing import Any
 
 import numpy as np
 
 from hf_dataprep.bpe.loading import digest
+from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.layouts import Layout
 from hf_dataprep.chat.media_files import MediaReader
 from hf_dataprep.chat.media_tags import MEDIA_COLUMNS
@@ -20,7 +22,6 @@ from hf_dataprep.chat.tools import without_nulls
 from hf_dataprep.chat.turns import Chat, Unusable
 from hf_dataprep.io.blocks import Block
 
-ENCODED_IMAGES = "encoded_images"
 _SLICE_ROWS = 1000
 _Placed = tuple[np.ndarray, list[StoredPicture], int]  # a medium's signed ids, pictures and tiles
 
@@ -33,7 +34,7 @@ class ChatCodec:
         self.options = replace(options, template=options.template or detect_template(loaded))
         self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
         self._template, serialized = build_template(loaded, str(self.options.template), self.layout.is_pixtral)
-        self._group_by = group_by
+        self._group_by, self._num_ids = group_by, 1 + max(loaded.get_vocab().values())
         self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
         self._version = 1  # caches follow the pickled state: raise this when results change
         self.tokenizer_digest = digest(serialized or repr(sorted(loaded.get_vocab().items())))
@@ -76,11 +77,13 @@ class ChatCodec:
                 continue
             if padded:
                 row = row | {name: without_nulls(row[name]) for name in padded}
+            if float in map(type, row.values()):  # pandas writes NaN for a missing value
+                row = {name: None if type(value) is float and isnan(value) else value for name, value in row.items()}
             if aliases:
                 row = rows[position] = {alias: row[name] for alias, name in aliases.items() if name in row} | row
             try:
-                if row.get("input_ids") is not None:
-                    done[position] = self._fit(self._already_encoded(row, stash), None, [])
+                if is_encoded(row, self.options.messages_column):
+                    done[position] = self._fit(read_encoded(row, stash, self.layout, self._num_ids), None, [])
                 else:
                     chat = read_chat(row, self.options, self._expects_media)
                     drafts[position] = chat, self._place_media(chat, reader, stash), self._template.draft(chat)
@@ -136,33 +139,6 @@ class ChatCodec:
                 return self._fit(encode_up_to(ends[fitting - 1]), None, [])
         fix = " Raise that, or use --overflow skip or truncate." if overflow == "raise" else ""
         raise Unusable(excess[0], excess[1] + fix, is_expected=True, is_fatal=overflow == "raise")
-
-    def _already_encoded(self, row: Mapping[str, Any], stash: Any) -> Encoded:
-        if reason := row.get("skip_reason"):
-            raise Unusable(str(reason), "ChatEncoder could not use it.", is_expected=True)
-        try:
-            ids = np.array(row["input_ids"], np.int32)
-            labels = ids if row.get("labels") is None else np.array(row["labels"], np.int32)
-            is_valid = (
-                ids.ndim == 1
-                and ids.shape == labels.shape
-                and (((labels == ids) | (labels == -100)) & (ids >= 0)).all()
-            )
-            found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
-            stored = tuple(StoredPicture(stash, stash.append(data), len(data), tuple(grid)) for data, grid in found)
-        except (ValueError, TypeError, OverflowError):
-            is_valid = False
-        if not is_valid or row.get("seq_lengths") is not None:
-            raise Unusable(
-                "bad input_ids", "An encoded row is one chat, with labels that are its ids or -100, unshifted."
-            )
-        signed = np.where(labels < 0, ~ids, ids)
-        signed[:1] = ~ids[:1]  # or it would be learned from the chat before
-        if stored and row.get("media_layout") != self.layout.name:
-            raise Unusable(
-                "another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options."
-            )
-        return Encoded(signed, stored, sum(self.layout.count_tiles(picture.grid) for picture in stored))
 
 
 def _with_media(ids: np.ndarray, chat: Chat, placed: list[_Placed]) -> Encoded:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import ENCODED_IMAGES, ChatCodec
+from hf_dataprep.chat.codec import ChatCodec
+from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES
 from hf_dataprep.chat.options import EncodingOptions, PackingOptions
 from hf_dataprep.chat.packs import MEDIA_FIELDS, Packs
 from hf_dataprep.chat.store import Chats, Encoded, split_signed
 from hf_dataprep.errors import DataprepError, check_choice
-from hf_dataprep.io.map_batches import add_columns, batch_block
+from hf_dataprep.io.map_batches import add_columns, batch_block, is_table
 from hf_dataprep.io.stashes import Stash
 from hf_dataprep.keywords import check_names, option_names, pick, takes_options
 
@@ -96,4 +97,4 @@ class ChatPacker:
         chats = Chats.of([(position if indices is None else indices[position], one) for position, one in encoded])
         packs = Packs(chats, self._codec, self._packing, self._codec.has_media(block.columns))
         table = pa.concat_tables([packs.schema.empty_table(), *packs.tables()])
-        return table if isinstance(batch, pa.Table) or hasattr(batch, "pa_table") else table.to_pydict()
+        return table if is_table(batch) or hasattr(batch, "pa_table") else table.to_pydict()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from itertools import groupby
 from typing import Any
 
@@ -28,7 +29,7 @@ def _first(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:
 
 
 def _text(value: Any, what: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
         raise Unusable("not text", f"{what} holds {type(value).__name__}, not text.")
     if MEDIA_MARK in (text := str(value)):
         raise Unusable("reserved character", f"{what} holds U+10FDFF, which stands for media here. Remove it.")
@@ -91,7 +92,8 @@ def _read_answer_details(turn: Turn, message: Mapping[str, Any]) -> None:
     turn.reasoning = turn.reasoning or _text(
         _first(message, ("reasoning_content", "reasoning", "thinking")) or "", "Reasoning"
     )
-    turn.weight, turn.is_wrong = message.get("weight"), message.get("type") == "wrong answer"
+    turn.weight = _first(message, ("weight", "train", "loss"))
+    turn.is_wrong = message.get("type") == "wrong answer"
     if turn.weight not in (None, 0, 1):
         raise Unusable("bad weight", f"A turn's weight is 0 or 1; got {turn.weight!r}.")
 
@@ -119,7 +121,10 @@ def _messages(row: Mapping[str, Any], column: str | None) -> list[Any]:
         if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise Unusable("bad message", f"`history` is a list of [question, answer] pairs; got {str(pairs)[:60]!r}.")
         history = [turn for pair in pairs for turn in zip((USER, ASSISTANT), pair, strict=True)]
-        question = join_texts(_text(row["instruction"], "instruction"), _text(row.get("input") or "", "input"))
+        asked = [
+            _text(row[name], name) for name in ("instruction", "input", "context") if row.get(name) not in (None, [])
+        ]
+        question = reduce(join_texts, asked, "")
         messages = [{"role": role, "content": text} for role, text in [*history, (USER, question)]]
     else:
         messages = [] if row.get("prompt") is None else _as_messages(row["prompt"], USER)
@@ -148,7 +153,9 @@ def _check_answers(turns: list[Turn]) -> None:
 
 def _place_system(turns: list[Turn], row: Mapping[str, Any], options: EncodingOptions) -> list[Turn]:
     own = [turn.text for turn in turns if turn.role == SYSTEM]
-    system = _text(row.get("system") or "", "system") or (None if own else options.system_message)
+    system = _text(row.get("system") or row.get("system_prompt") or "", "system") or (
+        None if own else options.system_message
+    )
     if system and system not in own:
         turns = [Turn(SYSTEM, system), *turns]
     if options.system_placement != "every":

@@ -11,6 +11,7 @@ A batch's words are laid out in one buffer with a space after each, so that ever
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,8 @@ def words_of_documents(documents: Sequence[Document], splitter: str) -> Words:
 
 
 def _with_lowered_texts(data: np.ndarray, offsets: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    pieces, sizes, done = [], np.diff(offsets), 0
+    pieces: list[Any] = []
+    sizes, done = np.diff(offsets), 0
     for text, start, end in zip(texts.tolist(), offsets[texts].tolist(), offsets[texts + 1].tolist(), strict=True):
         pieces += data.data[done:start], str(data.data[start:end], "utf-8").lower().encode()
         sizes[text], done = len(pieces[-1]), end

@@ -36,7 +36,9 @@ def _word_key(joined: np.ndarray, start: np.uint64, length: np.uint64, shift: np
 
 
 @kernel
-def _find_word_sources(joined: np.ndarray, starts: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray) -> int:
+def _find_word_sources(
+    joined: np.ndarray, starts: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray
+) -> np.uint64:
     """Fills `sources`, lists in `new` the words that are their own, and returns how many those are."""
     cache, shift, count = np.zeros(3 << bits, np.uint64), U(64 - bits), U(0)
     for first in range(0, len(sources), _STRIDE):
@@ -47,14 +49,16 @@ def _find_word_sources(joined: np.ndarray, starts: np.ndarray, bits: int, source
             sources[i], new[count] = cache[slot + U(2)], i
             count += U(((cache[slot] ^ low) | (cache[slot + ONE] ^ high) | length >> U(4)) != 0)
         for miss in range(known, count):
-            i = U(new[miss])
-            low, high, slot = _word_key(joined, U(starts[i]), U(starts[i + ONE] - starts[i] - 1), shift)
-            sources[i], cache[slot], cache[slot + ONE], cache[slot + U(2)] = i, low, high, i
+            own = U(new[miss])
+            low, high, slot = _word_key(joined, U(starts[own]), U(starts[own + ONE] - starts[own] - 1), shift)
+            sources[own], cache[slot], cache[slot + ONE], cache[slot + U(2)] = own, low, high, own
     return count
 
 
 @kernel
-def _find_pair_sources(left: np.ndarray, right: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray) -> int:
+def _find_pair_sources(
+    left: np.ndarray, right: np.ndarray, bits: int, sources: np.ndarray, new: np.ndarray
+) -> np.uint64:
     cache, shift, count = np.full(1 << bits, ~U(0), np.uint64), U(64 - bits), U(0)
     for first in range(0, len(sources), _STRIDE):
         known = count
@@ -64,9 +68,9 @@ def _find_pair_sources(left: np.ndarray, right: np.ndarray, bits: int, sources: 
             sources[i], new[count] = entry & (ONE << _PLACE_BITS) - ONE, i
             count += U(entry >> _PLACE_BITS != key)
         for miss in range(known, count):
-            i = U(new[miss])
-            key = U(left[i]) << _PLACE_BITS | U(right[i])
-            sources[i], cache[key * _MIX >> shift] = i, key << _PLACE_BITS | i
+            own = U(new[miss])
+            key = U(left[own]) << _PLACE_BITS | U(right[own])
+            sources[own], cache[key * _MIX >> shift] = own, key << _PLACE_BITS | own
     return count
 
 

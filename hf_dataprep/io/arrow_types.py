@@ -55,7 +55,7 @@ def _exact_type(values: Iterable[Any], depth: int = 0) -> pa.DataType:
         return JSON
 
 
-def _json_array(name: str, values: Sequence[Any]) -> pa.Array:
+def json_array(name: str, values: Sequence[Any]) -> pa.Array:
     try:
         texts = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
     except TypeError as error:
@@ -69,7 +69,7 @@ def rows_to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     for name in dict.fromkeys(chain.from_iterable(rows)):
         values = [row.get(name) for row in rows]
         kind = _exact_type(values)
-        columns[str(name)] = _json_array(name, values) if kind == JSON else pa.array(values, kind)
+        columns[str(name)] = json_array(name, values) if kind == JSON else pa.array(values, kind)
     return pa.table(columns) if columns else pa.table({"": pa.nulls(len(rows))}).select([])
 
 
@@ -101,53 +101,14 @@ def table_to_rows(table: pa.Table) -> list[Row]:
     return [dict(zip(names, row, strict=True)) for row in zip(*map(column_values, table.columns), strict=True)]
 
 
-def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if first == second or pa.types.is_null(second):
-        return first
-    if pa.types.is_null(first):
-        return second
-    if is_text(first) and is_text(second):
-        return pa.large_string()
-    if is_list(first) and is_list(second):
-        item = _common_type(first.value_type, second.value_type)
-        return JSON if holds_json(item) else pa.list_(item)
-    if pa.types.is_struct(first) and pa.types.is_struct(second) and set(first.names) == set(second.names):
-        fields = pa.struct({field.name: _common_type(field.type, second.field(field.name).type) for field in first})
-        return JSON if holds_json(fields) else fields
-    if all(pa.types.is_signed_integer(kind) for kind in (first, second)):
-        return pa.int64()
-    if all(pa.types.is_signed_integer(kind) or pa.types.is_floating(kind) for kind in (first, second)):
-        return pa.float64()
-    return JSON
-
-
-def merge_schemas(first: pa.Schema, second: pa.Schema) -> pa.Schema:
-    """A schema that holds the values of both. Metadata, where `datasets` keeps its features, is the first found."""
-    kinds = dict(zip(first.names, first.types, strict=True))
-    for field in second:
-        kinds[field.name] = _common_type(kinds.get(field.name, pa.null()), field.type)
-    return pa.schema(kinds, metadata=first.metadata or second.metadata)
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The same values under `schema`, which came from merging the table's own with others."""
-    columns = []
-    for field in schema:
-        if field.name not in table.column_names:
-            columns.append(pa.nulls(table.num_rows, field.type))
-        elif (column := table[field.name]).type == field.type:
-            columns.append(column)
-        elif field.type == JSON:
-            columns.append(_json_array(field.name, column_values(column)))
-        else:
-            try:
-                columns.append(pa.array(column_values(column), field.type))
-            except pa.ArrowException as error:
-                raise DataprepError(
-                    f"Column {field.name!r} mixes types that {field.type} cannot hold exactly ({error}). "
-                    "Give it one type in all inputs."
-                ) from None
-    return pa.Table.from_arrays(columns, schema=schema)
+def without_arrays(value: Any) -> Any:
+    """pandas, and the NumPy format of `datasets`, give arrays and NumPy scalars for lists and values."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else without_arrays(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":
+        value = value.tolist()
+    is_nested = isinstance(value, list) and value and isinstance(value[0], dict | list | np.ndarray | np.generic)
+    return list(map(without_arrays, value)) if is_nested else value
 
 
 def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

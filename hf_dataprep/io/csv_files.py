@@ -65,26 +65,35 @@ def _find_delimiter(header: str, usual: str) -> str:
     return usual if usual in unquoted else max(usual + _DELIMITERS, key=unquoted.count)
 
 
-def _cells(line: str, delimiter: str) -> set[str]:
-    return {cell.strip().strip('"').strip().lower() for cell in line.split(delimiter, 1000)}
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter))]
+    except csv.Error:
+        return []
+
+
+def _is_title(line: list[str], header: list[str]) -> bool:
+    """Or else `line` is the header, and `header` a row that happens to hold a column's name."""
+    filled = len(list(filter(None, line)))
+    is_narrower = filled < len(list(filter(None, header))) and (filled == 1 or len(line) != len(header))
+    return is_narrower and not any(map(str.isdigit, header))
 
 
 def _find_header(lines: _Lines, layout: Layout) -> tuple[int, str] | None:
-    """How many lines come before the header, and its delimiter.
-
-    It is the first line that is not blank, unless that lacks the wanted columns and a line soon after has one.
-    """
-    chosen, first = layout.delimiter, None
+    """How many lines come before the header, and its delimiter."""
+    chosen, first, top = layout.delimiter, None, ""
     for before, line in enumerate(lines):
         if line.lower().startswith("sep=") and len(hint := line.rstrip("\r\n")[4:]) == 1 and first is None:  # Excel's
-            chosen = chosen or hint.strip('"') or None
+            chosen = chosen or hint.strip('"\r') or None
         elif before + 1 == layout.header_line or (not layout.header_line and line.strip(" \r\n" + _DELIMITERS)):
-            found = before, chosen or _find_delimiter(line, layout.usual_delimiter)
-            if layout.header_line or not _cells(line, found[1]).isdisjoint(layout.wanted_columns):
-                if first:
-                    layout.note(f"the header is on line {before + 1}, so the lines above it are not read as rows.")
+            found = before, (delimiter := chosen or _find_delimiter(line, layout.usual_delimiter))
+            has_wanted = not set(cells := _cells(line, delimiter)).isdisjoint(layout.wanted_columns)
+            if layout.header_line or (has_wanted and not first):
                 return found
-            first = first or found
+            if has_wanted and _is_title(_cells(top, delimiter), cells):
+                layout.note(f"the header is on line {before + 1}, so the lines above it are not read as rows.")
+                return found
+            first, top = first or found, top or line
         if first and before >= first[0] + MAX_TITLE_LINES:
             break
     if layout.header_line:
@@ -133,6 +142,12 @@ def _records(pieces: Iterator[bytes], layout: Layout) -> Iterator[tuple[Row | Pr
         if fields is not None and _repeats_header(fields, names):
             layout.note(f"line {line} repeats the header, so it is not read as a row.")
             continue
+        if (
+            delimiter == "\t"
+            and len(lines.taken) > 1
+            and {one.count("\t") + 1 for one in lines.taken} == {len(names)} != {1}
+        ):
+            fields = None  # whole rows between two stray quotes
         if fields is None or len(fields) != len(names):
             literal = lines.taken[0].rstrip("\r\n").split(delimiter)
             is_bare_tsv = delimiter == "\t" and len(literal) == len(names)  # many TSV writers never quote

@@ -1,32 +1,25 @@
 """From whatever the user names as a source to the list of its parts."""
 
 import glob
-import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.file_parts import FilePart, format_of
-from hf_dataprep.io.folders import UNFINISHED
-from hf_dataprep.io.memory_parts import MemoryPart
+from hf_dataprep.io.listings import data_files, folder_files
+from hf_dataprep.io.memory_parts import MemoryPart, frame_rows
 from hf_dataprep.io.parts import Part, public_name
 from hf_dataprep.io.places import filesystem_of
-from hf_dataprep.io.reports import REPORT_FILE, check_shards
 from hf_dataprep.io.source import Source, as_source
 
-logger = logging.getLogger(__name__)
-
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
-_NOT_DATA = re.compile(
-    r"(report|dataset_infos?|dataset_dict|state)\.json|cache-.*\.arrow|(README|LICENSE)(\..*)?|_SUCCESS", re.IGNORECASE
-)
 _FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
 _PLAIN_BUILDER_SETTINGS = {"field": None, "sep": ",", "column_names": None, "columns": None, "filters": None}
 
@@ -53,7 +46,7 @@ def resolve(source: Any) -> Iterator[Part]:
     elif is_single_source(source):
         yield MemoryPart(source)
     elif hasattr(source, "__arrow_c_stream__"):  # a pandas or Polars frame
-        yield MemoryPart(pa.table(source))
+        yield MemoryPart(frame_rows(source))
     elif isinstance(source, list | tuple):
         items = list_sources(source)
         yield from [MemoryPart(source)] if items and items[0] is source else chain.from_iterable(map(resolve, items))
@@ -89,33 +82,12 @@ def _resolve_location(source: Source) -> list[Part]:
         return _local_parts(location, source)
     if glob.has_magic(location) and (matches := sorted(glob.glob(location, recursive=True))):
         files = [match for match in matches if not os.path.isdir(match)]
-        matches = _data_files(files, location, source) if files else matches
+        matches = data_files(files, location, source) if files else matches
         return [part for match in matches for part in _local_parts(match, source)]
     if isinstance(source.location, str) and (hub := _as_hub_id(location)):
         return _hub_parts(hub["id"], source.config or hub["config"] or None, source.split or hub["split"], source)
     hint = "" if re.search(r"[/\\]|\.\w+$", location) else ' A string is a location; pass texts as [{"text": ...}].'
     raise DataprepError(f"{location[:200]}: no such file or folder. Check the path.{hint}")
-
-
-def _data_files(names: list[str], label: str, source: Source) -> list[str]:
-    """Of the files that a folder or a glob gave, those that hold data. Others that might are named in a warning."""
-    paths = [path for path in map(PurePosixPath, sorted(names)) if not _NOT_DATA.fullmatch(path.name)]
-    found = [str(path) for path in paths if source.format or format_of(path.name)]
-    if not found:
-        raise DataprepError(f"{label} holds no data files. If their names do not tell their format, add --format.")
-    if unknown := [path.name for path in paths if not (source.format or format_of(path.name))]:
-        logger.warning("%s: not reading %d files of unknown format, such as %s.", label, len(unknown), unknown[0])
-    return found
-
-
-def _folder_files(names: list[str], label: str, source: Source, read: Callable[[str], bytes]) -> list[str]:
-    """`names` are relative, as `read` takes them. In a folder that we wrote, only `data/` holds rows."""
-    if UNFINISHED in names:
-        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
-    if REPORT_FILE in names and any(name.startswith("data/") for name in names):
-        check_shards(read(REPORT_FILE), names, label)
-        names = [name for name in names if name.startswith("data/")]
-    return _data_files([name for name in names if not re.search(r"(^|/)(\.|__)", name)], label, source)
 
 
 def _local_parts(location: str, source: Source) -> list[Part]:
@@ -125,9 +97,11 @@ def _local_parts(location: str, source: Source) -> list[Part]:
         return [part]
     names = glob.glob("**", root_dir=location, recursive=True)
     names = [Path(name).as_posix() for name in names if not os.path.isdir(os.path.join(location, name))]
-    names = _folder_files(names, location, source, lambda name: Path(location, name).read_bytes())
-    paths = [os.path.join(location, name) for name in names]
-    return [FilePart(path, os.path.getsize(path), source) for path in paths]
+    names = folder_files(names, location, source, lambda name: Path(location, name).read_bytes())
+    paths: dict[str, str] = {}
+    for path in (os.path.join(location, name) for name in names):
+        paths.setdefault(os.path.realpath(path), path)  # a link such as `latest` would repeat its target's rows
+    return [FilePart(path, os.path.getsize(path), source) for path in paths.values()]
 
 
 def _remote_parts(url: str, source: Source) -> list[Part]:
@@ -139,11 +113,11 @@ def _remote_parts(url: str, source: Source) -> list[Part]:
             paths = [path]
         elif glob.has_magic(path):
             names = [name for name, info in filesystem.glob(path, detail=True).items() if info["type"] == "file"]
-            paths = _data_files(names, label, source)
+            paths = data_files(names, label, source)
         elif filesystem.isdir(path):
             root = path.rstrip("/") + "/"
             names = [name.removeprefix(root) for name in filesystem.find(path)]
-            names = _folder_files(names, label, source, lambda name: filesystem.cat_file(root + name))
+            names = folder_files(names, label, source, lambda name: filesystem.cat_file(root + name))
             paths = [root + name for name in names]
         else:
             paths = [path]

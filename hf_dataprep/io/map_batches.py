@@ -6,13 +6,19 @@ from typing import Any
 import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.arrow_types import without_arrays
 from hf_dataprep.io.blocks import LONE_SURROGATE, Block, RowsBlock, TableBlock, has_lone_surrogate
 from hf_dataprep.io.row_text import block_texts, check_text_columns
 
 
+def is_table(batch: Any) -> bool:
+    """In the Arrow, pandas or Polars format. `.map` then keeps only the columns that it gets back."""
+    return hasattr(batch, "__arrow_c_stream__")
+
+
 def batch_block(batch: Any) -> Block:
-    if isinstance(batch, pa.Table):
-        return TableBlock(batch)
+    if is_table(batch):
+        return TableBlock(pa.table(batch))
     table = getattr(batch, "pa_table", None)
     is_untouched = table is not None and set(batch.keys_to_format) == set(batch.data) == set(table.column_names)
     if is_untouched and type(batch).__name__ == "LazyBatch":  # no column was decoded, so skip Python objects
@@ -22,7 +28,7 @@ def batch_block(batch: Any) -> Block:
         isinstance(column, str | dict) or not hasattr(column, "__len__") for column in columns.values()
     ):
         raise DataprepError("This function takes batches. Call .map(function, batched=True).")
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    rows = [without_arrays(dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)]
     return RowsBlock([LONE_SURROGATE if has_lone_surrogate(row) else row for row in rows], 0)
 
 
@@ -61,6 +67,6 @@ class _TypedList(list[Any]):
 
 def add_columns(batch: Any, columns: Mapping[str, pa.Array]) -> Any:
     """The result of a function that adds `columns`, in the form that the batch came in."""
-    if isinstance(batch, pa.Table):
-        return set_columns(batch, columns)
+    if is_table(batch):
+        return set_columns(pa.table(batch), columns)
     return {name: _TypedList(column) for name, column in columns.items()}

@@ -6,7 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io import blocks
+from hf_dataprep.io.arrow_types import without_arrays
 from hf_dataprep.io.blocks import LONE_SURROGATE, Block, Problem, has_lone_surrogate
 from hf_dataprep.io.parts import Part, Reading
 
@@ -38,6 +40,16 @@ class MemoryPart(Part):
         return blocks.row_blocks(map(_entry, data))
 
 
+def frame_rows(frame: Any) -> Any:
+    """A pandas or Polars frame as a table, or as rows where a column mixes types."""
+    if not hasattr(frame, "columns") and not hasattr(frame, "schema"):
+        raise DataprepError(f"A source needs named columns; got {type(frame).__name__}. Try .to_frame('text').")
+    try:
+        return pa.table(frame)
+    except pa.ArrowException:
+        return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def _has_transform(dataset: Any) -> bool:
     return getattr(dataset, "_format_type", None) == "custom"
 
@@ -45,7 +57,7 @@ def _has_transform(dataset: Any) -> bool:
 def _entry(row: Any) -> tuple[dict[str, Any] | Problem, int, int]:
     if not isinstance(row, Mapping):
         return Problem("not a row", f'Rows are dicts, such as {{"text": "..."}}; got {type(row).__name__}.'), 0, 0
-    row = dict(row)
+    row = without_arrays(dict(row))
     return LONE_SURROGATE if has_lone_surrogate(row) else row, _rough_size(row), 0
 
 

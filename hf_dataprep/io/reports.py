@@ -67,16 +67,18 @@ def _check(report: Report, label: str) -> None:
             raise DataprepError(f"{label}/{REPORT_FILE} is damaged: it has no valid {key!r}. Fetch or write it again.")
 
 
-def check_shards(content: bytes, names: Collection[str], label: str) -> None:
-    """A dataset of ours that is read as an input must be whole. Other tools write a report.json too."""
+def check_shards(content: bytes, names: Collection[str], label: str) -> bool:
+    """Whether a report.json among the inputs is ours, as other tools write them too. If so, its rows must be there."""
     try:
         report = json.loads(content)
     except (ValueError, RecursionError):
-        return
-    if isinstance(report, dict) and {"package_version", "rows_left_out"} <= report.keys():
-        _check(report, label)
-        if missing := [name for name in map(str, report["files"]) if name.startswith("data/") and name not in names]:
-            raise DataprepError(f"{label} lacks {missing[0]}. Fetch it again, or name the files to read with a glob.")
+        return False
+    if not (isinstance(report, dict) and {"package_version", "rows_left_out"} <= report.keys()):
+        return False
+    _check(report, label)
+    if missing := [name for name in map(str, report["files"]) if name.startswith("data/") and name not in names]:
+        raise DataprepError(f"{label} lacks {missing[0]}. Fetch it again, or name the files to read with a glob.")
+    return True
 
 
 def stated_origin(artifact: Any, digest: str) -> Report | None:

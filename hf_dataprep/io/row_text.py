@@ -8,10 +8,10 @@ import pyarrow as pa
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.blocks import Block, Problem
 
-_CHAT_COLUMNS = ("system", "messages", "conversations", "instruction", "input", "prompt")
+_CHAT_COLUMNS = ("system", "messages", "conversations", "conversation", "instruction", "input", "context", "prompt")
 _ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
-_CHAT_MARKS = ("messages", "conversations", "instruction", "prompt", "chosen")
-USUAL_COLUMNS = ("text", "text_chunk", "conversation", *_CHAT_MARKS)
+_CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
+USUAL_COLUMNS = ("text", "text_chunk", *_CHAT_MARKS)
 _MESSAGE_KEYS = ("content", "value", "text")
 
 

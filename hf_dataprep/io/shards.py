@@ -9,9 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_dataprep.io.arrow_types import conform
 from hf_dataprep.io.places import NewFile, absolute, is_remote
 from hf_dataprep.io.progress import progress_bar
+from hf_dataprep.io.schemas import conform
 from hf_dataprep.io.spool import Piece, Tables
 
 SHARD_BYTES = 128 << 20  # before compression

@@ -16,7 +16,7 @@ class Source:
         format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text or document.
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
-        config, split, revision: Of a Hub dataset.
+        config, split, revision: Of a Hub dataset. A folder also takes `split`.
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.arrow_types import conform, merge_schemas
+from hf_dataprep.io.schemas import conform, merge_schemas
 from hf_dataprep.io.stashes import Stash, StashedTable, stash_table
 
 

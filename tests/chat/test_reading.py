@@ -204,3 +204,34 @@ def test_a_tokenizer_without_a_format_is_refused():
     ]:
         with pytest.raises(hd.DataprepError, match=message):
             hd.ChatEncoder(mana(special_tokens=[]), **options)
+
+
+def packed(*rows):
+    (pack,) = hd.pack(rows, byte_tokenizer(), strategy="in_order").dataset
+    return pack["input_ids"], pack["labels"]
+
+
+def test_other_spellings_of_a_prompt_are_not_lost():
+    turns = [
+        {"role": "system", "content": "S"},
+        {"role": "user", "content": "q\n\n0"},
+        {"role": "assistant", "content": "a"},
+    ]
+    for extra in ({"input": 0}, {"context": "0", "input": float("nan")}):
+        assert packed({"system_prompt": "S", "instruction": "q", "response": "a"} | extra) == packed(
+            {"messages": turns}
+        )
+    assert packed({"messages": [*turns[:2], turns[2] | {"train": False}, *turns[1:]]}) == packed(
+        {"messages": [*turns[:2], turns[2] | {"weight": 0}, *turns[1:]]}
+    )
+    with pytest.raises(hd.DataprepError, match="no answer"):
+        packed({"prompt": "q", "completion": float("nan")})
+
+
+def test_encoded_rows_keep_their_masks_and_need_this_tokenizers_ids():
+    row = {"input_ids": [0, 5, 6, 7, 0], "attention_mask": [0, 1, 1, 1, 0]}
+    assert packed(row) == ([5, 6, 7], [-100, 6, 7])
+    assert packed(row | {"completion_mask": [0, 0, 0, 1, 1]}) == ([5, 6, 7], [-100, -100, 7])
+    assert packed(row | chat("a", "b")) == packed(chat("a", "b"))
+    with pytest.raises(hd.DataprepError, match="no id 99999"):
+        packed({"input_ids": [1, 99999]})

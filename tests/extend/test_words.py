@@ -165,3 +165,13 @@ def test_a_rank_folder_opens_in_tiktoken_and_transformers_and_extends_again(tmp_
     theirs, auto = encoding(ranks, config["special_tokens"]), AutoTokenizer.from_pretrained(tmp_path / "second")
     for text in [*bases.texts(10, seed=1), "Shiraz<|endoftext|>"]:
         assert theirs.encode(text, allowed_special="all") == encode(auto, text) == encode(second.tokenizer, text)
+
+
+@pytest.mark.parametrize("make", [bases.qwen2, lambda: encoding(BYTES)])
+def test_after_a_gap_the_length_is_the_models_size_and_added_tokens_do_not_collide(make, tmp_path):
+    folder = hd.extend_vocab(make(), words=["zq"], start_id=400).save(tmp_path / "out")
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    assert len(tokenizer) == 401 and 399 not in encode(tokenizer, "<unused 399>")
+    tokenizer.add_special_tokens({"pad_token": "<new>"})
+    assert encode(tokenizer, "zq<new>") == [400, 401]
+    assert encode(hd.extend_vocab(folder, words=["zqq"]).tokenizer, "zqq") == [401]

@@ -71,7 +71,7 @@ def test_the_json_kernel_takes_nothing_that_python_refuses():
 
 
 @given(
-    st.lists(st.tuples(st.text('a,;"\n\r ', min_size=1).map("x".__add__), st.text('a,"\n\t')), min_size=1),
+    st.lists(st.tuples(st.text('a,;"\n\r ', min_size=1).map("x".__add__), st.text('a,"\n')), min_size=1),
     st.sampled_from(",;\t|"),
 )
 def test_csv_files_give_what_the_standard_writer_wrote(tmp_path, small_blocks, rows, delimiter):

@@ -207,6 +207,8 @@ def test_an_unclosed_quote_costs_one_row_and_bare_tsv_none(tmp_path):
     assert [entry["place"] for entry in corpus.ledger.skipped] == ["line 2", "line 4"]
     (tmp_path / "a.tsv").write_text('id\ttext\n1\t"Hi," he said\n2\t"open\n3\tplain\n')
     assert read(tmp_path / "a.tsv")[0] == ['"Hi," he said', '"open', "plain"]
+    (tmp_path / "a.tsv").write_text('id\ttext\n1\t"open\n2\tplain\n3\t6 foot 2"\n4\t"two\nlines"\n')
+    assert read(tmp_path / "a.tsv")[0] == ['"open', "plain", '6 foot 2"', "two\nlines"]
 
 
 def test_an_oversized_row_is_refused_and_reading_goes_on(tmp_path, monkeypatch):

@@ -136,6 +136,9 @@ def test_a_title_is_told_by_the_named_column_or_settled_by_the_option(tmp_path, 
     (path := tmp_path / "a.csv").write_text("Export\nkind,Body\ntext,one\n")
     assert texts(path, text_columns="body", keep_columns=["KIND"]) == ["one"]
     assert caplog.messages == [f"{path}: the header is on line 2, so the lines above it are not read as rows."]
+    path.write_text("message,type\nhello,call\nsee you,text\nbye,call\n")
+    with pytest.raises(hd.DataprepError, match="Its columns are: message, type"):
+        texts(path)
     path.write_text("Text\nid,text\n1,one\n")
     with pytest.raises(hd.DataprepError, match="line 2: malformed CSV row.*--header-line"):
         texts(path)

@@ -16,13 +16,14 @@ from hf_dataprep.bpe.extend.segmenting import Extension, MergeSegmenter, RankSeg
 from hf_dataprep.bpe.formats import sniff, spec_from_ranks
 from hf_dataprep.bpe.loading import digest, is_location, load_tokenizer, locate, serialize, tokenizer_name
 from hf_dataprep.bpe.ranks import MAX_ID, read_ranks
-from hf_dataprep.bpe.spec import Spec, is_byte_level, merges_of, spell, unspell, with_added_tokens
+from hf_dataprep.bpe.spec import Spec, is_byte_level, merges_of, spell, unspell, with_added_tokens, without_gaps
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import local_folder
 from hf_dataprep.io.reports import read_json
 
 NEW_RANKS, ALL_RANKS, RANK_SETTINGS = "new.tiktoken", "extended.tiktoken", "tiktoken_config.json"
 RANK_FORMAT_VERSION = 1
+MAX_GAP = 2**20  # each id in a gap gets an entry
 _QWEN_RANKS, _QWEN_START = 151_643, 151_851  # its 208 special tokens lie between
 _BYTE_ALPHABET = frozenset(spell(bytes(range(256))))
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Base:
             if self.may_hide_special_tokens:
                 logger.warning(f"A rank file lists no special tokens. If any has an id from {free} up, set start_id.")
             return free
-        if (start_id := check_whole("start_id", start_id, 0, MAX_ID)) < free:
+        if (start_id := check_whole("start_id", start_id, 0, min(free + MAX_GAP, MAX_ID))) < free:
             raise DataprepError(
                 f"start_id {start_id} would collide with {self.name}, whose tokens and special tokens run to "
                 f"{free - 1}. Use {free} or more."
@@ -60,13 +61,13 @@ class Base:
 
     def extended_spec(self, extension: Extension) -> Spec:
         if self.kind == "ranks":
-            return spec_from_ranks(self.segmenter.ids | extension.ids, self.pattern, self.added)
+            return without_gaps(spec_from_ranks(self.segmenter.ids | extension.ids, self.pattern, self.added))
         model = self.spec["model"]
         # Added tokens go into the vocabulary, or `tokenizers` would renumber them after the new tokens.
         vocabulary = model["vocab"] | self.added | {self.spell(token): i for token, i in extension.ids.items()}
         merges = [*map(list, merges_of(self.spec)), *([*map(self.spell, pair)] for pair in extension.merges)]
         spec = self.spec | {"model": model | {"vocab": vocabulary, "merges": merges}}
-        return with_added_tokens(spec, spec["added_tokens"])
+        return without_gaps(with_added_tokens(spec, spec["added_tokens"]))
 
 
 def open_base(base: Any, pattern: str | None = None, special_tokens: Mapping[str, int] | None = None) -> Base:

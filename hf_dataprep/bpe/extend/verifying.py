@@ -12,7 +12,7 @@ from hf_dataprep.bpe.extend.bases import ALL_RANKS, NEW_RANKS, Base
 from hf_dataprep.bpe.extend.segmenting import Extension
 from hf_dataprep.bpe.patterns import PROBES
 from hf_dataprep.bpe.ranks import format_ranks, read_ranks, segment
-from hf_dataprep.bpe.spec import Spec, merges_of
+from hf_dataprep.bpe.spec import Spec, merges_of, unused_token
 
 Words = Mapping[bytes, str]  # each accepted word, under its token
 
@@ -50,7 +50,8 @@ def spec_fault(spec: Spec, base: Base, extension: Extension) -> str | None:
     old, old_merges = base.spec["model"]["vocab"] | base.added, merges_of(base.spec)
     if not old.items() <= vocabulary.items() or merges[: len(old_merges)] != list(map(tuple, old_merges)):
         return "old ids or merges have changed"
-    if len(set(vocabulary.values())) != len(set(old.values())) + len(extension.tokens):
+    new = {token_id for token, token_id in vocabulary.items() if token not in old and token != unused_token(token_id)}
+    if len(new - set(old.values())) != len(extension.tokens):
         return "two tokens share an id"
     by_merges_alone = models.BPE(vocabulary, merges)
     for token, token_id in extension.ids.items():

@@ -15,6 +15,7 @@ from hf_dataprep.bpe.extend.word_tables import Row, parse_table, titled_columns
 from hf_dataprep.bpe.frequencies import parse_count
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.blocks import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
+from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.file_parts import format_of
 from hf_dataprep.io.parts import public_name
 from hf_dataprep.io.small_files import read_lines
@@ -58,15 +59,21 @@ def read_words(words: Any, on_error: str = "raise") -> WordList:
     if isinstance(words, str | os.PathLike | Source):
         source = as_source(words)
         path = Path(source.location).expanduser()
-        listed, label, lines = WordList(public_name(path), path=path), str(path), read_lines(source, keeps_invalid=True)
-        if format_of(path.name) == "json":
-            rows = _json_rows("\n".join(lines), label)
+        listed, label, kind = WordList(public_name(path), path=path), str(path), source.format or format_of(path.name)
+        if kind in ("parquet", "arrow"):
+            rows = _table_rows(source, label)
+        elif kind in ("json", "jsonl"):
+            rows = _json_rows("\n".join(read_lines(source, keeps_invalid=True)), label)
         else:
-            listed.header, rows = parse_table(lines, source.delimiter, source.header_line)
+            listed.header, rows = parse_table(
+                read_lines(source, keeps_invalid=True), source.delimiter, source.header_line
+            )
             if rows and not listed.header and not rows[0][1] and 2 * sum(bool(row[1]) for row in rows) > len(rows):
-                logger.warning(
-                    f"{label}, {rows[0][2]}: read as a word without a frequency. For a title, give --header-line."
-                )
+                logger.warning(f"{label}, {rows[0][2]} has no frequency, and is read as a word. Is it a --header-line?")
+    elif hasattr(words, "columns") or hasattr(words, "with_format"):
+        listed, label, rows = WordList(f"<{type(words).__name__}>"), "words", _table_rows(words, "words")
+    elif hasattr(words, "readline") or isinstance(words, bytes):
+        raise DataprepError("words cannot be an open file. Give its path.")
     elif isinstance(words, Iterable):
         listed, label, rows = WordList(f"<{type(words).__name__}>"), "words", _object_rows(words)
     else:
@@ -96,9 +103,22 @@ def _problem(word: Any, count: str, is_file: bool) -> Problem:
     return Problem("bad frequency", f"{word[:40]!r} has {count[:40]!r}. {fix}")
 
 
-def _object_rows(words: Iterable[Any]) -> list[Row]:
-    pairs = words.items() if isinstance(words, Mapping) else map(_pair, words)
+def _is_counts_series(words: Any) -> bool:
+    """As pandas's `value_counts` gives."""
+    return hasattr(words, "items") and getattr(getattr(words, "dtype", None), "kind", "O") in "iuf"
+
+
+def _object_rows(words: Any) -> list[Row]:
+    pairs = words.items() if isinstance(words, Mapping) or _is_counts_series(words) else map(_pair, words)
     return [(word, "" if count is None else str(count), f"entry {i}") for i, (word, count) in enumerate(pairs, 1)]
+
+
+def _table_rows(source: Any, label: str) -> list[Row]:
+    corpus = Corpus(source)
+    rows = [row for block in corpus.scan(lambda block: block.rows(), "Reading") for row in block]
+    if rows and not titled_columns(names := list(map(str, corpus.ledger.columns))):
+        raise DataprepError(f"{label} has no column 'word'. Its columns are: {', '.join(names)}. Rename one.")
+    return _object_rows(rows)
 
 
 def _pair(item: Any) -> Sequence[Any]:
