@@ -133,9 +133,8 @@ def test_only_the_artifacts_own_files_go_up(hub, folder, tmp_path):
     (folder / "weights.png").unlink(), (folder / "weights.png").symlink_to(secret)
     with pytest.raises(hd.DataprepError, match="weights.png is a link"):
         hd.push(folder, "me/x")
-    (folder / "report.json").write_text(
-        json.dumps({"format_version": 1, "files": ["README.md", "report.json", "../secret"]})
-    )
+    report = json.loads((folder / "report.json").read_text()) | {"files": ["README.md", "report.json", "../secret"]}
+    (folder / "report.json").write_text(json.dumps(report))
     with pytest.raises(hd.DataprepError, match="outside the folder"):
         hd.push(folder, "me/x")
     with pytest.raises(hd.DataprepError, match="not a finished output folder"):

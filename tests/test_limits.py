@@ -123,7 +123,7 @@ def test_each_limit_is_refused_under_the_caps(tmp_path):
     byte_tokenizer(media=True).save_pretrained(tmp_path / "bytes")
     lists = f"WARM, COMMANDS = {[one.split() for one in WARM]}, {[one.split() for one in CASES]}"
     for (command, expected), found in zip(CASES.items(), python(lists + CAPPED, tmp_path), strict=True):
-        assert found is None if expected is None else expected in str(found), command
+        assert found is None if expected is None else expected in str(found), (command, found)
 
 
 def test_the_kernels_are_tested_with_bounds_checks():

@@ -86,7 +86,7 @@ def _load_file(path: Path) -> Any:
 
     kind = sniff(path)
     if kind == "json":
-        return _wrap(json.dumps(read_json(path)))
+        return _wrap(json.dumps(json.loads(path.read_bytes())))  # whatever its encoding
     if kind == "tekken":
         return convert_tekken_tokenizer(str(path))
     if kind != "sentencepiece":

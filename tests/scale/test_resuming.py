@@ -8,7 +8,7 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.cli import COMMANDS
-from hf_dataprep.dsir import stages
+from hf_dataprep.dsir import diagnostics, stages
 from hf_dataprep.io import places
 from hf_dataprep.io.corpus import Corpus
 from tests.support.chats import byte_tokenizer, random_chats
@@ -87,7 +87,7 @@ def test_a_full_disk_at_any_shard_loses_nothing_and_finished_shards_are_kept(wor
 
 
 def test_scores_are_kept_until_inputs_or_options_change(work, small_shards, monkeypatch):
-    featurize, calls = stages.featurize, []
+    featurize, calls = diagnostics.featurize, []  # imported first, so that its own use is not counted
     monkeypatch.setattr(stages, "featurize", lambda *arguments: calls.append(1) or featurize(*arguments))
 
     def blocks_hashed(out, **changes):

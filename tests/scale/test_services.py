@@ -56,8 +56,8 @@ def commands(source, out, flags="", names=COMMANDS):
 
 def test_ray_writes_the_same_files_as_the_local_engine(cluster, folder):
     # Reading in the driver is made to fail, so the text can only have been read by Ray's workers.
-    guard = "from hf_dataprep.io import parts; read = parts.FilePart.blocks\n"
-    guard += "parts.FilePart.blocks = lambda part, reading: read(part, reading) if 'target' in part.name else 1 / 0\n"
+    guard = "from hf_dataprep.io import file_parts; read = file_parts.FilePart.blocks\n"
+    guard += "file_parts.FilePart.blocks = lambda part, how: read(part, how) if 'target' in part.name else 1 / 0\n"
     cluster.succeed("-c", DRIVER, json.dumps(commands("", "local")), cwd=folder)
     cluster.succeed("-c", guard + DRIVER, json.dumps(commands("", "ray", RAY)), cwd=folder)
     for name in COMMANDS:
