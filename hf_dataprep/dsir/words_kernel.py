@@ -7,7 +7,7 @@ bit masks, and arithmetic on the masks gives the words' places. Indices are unsi
 import numpy as np
 
 from .splitters import LETTER, PUNCTUATION, RESIZED
-from .vectors import copy_32_bytes, kernel, lowest_bit, marked_bytes, store_four_bytes
+from .vectors import copy_32_bytes, kernel, list_bits, lowest_bit, marked_bytes, store_four_bytes
 
 U = np.uint64
 ONE, BYTE, WORD = U(1), np.uint8, np.uint32
@@ -86,18 +86,6 @@ def classify(
 
 
 @kernel
-def _note_places(mask: np.uint64, block: np.uint64, places: np.ndarray, count: np.uint64) -> np.uint64:
-    """Sixteen at a time, whatever is left, so that the loop's end is easy to predict."""
-    while True:
-        for _ in range(16):
-            places[count] = block + lowest_bit(mask)
-            count += U(mask != 0)
-            mask &= mask - ONE
-        if not mask:
-            return count
-
-
-@kernel
 def join_words(
     lowered: np.ndarray, kinds: np.ndarray, offsets: np.ndarray, joined: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
@@ -110,8 +98,8 @@ def join_words(
         letter_before, mark_before = letters >> U(63), marks >> U(63)
         cuts = (letters ^ after_letters) | (marks ^ after_marks) | (letters & marks)  # `ALONE` has both bits
         cuts = (cuts | marked_bytes(kinds, block, _FIRST)) & ~marked_bytes(kinds, block, _INNER)
-        words = _note_places(cuts & (letters | marks), block, starts, words)
-        ended = _note_places(cuts & (after_letters | after_marks), block, ends, ended)
+        words += list_bits(cuts & (letters | marks), block, starts, words)
+        ended += list_bits(cuts & (after_letters | after_marks), block, ends, ended)
     size = word = U(0)
     for text in range(len(offsets)):
         while word < words and starts[word] < offsets[text]:
