@@ -21,7 +21,7 @@ from .splitters import character_table, split_text
 
 try:
     from .ngrams_kernel import add_counts, add_values, hash_ngrams
-    from .words_kernel import classify, encode_utf8, join_words
+    from .words_kernel import classify, encode_utf8, join_words, pair_table
 
     HAS_KERNEL = True
 except ImportError:
@@ -133,12 +133,12 @@ def words_of_utf8(data: np.ndarray, offsets: np.ndarray, splitter: str) -> Words
     if not HAS_KERNEL or splitter == "word_tokenize":
         return words_of_documents([data[start:end].tobytes().decode() for start, end in pairwise(offsets)], splitter)
     _check_size(len(data))
-    table = character_table(splitter)
+    tables = character_table(splitter), pair_table(splitter)
     lowered, kinds = np.empty((2, len(data) + _SLACK), np.uint8)
-    if len(unfinished := classify(data, offsets, table, lowered, kinds)):
+    if len(unfinished := classify(data, offsets, *tables, lowered, kinds)):
         data, offsets = _with_lowered_texts(data, offsets, unfinished)
         lowered, kinds = np.empty((2, len(data) + _SLACK), np.uint8)
-        classify(data, offsets, table, lowered, kinds)
+        classify(data, offsets, *tables, lowered, kinds)
     joined, starts = np.empty(2 * len(data) + _SLACK, np.uint8), np.empty(len(data) + _SLACK, np.int32)
     first_words = join_words(lowered, kinds, offsets, joined, starts)
     return Words(joined, starts[: first_words[-1] + 1], first_words)

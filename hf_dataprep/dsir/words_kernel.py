@@ -4,14 +4,30 @@ Word ends are too irregular to predict, so no loop branches on them. Each byte g
 bit masks, and arithmetic on the masks gives the words' places. Indices are unsigned, which spares numba a check.
 """
 
+from functools import cache
+
 import numpy as np
 
-from .splitters import LETTER, PUNCTUATION, RESIZED
-from .vectors import copy_32_bytes, kernel, list_bits, lowest_bit, marked_bytes, store_four_bytes
+from .splitters import LETTER, PUNCTUATION, RESIZED, character_table
+from .vectors import copy_32_bytes, kernel, list_bits, load_eight_bytes, lowest_bit, marked_bytes, store_four_bytes
 
 U = np.uint64
 ONE, BYTE, WORD = U(1), np.uint8, np.uint32
-_INNER, _FIRST = 4, 8  # beside the kind: a byte inside a character; the first byte of a text
+# Beside the kind: a byte inside a character; the first of a text; a character that two bytes do not settle.
+_INNER, _FIRST, _UNSETTLED = 4, 8, 16
+
+
+@cache
+def pair_table(splitter: str) -> np.ndarray:
+    """The kind of a byte, by the byte after it and itself. Two bytes settle most characters that stay as they are."""
+    table = character_table(splitter)[:0x10000]
+    settled = np.where(table & 0xFFFFFF == np.arange(0x10000), table >> 24, _UNSETTLED)
+    rows = settled.reshape(-1, 64)  # the characters that share all but their last byte
+    pairs = np.full((256, 256), _UNSETTLED, np.uint8)
+    pairs[:, :0x80], pairs[:, 0x80:0xC0] = table[:0x80] >> 24, _INNER
+    pairs[0x80:0xC0, 0xC0:0xE0] = rows[:32].T
+    pairs[0x80:0xC0, 0xE0:0xF0] = np.where(np.ptp(rows, axis=1), _UNSETTLED, rows[:, 0]).reshape(16, 64).T
+    return pairs.ravel()
 
 
 @kernel
@@ -39,7 +55,7 @@ def encode_utf8(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 @kernel
 def classify(
-    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, lowered: np.ndarray, kinds: np.ndarray
+    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, pairs: np.ndarray, lowered: np.ndarray, kinds: np.ndarray
 ) -> np.ndarray:
     """Normalise valid UTF-8, each character in its place. Returns the texts where a `RESIZED` one was left."""
     size = U(len(data))
@@ -49,12 +65,16 @@ def classify(
         is_word = is_letter | is_digit | (byte == 95)
         is_space = (byte == 32) | (BYTE(byte - BYTE(9)) < 5)
         lowered[i] = byte | BYTE(32) * BYTE(is_letter)
-        kind = BYTE(LETTER) if is_word else BYTE(0) if is_space else BYTE(PUNCTUATION)
-        kinds[i] = BYTE(_INNER) if BYTE(byte & BYTE(0xC0)) == 0x80 else kind
-    lowered[size:], kinds[size:] = 0, 0
+        kinds[i] = BYTE(LETTER) if is_word else BYTE(0) if is_space else BYTE(PUNCTUATION)
+    lowered[size:], kinds[size:] = 32, 0
     unfinished, count, text = np.empty(len(offsets), np.int64), 0, 0
     for block in range(U(0), size, U(64)):
-        leads = marked_bytes(lowered, block, 0x80) & marked_bytes(lowered, block, 0x40)
+        if not marked_bytes(lowered, block, 0x80):
+            continue
+        for step in range(64):
+            i = U(block) + U(step)
+            kinds[i] = pairs[load_eight_bytes(lowered, i) & U(0xFFFF)]
+        leads = marked_bytes(kinds, block, _UNSETTLED)
         while leads:
             i = block + lowest_bit(leads)
             leads &= leads - ONE
@@ -66,7 +86,7 @@ def classify(
                 if lead >= 0xF0:
                     point, last = point << U(6) | U(lowered[i + U(3)] & 0x3F), i + U(3)
             entry = U(table[point])
-            kinds[i], kinds[last] = entry >> U(24), entry >> U(24) | U(_INNER)
+            kinds[i] = entry >> U(24)
             entry &= U(0xFFFFFF)
             if entry == point:
                 continue
@@ -94,10 +114,14 @@ def join_words(
     words = ended = letter_before = mark_before = U(0)
     for block in range(U(0), U(offsets[-1] + 1), U(64)):
         letters, marks = marked_bytes(kinds, block, LETTER), marked_bytes(kinds, block, PUNCTUATION)
+        inner = marked_bytes(kinds, block, _INNER)
+        for _ in range(3):  # a character's kind spreads to its other bytes
+            letters |= (letters << ONE | letter_before) & inner
+            marks |= (marks << ONE | mark_before) & inner
         after_letters, after_marks = letters << ONE | letter_before, marks << ONE | mark_before
         letter_before, mark_before = letters >> U(63), marks >> U(63)
         cuts = (letters ^ after_letters) | (marks ^ after_marks) | (letters & marks)  # `ALONE` has both bits
-        cuts = (cuts | marked_bytes(kinds, block, _FIRST)) & ~marked_bytes(kinds, block, _INNER)
+        cuts = (cuts | marked_bytes(kinds, block, _FIRST)) & ~inner
         words += list_bits(cuts & (letters | marks), block, starts, words)
         ended += list_bits(cuts & (after_letters | after_marks), block, ends, ended)
     size = word = U(0)
