@@ -23,7 +23,9 @@ _SPELLINGS = {_GPT4.replace(r"\s*[\r\n]", r"\s*[\r\n]+"): _GPT4}  # Llama 3's cu
 
 def pack(chunks: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """The chunks' bytes end to end, and where each starts."""
-    return np.frombuffer(b"".join(chunks), np.uint8), np.cumsum([0, *map(len, chunks)], dtype=np.int64)
+    return np.frombuffer(b"".join(chunks), np.uint8), np.fromiter(
+        chain([0], map(len, chunks)), np.int64, len(chunks) + 1
+    ).cumsum()
 
 
 def unpack(data: np.ndarray, bounds: np.ndarray) -> list[bytes]:

@@ -60,10 +60,10 @@ def savings(text: Text, old: Segmenter, new: Segmenter, extension: Extension) ->
     gained = (uses - _uses(before, weights, size)).tolist()
     costs, ids, position = [0] * (len(extension.tokens) + 1), new.ids, len(extension.tokens)
     for left, right in reversed(extension.merges):
-        count = max(gained[token_id := ids[left + right]], 0)
-        gained[ids[left]] += count
-        gained[ids[right]] += count
-        costs[position] += count
+        if (count := gained[token_id := ids[left + right]]) > 0:
+            gained[ids[left]] += count
+            gained[ids[right]] += count
+            costs[position] += count
         position -= token_id >= start
     for i, character in enumerate(extension.tokens[:position]):
         costs[i + 1] += gained[start + i] * (len(character) - 1)

@@ -3,20 +3,20 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, compress, count, pairwise
 
 import numpy as np
 import tiktoken
 
 from hf_dataprep.bpe.encoder import merge_symbols, merge_table
-from hf_dataprep.bpe.engines import Flat, flatten
+from hf_dataprep.bpe.engines import Flat
 from hf_dataprep.bpe.extend.chunking import pack, unpack
 from hf_dataprep.bpe.ranks import segment
 
 Pair = tuple[bytes, bytes]
 Pieces = tuple[bytes, ...]
 # Below these, Python has finished before tiktoken has copied a large vocabulary.
-_FEW_BYTES, _SHORT_CHUNK = 200_000, 2000
+_FEW_BYTES, _SHORT_CHUNK = 50_000, 2000
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Extension:
 
     @property
     def ids(self) -> dict[bytes, int]:
-        return {token: token_id for token_id, token in enumerate(self.tokens, self.start_id)}
+        return dict(zip(self.tokens, count(self.start_id), strict=False))
 
 
 @dataclass
@@ -58,23 +58,27 @@ class Segmenter(ABC):
 class RankSegmenter(Segmenter):
     _seen: dict[bytes, Pieces] = field(default_factory=dict)  # words are segmented to learn, and again to measure
 
-    @cached_property
-    def _tiktoken(self) -> tiktoken.Encoding:
-        return tiktoken.Encoding("chunks", pat_str=r"(?s).+", mergeable_ranks=self.ids, special_tokens={})
+    def _segment(self, chunks: list[bytes]) -> list[Pieces]:
+        """tiktoken must copy the ranks first, so it is given only those that these chunks have the bytes for."""
+        if sum(map(len, chunks)) < _FEW_BYTES and max(map(len, chunks), default=0) < _SHORT_CHUNK:
+            return [tuple(segment(chunk, self.ids)) for chunk in chunks]
+        is_absent = np.bincount(np.frombuffer(b"".join(chunks), np.uint8), minlength=256) == 0
+        data, bounds = pack(list(self.ids))
+        ranks = dict(compress(self.ids.items(), (~np.logical_or.reduceat(is_absent[data], bounds[:-1])).tolist()))
+        encode = tiktoken.Encoding("chunks", pat_str="", mergeable_ranks=ranks, special_tokens={})._encode_single_piece
+        spell = dict(zip(ranks.values(), ranks, strict=True)).__getitem__
+        return [tuple(map(spell, ids)) for ids in map(encode, chunks)]
 
     def pieces(self, chunks: list[bytes]) -> list[Pieces]:
-        return [(chunk,) if chunk in self.ids else self._seen.get(chunk) or self._segment(chunk) for chunk in chunks]
-
-    def _segment(self, chunk: bytes) -> Pieces:
-        pieces = self._seen[chunk] = tuple(segment(chunk, self.ids))
-        return pieces
+        ids, seen = self.ids, self._seen
+        new = [chunk for chunk in chunks if chunk not in seen and chunk not in ids]
+        seen.update(zip(new, self._segment(new), strict=True))
+        return [seen.get(chunk) or (chunk,) for chunk in chunks]
 
     def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
-        chunks = unpack(data, bounds)
-        sizes = [len(chunk) for chunk in chunks if chunk not in self.ids and chunk not in self._seen]
-        if sum(sizes) < _FEW_BYTES and max(sizes, default=0) < _SHORT_CHUNK:
-            return flatten([[self.ids[piece] for piece in pieces] for pieces in self.pieces(chunks)])
-        return flatten([self._tiktoken.encode_ordinary(chunk.decode()) for chunk in chunks])
+        pieces = self.pieces(unpack(data, bounds))
+        ids = np.fromiter(map(self.ids.__getitem__, chain.from_iterable(pieces)), np.int32)
+        return ids, np.cumsum([0, *map(len, pieces)], dtype=np.int64)
 
     def extended(self, extension: Extension) -> "RankSegmenter":
         return RankSegmenter(self.ids | extension.ids)

@@ -1,10 +1,10 @@
 """Which listed words can become one token, and why each of the others cannot."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import is_normalized, normalize
 
 import regex
 
@@ -35,7 +35,10 @@ class Choice:
 
 
 def choose_words(base: Base, listed: WordList, leading_space: bool) -> Choice:
-    entries = [Entry(unicodedata.normalize("NFC", entry.word), *entry[1:]) for entry in listed.entries]
+    entries = [
+        entry if is_normalized("NFC", entry.word) else entry._replace(word=normalize("NFC", entry.word))
+        for entry in listed.entries
+    ]
     splits = _split(base, [entry.word for entry in entries])
     if leading_space:
         spaced = _split(base, [f" {entry.word}" for entry in entries])

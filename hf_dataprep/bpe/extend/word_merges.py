@@ -7,11 +7,13 @@ recounts only the words that hold its pair, and a heap entry whose count is out 
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from hf_dataprep.bpe.extend.segmenting import Extension, MergeSegmenter, Pair, Pieces, Segmenter
 
 _PLACES = 40  # a count's low bits number its places, so that a pair of frequency 0 still exists
+_SIZES = 11  # bits for the length of a word
+_Entry = tuple[int, str, bytes, Pair]
 
 
 def learn_words(segmenter: Segmenter, frequencies: Mapping[bytes, int], start_id: int) -> Extension:
@@ -28,45 +30,48 @@ def learn_words(segmenter: Segmenter, frequencies: Mapping[bytes, int], start_id
         for pair in pairwise(pieces):
             counts[pair] += weights[number]
             homes[pair].append(number)
-    heap = [_entry(pair, count) for pair, count in counts.items()]
-    heapq.heapify(heap)
-
+    waiting = sorted(starmap(_entry, counts.items()), reverse=True)  # far cheaper to take from than one large heap
+    heap: list[_Entry] = []
     merges: dict[Pair, int] = {}
     while counts:
-        key, _, _, _, token, best = heapq.heappop(heap)
-        if best not in counts or counts[best] >> _PLACES != -key:
+        is_in_heap = heap and (not waiting or heap[0] < waiting[-1])
+        key, _, token, best = heapq.heappop(heap) if is_in_heap else waiting.pop()
+        if best not in counts or counts[best] >> _PLACES != -(key >> 2 * _SIZES):
             continue
+        del counts[best]
         merges[best] = len(merges)
         if not (is_old := token in segmenter.ids):
             tokens[token] = None
-        changes: dict[Pair, int] = defaultdict(int)
+        changes: dict[Pair, int] = {}
         for number in homes.pop(best):
             old, weight = words[number], weights[number]
+            if old == best:  # the word's last merge, which most are
+                words[number] = ()
+                continue
             if is_old and isinstance(segmenter, MergeSegmenter):
                 new = words[number] = _replay(old, segmenter.order, merges)
             else:
-                new = words[number] = (token,) if old == best else _join(old, best, token)
+                new = words[number] = _join(old, best, token)
             if len(new) == len(old):
                 continue
             for pair in pairwise(old):
-                changes[pair] -= weight
+                changes[pair] = changes.get(pair, 0) - weight
             for pair in pairwise(new):
-                changes[pair] += weight
+                changes[pair] = changes.get(pair, 0) + weight
                 if is_old or token in pair:
                     homes[pair].append(number)
         for pair, change in changes.items():
-            if not (count := counts.pop(pair, 0) + change):
-                continue
-            counts[pair] = count
-            if change:
+            if change and pair != best and (count := counts.pop(pair, 0) + change):
+                counts[pair] = count
                 heapq.heappush(heap, _entry(pair, count))
     return Extension(start_id, list(tokens), list(merges))
 
 
-def _entry(pair: Pair, count: int) -> tuple[int, int, int, str, bytes, Pair]:
+def _entry(pair: Pair, count: int) -> _Entry:
+    """Sorts by the highest count, then the fewest characters, the fewest bytes, and the spelling."""
     token = pair[0] + pair[1]
-    text = token.decode(errors="replace")
-    return -(count >> _PLACES), len(text), len(token), text, token, pair
+    text = token.decode("utf-8", "replace")
+    return (-(count >> _PLACES) << _SIZES | len(text)) << _SIZES | len(token), text, token, pair
 
 
 def _join(pieces: Pieces, pair: Pair, token: bytes) -> Pieces:
