@@ -95,10 +95,8 @@ class MistralFormat:
             texts = ["", texts[0]] if len(texts) == 2 and not texts[1] else texts
             pieces: list[Piece] = [(prefix, False)]
         else:
-            texts, pieces = (
-                (f"[INST] {prefix}{text} [/INST]" if self.version == 1 else prefix + text).split(MEDIA_MARK),
-                [],
-            )
+            texts = (f"[INST] {prefix}{text} [/INST]" if self.version == 1 else prefix + text).split(MEDIA_MARK)
+            pieces = []
         for piece in texts:
             pieces += [(piece, False), (MEDIA_ID, False)]
         return pieces[:-1] if self.version == 1 else self._between("INST", *pieces[:-1])

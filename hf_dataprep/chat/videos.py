@@ -52,10 +52,8 @@ def read_frames(file: IO[bytes], label: str, max_frames: int, max_fps: float, ma
         with av.open(file, "r", container_options=_SAFE_OPENING) as container:
             stream: Any = container.streams.video[0]
             check_pixels(stream.width, stream.height, label, max_pixels)
-            fps, start = (
-                float(stream.average_rate or stream.guessed_rate),
-                float((stream.start_time or 0) * stream.time_base),
-            )
+            fps = float(stream.average_rate or stream.guessed_rate)
+            start = float((stream.start_time or 0) * stream.time_base)
             numbers = frame_numbers(_count_frames(container, stream, fps), fps, max_frames, max_fps)
             for frame in _frames_at(container, stream, [start + number / fps for number in numbers], 0.5 / fps):
                 image = frame.to_image().rotate(frame.rotation, expand=True)

@@ -1,8 +1,6 @@
 import base64
 import io
-import random
 
-import av
 import datasets
 import numpy as np
 import pytest
@@ -10,61 +8,28 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Trainer, TrainingArguments
 
 import hf_dataprep as hd
-from hf_dataprep.chat import layouts, pictures, videos
-from tests.support.chats import byte_tokenizer, chat, encode, oracle
+from hf_dataprep.chat import layouts, pictures
+from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import golden, shared, write_rows
-from tests.support.tokenizers import mana, mistral, tiny_mistral
+from tests.support.media import (
+    SMALL,
+    assert_indices_cover_the_context,
+    collate,
+    encoded,
+    greys,
+    noise,
+    plain,
+)
+from tests.support.tokenizers import mana, mistral
 
 GOLDEN = golden("pack.json")
-SMALL = {"image_size": 8, "image_token_length": 2, "max_patch_grid": 2}
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
     return byte_tokenizer(media=True)
-
-
-def encoded(image, kind="PNG", **options):
-    image.save(buffer := io.BytesIO(), kind, **options)
-    return buffer.getvalue()
-
-
-def plain(grey, size=(8, 8)):
-    return encoded(Image.new("RGB", size, (grey,) * 3))
-
-
-def noise(width, height):
-    return encoded(Image.fromarray(np.random.default_rng(width).integers(0, 255, (height, width, 3), np.uint8)))
-
-
-def write_video(path, frames, fps=10):
-    """Frame i is grey 2i, modulo 256."""
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("mpeg4", fps, width=32, height=32, bit_rate=10**6, gop_size=20)
-        for i in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (32, 32), (2 * i % 256,) * 3))))
-        container.mux(stream.encode())
-
-
-def collate(rows, tokenizer, collator=None, **options):
-    packs = list(hd.pack(rows, tokenizer, 10_000, strategy="in_order", **SMALL | options).dataset)
-    return hd.PackedCollator(tokenizer, **{"normalize_type": "siglip"} | (collator or {}))(packs)
-
-
-def greys(batch):
-    return [round(float((tile[:, 3:5, 3:5].mean() + 1) * 127.5)) for tile in batch["images"]]
-
-
-def assert_indices_cover_the_context(batch, tokenizer):
-    tokens, (rows, places) = batch.get("input_ids", batch.get("tokens")), batch["image_indices"]
-    contexts = torch.tensor(tokenizer.convert_tokens_to_ids([block[1] for block in layouts.BLOCKS.values()]))
-    assert (
-        torch.isin(tokens, contexts).nonzero().tolist() == torch.stack([rows.flatten(), places.flatten()], 1).tolist()
-    )
-    assert len(rows) == len(batch["images"]) and (places.diff() == 1).all()
 
 
 def test_golden_grids_and_layout(tokenizer):
@@ -231,45 +196,6 @@ def test_a_block_is_whole_or_left_out(tokenizer):
     assert hd.pack([photo], tokenizer, 8192, max_num_image=15).report["rows_left_out"] == {"too many images": 1}
 
 
-def test_frames_of_files_and_folders(tokenizer, tmp_path):
-    (tmp_path / "frames").mkdir()
-    for i in range(20):
-        (tmp_path / "frames" / f"{i}.png").write_bytes(plain(i))
-    for name in ("a.mp4", "a.avi", "a.mkv"):
-        write_video(tmp_path / name, 125)
-        found = greys(collate([chat("<video>", "a", video=name)], tokenizer, media_root=tmp_path, max_num_frame=4))
-        assert found == pytest.approx([0, 50, 100, 150], abs=2)
-    assert greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4)) == [
-        0,
-        5,
-        10,
-        15,
-    ]
-    assert videos.frame_numbers(35, 10, 8, 1) == [0, 10, 20, 30]
-
-
-def test_a_ten_minute_video_is_not_read_whole(tmp_path):
-    class Counting(io.FileIO):
-        total = 0
-
-        def read(self, size=-1):
-            self.total += len(data := super().read(size))
-            return data
-
-    with av.open(str(path := tmp_path / "long.mp4"), "w") as container:
-        stream = container.add_stream("mpeg4", 5, width=64, height=64, bit_rate=10**6, gop_size=10)
-        for i in range(3000):
-            container.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(np.random.default_rng(i).integers(0, 255, (64, 64, 3), np.uint8))
-                )
-            )
-        container.mux(stream.encode())
-    with Counting(path) as file:
-        assert len(videos.read_frames(file, "", 8, 1, 10**6)) == 8
-        assert file.total < path.stat().st_size / 5
-
-
 def test_other_templates_map_functions_and_the_builder(tmp_path):
     hd.register(), hd.add_media_tokens(tokenizer := mana())
     (tmp_path / "a.png").write_bytes(plain(9))
@@ -289,63 +215,3 @@ def test_other_templates_map_functions_and_the_builder(tmp_path):
         expected, collate_fn=hd.PackedCollator(tokenizer, normalize_type="siglip"), num_workers=1
     )
     assert greys(next(iter(loader))) == [9]
-
-
-@pytest.mark.parametrize("version", ["v7m1", "tekken-mm"])
-def test_pixtral_ids_and_pixels_equal_mistrals(version):
-    generator, rows = random.Random(0), []
-
-    def part():
-        if generator.random() < 0.5:
-            return {"type": "text", "text": generator.choice(["What?", " so ", "[IMG]", ""])}
-        size = generator.choice([(5, 40), (33, 16), (1500, 20), (17, 2049)])
-        return {
-            "type": "image_url",
-            "image_url": {"url": "data:image/png;base64," + base64.b64encode(plain(200, size)).decode()},
-        }
-
-    for _ in range(60):
-        questions = [[part() for _ in range(generator.randint(1, 3))] for _ in range(3)]
-        rows.append(chat(questions[0], "a", questions[1], "b", system=generator.choice([None, "Look."])))
-        if generator.random() < 0.3:
-            rows[-1]["messages"].insert(-1, {"role": "user", "content": questions[2]})
-    collator = hd.PackedCollator(mistral(version))
-    for row, ours in zip(rows, encode(rows, mistral(version)), strict=True):
-        theirs, batch = oracle(version, row["messages"]), collator([ours])
-        assert ours["input_ids"] == theirs.tokens, row
-        for number, image in enumerate(theirs.images):
-            height, width = batch["image_sizes"][number]
-            assert np.abs(batch["pixel_values"][number, :, :height, :width].numpy() - image).max() < 1e-3
-
-
-def test_a_vision_model_under_a_real_trainer(tmp_path):
-    tokenizer = byte_tokenizer()
-    tokenizer.add_tokens(list(layouts.PIXTRAL_TOKENS), special_tokens=True)
-    vision = {
-        "model_type": "pixtral",
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-    }
-    config = Mistral3Config(
-        text_config=tiny_mistral(len(tokenizer)).config,
-        vision_config=vision | {"head_dim": 8, "patch_size": 8, "image_size": 64},
-        image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
-        spatial_merge_size=2,
-    )
-    model, collator = Mistral3ForConditionalGeneration(config), hd.PackedCollator(tokenizer)
-    rows = [
-        chat("text", "a"),
-        chat("<image>what", "b", image=noise(40, 20)),
-        chat("x<image>y", "c", image=noise(16, 50)),
-    ]
-    packs = hd.pack(rows, tokenizer, 200).dataset
-    arguments = {"output_dir": tmp_path, "use_cpu": True, "max_steps": 2, "report_to": [], "save_strategy": "no"}
-    with pytest.raises(hd.DataprepError, match="remove_unused_columns=False"):
-        Trainer(model, TrainingArguments(**arguments), collator, packs).train()
-    trainer = Trainer(model, TrainingArguments(remove_unused_columns=False, **arguments), collator, packs)
-    trainer.train()
-    packed = model.eval()(**next(iter(trainer.get_train_dataloader()))).logits
-    alone = [model(**collator(list(hd.pack([row], tokenizer, 200).dataset))).logits[0] for row in rows]
-    assert torch.allclose(packed[0], torch.cat(alone), atol=1e-5)

@@ -59,7 +59,7 @@ def read_words(words: Any, on_error: str = "raise") -> WordList:
     if isinstance(words, str | os.PathLike | Source):
         source = as_source(words)
         path = Path(source.location).expanduser()
-        listed, label, kind = WordList(public_name(path), path=path), str(path), source.format or format_of(path.name)
+        listed, label, kind = WordList(public_name(path), path=path), str(path), format_of(path.name) or source.format
         if kind in ("parquet", "arrow"):
             rows = _table_rows(source, label)
         elif kind in ("json", "jsonl"):

@@ -1,0 +1,58 @@
+import io
+
+import av
+import numpy as np
+import pytest
+
+from hf_dataprep.chat import videos
+from tests.support.chats import byte_tokenizer, chat
+from tests.support.media import (
+    collate,
+    greys,
+    plain,
+    write_video,
+)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return byte_tokenizer(media=True)
+
+
+def test_frames_of_files_and_folders(tokenizer, tmp_path):
+    (tmp_path / "frames").mkdir()
+    for i in range(20):
+        (tmp_path / "frames" / f"{i}.png").write_bytes(plain(i))
+    for name in ("a.mp4", "a.avi", "a.mkv"):
+        write_video(tmp_path / name, 125)
+        found = greys(collate([chat("<video>", "a", video=name)], tokenizer, media_root=tmp_path, max_num_frame=4))
+        assert found == pytest.approx([0, 50, 100, 150], abs=2)
+    assert greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4)) == [
+        0,
+        5,
+        10,
+        15,
+    ]
+    assert videos.frame_numbers(35, 10, 8, 1) == [0, 10, 20, 30]
+
+
+def test_a_ten_minute_video_is_not_read_whole(tmp_path):
+    class Counting(io.FileIO):
+        total = 0
+
+        def read(self, size=-1):
+            self.total += len(data := super().read(size))
+            return data
+
+    with av.open(str(path := tmp_path / "long.mp4"), "w") as container:
+        stream = container.add_stream("mpeg4", 5, width=64, height=64, bit_rate=10**6, gop_size=10)
+        for i in range(3000):
+            container.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(np.random.default_rng(i).integers(0, 255, (64, 64, 3), np.uint8))
+                )
+            )
+        container.mux(stream.encode())
+    with Counting(path) as file:
+        assert len(videos.read_frames(file, "", 8, 1, 10**6)) == 8
+        assert file.total < path.stat().st_size / 5
