@@ -72,8 +72,8 @@ def classify(
         if not marked_bytes(lowered, block, 0x80):
             continue
         for step in range(64):
-            i = U(block) + U(step)
-            kinds[i] = pairs[load_eight_bytes(lowered, i) & U(0xFFFF)]
+            at = U(block) + U(step)
+            kinds[at] = pairs[load_eight_bytes(lowered, at) & U(0xFFFF)]
         leads = marked_bytes(kinds, block, _UNSETTLED)
         while leads:
             i = block + lowest_bit(leads)

@@ -60,7 +60,7 @@ class RankSegmenter(Segmenter):
 
     def _segment(self, chunks: list[bytes]) -> list[Pieces]:
         """tiktoken must copy the ranks first, so it is given only those that these chunks have the bytes for."""
-        if sum(map(len, chunks)) < _FEW_BYTES and max(map(len, chunks), default=0) < _SHORT_CHUNK:
+        if sum(map(len, chunks)) <= _FEW_BYTES and max(map(len, chunks), default=0) < _SHORT_CHUNK:
             return [tuple(segment(chunk, self.ids)) for chunk in chunks]
         is_absent = np.bincount(np.frombuffer(b"".join(chunks), np.uint8), minlength=256) == 0
         data, bounds = pack(list(self.ids))
