@@ -68,6 +68,7 @@ FILES = {
     "far.tiktoken": b"AA== 0\nAQ== 99999999999\n",
     "large.png": picture_that_claims(9_000),
     "huge.png": picture_that_claims(2_000_000),
+    "long.txt": b"kiwi\n" + b"word " * 10_000_000,
     "run.txt": b"b" * 60 + b"!",
     # As columns, these keys would be 60,000 × 60,000 cells.
     "keys.jsonl": "".join(json.dumps({"text": "a", "m": {i: 1}}) + "\n" for i in range(60_000)).encode(),
@@ -97,7 +98,8 @@ CASES = {
     f"{PACK} huge.jsonl": "line 1: image too large",
     f"{PACK} chat.jsonl --image-token-length 10000000000": "image_token_length must be",
     f"{PACK} chat.jsonl --max-length 10000000000": "max_length must be",
-    f"{PACK} long.jsonl --overflow raise": "line 1: too long",
+    f"{PACK} long.jsonl --overflow raise": "line 1: too long. It has 50,000,001 characters",
+    "extend-vocab bytes --words long.txt": None,
     "fit-dsir --target rows.jsonl --num-buckets 10000000000": "num_buckets must be",
     "train-tokenizer rows.jsonl --vocab-size 10000000000": "vocab_size must be",
     f"{TRAIN} (b|bb|bbb)+$": "The pattern took over",

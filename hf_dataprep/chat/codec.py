@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from math import isnan
 from typing import Any
 
@@ -14,7 +15,7 @@ from hf_dataprep.chat.layouts import Layout
 from hf_dataprep.chat.media_files import MediaReader
 from hf_dataprep.chat.media_tags import MEDIA_COLUMNS
 from hf_dataprep.chat.messages import MESSAGE_COLUMNS, read_chat
-from hf_dataprep.chat.options import EncodingOptions
+from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
 from hf_dataprep.chat.store import Encoded, StoredPicture
 from hf_dataprep.chat.templates import added_ids, build_template, detect_template, load_chat_tokenizer, tekken_file
 from hf_dataprep.chat.tokenizing import MEDIA_SLOT
@@ -23,6 +24,7 @@ from hf_dataprep.chat.turns import Chat, Unusable
 from hf_dataprep.io.blocks import Block
 
 _SLICE_ROWS = 1000
+_ALWAYS_ENCODED = 1_000_000  # characters
 _Placed = tuple[np.ndarray, list[StoredPicture], int]  # a medium's signed ids, pictures and tiles
 
 
@@ -34,10 +36,12 @@ class ChatCodec:
         self.options = replace(options, template=options.template or detect_template(loaded))
         self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
         self._template, serialized = build_template(loaded, str(self.options.template), self.layout.is_pixtral)
-        self._group_by, self._num_ids = group_by, 1 + max(loaded.get_vocab().values())
+        vocabulary = loaded.get_vocab()
+        self._group_by, self._num_ids = group_by, 1 + max(vocabulary.values())
+        self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * max(map(len, vocabulary)))
         self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
         self._version = 1  # caches follow the pickled state: raise this when results change
-        self.tokenizer_digest = digest(serialized or repr(sorted(loaded.get_vocab().items())))
+        self.tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
         self.identity = digest(repr([loaded.chat_template, loaded.special_tokens_map, vars(self.layout)]))
 
     def warm_up(self) -> None:
@@ -85,7 +89,7 @@ class ChatCodec:
                 if is_encoded(row, self.options.messages_column):
                     done[position] = self._fit(read_encoded(row, stash, self.layout, self._num_ids), None, [])
                 else:
-                    chat = read_chat(row, self.options, self._expects_media)
+                    chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
                     drafts[position] = chat, self._place_media(chat, reader, stash), self._template.draft(chat)
             except Unusable as error:
                 block.problems[position] = error.problem
@@ -137,8 +141,23 @@ class ChatCodec:
             ends = chat.exchange_ends()[:-1]
             if fitting := bisect_left(ends, True, key=lambda end: self._excess(encode_up_to(end)) is not None):
                 return self._fit(encode_up_to(ends[fitting - 1]), None, [])
-        fix = " Raise that, or use --overflow skip or truncate." if overflow == "raise" else ""
-        raise Unusable(excess[0], excess[1] + fix, is_expected=True, is_fatal=overflow == "raise")
+        raise self._overflow(*excess)
+
+    def _overflow(self, reason: str, detail: str) -> Unusable:
+        is_fatal = self.options.overflow == "raise"
+        fix = " Raise that, or use --overflow skip or truncate." if is_fatal else ""
+        return Unusable(reason, detail + fix, is_expected=True, is_fatal=is_fatal)
+
+    def _worth_encoding(self, chat: Chat) -> Chat:
+        """Encoding a huge text takes gigabytes, and is needless if even the longest tokens could not make it fit."""
+        sizes = list(accumulate(len(turn.text) for turn in chat.turns))
+        if sizes[-1] <= self._most_characters:
+            return chat
+        ends = [end for end in chat.exchange_ends() if sizes[end - 1] <= self._most_characters]
+        if ends and self.options.overflow == "truncate":
+            return chat.cut(ends[-1])
+        limit = self.options.max_length or MAX_LENGTH
+        raise self._overflow("too long", f"It has {sizes[-1]:,} characters, and max_length is {limit:,}.")
 
 
 def _with_media(ids: np.ndarray, chat: Chat, placed: list[_Placed]) -> Encoded:

@@ -205,3 +205,9 @@ def test_the_command_shows_and_writes(tokenizer, tmp_path):
         == hd.pack(tmp_path / "chats.jsonl", tokenizer, 256).dataset.to_list()
     )
     assert_clean_error(cli(*words, cwd=tmp_path), "--out")
+
+
+def test_a_huge_last_exchange_is_cut_without_being_encoded():
+    packed = hd.pack([chat("a", "b", "c" * 2_000_000, "d")], byte_tokenizer(), overflow="truncate")
+    assert packed.dataset["input_ids"][:] == hd.pack([chat("a", "b")], byte_tokenizer()).dataset["input_ids"][:]
+    assert packed.report["rows_changed"] == {"truncated": 1}

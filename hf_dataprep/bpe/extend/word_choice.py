@@ -13,6 +13,7 @@ from hf_dataprep.bpe.extend.chunking import MARK
 from hf_dataprep.bpe.extend.word_files import Entry, WordList
 
 MAX_WORD_BYTES = 1024
+_TOO_LONG = f"over {MAX_WORD_BYTES} bytes"
 _UNSPACED = regex.compile(
     r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 )
@@ -34,11 +35,15 @@ class Choice:
         return Counter(row["reason"] for row in self.left_out)
 
 
+def _prepared(entry: Entry) -> Entry:
+    """In NFC. A huge line is cut here, before it is split or quoted in the report."""
+    if len(entry.word) > MAX_WORD_BYTES:
+        return entry._replace(word=f"{entry.word[:80]}...", fault=_TOO_LONG)
+    return entry if is_normalized("NFC", entry.word) else entry._replace(word=normalize("NFC", entry.word))
+
+
 def choose_words(base: Base, listed: WordList, leading_space: bool) -> Choice:
-    entries = [
-        entry if is_normalized("NFC", entry.word) else entry._replace(word=normalize("NFC", entry.word))
-        for entry in listed.entries
-    ]
+    entries = list(map(_prepared, listed.entries))
     splits = _split(base, [entry.word for entry in entries])
     if leading_space:
         spaced = _split(base, [f" {entry.word}" for entry in entries])
@@ -65,7 +70,7 @@ def choose_words(base: Base, listed: WordList, leading_space: bool) -> Choice:
         elif chunk in tokens:
             reason = "already a token"
         elif len(chunk) > MAX_WORD_BYTES:
-            reason = f"over {MAX_WORD_BYTES} bytes"
+            reason = _TOO_LONG
         elif not missing.isdisjoint(chunk):
             reason = "holds a byte that the base lacks"
         elif chunk in choice.frequencies:
