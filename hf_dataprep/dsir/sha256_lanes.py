@@ -7,6 +7,8 @@ The state stays in registers for all 64 rounds, which numba's own loops over arr
 from math import isqrt
 from typing import Any
 
+from .sha256_x86 import emit_compress, is_faster
+
 try:  # outside `try`, transformers would refuse to load a saved model without numba
     from llvmlite import ir
     from numba import types
@@ -97,10 +99,14 @@ def compress(_: Any, state: Any, data: Any, starts: Any, remaining: Any, bit_len
     """
 
     def generate(context: Any, emit: Any, signature: Any, arguments: Any) -> Any:
-        state, data, starts, remaining, bit_lengths = (
+        pointers = [
             context.make_array(kind)(context, emit, array).data
             for kind, array in zip(signature.args, arguments, strict=True)
-        )
+        ]
+        if is_faster(context):
+            emit_compress(context, emit, pointers, LANES, _ROUND_CONSTANTS)
+            return context.get_dummy_value()
+        state, data, starts, remaining, bit_lengths = pointers
         vectors = _Vectors(emit)
         blocks = [
             vectors.padded_block(data, vectors.load(starts, _I64(i), _I32), vectors.load(remaining, _I64(i), _I32))

@@ -25,6 +25,7 @@ REMOTE_CODE = (
     "ngrams_plain.py",
     "settings.py",
     "sha256_lanes.py",
+    "sha256_x86.py",
     "splitters.py",
     "vectors.py",
     "weights.py",

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from llvmlite.binding import get_host_cpu_features
 
 from hf_dataprep.dsir import ngrams_kernel, ngrams_plain
 from hf_dataprep.dsir.features import Features, words_of_documents
 from hf_dataprep.dsir.settings import Settings
 from hf_dataprep.dsir.splitters import split_text
 from tests.reference.dsir import bucket_counts
-from tests.support.files import golden
+from tests.support.files import ROOT, golden
+from tests.support.processes import run
 
 AWKWARD = st.text("aZ9_ \n.,İΣσςΟ'ẞȺK\0\x1c\xa0\u200c\u0301يكى机ーก😀", max_size=40)
 SPLITTERS = ["default", "wordpunct"]
@@ -54,6 +56,21 @@ def test_hashing_agrees_with_its_twin_at_every_length(num_buckets, monkeypatch):
     ngrams_kernel.hash_ngrams(words.joined, words.starts, num_buckets, fast)
     ngrams_plain.hash_ngrams(words.joined, words.starts, num_buckets, plain)
     assert fast.tolist() == plain.tolist()
+
+
+@pytest.mark.parametrize("instructions", [[], ["sha", "sse4.1"]], ids=["vectors", "sha"])
+def test_hashing_for_other_processors(instructions, tmp_path):
+    if not all(map(get_host_cpu_features().get, instructions)):
+        pytest.skip("this processor has no SHA instructions")
+    code = """
+from tests.dsir.test_features import ngrams_kernel, pytest, test_hashing_agrees_with_its_twin_at_every_length
+test_hashing_agrees_with_its_twin_at_every_length(2**24 - 3, pytest.MonkeyPatch())
+print(ngrams_kernel._hash_runs.inspect_asm())
+"""
+    processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in instructions)}
+    result = run(["-c", code], ROOT, processor | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    assert result.returncode == 0, result.stderr
+    assert ("sha256rnds2" in result.stdout) == bool(instructions)
 
 
 def test_default_splitter():
