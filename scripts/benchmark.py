@@ -42,7 +42,7 @@ def draw(bars):
     axes.set(xscale="log", xlim=(1, 2 * max(ratios)), xlabel="times as fast as the peer, in the same run")
     axes.xaxis.set_major_formatter("{x:.0f}×")
     axes.invert_yaxis()
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PAGE.with_suffix(".png"), dpi=100)
 

@@ -22,7 +22,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 _KERNELS = [
     code
     for code in map(Path.read_bytes, sorted(_ROOT.glob("hf_dataprep/**/*.py")))
-    if b"@kernel" in code or b"@intrinsic" in code
+    if b"@kernel" in code or b"llvmlite" in code or b"@intrinsic" in code
 ]
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["NUMBA_CACHE_DIR"] = str(
