@@ -1,6 +1,7 @@
 """DSIR's passes over a corpus: counting and scoring."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +20,17 @@ from hf_dataprep.io.row_text import as_column_list
 WEIGHT_COLUMN = "dsir_weight"
 
 
+@cache
+def _keep_scratch_memory() -> None:
+    """glibc holds on to twice the largest allocation yet freed, up to 32 MB, and gives the rest back.
+
+    A block's arrays add up to more than twice their largest, so without this one each block would fault them in anew.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 def featurize(texts: pa.Array, settings: Settings) -> Features:
+    _keep_scratch_memory()
     return Features(words_of_utf8(*text_buffers(texts), settings.splitter), settings)
 
 
