@@ -35,7 +35,9 @@ def _next_room(bits: np.ndarray, summary: np.ndarray, least: int) -> int:
 
 
 @kernel
-def _best_fit(lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int) -> np.ndarray:
+def _best_fit(
+    lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int, below: np.ndarray, sorted_packs: np.ndarray
+) -> np.ndarray:
     """Longest first, each into the fullest pack with room. Packs of equal room form a stack, so it is linear."""
     places = np.zeros(capacity + 2, np.int64)  # a counting sort, which never needs the order itself
     for length in lengths:
@@ -47,8 +49,7 @@ def _best_fit(lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: 
         for chat in range(len(lengths)):
             sorted_tiles[filled[capacity - lengths[chat]]] = tiles[chat]
             filled[capacity - lengths[chat]] += 1
-    tops, below = np.full(capacity + 1, -1, np.int32), np.empty(len(lengths), np.int32)
-    held, sorted_packs = np.zeros(len(sorted_tiles), np.int64), np.empty(len(lengths), np.int32)
+    tops, held = np.full(capacity + 1, -1, np.int32), np.zeros(len(sorted_tiles), np.int64)
     bits, summary = np.zeros((capacity >> 6) + 2, np.uint64), np.zeros((capacity >> 12) + 1, np.uint64)
     one, num_packs = np.uint64(1), 0
     for length in range(capacity, 0, -1):
@@ -105,4 +106,5 @@ def assign(lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int
         return np.asarray(_in_order(lengths, tiles, capacity, max_tiles or _NO_LIMIT))
     # The kernel's tables grow with the capacity, which a small group cannot use.
     capacity = min(capacity, int(lengths.sum()))
-    return np.asarray(_best_fit(lengths, tiles, capacity, max_tiles or _NO_LIMIT))
+    scratch = [np.empty(len(lengths), np.int32) for _ in range(2)]  # NumPy asks for huge pages, and numba does not
+    return np.asarray(_best_fit(lengths, tiles, capacity, max_tiles or _NO_LIMIT, *scratch))
