@@ -18,7 +18,7 @@ def starting_model(folder, tokenizer):
     )
 
 
-def train(packs, model_folder, out, steps, learning_rate):
+def train(packs, model_folder, out, steps, learning_rate, held_out=8):
     from datasets import load_dataset
     from transformers import AutoTokenizer, Trainer, TrainingArguments, set_seed
 
@@ -29,7 +29,7 @@ def train(packs, model_folder, out, steps, learning_rate):
     model, collator = starting_model(model_folder, tokenizer), hd.PackedCollator(tokenizer)
     hd.check_isolation(model, collator)
     with tempfile.TemporaryDirectory() as scratch:
-        rows = load_dataset(str(packs), split="train", cache_dir=scratch).train_test_split(8, seed=0)
+        rows = load_dataset(str(packs), split="train", cache_dir=scratch).train_test_split(held_out, seed=0)
         arguments = TrainingArguments(
             scratch,
             max_steps=steps,
@@ -56,6 +56,7 @@ if __name__ == "__main__":
     parser.add_argument("out", help="a new folder")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--learning-rate", type=float, default=3e-4)
+    parser.add_argument("--held-out", type=int, default=8, help="how many packs to measure the loss on")
     options = parser.parse_args()
     if Path(options.out).exists():
         parser.error(f"{options.out} already exists")

@@ -16,6 +16,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_DATASETS_CACHE"] = tempfile.mkdtemp(prefix="hf-dataprep-tests-")
 atexit.register(shutil.rmtree, os.environ["HF_DATASETS_CACHE"], ignore_errors=True)
 
+# Two test processes share the cores, so torch's idle threads must sleep, not spin.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 # Kernels run with bounds checks, in subprocesses too. numba's cache knows nothing of that, nor of a change in a kernel
 # that is called from another file, so each state of the kernels gets a cache of its own.
 _ROOT = Path(__file__).resolve().parents[1]

@@ -42,7 +42,7 @@ def as_script(page):
 def test_code_blocks_run(name, sample, hub, tmp_path):
     ignored = shutil.ignore_patterns("mana") if re.search(r"--out mana\s", PAGES[name]) else None
     folder = shutil.copytree(sample, tmp_path / "work", ignore=ignored)
-    environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT), "STEPS": "1"}
+    environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT), "STEPS": "1", "HELD_OUT": "1"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if name == "tutorial.md":
         environment["MODEL"] = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
