@@ -4,6 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+HELD_OUT_PACKS = 8
+
 
 def starting_model(folder, tokenizer):
     """The model beside the tokenizer, or else a tiny random Mistral."""
@@ -18,7 +20,7 @@ def starting_model(folder, tokenizer):
     )
 
 
-def train(packs, model_folder, out, steps, learning_rate, held_out=8):
+def train(packs, model_folder, out, steps, learning_rate, held_out=HELD_OUT_PACKS):
     from datasets import load_dataset
     from transformers import AutoTokenizer, Trainer, TrainingArguments, set_seed
 
@@ -56,7 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("out", help="a new folder")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--learning-rate", type=float, default=3e-4)
-    parser.add_argument("--held-out", type=int, default=8, help="how many packs to measure the loss on")
+    parser.add_argument("--held-out", type=int, default=HELD_OUT_PACKS, help="packs to measure the loss on")
     options = parser.parse_args()
     if Path(options.out).exists():
         parser.error(f"{options.out} already exists")
