@@ -7,50 +7,44 @@ from hf_dataprep.errors import DataprepError as DataprepError
 from hf_dataprep.version import __version__ as __version__
 
 _HOMES = {
-    "ChatEncoder": "chat.map_functions",
-    "ChatPacker": "chat.map_functions",
+    "ChatEncoder": "trainset.map_functions",
+    "ChatPacker": "trainset.map_functions",
     "DSIRConfig": "dsir.auto",
     "DSIRModel": "dsir.auto",
     "DSIRScorer": "dsir.stages",
     "Engine": "engine.choice",
     "EqualLengthBatchSampler": "meaning.sampler",
-    "ManaTokenizer": "bpe.tokenization_mana",
+    "ManaTokenizer": "bpe.mana.tokenization_mana",
     "MeaningBuilder": "meaning.builder",
     "MeaningDataset": "meaning.dataset",
     "MeaningExpander": "meaning.expander",
     "MeaningMap": "meaning.map",
-    "MistralPackBuilder": "chat.builder",
-    "PackedCollator": "chat.collator",
+    "MistralPackBuilder": "trainset.builder",
+    "PackedCollator": "trainset.collating.collator",
     "Source": "io.source",
-    "TextEncoder": "bpe.bulk",
-    "add_media_tokens": "chat.layouts",
-    "check_isolation": "chat.isolation",
+    "TextEncoder": "bpe.encoding.job",
+    "add_media_tokens": "chat.media.layouts",
+    "check_isolation": "trainset.collating.isolation",
     "extend_vocab": "bpe.extend.job",
     "fit_dsir": "dsir.fitting",
     "generate_meaning": "meaning.generation",
     "meaning_accuracy": "meaning.accuracy",
-    "pack": "chat.job",
+    "pack": "trainset.job",
     "push": "hub",
     "register": "registration",
     "select": "dsir.selection",
-    "tokenize": "bpe.bulk",
-    "train_tokenizer": "bpe.training",
+    "tokenize": "bpe.encoding.job",
+    "train_tokenizer": "bpe.training.job",
 }
 __all__ = ["DataprepError", *_HOMES]
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
-    from hf_dataprep.bpe.bulk import TextEncoder as TextEncoder
-    from hf_dataprep.bpe.bulk import tokenize as tokenize
+    from hf_dataprep.bpe.encoding.job import TextEncoder as TextEncoder
+    from hf_dataprep.bpe.encoding.job import tokenize as tokenize
     from hf_dataprep.bpe.extend.job import extend_vocab as extend_vocab
-    from hf_dataprep.bpe.tokenization_mana import ManaTokenizer as ManaTokenizer
-    from hf_dataprep.bpe.training import train_tokenizer as train_tokenizer
-    from hf_dataprep.chat.builder import MistralPackBuilder as MistralPackBuilder
-    from hf_dataprep.chat.collator import PackedCollator as PackedCollator
-    from hf_dataprep.chat.isolation import check_isolation as check_isolation
-    from hf_dataprep.chat.job import pack as pack
-    from hf_dataprep.chat.layouts import add_media_tokens as add_media_tokens
-    from hf_dataprep.chat.map_functions import ChatEncoder as ChatEncoder
-    from hf_dataprep.chat.map_functions import ChatPacker as ChatPacker
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer as ManaTokenizer
+    from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
+    from hf_dataprep.chat.media.layouts import add_media_tokens as add_media_tokens
     from hf_dataprep.dsir.auto import DSIRConfig as DSIRConfig
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir
@@ -67,6 +61,12 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.meaning.map import MeaningMap as MeaningMap
     from hf_dataprep.meaning.sampler import EqualLengthBatchSampler as EqualLengthBatchSampler
     from hf_dataprep.registration import register as register
+    from hf_dataprep.trainset.builder import MistralPackBuilder as MistralPackBuilder
+    from hf_dataprep.trainset.collating.collator import PackedCollator as PackedCollator
+    from hf_dataprep.trainset.collating.isolation import check_isolation as check_isolation
+    from hf_dataprep.trainset.job import pack as pack
+    from hf_dataprep.trainset.map_functions import ChatEncoder as ChatEncoder
+    from hf_dataprep.trainset.map_functions import ChatPacker as ChatPacker
 
 
 def __getattr__(name: str) -> object:

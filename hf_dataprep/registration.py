@@ -6,7 +6,7 @@ from typing import Any
 # A dot and no slash, so that nobody can claim these names on the Hub.
 _BUILDERS = {
     "hf_dataprep.meaning": "hf_dataprep.meaning.builder",
-    "hf_dataprep.mistral_pack": "hf_dataprep.chat.builder",
+    "hf_dataprep.mistral_pack": "hf_dataprep.trainset.builder",
 }
 
 

@@ -17,8 +17,8 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.patterns import PATTERNS
-from hf_dataprep.bpe.ranks import read_ranks
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
+from hf_dataprep.bpe.formats.ranks import read_ranks
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)

@@ -13,9 +13,9 @@ from measuring import DATA, SHARED, Bar, race, read_texts, run_named, seconds, s
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.extend.word_files import read_words
-from hf_dataprep.bpe.patterns import PATTERNS
-from hf_dataprep.bpe.ranks import read_ranks
+from hf_dataprep.bpe.formats.ranks import read_ranks
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.reference import extend as reference

@@ -18,8 +18,8 @@ from trl import pack_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.chat import bins as our_bins
-from hf_dataprep.chat import layouts, pictures, pixels, videos
-from hf_dataprep.chat.tokenizing import _text_encoder
+from hf_dataprep.chat.media import layouts, pictures, pixels, videos
+from hf_dataprep.chat.templates.tokenizing import _text_encoder
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
 from tests.support.tokenizers import MISTRAL, mistral
 

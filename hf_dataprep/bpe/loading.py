@@ -9,8 +9,8 @@ from typing import Any
 
 import xxhash
 
-from hf_dataprep.bpe.formats import read_spec, sniff, spec_from_ranks
-from hf_dataprep.bpe.spec import usual_settings
+from hf_dataprep.bpe.formats.files import read_spec, sniff, spec_from_ranks
+from hf_dataprep.bpe.mana.spec import usual_settings
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import local_folder
 from hf_dataprep.io.parts import public_name
@@ -42,7 +42,7 @@ def load_tokenizer(tokenizer: Any) -> Any:
         return tokenizer
     import transformers
 
-    from hf_dataprep.bpe.tokenization_mana import ManaTokenizer
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
     if hasattr(tokenizer, "_mergeable_ranks"):  # a tiktoken Encoding
         spec = spec_from_ranks(tokenizer._mergeable_ranks, tokenizer._pat_str, tokenizer._special_tokens)
@@ -82,7 +82,7 @@ def _load_file(path: Path) -> Any:
     from transformers import TokenizersBackend
     from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
-    from hf_dataprep.bpe.tokenization_mana import ManaTokenizer
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
     kind = sniff(path)
     if kind == "json":

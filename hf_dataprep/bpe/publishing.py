@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import xxhash
 
-from hf_dataprep.bpe.folder import save_mana
-from hf_dataprep.bpe.spec import Spec
+from hf_dataprep.bpe.mana.spec import Spec
+from hf_dataprep.bpe.mana_folder import save_mana
 from hf_dataprep.io.reports import Report, bare_report, stated_origin
 from hf_dataprep.io.results import Result
 

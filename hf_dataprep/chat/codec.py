@@ -10,18 +10,24 @@ from typing import Any
 import numpy as np
 
 from hf_dataprep.bpe.loading import digest
-from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
-from hf_dataprep.chat.layouts import Layout
-from hf_dataprep.chat.media_files import MediaReader
-from hf_dataprep.chat.media_tags import MEDIA_COLUMNS
-from hf_dataprep.chat.messages import MESSAGE_COLUMNS, read_chat
+from hf_dataprep.chat.media.files import MediaReader
+from hf_dataprep.chat.media.layouts import Layout
+from hf_dataprep.chat.model import Chat, Unusable
 from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
-from hf_dataprep.chat.store import Encoded, StoredPicture
-from hf_dataprep.chat.templates import added_ids, build_template, detect_template, load_chat_tokenizer, tekken_file
-from hf_dataprep.chat.tokenizing import MEDIA_SLOT
-from hf_dataprep.chat.tools import without_nulls
-from hf_dataprep.chat.turns import Chat, Unusable
+from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
+from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
+from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, read_chat
+from hf_dataprep.chat.reading.tools import without_nulls
+from hf_dataprep.chat.templates.choice import (
+    added_ids,
+    build_template,
+    detect_template,
+    load_chat_tokenizer,
+    tekken_file,
+)
+from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT
 from hf_dataprep.io.blocks import Block
+from hf_dataprep.packing.store import Encoded, StoredPicture
 
 _SLICE_ROWS = 1000
 _ALWAYS_ENCODED = 1_000_000  # characters

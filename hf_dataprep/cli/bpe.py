@@ -44,7 +44,7 @@ def train_tokenizer(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train a Mana tokenizer on text or on a count table."""
-    from hf_dataprep.bpe.spec import SPECIAL_TOKENS
+    from hf_dataprep.bpe.mana.spec import SPECIAL_TOKENS
 
     shared.check_out(out, overwrite, *data, *(held_out or ()), *(compare or ()))
     shared.check_apart(out, save_counts, "--save-counts")

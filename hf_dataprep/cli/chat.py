@@ -74,9 +74,9 @@ def pack(
         shared.check_out(out, overwrite, *(data or ()), tokenizer, mix, media_root)
     chats, mix = sources(data), mix and sources([mix])[0]
     if show:
-        from hf_dataprep.chat.packer import Packer
-        from hf_dataprep.chat.show import show_chats
-        from hf_dataprep.chat.templates import load_chat_tokenizer
+        from hf_dataprep.chat.templates.choice import load_chat_tokenizer
+        from hf_dataprep.trainset.pipeline import Packer
+        from hf_dataprep.trainset.preview import show_chats
 
         packer = Packer(tokenizer, max_length, mix, on_error, options)
         print(*show_chats(packer, chats, load_chat_tokenizer(tokenizer), show, sys.stdout.isatty()), sep="\n")

@@ -24,7 +24,7 @@ TargetColumns = Annotated[
 
 
 def _settings(preset: str | None, **changes: Any) -> Any:
-    from hf_dataprep.dsir.settings import PRESETS
+    from hf_dataprep.dsir.model.settings import PRESETS
 
     changes = {name: value for name, value in changes.items() if value is not None}
     check_choice("--preset", preset or "default", PRESETS)

@@ -91,7 +91,7 @@ def add_merges(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write the new ranks for a word list, as Qwen's add_merges.py does."""
-    from hf_dataprep.bpe.formats import sniff
+    from hf_dataprep.bpe.formats.files import sniff
 
     check_file_destination(output, overwrite, [ranks, words])
     if sniff(ranks) != "tiktoken":

@@ -3,9 +3,9 @@
 from transformers import AutoConfig, AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from hf_dataprep.dsir.configuration_dsir import DSIRConfig
-from hf_dataprep.dsir.modeling_dsir import DSIRModel
-from hf_dataprep.dsir.pipeline import TASK, DSIRPipeline
+from hf_dataprep.dsir.model.configuration_dsir import DSIRConfig
+from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
+from hf_dataprep.dsir.model.pipeline import TASK, DSIRPipeline
 
 __all__ = ["DSIRConfig", "DSIRModel"]
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.dsir.features import Features, add_counts, words_of_documents
+from hf_dataprep.dsir.model.features import Features, add_counts, words_of_documents
+from hf_dataprep.dsir.model.weights import Weigher, normalize, witten_bell
 from hf_dataprep.dsir.stages import featurize
 from hf_dataprep.dsir.storage import Counts
-from hf_dataprep.dsir.weights import Weigher, normalize, witten_bell
 
 _KL_ROWS = 5000
 _NAMING_WORDS = 30_000

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dataprep.dsir.settings import PRESETS, Settings
+from hf_dataprep.dsir.model.settings import PRESETS, Settings
 from hf_dataprep.dsir.stages import CountNgrams, add_levels
 from hf_dataprep.dsir.storage import Counts, load_counts
 from hf_dataprep.engine.choice import Engine, Runner

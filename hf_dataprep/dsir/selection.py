@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from hf_dataprep.dsir.diagnostics import Sample, compare_samples, describe_lengths, describe_weights
 from hf_dataprep.dsir.fitting import Columns, FitResult, Fitter, to_settings
+from hf_dataprep.dsir.model.weights import Weigher
 from hf_dataprep.dsir.resampling import NOT_PICKED, Amount, check_proportions, pick_rows, split_quota
 from hf_dataprep.dsir.stages import WEIGHT_COLUMN, ScoreTexts
 from hf_dataprep.dsir.storage import Counts, load_counts
-from hf_dataprep.dsir.weights import Weigher
 from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.artifacts import existing_paths

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
-from hf_dataprep.dsir.settings import FORMAT_VERSION, MODEL_TYPE, Settings
+from hf_dataprep.dsir.model.settings import FORMAT_VERSION, MODEL_TYPE, Settings
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import local_folder
 from hf_dataprep.io.reports import read_json, write_json
@@ -60,7 +60,7 @@ class Counts:
         tensors = {"anchor": np.zeros(1, np.float32), "target_counts": self.targets, "raw_counts": self.raw}
         (folder / _COUNTS_FILE).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
         for name in REMOTE_CODE:
-            shutil.copyfile(Path(__file__).with_name(name), folder / name)
+            shutil.copyfile(Path(__file__).with_name("model") / name, folder / name)
 
     def to_model(self) -> Any:
         import torch

@@ -55,7 +55,7 @@ def _digest(locations: Iterable[str | Path], *others: Any) -> str:
 def _fingerprint(step: Step) -> str:
     inputs = list(step.inputs)
     if step.options.get("mix"):
-        from hf_dataprep.chat.mix import read_mix
+        from hf_dataprep.packing.mix import read_mix
 
         inputs += [
             share.source.location

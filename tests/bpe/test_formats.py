@@ -5,7 +5,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.patterns import PATTERNS
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from tests.support.files import read_rows, shared
 from tests.support.tokenizers import SAMPLE, from_hub, mana
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.patterns import PATTERNS
-from hf_dataprep.bpe.spec import merges_of, unspell
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
+from hf_dataprep.bpe.mana.spec import merges_of, unspell
 from tests.reference import bpe as reference
 from tests.support.files import folder_bytes, golden, shared, write_rows
 from tests.support.processes import assert_clean_error, cli, python

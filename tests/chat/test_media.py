@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.chat import layouts, pictures
+from hf_dataprep.chat.media import layouts, pictures
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import golden, shared, write_rows
 from tests.support.media import (

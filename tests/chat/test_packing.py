@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.chat.bins import assign
+from hf_dataprep.packing.bins import assign
 from tests.reference.bins import best_fit_fills
 from tests.support.chats import byte_tokenizer, chat, encode, random_chats
 from tests.support.files import folder_bytes, write_rows
@@ -53,7 +53,7 @@ def test_both_limits_hold_and_no_two_packs_could_be_one(chats, strategy):
 
 @pytest.mark.parametrize("options", [{}, {"strategy": "in_order"}, {"group_by": "topic"}, {"window": 25}])
 def test_every_chat_is_in_one_pack_and_can_be_traced(tokenizer, options, small_blocks, monkeypatch):
-    monkeypatch.setattr("hf_dataprep.chat.packs._TABLE_BYTES", 9000)
+    monkeypatch.setattr("hf_dataprep.packing.tables._TABLE_BYTES", 9000)
     packed, alone = hd.pack(ROWS, tokenizer, 256, workers=3, **options), encode(ROWS, tokenizer)
     packs = packed.dataset.to_list()
     assert sorted(sources(packs)) == list(range(120))

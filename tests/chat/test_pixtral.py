@@ -7,7 +7,7 @@ import torch
 from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Trainer, TrainingArguments
 
 import hf_dataprep as hd
-from hf_dataprep.chat import layouts
+from hf_dataprep.chat.media import layouts
 from tests.support.chats import byte_tokenizer, chat, encode, oracle
 from tests.support.media import (
     noise,

@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from hf_dataprep.chat import videos
+from hf_dataprep.chat.media import videos
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.media import (
     collate,

@@ -4,10 +4,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
-from hf_dataprep.dsir import ngrams_kernel, ngrams_plain
-from hf_dataprep.dsir.features import Features, words_of_documents
-from hf_dataprep.dsir.settings import Settings
-from hf_dataprep.dsir.splitters import split_text
+from hf_dataprep.dsir.model import ngrams_kernel, ngrams_plain
+from hf_dataprep.dsir.model.features import Features, words_of_documents
+from hf_dataprep.dsir.model.settings import Settings
+from hf_dataprep.dsir.model.splitters import split_text
 from tests.reference.dsir import bucket_counts
 from tests.support.files import ROOT, golden
 from tests.support.processes import run

@@ -8,9 +8,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.patterns import PATTERNS
-from hf_dataprep.bpe.ranks import format_ranks
-from hf_dataprep.bpe.spec import build_spec, spell, unspell
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
+from hf_dataprep.bpe.formats.ranks import format_ranks
+from hf_dataprep.bpe.mana.spec import build_spec, spell, unspell
 from tests.support.tokenizers import ROWS
 
 BYTES = {bytes([byte]): byte for byte in range(256)}

@@ -5,8 +5,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.loading import load_tokenizer, serialize
-from hf_dataprep.bpe.patterns import PROBES
 from tests.extend import bases
 from tests.extend.bases import count_tokens, encode
 from tests.support.tokenizers import from_hub, mana, mistral

@@ -2,7 +2,7 @@ import json
 import re
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.ranks import format_ranks
+from hf_dataprep.bpe.formats.ranks import format_ranks
 from hf_dataprep.cards.render import PLACEHOLDER
 from tests.extend import bases
 from tests.reference import extend as reference

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.extend import segmenting
+from hf_dataprep.bpe.editing import segmenting
 from hf_dataprep.bpe.loading import load_tokenizer
-from hf_dataprep.bpe.spec import unspell
+from hf_dataprep.bpe.mana.spec import unspell
 from tests.extend import bases
 from tests.extend.bases import count_tokens, encode
 from tests.reference import extend as reference

@@ -8,10 +8,10 @@ from tokenizers import models
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.extend.word_files import read_words
-from hf_dataprep.bpe.patterns import PATTERNS
-from hf_dataprep.bpe.ranks import read_ranks
-from hf_dataprep.bpe.spec import spell
+from hf_dataprep.bpe.formats.ranks import read_ranks
+from hf_dataprep.bpe.mana.spec import spell
 from tests.extend import bases
 from tests.extend.bases import BYTES, encode
 from tests.reference import extend as reference

@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import resolve
 from hf_dataprep.bpe.extend.word_files import read_words
-from hf_dataprep.bpe.formats import read_spec
-from hf_dataprep.bpe.patterns import resolve
-from hf_dataprep.chat.mix import read_mix
+from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import COMMANDS
 from hf_dataprep.io.corpus import Corpus
 from hf_dataprep.io.json_files import JsonLinesBlock
 from hf_dataprep.io.row_text import block_texts
+from hf_dataprep.packing.mix import read_mix
 from hf_dataprep.recipe.reading import read_recipe
 from tests.io.test_saved_files import RANKS
 

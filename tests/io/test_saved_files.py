@@ -11,9 +11,9 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.extend.word_files import read_words
-from hf_dataprep.bpe.formats import read_spec
-from hf_dataprep.chat.mix import read_mix
+from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import COMMANDS, app
+from hf_dataprep.packing.mix import read_mix
 from hf_dataprep.recipe.reading import read_recipe
 from tests.support.chats import byte_tokenizer
 from tests.support.files import write_rows

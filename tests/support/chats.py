@@ -9,10 +9,10 @@ from mistral_common.protocol.instruct.validator import ValidationMode
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.chat.messages import read_chat
-from hf_dataprep.chat.mistral import CONTROL_TOKENS
+from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.options import EncodingOptions
-from hf_dataprep.chat.turns import Unusable
+from hf_dataprep.chat.reading.messages import read_chat
+from hf_dataprep.chat.templates.mistral import CONTROL_TOKENS
 from tests.support.files import LAW
 from tests.support.tokenizers import MISTRAL, mistral
 

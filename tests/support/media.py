@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.chat import layouts
+from hf_dataprep.chat.media import layouts
 
 SMALL = {"image_size": 8, "image_token_length": 2, "max_patch_grid": 2}
 

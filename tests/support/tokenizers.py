@@ -9,8 +9,8 @@ from huggingface_hub import snapshot_download
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.loading import load_tokenizer
-from hf_dataprep.bpe.patterns import PROBES
 from tests.support.files import corpus_rows
 
 SAMPLE = [*(row["text"] for row in corpus_rows(40)), *PROBES, *["می‌خواهم کتاب‌ها را بخوانم 2024"] * 5]

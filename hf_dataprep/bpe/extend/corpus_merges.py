@@ -5,11 +5,11 @@ from unicodedata import category
 
 import numpy as np
 
-from hf_dataprep.bpe.chunk_table import Counts
-from hf_dataprep.bpe.extend.bases import Base
-from hf_dataprep.bpe.extend.chunking import MARK
-from hf_dataprep.bpe.extend.segmenting import Extension, MergeSegmenter, Segmenter, code_points
-from hf_dataprep.bpe.merging import Batching, Vocabulary, learn_merges
+from hf_dataprep.bpe.chunks.chunk_table import Counts
+from hf_dataprep.bpe.editing.bases import Base
+from hf_dataprep.bpe.editing.chunking import MARK
+from hf_dataprep.bpe.editing.segmenting import Extension, MergeSegmenter, Segmenter, code_points
+from hf_dataprep.bpe.training.merging import Batching, Vocabulary, learn_merges
 
 # The decoder reads each of these as one byte.
 _BYTE_PIECES = {b"<0x%c%c>" % digits for digits in product(b"0123456789ABCDEFabcdef+", repeat=2)}

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_dataprep.bpe.chunk_table import ChunkTable, Counts
-from hf_dataprep.bpe.engines import Flat
-from hf_dataprep.bpe.extend.chunking import Chunker
-from hf_dataprep.bpe.extend.segmenting import Extension, Segmenter
+from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
+from hf_dataprep.bpe.editing.chunking import Chunker
+from hf_dataprep.bpe.editing.segmenting import Extension, Segmenter
+from hf_dataprep.bpe.engines.bulk import Flat
 from hf_dataprep.io.corpus import Corpus
 
 _CURVE_STEPS, _EXAMPLES = 40, 10

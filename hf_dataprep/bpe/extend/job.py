@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.bpe.chunk_table import Counts
+from hf_dataprep.bpe.chunks.chunk_table import Counts
+from hf_dataprep.bpe.editing.bases import open_base
+from hf_dataprep.bpe.editing.chunking import pack
 from hf_dataprep.bpe.extend import figures
-from hf_dataprep.bpe.extend.bases import open_base
-from hf_dataprep.bpe.extend.chunking import pack
 from hf_dataprep.bpe.extend.control import CONTROL_TEXT
 from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart, learn_corpus
 from hf_dataprep.bpe.extend.result import ExtendedTokenizer
 from hf_dataprep.bpe.extend.word_choice import choose_words
 from hf_dataprep.bpe.extend.word_files import read_words
 from hf_dataprep.bpe.extend.word_merges import learn_words
-from hf_dataprep.bpe.ranks import MAX_ID
+from hf_dataprep.bpe.formats.ranks import MAX_ID
 from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import existing_paths

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hf_dataprep.bpe.extend import verifying
-from hf_dataprep.bpe.extend.bases import Base
-from hf_dataprep.bpe.extend.saving import refuse, save_tokenizer
-from hf_dataprep.bpe.extend.segmenting import Extension
+from hf_dataprep.bpe.editing import verifying
+from hf_dataprep.bpe.editing.bases import Base
+from hf_dataprep.bpe.editing.saving import refuse, save_tokenizer
+from hf_dataprep.bpe.editing.segmenting import Extension
+from hf_dataprep.bpe.formats.ranks import format_ranks
 from hf_dataprep.bpe.loading import is_location, load_tokenizer, tokenizer_name
-from hf_dataprep.bpe.ranks import format_ranks
-from hf_dataprep.bpe.spec import Spec
+from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import Location, finished_file
 from hf_dataprep.io.reports import Report
@@ -51,7 +51,7 @@ class ExtendedTokenizer(Result):
             extended.tokenizer("some text")["input_ids"]
         """
         if self._base.kind == "ranks":
-            from hf_dataprep.bpe.tokenization_mana import ManaTokenizer
+            from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
             return ManaTokenizer(spec=self._spec)
         with tempfile.TemporaryDirectory() as folder:
@@ -94,7 +94,7 @@ class ExtendedTokenizer(Result):
         Example:
             model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         """
-        from hf_dataprep.bpe.extend.embeddings import resize
+        from hf_dataprep.bpe.editing.embeddings import resize
 
         old = self._base.segmenter
         split = zip(self.new_tokens.values(), old.pieces(list(self.new_tokens)), strict=True)
@@ -104,7 +104,7 @@ class ExtendedTokenizer(Result):
         return model
 
     def _include_model(self, model: Any) -> None:
-        from hf_dataprep.bpe.extend.embeddings import PROCESSOR_FILES, open_model
+        from hf_dataprep.bpe.editing.embeddings import PROCESSOR_FILES, open_model
 
         name = tokenizer_name(model)
         if is_location(model):

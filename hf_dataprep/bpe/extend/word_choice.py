@@ -8,8 +8,8 @@ from unicodedata import is_normalized, normalize
 
 import regex
 
-from hf_dataprep.bpe.extend.bases import Base
-from hf_dataprep.bpe.extend.chunking import MARK
+from hf_dataprep.bpe.editing.bases import Base
+from hf_dataprep.bpe.editing.chunking import MARK
 from hf_dataprep.bpe.extend.word_files import Entry, WordList
 
 MAX_WORD_BYTES = 1024

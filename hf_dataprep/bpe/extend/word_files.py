@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from hf_dataprep.bpe.chunks.frequencies import parse_count
 from hf_dataprep.bpe.extend.word_tables import Row, parse_table, titled_columns
-from hf_dataprep.bpe.frequencies import parse_count
 from hf_dataprep.errors import DataprepError, check_choice
 from hf_dataprep.io.blocks import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
 from hf_dataprep.io.corpus import Corpus

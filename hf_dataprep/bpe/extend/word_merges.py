@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise, starmap
 
-from hf_dataprep.bpe.extend.segmenting import Extension, MergeSegmenter, Pair, Pieces, Segmenter
+from hf_dataprep.bpe.editing.segmenting import Extension, MergeSegmenter, Pair, Pieces, Segmenter
 
 _PLACES = 40  # a count's low bits number its places, so that a pair of frequency 0 still exists
 _SIZES = 11  # bits for the length of a word

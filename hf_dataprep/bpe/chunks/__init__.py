@@ -1,0 +1,1 @@
+"""Cutting text into the chunks that merges stay inside, and counting them."""

@@ -1,0 +1,1 @@
+"""`tokenize` and `TextEncoder`."""

@@ -1,0 +1,1 @@
+"""The files that travel with a saved Mana tokenizer as remote code."""

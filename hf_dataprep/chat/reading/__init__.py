@@ -1,0 +1,1 @@
+"""From a row, in any of the usual forms, to a chat."""

@@ -1,0 +1,36 @@
+"""The one module through which the code that is saved with a model or a tokenizer reaches this package.
+
+Saved code outlives releases, so a name here keeps its meaning for good. Each loads on first use.
+
+Code saved by the first release imports the same names from their homes below, so those paths stay as well.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_HOMES = {
+    "BulkEncoder": "hf_dataprep.bpe.engines",
+    "DataprepError": "hf_dataprep",
+    "kernel": "hf_dataprep.engine.jit",
+    "push": "hf_dataprep",
+    "read_spec": "hf_dataprep.bpe.formats",
+    "row_text": "hf_dataprep.io.row_text",
+    "train_tokenizer": "hf_dataprep.bpe.training",
+    "write_spec": "hf_dataprep.bpe.formats",
+}
+
+if TYPE_CHECKING:  # the same names, for editors and type checkers
+    from hf_dataprep.bpe.engines import BulkEncoder as BulkEncoder
+    from hf_dataprep.bpe.formats import read_spec as read_spec
+    from hf_dataprep.bpe.formats import write_spec as write_spec
+    from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
+    from hf_dataprep.engine.jit import kernel as kernel
+    from hf_dataprep.errors import DataprepError as DataprepError
+    from hf_dataprep.hub import push as push
+    from hf_dataprep.io.row_text import row_text as row_text
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

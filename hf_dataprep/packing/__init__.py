@@ -1,0 +1,1 @@
+"""Putting sequences of ids into packs. It knows nothing of chats."""

@@ -1,0 +1,1 @@
+"""Training sets: `pack`, its builder and its `.map` functions."""

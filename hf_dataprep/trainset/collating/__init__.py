@@ -1,0 +1,1 @@
+"""From packs to the batches that a model takes."""
