@@ -18,7 +18,7 @@ from trl import pack_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.chat import bins as our_bins
-from hf_dataprep.chat.media import layouts, pictures, pixels, videos
+from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
 from hf_dataprep.chat.templates.tokenizing import _text_encoder
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
 from tests.support.tokenizers import MISTRAL, mistral
@@ -113,8 +113,8 @@ def photos():
     def decode_and_tile():
         for number in range(2000):
             image = pictures.decode((WORK / f"{number}.jpg").read_bytes())
-            for tile in pixels.tiles_of(image, layouts.anyres_grid(*image.size, 448, 1, 6), 448, False, "imagenet"):
-                pixels.standardize(tile, "imagenet")
+            for tile in preprocessing.tiles_of(image, layouts.anyres_grid(*image.size, 448, 1, 6), 448, False, "imagenet"):
+                preprocessing.standardize(tile, "imagenet")
 
     def ours(count):
         hd.pack(paths[count], tokenizer, workers=1).save(WORK / "packs", overwrite=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_dataprep.chat.media.pixels import NORMALIZATIONS
+from hf_dataprep.chat.media.preprocessing import NORMALIZATIONS
 from hf_dataprep.chat.templates.choice import added_ids, load_chat_tokenizer
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.keywords import check_names, option_names, takes_options

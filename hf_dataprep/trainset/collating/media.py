@@ -8,7 +8,7 @@ import torch
 
 from hf_dataprep.chat.media.layouts import BLOCKS, PIXTRAL_TOKENS
 from hf_dataprep.chat.media.pictures import decode
-from hf_dataprep.chat.media.pixels import resize, standardize, tiles_of
+from hf_dataprep.chat.media.preprocessing import resize, standardize, tiles_of
 from hf_dataprep.errors import DataprepError
 
 _MISMATCH = "A pack's media tokens do not match its images. Use the tokenizer that packed it, and do not cut packs."
