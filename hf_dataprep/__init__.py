@@ -21,7 +21,7 @@ _HOMES = {
     "MeaningMap": "meaning.map",
     "MistralPackBuilder": "trainset.builder",
     "PackedCollator": "trainset.collating.collator",
-    "Source": "io.source",
+    "Source": "io.sources.source",
     "TextEncoder": "bpe.encoding.job",
     "add_media_tokens": "chat.media.layouts",
     "check_isolation": "trainset.collating.isolation",
@@ -52,7 +52,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.dsir.stages import DSIRScorer as DSIRScorer
     from hf_dataprep.engine.choice import Engine as Engine
     from hf_dataprep.hub import push as push
-    from hf_dataprep.io.source import Source as Source
+    from hf_dataprep.io.sources.source import Source as Source
     from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy
     from hf_dataprep.meaning.builder import MeaningBuilder as MeaningBuilder
     from hf_dataprep.meaning.dataset import MeaningDataset as MeaningDataset

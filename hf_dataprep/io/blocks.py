@@ -5,27 +5,16 @@ A row that cannot be read keeps its place, so row numbers never depend on what w
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from hf_dataprep.io.arrow_types import Row, holds_json, is_text, rows_to_table, table_to_rows
+from hf_dataprep.io.rows.problems import Problem
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Why a row cannot be used: a short `reason` to count it under, and a `detail` that says what to do."""
-
-    reason: str
-    detail: str
-    is_expected: bool = False  # left out by the job's own rules, so never an error
-    is_fatal: bool = False  # an error even where bad rows are skipped
-    is_listed: bool = True  # in the report, row by row
 
 
 INVALID_UTF8 = Problem("invalid UTF-8", "Save the file as UTF-8, or name its encoding (--encoding cp1252, say).")

@@ -1,0 +1,59 @@
+"""Digests of values and of files, for cache keys and reports."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping, Set
+from typing import BinaryIO, Protocol, runtime_checkable
+
+import numpy as np
+import xxhash
+
+
+@runtime_checkable
+class HasCacheKey(Protocol):
+    """An object that says what its behaviour depends on. One that cannot know returns a `uuid4().hex`."""
+
+    def cache_key(self) -> object: ...
+
+
+def fingerprint(*values: object) -> str:
+    """A digest that differs whenever the values do, in content, type or grouping.
+
+    It takes plain values, collections, arrays, dataclasses and objects with a `cache_key` method. Anything else is
+    a `TypeError`, since a guess could let a stale result through.
+    """
+    return xxhash.xxh3_128_hexdigest(ascii(_described(values)).encode())
+
+
+def _described(value: object) -> object:
+    """The value in built-in types, whose `repr` is faithful."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | bytes) and len(value) > 1000:
+        content = value if isinstance(value, bytes) else value.encode(errors="surrogatepass")
+        return {type(value).__name__: xxhash.xxh3_128_hexdigest(content)}
+    if value is None or isinstance(value, bool | int | float | str | bytes):
+        return value
+    if isinstance(value, HasCacheKey):
+        return {type(value).__qualname__: _described(value.cache_key())}
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        digest = xxhash.xxh3_128_hexdigest(value.ravel().view(np.uint8).data)
+        return {"array": [str(value.dtype), value.shape, digest]}
+    if isinstance(value, os.PathLike):
+        return {"path": os.fspath(value)}
+    if dataclasses.is_dataclass(value):
+        fields = [(one.name, _described(getattr(value, one.name))) for one in dataclasses.fields(value)]
+        return {f"{type(value).__module__}.{type(value).__qualname__}": fields}
+    if isinstance(value, Mapping):
+        return {"mapping": [(_described(key), _described(item)) for key, item in value.items()]}
+    if isinstance(value, Set):
+        return {"set": sorted(ascii(_described(item)) for item in value)}
+    if isinstance(value, list | tuple):
+        return {type(value).__qualname__: [_described(item) for item in value]}
+    raise TypeError(f"A {type(value).__name__} cannot be part of a cache key. Give it a cache_key method.")
+
+
+def file_digest(file: BinaryIO) -> str:
+    """What `xxhsum -H2` prints for the file."""
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,30 @@
+"""Finding and adding columns."""
+
+from collections.abc import Collection, Mapping
+
+import pyarrow as pa
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """The column of that name, or else of that name in another case."""
+    if name in columns:
+        return name
+    return next((column for column in columns if str(column).lower() == name.lower()), None)
+
+
+def set_columns(table: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
+    """Add columns at the end, in place of any of the same names."""
+    table = table.drop_columns([name for name in columns if name in table.column_names])
+    if not table.num_columns:
+        return pa.table(dict(columns))
+    for name, column in columns.items():
+        table = table.append_column(name, column)
+    return table
+
+
+def take_rows(table: pa.Table, positions: Collection[int]) -> pa.Table:
+    try:
+        return table.take(pa.array(positions, pa.int64()))
+    except pa.ArrowException:  # Arrow has no `take` for view types
+        rows = [table.slice(position, 1) for position in positions]
+        return pa.concat_tables([table.slice(0, 0), *rows])

@@ -1,0 +1,1 @@
+"""From what the user names as a source to the inputs that a job reads."""

@@ -1,0 +1,52 @@
+"""A location, with the settings for reading it that cannot be told from the file."""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+
+from hf_dataprep.errors import DataprepError, check_choice, check_whole
+
+FORMATS = ("json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path, glob, folder, URL or Hub dataset id, with how to read it. Use it wherever a job takes a source.
+
+    Args:
+        format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text or document.
+        encoding: Of a text file that is not Unicode, such as "cp1252".
+        delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
+        config, split, revision: Of a Hub dataset. A folder also takes `split`.
+
+    Example:
+        hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
+        hd.fit_dsir(hd.Source("Salesforce/wikitext", config="wikitext-2-raw-v1", split="test"))
+    """
+
+    location: str | os.PathLike[str]
+    _: KW_ONLY
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            check_choice("format", self.format, FORMATS)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise DataprepError(f"delimiter must be one character, such as ';'; got {self.delimiter!r}.")
+        if self.header_line is not None:
+            check_whole("header_line", self.header_line, 1)
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise DataprepError(
+                f"Unknown encoding {self.encoding!r}. Use a Python codec name, such as cp1252."
+            ) from None
+
+
+def as_source(location: "str | os.PathLike[str] | Source") -> Source:
+    return location if isinstance(location, Source) else Source(location)

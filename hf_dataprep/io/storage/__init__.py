@@ -1,0 +1,1 @@
+"""Where things are kept: locations, the guard against replacing what matters, locks and the atomic writer."""

@@ -1,0 +1,172 @@
+"""A path or a URL, parsed once. Everything that reads, writes or guards storage goes through this one type."""
+
+import os
+import posixpath
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.storage.names import public_name, without_credentials
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+PathOrUrl: TypeAlias = str | os.PathLike[str]
+
+_LOCAL_SCHEMES = ("file://", "local://")
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or a folder, on this machine or behind an fsspec URL. It need not exist."""
+
+    path: str  # absolute, within its filesystem
+    filesystem: "AbstractFileSystem | None" = None  # None on this machine
+    container: "Location | None" = None  # for a chained URL, such as zip://a.jsonl::b.zip, the last link
+    label: str = field(default="", compare=False)  # for messages: as the user spelled it, without credentials
+
+    @classmethod
+    def parse(cls, given: "PathOrUrl | Location") -> "Location":
+        if isinstance(given, Location):
+            return given
+        text = os.fsdecode(given)
+        if text.startswith(_LOCAL_SCHEMES):
+            return cls._parse_path(text.partition("://")[2].removeprefix("localhost"))
+        if "://" in text:
+            return cls._parse_url(text)
+        return cls._parse_path(text)
+
+    @classmethod
+    def _parse_path(cls, text: str) -> "Location":
+        path = os.path.expanduser(text)
+        # After a link, ".." leads somewhere else than the spelling suggests.
+        make_absolute = os.path.realpath if ".." in Path(path).parts else os.path.abspath
+        return cls(make_absolute(path), label=text)
+
+    @classmethod
+    def _parse_url(cls, url: str) -> "Location":
+        import fsspec
+
+        label = without_credentials(url)
+        try:
+            filesystem, path = fsspec.url_to_fs(url)
+        except FileNotFoundError:
+            raise DataprepError(f"{label}: no such file or folder. Check the URL and your access to it.") from None
+        except Exception as error:  # each scheme's package raises its own types
+            raise DataprepError(f"{label} cannot be opened: {error}") from None
+        is_web = url.startswith(("http://", "https://"))
+        container = cls.parse(url.rpartition("::")[2]) if "::" in url and not is_web else None
+        return cls(path if is_web else path.rstrip("/"), filesystem, container, label)
+
+    @property
+    def is_local(self) -> bool:
+        return self.filesystem is None
+
+    @property
+    def local_path(self) -> Path:
+        if not self.is_local:
+            raise TypeError(f"{self} is not on this machine.")
+        return Path(self.path)
+
+    @property
+    def url(self) -> str:
+        """In full, so that `parse` gives it back in any process. It may hold credentials, so never show it."""
+        if self.filesystem is None:
+            return self.path
+        url = str(self.filesystem.unstrip_protocol(self.path))
+        return f"{url}::{self.container.url}" if self.container else url
+
+    @property
+    def public_name(self) -> str:
+        """For reports, which may be published."""
+        if self.filesystem is None:
+            return public_name(self.path)
+        return public_name(self.filesystem.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        parent = replace(self, path=os.path.dirname(self.path))
+        return replace(parent, label=without_credentials(parent.url))
+
+    def __truediv__(self, name: str) -> "Location":
+        """`name` is relative, and may have several parts with slashes between them."""
+        join = os.path.join if self.is_local else posixpath.join
+        return Location(join(self.path, name), self.filesystem, self.container, join(self.label, name))
+
+    def __str__(self) -> str:
+        return self.label
+
+    def cache_key(self) -> str:
+        return self.url
+
+    def _fresh_filesystem(self) -> "AbstractFileSystem":
+        filesystem = cast("AbstractFileSystem", self.filesystem)
+        filesystem.invalidate_cache()  # other processes write there too
+        return filesystem
+
+    def open(self) -> BinaryIO:
+        """For reading. To write, use `storage.writing`."""
+        if self.is_local:
+            return open(self.path, "rb")
+        return cast(BinaryIO, self._fresh_filesystem().open(self.path, "rb"))
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def is_file(self) -> bool:
+        if self.is_local:
+            return os.path.isfile(self.path)
+        return bool(self._fresh_filesystem().isfile(self.path))
+
+    def names(self) -> set[str]:
+        """What a folder holds directly. One that does not exist holds nothing."""
+        try:
+            if self.is_local:
+                return set(os.listdir(self.path))
+            paths = self._fresh_filesystem().ls(f"{self.path}/", detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        return {posixpath.basename(path.rstrip("/")) for path in paths if path.rstrip("/") != self.path}
+
+    def files(self) -> set[str]:
+        """The relative names of all the files below a folder. Links to folders are not followed."""
+        if not self.is_local:
+            prefix = f"{self.path}/"
+            paths = self._fresh_filesystem().find(self.path)
+            return {path.removeprefix(prefix) for path in paths if path.startswith(prefix) and not path.endswith("/")}
+        return {
+            Path(folder, name).relative_to(self.path).as_posix()
+            for folder, _, names in os.walk(self.path)
+            for name in names
+        }
+
+    def remove_file(self) -> None:
+        with suppress(FileNotFoundError):
+            if self.is_local:
+                os.unlink(self.path)
+            else:
+                self._fresh_filesystem().rm_file(self.path)
+
+    def remove_folder(self) -> None:
+        """With all that is in it, so it is only for folders that hold nothing but our own work."""
+        if self.is_local:
+            shutil.rmtree(self.path, ignore_errors=True)
+            return
+        for name in self.files():  # one by one, since fsspec's `rm` would read brackets as a pattern
+            (self / name).remove_file()
+
+    def remove_empty_folders(self) -> None:
+        """This one and those below it. Object storage has none."""
+        if not self.is_local:
+            return
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)
