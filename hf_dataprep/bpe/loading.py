@@ -1,76 +1,81 @@
-"""A tokenizer argument: an object, a folder, a Hub id or a tokenizer file."""
+"""Opening a tokenizer argument: an object, a job's result, a folder, a Hub id or a tokenizer file."""
 
 import json
-import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
 from hf_dataprep.bpe.formats.files import read_spec, sniff, spec_from_ranks
-from hf_dataprep.bpe.mana.spec import usual_settings
+from hf_dataprep.bpe.mana.spec import FORMAT_VERSION, usual_settings
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_result
+from hf_dataprep.bpe.tokenizer_like import is_location as is_location
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import local_folder
 from hf_dataprep.io.parts import public_name
 from hf_dataprep.io.reports import read_json
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# What is downloaded of a Hub repository, which may hold a large model as well.
 _FILES = ["config.json", "*token*.json", "tekken.json", "vocab.*", "merges.txt", "*.model", "*.model.v*", "*.jinja"]
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 
 
-def is_location(tokenizer: Any) -> bool:
-    return isinstance(tokenizer, str | os.PathLike)
-
-
-def tokenizer_name(tokenizer: Any) -> str:
+def tokenizer_name(tokenizer: TokenizerLike) -> str:
+    """What reports and messages call it."""
+    if is_result(tokenizer):
+        return tokenizer_name(tokenizer.tokenizer)
     location = tokenizer if is_location(tokenizer) else getattr(tokenizer, "name_or_path", None)
-    return public_name(location) if location else f"<{type(tokenizer).__name__}>"
+    if location:
+        return public_name(location)
+    return f"<{type(tokenizer).__name__}>"
 
 
-def locate(tokenizer: Any) -> Path:
-    """The file or folder that a location names."""
-    if is_location(tokenizer) and (path := Path(tokenizer).expanduser()).is_file():
-        return path
+def locate(tokenizer: TokenizerLike) -> Path:
+    """The file or folder that a location names. A Hub id is downloaded."""
+    if is_location(tokenizer):
+        path = Path(tokenizer).expanduser()
+        if path.is_file():
+            return path
     return local_folder(tokenizer, "tokenizer", _FILES)
 
 
-def load_tokenizer(tokenizer: Any) -> Any:
-    """As a transformers tokenizer. None of a folder's own code is run."""
+def load_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
+    """Open it as a transformers tokenizer. None of a folder's own code is run."""
+    if is_result(tokenizer):
+        return tokenizer.tokenizer
     if hasattr(tokenizer, "get_added_vocab") or hasattr(tokenizer, "apply_chat_template"):
         return tokenizer
-    import transformers
+    if hasattr(tokenizer, "_mergeable_ranks"):
+        return _from_tiktoken(tokenizer)
+    if hasattr(tokenizer, "to_str"):  # a `tokenizers.Tokenizer`
+        return _from_json(tokenizer.to_str())
 
-    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
-
-    if hasattr(tokenizer, "_mergeable_ranks"):  # a tiktoken Encoding
-        spec = spec_from_ranks(tokenizer._mergeable_ranks, tokenizer._pat_str, tokenizer._special_tokens)
-        return ManaTokenizer(spec=spec)
-    if hasattr(tokenizer, "to_str"):
-        return _wrap(tokenizer.to_str())
     path = locate(tokenizer)
     try:
-        if path.is_file():
-            return _load_file(path)
-        config = path / "tokenizer_config.json"
-        if config.is_file() and "mana_format_version" in read_json(config):
-            (loaded := ManaTokenizer.from_pretrained(path)).encode(
-                "a"
-            )  # its engine is built, and checked, on first use
-            return loaded
-        if (path / "tekken.json").is_file() and not (path / "tokenizer.json").is_file():
-            return _load_file(path / "tekken.json")
-        options = {"mistral_format": False} if (path / "tekken.json").is_file() else {}
-        return transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False, **options)
+        return _from_file(path) if path.is_file() else _from_folder(path)
     except DataprepError as error:
-        raise DataprepError(str(error) if str(path) in str(error) else f"{tokenizer}: {error}") from None
-    except Exception as error:  # `tokenizers` raises plain Exception
+        if str(path) in str(error):
+            raise
+        raise DataprepError(f"{tokenizer}: {error}") from None
+    except Exception as error:  # the libraries raise anything for a damaged file, plain Exception included
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         raise DataprepError(f"{tokenizer} did not open as a tokenizer: {cause}. Check that it is whole.") from None
 
 
-def _wrap(serialized: str) -> Any:
+def _from_tiktoken(encoding: object) -> "PreTrainedTokenizerBase":
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
+
+    fields = vars(encoding)  # tiktoken has no public way to these
+    spec = spec_from_ranks(fields["_mergeable_ranks"], fields["_pat_str"], fields["_special_tokens"])
+    return ManaTokenizer(spec=spec)
+
+
+def _from_json(serialized: str) -> "PreTrainedTokenizerBase":
     from tokenizers import Tokenizer
     from transformers import PreTrainedTokenizerFast
 
@@ -78,50 +83,85 @@ def _wrap(serialized: str) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(serialized), **settings)
 
 
-def _load_file(path: Path) -> Any:
-    from transformers import TokenizersBackend
-    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+def _from_folder(folder: Path) -> "PreTrainedTokenizerBase":
+    config_file = folder / "tokenizer_config.json"
+    if config_file.is_file() and "mana_format_version" in read_json(config_file):
+        from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
+
+        tokenizer = ManaTokenizer.from_pretrained(folder)
+        tokenizer.encode("a")  # its engine is built on first use, which is when damage shows
+        return tokenizer
+
+    has_tekken = (folder / "tekken.json").is_file()
+    if has_tekken and not (folder / "tokenizer.json").is_file():
+        return _from_file(folder / "tekken.json")
+
+    from transformers import AutoTokenizer
+
+    options = {"mistral_format": False} if has_tekken else {}
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+
+
+def _from_file(file: Path) -> "PreTrainedTokenizerBase":
+    kind = sniff(file)
+    if kind == "json":
+        content = json.loads(file.read_bytes())  # whatever its encoding
+        return _from_json(json.dumps(content))
+    if kind == "tekken":
+        from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+
+        return convert_tekken_tokenizer(str(file))
+    if kind == "sentencepiece":
+        from transformers import TokenizersBackend
+
+        with tempfile.TemporaryDirectory() as folder:  # `LlamaTokenizer` gets white space wrong; this route does not
+            shutil.copyfile(file, Path(folder, "tokenizer.model"))
+            return TokenizersBackend.from_pretrained(folder)
 
     from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
-    kind = sniff(path)
-    if kind == "json":
-        return _wrap(json.dumps(json.loads(path.read_bytes())))  # whatever its encoding
-    if kind == "tekken":
-        return convert_tekken_tokenizer(str(path))
-    if kind != "sentencepiece":
-        return ManaTokenizer(spec=read_spec(path))
-    with tempfile.TemporaryDirectory() as folder:  # `LlamaTokenizer` gets white space wrong; this route does not
-        shutil.copyfile(path, Path(folder, "tokenizer.model"))
-        return TokenizersBackend.from_pretrained(folder)
+    return ManaTokenizer(spec=read_spec(file))
 
 
-def serialize(tokenizer: Any) -> str | None:
+def serialize(tokenizer: "PreTrainedTokenizerBase") -> str | None:
     """The `tokenizer.json` that alone decides a loaded tokenizer's ids, if there is one."""
-    if isinstance(getattr(tokenizer, "spec", None), dict):
-        return json.dumps(tokenizer.spec)
+    spec = getattr(tokenizer, "spec", None)
+    if isinstance(spec, dict):
+        return json.dumps(spec)
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         return None
     # Truncation and padding are left over from the last call. They come first, so the rest need not be parsed.
-    return '{"version":"1.0","truncation":null,"padding":null,' + "".join(
-        backend.to_str().partition('"added_tokens":')[1:]
+    _, key, rest = backend.to_str().partition('"added_tokens":')
+    return '{"version":"1.0","truncation":null,"padding":null,' + key + rest
+
+
+class PlainFolder(NamedTuple):
+    """What encoding needs of a saved Mana tokenizer."""
+
+    serialized: str
+    eos_token: str | None
+    split_special_tokens: bool
+
+
+def read_plain_folder(tokenizer: TokenizerLike) -> PlainFolder | None:
+    """Read a folder directly, if transformers would use its files as they are. That spares the slow import."""
+    if not is_location(tokenizer):
+        return None
+    folder = locate(tokenizer)
+    if not (folder / "tokenizer_config.json").is_file():
+        return None
+    config = read_json(folder / "tokenizer_config.json")
+    is_plain = (
+        config.get("mana_format_version") == FORMAT_VERSION
+        and config.get("tokenizer_class") in _GENERIC_CLASSES
+        and isinstance(config.get("eos_token", ""), str)
+        and (folder / "tokenizer.json").is_file()
     )
-
-
-def generic_folder(tokenizer: Any) -> tuple[str, dict[str, Any]] | None:
-    """A folder's `tokenizer.json` and config, if transformers would use them as they are. That spares its import."""
-    if not is_location(tokenizer) or not (config_file := locate(tokenizer) / "tokenizer_config.json").is_file():
+    if not is_plain:
         return None
-    config, file = read_json(config_file), config_file.with_name("tokenizer.json")
-    if (
-        config.get("mana_format_version") != 1
-        or config.get("tokenizer_class") not in _GENERIC_CLASSES
-        or not isinstance(config.get("eos_token", ""), str)
-        or not file.is_file()
-    ):
-        return None
-    return json.dumps(read_json(file)), config
+    serialized = json.dumps(read_json(folder / "tokenizer.json"))
+    return PlainFolder(serialized, config.get("eos_token"), bool(config.get("split_special_tokens")))
 
 
 def digest(serialized: str) -> str:

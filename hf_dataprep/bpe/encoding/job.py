@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, as_lists, flatten
-from hf_dataprep.bpe.loading import digest, generic_folder, load_tokenizer, serialize, tokenizer_name
+from hf_dataprep.bpe.loading import digest, load_tokenizer, read_plain_folder, serialize, tokenizer_name
 from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.artifacts import existing_paths
@@ -49,10 +49,11 @@ class TextEncoder:
     ) -> None:
         self._version = 1  # `.map` caches by pickled state: raise this when results change
         self._text_columns, self._add_special_tokens = as_column_list(text_columns), add_special_tokens
-        loaded, generic = None, generic_folder(tokenizer)
+        loaded, generic = None, read_plain_folder(tokenizer)
         if generic is None:
             loaded = load_tokenizer(tokenizer)
-        self._serialized, config = generic or (serialize(loaded), {})
+        self._serialized = generic.serialized if generic else serialize(loaded)
+        config = generic._asdict() if generic else {}
         as_text = config.get("split_special_tokens") or getattr(loaded, "split_special_tokens", False)
         self._as_text = bool(as_text if split_special_tokens is None else split_special_tokens)
         self._slow: Any = loaded
