@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.dsir.model.features import Features, add_counts, words_of_documents
+from hf_dataprep.dsir.model.features import Features, add_counts
 from hf_dataprep.dsir.model.weights import Weigher, normalize, witten_bell
+from hf_dataprep.dsir.model.words import words_of_documents
 from hf_dataprep.dsir.stages import featurize
 from hf_dataprep.dsir.storage import Counts
 

@@ -60,7 +60,7 @@ def to_settings(config: Any) -> Settings:
         return PRESETS[config or "default"]
     if getattr(config, "model_type", None) != "dsir" and not isinstance(config, Settings):
         raise DataprepError(f"config must be a DSIRConfig, 'default' or 'reference'; got {type(config).__name__}.")
-    return Settings.pick(vars(config))
+    return Settings.from_config(vars(config))
 
 
 @dataclass

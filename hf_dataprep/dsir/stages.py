@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from hf_dataprep.dsir.model.features import Features, words_of_utf8
+from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.dsir.model.weights import Weigher
+from hf_dataprep.dsir.model.words import words_of_utf8
 from hf_dataprep.dsir.storage import load_counts
 from hf_dataprep.io.arrow_types import text_buffers
 from hf_dataprep.io.map_batches import add_columns, batch_texts

@@ -27,7 +27,8 @@ REMOTE_CODE = (
     "sha256_lanes.py",
     "sha256_x86.py",
     "splitters.py",
-    "vectors.py",
+    "intrinsics.py",
+    "words.py",
     "weights.py",
     "words_kernel.py",
 )
@@ -80,13 +81,13 @@ def load_counts(model: Any) -> Counts:
     """From a `DSIRModel`, its folder or its Hub id. None of the folder's code is run."""
     if hasattr(model, "target_counts"):
         targets, raw = model.counts()
-        return Counts(Settings.pick(vars(model.config)), targets.copy(), raw.copy())
+        return Counts(Settings.from_config(vars(model.config)), targets.copy(), raw.copy())
     folder = local_folder(model, "DSIR model", [_CONFIG_FILE, _COUNTS_FILE])
     config = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
     if config.get("model_type") != MODEL_TYPE:
         raise DataprepError(f"{model} is not a DSIR model. Make one with fit-dsir, or with select --save-model.")
     try:
-        settings = Settings.pick(config)
+        settings = Settings.from_config(config)
     except DataprepError as error:
         raise DataprepError(f"{folder / _CONFIG_FILE} cannot be used. {error}") from None
     try:

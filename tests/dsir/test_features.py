@@ -4,10 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
-from hf_dataprep.dsir.model import ngrams_kernel, ngrams_plain
-from hf_dataprep.dsir.model.features import Features, words_of_documents
+from hf_dataprep.dsir.model import features, ngrams_kernel, ngrams_plain, words_kernel
+from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
-from hf_dataprep.dsir.model.splitters import split_text
+from hf_dataprep.dsir.model.splitters import character_table, split_text
+from hf_dataprep.dsir.model.words import SLACK, words_of_documents
 from tests.reference.dsir import bucket_counts
 from tests.support.files import ROOT, golden
 from tests.support.processes import run
@@ -18,8 +19,27 @@ SPLITTERS = ["default", "wordpunct"]
 
 def counts_of(documents, **settings):
     settings = Settings(**settings)
-    dense = Features(words_of_documents(documents, settings.splitter), settings).dense_counts(settings.num_buckets)
+    dense = Features(words_of_documents(documents, settings.splitter), settings).dense_counts()
     return [{int(bucket): int(row[bucket]) for bucket in np.flatnonzero(row)} for row in dense]
+
+
+def test_the_kernels_run_and_not_their_twins(monkeypatch):
+    """The twins take over if a kernel cannot be imported, and the other tests would then pass without one."""
+    assert features.hash_ngrams is ngrams_kernel.hash_ngrams
+    monkeypatch.delattr("hf_dataprep.dsir.model.words._split_in_python")
+    for splitter in SPLITTERS:
+        assert words_of_documents(["The CAT, ΟΔΟΣ"], splitter).ngram(0, 4) == "the cat , οδος"
+
+
+def test_python_lowers_only_the_texts_that_the_kernel_cannot():
+    texts = ["ÉCOLE Ω Ж Ａ 𐐀", "ΟΔΟΣ", "", "ASCII", "İ", "Ⱥ"]
+    data = np.frombuffer("".join(texts).encode(), np.uint8)
+    offsets = np.cumsum([0, *(len(text.encode()) for text in texts)])
+    lowered, kinds = np.empty((2, len(data) + SLACK), np.uint8)
+    tables = character_table("default"), words_kernel.pair_table("default")
+    needs_python = words_kernel.classify(data, offsets, *tables, lowered, kinds)
+    assert needs_python.tolist() == [False, True, False, False, True, True]
+    assert lowered[: offsets[1]].tobytes().decode() == texts[0].lower()
 
 
 def test_golden_buckets():

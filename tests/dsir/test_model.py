@@ -115,8 +115,8 @@ from datasets import Dataset
 from transformers import AutoModel
 model = AutoModel.from_pretrained("model", trust_remote_code=True)
 model.fit_raw_dataset(Dataset.from_dict(dict(text={texts!r})), num_proc=2)
-features = sys.modules[type(model).__module__.replace("modeling_dsir", "features")]
-print(json.dumps([features.HAS_KERNEL, model.score({texts!r}).tolist()]))
+words = sys.modules[type(model).__module__.replace("modeling_dsir", "words")]
+print(json.dumps([words.HAS_KERNEL, model.score({texts!r}).tolist()]))
 """
     has_kernel, scores = python(code, tmp_path, without=["hf_dataprep", *without])
     assert has_kernel == (not without)

@@ -5,5 +5,10 @@ from collections import Counter
 
 
 def bucket_counts(words, n, num_buckets):
-    ngrams = [" ".join(words[i : i + size]) for size in range(1, n + 1) for i in range(len(words) - size + 1)]
-    return Counter(int(hashlib.sha256(ngram.encode()).hexdigest(), 16) % num_buckets for ngram in ngrams)
+    counts = Counter()
+    for size in range(1, n + 1):
+        for start in range(len(words) - size + 1):
+            ngram = " ".join(words[start : start + size])
+            digest = hashlib.sha256(ngram.encode()).hexdigest()
+            counts[int(digest, 16) % num_buckets] += 1
+    return counts

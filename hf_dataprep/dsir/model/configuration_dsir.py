@@ -1,7 +1,7 @@
 """The transformers config of a DSIR model."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 from transformers import PreTrainedConfig
 
@@ -27,18 +27,21 @@ class DSIRConfig(PreTrainedConfig):
 
     model_type = MODEL_TYPE
 
-    def __init__(self, *, num_targets: int = 1, **kwargs: Any) -> None:
-        settings = asdict(Settings.pick(kwargs))
-        super().__init__(**{**kwargs, **settings, "num_targets": num_targets, "format_version": FORMAT_VERSION})
+    def __init__(self, *, num_targets: int = 1, **kwargs: object) -> None:
+        settings = asdict(Settings.from_config(kwargs))
+        values = kwargs | settings | {"num_targets": num_targets, "format_version": FORMAT_VERSION}
+        super().__init__(**values)
 
     @classmethod
-    def reference(cls, **changes: Any) -> "DSIRConfig":
+    def reference(cls, **changes: Any) -> Self:
         """The settings of `data-selection` 1.0.3, which give the same weights."""
-        return cls(**{**asdict(PRESETS["reference"]), **changes})
+        values = asdict(PRESETS["reference"]) | changes
+        return cls(**values)
 
     @property
     def settings(self) -> Settings:
-        return Settings.pick(vars(self))
+        """The current values, checked and frozen."""
+        return Settings.from_config(vars(self))
 
 
 DSIRConfig.register_for_auto_class()

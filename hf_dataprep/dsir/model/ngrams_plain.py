@@ -4,6 +4,7 @@ import hashlib
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 @lru_cache(maxsize=1 << 16)
@@ -11,19 +12,28 @@ def _digest(ngram: bytes) -> int:
     return int.from_bytes(hashlib.sha256(ngram).digest(), "big")
 
 
-def hash_ngrams(joined: np.ndarray, starts: np.ndarray, num_buckets: int, buckets: np.ndarray) -> None:
-    text, bounds = joined.tobytes(), starts.tolist()
+def hash_ngrams(
+    joined: NDArray[np.uint8], starts: NDArray[np.int32], num_buckets: int, buckets: NDArray[np.uint32]
+) -> None:
+    """Set `buckets[k, i]` to the bucket of the k + 1 words from word i, wherever there are that many."""
+    text = joined.tobytes()
+    bounds = starts.tolist()
     for size, row in enumerate(buckets, 1):
-        runs = zip(bounds, bounds[size:], strict=False)
-        found = [_digest(text[start : end - 1]) % num_buckets for start, end in runs]
+        # An n-gram ends one space before the word that follows it.
+        ngrams = (text[start : following - 1] for start, following in zip(bounds, bounds[size:], strict=False))
+        found = [_digest(ngram) % num_buckets for ngram in ngrams]
         row[: len(found)] = found
 
 
-def add_counts(buckets: np.ndarray, counts: np.ndarray) -> None:
+def add_counts(buckets: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
+    """Add one to the count of each of `buckets`."""
     np.add.at(counts, buckets, 1)
 
 
-def add_values(buckets: np.ndarray, first_words: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+def add_values(
+    buckets: NDArray[np.uint32], first_words: NDArray[np.int64], values: NDArray[np.float64], sums: NDArray[np.float64]
+) -> None:
+    """Add the values of each document's buckets to its sum."""
+    document_of_word = np.repeat(np.arange(len(sums)), np.diff(first_words))
     # bincount adds one at a time, as the kernel does, so the sums agree to the last bit.
-    documents = np.repeat(np.arange(len(sums)), np.diff(first_words))
-    sums += np.bincount(documents, values[buckets], len(sums))
+    sums += np.bincount(document_of_word, values[buckets], len(sums))

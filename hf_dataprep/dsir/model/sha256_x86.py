@@ -4,97 +4,169 @@ They are slow on Intel while a wide register is in use, so this is a function of
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .intrinsics import I8, I32, I64, load, shuffle, store
 
 try:  # outside `try`, transformers would refuse to load a saved model without numba
     from llvmlite import ir
     from numba.core import cgutils
+    from numba.core.base import BaseContext
 except ImportError as error:
     raise ImportError("The fast n-gram kernel needs numba.") from error
 
-_I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
-_WORDS, _BYTES = ir.VectorType(_I32, 4), ir.VectorType(_I8, 16)
-_HALVES = (5, 4, 1, 0), (7, 6, 3, 2)  # the instructions hold the state as FEBA and HGDC
-# Read from 64 - n on, the first keeps n bytes of a block, and the second closes them.
-_KEEP, _CLOSE = b"\xff" * 64 + bytes(80), bytes(64) + b"\x80" + bytes(79)
+ONE_BLOCK = 55  # the most bytes that leave room in a block for the closing 0x80 and the length
+FINISHED = -9  # as a lane's remaining bytes: its state is kept as it is
+
+_WORDS = ir.VectorType(I32, 4)
+_BYTES = ir.VectorType(I8, 16)
+
+# The instructions hold the state's words A to H in two vectors, in this order.
+_FEBA = (5, 4, 1, 0)
+_HGDC = (7, 6, 3, 2)
+
+# Read from byte 64 - n on, the first keeps n bytes of a block, and the second puts 0x80 after them.
+_KEEP_MASK = b"\xff" * 64 + bytes(80)
+_CLOSE_MASK = bytes(64) + b"\x80" + bytes(79)
 
 
-class _Instructions:
-    """Emits operations on vectors of four 32-bit words."""
+class Lanes(NamedTuple):
+    """Pointers to the arrays of messages that are hashed side by side. The last three have an int32 for each lane."""
 
-    def __init__(self, emit: Any) -> None:
-        self.emit = emit
+    state: ir.Value  # uint32, [word, lane]
+    data: ir.Value  # the bytes of all the messages
+    starts: ir.Value  # where in `data` the lane's next block starts
+    remaining: ir.Value  # the message's bytes from there on. From -1 to -8, only its length is left to add
+    bit_lengths: ir.Value  # the length of the whole message
 
-    def at(self, pointer: Any, index: Any, step: int, kind: Any) -> Any:
-        return self.emit.bitcast(self.emit.gep(pointer, [self.emit.add(index, index.type(step))]), kind.as_pointer())
 
-    def load(self, pointer: Any, index: Any, step: int, kind: Any) -> Any:
-        return self.emit.load(self.at(pointer, index, step, kind), align=1)
+@dataclass
+class _Message:
+    """One lane during the rounds."""
 
-    def shuffle(self, first: Any, second: Any, order: Sequence[int]) -> Any:
-        return self.emit.shuffle_vector(first, second, ir.VectorType(_I32, len(order))(list(order)))
+    feba: ir.Value
+    hgdc: ir.Value
+    schedule: list[ir.Value]  # four words a vector: the block's at first, then those derived from them
 
-    def sha(self, name: str, *operands: Any) -> Any:
+
+def has_faster_instructions(context: BaseContext) -> bool:
+    _triple, _processor, feature_list = context.codegen().magic_tuple()
+    features = feature_list.split(",")
+    return "+sha" in features and "+avx512f" not in features
+
+
+def emit_x86_compress(
+    context: BaseContext, caller: ir.IRBuilder, lanes: Lanes, num_lanes: int, round_constants: Sequence[int]
+) -> None:
+    """Emit the function, and a call to it."""
+    module = caller.module
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in lanes])
+    function = ir.Function(module, signature, module.get_unique_name("sha256_x86"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    caller.call(function, lanes)
+
+    emit = ir.IRBuilder(function.append_basic_block())
+    body = _Body(
+        emit=emit,
+        lanes=Lanes(*function.args),
+        num_lanes=num_lanes,
+        round_constants=round_constants,
+        keep_mask=context.insert_const_bytes(module, _KEEP_MASK),
+        close_mask=context.insert_const_bytes(module, _CLOSE_MASK),
+    )
+    with cgutils.for_range_slice(emit, I64(0), I64(num_lanes), I64(4)) as (first_lane, _):
+        body.compress_four(first_lane)
+    emit.ret_void()
+
+
+@dataclass
+class _Body:
+    """Emits the inside of the function."""
+
+    emit: ir.IRBuilder
+    lanes: Lanes
+    num_lanes: int
+    round_constants: Sequence[int]
+    keep_mask: ir.Value
+    close_mask: ir.Value
+
+    def compress_four(self, first_lane: ir.Value) -> None:
+        """Four lanes are one vector of each word of the state, so they are loaded and stored together."""
+        emit = self.emit
+        state_indices = [self._plus(first_lane, word * self.num_lanes) for word in range(8)]
+        before = [load(emit, self.lanes.state, index, _WORDS) for index in state_indices]
+        feba = self._transpose([before[word] for word in _FEBA])
+        hgdc = self._transpose([before[word] for word in _HGDC])
+
+        messages: list[_Message] = []
+        for two_lanes in (0, 1), (2, 3):  # two messages at once hide the instructions' latency
+            pair = [_Message(feba[i], hgdc[i], self._padded_block(self._plus(first_lane, i))) for i in two_lanes]
+            for step in range(16):
+                for message in pair:
+                    self._four_rounds(message, step)
+            messages += pair
+
+        changes = self._transpose([message.feba for message in messages])
+        changes += self._transpose([message.hgdc for message in messages])
+        is_active = emit.icmp_signed(">", load(emit, self.lanes.remaining, first_lane, _WORDS), _WORDS(FINISHED))
+        for word, change in zip(_FEBA + _HGDC, changes, strict=True):
+            after = emit.add(before[word], emit.select(is_active, change, _WORDS(0)))
+            store(emit, self.lanes.state, state_indices[word], after)
+
+    def _padded_block(self, lane: ir.Value) -> list[ir.Value]:
+        """A lane's block as big-endian words. Where its message ends, 0x80, zeros and the length follow."""
+        emit = self.emit
+        start = emit.zext(load(emit, self.lanes.starts, lane, I32), I64)
+        remaining = load(emit, self.lanes.remaining, lane, I32)
+        size = emit.select(emit.icmp_signed(">", remaining, I32(64)), I32(64), remaining)
+        mask_start = emit.zext(emit.sub(I32(64), size), I64)
+
+        block = []
+        for offset in range(0, 64, 16):
+            keep = load(emit, self.keep_mask, self._plus(mask_start, offset), _BYTES)
+            close = load(emit, self.close_mask, self._plus(mask_start, offset), _BYTES)
+            data = load(emit, self.lanes.data, self._plus(start, offset), _BYTES)
+            padded = emit.or_(emit.and_(data, keep), close)
+            big_endian = shuffle(emit, padded, padded, [position ^ 3 for position in range(16)])
+            block.append(emit.bitcast(big_endian, _WORDS))
+
+        is_last = emit.icmp_signed("<=", remaining, I32(ONE_BLOCK))
+        length = emit.select(is_last, load(emit, self.lanes.bit_lengths, lane, I32), I32(0))
+        block[3] = emit.or_(block[3], emit.insert_element(_WORDS(0), length, I32(3)))
+        return block
+
+    def _four_rounds(self, message: _Message, step: int) -> None:
+        emit = self.emit
+        schedule = message.schedule
+        if step >= 4:
+            seven_back = shuffle(emit, schedule[step - 2], schedule[step - 1], (1, 2, 3, 4))
+            partial = emit.add(self._instruction("msg1", schedule[step - 4], schedule[step - 3]), seven_back)
+            schedule.append(self._instruction("msg2", partial, schedule[step - 1]))
+        words = emit.add(schedule[step], _WORDS(list(self.round_constants[4 * step : 4 * step + 4])))
+        last_two_words = shuffle(emit, words, words, (2, 3, 2, 3))
+        # Two rounds turn the old FEBA into the new HGDC, so the vectors trade roles, and then trade back.
+        message.hgdc = self._instruction("rnds2", message.hgdc, message.feba, words)
+        message.feba = self._instruction("rnds2", message.feba, message.hgdc, last_two_words)
+
+    def _instruction(self, name: str, *operands: ir.Value) -> ir.Value:
         signature = ir.FunctionType(_WORDS, [_WORDS] * len(operands))
         function = cgutils.get_or_insert_function(self.emit.module, signature, f"llvm.x86.sha256{name}")
         return self.emit.call(function, operands)
 
-    def transpose(self, rows: list[Any]) -> list[Any]:
+    def _transpose(self, rows: list[ir.Value]) -> list[ir.Value]:
+        """Transpose 4 by 4 words, by interleaving the rows twice."""
+        first_halves = (0, 4, 1, 5)
+        second_halves = (2, 6, 3, 7)
         for _ in range(2):
-            rows = [self.shuffle(rows[i], rows[i + 2], order) for i in (0, 1) for order in ((0, 4, 1, 5), (2, 6, 3, 7))]
+            rows = [
+                shuffle(self.emit, rows[0], rows[2], first_halves),
+                shuffle(self.emit, rows[0], rows[2], second_halves),
+                shuffle(self.emit, rows[1], rows[3], first_halves),
+                shuffle(self.emit, rows[1], rows[3], second_halves),
+            ]
         return rows
 
-    def padded_block(self, data: Any, masks: Sequence[Any], start: Any, remaining: Any, bit_length: Any) -> list[Any]:
-        emit, block = self.emit, []
-        cut = emit.sub(_I32(64), emit.select(emit.icmp_signed(">", remaining, _I32(64)), _I32(64), remaining))
-        for step in range(0, 64, 16):
-            keep, close = (self.load(mask, emit.zext(cut, _I64), step, _BYTES) for mask in masks)
-            part = emit.or_(emit.and_(self.load(data, emit.zext(start, _I64), step, _BYTES), keep), close)
-            block.append(emit.bitcast(self.shuffle(part, part, [place ^ 3 for place in range(16)]), _WORDS))
-        length = emit.select(emit.icmp_signed("<", remaining, _I32(56)), bit_length, _I32(0))
-        return [*block[:3], emit.or_(block[3], emit.insert_element(_WORDS(0), length, _I32(3)))]
-
-    def four_rounds(self, state: list[Any], block: list[Any], t: int, constants: Sequence[int]) -> None:
-        if t >= 4:
-            middle = self.shuffle(block[t - 2], block[t - 1], (1, 2, 3, 4))
-            block.append(
-                self.sha("msg2", self.emit.add(self.sha("msg1", block[t - 4], block[t - 3]), middle), block[t - 1])
-            )
-        words = self.emit.add(block[t], _WORDS(list(constants[4 * t : 4 * t + 4])))
-        state[1] = self.sha("rnds2", state[1], state[0], words)
-        state[0] = self.sha("rnds2", state[0], state[1], self.shuffle(words, words, (2, 3, 2, 3)))
-
-
-def is_faster(context: Any) -> bool:
-    features = context.codegen().magic_tuple()[2].split(",")
-    return "+sha" in features and "+avx512f" not in features
-
-
-def emit_compress(context: Any, caller: Any, pointers: Sequence[Any], lanes: int, constants: Sequence[int]) -> None:
-    module, signature = caller.module, ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-    function = ir.Function(module, signature, module.get_unique_name("sha256_x86"))
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    caller.call(function, pointers)
-
-    emit = ir.IRBuilder(function.append_basic_block())
-    x86, (state, data, *lane_arrays) = _Instructions(emit), function.args
-    masks = [context.insert_const_bytes(module, mask) for mask in (_KEEP, _CLOSE)]
-    with cgutils.for_range_slice(emit, _I64(0), _I64(lanes), _I64(4)) as (first, _):
-        before = [x86.load(state, first, word * lanes, _WORDS) for word in range(8)]
-        halves = [x86.transpose([before[word] for word in half]) for half in _HALVES]
-        states = [list(pair) for pair in zip(*halves, strict=True)]
-        for pair in (0, 1), (2, 3):  # two messages at once hide the instructions' latency
-            blocks = [
-                x86.padded_block(data, masks, *(x86.load(array, first, lane, _I32) for array in lane_arrays))
-                for lane in pair
-            ]
-            for t in range(16):
-                for lane, block in zip(pair, blocks, strict=True):
-                    x86.four_rounds(states[lane], block, t, constants)
-        is_active = emit.icmp_signed(">", x86.load(lane_arrays[1], first, 0, _WORDS), _WORDS(-9))
-        for half, rows in zip(_HALVES, zip(*states, strict=True), strict=True):
-            for word, change in zip(half, x86.transpose(list(rows)), strict=True):
-                after = emit.add(before[word], emit.select(is_active, change, _WORDS(0)))
-                emit.store(after, x86.at(state, first, word * lanes, _WORDS), align=1)
-    emit.ret_void()
+    def _plus(self, index: ir.Value, offset: int) -> ir.Value:
+        return self.emit.add(index, I64(offset))

@@ -1,138 +1,202 @@
 """Words at full speed. `splitters.split_text` gives the same ones without numba.
 
-Word ends are too irregular to predict, so no loop branches on them. Each byte gets a kind, the kinds of 64 bytes become
-bit masks, and arithmetic on the masks gives the words' places. Indices are unsigned, which spares numba a check.
+Word ends are too irregular to predict, so no loop branches on them. `classify` gives each byte a kind. `join_words`
+turns the kinds of a stretch of 64 bytes into bit masks, and finds the words by arithmetic on those:
+
+    text           i t ' s   o k
+    letters        1 1 0 1 0 1 1 0
+    punctuation    0 0 1 0 0 0 0 0
+    boundaries     1 0 1 1 1 1 0 1    where either mask differs from the byte before
+    starts         1 0 1 1 0 1 0 0    boundaries at a byte of a word
+    ends           0 0 1 1 1 0 0 1    boundaries after a byte of a word
+
+Arrays are read and written in whole stretches, so each needs `words.SLACK` spare entries at its end.
 """
 
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .splitters import LETTER, PUNCTUATION, RESIZED, character_table
-from .vectors import copy_32_bytes, kernel, list_bits, load_eight_bytes, lowest_bit, marked_bytes, store_four_bytes
+from .intrinsics import copy_32_bytes, kernel, list_bits, load_eight_bytes, lowest_bit, marked_bytes
+from .splitters import KIND_SHIFT, LETTER, NEEDS_PYTHON, POINT_MASK, PUNCTUATION, SPACE, Splitter, character_table
 
+# Unsigned indices spare numba a check for negative ones. Constants are cast too, since uint64 + int64 is a float.
 U = np.uint64
-ONE, BYTE, WORD = U(1), np.uint8, np.uint32
-# Beside the kind: a byte inside a character; the first of a text; a character that two bytes do not settle.
-_INNER, _FIRST, _UNSETTLED = 4, 8, 16
+ONE = U(1)
+BYTE = np.uint8
+
+# Marks that a byte can have beside its kind.
+_CONTINUES = 4  # it is not the first byte of its character
+_STARTS_TEXT = 8
+_UNSETTLED = 16  # its character has to be decoded and looked up
+
+_NOT_ASCII = 0x80
+_CASE_BIT = BYTE(0x20)
+_BLANK = ord(" ")
+_TAB = ord("\t")  # the first of ASCII's five other spaces
+_UNDERSCORE = ord("_")
+_LOWER_A = ord("a")
+_DIGIT_ZERO = ord("0")
 
 
 @cache
-def pair_table(splitter: str) -> np.ndarray:
-    """The kind of a byte, by the byte after it and itself. Two bytes settle most characters that stay as they are."""
-    table = character_table(splitter)[:0x10000]
-    settled = np.where(table & 0xFFFFFF == np.arange(0x10000), table >> 24, _UNSETTLED)
-    rows = settled.reshape(-1, 64)  # the characters that share all but their last byte
-    pairs = np.full((256, 256), _UNSETTLED, np.uint8)
-    pairs[:, :0x80], pairs[:, 0x80:0xC0] = table[:0x80] >> 24, _INNER
-    pairs[0x80:0xC0, 0xC0:0xE0] = rows[:32].T
-    pairs[0x80:0xC0, 0xE0:0xF0] = np.where(np.ptp(rows, axis=1), _UNSETTLED, rows[:, 0]).reshape(16, 64).T
+def pair_table(splitter: Splitter) -> NDArray[np.uint8]:
+    """The kind of a byte, indexed by it and the byte after it, as a little-endian pair.
+
+    Two bytes settle most characters that normalising leaves as they are. The rest are marked `_UNSETTLED`.
+    """
+    entries = character_table(splitter)[:0x10000]
+    kinds = entries >> KIND_SHIFT
+    is_unchanged = (entries & POINT_MASK) == np.arange(0x10000)
+    groups = np.where(is_unchanged, kinds, _UNSETTLED).reshape(-1, 64)  # characters that differ only in their last byte
+    group_kinds = np.where(np.ptp(groups, axis=1) == 0, groups[:, 0], _UNSETTLED)
+
+    continuations = slice(0x80, 0xC0)
+    pairs = np.full((256, 256), _UNSETTLED, np.uint8)  # [next byte, byte]
+    pairs[:, :0x80] = kinds[:0x80]
+    pairs[:, continuations] = _CONTINUES
+    pairs[continuations, 0xC0:0xE0] = groups[:32].T  # characters of two bytes
+    pairs[continuations, 0xE0:0xF0] = group_kinds.reshape(16, 64).T  # of three bytes, where the third does not matter
     return pairs.ravel()
 
 
 @kernel
-def encode_utf8(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """`offsets` count characters, and are changed to count bytes."""
-    data, size, i = np.empty(4 * len(points), np.uint8), U(0), U(0)
-    forms, sizes = np.empty(256, np.uint32), np.empty(256, np.uint8)
-    for text in range(len(offsets)):
-        while i < U(offsets[text]):
-            count = min(U(offsets[text]) - i, U(256))
-            for j in range(count):  # each character's bytes as one number, which vectorises
-                point = points[i + j]
-                more = WORD(point >= 0x80) + WORD(point >= 0x800) + WORD(point >= 0x10000)
-                tails = WORD((point >> 12 & 0x3F) << 8 | (point >> 6 & 0x3F) << 16 | (point & 0x3F) << 24 | 0x80808000)
-                lead = WORD(0xFF80 >> more & 0xFF | point >> 6 * more)
-                forms[j] = WORD(tails >> 8 * (3 - more)) & WORD(0xFFFFFF00) | lead if more else point
-                sizes[j] = more + 1
-            for j in range(count):
-                store_four_bytes(data, size, forms[j])
-                size += U(sizes[j])
-            i += count
-        offsets[text] = size
-    return data[:size]
+def classify(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    characters: NDArray[np.uint32],
+    pairs: NDArray[np.uint8],
+    lowered: NDArray[np.uint8],
+    kinds: NDArray[np.uint8],
+) -> NDArray[np.bool_]:
+    """Normalise valid UTF-8 into `lowered`, each character where it stands, and give each byte its kind.
+
+    Returns, for each text, whether it holds a character that only Python can lower.
+    """
+    _classify_as_ascii(data, lowered, kinds)
+    needs_python = np.zeros(len(offsets) - 1, np.bool_)
+    text = 0
+    for stretch in range(U(0), U(len(data)), U(64)):
+        if not marked_bytes(lowered, stretch, _NOT_ASCII):
+            continue
+        for step in range(64):
+            byte = U(stretch) + U(step)
+            kinds[byte] = pairs[load_eight_bytes(lowered, byte) & U(0xFFFF)]
+
+        unsettled = marked_bytes(kinds, stretch, _UNSETTLED)
+        while unsettled:
+            first = stretch + lowest_bit(unsettled)
+            unsettled &= unsettled - ONE
+            point, continuations = _decode(load_eight_bytes(lowered, first))
+            entry = U(characters[point])
+            kinds[first] = entry >> U(KIND_SHIFT)
+            lower = entry & U(POINT_MASK)
+            if lower == point:
+                continue
+            if lower == NEEDS_PYTHON:
+                while U(offsets[text + 1]) <= first:
+                    text += 1
+                needs_python[text] = True
+                continue
+            # Write the lower case over the character, from its last byte back.
+            for back in range(continuations):
+                lowered[first + continuations - U(back)] = U(0x80) | (lower & U(0x3F))
+                lower >>= U(6)
+            lowered[first] = (U(0xFF80) >> continuations) | lower
+
+    for offset in offsets:
+        kinds[offset] |= _STARTS_TEXT
+    return needs_python
 
 
 @kernel
-def classify(
-    data: np.ndarray, offsets: np.ndarray, table: np.ndarray, pairs: np.ndarray, lowered: np.ndarray, kinds: np.ndarray
-) -> np.ndarray:
-    """Normalise valid UTF-8, each character in its place. Returns the texts where a `RESIZED` one was left."""
+def _classify_as_ascii(data: NDArray[np.uint8], lowered: NDArray[np.uint8], kinds: NDArray[np.uint8]) -> None:
+    """Right for ASCII, and it copies other bytes as they are. Arithmetic on single bytes lets the loop vectorise."""
     size = U(len(data))
-    for i in range(size):  # as if all were ASCII, which vectorises
+    for i in range(size):
         byte = data[i]
-        is_letter, is_digit = BYTE((byte | BYTE(32)) - BYTE(97)) < 26, BYTE(byte - BYTE(48)) < 10
-        is_word = is_letter | is_digit | (byte == 95)
-        is_space = (byte == 32) | (BYTE(byte - BYTE(9)) < 5)
-        lowered[i] = byte | BYTE(32) * BYTE(is_letter)
-        kinds[i] = BYTE(LETTER) if is_word else BYTE(0) if is_space else BYTE(PUNCTUATION)
-    lowered[size:], kinds[size:] = 32, 0
-    unfinished, count, text = np.empty(len(offsets), np.int64), 0, 0
-    for block in range(U(0), size, U(64)):
-        if not marked_bytes(lowered, block, 0x80):
-            continue
-        for step in range(64):
-            at = U(block) + U(step)
-            kinds[at] = pairs[load_eight_bytes(lowered, at) & U(0xFFFF)]
-        leads = marked_bytes(kinds, block, _UNSETTLED)
-        while leads:
-            i = block + lowest_bit(leads)
-            leads &= leads - ONE
-            lead, point = U(lowered[i]), U(lowered[i + ONE] & 0x3F)
-            if lead < 0xE0:
-                point, last = (lead & U(0x1F)) << U(6) | point, i + ONE
-            else:
-                point, last = (lead & U(0xF)) << U(12) | point << U(6) | U(lowered[i + U(2)] & 0x3F), i + U(2)
-                if lead >= 0xF0:
-                    point, last = point << U(6) | U(lowered[i + U(3)] & 0x3F), i + U(3)
-            entry = U(table[point])
-            kinds[i] = entry >> U(24)
-            entry &= U(0xFFFFFF)
-            if entry == point:
-                continue
-            if entry == RESIZED:
-                while U(offsets[text + 1]) <= i:
-                    text += 1
-                if not count or unfinished[count - 1] != text:
-                    unfinished[count], count = text, count + 1
-                continue
-            for place in range(last - i):
-                lowered[last - U(place)] = U(0x80) | entry & U(0x3F)
-                entry >>= U(6)
-            lowered[i] = U(0xFF80) >> (last - i) | entry
-    for offset in offsets:
-        kinds[offset] |= _FIRST
-    return unfinished[:count]
+        is_letter = BYTE((byte | _CASE_BIT) - BYTE(_LOWER_A)) < 26
+        is_digit = BYTE(byte - BYTE(_DIGIT_ZERO)) < 10
+        is_in_word = is_letter | is_digit | (byte == _UNDERSCORE)
+        is_space = (byte == _BLANK) | (BYTE(byte - BYTE(_TAB)) < 5)
+        other_kind = BYTE(SPACE) if is_space else BYTE(PUNCTUATION)
+        lowered[i] = byte | (_CASE_BIT * BYTE(is_letter))
+        kinds[i] = BYTE(LETTER) if is_in_word else other_kind
+    lowered[size:] = _BLANK
+    kinds[size:] = SPACE
+
+
+@kernel
+def _decode(eight_bytes: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The code point of the first character in these bytes, which is not ASCII, and how many bytes follow its lead."""
+    lead = eight_bytes & U(0xFF)
+    tail = (eight_bytes >> U(8)) & U(0x3F)
+    if lead < U(0xE0):
+        return ((lead & U(0x1F)) << U(6)) | tail, ONE
+    tail = (tail << U(6)) | ((eight_bytes >> U(16)) & U(0x3F))
+    if lead < U(0xF0):
+        return ((lead & U(0x0F)) << U(12)) | tail, U(2)
+    tail = (tail << U(6)) | ((eight_bytes >> U(24)) & U(0x3F))
+    return ((lead & U(0x07)) << U(18)) | tail, U(3)
 
 
 @kernel
 def join_words(
-    lowered: np.ndarray, kinds: np.ndarray, offsets: np.ndarray, joined: np.ndarray, starts: np.ndarray
-) -> np.ndarray:
-    """Write the words into `joined`, each with a space after it, and give each text's first word."""
-    first_words, ends = np.empty(len(offsets), np.int64), np.empty(len(starts), np.int32)
-    words = ended = letter_before = mark_before = U(0)
-    for block in range(U(0), U(offsets[-1] + 1), U(64)):
-        letters, marks = marked_bytes(kinds, block, LETTER), marked_bytes(kinds, block, PUNCTUATION)
-        inner = marked_bytes(kinds, block, _INNER)
-        for _ in range(3):  # a character's kind spreads to its other bytes
-            letters |= (letters << ONE | letter_before) & inner
-            marks |= (marks << ONE | mark_before) & inner
-        after_letters, after_marks = letters << ONE | letter_before, marks << ONE | mark_before
-        letter_before, mark_before = letters >> U(63), marks >> U(63)
-        cuts = (letters ^ after_letters) | (marks ^ after_marks) | (letters & marks)  # `ALONE` has both bits
-        cuts = (cuts | marked_bytes(kinds, block, _FIRST)) & ~inner
-        words += list_bits(cuts & (letters | marks), block, starts, words)
-        ended += list_bits(cuts & (after_letters | after_marks), block, ends, ended)
-    size = word = U(0)
+    lowered: NDArray[np.uint8],
+    kinds: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    joined: NDArray[np.uint8],
+    starts: NDArray[np.int32],
+) -> NDArray[np.int64]:
+    """Fill `joined` and `starts` as `words.Words` describes them, and return its `first_words`."""
+    ends = np.empty(len(starts), np.int32)
+    num_words = _find_words(kinds, U(offsets[-1]), starts, ends)
+
+    first_words = np.empty(len(offsets), np.int64)
+    word = U(0)
+    written = U(0)
     for text in range(len(offsets)):
-        while word < words and starts[word] < offsets[text]:
-            start, length = U(starts[word]), U(ends[word] - starts[word])
-            copy_32_bytes(lowered, start, joined, size)
-            for done in range(U(32), length, U(32)):
-                copy_32_bytes(lowered, start + done, joined, size + done)
-            joined[size + length], starts[word] = 32, size
-            size, word = size + length + ONE, word + ONE
+        while word < num_words and starts[word] < offsets[text]:
+            start = U(starts[word])
+            length = U(ends[word] - starts[word])
+            copy_32_bytes(lowered, start, joined, written)  # the next word overwrites what is too much
+            for copied in range(U(32), length, U(32)):
+                copy_32_bytes(lowered, start + copied, joined, written + copied)
+            joined[written + length] = _BLANK
+            starts[word] = written  # from here on it counts in `joined`
+            written += length + ONE
+            word += ONE
         first_words[text] = word
-    starts[words] = size
+    starts[num_words] = written
     return first_words
+
+
+@kernel
+def _find_words(
+    kinds: NDArray[np.uint8], size: np.uint64, starts: NDArray[np.int32], ends: NDArray[np.int32]
+) -> np.uint64:
+    """List where each word starts and ends, and return how many there are."""
+    num_starts = U(0)
+    num_ends = U(0)
+    letter_before = U(0)  # the last bit of the stretch before
+    punctuation_before = U(0)
+    for stretch in range(U(0), size + ONE, U(64)):
+        letters = marked_bytes(kinds, stretch, LETTER)
+        punctuation = marked_bytes(kinds, stretch, PUNCTUATION)
+        continues = marked_bytes(kinds, stretch, _CONTINUES)
+        for _ in range(3):  # a character's kind spreads to its other bytes
+            letters |= ((letters << ONE) | letter_before) & continues
+            punctuation |= ((punctuation << ONE) | punctuation_before) & continues
+
+        after_letter = (letters << ONE) | letter_before
+        after_punctuation = (punctuation << ONE) | punctuation_before
+        letter_before = letters >> U(63)
+        punctuation_before = punctuation >> U(63)
+
+        kind_changes = (letters ^ after_letter) | (punctuation ^ after_punctuation)
+        alone = letters & punctuation
+        boundaries = (kind_changes | alone | marked_bytes(kinds, stretch, _STARTS_TEXT)) & ~continues
+        num_starts += list_bits(boundaries & (letters | punctuation), stretch, starts, num_starts)
+        num_ends += list_bits(boundaries & (after_letter | after_punctuation), stretch, ends, num_ends)
+    return num_starts
