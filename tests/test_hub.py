@@ -21,7 +21,7 @@ def point_the_client_at_our_hub(hub, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setattr("hf_dataprep.hub._WAITS", (0, 0))
+    monkeypatch.setattr("hf_dataprep.hub.upload._WAITS", (0, 0))
     look_up = socket.getaddrinfo
 
     def loopback_only(host, *arguments, **options):

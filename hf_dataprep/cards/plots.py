@@ -3,29 +3,31 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 _COLOURS = ("#9aa5b1", "#1f6feb", "#d1242f", "#1a7f37")
+_AXES_BOX = (0.12, 0.16, 0.85, 0.8)  # left, bottom, width and height, as shares of the figure
 
 
 @contextmanager
-def plot(path: Path, x_label: str, y_label: str) -> Iterator[Any]:
+def plot(path: Path, x_label: str, y_label: str) -> Iterator[Axes]:
     """Give axes to draw on, then save them with a legend."""
     figure = Figure(figsize=(6.4, 3), dpi=100)
-    axes = figure.add_axes((0.12, 0.16, 0.85, 0.8), xlabel=x_label, ylabel=y_label)
+    axes = figure.add_axes(_AXES_BOX, xlabel=x_label, ylabel=y_label)
     axes.set_prop_cycle(color=_COLOURS)
     axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.yaxis.set_major_locator(MaxNLocator(4))
     yield axes
     axes.legend(frameon=False, loc="upper right")
-    figure.savefig(path, metadata={"Software": None})
+    figure.savefig(path, metadata={"Software": None})  # or matplotlib's version would change the file
 
 
 def plot_histograms(path: Path, edges: Sequence[float], series: Mapping[str, Sequence[int]], x_label: str) -> None:
+    """`series` maps each label to its counts of rows. Later ones are drawn over earlier ones."""
     with plot(path, x_label, "rows") as axes:
         for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
             axes.stairs(counts, edges, fill=True, label=label, color=colour)

@@ -3,7 +3,7 @@ import pytest
 from datasets import load_dataset
 
 import hf_dataprep as hd
-from hf_dataprep.cards.render import escape
+from hf_dataprep.cards.escaping import escape
 from hf_dataprep.io.folders import finished_folder
 from hf_dataprep.io.parts import public_name
 from hf_dataprep.io.results import to_dataset

@@ -1,0 +1,47 @@
+"""What to push, where to, and how."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.options import Option, Options
+
+Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.")]
+License = Annotated[str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID")]
+
+
+@dataclass(frozen=True)
+class PushOptions(Options):
+    artifact: Annotated[
+        object,
+        Option("A finished output folder.", role="artifact", is_argument=True, metavar="DIR"),
+    ]
+    repo_id: Annotated[str, Option("OWNER/NAME.", is_argument=True, metavar="REPO_ID")]
+    _: KW_ONLY
+    public: Public = False
+    revision: Annotated[str | None, Option("Push to this branch, which is made if need be.", metavar="BRANCH")] = None
+    create_pr: Annotated[bool, Option("Open a pull request.")] = False
+    commit_message: Annotated[str | None, Option("The commit's subject.", metavar="TEXT")] = None
+    commit_description: Annotated[str | None, Option("The commit's body.", is_python_only=True)] = None
+    license: License = None
+    tags: Annotated[Sequence[str] | None, Option("More tags for the card.", is_python_only=True)] = None
+    token: Annotated[
+        str | bool | None,
+        Option("A write token. By default, the one that you logged in with.", role="runtime", is_python_only=True),
+    ] = field(default=None, repr=False)
+    dry_run: Annotated[bool, Option("List the files, and send nothing.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_repo_id(self.repo_id)
+
+
+def check_repo_id(repo_id: str) -> None:
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import validate_repo_id
+
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError:
+        raise DataprepError(f"{repo_id!r} is not a repository id. The form is OWNER/NAME.") from None
