@@ -1,68 +1,163 @@
-"""The text of a row: named columns, `text`, or the words of a chat."""
+"""The text of a row: named columns, `text`, or the words of a chat. Every job uses this one definition."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.blocks import Block, Problem
+from hf_dataprep.io.rows.columns import find_column as find_column
 
-_CHAT_COLUMNS = ("system", "messages", "conversations", "conversation", "instruction", "input", "context", "prompt")
+NO_TEXT = "no text"
+PARTLY_UNREAD = "text partly unread"
+
+# A row with something in one of these columns is a chat.
+CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
+USUAL_COLUMNS = ("text", "text_chunk", *CHAT_MARKS)
+
+# A chat's text is these columns, in this order.
+_TURN_COLUMNS = ("system", "history", "messages", "conversations", "conversation")
+_QUESTION_COLUMNS = ("instruction", "input", "context", "prompt")
 _ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
-_CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
-USUAL_COLUMNS = ("text", "text_chunk", *_CHAT_MARKS)
+_LAST_RESORT_ANSWER = "answer"  # beside one of the above, it is usually a short label for grading
+_CHAT_COLUMNS = (*_TURN_COLUMNS, *_QUESTION_COLUMNS, *_ANSWER_COLUMNS, _LAST_RESORT_ANSWER)
+
 _MESSAGE_KEYS = ("content", "value", "text")
+_UNREAD_MESSAGE_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_calls", "function_call")
+_KEYS_OF_TEXTLESS_ITEMS = ("role", "from", "type")  # an empty turn, or a part such as a picture
 
 
 class Preferred(list[str]):
     """Text columns that were named for another input: where they are absent, the usual ones are read."""
 
 
-def _strings(value: Any) -> list[str]:
-    """The text in a string, a message, a content part, or a list of those."""
-    if isinstance(value, str):
-        return [value] if value else []
-    if isinstance(value, Mapping):
-        return [text for key in _MESSAGE_KEYS for text in _strings(value.get(key))]
-    if isinstance(value, list | tuple):
-        return [text for item in value for text in _strings(item)]
-    return []
+class NotText(DataprepError):
+    """A column that should hold text holds something else."""
 
 
-def find_column(name: str, columns: Collection[Any]) -> Any:
-    """The column of that name, or else of that name in another case, or None."""
-    return name if name in columns else next((one for one in columns if str(one).lower() == name.lower()), None)
+class RowText(NamedTuple):
+    text: str
+    note: str | None  # NO_TEXT or PARTLY_UNREAD
 
 
-def _lookup(row: Mapping[str, Any], name: str) -> Any:
-    """A column's value. A name in another case serves where the exact one is absent."""
-    if (value := row.get(name)) is not None:
+class _Strings:
+    """Gathers the text in strings, messages, content parts, and lists of those."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+        self.has_unread = False
+
+    def add(self, value: object) -> bool:
+        """Returns whether the value held any text."""
+        count_before = len(self.found)
+        if isinstance(value, str):
+            if value:
+                self.found.append(value)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                self.add(item)
+        elif isinstance(value, Mapping):
+            self._add_message(value)
+        elif value is not None:
+            self.has_unread = True
+        return len(self.found) > count_before
+
+    def _add_message(self, message: Mapping[str, object]) -> None:
+        for key in _MESSAGE_KEYS:
+            self.add(message.get(key))
+        is_known_shape = any(key in message for key in _MESSAGE_KEYS + _KEYS_OF_TEXTLESS_ITEMS)
+        if not is_known_shape or any(message.get(key) for key in _UNREAD_MESSAGE_KEYS):
+            self.has_unread = True
+
+    def joined(self) -> RowText:
+        if not self.found:
+            return RowText("", NO_TEXT)
+        return RowText("\n\n".join(self.found), PARTLY_UNREAD if self.has_unread else None)
+
+
+def _look_up(row: Mapping[str, object], name: str) -> object:
+    """A column's value. Where the exact name is absent, it may be in another case, or a path such as `doc.body`."""
+    value = row.get(name)
+    if value is not None:
         return value
-    return next((value for key, value in row.items() if value is not None and str(key).lower() == name.lower()), None)
+    lower_name = name.lower()
+    for key, value in row.items():
+        if value is not None and str(key).lower() == lower_name:
+            return value
+    outer, dot, inner = name.partition(".")
+    return _look_inside(_look_up(row, outer), inner) if dot else None
 
 
-def row_text(row: Mapping[str, Any], text_columns: Sequence[str] | None = None) -> str:
-    """Pieces are joined by a blank line. A row with nothing in those columns has the empty text."""
-    pieces = []
+def _look_inside(value: object, name: str) -> object:
+    if isinstance(value, list | tuple):
+        return [_look_inside(item, name) for item in value]
+    return _look_up(value, name) if isinstance(value, Mapping) else None
+
+
+def _not_text(name: str, value: object) -> NotText:
+    fix = "Check `text_columns`."
+    if isinstance(value, Mapping):
+        paths = [f"{name}.{key}" for key, item in value.items() if isinstance(item, str)]
+        if paths:
+            fix = f'Name a column inside it, such as `text_columns="{paths[0]}"`.'
+    return NotText(f"Column {name!r} holds {type(value).__name__}, not text. {fix}")
+
+
+def _has_other_sentences(row: Mapping[str, object]) -> bool:
+    others = (value for key, value in row.items() if str(key).lower() not in _CHAT_COLUMNS)
+    return any(isinstance(value, str) and " " in value.strip() for value in others)
+
+
+def _chat_text(row: Mapping[str, object]) -> RowText:
+    strings = _Strings()
+    has_turns = False
+    for name in _TURN_COLUMNS:
+        has_turns |= strings.add(_look_up(row, name)) and name in CHAT_MARKS
+    for name in _QUESTION_COLUMNS:
+        strings.add(_look_up(row, name))
+    has_answer = has_turns
+    for name in _ANSWER_COLUMNS:
+        has_answer |= strings.add(_look_up(row, name))
+    if not has_answer:
+        has_answer = strings.add(_look_up(row, _LAST_RESORT_ANSWER))
+    if not has_answer and _has_other_sentences(row):  # probably the answer, under a name that we do not know
+        strings.has_unread = True
+    return strings.joined()
+
+
+def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> RowText:
+    """The text, and a note if there is none or some of it could not be read."""
+    strings = _Strings()
     for name in text_columns or ["text"]:
-        value = _lookup(row, name)
-        found = _strings(value)
-        if not found and not (value is None or isinstance(value, str | list)):
-            raise DataprepError(f"Column {name!r} holds {type(value).__name__}, not text. Check --text-column.")
-        pieces += found
-    if not pieces and isinstance(text_columns, Preferred):
-        return row_text(row)
-    if not pieces and not text_columns and any(_lookup(row, name) for name in _CHAT_MARKS):
-        pieces = [text for name in _CHAT_COLUMNS + _ANSWER_COLUMNS for text in _strings(_lookup(row, name))]
-    return "\n\n".join(pieces)
+        value = _look_up(row, name)
+        has_text = strings.add(value)
+        if not has_text and not isinstance(value, str | list | None):
+            raise _not_text(name, value)
+    if not strings.found:
+        if isinstance(text_columns, Preferred) and text_columns:
+            return read_row_text(row)
+        if not text_columns and any(_look_up(row, name) for name in CHAT_MARKS):
+            return _chat_text(row)
+    return strings.joined()
+
+
+def row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> str:
+    """Its parts are joined by a blank line. A row with nothing in those columns has the empty text."""
+    return read_row_text(row, text_columns).text
+
+
+def as_column_list(text_columns: str | Sequence[str] | None) -> list[str] | None:
+    if isinstance(text_columns, str):
+        return [text_columns]
+    return list(text_columns) if text_columns else None
 
 
 def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequence[str] | None) -> None:
     columns = [str(column) for column in columns]
     present = {column.lower() for column in columns}
     missing = [name for name in text_columns or () if name.lower() not in present]
-    has_usual = not present.isdisjoint(["text", *_CHAT_MARKS])
+    has_usual = not present.isdisjoint(["text", *CHAT_MARKS])
     if (missing or not text_columns) and not (has_usual and (not text_columns or isinstance(text_columns, Preferred))):
         raise DataprepError(
             f"{label} has no column {(missing or ['text'])[0]!r}. Its columns are: {', '.join(columns[:30])}. "
@@ -74,7 +169,7 @@ def block_texts(block: Block, text_columns: Sequence[str] | None) -> pa.Array:
     """Every row's text, as `large_string`. A row with a problem has the empty text."""
     if not text_columns or len(text_columns) == 1:
         column = block.text_column((text_columns or ["text"])[0])
-        may_hold_chats = not text_columns and any(name.lower() in _CHAT_MARKS for name in map(str, block.columns))
+        may_hold_chats = not text_columns and any(name.lower() in CHAT_MARKS for name in map(str, block.columns))
         if column is not None and not may_hold_chats:
             return column.fill_null("") if column.null_count else column
     texts = []
@@ -85,7 +180,3 @@ def block_texts(block: Block, text_columns: Sequence[str] | None) -> pa.Array:
             block.problems[position] = Problem("not text", str(error))
             texts.append("")
     return pa.array(texts, pa.large_string())
-
-
-def as_column_list(text_columns: str | Sequence[str] | None) -> list[str] | None:
-    return [text_columns] if isinstance(text_columns, str) else list(text_columns or ()) or None

@@ -5,7 +5,7 @@ A row that cannot be read keeps its position, so row numbers never depend on wha
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from hf_dataprep.io.rows.problems import Problem
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
+TINY_BLOCK_BYTES = 16 << 10  # below this, a call into Arrow costs more than parsing in Python
 
 Values = TypeVar("Values")
 
@@ -27,6 +28,7 @@ class Parsed(Generic[Values]):
     columns: Sequence[str]  # of all its rows, in order of first appearance
     problems: Mapping[int, Problem]  # by position
     lines: Sequence[int] | None = None  # each row's line, counted from 1 at the start of its span
+    notes: Mapping[int, str] = field(default_factory=dict)  # by position: what to count about a row that is still used
 
 
 class Block(ABC):

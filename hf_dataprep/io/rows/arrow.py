@@ -5,8 +5,9 @@ gets Arrow's JSON type, which `datasets` decodes back to the original values.
 """
 
 import json
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -118,3 +119,11 @@ def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
     content.flags.writeable = False  # numba would compile once more for a writable array
     return content, bounds - bounds[0]
+
+
+def text_array(texts: Sequence[str]) -> pa.Array:
+    """As `large_string`. `pa.array` would import pandas, which takes longer than many a whole job."""
+    encoded = [text.encode() for text in texts]
+    offsets = array("q", accumulate(map(len, encoded), initial=0))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)

@@ -1,11 +1,20 @@
 """A location, with the settings for reading it that cannot be told from the file."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
+from hf_dataprep.io.formats.names import FORMATS as FORMATS
+from hf_dataprep.io.formats.names import Format as Format
+from hf_dataprep.io.formats.names import extension_of, format_of
 
-FORMATS = ("json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document")
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+    from pyarrow import Table
+
+    from hf_dataprep.io.sources.inputs import HasRows, Input
 
 
 @dataclass(frozen=True)
@@ -13,7 +22,7 @@ class Source:
     """A path, glob, folder, URL or Hub dataset id, with how to read it. Use it wherever a job takes a source.
 
     Args:
-        format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text or document.
+        format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text, document or excel.
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
         config, split, revision: Of a Hub dataset. A folder also takes `split`.
@@ -25,13 +34,15 @@ class Source:
 
     location: str | os.PathLike[str]
     _: KW_ONLY
-    format: str | None = None
+    format: Format | None = None
     encoding: str | None = None
     delimiter: str | None = None
     header_line: int | None = None
     config: str | None = None
     split: str | None = None
     revision: str | None = None
+    # For commands: `format` and `encoding` were given once for several kinds of file, so a file may overrule them.
+    is_shared: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -50,3 +61,36 @@ class Source:
 
 def as_source(location: "str | os.PathLike[str] | Source") -> Source:
     return location if isinstance(location, Source) else Source(location)
+
+
+# Anything that a job takes as a source. The quoted names cost no import.
+Data: TypeAlias = Union[
+    str,
+    os.PathLike[str],
+    Source,
+    "Dataset",
+    "IterableDataset",
+    "Table",
+    "HasRows",
+    "Input",
+    Iterable[Mapping[str, object]],
+    Iterable["Data"],
+]
+
+
+def are_several_kinds(locations: Sequence[str | os.PathLike[str]]) -> bool:
+    """Whether settings that are given once for all these locations make each `Source` a shared one."""
+    paths = [os.fsdecode(location) for location in locations]
+    return len({format_of(path) or extension_of(path) for path in paths}) > 1
+
+
+def format_for(path: str, source: Source) -> Format | None:
+    """The format in which to read one of a source's files, if anything tells it."""
+    told = format_of(path)
+    if source.format is None:
+        return told
+    # A name tells that a file is prose, but not whether its rows are lines or the whole of it.
+    is_choice_of_prose = {told, source.format} <= {"text", "document"}
+    if source.is_shared and told and not is_choice_of_prose:
+        return told
+    return source.format

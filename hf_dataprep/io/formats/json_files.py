@@ -1,0 +1,149 @@
+"""JSON files in any layout: lines, arrays, objects printed over several lines, or one object that holds the rows."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from hf_dataprep.io.formats import blocks
+from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.formats.json_lines import TOO_DEEP, JsonLinesBlock, as_row, json_line_blocks
+from hf_dataprep.io.formats.json_shapes import rows_inside
+from hf_dataprep.io.formats.lines import ROW_TOO_LARGE
+from hf_dataprep.io.formats.settings import ReadSettings
+from hf_dataprep.io.formats.streams import DamagedFile
+from hf_dataprep.io.formats.tables import Entry, row_blocks
+from hf_dataprep.io.rows.problems import INVALID_UTF8, has_lone_surrogate
+
+_OBJECT_OVER_SEVERAL_LINES = re.compile(
+    rb"""\s*\{\s*\n\s*"                       # a brace alone on its line, and then a key
+       | \s*\{[^\n]*[,\[{][ \t\r]*\n\s+["{]   # a first line that ends open, and then an indented one""",
+    re.VERBOSE,
+)
+_NOT_A_SEPARATOR = re.compile(r"[^\s,]")
+_LONGEST_CUT_TOKEN = 16  # an error this near the end may be only a literal or an escape that was cut in two
+
+
+class _ValueReader:
+    """The items of top-level arrays, or top-level objects, holding little more than one of them in memory."""
+
+    def __init__(self, content: Iterator[bytes]) -> None:
+        self._content = content
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._parser = json.JSONDecoder()
+        self._text = ""
+        self._position = 0
+        self._line = 1
+
+    def entries(self) -> Iterator[Entry]:
+        is_in_array = False
+        while self._skip_separators():
+            bracket = "]" if is_in_array else "["
+            if self._text[self._position] == bracket:
+                self._position += 1
+                is_in_array = not is_in_array
+            else:
+                yield self._read_value()
+        if is_in_array:
+            raise DamagedFile("the JSON array is never closed", self._line)
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
+
+    def _skip_separators(self) -> bool:
+        """Whether anything follows them."""
+        while True:
+            found = _NOT_A_SEPARATOR.search(self._text, self._position)
+            self._move_to(found.start() if found else len(self._text))
+            if found:
+                return True
+            if not self._read_more():
+                return False
+
+    def _read_more(self) -> bool:
+        """Double the text that is not parsed yet, so that a long row costs linear time. False at the end."""
+        unparsed = self._text[self._position :]
+        wanted_bytes = min(len(unparsed), blocks.MAX_ROW_BYTES - len(unparsed))
+        more = []
+        try:
+            for data in self._content:
+                more.append(self._decoder.decode(data))
+                wanted_bytes -= len(data)
+                if wanted_bytes < 0:
+                    break
+        except DamagedFile as damage:
+            raise DamagedFile(damage.cause, self._line) from None
+        self._text = "".join([unparsed, *more])
+        self._position = 0
+        return bool(more)
+
+    def _read_value(self) -> Entry:
+        value, end = self._parse_value()
+        written = self._text[self._position : end]
+        entry = Entry(INVALID_UTF8 if has_lone_surrogate(written) else as_row(value), len(written), self._line)
+        self._move_to(end)
+        return entry
+
+    def _parse_value(self) -> tuple[object, int]:
+        """The value at the current position, and where it ends."""
+        while True:
+            try:
+                return self._parser.raw_decode(self._text, self._position)
+            except RecursionError:
+                raise DamagedFile(TOO_DEEP.detail, self._line, TOO_DEEP.reason) from None
+            except json.JSONDecodeError as error:
+                failed_line = self._line + self._text.count("\n", self._position, error.pos)
+                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_CUT_TOKEN
+                if is_cut and len(self._text) - self._position > blocks.MAX_ROW_BYTES:
+                    raise DamagedFile(ROW_TOO_LARGE.detail, self._line, ROW_TOO_LARGE.reason) from None
+                if not (is_cut and self._read_more()):
+                    raise DamagedFile(f"invalid JSON ({error.msg})", failed_line) from None
+            except ValueError as error:  # a number with thousands of digits
+                raise DamagedFile(f"invalid JSON ({error})", self._line) from None
+
+
+def is_line_delimited(head: bytes) -> bool:
+    """The content decides between lines and one document, since `.json` and `.jsonl` are used for both."""
+    head = head.removeprefix(codecs.BOM_UTF8)
+    return not (head.lstrip().startswith(b"[") or _OBJECT_OVER_SEVERAL_LINES.match(head))
+
+
+def _has_one_row(block: Block) -> bool:
+    return block.has_one_line() if isinstance(block, JsonLinesBlock) else len(block.rows().values) == 1
+
+
+def _unwrapped(found: Iterator[Block], settings: ReadSettings) -> Iterator[Block]:
+    """Where a file is a single object, its rows may be inside that."""
+    first = next(found, None)
+    if first is None:
+        return
+    if not _has_one_row(first):
+        yield first
+        yield from found
+        return
+    try:
+        second = next(found, None)
+    except DamagedFile:
+        yield first
+        raise
+    if second is not None:
+        yield from chain([first, second], found)
+        return
+    whole = next(iter(first.rows().values), None)
+    rows = rows_inside(whole, settings) if whole else None
+    if rows is None:
+        yield first
+    else:
+        yield from row_blocks(Entry(as_row(row), first.size // len(rows)) for row in rows)
+
+
+def json_blocks(content: Iterator[bytes], settings: ReadSettings) -> Iterator[Block]:
+    try:
+        head = next(content, b"")
+    except DamagedFile as damage:
+        raise DamagedFile(damage.cause, line=1) from None
+    content = chain([head], content)
+    found = json_line_blocks(content) if is_line_delimited(head) else row_blocks(_ValueReader(content).entries())
+    return _unwrapped(found, settings) if head.lstrip().startswith(b"{") else found

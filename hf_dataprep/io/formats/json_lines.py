@@ -1,0 +1,212 @@
+"""JSON Lines. Python's parser decides what a line means, and Arrow's reads the blocks on which both must agree."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+from numpy.typing import NDArray
+
+from hf_dataprep.io.formats import blocks
+from hf_dataprep.io.formats.blocks import Block, Parsed
+from hf_dataprep.io.formats.lines import NEWLINE, ROW_TOO_LARGE, line_runs
+from hf_dataprep.io.formats.tables import RowsBlock, as_one_array, parsed_rows
+from hf_dataprep.io.rows.arrow import Row, rows_to_table
+from hf_dataprep.io.rows.problems import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
+
+MAX_DEPTH = 200
+TOO_DEEP = Problem("nested too deeply", f"A row may nest {MAX_DEPTH} levels. Flatten it.")
+_NOT_AN_OBJECT = Problem("not a JSON object", 'Each row must be an object, such as {"text": "..."}.')
+
+_DOS_END_OF_FILE = b"\x1a"
+_SAMPLED_LINES = 8
+
+# Arrow's memory grows as rows times fields, so it gets only modest schemas.
+_MOST_ARROW_FIELDS = 64
+_DEEPEST_ARROW_TYPE = 8
+
+
+def _is_too_deep(value: Row) -> bool:
+    level: list[dict[str, object] | list[object]] = [value]
+    for _ in range(MAX_DEPTH):
+        children = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
+            return False
+    return True
+
+
+def as_row(value: object) -> Row | Problem:
+    """A parsed JSON value, if it can be a row."""
+    if not isinstance(value, dict):
+        return _NOT_AN_OBJECT
+    if _is_too_deep(value):
+        return TOO_DEEP
+    if has_lone_surrogate(value):
+        return LONE_SURROGATE
+    return value
+
+
+def parse_line(line: bytes) -> Row | Problem:
+    try:
+        row = msgspec.json.decode(line)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        return _parse_refused_line(line)
+    if not isinstance(row, dict):
+        return _NOT_AN_OBJECT
+    is_flat = {dict, list}.isdisjoint(map(type, row.values()))
+    return TOO_DEEP if not is_flat and _is_too_deep(row) else row
+
+
+def _parse_refused_line(line: bytes) -> Row | Problem:
+    """The standard library also takes the NaN that it writes, and explains failures better."""
+    try:
+        return as_row(json.loads(line.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        return INVALID_UTF8
+    except RecursionError:
+        return TOO_DEEP
+    except json.JSONDecodeError as error:
+        return Problem("invalid JSON", f"{error.msg}, column {error.colno}. Correct the line.")
+    except ValueError as error:  # a number with thousands of digits
+        return Problem("invalid JSON", f"{error}. Correct the line.")
+
+
+class _ObjectLines(NamedTuple):
+    """Where each line that is not empty lies in a block."""
+
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    numbers: NDArray[np.int64]  # from 0
+
+
+def _find_object_lines(data: bytes) -> _ObjectLines | None:
+    """None unless each line is empty, or starts with { and ends with }. Then no value can go on to the next line."""
+    content = np.frombuffer(data, np.uint8)
+    newlines = np.flatnonzero(content == NEWLINE)
+    starts = np.concatenate([[0], newlines[:-1] + 1])
+    ends = newlines - (content[newlines - 1] == ord("\r"))
+    numbers = np.flatnonzero(ends > starts)
+    starts = starts[numbers]
+    ends = ends[numbers]
+    if (content[starts] == ord("{")).all() and (content[ends - 1] == ord("}")).all():
+        return _ObjectLines(starts, ends, numbers)
+    return None
+
+
+def _guess_type(values: Sequence[object], depth: int = 0) -> pa.DataType:
+    """A type for values like these. A wrong guess costs only time, since Arrow then refuses the block."""
+    present = [value for value in values if value is not None]
+    if not present or depth > _DEEPEST_ARROW_TYPE:
+        return pa.large_string()
+    if isinstance(present[0], dict):
+        objects = [value for value in present if isinstance(value, dict)]
+        keys = dict.fromkeys(chain.from_iterable(objects))
+        return pa.struct({key: _guess_type([one.get(key) for one in objects], depth + 1) for key in keys})
+    if isinstance(present[0], list):
+        items = [item for value in present if isinstance(value, list) for item in value[:_SAMPLED_LINES]]
+        return pa.list_(_guess_type(items, depth + 1))
+    if isinstance(present[0], bool):
+        return pa.bool_()
+    return pa.large_string() if isinstance(present[0], str) else pa.float64()
+
+
+def _count_fields(kind: pa.DataType) -> int:
+    return sum(1 + _count_fields(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def _has_only_finite_numbers(values: pa.Array) -> bool:
+    if pa.types.is_struct(values.type):
+        return all(_has_only_finite_numbers(values.field(number)) for number in range(values.type.num_fields))
+    if pa.types.is_list(values.type):
+        return _has_only_finite_numbers(values.values)
+    if pa.types.is_floating(values.type):
+        return bool(np.isfinite(np.frombuffer(values.buffers()[1] or b"", np.float64, len(values))).all())
+    return True
+
+
+def _read_with_arrow(data: bytes, schema: pa.Schema, num_rows: int) -> pa.Table | None:
+    """The rows, parsed without the GIL, or None wherever Python might read them otherwise.
+
+    Every value has to fit the schema, so no key, and no nesting, can go unseen.
+    """
+    if b"\0" in data:  # Arrow takes it for the end
+        return None
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
+        table.validate(full=True)  # finds invalid UTF-8 and lone surrogates
+    except (pa.ArrowException, UnicodeDecodeError):
+        return None
+    if table.num_rows != num_rows:  # two objects on one line
+        return None
+    # Arrow also takes spellings such as Inf, and numbers of any length.
+    is_finite = all(_has_only_finite_numbers(as_one_array(column)) for column in table.columns)
+    return table if is_finite else None
+
+
+class JsonLinesBlock(Block):
+    """`data` is whole lines, the last with its newline."""
+
+    def __init__(self, data: bytes, first_line: int) -> None:
+        self.size = len(data)
+        self._data = data
+        self._first_line = first_line
+
+    def _filled_lines(self) -> dict[int, bytes]:
+        """By line number."""
+        numbered = enumerate(self._data.split(b"\n"), self._first_line)
+        return {number: line for number, line in numbered if line and not line.isspace() and line != _DOS_END_OF_FILE}
+
+    def _object_lines(self) -> _ObjectLines | None:
+        return None if self.size < blocks.TINY_BLOCK_BYTES else _find_object_lines(self._data)
+
+    def _cut(self, lines: _ObjectLines, position: int) -> bytes:
+        return self._data[lines.starts[position] : lines.ends[position]]
+
+    def has_one_line(self) -> bool:
+        return b"\n" not in self._data.strip()
+
+    def rows(self) -> Parsed[Sequence[Row | None]]:
+        lines = self._filled_lines()
+        return parsed_rows([parse_line(line) for line in lines.values()], list(lines))
+
+    def take(self, positions: Sequence[int]) -> pa.Table:
+        object_lines = self._object_lines()
+        if object_lines is not None:
+            wanted = [self._cut(object_lines, position) for position in positions]
+        else:
+            lines = list(self._filled_lines().values())
+            wanted = [lines[position] for position in positions]
+        rows = map(parse_line, wanted)
+        return rows_to_table([row if isinstance(row, dict) else {} for row in rows])
+
+    def text_column(self, name: str) -> Parsed[pa.Array] | None:
+        lines = self._object_lines()
+        if lines is None:
+            return None
+        num_rows = len(lines.numbers)
+        sample = [parse_line(self._cut(lines, position)) for position in range(min(num_rows, _SAMPLED_LINES))]
+        if not sample or any(isinstance(row, Problem) for row in sample):
+            return None
+        row_type = _guess_type(sample)
+        has_text = name in row_type.names and row_type.field(name).type == pa.large_string()
+        if not has_text or _count_fields(row_type) > _MOST_ARROW_FIELDS:
+            return None
+        table = _read_with_arrow(self._data, pa.schema(row_type.fields), num_rows)
+        if table is None:
+            return None
+        return Parsed(as_one_array(table[name]), row_type.names, {}, (lines.numbers + self._first_line).tolist())
+
+
+def json_line_blocks(content: Iterator[bytes]) -> Iterator[Block]:
+    for data, first_line in line_runs(content):
+        if data is None:
+            yield RowsBlock([ROW_TOO_LARGE], 0, [first_line])
+        else:
+            yield JsonLinesBlock(data, first_line)

@@ -1,0 +1,106 @@
+"""What a file's name or first bytes say about its format, and what to do about the kinds that we do not read."""
+
+from typing import Literal, NamedTuple, get_args
+
+from hf_dataprep.errors import DataprepError
+
+Format = Literal["json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document", "excel"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+
+_COMPRESSED = ("gz", "gzip", "zst", "zstd", "bz2", "xz")
+_FORMAT_OF_EXTENSION: dict[str, Format] = {
+    "json": "json",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "arrow": "arrow",
+    "feather": "arrow",
+    "csv": "csv",
+    "tsv": "tsv",
+    "txt": "text",
+    "text": "text",
+    "md": "document",
+    "markdown": "document",
+    "xlsx": "excel",
+    "xlsm": "excel",
+    "xlsb": "excel",
+    "xls": "excel",
+    "ods": "excel",
+}
+
+
+class _Foreign(NamedTuple):
+    description: str  # what the file is, and how to get rows from it
+    extensions: tuple[str, ...] = ()
+    magic: tuple[bytes, ...] = ()
+    magic_offset: int = 0
+
+
+_FOREIGN_KINDS = (
+    _Foreign(
+        "a web archive (WARC). Extract its pages' text to JSON Lines first, with datatrove or warcio and trafilatura",
+        extensions=("warc", "wet", "wat"),
+        magic=(b"WARC/1.0\r\n", b"WARC/1.1\r\n", b"WARC/0.18", b"WARC/1.0\n", b"WARC/1.1\n"),
+    ),
+    _Foreign(
+        "a tar archive. Unpack it with tar -xf, and name the folder",
+        extensions=("tar", "tgz"),
+        magic=(b"ustar\0", b"ustar  \0"),
+        magic_offset=257,
+    ),
+    _Foreign(
+        "a zip archive. Unpack it with unzip, and name the folder",
+        extensions=("zip",),
+        magic=(b"PK\x03\x04",),
+    ),
+    _Foreign(
+        "an archive. Unpack it with 7z x, and name the folder",
+        extensions=("7z", "rar"),
+        magic=(b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07"),
+    ),
+    _Foreign(
+        "a PDF. Convert it to text or Markdown first, with pdftotext or docling",
+        extensions=("pdf",),
+        magic=(b"%PDF-1.", b"%PDF-2."),
+    ),
+    _Foreign(
+        "a word processor's file or an e-book. Convert it to Markdown first, with pandoc",
+        extensions=("docx", "odt", "rtf", "epub"),
+    ),
+    _Foreign(
+        "a Git LFS pointer, not the data itself. Fetch the data with git lfs pull",
+        magic=(b"version https://git-lfs.github.com/spec/",),
+    ),
+    _Foreign(
+        'a Parquet file. Read it, uncompressed, with `Source(format="parquet")`',
+        magic=(b"PAR1\x15",),
+    ),
+)
+
+
+def extension_of(path: str) -> str:
+    """In lower case, and not counting that of a compression. It is empty where the name has none."""
+    if path.startswith(("http://", "https://")):
+        path = path.partition("?")[0].partition("#")[0]
+    name = path.replace("\\", "/").rpartition("/")[2].lower()
+    stem, _, extension = name.rpartition(".")
+    if extension in _COMPRESSED:
+        stem, _, extension = stem.rpartition(".")
+    return extension if stem else ""
+
+
+def format_of(path: str) -> Format | None:
+    return _FORMAT_OF_EXTENSION.get(extension_of(path))
+
+
+def describe_foreign_name(path: str) -> str | None:
+    """What a file that we do not read is, and what to convert it with."""
+    extension = extension_of(path)
+    return next((kind.description for kind in _FOREIGN_KINDS if extension in kind.extensions), None)
+
+
+def refuse_foreign_content(head: bytes) -> None:
+    for kind in _FOREIGN_KINDS:
+        if head.startswith(kind.magic, kind.magic_offset):
+            raise DataprepError(f"it is {kind.description}.")

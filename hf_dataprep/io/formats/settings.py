@@ -1,0 +1,14 @@
+"""What a format needs to know of a file, beyond its bytes."""
+
+from collections.abc import Callable, Set
+from typing import NamedTuple
+
+from hf_dataprep.io.formats.names import Format
+
+
+class ReadSettings(NamedTuple):
+    format: Format
+    delimiter: str | None  # this and the next are the user's choices
+    header_line: int | None
+    wanted_columns: Set[str]  # in lower case. They tell a header from a title, and a row from an object around rows
+    warn: Callable[[str], None]

@@ -1,0 +1,182 @@
+"""From a path, a glob, a URL or a Hub id to the files that it stands for."""
+
+import glob
+import logging
+import os
+import re
+import stat
+from collections.abc import Iterator, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.formats.names import describe_foreign_name, format_of
+from hf_dataprep.io.sources.files import FileInput, PipeInput, StandardInput
+from hf_dataprep.io.sources.inputs import Input
+from hf_dataprep.io.sources.listings import folder_files, glob_files, warn_of_passing_over
+from hf_dataprep.io.sources.memory import MemoryInput
+from hf_dataprep.io.sources.source import Source
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.names import without_credentials
+
+logger = logging.getLogger(__name__)
+
+_HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
+_LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|\.\w+$")
+_FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
+_PLAIN_BUILDER_SETTINGS = {"field": None, "sep": ",", "column_names": None, "columns": None, "filters": None}
+
+
+class _LocalFile(NamedTuple):
+    location: Location
+    real_path: str  # with links followed
+    named_folder: Location | None = None
+
+
+def _as_hub_id(text: str) -> re.Match[str] | None:
+    """A mistyped local path should not be sent to the Hub."""
+    hub = _HUB_ID.fullmatch(text)
+    if hub is None or format_of(hub["id"]) or describe_foreign_name(hub["id"]) or os.path.isdir(hub["owner"]):
+        return None
+    return hub
+
+
+def may_be_remote(location: str) -> bool:
+    return "://" in location or _as_hub_id(location) is not None
+
+
+def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
+    given = os.fsdecode(source.location)
+    if given == "/dev/stdin" or (given == "-" and not os.path.exists(given)):
+        return [StandardInput(source, wanted_columns)]
+    location = Location.parse(given)
+    if not location.is_local:
+        return _remote_inputs(location, source, wanted_columns)
+    path = os.path.expanduser(location.label)
+    try:
+        files = _local_files(path, source)
+        if files:
+            return [_local_input(file, source, wanted_columns) for file in _each_once(files, path)]
+    except OSError as error:
+        raise DataprepError(f"{error.filename or path} cannot be read: {error.strerror}. Check the path.") from None
+    hub = _as_hub_id(given) if isinstance(source.location, str) else None
+    if hub:
+        chosen = replace(source, config=source.config or hub["config"] or None, split=source.split or hub["split"])
+        return _hub_inputs(hub["id"], chosen, wanted_columns)
+    hint = "" if _LOOKS_LIKE_A_PATH.search(path) else ' A string is a location; pass texts as [{"text": ...}].'
+    raise DataprepError(f"{path[:200]}: no such file or folder. Check the path.{hint}")
+
+
+def _local_files(path: str, source: Source) -> list[_LocalFile]:
+    """Empty if nothing has that name."""
+    if os.path.exists(path):
+        return _files_at(path, source)
+    if not glob.has_magic(path):
+        return []
+    matches = sorted(glob.glob(path, recursive=True))
+    files = [match.replace(os.sep, "/") for match in matches if not os.path.isdir(match)]
+    if files:
+        matches = glob_files(files, path, path, source)
+    return [file for match in matches for file in _files_at(match, source)]
+
+
+def _files_at(path: str, source: Source) -> list[_LocalFile]:
+    location = Location.parse(path)
+    real_path = os.path.realpath(path)
+    if not os.path.isdir(path):
+        return [_LocalFile(location, real_path)]
+    real_paths = dict(_walk(real_path, prefix="", ancestors={real_path}))
+    names = folder_files(location, real_paths, source)
+    return [_LocalFile(location / name, real_paths[name], location) for name in names]
+
+
+def _walk(real_folder: str, prefix: str, ancestors: Set[str]) -> Iterator[tuple[str, str]]:
+    """The relative name and the real path of each file that is not hidden. Links are followed, but not in circles."""
+    with os.scandir(real_folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
+    for entry in entries:
+        real_path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+        if not entry.is_dir():
+            yield prefix + entry.name, real_path
+        elif not os.access(real_path, os.R_OK | os.X_OK):
+            logger.warning("Not reading the folder %s, for lack of permission.", entry.path)
+        elif real_path not in ancestors:
+            yield from _walk(real_path, f"{prefix}{entry.name}/", ancestors | {real_path})
+
+
+def _each_once(files: list[_LocalFile], label: str) -> list[_LocalFile]:
+    """A link such as `latest` would repeat its target's rows."""
+    first_by_real_path: dict[str, _LocalFile] = {}
+    repeats = []
+    for file in files:
+        if first_by_real_path.setdefault(file.real_path, file) is not file:
+            repeats.append(file.location.label)
+    warn_of_passing_over(label, repeats, "that are already read under another name")
+    return list(first_by_real_path.values())
+
+
+def _local_input(file: _LocalFile, source: Source, wanted_columns: Set[str]) -> Input:
+    status = os.stat(file.location.path)
+    kind = FileInput if stat.S_ISREG(status.st_mode) else PipeInput
+    size = status.st_size if kind is FileInput else None
+    return kind(file.location, size, source, wanted_columns, file.named_folder)
+
+
+def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str]) -> list[Input]:
+    try:
+        sizes, named_folder = _list_remote(location, source)
+    except DataprepError:
+        raise
+    except FileNotFoundError:
+        sizes = {}
+    except (ImportError, ValueError, OSError) as error:
+        raise DataprepError(f"{location} cannot be opened: {without_credentials(str(error))}") from None
+    if not sizes:
+        raise DataprepError(f"{location}: no such file or folder. Check the URL and your access to it.")
+    return [
+        FileInput(replace(location, path=path), size, source, wanted_columns, named_folder)
+        for path, size in sizes.items()
+    ]
+
+
+def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | None], Location | None]:
+    """The size of each file to read, by its path, and the location itself if it is a folder."""
+    filesystem = location.filesystem
+    assert filesystem is not None
+    filesystem.invalidate_cache()
+    path = location.path
+    is_web = path.startswith(("http://", "https://"))  # no listing there, and "?" is no wildcard
+    if not is_web and glob.has_magic(path):
+        matches = filesystem.glob(path, detail=True)
+        sizes = {name: info["size"] for name, info in matches.items() if info["type"] == "file"}
+        chosen = glob_files(sizes, path, location.label, source) if sizes else []
+        return {name: sizes[name] for name in chosen}, None
+    if not is_web and filesystem.isdir(path):
+        prefix = f"{path}/" if path else ""
+        sizes = {name.removeprefix(prefix): info["size"] for name, info in filesystem.find(path, detail=True).items()}
+        return {prefix + name: sizes[name] for name in folder_files(location, sizes, source)}, location
+    return {path: filesystem.size(path)}, None
+
+
+def _hub_inputs(dataset_id: str, source: Source, wanted_columns: Set[str]) -> list[Input]:
+    """Plain data files go through our own reader, which retypes nothing. The rest is streamed by `datasets`."""
+    import datasets
+
+    try:
+        builder = datasets.load_dataset_builder(dataset_id, source.config, revision=source.revision)
+    except Exception as error:  # the libraries raise many unrelated types here
+        cause = str(error).strip().partition("\nExample")[0].replace("\n", " ").rstrip(".")
+        raise DataprepError(
+            f"{dataset_id} is not a local path, and did not open as a Hub dataset: {cause}. "
+            "The form is OWNER/NAME[:CONFIG[:SPLIT]]."
+        ) from None
+    urls_by_split = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
+    default_split = next(iter(urls_by_split)) if len(urls_by_split) == 1 else "train"
+    split = source.split or default_split
+    if split not in urls_by_split:
+        raise DataprepError(f"{dataset_id} has no split {split!r}. Choose one of {', '.join(urls_by_split)}.")
+    urls = urls_by_split[split]
+    is_plain = all(getattr(builder.config, key, usual) == usual for key, usual in _PLAIN_BUILDER_SETTINGS.items())
+    if builder.name in _FILE_BUILDERS and is_plain and all(map(format_of, urls)):
+        return [file for url in urls for file in _remote_inputs(Location.parse(url), source, wanted_columns)]
+    return [MemoryInput(builder.as_streaming_dataset(split), f"{dataset_id}:{source.config or ''}:{split}")]
