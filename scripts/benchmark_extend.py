@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PATTERNS
-from hf_dataprep.bpe.extend.word_files import read_words
+from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.ranks import read_ranks
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))

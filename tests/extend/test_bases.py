@@ -114,7 +114,7 @@ def test_other_tokenizers_are_refused(model, cause):
     [
         ({}, "either"),
         ({"words": ["a"], "corpus": [{"text": "a"}]}, "either"),
-        ({"corpus": [{"text": "a"}]}, "new-tokens"),
+        ({"corpus": [{"text": "a"}]}, "needs `new_tokens`"),
         ({"corpus": [{"text": "a"}], "new_tokens": 0}, "new_tokens"),
         ({"corpus": [{"text": ""}], "new_tokens": 1}, "empty"),
         ({"words": ["a"], "new_tokens": 3}, "for a corpus"),

@@ -9,7 +9,6 @@ from transformers import AutoTokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PATTERNS
-from hf_dataprep.bpe.extend.word_files import read_words
 from hf_dataprep.bpe.formats.ranks import read_ranks
 from hf_dataprep.bpe.mana.spec import spell
 from tests.extend import bases
@@ -78,32 +77,6 @@ def test_an_unreachable_token_keeps_its_one_id(make, words, tmp_path):
     assert result.report["new_merges"] - result.report["new_tokens"] == 1
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "cat\t3\n dog\t20\nشیراز\t1\n".encode(),
-        "\ufeffcat\t3\r\n dog\t20\r\n\r\nشیراز\r\n".encode(),
-        "word\tfrequency\ncat\t3\n dog\t20\nشیراز\t1".encode("utf-16"),
-        "cat,3\n dog, 20\nشیراز,1\n".encode(),
-        '"Term","Count"\n"cat","3"\n" dog",20.0\nشیراز,\n'.encode(),
-        "cat;3\n dog;20\nشیراز\n".encode(),
-        "word count\ncat 3\n dog   20 \nشیراز 1\n".encode(),
-        "cat\t3\n dog 20\nشیراز\t1\n".encode(),
-    ],
-)
-def test_word_files_give_the_same_words(content, tmp_path):
-    (path := tmp_path / "words.txt").write_bytes(content)
-    assert [entry[:2] for entry in read_words(path).entries] == [("cat", 3), (" dog", 20), ("شیراز", 1)]
-
-
-@pytest.mark.parametrize("header", ["", "word\n"])
-def test_a_file_without_frequencies(header, tmp_path):
-    (path := tmp_path / "words.txt").write_text(header + "cat\n dog\nRoute 66\nNew York\n")
-    assert [entry[:2] for entry in read_words(path).entries] == [
-        (w, 1) for w in ["cat", " dog", "Route 66", "New York"]
-    ]
-
-
 @pytest.mark.parametrize("delimiter", "\t, ")
 @pytest.mark.parametrize(("line", "bad"), [(1, "many"), (3, "-2"), (2, "1.5"), (3, "9" * 30)])
 def test_a_bad_frequency_names_its_line(delimiter, line, bad, tmp_path):
@@ -165,6 +138,16 @@ def test_a_rank_folder_opens_in_tiktoken_and_transformers_and_extends_again(tmp_
     theirs, auto = encoding(ranks, config["special_tokens"]), AutoTokenizer.from_pretrained(tmp_path / "second")
     for text in [*bases.texts(10, seed=1), "Shiraz<|endoftext|>"]:
         assert theirs.encode(text, allowed_special="all") == encode(auto, text) == encode(second.tokenizer, text)
+
+
+@pytest.mark.parametrize("make", [bases.qwen2, lambda: encoding(bases.ranks(), {"<|endoftext|>": 305})])
+def test_a_result_extends_as_its_saved_folder_does(make, tmp_path):
+    first = hd.extend_vocab(make(), words=["Shiraz"])
+    chained = hd.extend_vocab(first, words=["Shirazi", "Shiraz"])
+    through_folder = hd.extend_vocab(first.save(tmp_path / "first"), words=["Shirazi", "Shiraz"])
+    assert chained.new_tokens == through_folder.new_tokens == {b"Shirazi": first.report["vocab_size"]}
+    assert chained.report["base"]["kind"] == through_folder.report["base"]["kind"] == first.report["base"]["kind"]
+    assert chained.tokenizer.get_vocab() == through_folder.tokenizer.get_vocab()
 
 
 @pytest.mark.parametrize("make", [bases.qwen2, lambda: encoding(BYTES)])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import resolve
-from hf_dataprep.bpe.extend.word_files import read_words
+from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import COMMANDS
 from hf_dataprep.io.corpus import Corpus

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.extend.word_files import read_words
+from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import COMMANDS, app
 from hf_dataprep.packing.mix import read_mix

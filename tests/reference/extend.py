@@ -1,30 +1,37 @@
-"""Vocabulary extension, recounting every pair for every merge."""
+"""Vocabulary extension, recounting every pair for every merge. A word is a list of sub-tokens and a frequency."""
 
 from collections import Counter
 from itertools import pairwise
 
 
 def segment(word, ranks):
-    pieces = [bytes([byte]) for byte in word]
-    while known := [(ranks[a + b], at) for at, (a, b) in enumerate(pairwise(pieces)) if a + b in ranks]:
-        at = min(known)[1]
-        pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
-    return pieces
+    """As tiktoken: join the neighbours that spell the lowest rank, the leftmost first, until none spell a token."""
+    tokens = [bytes([byte]) for byte in word]
+    while True:
+        joinable = [(ranks[a + b], at) for at, (a, b) in enumerate(pairwise(tokens)) if a + b in ranks]
+        if not joinable:
+            return tokens
+        _, at = min(joinable)
+        tokens[at : at + 2] = [tokens[at] + tokens[at + 1]]
 
 
-def join(pieces, pair):
-    joined, at = [], 0
-    while at < len(pieces):
-        size = 2 if tuple(pieces[at : at + 2]) == pair else 1
-        joined.append(pieces[at] + pieces[at + 1] if size == 2 else pieces[at])
-        at += size
+def join(tokens, pair):
+    joined = []
+    at = 0
+    while at < len(tokens):
+        if tuple(tokens[at : at + 2]) == pair:
+            joined.append(tokens[at] + tokens[at + 1])
+            at += 2
+        else:
+            joined.append(tokens[at])
+            at += 1
     return joined
 
 
 def count_pairs(words):
     counts = Counter()
-    for pieces, frequency in words:
-        for pair in pairwise(pieces):
+    for tokens, frequency in words:
+        for pair in pairwise(tokens):
             counts[pair] += frequency
     return counts
 
@@ -44,18 +51,23 @@ def from_words(ranks, frequencies, start_id):
     while counts := count_pairs(words):
         highest = max(counts.values())
         pair = min((pair for pair, count in counts.items() if count == highest), key=_tie_break)
-        if (token := pair[0] + pair[1]) not in ranks:
-            new.setdefault(token, start_id + len(new))
-        words = [(join(pieces, pair) if pair[0] in pieces else pieces, count) for pieces, count in words]
-        words = [word for word in words if len(word[0]) > 1]
+        token = pair[0] + pair[1]
+        if token not in ranks and token not in new:
+            new[token] = start_id + len(new)
+        words = [(join(tokens, pair) if pair[0] in tokens else tokens, count) for tokens, count in words]
+        words = [(tokens, count) for tokens, count in words if len(tokens) > 1]
     return new
 
 
 def from_corpus(chunks, new_tokens):
     """The new tokens, for chunks as tuples of the base's tokens. Ties go to the pair met first."""
-    words, new = list(Counter(chunks).items()), []
-    while len(new) < new_tokens and (counts := count_pairs(words)):
+    words = list(Counter(chunks).items())
+    new = []
+    while len(new) < new_tokens:
+        counts = count_pairs(words)
+        if not counts:
+            break
         pair = max(counts, key=counts.get)
         new.append(pair[0] + pair[1])
-        words = [(join(pieces, pair), count) for pieces, count in words]
+        words = [(join(tokens, pair), count) for tokens, count in words]
     return new

@@ -3,101 +3,150 @@
 import json
 import unicodedata
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
+from tokenizers.normalizers import Normalizer
+from tokenizers.pre_tokenizers import PreTokenizer
 
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
 from hf_dataprep.bpe.chunks.splitting import split_texts
+from hf_dataprep.bpe.editing.flat_text import Bounds, Bytes, flatten, unflatten
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, pattern_of, unspell
-from hf_dataprep.io.arrow_types import text_buffers
+from hf_dataprep.io.rows.arrow import text_buffers
 
-MARK = "▁".encode()  # SentencePiece's space
-_GPT4 = patterns.PATTERNS["gpt4"]
-_SPELLINGS = {_GPT4.replace(r"\s*[\r\n]", r"\s*[\r\n]+"): _GPT4}  # Llama 3's cuts in the same places
+SPACE_MARK = "▁".encode()  # how SentencePiece spells a space
 
-
-def pack(chunks: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """The chunks' bytes end to end, and where each starts."""
-    return np.frombuffer(b"".join(chunks), np.uint8), np.fromiter(
-        chain([0], map(len, chunks)), np.int64, len(chunks) + 1
-    ).cumsum()
+# Llama 3 spells GPT-4's pattern in another way that cuts in the same places, so the same kernel serves it.
+_GPT4_PATTERN = patterns.PATTERNS["gpt4"]
+_LLAMA3_PATTERN = _GPT4_PATTERN.replace(r"\s*[\r\n]", r"\s*[\r\n]+")
 
 
-def unpack(data: np.ndarray, bounds: np.ndarray) -> list[bytes]:
-    content = data.tobytes()
-    return [content[start:end] for start, end in pairwise(bounds.tolist())]
+class CountedText(NamedTuple):
+    """No merge crosses a chunk, so this is enough to count a text's tokens under any extension."""
+
+    chunks: Counts
+    added_tokens: int = 0  # how many special and other added tokens stand between the chunks
 
 
+@dataclass(frozen=True)
 class Chunker:
-    """Cuts by a pattern alone, as tiktoken does. `added` is the tokens that are found in text before that."""
+    """Cuts by a pattern alone, as tiktoken does, after taking out the added tokens."""
 
-    def __init__(self, pattern: str, added: Sequence[str]) -> None:
-        self._pattern = _SPELLINGS.get(pattern, pattern)
-        self._added = patterns.any_of(added)
+    pattern: str
+    added_tokens: tuple[str, ...]
 
     def holds_added_token(self, texts: Sequence[str]) -> list[bool]:
-        if not self._added:
+        if not self._added_token_pattern:
             return [False] * len(texts)
-        return list(pc.match_substring_regex(pa.array(texts, pa.large_string()), self._added).to_pylist())
+        return pc.match_substring_regex(_as_arrow(texts), self._added_token_pattern).to_pylist()
 
     def split(self, texts: Sequence[str]) -> list[list[bytes]]:
         """Each text's chunks."""
-        found = split_texts(*text_buffers(pa.array(texts, pa.large_string())), self._pattern)
-        chunks = unpack(found.data, found.bounds)
+        found = split_texts(*text_buffers(_as_arrow(texts)), self._kernel_pattern)
+        chunks = unflatten(found.data, found.bounds)
         return [chunks[start:end] for start, end in pairwise(found.firsts.tolist())]
 
-    def _cut(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        found = split_texts(*text_buffers(texts), self._pattern)
+    def count(self, texts: pa.Array) -> CountedText:
+        ordinary = texts
+        if self._added_token_pattern:
+            ordinary = pc.split_pattern_regex(texts, self._added_token_pattern).flatten()
+        data, bounds = self._cut_all(ordinary)
+        table = ChunkTable(min(len(bounds) // 8, 1 << 17))  # a guess at how many are distinct; the table can grow
+        table.add(data, bounds)
+        return CountedText(table.compact(), added_tokens=len(ordinary) - len(texts))
+
+    def _cut_all(self, texts: pa.Array) -> tuple[Bytes, Bounds]:
+        """The chunks of all the texts, end to end."""
+        found = split_texts(*text_buffers(texts), self._kernel_pattern)
         return found.data, found.bounds
 
-    def count(self, texts: pa.Array) -> tuple[Counts, int]:
-        """The distinct chunks of some texts, and the number of added tokens between them."""
-        parts = pc.split_pattern_regex(texts, self._added).flatten() if self._added else texts
-        data, bounds = self._cut(parts)
-        table = ChunkTable(min(len(bounds) // 8, 1 << 17))
-        table.add(data, bounds)
-        return table.compact(), len(parts) - len(texts)
+    @property
+    def _kernel_pattern(self) -> str:
+        return _GPT4_PATTERN if self.pattern == _LLAMA3_PATTERN else self.pattern
+
+    @cached_property
+    def _added_token_pattern(self) -> str:
+        return patterns.any_of(self.added_tokens)
 
 
+@dataclass(frozen=True)
 class PipelineChunker(Chunker):
-    """Cuts as a `tokenizer.json` says: in bulk by the kernel, if it knows the pattern, and else by `tokenizers`."""
+    """Cuts as a `tokenizer.json` says: in bulk by the kernel if it knows the pattern, and otherwise by `tokenizers`.
 
-    def __init__(self, spec: Spec) -> None:
-        self._is_bytes = is_byte_level(spec)
-        pattern = pattern_of(spec) if self._is_bytes else None
-        super().__init__(pattern or "", [token["content"] for token in spec["added_tokens"]])
-        empty: Spec = {"added_tokens": [], "post_processor": None, "model": {"type": "BPE", "vocab": {}, "merges": []}}
-        steps = Tokenizer.from_str(json.dumps(spec | empty))
-        self._normalizer, self._pre_tokenizer = steps.normalizer, steps.pre_tokenizer
-        self._is_nfc = spec.get("normalizer") == {"type": "NFC"}
+    `pattern` is empty where no single pattern decides the chunks.
+    """
 
-    def _normalize(self, text: str) -> str:
-        if self._normalizer is None or (self._is_nfc and unicodedata.is_normalized("NFC", text)):
-            return text
-        return str(self._normalizer.normalize_str(text))
+    pipeline: str  # the `tokenizer.json` without its vocabulary
+    is_byte_level: bool
+    normalizes_to_nfc: bool
 
-    def _split_one(self, text: str) -> list[bytes]:
-        pieces = [text := self._normalize(text)]
-        if self._pre_tokenizer is not None:
-            pieces = [piece for piece, _ in self._pre_tokenizer.pre_tokenize_str(text)]
-        return [unspell(piece) if self._is_bytes else piece.encode() for piece in pieces if piece]
+    @classmethod
+    def from_spec(cls, spec: Spec) -> "PipelineChunker":
+        no_tokens = {"added_tokens": [], "post_processor": None, "model": {"type": "BPE", "vocab": {}, "merges": []}}
+        pattern = pattern_of(spec) if is_byte_level(spec) else None
+        return cls(
+            pattern=pattern or "",
+            added_tokens=tuple(token["content"] for token in spec["added_tokens"]),
+            pipeline=json.dumps({**spec, **no_tokens}),
+            is_byte_level=is_byte_level(spec),
+            normalizes_to_nfc=spec.get("normalizer") == {"type": "NFC"},
+        )
 
     def split(self, texts: Sequence[str]) -> list[list[bytes]]:
-        return list(map(self._split_one, texts))
+        return [self._split_one(text) for text in texts]
 
-    def _cut(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        if self._pattern in patterns.NAMES:
+    def _cut_all(self, texts: pa.Array) -> tuple[Bytes, Bounds]:
+        if self._kernel_pattern in patterns.NAMES:
             if self._normalizer is not None:
-                texts = pa.array(map(self._normalize, texts.to_pylist()), pa.large_string())
-            return super()._cut(texts)
-        data, bounds = pack(list(chain.from_iterable(map(self._split_one, texts.to_pylist()))))
-        if self._is_bytes:
+                texts = _as_arrow([self._normalize(text) for text in texts.to_pylist()])
+            return super()._cut_all(texts)
+        data, bounds = flatten([chunk for text in texts.to_pylist() for chunk in self._split_one(text)])
+        if self.is_byte_level:
             return data, bounds
-        # Before each run of marks, since the base may have tokens for runs.
-        marks = np.flatnonzero((data[:-2] == MARK[0]) & (data[1:-1] == MARK[1]) & (data[2:] == MARK[2]))
-        return data, np.union1d(bounds, marks[np.diff(marks, prepend=-9) != len(MARK)])
+        # A SentencePiece-style base may leave a whole text as one chunk. It may also have tokens for several spaces,
+        # so a run of them stays together.
+        return data, np.union1d(bounds, _starts_of_space_runs(data))
+
+    def _split_one(self, text: str) -> list[bytes]:
+        normal = self._normalize(text)
+        if self._pre_tokenizer is None:
+            chunks = [normal]
+        else:
+            chunks = [chunk for chunk, _ in self._pre_tokenizer.pre_tokenize_str(normal)]
+        to_bytes = unspell if self.is_byte_level else str.encode
+        return [to_bytes(chunk) for chunk in chunks if chunk]
+
+    def _normalize(self, text: str) -> str:
+        if self._normalizer is None:
+            return text
+        if self.normalizes_to_nfc and unicodedata.is_normalized("NFC", text):  # far quicker than normalising
+            return text
+        return self._normalizer.normalize_str(text)
+
+    @cached_property
+    def _normalizer(self) -> Normalizer | None:
+        return Tokenizer.from_str(self.pipeline).normalizer
+
+    @cached_property
+    def _pre_tokenizer(self) -> PreTokenizer | None:
+        return Tokenizer.from_str(self.pipeline).pre_tokenizer
+
+
+def _as_arrow(texts: Sequence[str]) -> pa.Array:
+    return pa.array(texts, pa.large_string())
+
+
+def _starts_of_space_runs(data: Bytes) -> Bounds:
+    first, second, third = SPACE_MARK
+    marks = np.flatnonzero((data[:-2] == first) & (data[1:-1] == second) & (data[2:] == third))
+    follows_a_mark = np.zeros(len(marks), bool)
+    follows_a_mark[1:] = np.diff(marks) == len(SPACE_MARK)
+    return marks[~follows_a_mark]

@@ -1,74 +1,94 @@
-"""An extended tokenizer's files. They are reloaded and checked before the folder counts as written."""
+"""A changed tokenizer's files. They are reloaded and checked before the folder counts as written."""
 
 import json
 import shutil
 import tempfile
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from hf_dataprep.bpe.editing import verifying
-from hf_dataprep.bpe.editing.bases import ALL_RANKS, NEW_RANKS, RANK_FORMAT_VERSION, RANK_SETTINGS, Base
-from hf_dataprep.bpe.editing.segmenting import Extension
-from hf_dataprep.bpe.formats.ranks import format_ranks
+from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
+from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.rank_folder import write_rank_folder
+from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_folder_fault, reload_fault, spec_fault
 from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec
 from hf_dataprep.bpe.mana_folder import REMOTE_CODE, save_mana
-from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.reports import read_json, write_json
 
-_GENERIC = "PreTrainedTokenizerFast"
-_STALE = ("auto_map", "backend", "is_local", "local_files_only", "name_or_path", "vocab_size", "vocab", "merges")
-_CLASS_DEFAULTS = ("padding_side", "truncation_side", "model_input_names")
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+TokenizerConfig = dict[str, object]  # the content of `tokenizer_config.json`
+
+# These describe the old vocabulary, or where and how the base was loaded.
+_STALE_SETTINGS = {"auto_map", "backend", "is_local", "local_files_only", "name_or_path"}
+_STALE_SETTINGS |= {"vocab_size", "vocab", "merges"}
+# A class may have its own defaults for these, which would be lost if the folder names another class.
+_CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")
 
 
-def refuse(fault: str | None) -> None:
-    if fault:
-        raise DataprepError(f"The extended tokenizer failed its check, so nothing was written: {fault}.")
+def save_extended(folder: Path, base: Base, extension: Extension, spec: Spec, words: Words) -> None:
+    """Write the base with its extension, whose `tokenizer.json` is `spec`.
 
-
-def save_tokenizer(folder: Path, base: Base, extension: Extension, spec: Spec, words: verifying.Words) -> None:
-    """A model that belongs in the folder must be there already, since it changes what `AutoTokenizer` does."""
-    if base.kind == "ranks":
-        (folder / NEW_RANKS).write_bytes(format_ranks(extension.ids))
-        (folder / ALL_RANKS).write_bytes(format_ranks(base.segmenter.ids | extension.ids))
-        settings = {"format_version": RANK_FORMAT_VERSION, "pattern": base.pattern, "special_tokens": base.added}
-        write_json(folder / RANK_SETTINGS, settings)
+    A model that belongs in the folder must be there already, since it changes what `AutoTokenizer` does.
+    """
+    if isinstance(base, RankBase):
+        write_rank_folder(folder, base, extension)
         save_mana(spec, folder)
-        refuse(verifying.rank_folder_fault(folder, base, extension, words))
-        refuse(verifying.reload_fault(folder, spec, base, words))
-        return
-    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
-    refuse(verifying.spec_fault(read_json(folder / "tokenizer.json"), base, extension))
+        raise_if_faulty(rank_folder_fault(folder, base, extension, words))
+        raise_if_faulty(reload_fault(folder, spec, base, words))
+    elif isinstance(base, MergeBase):
+        file = folder / "tokenizer.json"
+        file.write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
+        raise_if_faulty(spec_fault(read_json(file), base, extension))
+        save_settings(folder, base, spec, words)
+    else:
+        raise TypeError(f"No way to save a {type(base).__name__}.")
+
+
+def save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> None:
+    """Beside a `tokenizer.json`, write the base's chat templates and the first config that reloads faithfully."""
+    settings = _export_settings(base.tokenizer, folder)
     fault = None
-    for config in _configs(base, _copy_settings(base.tokenizer, folder)):
+    for config in _configs_to_try(base, settings):
         write_json(folder / "tokenizer_config.json", config)
-        for name in REMOTE_CODE if "auto_map" in config else ():
-            shutil.copyfile(Path(__file__).parent.with_name("mana") / name, folder / name)
-        if (fault := verifying.reload_fault(folder, spec, base, words)) is None:
+        if "auto_map" in config:
+            _copy_mana_code(folder)
+        fault = reload_fault(folder, spec, base, words)
+        if fault is None:
             return
     if (folder / "config.json").exists():
         fault = f"beside this model, {fault}. Save the tokenizer without the model, and use .resize(model)"
-    refuse(fault)
+    raise_if_faulty(fault)
 
 
-def _copy_settings(tokenizer: Any, folder: Path) -> dict[str, Any]:
+def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> TokenizerConfig:
     """Copy the chat templates, and return the config. The base's other files would hold the old vocabulary."""
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
         for template in Path(scratch).rglob("*.jinja"):
-            (copy := folder / template.relative_to(scratch)).parent.mkdir(exist_ok=True)
+            copy = folder / template.relative_to(scratch)
+            copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(template, copy)
-        config = read_json(Path(scratch, "tokenizer_config.json"))
-    config = {name: value for name, value in config.items() if name not in _STALE and not name.endswith("_file")}
-    return config | {name: getattr(tokenizer, name) for name in _CLASS_DEFAULTS}
+        saved = read_json(Path(scratch, "tokenizer_config.json"))
+    kept = {name: value for name, value in saved.items() if name not in _STALE_SETTINGS and not name.endswith("_file")}
+    return kept | {name: getattr(tokenizer, name) for name in _CLASS_SETTINGS}
 
 
-def _configs(base: Base, config: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The configs to try, from the base's own class to the one that transformers is least likely to override."""
-    own = type(base.tokenizer)
-    if "mana_format_version" not in config:
-        if own.__module__.startswith("transformers.models."):
-            yield config | {"tokenizer_class": own.__name__}
-        yield config | {"tokenizer_class": _GENERIC}
+def _configs_to_try(base: MergeBase, settings: TokenizerConfig) -> Iterator[TokenizerConfig]:
+    """From the base's own class to the one that transformers is least likely to override."""
+    own_class = type(base.tokenizer)
+    is_mana = "mana_format_version" in settings
+    if not is_mana:
+        if own_class.__module__.startswith("transformers.models."):
+            yield {**settings, "tokenizer_class": own_class.__name__}
+        yield {**settings, "tokenizer_class": "PreTrainedTokenizerFast"}
     if base.kind == "byte-level":
-        yield config | LOADING_CONFIG | {"model_input_names": config["model_input_names"]}
+        yield {**settings, **LOADING_CONFIG, "model_input_names": settings["model_input_names"]}
+
+
+def _copy_mana_code(folder: Path) -> None:
+    code = resources.files("hf_dataprep.bpe.mana")
+    for name in REMOTE_CODE:
+        (folder / name).write_bytes((code / name).read_bytes())

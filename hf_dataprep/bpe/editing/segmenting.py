@@ -1,129 +1,155 @@
 """Chunks to ids, in the two ways that BPE is run: by the ranks of tokens, or by a list of merges."""
 
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, compress, count, pairwise
+from itertools import chain, compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import tiktoken
+from numpy.typing import NDArray
 
-from hf_dataprep.bpe.editing.chunking import pack, unpack
-from hf_dataprep.bpe.engines.bulk import Flat
+from hf_dataprep.bpe.editing.extension import Extension, Pair
+from hf_dataprep.bpe.editing.flat_text import Bounds, Bytes, code_points, distinct, flatten, starts_character, unflatten
 from hf_dataprep.bpe.engines.kernel import merge_symbols, merge_table
 from hf_dataprep.bpe.formats.ranks import segment
 
-Pair = tuple[bytes, bytes]
-Pieces = tuple[bytes, ...]
-# Below these, Python has finished before tiktoken has copied a large vocabulary.
-_FEW_BYTES, _SHORT_CHUNK = 50_000, 2000
+SubTokens = tuple[bytes, ...]  # the tokens that one chunk is cut into
+NO_ID = -1
+
+# Within both limits, plain Python has finished before tiktoken has copied a large vocabulary.
+_FEW_BYTES = 50_000
+_SHORT_CHUNK = 2000
 
 
-@dataclass
-class Extension:
-    """New tokens in id order, and new merges in order. A merge may spell an old token; a character has no merge."""
+class Segmented(NamedTuple):
+    """Chunk i has the tokens `ids[bounds[i]:bounds[i + 1]]`."""
 
-    start_id: int
-    tokens: list[bytes] = field(default_factory=list)
-    merges: list[Pair] = field(default_factory=list)
+    ids: NDArray[np.int32]
+    bounds: Bounds
 
     @property
-    def ids(self) -> dict[bytes, int]:
-        return dict(zip(self.tokens, count(self.start_id), strict=False))
+    def lengths(self) -> NDArray[np.int64]:
+        """The number of tokens in each chunk."""
+        return np.diff(self.bounds)
 
 
 @dataclass
 class Segmenter(ABC):
+    """A tokenizer's BPE step alone, with no normaliser, pre-tokenizer or added tokens."""
+
     ids: dict[bytes, int]
 
     @cached_property
     def tokens(self) -> dict[int, bytes]:
-        return dict(zip(self.ids.values(), self.ids, strict=True))
+        return _inverted(self.ids)
 
     @abstractmethod
-    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
-        """The ids of chunks of text, end to end, and where each chunk's start."""
+    def segment(self, data: Bytes, bounds: Bounds) -> Segmented:
+        """The ids of the chunks `data[bounds[i]:bounds[i + 1]]`."""
 
     @abstractmethod
-    def extended(self, extension: Extension) -> "Segmenter": ...
+    def extended(self, extension: Extension) -> "Segmenter":
+        """A copy that also has the new tokens and merges."""
 
-    def pieces(self, chunks: list[bytes]) -> list[Pieces]:
+    def sub_tokens(self, chunks: list[bytes]) -> list[SubTokens]:
         """Each chunk's tokens. For a byte-level base, a chunk may hold parts of characters."""
-        ids, starts = self(*pack(chunks))
-        flat = tuple(map(self.tokens.__getitem__, ids.tolist()))
-        return [flat[start:end] for start, end in pairwise(starts.tolist())]
+        ids, bounds = self.segment(*flatten(chunks))
+        tokens = tuple(map(self.tokens.__getitem__, ids.tolist()))
+        return [tokens[start:end] for start, end in pairwise(bounds.tolist())]
 
 
 @dataclass
 class RankSegmenter(Segmenter):
-    _seen: dict[bytes, Pieces] = field(default_factory=dict)  # words are segmented to learn, and again to measure
+    """As tiktoken: any two neighbours that spell a token are joined, the lowest rank first."""
 
-    def _segment(self, chunks: list[bytes]) -> list[Pieces]:
-        """tiktoken must copy the ranks first, so it is given only those that these chunks have the bytes for."""
-        if sum(map(len, chunks)) <= _FEW_BYTES and max(map(len, chunks), default=0) < _SHORT_CHUNK:
-            return [tuple(segment(chunk, self.ids)) for chunk in chunks]
-        is_absent = np.bincount(np.frombuffer(b"".join(chunks), np.uint8), minlength=256) == 0
-        data, bounds = pack(list(self.ids))
-        ranks = dict(compress(self.ids.items(), (~np.logical_or.reduceat(is_absent[data], bounds[:-1])).tolist()))
-        encode = tiktoken.Encoding("chunks", pat_str="", mergeable_ranks=ranks, special_tokens={})._encode_single_piece
-        spell = dict(zip(ranks.values(), ranks, strict=True)).__getitem__
-        return [tuple(map(spell, ids)) for ids in map(encode, chunks)]
+    # Words are segmented once to learn from them, and again to measure the saving.
+    _segmented: dict[bytes, SubTokens] = field(default_factory=dict)
 
-    def pieces(self, chunks: list[bytes]) -> list[Pieces]:
-        ids, seen = self.ids, self._seen
-        new = [chunk for chunk in chunks if chunk not in seen and chunk not in ids]
-        seen.update(zip(new, self._segment(new), strict=True))
-        return [seen.get(chunk) or (chunk,) for chunk in chunks]
-
-    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
-        pieces = self.pieces(unpack(data, bounds))
-        ids = np.fromiter(map(self.ids.__getitem__, chain.from_iterable(pieces)), np.int32)
-        return ids, np.cumsum([0, *map(len, pieces)], dtype=np.int64)
+    def segment(self, data: Bytes, bounds: Bounds) -> Segmented:
+        chunks = self.sub_tokens(unflatten(data, bounds))
+        ids = np.fromiter(map(self.ids.__getitem__, chain.from_iterable(chunks)), np.int32)
+        return Segmented(ids, np.cumsum([0, *map(len, chunks)], dtype=np.int64))
 
     def extended(self, extension: Extension) -> "RankSegmenter":
         return RankSegmenter(self.ids | extension.ids)
 
+    def sub_tokens(self, chunks: list[bytes]) -> list[SubTokens]:
+        # A chunk that is itself a token is never cut.
+        unseen = [chunk for chunk in chunks if chunk not in self._segmented and chunk not in self.ids]
+        self._segmented.update(zip(unseen, self._merge(unseen), strict=True))
+        return [self._segmented.get(chunk) or (chunk,) for chunk in chunks]
+
+    def _merge(self, chunks: list[bytes]) -> list[SubTokens]:
+        lengths = list(map(len, chunks))
+        if sum(lengths) <= _FEW_BYTES and max(lengths, default=0) < _SHORT_CHUNK:
+            return [tuple(segment(chunk, self.ids)) for chunk in chunks]
+        ranks = self._ranks_spelled_with(b"".join(chunks))  # tiktoken copies its ranks, so fewer are faster
+        encoding = tiktoken.Encoding("chunks", pat_str="", mergeable_ranks=ranks, special_tokens={})
+        token_of = _inverted(ranks).__getitem__
+        return [tuple(map(token_of, encoding._encode_single_piece(chunk))) for chunk in chunks]
+
+    def _ranks_spelled_with(self, text: bytes) -> dict[bytes, int]:
+        """The ranks of the tokens whose bytes all occur in the text."""
+        is_absent = np.bincount(np.frombuffer(text, np.uint8), minlength=256) == 0
+        data, bounds = flatten(list(self.ids))
+        has_absent_byte = np.logical_or.reduceat(is_absent[data], bounds[:-1])
+        return dict(compress(self.ids.items(), (~has_absent_byte).tolist()))
+
 
 @dataclass
 class MergeSegmenter(Segmenter):
-    merges: np.ndarray  # ids: left, right, result
-    byte_ids: np.ndarray  # -1 for a byte that the base drops
-    by_character: bool  # starts from characters, and falls back on `byte_ids`
-    looks_up_chunks: bool  # `ignore_merges`
+    """As `tokenizers`: only the listed pairs are joined, the earliest in the list first."""
+
+    merges: NDArray[np.int64]  # a row of ids for each merge: left, right, result
+    byte_ids: NDArray[np.int32]  # the id of each byte, or NO_ID for a byte that the base drops
+    by_character: bool  # starts from characters, and falls back on bytes for those that it lacks
+    looks_up_chunks: bool  # `ignore_merges`: a chunk that is a token is never cut
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return merge_table(self.merges)
-
-    @cached_property
-    def order(self) -> dict[Pair, int]:
+    def merge_order(self) -> dict[Pair, int]:
         pairs = self.merges[:, :2].tolist()
-        return {(self.tokens[left], self.tokens[right]): rank for rank, (left, right) in enumerate(pairs)}
+        return {(self.tokens[left], self.tokens[right]): order for order, (left, right) in enumerate(pairs)}
 
-    def _symbols(self, data: np.ndarray) -> np.ndarray:
-        """The id that each byte starts as, or -1."""
-        symbols = self.byte_ids[data]
-        if self.by_character:
-            points, is_lead = code_points(data), data & 0xC0 != 0x80
-            table = np.full(0x110000, -1, np.int32)
-            for point in np.flatnonzero(np.bincount(points)).tolist():
-                table[point] = self.ids.get(chr(point).encode(), -1)
-            own = table[points][np.cumsum(is_lead) - 1]
-            symbols = np.where(own < 0, symbols, np.where(is_lead, own, -1))
-        return symbols.astype(np.int32)
-
-    def __call__(self, data: np.ndarray, bounds: np.ndarray) -> Flat:
-        symbols, whole = self._symbols(data), np.full(len(bounds) - 1, -1, np.int32)
+    def segment(self, data: Bytes, bounds: Bounds) -> Segmented:
+        whole_chunk_ids = np.full(len(bounds) - 1, NO_ID, np.int32)
         if self.looks_up_chunks:
-            whole[:] = [self.ids.get(chunk, -1) for chunk in unpack(data, bounds)]
-        is_kept = symbols >= 0
-        return merge_symbols(self._table, symbols[is_kept], np.append(0, np.cumsum(is_kept))[bounds], whole)
+            whole_chunk_ids[:] = [self.ids.get(chunk, NO_ID) for chunk in unflatten(data, bounds)]
+        symbols = self._first_symbols(data)
+        is_kept = symbols != NO_ID
+        kept_before = np.append(0, np.cumsum(is_kept))
+        return Segmented(*merge_symbols(self._merge_table, symbols[is_kept], kept_before[bounds], whole_chunk_ids))
 
     def extended(self, extension: Extension) -> "MergeSegmenter":
         ids = self.ids | extension.ids
-        rows = np.array([(ids[left], ids[right], ids[left + right]) for left, right in extension.merges], np.int64)
-        return replace(self, ids=ids, merges=np.concatenate([self.merges, rows.reshape(-1, 3)]))
+        new_merges = merge_rows([(ids[left], ids[right], ids[left + right]) for left, right in extension.merges])
+        return replace(self, ids=ids, merges=np.concatenate([self.merges, new_merges]))
+
+    @cached_property
+    def _merge_table(self) -> NDArray[np.int64]:
+        return merge_table(self.merges)
+
+    def _first_symbols(self, data: Bytes) -> NDArray[np.int32]:
+        """The id that each byte starts as. A character's id stands at its first byte, and NO_ID at its others."""
+        byte_ids = self.byte_ids[data]
+        if not self.by_character:
+            return byte_ids
+        points = code_points(data)
+        id_of_point = np.full(sys.maxunicode + 1, NO_ID, np.int32)
+        for point in distinct(points):
+            id_of_point[point] = self.ids.get(chr(point).encode(), NO_ID)
+        is_first_byte = starts_character(data)
+        character_ids = id_of_point[points][np.cumsum(is_first_byte) - 1]  # at every byte of the character
+        once_each = np.where(is_first_byte, character_ids, NO_ID)
+        return np.where(character_ids == NO_ID, byte_ids, once_each).astype(np.int32)
 
 
-def code_points(data: np.ndarray) -> np.ndarray:
-    return np.frombuffer(data.tobytes().decode().encode("utf-32-le"), "<u4")
+def merge_rows(merges: list[tuple[int, int, int]]) -> NDArray[np.int64]:
+    """An array with three columns, even if there are no merges."""
+    return np.array(merges, np.int64).reshape(-1, 3)
+
+
+def _inverted(ids: dict[bytes, int]) -> dict[int, bytes]:
+    return dict(zip(ids.values(), ids, strict=True))

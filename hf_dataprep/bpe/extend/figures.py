@@ -1,92 +1,141 @@
 """What an extension saves on a text, and what it changes in a text that it should leave alone."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
-from hf_dataprep.bpe.editing.chunking import Chunker
-from hf_dataprep.bpe.editing.segmenting import Extension, Segmenter
-from hf_dataprep.bpe.engines.bulk import Flat
-from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.bpe.editing.chunking import CountedText
+from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.segmenting import Segmented, Segmenter
 
-_CURVE_STEPS, _EXAMPLES = 40, 10
-
-
-class Text(NamedTuple):
-    """No merge crosses a chunk, so a text's distinct chunks are enough to count its tokens."""
-
-    name: str
-    chunks: Counts
-    added_tokens: int = 0
+_CURVE_STEPS = 40
+_EXAMPLES = 10
 
 
-def _combine(counted: Iterable[Sequence[Any]]) -> tuple[Counts, int]:
-    table, added = ChunkTable(), 0
-    for chunks, found in counted:
-        table.add(*chunks)
-        added += found
-    return table.compact(), added
+class CurvePoint(TypedDict):
+    new_tokens: int
+    tokens: int  # in the text, with only that many of the new tokens
 
 
-def read_text(name: str, corpus: Corpus, chunker: Chunker, columns: Sequence[str] | None, key: Any) -> Text:
-    return Text(name, *_combine(corpus.scan_texts(chunker.count, "Counting", columns, key, combine=_combine)))
+class UnusedToken(TypedDict):
+    id: int
+    token: str
 
 
-def show(token: bytes) -> str:
+class Savings(TypedDict):
+    """The report's `savings`."""
+
+    text: str
+    tokens_before: int
+    tokens_after: int
+    share_saved: float
+    curve: list[CurvePoint]
+    unused_tokens: list[UnusedToken]
+
+
+class Changes(TypedDict):
+    """The report's `control`."""
+
+    text: str
+    tokens_before: int
+    tokens_after: int
+    tokens_changed: int
+    share_changed: float
+    examples: list[str]
+
+
+@dataclass
+class Comparison:
+    """A base's segmenter without and with an extension."""
+
+    old: Segmenter
+    new: Segmenter
+    extension: Extension
+
+    def savings(self, name: str, text: CountedText) -> Savings:
+        before, after = self._segment(text)
+        tokens_before = _count_tokens(text, before)
+        tokens_after = _count_tokens(text, after)
+        uses_before = self._count_uses(text, before)
+        uses_after = self._count_uses(text, after)
+
+        tokens_with_first = tokens_before - np.cumsum([0, *self._saved_by_each_token(uses_after - uses_before)])
+        tokens_with_first[-1] = tokens_after
+        steps = np.unique(np.linspace(0, len(self.extension.tokens), _CURVE_STEPS + 1).round().astype(int))
+
+        start_id = self.extension.start_id
+        unused = np.flatnonzero(uses_after[start_id:] == 0).tolist()
+        return Savings(
+            text=name,
+            tokens_before=tokens_before,
+            tokens_after=tokens_after,
+            share_saved=1 - tokens_after / tokens_before if tokens_before else 0.0,
+            curve=[CurvePoint(new_tokens=step, tokens=int(tokens_with_first[step])) for step in steps.tolist()],
+            unused_tokens=[UnusedToken(id=start_id + at, token=_readable(self.extension.tokens[at])) for at in unused],
+        )
+
+    def changes(self, name: str, text: CountedText) -> Changes:
+        """A token counts as changed if any token of its chunk is."""
+        data, bounds, weights = text.chunks
+        before, after = self._segment(text)
+        new_ids_so_far = np.append(0, np.cumsum(after.ids >= self.extension.start_id))
+        holds_new_id = np.diff(new_ids_so_far[after.bounds]) > 0
+        changed = np.flatnonzero(holds_new_id | (before.lengths != after.lengths))
+
+        tokens_before = _count_tokens(text, before)
+        tokens_changed = int(before.lengths[changed] @ weights[changed])
+        commonest = changed[np.argsort(-weights[changed], kind="stable")[:_EXAMPLES]]
+        return Changes(
+            text=name,
+            tokens_before=tokens_before,
+            tokens_after=_count_tokens(text, after),
+            tokens_changed=tokens_changed,
+            share_changed=tokens_changed / max(tokens_before, 1),
+            examples=[_readable(data[bounds[chunk] : bounds[chunk + 1]].tobytes()) for chunk in commonest],
+        )
+
+    def _segment(self, text: CountedText) -> tuple[Segmented, Segmented]:
+        data, bounds, _ = text.chunks
+        return self.old.segment(data, bounds), self.new.segment(data, bounds)
+
+    def _count_uses(self, text: CountedText, segmented: Segmented) -> NDArray[np.int64]:
+        """How often each id occurs in the text."""
+        uses = np.zeros(self.extension.end_id, np.int64)
+        np.add.at(uses, segmented.ids, np.repeat(text.chunks.weights, segmented.lengths))
+        return uses
+
+    def _saved_by_each_token(self, gained_uses: NDArray[np.int64]) -> list[int]:
+        """What each new token saves on top of those before it, from how many more uses each id has than before.
+
+        No text is segmented again. The merges are undone instead, last first: each use of a merge's token becomes a
+        use of its two parts, and that is one more token in the text.
+        """
+        extension = self.extension
+        ids = self.new.ids
+        uses = gained_uses.tolist()
+        saved = [0] * len(extension.tokens)
+        remaining = len(extension.tokens)  # the new tokens that are not undone yet
+        for left, right in reversed(extension.merges):
+            token_id = ids[left + right]
+            count = uses[token_id]
+            if count > 0:
+                uses[ids[left]] += count
+                uses[ids[right]] += count
+                if remaining > 0:  # a merge that spells an old token counts towards the new token before it
+                    saved[remaining - 1] += count
+            if token_id >= extension.start_id:
+                remaining -= 1
+        # The tokens that no merge made are characters. Each takes the place of one fallback token for each byte.
+        for at, character in enumerate(extension.tokens[:remaining]):
+            saved[at] += uses[extension.start_id + at] * (len(character) - 1)
+        return saved
+
+
+def _count_tokens(text: CountedText, segmented: Segmented) -> int:
+    return int(segmented.lengths @ text.chunks.weights) + text.added_tokens
+
+
+def _readable(token: bytes) -> str:
     return token.decode(errors="backslashreplace")
-
-
-def _totals(text: Text, before: Flat, after: Flat) -> dict[str, Any]:
-    old, new = (int(np.diff(starts) @ text.chunks.weights) + text.added_tokens for _, starts in (before, after))
-    return {"text": text.name, "tokens_before": old, "tokens_after": new}
-
-
-def _uses(flat: Flat, weights: np.ndarray, size: int) -> np.ndarray:
-    uses = np.zeros(size, np.int64)
-    np.add.at(uses, flat[0], np.repeat(weights, np.diff(flat[1])))
-    return uses
-
-
-def savings(text: Text, old: Segmenter, new: Segmenter, extension: Extension) -> dict[str, Any]:
-    data, bounds, weights = text.chunks
-    before, after, start = old(data, bounds), new(data, bounds), extension.start_id
-    figures, size = _totals(text, before, after), start + len(extension.tokens)
-    uses = _uses(after, weights, size)
-    unused = [{"id": start + i, "token": show(extension.tokens[i])} for i in np.flatnonzero(uses[start:] == 0).tolist()]
-
-    # Undo the merges, last first: each use of a token becomes a use of its two parts, and costs one more token.
-    gained = (uses - _uses(before, weights, size)).tolist()
-    costs, ids, position = [0] * (len(extension.tokens) + 1), new.ids, len(extension.tokens)
-    for left, right in reversed(extension.merges):
-        if (count := gained[token_id := ids[left + right]]) > 0:
-            gained[ids[left]] += count
-            gained[ids[right]] += count
-            costs[position] += count
-        position -= token_id >= start
-    for i, character in enumerate(extension.tokens[:position]):
-        costs[i + 1] += gained[start + i] * (len(character) - 1)
-    tokens = figures["tokens_before"] - np.cumsum(costs)
-    tokens[0], tokens[-1] = figures["tokens_before"], figures["tokens_after"]
-    steps = np.unique(np.linspace(0, len(extension.tokens), _CURVE_STEPS + 1).round().astype(int)).tolist()
-    return figures | {
-        "share_saved": 1 - figures["tokens_after"] / figures["tokens_before"] if figures["tokens_before"] else 0.0,
-        "curve": [{"new_tokens": step, "tokens": int(tokens[step])} for step in steps],
-        "unused_tokens": unused,
-    }
-
-
-def changes(text: Text, old: Segmenter, new: Segmenter, extension: Extension) -> dict[str, Any]:
-    """A token counts as changed if any token of its chunk is."""
-    data, bounds, weights = text.chunks
-    before, after = old(data, bounds), new(data, bounds)
-    new_ids_so_far = np.append(0, np.cumsum(after[0] >= extension.start_id))[after[1]]
-    changed = np.flatnonzero((np.diff(before[1]) != np.diff(after[1])) | (np.diff(new_ids_so_far) > 0))
-    figures, count = _totals(text, before, after), int(np.diff(before[1])[changed] @ weights[changed])
-    commonest = changed[np.argsort(-weights[changed], kind="stable")[:_EXAMPLES]].tolist()
-    return figures | {
-        "tokens_changed": count,
-        "share_changed": count / max(figures["tokens_before"], 1),
-        "examples": [show(data[bounds[i] : bounds[i + 1]].tobytes()) for i in commonest],
-    }

@@ -2,157 +2,130 @@
 
 import gc
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from hf_dataprep.bpe.chunks.chunk_table import Counts
-from hf_dataprep.bpe.editing.bases import open_base
-from hf_dataprep.bpe.editing.chunking import pack
-from hf_dataprep.bpe.extend import figures
-from hf_dataprep.bpe.extend.control import CONTROL_TEXT
-from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart, learn_corpus
+from hf_dataprep.bpe.editing.bases import Base, RankBase
+from hf_dataprep.bpe.editing.chunking import CountedText
+from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.flat_text import flatten
+from hf_dataprep.bpe.editing.opening import open_base
+from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart, learn_from_corpus
+from hf_dataprep.bpe.extend.figures import Comparison
+from hf_dataprep.bpe.extend.options import ExtendOptions
 from hf_dataprep.bpe.extend.result import ExtendedTokenizer
-from hf_dataprep.bpe.extend.word_choice import choose_words
-from hf_dataprep.bpe.extend.word_files import read_words
-from hf_dataprep.bpe.extend.word_merges import learn_words
+from hf_dataprep.bpe.extend.texts import NamedText, built_in_control, count_corpus
+from hf_dataprep.bpe.extend.words.choosing import choose_words
+from hf_dataprep.bpe.extend.words.merging import learn_from_words
+from hf_dataprep.bpe.extend.words.reading import WordList, read_words
 from hf_dataprep.bpe.formats.ranks import MAX_ID
-from hf_dataprep.engine.choice import Engine, Runner
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.artifacts import existing_paths
 from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.reports import make_report
-from hf_dataprep.io.row_text import as_column_list
+from hf_dataprep.io.reports import Report, make_report
+from hf_dataprep.options import takes
+from hf_dataprep.options.common import as_column_list
 
 logger = logging.getLogger(__name__)
 
+# The roles of the texts, as the report names them.
+_TRAINING = "training text"
+_HELD_OUT = "held-out text"
+_CONTROL = "control text"
 
-def extend_vocab(
-    base: Any,
-    words: Any = None,
-    *,
-    corpus: Any = None,
-    new_tokens: int | None = None,
-    start_id: int | None = None,
-    leading_space: bool = False,
-    max_token_length: int | None = None,
-    split_digits: bool | None = None,
-    pattern: str | None = None,
-    special_tokens: Mapping[str, int] | None = None,
-    held_out: Any = None,
-    control: Any = None,
-    resize_model: Any = None,
-    text_columns: str | Sequence[str] | None = None,
-    workers: int | None = None,
-    engine: str | Engine = "local",
-    on_error: str = "raise",
-) -> ExtendedTokenizer:
+_MAX_GAP = 2**20  # between the base's ids and the new ones; each id in it gets an entry in tokenizer.json
+
+
+@dataclass
+class _Learned:
+    """An extension, and the account of the words or rows that it came from."""
+
+    extension: Extension
+    text: NamedText  # what it was learned from
+    rows_in: int
+    left_out: Counter[str]
+    skipped: Sequence[Mapping[str, object]]
+    words: dict[bytes, str] = field(default_factory=dict)  # each accepted word, under its token
+    split_digits: bool | None = None
+
+
+@takes(ExtendOptions)
+def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
 
-    Args:
-        base: A tokenizer or a tiktoken `Encoding`, or a folder, Hub id or file. It is not changed.
-        words: A word file, a dict of frequencies or a list. Each accepted word becomes one token.
-        corpus, new_tokens: Or a source to continue BPE training on, and how many tokens to learn.
-        start_id: The first new id. The default is the first above every token and special token.
-        leading_space: Also add each word's form with a space before it.
-        max_token_length: In bytes, for tokens learned from a corpus.
-        split_digits: Learn from a corpus no token that joins a digit to anything. The default follows the base.
-        pattern, special_tokens: For a rank file, which holds neither. The default pattern is "qwen".
-        held_out: A source to measure the savings on, in place of the corpus or the word list.
-        control: A source that should stay as it was tokenized. The default is a page of English and code.
-        resize_model: The base's model, or its folder or Hub id, to resize and save beside the tokenizer.
+    In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or the result of `train_tokenizer` or
+    `extend_vocab`; it is not changed. `words` may also be a dict of frequencies, a list or a table.
 
     Example:
         extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000)
         model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         extended.save("gpt2-persian")
     """
-    _check_mode(words, corpus, new_tokens, leading_space, max_token_length, split_digits)
-    if new_tokens is not None:
-        new_tokens = check_whole("new_tokens", new_tokens, 1, MAX_ID)
-    if max_token_length is not None:
-        max_token_length = check_whole("max_token_length", max_token_length, 2)
-    runner, columns = Runner.choose(workers, engine), as_column_list(text_columns)
-    given = {"training text": corpus, "held-out text": held_out, "control text": control}
-    open_corpus = partial(Corpus, runner=runner, on_error=on_error, columns=columns)
-    sources = {role: open_corpus(source) for role, source in given.items() if source is not None}
-    listed = None if words is None else read_words(words, on_error)
-    opened = open_base(base, pattern, special_tokens)
-    start = opened.choose_start(start_id)
-    texts = {
-        role: figures.read_text(role, source, opened.chunker, columns, (opened.digest, opened.added, pattern))
-        for role, source in sources.items()
-    }
-    for role, text in texts.items():
-        if not len(text.chunks.weights):
-            raise DataprepError(f"The {role} is empty. Check the data and --text-column.")
+    corpora = _open_corpora(options)
+    word_list = None if options.words is None else read_words(options.words, options.on_error)
+    base = _open_base(options)
+    start_id = _choose_start_id(base, options.start_id)
+    columns = as_column_list(options.text_columns)
+    texts = {role: count_corpus(role, corpus, base.chunker, columns) for role, corpus in corpora.items()}
 
-    with _collector_paused():
-        inputs = [{"role": role} | entry for role, source in sources.items() for entry in source.describe()]
-        if listed is not None:
-            choice = choose_words(opened, listed, leading_space)
-            extension, accepted = learn_words(opened.segmenter, choice.frequencies, start), choice.texts
-            weights = np.array(list(choice.frequencies.values()), np.int64)
-            own = figures.Text("word list", Counts(*pack(list(accepted)), weights))
-            rows, left_out, skipped = choice.rows, choice.reasons, choice.left_out
-            inputs.insert(0, listed.describe())
-            if not accepted:
-                logger.warning("No word was accepted, so no token was added. The report says why each was left out.")
+    with _garbage_collector_paused():
+        if word_list is not None:
+            learned = _learn_words(options, base, start_id, word_list)
         else:
-            own, ledger, wanted = texts["training text"], sources["training text"].ledger, new_tokens or 0
-            split_digits = keeps_digits_apart(opened) if split_digits is None else bool(split_digits)
-            chunks = cut_digits(own.chunks) if split_digits else own.chunks
-            extension, accepted = learn_corpus(opened, chunks, wanted, start, max_token_length), {}
-            rows, left_out, skipped = ledger.num_rows, ledger.left_out, ledger.skipped
-            if len(extension.tokens) < wanted:
-                logger.warning(f"Pairs ran out after {len(extension.tokens):,} of {wanted:,} tokens. Add more text.")
+            learned = _learn_corpus(options, base, start_id, corpora[_TRAINING], texts[_TRAINING])
+        report = _make_report(options, base, learned, word_list, corpora, texts)
 
-        old, new = opened.segmenter, opened.segmenter.extended(extension)
-        unrelated = texts.get("control text") or figures.Text(
-            "built-in control text", *opened.chunker.count(pa.array([CONTROL_TEXT], pa.large_string()))
-        )
-        options: dict[str, Any] = {"new_tokens": new_tokens, "start_id": None if start_id is None else start}
-        options |= {"leading_space": bool(leading_space), "max_token_length": max_token_length, "pattern": pattern}
-        options |= {"split_digits": split_digits}
-        options |= {"special_tokens": special_tokens and opened.added, "text_columns": columns, "on_error": on_error}
-        report = make_report(
-            "extend-vocab",
-            options=options,
-            inputs=inputs,
-            rows_in=rows,
-            rows_out=rows - left_out.total(),
-            left_out=left_out,
-            skipped=skipped,
-            skipped_other_rows={role: one.ledger.skipped for role, one in sources.items() if role != "training text"},
-            base={
-                "name": opened.name,
-                "kind": opened.kind,
-                "digest": opened.digest,
-                "vocab_size": opened.first_free_id,
-            },
-            start_id=start,
-            new_tokens=len(extension.tokens),
-            new_merges=len(extension.merges),
-            vocab_size=start + len(extension.tokens) if extension.tokens else opened.first_free_id,
-            savings=figures.savings(texts.get("held-out text", own), old, new, extension),
-            control=figures.changes(unrelated, old, new, extension),
-            model=None,
-        )
-    paths = existing_paths(base, resize_model, listed and listed.path)
-    paths += [path for source in sources.values() for path in source.local_paths]
-    result = ExtendedTokenizer(report, paths, opened, extension, accepted)
-    if resize_model is not None:
-        result._include_model(resize_model)
+    inputs = existing_paths(options.base, options.resize_model, word_list and word_list.file and word_list.file.path)
+    inputs += [path for corpus in corpora.values() for path in corpus.local_paths]
+    result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words)
+    if options.resize_model is not None:
+        result._include_model(options.resize_model)
     return result
 
 
+def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
+    """Those that were given, by role."""
+    sources = {_TRAINING: options.corpus, _HELD_OUT: options.held_out, _CONTROL: options.control}
+    runner = Runner.choose(options.workers, options.engine)
+    columns = as_column_list(options.text_columns)
+    return {
+        role: Corpus(source, runner=runner, on_error=options.on_error, columns=columns)
+        for role, source in sources.items()
+        if source is not None
+    }
+
+
+def _open_base(options: ExtendOptions) -> Base:
+    has_rank_file_options = options.pattern is not None or options.special_tokens is not None
+    if isinstance(options.base, ExtendedTokenizer) and not has_rank_file_options:
+        return options.base._as_base()
+    return open_base(options.base, options.pattern, options.special_tokens)
+
+
+def _choose_start_id(base: Base, start_id: int | None) -> int:
+    free = base.first_free_id
+    if start_id is None:
+        if isinstance(base, RankBase) and base.may_hide_special_tokens:
+            logger.warning(f"A rank file lists no special tokens. If any has an id from {free} up, set `start_id`.")
+        return free
+    check_whole("`start_id`", start_id, 0, min(free + _MAX_GAP, MAX_ID))
+    if start_id < free:
+        raise DataprepError(
+            f"`start_id={start_id}` would collide with {base.name}, whose tokens and special tokens run to {free - 1}. "
+            f"Use {free} or more."
+        )
+    return start_id
+
+
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A long list makes many small objects and no cycles. Each collection would walk all that torch has loaded."""
+def _garbage_collector_paused() -> Iterator[None]:
+    """A long word list makes many small objects and no cycles. Each collection would walk all that torch has loaded."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -162,12 +135,79 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _check_mode(words: Any, corpus: Any, new_tokens: Any, leading_space: bool, *for_corpus: Any) -> None:
-    if (words is None) == (corpus is None):
-        raise DataprepError("Give either --words, or --corpus with --new-tokens. --held-out names text to measure on.")
-    if corpus is not None and new_tokens is None:
-        raise DataprepError("A corpus needs --new-tokens (new_tokens=): the number of tokens to learn.")
-    if corpus is not None and leading_space:
-        raise DataprepError("--leading-space is for word lists; a corpus has its own spaces. Leave it out.")
-    if words is not None and any(option is not None for option in (new_tokens, *for_corpus)):
-        raise DataprepError("--new-tokens, --max-token-length and --split-digits are for a corpus. Leave them out.")
+def _learn_words(options: ExtendOptions, base: Base, start_id: int, word_list: WordList) -> _Learned:
+    choice = choose_words(base, word_list.entries, word_list.name, options.leading_space)
+    if not choice.words:
+        logger.warning("No word was accepted, so no token was added. The report says why each was left out.")
+    data, bounds = flatten(list(choice.frequencies))
+    frequencies = np.array(list(choice.frequencies.values()), np.int64)
+    return _Learned(
+        extension=learn_from_words(base.segmenter, choice.frequencies, start_id),
+        text=NamedText("word list", CountedText(Counts(data, bounds, frequencies))),
+        rows_in=choice.num_entries,
+        left_out=choice.reasons,
+        skipped=choice.left_out,
+        words=choice.words,
+    )
+
+
+def _learn_corpus(options: ExtendOptions, base: Base, start_id: int, corpus: Corpus, text: NamedText) -> _Learned:
+    wanted = options.new_tokens
+    assert wanted is not None  # the options refuse a corpus without it
+    split_digits = keeps_digits_apart(base) if options.split_digits is None else options.split_digits
+    chunks = cut_digits(text.counted.chunks) if split_digits else text.counted.chunks
+    extension = learn_from_corpus(
+        base, chunks, new_tokens=wanted, start_id=start_id, max_token_length=options.max_token_length
+    )
+    if len(extension.tokens) < wanted:
+        logger.warning(f"Pairs ran out after {len(extension.tokens):,} of {wanted:,} tokens. Add more text.")
+    return _Learned(
+        extension=extension,
+        text=text,
+        rows_in=corpus.ledger.num_rows,
+        left_out=corpus.ledger.left_out,
+        skipped=corpus.ledger.skipped,
+        split_digits=split_digits,
+    )
+
+
+def _make_report(
+    options: ExtendOptions,
+    base: Base,
+    learned: _Learned,
+    word_list: WordList | None,
+    corpora: dict[str, Corpus],
+    texts: dict[str, NamedText],
+) -> Report:
+    settings = options.settings()
+    settings["split_digits"] = learned.split_digits
+    settings["text_columns"] = as_column_list(options.text_columns)
+    if options.special_tokens:
+        settings["special_tokens"] = base.added  # the same, as plain integers
+
+    inputs = [] if word_list is None else [word_list.describe()]
+    for role, corpus in corpora.items():
+        inputs += [{"role": role, **described} for described in corpus.describe()]
+
+    extension = learned.extension
+    comparison = Comparison(base.segmenter, base.segmenter.extended(extension), extension)
+    measured = texts.get(_HELD_OUT, learned.text)
+    control = texts.get(_CONTROL) or built_in_control(base.chunker)
+    return make_report(
+        "extend-vocab",
+        options=settings,
+        inputs=inputs,
+        rows_in=learned.rows_in,
+        rows_out=learned.rows_in - learned.left_out.total(),
+        left_out=learned.left_out,
+        skipped=learned.skipped,
+        skipped_other_rows={role: corpus.ledger.skipped for role, corpus in corpora.items() if role != _TRAINING},
+        base={"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
+        start_id=extension.start_id,
+        new_tokens=len(extension.tokens),
+        new_merges=len(extension.merges),
+        vocab_size=extension.end_id if extension.tokens else base.first_free_id,
+        savings=comparison.savings(measured.name, measured.counted),
+        control=comparison.changes(control.name, control.counted),
+        model=None,
+    )

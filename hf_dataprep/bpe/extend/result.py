@@ -1,22 +1,30 @@
 """What `extend_vocab` returns."""
 
-import shutil
+import os
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from hf_dataprep.bpe.editing import verifying
-from hf_dataprep.bpe.editing.bases import Base
-from hf_dataprep.bpe.editing.saving import refuse, save_tokenizer
-from hf_dataprep.bpe.editing.segmenting import Extension
+import tiktoken
+
+from hf_dataprep.bpe.editing.bases import Base, RankBase
+from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.opening import open_base, open_ranks
+from hf_dataprep.bpe.editing.saving import save_extended
+from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_fault
+from hf_dataprep.bpe.extend.figures import Changes, Savings
 from hf_dataprep.bpe.formats.ranks import format_ranks
-from hf_dataprep.bpe.loading import is_location, load_tokenizer, tokenizer_name
+from hf_dataprep.bpe.loading import load_tokenizer, tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
+from hf_dataprep.bpe.tokenizer_like import is_location
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.folders import Location, finished_file
 from hf_dataprep.io.reports import Report
 from hf_dataprep.io.results import Result
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 
 class ExtendedTokenizer(Result):
@@ -28,51 +36,45 @@ class ExtendedTokenizer(Result):
     """
 
     new_tokens: dict[bytes, int]
-    model: Any
+    model: "PreTrainedModel | None"
 
-    def __init__(
-        self, report: Report, paths: list[Path], base: Base, extension: Extension, words: verifying.Words
-    ) -> None:
-        super().__init__(report, paths)
-        self._base, self._extension, self._words = base, extension, words
+    def __init__(self, report: Report, inputs: list[Path], base: Base, extension: Extension, words: Words) -> None:
+        super().__init__(report, inputs)
         self.new_tokens = extension.ids
         self.model = None
+        self._base = base
+        self._extension = extension
+        self._words = words
         self._processor_files: list[Path] = []
 
     @cached_property
-    def _spec(self) -> Spec:
-        return self._base.extended_spec(self._extension)
-
-    @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
         """The transformers tokenizer: a `ManaTokenizer` if the base was one, or was ranks.
 
         Example:
             extended.tokenizer("some text")["input_ids"]
         """
-        if self._base.kind == "ranks":
+        if isinstance(self._base, RankBase):
             from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
             return ManaTokenizer(spec=self._spec)
+        # It is loaded from files, so that it is the very tokenizer that a saved folder gives.
         with tempfile.TemporaryDirectory() as folder:
-            save_tokenizer(Path(folder), self._base, self._extension, self._spec, self._words)
+            self._write_tokenizer(Path(folder))
             tokenizer = load_tokenizer(folder)
-        tokenizer.name_or_path = tokenizer.init_kwargs["name_or_path"] = ""
+        tokenizer.name_or_path = ""
+        tokenizer.init_kwargs["name_or_path"] = ""
         return tokenizer
 
-    def _ranks(self) -> dict[bytes, int]:
-        if self._base.kind != "ranks":
-            raise DataprepError(f"{self._base.name} is not a rank file. Use extend-vocab, .tokenizer or .save.")
-        return self._base.segmenter.ids | self.new_tokens
-
     @cached_property
-    def encoding(self) -> Any:
+    def encoding(self) -> tiktoken.Encoding:
         """The `tiktoken.Encoding`, if the base was a rank file or an `Encoding`.
 
         Example:
             hd.extend_vocab("qwen.tiktoken", words=["一只猫"]).encoding.encode("一只猫")
         """
-        return verifying.as_encoding(self._base, self._ranks())
+        base = self._rank_base()
+        return base.encoding_with(base.extended_ranks(self._extension))
 
     def save_ranks(self, file: Location, overwrite: bool = False) -> Path:
         """Write only the new ranks, as Qwen's `add_merges.py` does.
@@ -80,62 +82,100 @@ class ExtendedTokenizer(Result):
         Example:
             hd.extend_vocab("qwen.tiktoken", words="words.tsv").save_ranks("extra.tiktoken")
         """
-        refuse(verifying.rank_fault(self._ranks(), self._base, self._extension, self._words))
-        with finished_file(file, overwrite, self._input_paths) as staging:
-            staging.write_bytes(format_ranks(self.new_tokens))
+        base = self._rank_base()
+        raise_if_faulty(rank_fault(base.segmenter.ids | self.new_tokens, base, self._extension, self._words))
+        with finished_file(file, overwrite, self._input_paths) as draft:
+            draft.write_bytes(format_ranks(self.new_tokens))
         return Path(file)
 
-    def resize(self, model: Any, *, pad_to_multiple_of: int = 1) -> Any:
+    def resize(self, model: "PreTrainedModel", *, pad_to_multiple_of: int = 1) -> "PreTrainedModel":
         """Give the base's model rows for the new tokens, in place, and return it.
 
-        In the embedding and the head, a new row is the mean of the rows of the pieces that its token replaces. Old
+        In the embedding and the head, a new row is the mean of the rows of the sub-tokens that its token replaces. Old
         rows do not change, and no matrix shrinks.
 
         Example:
             model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         """
-        from hf_dataprep.bpe.editing.embeddings import resize
+        from hf_dataprep.bpe.editing.embeddings import add_rows
 
         old = self._base.segmenter
-        split = zip(self.new_tokens.values(), old.pieces(list(self.new_tokens)), strict=True)
-        pieces = {token_id: [old.ids[piece] for piece in parts] for token_id, parts in split}
-        base_rows = 1 + max(old.tokens.keys() - self._base.added.values())
-        resize(model, pieces, base_rows, self.report["vocab_size"], pad_to_multiple_of)
+        sub_token_ids = {}
+        for token_id, sub_tokens in zip(self.new_tokens.values(), old.sub_tokens(list(self.new_tokens)), strict=True):
+            sub_token_ids[token_id] = [old.ids[sub_token] for sub_token in sub_tokens]
+        add_rows(
+            model,
+            sub_token_ids,
+            base_rows=self._base.rows_needed,
+            vocab_size=self.report["vocab_size"],
+            pad_to_multiple_of=pad_to_multiple_of,
+        )
         return model
 
-    def _include_model(self, model: Any) -> None:
-        from hf_dataprep.bpe.editing.embeddings import PROCESSOR_FILES, open_model
+    def __str__(self) -> str:
+        savings: Savings = self.report["savings"]
+        control: Changes = self.report["control"]
+        lines = [
+            super().__str__(),
+            f"{self.report['new_tokens']:,} new tokens from id {self.report['start_id']}",
+            f"{savings['text']}: {savings['tokens_before']:,} tokens before, {savings['tokens_after']:,} after; "
+            f"{len(savings['unused_tokens']):,} new tokens never used",
+            f"{control['text']}: {control['share_changed']:.2%} tokenized differently",
+        ]
+        return "\n".join(lines)
 
-        name = tokenizer_name(model)
-        if is_location(model):
-            model, folder = open_model(model)
-            self._processor_files = sorted(folder.glob(PROCESSOR_FILES))
-        self.model = self.resize(model)
-        embedding, head = model.get_input_embeddings().weight, getattr(model.get_output_embeddings(), "weight", None)
-        figures = {"name": name, "class": type(model).__name__, "rows": len(embedding), "tied": head is embedding}
-        self.report["model"] = figures
+    @cached_property
+    def _spec(self) -> Spec:
+        return self._base.extended_spec(self._extension)
+
+    def _rank_base(self) -> RankBase:
+        if not isinstance(self._base, RankBase):
+            raise DataprepError(f"{self._base.name} is not a rank file. Use extend-vocab, .tokenizer or .save.")
+        return self._base
+
+    def _as_base(self) -> Base:
+        """To be changed again. Ranks stay ranks, as they do through a saved folder."""
+        if not isinstance(self._base, RankBase):
+            return open_base(self.tokenizer)
+        ranks = self._base.extended_ranks(self._extension)
+        return open_ranks(f"<{type(self).__name__}>", ranks, self._base.pattern, self._base.added)
+
+    def _include_model(self, given: "str | os.PathLike[str] | PreTrainedModel") -> None:
+        """Resize the base's model, and keep it to be saved with the tokenizer."""
+        from hf_dataprep.bpe.editing.embeddings import has_tied_head
+        from hf_dataprep.bpe.editing.saved_models import OpenedModel, open_model
+
+        opened = open_model(given) if is_location(given) else OpenedModel(given)
+        self.model = self.resize(opened.model)
+        self._processor_files = opened.processor_files
+        self.report["model"] = {
+            "name": tokenizer_name(given),
+            "class": type(opened.model).__name__,
+            "rows": len(opened.model.get_input_embeddings().weight),
+            "tied": has_tied_head(opened.model),
+        }
 
     def _write(self, folder: Path) -> None:
-        from hf_dataprep.cards.plots import plot
         from hf_dataprep.cards.render import write_model_card
 
         if self.model is not None:
-            self.model.save_pretrained(folder)
-            for file in self._processor_files:
-                shutil.copyfile(file, folder / file.name)
-        save_tokenizer(folder, self._base, self._extension, self._spec, self._words)
-        figures = self.report["savings"]
-        saved = [100 * (1 - point["tokens"] / max(figures["tokens_before"], 1)) for point in figures["curve"]]
-        with plot(folder / "savings.png", "tokens added", "tokens saved, %") as axes:
-            axes.plot([point["new_tokens"] for point in figures["curve"]], saved, "C1", label=figures["text"])
-            axes.set_ylim(0, 1.25 * max(*saved, 1))  # room for the legend
+            from hf_dataprep.bpe.editing.saved_models import save_model
+
+            save_model(folder, self.model, self._processor_files)
+        self._write_tokenizer(folder)
+        _plot_savings(folder / "savings.png", self.report["savings"])
         write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, ["tokenizer", "vocabulary-extension"])
 
-    def __str__(self) -> str:
-        report, figures, control = self.report, self.report["savings"], self.report["control"]
-        return (
-            f"{super().__str__()}\n{report['new_tokens']:,} new tokens from id {report['start_id']}\n"
-            f"{figures['text']}: {figures['tokens_before']:,} tokens before, {figures['tokens_after']:,} after; "
-            f"{len(figures['unused_tokens']):,} new tokens never used\n"
-            f"{control['text']}: {control['share_changed']:.2%} tokenized differently"
-        )
+    def _write_tokenizer(self, folder: Path) -> None:
+        save_extended(folder, self._base, self._extension, self._spec, self._words)
+
+
+def _plot_savings(file: Path, savings: Savings) -> None:
+    from hf_dataprep.cards.plots import plot
+
+    tokens_before = max(savings["tokens_before"], 1)
+    tokens_added = [point["new_tokens"] for point in savings["curve"]]
+    percent_saved = [100 * (1 - point["tokens"] / tokens_before) for point in savings["curve"]]
+    with plot(file, "tokens added", "tokens saved, %") as axes:
+        axes.plot(tokens_added, percent_saved, "C1", label=savings["text"])
+        axes.set_ylim(0, 1.25 * max(*percent_saved, 1))  # room for the legend

@@ -1,0 +1,99 @@
+"""The options of `extend_vocab`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Union
+
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike
+from hf_dataprep.engine.choice import Engine
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.options import Option, Options
+from hf_dataprep.options.common import OnError, TextColumns
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+    from hf_dataprep.bpe.extend.words.reading import Words
+
+_FROM_WORDS = "From a word list"
+_FROM_CORPUS = "From a corpus"
+_RANK_FILES = "Rank files"
+_MEASURING = "Measuring"
+
+StartId = Annotated[
+    int | None,
+    Option("The first new id. The default is the first above every token and special token.", least=0),
+]
+LeadingSpace = Annotated[bool, Option("Also add each word with a space before it.", topic=_FROM_WORDS)]
+Pattern = Annotated[
+    str | None,
+    Option("A rank file's pattern. The default is qwen.", metavar="NAME|REGEX", topic=_RANK_FILES),
+]
+
+
+@dataclass(frozen=True)
+class ExtendOptions(Options):
+    base: Annotated[
+        TokenizerLike,
+        Option("The tokenizer to extend: its folder, file or Hub id.", role="artifact", is_argument=True),
+    ]
+    words: Annotated[
+        Union["Words", None],
+        Option(
+            "A word on each line, with its frequency after a tab. Each becomes one token.",
+            role="file",
+            topic=_FROM_WORDS,
+        ),
+    ] = None
+    _: KW_ONLY
+    corpus: Annotated[object, Option("Text to continue BPE training on.", role="data", topic=_FROM_CORPUS)] = None
+    new_tokens: Annotated[
+        int | None,
+        Option("How many tokens to learn from the corpus.", least=1, most=2**24, topic=_FROM_CORPUS),
+    ] = None
+    start_id: StartId = None
+    leading_space: LeadingSpace = False
+    max_token_length: Annotated[
+        int | None,
+        Option("Learn no token of more bytes.", least=2, metavar="BYTES", topic=_FROM_CORPUS),
+    ] = None
+    split_digits: Annotated[
+        bool | None,
+        Option("Learn no token that joins a digit to anything. The default follows the base.", topic=_FROM_CORPUS),
+    ] = None
+    pattern: Pattern = None
+    special_tokens: Annotated[
+        Mapping[str, int] | None,
+        Option("A rank file's special tokens, with their ids.", topic=_RANK_FILES),
+    ] = None
+    held_out: Annotated[
+        object,
+        Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=_MEASURING),
+    ] = None
+    control: Annotated[
+        object,
+        Option(
+            "Text that should not change. The default is a page of English and code.", role="data", topic=_MEASURING
+        ),
+    ] = None
+    resize_model: Annotated[
+        Union[str, os.PathLike[str], "PreTrainedModel", None],
+        Option("The base's model, to resize and save beside the tokenizer.", role="artifact", metavar="DIR|ID"),
+    ] = None
+    text_columns: TextColumns = None
+    workers: Annotated[int | None, Option("Threads.", role="runtime")] = None
+    engine: Annotated[str | Engine, Option("Engine.", role="runtime")] = "local"
+    on_error: OnError = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.words is None) == (self.corpus is None):
+            raise DataprepError("Give either `words`, or `corpus` with `new_tokens`. `held_out` is text to measure on.")
+        if self.corpus is not None:
+            if self.new_tokens is None:
+                raise DataprepError("A corpus needs `new_tokens`: the number of tokens to learn.")
+            if self.leading_space:
+                raise DataprepError("`leading_space` is for word lists; a corpus has its own spaces. Leave it out.")
+        elif (self.new_tokens, self.max_token_length, self.split_digits) != (None, None, None):
+            raise DataprepError("`new_tokens`, `max_token_length` and `split_digits` are for a corpus. Leave them out.")
