@@ -3,6 +3,7 @@
 import random
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +18,9 @@ from PIL import Image
 from trl import pack_dataset
 
 import hf_dataprep as hd
-from hf_dataprep.chat import bins as our_bins
 from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
 from hf_dataprep.chat.templates.tokenizing import _text_encoder
+from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
 from tests.support.tokenizers import MISTRAL, mistral
 
@@ -30,110 +31,138 @@ datasets.disable_progress_bars()
 
 
 def agreement():
-    outcomes = [same for version in MISTRAL for file in FILES for same in compare_with_oracle(version, read_rows(file))]
+    outcomes = []
+    for version in MISTRAL:
+        for file in FILES:
+            outcomes += compare_with_oracle(version, read_rows(file))
     label = f"Ids against `mistral-common`: the chats that it accepts, with each of its {len(MISTRAL)} tokenizers"
     show(label, f"{sum(outcomes):,} identical of {len(outcomes):,}", "All")
 
 
-def trl_packs(lengths):
+def rows_of_lengths(lengths):
+    """A dataset for TRL to pack, with one byte for each id."""
     offsets = np.cumsum([0, *lengths], dtype=np.int32)
-    return datasets.Dataset(
-        pa.table({"input_ids": pa.ListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int8))}), fingerprint="0"
-    )
+    input_ids = pa.ListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int8))
+    return datasets.Dataset(pa.table({"input_ids": input_ids}), fingerprint="0")
 
 
 def fill():
     packed = hd.pack(FILES, mistral("tekken"), 4096, on_error="skip")
-    report, rows = packed.report, packed.dataset.select_columns(["source_rows", "seq_lengths"])
-    lengths = [length for _, length in sorted(pair for row in rows for pair in zip(*row.values(), strict=True))]
-    theirs = len(pack_dataset(trl_packs(lengths), 4096))
+    length_of_row = {}
+    for pack in packed.dataset.select_columns(["source_rows", "seq_lengths"]):
+        length_of_row.update(zip(pack["source_rows"], pack["seq_lengths"], strict=True))
+    lengths = [length_of_row[row] for row in sorted(length_of_row)]
+    theirs = len(pack_dataset(rows_of_lengths(lengths), 4096))
+
+    report = packed.report
     figure = f"{report['packs']:,}; the bound is {report['fewest_possible_packs']:,}, and TRL makes {theirs:,}"
     show("Packs of 4,096 from the test chats", figure, "Within 0.2% plus one; at most TRL's")
 
 
-def speed():
+def distinct_chats(count):
     """Alpaca rows, and passages of the mixed corpus cut into a question and an answer, so that no text repeats."""
-    rows = [
-        chat(row["instruction"], row["output"])
-        for name in ("en", "zh")
-        for row in read_rows(f"chat/alpaca/alpaca_{name}.jsonl.zst")
-    ]
+    rows = []
+    for language in ("en", "zh"):
+        alpaca = read_rows(f"chat/alpaca/alpaca_{language}.jsonl.zst")
+        rows += [chat(row["instruction"], row["output"]) for row in alpaca]
     passages = [text[start : start + 1400] for text in read_texts("mixed/corpus.jsonl.zst") for start in (0, 1400)]
-    rows += [chat(text[:200], text[200:]) for text in passages if len(text) > 300][: 30_000 - len(rows)]
+    from_passages = [chat(text[:200], text[200:]) for text in passages if len(text) > 300]
+    rows += from_passages[: count - len(rows)]
     random.Random(0).shuffle(rows)
-    mistral.cache_clear(), _text_encoder.cache_clear()
-    table, loading = datasets.Dataset.from_list(rows), seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
+    return rows
+
+
+def speed():
+    table = datasets.Dataset.from_list(distinct_chats(30_000))
+    mistral.cache_clear()
+    _text_encoder.cache_clear()
+    loading = seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
     tokenizer = mistral("tekken")
 
-    def theirs():
-        def encode(batch):
-            return {"input_ids": tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
+    def encode(batch):
+        return {"input_ids": tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
 
-        return pack_dataset(table.map(encode, batched=True, remove_columns="messages"), 4096)
+    def time_theirs():
+        return seconds(lambda: pack_dataset(table.map(encode, batched=True, remove_columns="messages"), 4096))
 
-    def ours():
+    def time_ours():
         _text_encoder.cache_clear()  # or the engine's own cache would have seen the text
         hd.pack([chat("a", "b")], tokenizer)
         return seconds(lambda: hd.pack(table, tokenizer, 4096).dataset)
 
-    mine, peer = np.median([(ours(), seconds(theirs)) for _ in range(3)], axis=0)
-    figure = f"{mine:.2f} s against {peer:.1f}: **{peer / mine:.1f}×**; loading tekken takes {loading:.0f} s"
-    show(f"{len(rows):,} chats with tekken, against TRL", figure, "5×", Bar("Packing chats", peer / mine, 5))
+    ours, theirs = np.median([(time_ours(), time_theirs()) for _ in range(3)], axis=0)
+    figure = f"{ours:.2f} s against {theirs:.1f}: **{theirs / ours:.1f}×**; loading tekken takes {loading:.0f} s"
+    show(f"{len(table):,} chats with tekken, against TRL", figure, "5×", Bar("Packing chats", theirs / ours, 5))
 
 
 def bins():
-    lengths = np.random.default_rng(0).lognormal(5, 1, 10_000_000).astype(np.int64).clip(1, 4096)
-    runs = {
-        size: partial(our_bins.assign, lengths[:size], lengths[:size], 4096, None, "best_fit")
-        for size in (10**6, 10**7)
-    }
-    packs, times = runs[10**6]().max() + 1, race(runs, 7)
-    table, result = trl_packs(lengths[: 10**6]), []
-    peer = seconds(lambda: result.append(len(pack_dataset(table, 4096))))
-    show(
-        "Bin packing a million lengths",
-        f"{times[10**6]:.3f} s, {packs:,} packs; TRL, which also moves the ids: {peer:.1f} s, {result[0]:,} packs",
-    )
-    show("Ten million lengths", f"{times[10**7] / times[10**6]:.1f}× that time", "At most 12×")
+    million = 10**6
+    lengths = np.random.default_rng(0).lognormal(5, 1, 10 * million).astype(np.int64).clip(1, 4096)
+    no_tiles = np.zeros_like(lengths)
+
+    def pack_first(count):
+        return assign(lengths[:count], no_tiles[:count], 4096, None, "best_fit")
+
+    our_packs = pack_first(million).max() + 1
+    times = race({count: partial(pack_first, count) for count in (million, 10 * million)}, 7)
+
+    table = rows_of_lengths(lengths[:million])
+    start = time.perf_counter()
+    their_packs = len(pack_dataset(table, 4096))
+    their_time = time.perf_counter() - start
+
+    ours = f"{times[million]:.3f} s, {our_packs:,} packs"
+    theirs = f"{their_time:.1f} s, {their_packs:,} packs"
+    show("Bin packing a million lengths", f"{ours}; TRL, which also moves the ids: {theirs}")
+    show("Ten million lengths", f"{times[10 * million] / times[million]:.1f}× that time", "At most 12×")
+
+
+def photo_chats(count):
+    """Each has a different crop of one photograph, which is written as a JPEG of 640×480."""
+    photo = Image.open(DATA / "chat/multimodal/resource/mscoco_dog_000000319154.jpg").resize((900, 1200))
+    generator = random.Random(0)
+    rows = []
+    for number in range(count):
+        left, top = generator.randrange(260), generator.randrange(720)
+        photo.crop((left, top, left + 640, top + 480)).save(WORK / f"{number}.jpg", quality=92)
+        rows.append(chat(f"<image>What is in photo {number}?", "A dog.", image=f"{number}.jpg"))
+    return rows
 
 
 def photos():
-    """Crops of one photograph, each a different JPEG of 640×480."""
-    photo, generator = (
-        Image.open(DATA / "chat/multimodal/resource/mscoco_dog_000000319154.jpg").resize((900, 1200)),
-        random.Random(0),
-    )
-    for number in range(8000):
-        left, top = generator.randrange(260), generator.randrange(720)
-        photo.crop((left, top, left + 640, top + 480)).save(WORK / f"{number}.jpg", quality=92)
-    rows = [chat(f"<image>What is in photo {number}?", "A dog.", image=f"{number}.jpg") for number in range(8000)]
-    paths = {count: write_rows(WORK / f"{count}.jsonl", (rows * 4)[:count]) for count in (2, 2000, 8000, 32000)}
-    (tokenizer := byte_tokenizer(media=True)).save_pretrained(WORK / "tokenizer")
+    rows = photo_chats(8000) * 4
+    paths = {count: write_rows(WORK / f"{count}.jsonl", rows[:count]) for count in (2, 2000, 8000, 32000)}
+    tokenizer = byte_tokenizer(media=True)
+    tokenizer.save_pretrained(WORK / "tokenizer")
 
     def decode_and_tile():
         for number in range(2000):
             image = pictures.decode((WORK / f"{number}.jpg").read_bytes())
-            for tile in preprocessing.tiles_of(image, layouts.anyres_grid(*image.size, 448, 1, 6), 448, False, "imagenet"):
+            grid = layouts.anyres_grid(*image.size, 448, 1, 6)
+            for tile in preprocessing.tiles_of(image, grid, 448, False, "imagenet"):
                 preprocessing.standardize(tile, "imagenet")
 
-    def ours(count):
+    def pack_to_folder(count):
         hd.pack(paths[count], tokenizer, workers=1).save(WORK / "packs", overwrite=True)
 
-    ours(2)
-    mine, plain = race({"ours": partial(ours, 2000)}, 3)["ours"], seconds(decode_and_tile)
-    figure, bar = (
-        f"{mine:.2f} s against {plain:.0f}: **{plain / mine:.0f}×**",
-        Bar("Packing photo chats", plain / mine, 10),
-    )
+    pack_to_folder(2)
+    ours = race({"ours": partial(pack_to_folder, 2000)}, 3)["ours"]
+    plain = seconds(decode_and_tile)
+    figure = f"{ours:.2f} s against {plain:.0f}: **{plain / ours:.0f}×**"
+    bar = Bar("Packing photo chats", plain / ours, 10)
     show("2,000 photo chats to a folder, against decoding and tiling them", figure, "10×", bar)
-    code = f"hd.pack({{!r}}, {str(WORK / 'tokenizer')!r}).save({str(WORK / 'packs')!r}, True)"
-    warm = "import hf_dataprep as hd\n" + code.format(paths[2])
-    added = [f"{in_new_process(code.format(paths[count]), warm)['added']:.0f} MB" for count in (2000, 8000, 32000)]
+
+    def packing_code(count):
+        return f"hd.pack({paths[count]!r}, {str(WORK / 'tokenizer')!r}).save({str(WORK / 'packs')!r}, True)"
+
+    warm_up = f"import hf_dataprep as hd\n{packing_code(2)}"
+    added = [f"{in_new_process(packing_code(count), warm_up)['added']:.0f} MB" for count in (2000, 8000, 32000)]
     show("Memory added for 2,000, 8,000 and 32,000 photo chats", ", ".join(added), "Flat")
 
 
 def video():
-    with av.open(str(path := WORK / "long.mp4"), "w") as container:
+    path = WORK / "long.mp4"
+    with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", 25, width=320, height=240, gop_size=250)
         picture = np.random.default_rng(0).integers(0, 255, (30, 40, 3), np.uint8).repeat(8, 0).repeat(8, 1)
         for number in range(25 * 600):

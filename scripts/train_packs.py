@@ -13,11 +13,18 @@ def starting_model(folder, tokenizer):
 
     if (Path(folder) / "config.json").exists():
         return AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
-    tokens = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
-    return AutoModelForCausalLM.from_config(
-        MistralConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes, **tokens)
+    config = MistralConfig(
+        vocab_size=len(tokenizer),
+        num_hidden_layers=2,
+        hidden_size=64,
+        intermediate_size=128,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
     )
+    return AutoModelForCausalLM.from_config(config)
 
 
 def train(packs, model_folder, out, steps, learning_rate, held_out=HELD_OUT_PACKS):
@@ -28,7 +35,8 @@ def train(packs, model_folder, out, steps, learning_rate, held_out=HELD_OUT_PACK
 
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(model_folder)
-    model, collator = starting_model(model_folder, tokenizer), hd.PackedCollator(tokenizer)
+    model = starting_model(model_folder, tokenizer)
+    collator = hd.PackedCollator(tokenizer)
     hd.check_isolation(model, collator)
     with tempfile.TemporaryDirectory() as scratch:
         rows = load_dataset(str(packs), split="train", cache_dir=scratch).train_test_split(held_out, seed=0)
@@ -46,7 +54,8 @@ def train(packs, model_folder, out, steps, learning_rate, held_out=HELD_OUT_PACK
         trainer = Trainer(model, arguments, collator, rows["train"], rows["test"])
         before = trainer.evaluate()["eval_loss"]
         trainer.train()
-        print(f"Held-out loss: {before:.3f} before, {trainer.evaluate()['eval_loss']:.3f} after {steps} steps")
+        after = trainer.evaluate()["eval_loss"]
+        print(f"Held-out loss: {before:.3f} before, {after:.3f} after {steps} steps")
     model.save_pretrained(out)
     tokenizer.save_pretrained(out)
 

@@ -1,18 +1,19 @@
-"""The stage that turns a block of rows into encoded chats, or into problems."""
+"""From rows to sequences of ids: read each chat, lay out its media, tokenize it, and make it fit."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hf_dataprep.bpe.loading import digest
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.media.files import MediaReader
 from hf_dataprep.chat.media.layouts import Layout
-from hf_dataprep.chat.model import Chat, Unusable
+from hf_dataprep.chat.model import Chat, Media, Unusable
 from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
@@ -26,29 +27,74 @@ from hf_dataprep.chat.templates.choice import (
     tekken_file,
 )
 from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT
-from hf_dataprep.io.blocks import Block
-from hf_dataprep.packing.store import Encoded, StoredPicture
+from hf_dataprep.io.blocks import Block, Problem
+from hf_dataprep.io.rows.arrow import Row
+from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
-_SLICE_ROWS = 1000
+TOO_LONG = "too long"
+TOO_MANY_IMAGES = "too many images"
+
+_ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
 _ALWAYS_ENCODED = 1_000_000  # characters
-_Placed = tuple[np.ndarray, list[StoredPicture], int]  # a medium's signed ids, pictures and tiles
+
+
+@dataclass
+class EncodedRows:
+    """What became of some rows of a batch, by their positions in it."""
+
+    sequences: dict[int, EncodedSequence] = field(default_factory=dict)  # in order
+    problems: dict[int, Problem] = field(default_factory=dict)
+    media_folders: set[str] = field(default_factory=set)  # those that were read from, which no output may replace
+
+
+class _PlacedMedium(NamedTuple):
+    """An image or a video, with the tokens that stand for it."""
+
+    signed_ids: SignedIds
+    pictures: list[StoredPicture]
+
+
+class _ReadyChat(NamedTuple):
+    """A chat that waits to be tokenized with others."""
+
+    chat: Chat
+    media: list[_PlacedMedium]
+    draft: object  # whatever its template makes of it
+
+
+class _Excess(NamedTuple):
+    reason: str
+    detail: str
 
 
 class ChatCodec:
-    """Its pickled state holds all that its results depend on, and does not change with use."""
+    """Encodes chats for one tokenizer.
 
-    def __init__(self, tokenizer: Any, options: EncodingOptions, group_by: str | None = None) -> None:
+    Caches follow its pickled state, so that state holds all that its results depend on, and does not change with use.
+    """
+
+    def __init__(self, tokenizer: TokenizerLike, options: EncodingOptions, group_by: str | None = None) -> None:
         loaded = load_chat_tokenizer(tokenizer)
-        self.options = replace(options, template=options.template or detect_template(loaded))
-        self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
-        self._template, serialized = build_template(loaded, str(self.options.template), self.layout.is_pixtral)
         vocabulary = loaded.get_vocab()
-        self._group_by, self._num_ids = group_by, 1 + max(vocabulary.values())
-        self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * max(map(len, vocabulary)))
+        template_name = options.template or detect_template(loaded)
+
+        self.options = replace(options, template=template_name)
+        self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
+        self._template, serialized = build_template(loaded, template_name, self.layout.is_pixtral)
+        self._group_by = group_by
+        self._num_ids = 1 + max(vocabulary.values())
         self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
-        self._version = 1  # caches follow the pickled state: raise this when results change
+        self._version = 1  # raise this when results change
+
+        # A chat with more characters could not fit even if it were made of the longest token.
+        longest_token = max(map(len, vocabulary))
+        self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * longest_token)
+
         self.tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
-        self.identity = digest(repr([loaded.chat_template, loaded.special_tokens_map, vars(self.layout)]))
+        self._format_digest = digest(repr([loaded.chat_template, loaded.special_tokens_map, vars(self.layout)]))
+
+    def cache_key(self) -> tuple[object, ...]:
+        return self._version, self.options, self._group_by, self.tokenizer_digest, self._format_digest
 
     def warm_up(self) -> None:
         """Build the engine before the workers start, so that they do not each build one."""
@@ -56,126 +102,188 @@ class ChatCodec:
 
     def has_media(self, columns: Iterable[str]) -> bool:
         """Whether packs get media columns whatever they hold, which keeps the schema the same for every batch."""
-        is_expected = self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
-        return is_expected and self.options.media is not False
+        if self.options.media is False:
+            return False
+        return self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
 
-    def __call__(self, block: Block, stash: Any) -> list[tuple[int, Encoded]]:
-        return [chat for chats in self.slices(block, stash, None) for chat in chats]
+    def encode(self, batch: Block, scratch: Any) -> EncodedRows:
+        """Encode every readable row at once. Pictures are written to `scratch`."""
+        whole = EncodedRows()
+        for some in self.encode_gradually(batch, scratch):
+            whole.sequences |= some.sequences
+            whole.problems |= some.problems
+            whole.media_folders |= some.media_folders
+        return whole
 
-    def slices(self, block: Block, stash: Any, wanted: Any) -> Iterator[list[tuple[int, Encoded]]]:
-        """The usable rows with their positions, some at a time, as a short row with pictures can be many tokens.
+    def encode_gradually(
+        self, batch: Block, scratch: Any, wanted: Collection[int] | None = None
+    ) -> Iterator[EncodedRows]:
+        """Encode the readable rows, or only those at the positions in `wanted`, a thousand at a time."""
+        rows = [
+            (position, row)
+            for position, row in enumerate(batch.rows())
+            if row is not None and (wanted is None or position in wanted)
+        ]
+        tidy = _RowTidier(batch, self.options, self._group_by)
+        reader = MediaReader(self.options, batch.folder)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            tidy_rows = {position: tidy(row) for position, row in rows[start : start + _ROWS_AT_ONCE]}
+            yield self._encode_rows(tidy_rows, reader, scratch)
 
-        `wanted` is a mask of the rows to look at, or None for all.
-        """
-        rows, reader = block.rows(), MediaReader(self.options, block.folder)
-        for start in range(0, len(rows), _SLICE_ROWS):
-            yield self._encode(block, dict(enumerate(rows[start : start + _SLICE_ROWS], start)), reader, stash, wanted)
+    def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Any) -> EncodedRows:
+        sequences: dict[int, EncodedSequence] = {}
+        problems: dict[int, Problem] = {}
 
-    def _encode(
-        self, block: Block, rows: dict[int, Any], reader: MediaReader, stash: Any, wanted: Any
-    ) -> list[tuple[int, Encoded]]:
-        named = (self.options.messages_column, self.options.label_column, self._group_by)
-        aliases = {str(name).lower(): name for name in block.columns}  # headers may be in any case
-        aliases |= {name: aliases[name.lower()] for name in named if name and name.lower() in aliases}
-        aliases = {alias: name for alias, name in aliases.items() if alias != name}
-        nested = (self.options.messages_column or "", *MESSAGE_COLUMNS, "tools")
-        padded = [name for name in (*nested, *map(aliases.get, nested)) if name and block.has_padded_objects(name)]
-        done: dict[int, Encoded] = {}
-        drafts: dict[int, tuple[Chat, list[_Placed], Any]] = {}
+        ready: dict[int, _ReadyChat] = {}
         for position, row in rows.items():
-            if row is None or (wanted is not None and not wanted[position]):
-                continue
-            if padded:
-                row = row | {name: without_nulls(row[name]) for name in padded}
-            if float in map(type, row.values()):  # pandas writes NaN for a missing value
-                row = {name: None if type(value) is float and isnan(value) else value for name, value in row.items()}
-            if aliases:
-                row = rows[position] = {alias: row[name] for alias, name in aliases.items() if name in row} | row
             try:
                 if is_encoded(row, self.options.messages_column):
-                    done[position] = self._fit(read_encoded(row, stash, self.layout, self._num_ids), None, [])
+                    sequences[position] = self._checked(read_encoded(row, scratch, self.layout, self._num_ids))
                 else:
-                    chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
-                    drafts[position] = chat, self._place_media(chat, reader, stash), self._template.draft(chat)
+                    ready[position] = self._prepare(row, reader, scratch)
             except Unusable as error:
-                block.problems[position] = error.problem
-        encoded = self._template.tokenize([draft for _, _, draft in drafts.values()]) if drafts else []
-        for (position, (chat, placed, _)), ids in zip(drafts.items(), encoded, strict=True):
+                problems[position] = error.problem
+
+        # One call for all the chats, because the engine is far faster on many texts than on one.
+        all_ids = self._template.tokenize([chat.draft for chat in ready.values()]) if ready else []
+        for (position, (chat, media, _)), ids in zip(ready.items(), all_ids, strict=True):
             try:
-                done[position] = self._fit(_with_media(ids, chat, placed), chat, placed)
+                sequences[position] = self._finish(ids, chat, media)
             except Unusable as error:
-                block.problems[position] = error.problem
+                problems[position] = error.problem
+
         if self._group_by:
-            for position, one in done.items():
-                value = (rows[position] or {}).get(self._group_by)
-                one.group = repr(value) if isinstance(value, list | dict) else value
-        block.files_read_in = sorted(reader.folders_read)
-        return sorted(done.items())
+            for position, sequence in sequences.items():
+                sequence.group = _as_group(rows[position].get(self._group_by))
+        return EncodedRows(dict(sorted(sequences.items())), problems, set(reader.folders_read))
 
-    def _place_media(self, chat: Chat, reader: MediaReader, stash: Any) -> list[_Placed]:
-        placed = []
-        for medium in (medium for turn in chat.turns for medium in turn.media):
-            self.layout.check_tokens()
-            ids, stored, newline = [], [], self._template.text_ids("\n") if not self.layout.is_pixtral else []
-            for picture in reader.read(medium):
-                grid, tokens = self.layout.place(medium.kind, picture.width, picture.height, newline)
-                stored.append(StoredPicture(stash, stash.append(picture.data), len(picture.data), grid))
-                ids += tokens
-            placed.append((~np.array(ids, np.int32), stored, sum(self.layout.count_tiles(one.grid) for one in stored)))
-        return placed
-
-    def _excess(self, one: Encoded) -> tuple[str, str] | None:
-        max_length, max_tiles = self.options.max_length, self.options.max_num_image
-        if max_length is not None and len(one.signed_ids) > max_length:
-            return "too long", f"It has {len(one.signed_ids):,} tokens, and max_length is {max_length:,}."
-        if max_tiles is not None and one.tiles > max_tiles:
-            return "too many images", f"It has {one.tiles:,} tiles, and max_num_image is {max_tiles:,}."
-        return None
-
-    def _fit(self, one: Encoded, chat: Chat | None, placed: list[_Placed]) -> Encoded:
-        overflow = self.options.overflow
-        if (excess := self._excess(one)) is None:
-            if not len(one.signed_ids) or (one.signed_ids[-1] < 0 and one.signed_ids.max() < 0):
-                raise Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
-            return one
-        if overflow == "truncate" and chat is not None:
-
-            def encode_up_to(end: int) -> Encoded:
-                shorter = chat.cut(end)
-                return _with_media(self._template.tokenize([self._template.draft(shorter)])[0], shorter, placed)
-
-            ends = chat.exchange_ends()[:-1]
-            if fitting := bisect_left(ends, True, key=lambda end: self._excess(encode_up_to(end)) is not None):
-                return self._fit(encode_up_to(ends[fitting - 1]), None, [])
-        raise self._overflow(*excess)
-
-    def _overflow(self, reason: str, detail: str) -> Unusable:
-        is_fatal = self.options.overflow == "raise"
-        fix = " Raise that, or use --overflow skip or truncate." if is_fatal else ""
-        return Unusable(reason, detail + fix, is_expected=True, is_fatal=is_fatal)
+    def _prepare(self, row: Row, reader: MediaReader, scratch: Any) -> _ReadyChat:
+        chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
+        media = [self._place(medium, reader, scratch) for turn in chat.turns for medium in turn.media]
+        return _ReadyChat(chat, media, self._template.draft(chat))
 
     def _worth_encoding(self, chat: Chat) -> Chat:
-        """Encoding a huge text takes gigabytes, and is needless if even the longest tokens could not make it fit."""
-        sizes = list(accumulate(len(turn.text) for turn in chat.turns))
-        if sizes[-1] <= self._most_characters:
+        """Cut or refuse a chat that cannot fit, before encoding it takes gigabytes."""
+        characters_so_far = list(accumulate(len(turn.text) for turn in chat.turns))
+        if characters_so_far[-1] <= self._most_characters:
             return chat
-        ends = [end for end in chat.exchange_ends() if sizes[end - 1] <= self._most_characters]
+        ends = [end for end in chat.exchange_ends() if characters_so_far[end - 1] <= self._most_characters]
         if ends and self.options.overflow == "truncate":
             return chat.cut(ends[-1])
         limit = self.options.max_length or MAX_LENGTH
-        raise self._overflow("too long", f"It has {sizes[-1]:,} characters, and max_length is {limit:,}.")
+        detail = f"It has {characters_so_far[-1]:,} characters, and max_length is {limit:,}."
+        raise self._overflow(_Excess(TOO_LONG, detail))
+
+    def _place(self, medium: Media, reader: MediaReader, scratch: Any) -> _PlacedMedium:
+        self.layout.check_tokens()
+        newline = [] if self.layout.is_pixtral else self._template.text_ids("\n")
+        ids = []
+        pictures = []
+        for picture in reader.read(medium):  # an image, or each frame of a video
+            grid, picture_ids = self.layout.place(medium.kind, picture.width, picture.height, newline)
+            ids += picture_ids
+            pictures.append(StoredPicture(scratch, scratch.append(picture.data), len(picture.data), grid))
+        return _PlacedMedium(~np.array(ids, np.int32), pictures)  # none of them is learned
+
+    def _finish(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
+        sequence = self._with_media(ids, chat, media)
+        if self.options.overflow == "truncate" and self._excess(sequence):
+            sequence = self._longest_fitting_start(chat, media) or sequence
+        return self._checked(sequence)
+
+    def _with_media(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
+        """Put each medium's tokens in the slot that the template left for it."""
+        if media:  # a chat that was cut has only the first of them
+            media = media[: sum(len(turn.media) for turn in chat.turns)]
+        if not media:
+            return EncodedSequence(ids, notes=chat.notes)
+
+        slots = np.flatnonzero(ids == MEDIA_SLOT)
+        if len(slots) != len(media):
+            raise Unusable("media dropped by the template", "The chat template does not show each user's turn once.")
+        runs = []
+        text_start = 0
+        for slot, medium in zip(slots, media, strict=True):
+            runs += [ids[text_start:slot], medium.signed_ids]
+            text_start = slot + 1
+        runs.append(ids[text_start:])
+
+        pictures = tuple(picture for medium in media for picture in medium.pictures)
+        tiles = sum(self.layout.count_tiles(picture.grid) for picture in pictures)
+        return EncodedSequence(np.concatenate(runs), pictures, tiles, notes=chat.notes)
+
+    def _longest_fitting_start(self, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence | None:
+        """The most whole exchanges that fit. Each try is encoded afresh, since a template may move the system text."""
+
+        def encode_up_to(end: int) -> EncodedSequence:
+            shorter = chat.cut(end)
+            [ids] = self._template.tokenize([self._template.draft(shorter)])
+            return self._with_media(ids, shorter, media)
+
+        def overflows(end: int) -> bool:
+            return self._excess(encode_up_to(end)) is not None
+
+        ends = chat.exchange_ends()[:-1]  # the last is that of the whole chat
+        num_fitting = bisect_left(ends, True, key=overflows)
+        return encode_up_to(ends[num_fitting - 1]) if num_fitting else None
+
+    def _checked(self, sequence: EncodedSequence) -> EncodedSequence:
+        """Refuse a sequence that does not fit, or that teaches nothing."""
+        excess = self._excess(sequence)
+        if excess:
+            raise self._overflow(excess)
+        ids = sequence.signed_ids
+        # The last token is nearly always learned, which spares a look at the others.
+        learns = len(ids) > 0 and (ids[-1] >= 0 or ids.max() >= 0)
+        if not learns:
+            raise Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
+        return sequence
+
+    def _excess(self, sequence: EncodedSequence) -> _Excess | None:
+        length = len(sequence.signed_ids)
+        max_length = self.options.max_length
+        if max_length is not None and length > max_length:
+            return _Excess(TOO_LONG, f"It has {length:,} tokens, and max_length is {max_length:,}.")
+        max_tiles = self.options.max_num_image
+        if max_tiles is not None and sequence.tiles > max_tiles:
+            return _Excess(TOO_MANY_IMAGES, f"It has {sequence.tiles:,} tiles, and max_num_image is {max_tiles:,}.")
+        return None
+
+    def _overflow(self, excess: _Excess) -> Unusable:
+        if self.options.overflow != "raise":
+            return Unusable(excess.reason, excess.detail, is_expected=True)
+        fix = 'Raise that, or use `overflow="skip"` or `overflow="truncate"`.'
+        return Unusable(excess.reason, f"{excess.detail} {fix}", is_expected=True, is_fatal=True)
 
 
-def _with_media(ids: np.ndarray, chat: Chat, placed: list[_Placed]) -> Encoded:
-    if not placed or not (placed := placed[: sum(len(turn.media) for turn in chat.turns)]):
-        return Encoded(ids, notes=chat.notes)
-    slots = np.flatnonzero(ids == MEDIA_SLOT)
-    if len(slots) != len(placed):
-        raise Unusable("media dropped by the template", "The chat template does not show each user's turn once.")
-    texts = np.split(ids, slots)
-    pieces = [
-        texts[0],
-        *(piece for text, (blocks, _, _) in zip(texts[1:], placed, strict=True) for piece in (blocks, text[1:])),
-    ]
-    pictures = tuple(picture for _, stored, _ in placed for picture in stored)
-    return Encoded(np.concatenate(pieces), pictures, sum(tiles for _, _, tiles in placed), notes=chat.notes)
+class _RowTidier:
+    """Undoes what storage did to the rows of one batch: headers in another case, padded objects and NaN."""
+
+    def __init__(self, batch: Block, options: EncodingOptions, group_by: str | None) -> None:
+        by_lower_case = {str(column).lower(): column for column in batch.columns}
+        named = [name for name in (options.messages_column, options.label_column, group_by) if name]
+        by_named = {name: by_lower_case[name.lower()] for name in named if name.lower() in by_lower_case}
+        # From the name that readers ask for to the column that has it in another case.
+        self._aliases = {alias: column for alias, column in (by_lower_case | by_named).items() if alias != column}
+
+        nested = [name for name in (options.messages_column, *MESSAGE_COLUMNS, "tools") if name]
+        nested += [self._aliases[name] for name in nested if name in self._aliases]
+        self._padded_columns = [name for name in nested if batch.has_padded_objects(name)]
+
+    def __call__(self, row: Row) -> Row:
+        if self._padded_columns:
+            row = row | {name: without_nulls(row[name]) for name in self._padded_columns}
+        if float in map(type, row.values()):  # pandas writes NaN for a missing value
+            row = {name: None if _is_nan(value) else value for name, value in row.items()}
+        if self._aliases:
+            row = {alias: row[column] for alias, column in self._aliases.items() if column in row} | row
+        return row
+
+
+def _is_nan(value: object) -> bool:
+    return type(value) is float and math.isnan(value)
+
+
+def _as_group(value: object) -> Hashable:
+    """Lists and objects cannot be hashed, so they are told apart by their text."""
+    return repr(value) if isinstance(value, list | dict) else value

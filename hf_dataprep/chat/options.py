@@ -1,80 +1,87 @@
-"""The packer's options, shared by the job, the `.map` functions and the builder."""
+"""How a row becomes tokens. docs/pack.md and docs/media.md say more about each option."""
 
+import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Literal, get_args
 
-from hf_dataprep.errors import DataprepError, check_choice, check_whole
-from hf_dataprep.io.places import absolute
+from hf_dataprep.errors import check_whole
+from hf_dataprep.io.storage.location import Location, PathOrUrl
+from hf_dataprep.options import Option, Options
 
-TEMPLATES = ("v1", "v2", "v3", "v7", "tekken", "chat_template")
+CHATS = "Chats"
+MEDIA = "Images and video"
+TILED = "The tiled layout"
+PIXTRAL = "Pixtral's layout"
+
+TemplateName = Literal["v1", "v2", "v3", "v7", "tekken", "chat_template"]
+Overflow = Literal["skip", "truncate", "raise"]
+TEMPLATES = get_args(TemplateName)
+
 MAX_LENGTH = 2**24
+_MAX_SIDE = 2**14  # in pixels
+_MAX_GRID = 256
 
 
-def _check_sizes(options: Any, **limits: int | None) -> None:
-    for name, most in limits.items():
-        if (value := getattr(options, name)) is not None:
-            setattr(options, name, check_whole(name, value, 1, most))
+@dataclass(frozen=True, kw_only=True)
+class ChatOptions(Options):
+    """All but `max_length`, whose default and position differ among the functions that take these."""
 
+    template: Annotated[
+        TemplateName | None, Option("The chat format. By default it is told from the tokenizer.", topic=CHATS)
+    ] = None
+    messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=CHATS)] = None
+    label_column: Annotated[
+        str | None, Option("Rows that this column marks as bad are left out.", metavar="NAME", topic=CHATS)
+    ] = "label"
+    system_message: Annotated[str | None, Option("The system text of chats that have none.", topic=CHATS)] = None
+    system_placement: Annotated[
+        Literal["template", "every"],
+        Option("System text goes where the template puts it, or before every later user turn.", topic=CHATS),
+    ] = "template"
+    overflow: Annotated[
+        Overflow, Option("Leave out a chat that is too long, cut it by whole exchanges, or stop.", topic=CHATS)
+    ] = "skip"
 
-@dataclass(kw_only=True)
-class EncodingOptions:
-    """How a row becomes tokens. docs/pack.md and docs/media.md explain each."""
+    media: Annotated[bool | None, Option("Always, or never, read <image> and <video> as media.", topic=MEDIA)] = None
+    media_layout: Annotated[
+        Literal["tiled", "pixtral"] | None,
+        Option("The tokens that stand for a picture. By default they are told from the tokenizer.", topic=MEDIA),
+    ] = None
+    media_root: Annotated[
+        PathOrUrl | None,
+        Option("Where media paths start. By default, beside the data.", role="artifact", metavar="DIR", topic=MEDIA),
+    ] = None
+    allow_urls: Annotated[bool, Option("Fetch media that rows give by URL.", topic=MEDIA)] = False
+    allow_outside_root: Annotated[bool, Option("Read media from any path.", topic=MEDIA)] = False
+    max_pixels: Annotated[int, Option("Refuse larger pictures.", least=1, topic=MEDIA)] = 80_000_000
+    max_num_image: Annotated[int | None, Option("The most tiles in a pack.", least=1, topic=MEDIA)] = None
+    max_num_frame: Annotated[int, Option("The most frames from a video.", least=1, most=2**16, topic=MEDIA)] = 8
+    max_fps: Annotated[float, Option("The most frames from each second.", above=0, topic=MEDIA)] = 1.0
+    folder_fps: Annotated[float, Option("The frame rate of a folder of frames.", above=0, topic=MEDIA)] = 1.0
 
-    template: str | None = None
-    messages_column: str | None = None
-    label_column: str | None = "label"
-    system_message: str | None = None
-    system_placement: str = "template"
-    max_length: int | None = None
-    overflow: str = "skip"
-    media: bool | None = None
-    media_layout: str | None = None
-    media_root: str | None = None
-    allow_urls: bool = False
-    allow_outside_root: bool = False
-    max_pixels: int = 80_000_000
-    max_num_image: int | None = None
-    max_num_frame: int = 8
-    max_fps: float = 1.0
-    folder_fps: float = 1.0
-    process_type: str = "anyres"
-    image_size: int = 448
-    image_token_length: int = 256
-    min_patch_grid: int = 1
-    max_patch_grid: int = 6
-    image_patch_size: int | None = None
-    max_image_size: int | None = None
+    process_type: Annotated[Literal["anyres", "dynamic"], Option("How a grid is chosen.", topic=TILED)] = "anyres"
+    image_size: Annotated[int, Option("A tile's side, in pixels.", least=1, most=_MAX_SIDE, topic=TILED)] = 448
+    image_token_length: Annotated[int, Option("A tile's context tokens.", least=1, most=2**14, topic=TILED)] = 256
+    min_patch_grid: Annotated[int, Option("The smallest grid of tiles.", least=1, most=_MAX_GRID, topic=TILED)] = 1
+    max_patch_grid: Annotated[int, Option("The largest grid of tiles.", least=1, most=_MAX_GRID, topic=TILED)] = 6
 
-    def __post_init__(self) -> None:
-        check_choice("template", self.template or "v1", TEMPLATES)
-        check_choice("system_placement", self.system_placement, ("template", "every"))
-        check_choice("overflow", self.overflow, ("skip", "truncate", "raise"))
-        check_choice("media_layout", self.media_layout or "tiled", ("tiled", "pixtral"))
-        check_choice("process_type", self.process_type, ("anyres", "dynamic"))
-        if self.max_length is not None:
-            self.max_length = check_whole("max_length", self.max_length, 2, MAX_LENGTH)
-        _check_sizes(self, max_pixels=None, max_num_image=None, max_num_frame=2**16, image_token_length=2**14)
-        _check_sizes(self, min_patch_grid=256, image_size=2**14, image_patch_size=2**14, max_image_size=2**14)
-        check_whole("max_patch_grid", self.max_patch_grid, self.min_patch_grid, 256)
-        for name in ("max_fps", "folder_fps"):
-            if not isinstance(rate := getattr(self, name), int | float) or not rate > 0:
-                raise DataprepError(f"{name} must be a number above zero; got {rate!r}.")
-        self.media_root = None if self.media_root is None else absolute(self.media_root)
-
-
-@dataclass(kw_only=True)
-class PackingOptions:
-    """How chats are put into packs."""
-
-    strategy: str = "best_fit"
-    group_by: str | None = None
-    window: int | None = None
-    shuffle: bool | None = None
-    seed: int = 0
-    skip_packs: int = 0
+    image_patch_size: Annotated[
+        int | None, Option("A token's side, in pixels.", least=1, most=_MAX_SIDE, topic=PIXTRAL)
+    ] = None
+    max_image_size: Annotated[
+        int | None, Option("A picture's longest side, in pixels.", least=1, most=_MAX_SIDE, topic=PIXTRAL)
+    ] = None
 
     def __post_init__(self) -> None:
-        check_choice("strategy", self.strategy, ("best_fit", "in_order"))
-        _check_sizes(self, window=None)
-        self.seed, self.skip_packs = check_whole("seed", self.seed, 0), check_whole("skip_packs", self.skip_packs, 0)
-        self.shuffle = self.strategy == "best_fit" if self.shuffle is None else self.shuffle
+        super().__post_init__()
+        check_whole("`max_patch_grid`", self.max_patch_grid, self.min_patch_grid, _MAX_GRID)
+        if self.media_root is not None and "://" not in os.fspath(self.media_root):
+            # Workers may have another working folder, and caches must tell two roots apart.
+            object.__setattr__(self, "media_root", Location.parse(self.media_root).path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodingOptions(ChatOptions):
+    """All that encoding a row depends on, besides the tokenizer."""
+
+    max_length: Annotated[int | None, Option("The most tokens in a chat.", least=2, most=MAX_LENGTH)] = None

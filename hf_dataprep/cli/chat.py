@@ -7,11 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hf_dataprep as hd
-from hf_dataprep.chat.options import TEMPLATES, EncodingOptions, PackingOptions
+from hf_dataprep.chat.options import TEMPLATES, EncodingOptions
 from hf_dataprep.cli import options as shared
 from hf_dataprep.cli.reading import Sources, reads_files
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.keywords import option_names
+from hf_dataprep.packing.options import PackingOptions
 
 
 @reads_files
@@ -74,12 +75,11 @@ def pack(
         shared.check_out(out, overwrite, *(data or ()), tokenizer, mix, media_root)
     chats, mix = sources(data), mix and sources([mix])[0]
     if show:
-        from hf_dataprep.chat.templates.choice import load_chat_tokenizer
-        from hf_dataprep.trainset.pipeline import Packer
+        from hf_dataprep.trainset.job import PackOptions
         from hf_dataprep.trainset.preview import show_chats
 
-        packer = Packer(tokenizer, max_length, mix, on_error, options)
-        print(*show_chats(packer, chats, load_chat_tokenizer(tokenizer), show, sys.stdout.isatty()), sep="\n")
+        previewed = PackOptions(chats, tokenizer, max_length, mix=mix, on_error=on_error, **options)
+        print(*show_chats(previewed, show, sys.stdout.isatty()), sep="\n")
     if out:
         result = hd.pack(
             chats, tokenizer, max_length, mix=mix, workers=workers, engine=engine, on_error=on_error, **options

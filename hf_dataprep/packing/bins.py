@@ -1,110 +1,208 @@
-"""Bin packing: which pack each chat goes into."""
+"""Bin packing: which pack each sequence goes into.
+
+Best fit takes the sequences longest first, and puts each into the fullest pack that has room for it. With a capacity
+of 10 and the lengths 3, 7, 2, 6 and 4:
+
+    7 opens pack 0, which has room for 3
+    6 opens pack 1, which has room for 4
+    4 fits only pack 1, and fills it
+    3 fits only pack 0, and fills it
+    2 opens pack 2
+
+It takes linear time, because no step searches the packs. A counting sort orders the sequences. Packs with the same
+room form a stack, and a bit set of the rooms whose stacks are not empty gives the smallest room that will do.
+`tests/reference/bins.py` is the plain twin.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hf_dataprep.engine.jit import kernel
+from hf_dataprep.packing.options import Strategy
 
+Counts = NDArray[np.int64]
+PackNumbers = NDArray[np.int32]
+Bits = NDArray[np.uint64]
+
+_NONE = -1  # no pack, or no room
 _NO_LIMIT = 2**62
 _MAX_PROBES = 256  # packs looked at for one with room for the tiles too, before a new one is opened
 
 
+def assign(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int | None, strategy: Strategy) -> PackNumbers:
+    """Give each sequence the number of its pack, from 0. Every sequence must have a token, and fit on its own.
+
+    A pack holds at most `capacity` tokens, and at most `max_tiles` tiles of pictures.
+    """
+    tile_limit = max_tiles or _NO_LIMIT
+    if strategy == "in_order":
+        return np.asarray(_in_order(lengths, tiles, capacity, tile_limit))
+
+    # The kernel's tables grow with the capacity, which a small group cannot use.
+    capacity = min(capacity, int(lengths.sum()))
+    # The large arrays are made here, because NumPy asks for huge pages and numba does not.
+    below = np.empty(len(lengths), np.int32)
+    sorted_packs = np.empty(len(lengths), np.int32)
+
+    first_ranks = _first_ranks(lengths, capacity)
+    sorted_tiles = np.zeros(0, np.int64)
+    if max_tiles:
+        sorted_tiles = _in_sorted_order(tiles, lengths, first_ranks)
+    _best_fit(first_ranks, sorted_tiles, tile_limit, below, sorted_packs)
+
+    packs = below  # the stacks are done with, so their memory holds the answer
+    _in_given_order(sorted_packs, lengths, first_ranks, packs)
+    return packs
+
+
+@kernel
+def _in_order(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int) -> PackNumbers:
+    """Keep one pack open, and close it when the next sequence does not fit."""
+    packs = np.empty(len(lengths), np.int32)
+    pack = 0
+    tokens_held = 0
+    tiles_held = 0
+    for sequence in range(len(lengths)):
+        if tokens_held + lengths[sequence] > capacity or tiles_held + tiles[sequence] > max_tiles:
+            pack += 1
+            tokens_held = 0
+            tiles_held = 0
+        packs[sequence] = pack
+        tokens_held += lengths[sequence]
+        tiles_held += tiles[sequence]
+    return packs
+
+
+# The counting sort. A sequence's rank is its position once all are sorted, longest first and otherwise as given.
+# The order itself is never built: the next free rank of each length is enough to go either way.
+
+
+@kernel
+def _first_ranks(lengths: Counts, capacity: int) -> Counts:
+    """For each length from 0 to `capacity`, its first rank: the number of sequences that are longer."""
+    counts = np.zeros(capacity + 1, np.int64)
+    for length in lengths:
+        counts[length] += 1
+    return len(lengths) - np.cumsum(counts)
+
+
+@kernel
+def _in_sorted_order(values: Counts, lengths: Counts, first_ranks: Counts) -> Counts:
+    sorted_values = np.empty(len(values), np.int64)
+    next_ranks = first_ranks.copy()
+    for sequence in range(len(lengths)):
+        length = lengths[sequence]
+        sorted_values[next_ranks[length]] = values[sequence]
+        next_ranks[length] += 1
+    return sorted_values
+
+
+@kernel
+def _in_given_order(sorted_packs: PackNumbers, lengths: Counts, first_ranks: Counts, packs: PackNumbers) -> None:
+    next_ranks = first_ranks.copy()
+    for sequence in range(len(lengths)):
+        length = lengths[sequence]
+        packs[sequence] = sorted_packs[next_ranks[length]]
+        next_ranks[length] += 1
+
+
+# The set of rooms. `rooms` has a bit for each room that some pack has, 64 to a word. `used_words` has a bit for each
+# word of `rooms` that is not zero, so a search skips 4,096 absent rooms at a step.
+
+
+@kernel
+def _bit(number: int) -> np.uint64:
+    """The bit that stands for `number` in its word."""
+    return np.uint64(1) << np.uint64(number & 63)
+
+
 @kernel
 def _lowest_bit(word: np.uint64) -> int:
+    """The position of the lowest bit that is set, found by halving."""
     position = 0
     for width in (32, 16, 8, 4, 2, 1):
-        if word & np.uint64((1 << width) - 1) == 0:
+        low_bits = word & np.uint64((1 << width) - 1)
+        if low_bits == 0:
             word >>= np.uint64(width)
             position += width
     return position
 
 
 @kernel
-def _next_room(bits: np.ndarray, summary: np.ndarray, least: int) -> int:
-    """The smallest room of at least `least` that some pack has, or -1. `summary` has a bit for each word of `bits`."""
-    word = bits[least >> 6] >> np.uint64(least & 63)
-    if word:
-        return least + _lowest_bit(word)
-    index = (least >> 6) + 1
-    while index >> 6 < len(summary):
-        word = summary[index >> 6] >> np.uint64(index & 63)
-        if word:
-            index += _lowest_bit(word)
-            return index * 64 + _lowest_bit(bits[index])
-        index = (index | 63) + 1
-    return -1
+def _next_room(rooms: Bits, used_words: Bits, least: int) -> int:
+    """The smallest room of at least `least` that some pack has."""
+    rest_of_word = rooms[least >> 6] >> np.uint64(least & 63)
+    if rest_of_word:
+        return least + _lowest_bit(rest_of_word)
+
+    word_number = (least >> 6) + 1
+    while word_number >> 6 < len(used_words):
+        later_words = used_words[word_number >> 6] >> np.uint64(word_number & 63)
+        if later_words:
+            word_number += _lowest_bit(later_words)
+            return word_number * 64 + _lowest_bit(rooms[word_number])
+        word_number = (word_number | 63) + 1  # the next multiple of 64
+    return _NONE
 
 
 @kernel
 def _best_fit(
-    lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int, below: np.ndarray, sorted_packs: np.ndarray
-) -> np.ndarray:
-    """Longest first, each into the fullest pack with room. Packs of equal room form a stack, so it is linear."""
-    places = np.zeros(capacity + 2, np.int64)  # a counting sort, which never needs the order itself
-    for length in lengths:
-        places[capacity - length + 1] += 1
-    places = np.cumsum(places)
-    sorted_tiles = np.zeros(len(lengths) if max_tiles < _NO_LIMIT else 0, np.int64)
-    if len(sorted_tiles):
-        filled = places.copy()
-        for chat in range(len(lengths)):
-            sorted_tiles[filled[capacity - lengths[chat]]] = tiles[chat]
-            filled[capacity - lengths[chat]] += 1
-    tops, held = np.full(capacity + 1, -1, np.int32), np.zeros(len(sorted_tiles), np.int64)
-    bits, summary = np.zeros((capacity >> 6) + 2, np.uint64), np.zeros((capacity >> 12) + 1, np.uint64)
-    one, num_packs = np.uint64(1), 0
+    first_ranks: Counts, sorted_tiles: Counts, max_tiles: int, below: PackNumbers, sorted_packs: PackNumbers
+) -> None:
+    """Fill `sorted_packs` with the pack of each rank. `sorted_tiles` is empty where tiles have no limit.
+
+    `tops[room]` is the top pack of the stack for a room, and `below[pack]` is the next pack down.
+    """
+    capacity = len(first_ranks) - 1
+    limits_tiles = len(sorted_tiles) > 0
+    tiles_held = np.zeros(len(sorted_tiles), np.int64)
+    tops = np.full(capacity + 1, _NONE, np.int32)
+    rooms = np.zeros((capacity >> 6) + 2, np.uint64)
+    used_words = np.zeros((capacity >> 12) + 1, np.uint64)
+    num_packs = 0
+
     for length in range(capacity, 0, -1):
-        for place in range(places[capacity - length], places[capacity - length + 1]):
-            room, above = _next_room(bits, summary, length), -1
-            pack = tops[room] if room >= 0 else -1
-            if len(held):
-                probes = 0
-                while pack >= 0 and held[pack] + sorted_tiles[place] > max_tiles:
-                    probes += 1
-                    above, pack = pack, below[pack] if probes < _MAX_PROBES else -1
-                    if pack < 0 and probes < _MAX_PROBES:
-                        room, above = _next_room(bits, summary, room + 1), -1
-                        pack = tops[room] if room >= 0 else -1
-            if pack < 0:
-                pack, room = num_packs, capacity
+        for rank in range(first_ranks[length], first_ranks[length - 1]):
+            # Find the fullest pack with room for the tokens.
+            room = _next_room(rooms, used_words, length)
+            pack = _NONE if room == _NONE else tops[room]
+            above = _NONE
+
+            # While it has no room for the tiles, go down its stack, and then on to the next stack.
+            probes = 0
+            while limits_tiles and pack != _NONE and tiles_held[pack] + sorted_tiles[rank] > max_tiles:
+                probes += 1
+                if probes == _MAX_PROBES:
+                    pack = _NONE
+                elif below[pack] != _NONE:
+                    above = pack
+                    pack = below[pack]
+                else:
+                    room = _next_room(rooms, used_words, room + 1)
+                    pack = _NONE if room == _NONE else tops[room]
+                    above = _NONE
+
+            # Open a new pack, or take the one that was found off its stack.
+            if pack == _NONE:
+                pack = num_packs
                 num_packs += 1
-            elif above >= 0:
+                room = capacity
+            elif above != _NONE:
                 below[above] = below[pack]
             else:
                 tops[room] = below[pack]
-                if tops[room] < 0:
-                    bits[room >> 6] &= ~(one << np.uint64(room & 63))
-                    if bits[room >> 6] == 0:
-                        summary[room >> 12] &= ~(one << np.uint64(room >> 6 & 63))
-            sorted_packs[place] = pack
-            if len(held):
-                held[pack] += sorted_tiles[place]
+                if tops[room] == _NONE:
+                    rooms[room >> 6] &= ~_bit(room)
+                    if rooms[room >> 6] == 0:
+                        used_words[room >> 12] &= ~_bit(room >> 6)
+
+            sorted_packs[rank] = pack
+            if limits_tiles:
+                tiles_held[pack] += sorted_tiles[rank]
+
+            # Put it on the stack for the room that it has left.
             room -= length
-            below[pack], tops[room] = tops[room], pack
-            bits[room >> 6] |= one << np.uint64(room & 63)
-            summary[room >> 12] |= one << np.uint64(room >> 6 & 63)
-    packs = below  # no longer needed as such
-    for chat in range(len(lengths)):
-        packs[chat] = sorted_packs[places[capacity - lengths[chat]]]
-        places[capacity - lengths[chat]] += 1
-    return packs
-
-
-@kernel
-def _in_order(lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int) -> np.ndarray:
-    packs = np.empty(len(lengths), np.int32)
-    pack = tokens = held = 0
-    for chat in range(len(lengths)):
-        if tokens + lengths[chat] > capacity or held + tiles[chat] > max_tiles:
-            pack, tokens, held = pack + 1, 0, 0
-        packs[chat], tokens, held = pack, tokens + lengths[chat], held + tiles[chat]
-    return packs
-
-
-def assign(lengths: np.ndarray, tiles: np.ndarray, capacity: int, max_tiles: int | None, strategy: str) -> np.ndarray:
-    """Each chat's pack, numbered from 0. Every chat must have a token, and fit on its own."""
-    if strategy == "in_order":
-        return np.asarray(_in_order(lengths, tiles, capacity, max_tiles or _NO_LIMIT))
-    # The kernel's tables grow with the capacity, which a small group cannot use.
-    capacity = min(capacity, int(lengths.sum()))
-    scratch = [np.empty(len(lengths), np.int32) for _ in range(2)]  # NumPy asks for huge pages, and numba does not
-    return np.asarray(_best_fit(lengths, tiles, capacity, max_tiles or _NO_LIMIT, *scratch))
+            below[pack] = tops[room]
+            tops[room] = pack
+            rooms[room >> 6] |= _bit(room)
+            used_words[room >> 12] |= _bit(room >> 6)

@@ -1,137 +1,149 @@
-"""Packs as Arrow tables, built from the stored chats only when they are read."""
+"""Packs as Arrow tables, which are built from the stored sequences only when they are read.
 
-from collections.abc import Iterator
+A pack of two sequences, from rows 7 and 3:
+
+    input_ids       1   40   41    2    1   50    2
+    labels       -100 -100   41    2 -100   50    2
+    position_ids    0    1    2    3    0    1    2
+    seq_lengths     4                   3
+    source_rows     7                   3
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import ChatCodec
-from hf_dataprep.chat.options import PackingOptions
-from hf_dataprep.io.arrow_types import rows_to_table
+from hf_dataprep.io.rows.arrow import rows_to_table
 from hf_dataprep.io.spool import Tables
-from hf_dataprep.packing.bins import assign
-from hf_dataprep.packing.store import Chats, StoredPicture, split_signed
+from hf_dataprep.packing.arranging import Arrangement
+from hf_dataprep.packing.sequences import StoredPicture, input_ids_of, labels_of
+from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds
 
-_IDS = pa.list_(pa.int32())
-TEXT_FIELDS = {
-    "input_ids": _IDS,
-    "labels": _IDS,
-    "position_ids": _IDS,
-    "seq_lengths": _IDS,
+_INTEGERS = pa.list_(pa.int32())
+_TEXT_FIELDS = {
+    "input_ids": _INTEGERS,
+    "labels": _INTEGERS,
+    "position_ids": _INTEGERS,
+    "seq_lengths": _INTEGERS,
     "source_rows": pa.list_(pa.int64()),
 }
-MEDIA_FIELDS = {"images": pa.list_(pa.large_binary()), "image_grids": pa.list_(_IDS), "media_layout": pa.string()}
+_MEDIA_FIELDS = {"images": pa.list_(pa.large_binary()), "image_grids": pa.list_(_INTEGERS), "media_layout": pa.string()}
+
 _TABLE_BYTES = 8 << 20
+_TOKEN_BYTES = 12  # its id, its label and its position
 
 
-def _arrange(chats: Chats, drawn: np.ndarray, codec: ChatCodec, packing: PackingOptions) -> np.ndarray:
-    """The pack of each drawn chat. Each group, and each window, is packed apart."""
-    lengths, tiles, keys = (np.array(column)[drawn] for column in (chats.lengths, chats.tiles, chats.groups))
-    if packing.window and packing.strategy == "best_fit":
-        keys = keys + np.arange(len(drawn)) // packing.window * len(chats.group_numbers)
-    order, packs, used = np.argsort(keys, kind="stable"), np.zeros(len(drawn), np.int64), 0
-    for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(drawn) else ():
-        limits = codec.options.max_length or 0, codec.options.max_num_image
-        packs[members] = used + assign(lengths[members], tiles[members], *limits, packing.strategy).astype(np.int64)
-        used = int(packs[members].max()) + 1
-    firsts = np.unique(packs, return_index=True)[1]  # packs come in the order of their first chats, unless shuffled
-    ranks = (
-        np.random.default_rng([packing.seed, 1]).permutation(used)
-        if packing.shuffle
-        else np.argsort(np.argsort(firsts))
-    )
-    return np.asarray(ranks[packs])
+class ExtraColumns(NamedTuple):
+    """What packs hold besides their ids."""
+
+    group_column: str | None = None  # it gets each pack's group
+    media_layout: str = ""  # tells the collator how to turn the pictures into pixels
+    expects_media: bool = False  # then the media columns are there even if no sequence has a picture
 
 
-@dataclass
-class _PackTable:
-    """Some packs, with just what a worker needs to build their table. The arrays have an entry for each chat."""
+def media_columns(pictures_by_row: Sequence[Sequence[StoredPicture]], layout: str) -> dict[str, pa.Array]:
+    values = {
+        "images": [[picture.read() for picture in pictures] for pictures in pictures_by_row],
+        "image_grids": [[picture.grid for picture in pictures] for pictures in pictures_by_row],
+        "media_layout": [layout] * len(pictures_by_row),
+    }
+    return {name: pa.array(values[name], kind) for name, kind in _MEDIA_FIELDS.items()}
+
+
+@dataclass(frozen=True)
+class PackTable:
+    """Some packs, with just what a worker needs to build their table."""
 
     schema: pa.Schema
-    bounds: np.ndarray
-    rows: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-    homes: np.ndarray
-    stashes: list[Any]
-    pictures: list[list[StoredPicture]]  # for each pack
-    layout: str
-    groups: Any
     nbytes: int
+    bounds: Numbers  # pack i holds the sequences from bounds[i] up to bounds[i + 1]
+    ids: StoredIds
+    source_rows: Numbers
+    pictures: list[list[StoredPicture]] | None  # for each pack, if there are media columns
+    media_layout: str
+    groups: pa.Array | None  # for each pack, if there is a group column
 
     @property
     def num_rows(self) -> int:
         return len(self.bounds) - 1
 
-    def _signed_ids(self) -> np.ndarray:
-        pieces = np.empty(len(self.rows), object)
-        for home in np.unique(self.homes).tolist():
-            mine = np.flatnonzero(self.homes == home)
-            pieces[mine] = self.stashes[home].read(self.starts[mine].tolist(), (4 * self.lengths[mine]).tolist())
-        return np.frombuffer(b"".join(pieces), np.int32)
-
     def load(self) -> pa.Table:
-        starts = np.append(0, np.cumsum(self.lengths)).astype(np.int32)
-        positions = np.arange(starts[-1], dtype=np.int32) - np.repeat(starts[:-1], self.lengths)
+        signed_ids = self.ids.read()
+        lengths = self.ids.lengths.astype(np.int32)
+        first_tokens = np.append(0, np.cumsum(lengths)).astype(np.int32)
+        positions = np.arange(len(signed_ids), dtype=np.int32) - np.repeat(first_tokens[:-1], lengths)
+
+        token_bounds = first_tokens[self.bounds]
+        sequence_bounds = self.bounds.astype(np.int32)
         columns = [
-            pa.ListArray.from_arrays(starts[self.bounds], one) for one in (*split_signed(self._signed_ids()), positions)
+            pa.ListArray.from_arrays(token_bounds, input_ids_of(signed_ids)),
+            pa.ListArray.from_arrays(token_bounds, labels_of(signed_ids)),
+            pa.ListArray.from_arrays(token_bounds, positions),
+            pa.ListArray.from_arrays(sequence_bounds, lengths),
+            pa.ListArray.from_arrays(sequence_bounds, self.source_rows),
         ]
-        columns += [pa.ListArray.from_arrays(self.bounds, one) for one in (self.lengths.astype(np.int32), self.rows)]
-        if "images" in self.schema.names:
-            columns.append(pa.array([[one.read() for one in pack] for pack in self.pictures], MEDIA_FIELDS["images"]))
-            columns.append(
-                pa.array([[one.grid for one in pack] for pack in self.pictures], MEDIA_FIELDS["image_grids"])
-            )
-            columns.append(pa.array([self.layout] * self.num_rows, pa.string()))
-        return pa.Table.from_arrays(columns + [self.groups] * (self.groups is not None), schema=self.schema)
+        if self.pictures is not None:
+            columns += media_columns(self.pictures, self.media_layout).values()
+        if self.groups is not None:
+            columns.append(self.groups)
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
 
-class Packs(Tables):
-    """Pack i holds the chats `members[bounds[i]:bounds[i + 1]]`. `drawn` lists the chats to pack, with any repeats."""
+def pack_tables(store: SequenceStore, arrangement: Arrangement, extra: ExtraColumns) -> Tables:
+    """A row for each pack, in tables of about 8 MB."""
+    fields = dict(_TEXT_FIELDS)
+    has_media = extra.expects_media or bool(store.pictures)
+    if has_media:
+        fields |= _MEDIA_FIELDS
+    group_values = None
+    if extra.group_column and extra.group_column not in fields:
+        group_values = _as_arrow(store.group_values)
+        fields[extra.group_column] = group_values.type
+    schema = pa.schema(fields)
 
-    def __init__(
-        self, chats: Chats, codec: ChatCodec, packing: PackingOptions, has_media: bool, drawn: np.ndarray | None = None
-    ) -> None:
-        drawn = np.arange(len(chats)) if drawn is None else drawn
-        packs = _arrange(chats, drawn, codec, packing)
-        kept = packs >= packing.skip_packs
-        self.members = drawn[kept][np.argsort(packs[kept], kind="stable")]
-        self.bounds = np.append(0, np.cumsum(np.bincount(packs[kept] - packing.skip_packs)))
-        self.lengths = np.array(chats.lengths)[self.members]
-        fields, groups = TEXT_FIELDS | (MEDIA_FIELDS if has_media or chats.pictures else {}), None
-        if packing.group_by and packing.group_by not in fields:
-            values = rows_to_table([{"": value} for value in chats.group_numbers or [None]])[0].chunk(0)
-            groups = values.take(np.array(chats.groups)[self.members[self.bounds[:-1]]])
-            fields = fields | {packing.group_by: groups.type}
-        self.schema = pa.schema(fields)
-        self.pieces = list(self._cut(chats, codec.layout.name, groups))
+    bytes_before = _bytes_before_each_pack(store, arrangement)
+    tables = []
+    for first, end in _table_ranges(bytes_before):
+        packs = arrangement.packs(first, end)
+        first_members = packs.members[packs.bounds[:-1]]
+        table = PackTable(
+            schema=schema,
+            nbytes=int(bytes_before[end] - bytes_before[first]),
+            bounds=packs.bounds,
+            ids=store.ids.take(packs.members),
+            source_rows=store.rows[packs.members],
+            pictures=[store.pictures_of(members) for members in packs.members_by_pack()] if has_media else None,
+            media_layout=extra.media_layout,
+            groups=None if group_values is None else group_values.take(store.groups[first_members]),
+        )
+        tables.append(table)
+    result = Tables()
+    result.schema, result.pieces = schema, tables
+    return result
 
-    def _cut(self, chats: Chats, layout: str, groups: Any) -> Iterator[_PackTable]:
-        sizes = 12 * np.array(chats.lengths)
-        for number, pictures in chats.pictures.items():
-            sizes[number] += sum(picture.size for picture in pictures)
-        ends = np.append(0, np.cumsum(sizes[self.members]))[self.bounds]
-        cuts = np.flatnonzero(np.diff(ends[:-1] // _TABLE_BYTES)) + 1
-        columns = [np.array(one)[self.members] for one in (chats.rows, chats.starts, chats.lengths, chats.homes)]
-        for first, last in pairwise([0, *cuts.tolist(), len(ends) - 1] if len(self.members) else []):
-            bounds = self.bounds[first : last + 1]
-            packs = (
-                self.members[start:end].tolist() for start, end in pairwise(bounds) if "images" in self.schema.names
-            )
-            rows, starts, lengths, homes = (column[bounds[0] : bounds[-1]] for column in columns)
-            yield _PackTable(
-                self.schema,
-                (bounds - bounds[0]).astype(np.int32),
-                rows,
-                starts,
-                lengths,
-                homes,
-                chats.stashes,
-                [[one for chat in pack for one in chats.pictures.get(chat, ())] for pack in packs],
-                layout,
-                None if groups is None else groups.take(np.arange(first, last)),
-                int(ends[last] - ends[first]),
-            )
+
+def _as_arrow(values: Sequence[object]) -> pa.Array:
+    """In the type that these values would have as a column of any other dataset that we write."""
+    rows = [{"value": value} for value in values or [None]]
+    return rows_to_table(rows)["value"].chunk(0)
+
+
+def _bytes_before_each_pack(store: SequenceStore, arrangement: Arrangement) -> Numbers:
+    """It has one more entry at the end, which is the size of all the packs."""
+    sizes = _TOKEN_BYTES * store.lengths
+    for number, pictures in store.pictures.items():
+        sizes[number] += sum(picture.size for picture in pictures)
+    bytes_before_member = np.append(0, np.cumsum(sizes[arrangement.members]))
+    return bytes_before_member[arrangement.bounds]
+
+
+def _table_ranges(bytes_before: Numbers) -> list[tuple[int, int]]:
+    """The first pack of each table, and the pack after its last."""
+    table_numbers = bytes_before[:-1] // _TABLE_BYTES
+    _, first_packs = np.unique(table_numbers, return_index=True)
+    num_packs = len(table_numbers)
+    return list(pairwise([*first_packs.tolist(), num_packs]))

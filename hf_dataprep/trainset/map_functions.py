@@ -1,22 +1,34 @@
 """`ChatEncoder` and `ChatPacker`, for `.map(batched=True)`."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import ChatCodec
-from hf_dataprep.chat.options import EncodingOptions, PackingOptions
+from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec
+from hf_dataprep.chat.options import ChatOptions, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES
-from hf_dataprep.errors import DataprepError, check_choice
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.blocks import Problem
 from hf_dataprep.io.map_batches import add_columns, batch_block, is_table
 from hf_dataprep.io.stashes import Stash
-from hf_dataprep.keywords import check_names, option_names, pick, takes_options
-from hf_dataprep.packing.store import Chats, Encoded, split_signed
-from hf_dataprep.packing.tables import MEDIA_FIELDS, Packs
+from hf_dataprep.options import init_takes
+from hf_dataprep.options.common import OnError
+from hf_dataprep.packing.arranging import PackLimits, arrange
+from hf_dataprep.packing.options import BatchPackingOptions, PackingOptions
+from hf_dataprep.packing.sequences import EncodedSequence, input_ids_of, labels_of
+from hf_dataprep.packing.store import NumberedSequence, SequenceStore
+from hf_dataprep.packing.tables import ExtraColumns, media_columns, pack_tables
+from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, MaxLength, Tokenizer
 
-_ACROSS_BATCHES = ("window", "skip_packs")
+_NO_IDS = EncodedSequence(np.zeros(0, np.int32))
+
+
+@dataclass(frozen=True)
+class ChatEncoderOptions(EncodingOptions):
+    tokenizer: Tokenizer
 
 
 class ChatEncoder:
@@ -29,72 +41,109 @@ class ChatEncoder:
         encoded = chats.map(hd.ChatEncoder(tokenizer), batched=True).filter(lambda row: not row["skip_reason"])
     """
 
-    @takes_options(EncodingOptions)
-    def __init__(self, tokenizer: Any, **options: Any) -> None:
-        check_names(options, option_names(EncodingOptions))
-        self._codec = ChatCodec(tokenizer, pick(EncodingOptions, options))
+    @init_takes(ChatEncoderOptions)
+    def __init__(self, options: ChatEncoderOptions) -> None:
+        self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions))
 
     def __call__(self, batch: Any) -> Any:
-        block, nothing = batch_block(batch), Encoded(np.zeros(0, np.int32))
-        done = dict(self._codec(block, Stash()))
-        for position, problem in sorted(block.problems.items()):
+        rows = batch_block(batch)
+        encoded = self._codec.encode(rows, Stash())
+        problems = rows.problems | encoded.problems
+
+        skip_reasons: list[str | None] = [None] * rows.num_rows
+        for position, problem in sorted(problems.items()):
             if problem.is_fatal:
                 raise DataprepError(f"Row {position} of the batch: {problem.reason}. {problem.detail}")
-        chats = [done.get(position, nothing) for position in range(block.num_rows)]
-        offsets = np.cumsum([0, *(len(chat.signed_ids) for chat in chats)], dtype=np.int32)
-        both = split_signed(np.concatenate([chat.signed_ids for chat in [nothing, *chats]]))
-        columns = {
-            name: pa.ListArray.from_arrays(offsets, ids)
-            for name, ids in zip(("input_ids", "labels"), both, strict=True)
-        }
-        reasons = [None if position in done else block.problems[position].reason for position in range(block.num_rows)]
-        columns["skip_reason"] = pa.array(reasons, pa.string())
-        if self._codec.has_media(block.columns) or any(chat.pictures for chat in chats):
-            columns[ENCODED_IMAGES] = pa.array(
-                [[one.read() for one in chat.pictures] for chat in chats], MEDIA_FIELDS["images"]
-            )
-            columns["image_grids"] = pa.array(
-                [[one.grid for one in chat.pictures] for chat in chats], MEDIA_FIELDS["image_grids"]
-            )
-            columns["media_layout"] = pa.array([self._codec.layout.name] * len(chats), pa.string())
+            skip_reasons[position] = problem.reason
+
+        sequences = [encoded.sequences.get(position, _NO_IDS) for position in range(rows.num_rows)]
+        columns = _id_columns(sequences)
+        columns["skip_reason"] = pa.array(skip_reasons, pa.string())
+
+        pictures = [sequence.pictures for sequence in sequences]
+        if self._codec.has_media(rows.columns) or any(pictures):
+            media = media_columns(pictures, self._codec.layout.name)
+            columns[ENCODED_IMAGES] = media.pop("images")  # the row may have `images` of its own
+            columns |= media
         return add_columns(batch, columns)
+
+
+def _id_columns(sequences: Sequence[EncodedSequence]) -> dict[str, pa.Array]:
+    signed_ids = np.concatenate([sequence.signed_ids for sequence in (_NO_IDS, *sequences)])
+    bounds = np.cumsum([0, *(len(sequence.signed_ids) for sequence in sequences)], dtype=np.int32)
+    return {
+        "input_ids": pa.ListArray.from_arrays(bounds, input_ids_of(signed_ids)),
+        "labels": pa.ListArray.from_arrays(bounds, labels_of(signed_ids)),
+    }
+
+
+@dataclass(frozen=True)
+class ChatPackerOptions(BatchPackingOptions, ChatOptions):
+    tokenizer: Tokenizer
+    max_length: MaxLength = DEFAULT_MAX_LENGTH
+    _: KW_ONLY
+    on_error: OnError = "raise"
+
+    # The keywords that the caller wrote. `overflow` and `shuffle` act only if they are among them.
+    stated: ClassVar[frozenset[str]]
+
+    if not TYPE_CHECKING:  # so that editors go on showing the keywords of `__init__`
+
+        def __new__(cls, *arguments: object, **keywords: object) -> "ChatPackerOptions":
+            options = super().__new__(cls)
+            object.__setattr__(options, "stated", frozenset(keywords))
+            return options
 
 
 class ChatPacker:
     """Packs the raw or encoded chats of each batch, so a larger `batch_size` fills the packs better.
 
-    It has no report, so any row that it cannot pack is an error, unless `on_error="skip"`; `overflow="skip"` allows
-    just those that are too long. `source_rows` are places in the batch, or row numbers with `with_indices=True`.
+    It has no report, so any row that it cannot pack is an error, unless you pass `on_error="skip"`. Passing
+    `overflow="skip"` allows just those that are too long. It shuffles only if you pass `shuffle`. `source_rows` are
+    positions in the batch, or row numbers with `with_indices=True`.
 
     Example:
         packs = chats.map(hd.ChatPacker(tokenizer, max_length=4096), batched=True, remove_columns=chats.column_names)
     """
 
-    @takes_options(EncodingOptions, PackingOptions, but=_ACROSS_BATCHES)
-    def __init__(self, tokenizer: Any, max_length: int = 4096, *, on_error: str = "raise", **options: Any) -> None:
-        check_choice("on_error", on_error, ("raise", "skip"))
-        check_names(
-            options, [name for name in option_names(EncodingOptions, PackingOptions) if name not in _ACROSS_BATCHES]
+    @init_takes(ChatPackerOptions)
+    def __init__(self, options: ChatPackerOptions) -> None:
+        self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions), options.group_by)
+        self._limits = PackLimits(options.max_length, options.max_num_image)
+        self._packing = PackingOptions(
+            strategy=options.strategy,
+            group_by=options.group_by,
+            shuffle="shuffle" in options.stated and options.shuffle,
+            seed=options.seed,
         )
-        self._packing = pick(PackingOptions, {"shuffle": False} | options)
-        self._codec = ChatCodec(
-            tokenizer, pick(EncodingOptions, options | {"max_length": max_length}), self._packing.group_by
-        )
-        self._on_error = on_error
-        self._allowed = ("too long", "too many images") if options.get("overflow") == "skip" else ()
+        self._skips_any_problem = options.on_error == "skip"
+        self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
 
     def __call__(self, batch: Any, indices: Sequence[int] | None = None) -> Any:
-        block = batch_block(batch)
-        encoded = self._codec(block, Stash())
-        for position, problem in sorted(block.problems.items()):
-            if problem.is_fatal or (self._on_error == "raise" and problem.reason not in self._allowed):
-                place = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
-                raise DataprepError(
-                    f'{place}: {problem.reason}. {problem.detail} on_error="skip" leaves such rows out.'
-                )
-        if self._packing.group_by not in (None, *block.columns):
-            raise DataprepError(f"There is no column {self._packing.group_by!r} to group by.")
-        chats = Chats.of([(position if indices is None else indices[position], one) for position, one in encoded])
-        packs = Packs(chats, self._codec, self._packing, self._codec.has_media(block.columns))
+        rows = batch_block(batch)
+        encoded = self._codec.encode(rows, Stash())
+        for position, problem in sorted((rows.problems | encoded.problems).items()):
+            if not self._may_skip(problem):
+                row = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
+                fix = '`on_error="skip"` leaves such rows out.'
+                raise DataprepError(f"{row}: {problem.reason}. {problem.detail} {fix}")
+        group_by = self._packing.group_by
+        if group_by is not None and group_by not in rows.columns:
+            raise DataprepError(f"There is no column {group_by!r} to group by.")
+
+        row_numbers = range(rows.num_rows) if indices is None else indices
+        store = SequenceStore.of(
+            [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
+        )
+        extra_columns = ExtraColumns(group_by, self._codec.layout.name, self._codec.has_media(rows.columns))
+        packs = pack_tables(store, arrange(store, self._limits, self._packing), extra_columns)
         table = pa.concat_tables([packs.schema.empty_table(), *packs.tables()])
-        return table if is_table(batch) or hasattr(batch, "pa_table") else table.to_pydict()
+
+        takes_tables = is_table(batch) or hasattr(batch, "pa_table")  # a stream's `.map` wants lists
+        return table if takes_tables else table.to_pydict()
+
+    def _may_skip(self, problem: Problem) -> bool:
+        if problem.is_fatal:
+            return False
+        is_overflow = problem.reason in (TOO_LONG, TOO_MANY_IMAGES)
+        return self._skips_any_problem or (self._skips_overflow and is_overflow)

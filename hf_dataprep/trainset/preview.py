@@ -2,34 +2,48 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, islice
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from hf_dataprep.chat.templates.choice import load_chat_tokenizer
 from hf_dataprep.engine.choice import Runner
-from hf_dataprep.packing.store import Encoded, split_signed
-from hf_dataprep.trainset.pipeline import Packer
+from hf_dataprep.packing.sequences import SignedIds, input_ids_of
+from hf_dataprep.trainset.job import PackOptions
+from hf_dataprep.trainset.packer import Packer
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LONG_RUN = re.compile(r"(<\w+_CONTEXT>|\[IMG\])\1{3,}")
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
-
-def show_chat(chat: Encoded, tokenizer: Any, in_colour: bool) -> str:
-    opening, closing = ("\x1b[1;32m", "\x1b[0m") if in_colour else ("⟦", "⟧")
-    ids, labels = split_signed(chat.signed_ids)
-    pieces = []
-    for learned, run in groupby(zip(ids.tolist(), labels.tolist(), strict=True), lambda pair: pair[1] >= 0):
-        text = tokenizer.decode([token for token, _ in run], clean_up_tokenization_spaces=False)
-        text = _CONTROL_CHARACTERS.sub(
-            lambda match: repr(match[0])[1:-1], text
-        )  # users' text must not drive the terminal
-        text = _LONG_RUN.sub(lambda match: f"{match[1]}×{len(match[0]) // len(match[1])}", text)
-        pieces.append(f"{opening}{text}{closing}" if learned else text)
-    return "".join(pieces)
+_IN_GREEN = "\x1b[1;32m{}\x1b[0m"
+_IN_BRACKETS = "⟦{}⟧"
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3,}")
 
 
-def show_chats(packer: Packer, chats: Any, tokenizer: Any, count: int, in_colour: bool) -> Iterator[str]:
-    """The first chats that would be packed."""
-    corpus, _ = packer.open(chats, Runner())
-    for row, chat in islice(packer.encode(corpus), count):
-        sizes = f"{len(chat.signed_ids):,} tokens, {int((chat.signed_ids >= 0).sum()):,} learned"
-        yield f"--- row {row}: {sizes}\n{show_chat(chat, tokenizer, in_colour)}"
+def show_chats(options: PackOptions, count: int, in_colour: bool) -> Iterator[str]:
+    """The first `count` chats that would be packed, each under a heading."""
+    tokenizer = load_chat_tokenizer(options.tokenizer)
+    packer = Packer(options.tokenizer, options.max_length, options)
+    corpus = packer.open(options.chats, Runner()).corpus
+    for row, sequence in islice(packer.sequences(corpus), count):
+        ids = sequence.signed_ids
+        heading = f"--- row {row}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
+        yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"
+
+
+def _marked_text(signed_ids: SignedIds, tokenizer: "PreTrainedTokenizerBase", mark: str) -> str:
+    changes = np.flatnonzero(np.diff(signed_ids >= 0)) + 1  # where learning starts or stops
+    texts = []
+    for run in np.split(signed_ids, changes):
+        text = _printable(tokenizer.decode(input_ids_of(run).tolist(), clean_up_tokenization_spaces=False))
+        is_learned = run[0] >= 0
+        texts.append(mark.format(text) if is_learned else text)
+    return "".join(texts)
+
+
+def _printable(text: str) -> str:
+    """Escape what would drive the terminal, and shorten a picture's tokens to, say, `[IMG]×64`."""
+    text = _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _RUN_OF_MEDIA_TOKENS.sub(lambda run: f"{run['token']}×{run[0].count(run['token'])}", text)

@@ -1,11 +1,14 @@
-"""Best-fit decreasing, looking at every pack for every chat."""
+"""Best-fit decreasing, looking at every pack for every sequence."""
 
 
 def best_fit_fills(lengths, capacity):
+    """The number of tokens in each pack, from the emptiest to the fullest."""
     fills = []
     for length in sorted(lengths, reverse=True):
-        if fitting := [fill for fill in fills if fill + length <= capacity]:
-            fills[fills.index(max(fitting))] += length
+        with_room = [fill for fill in fills if fill + length <= capacity]
+        if with_room:
+            fullest = fills.index(max(with_room))
+            fills[fullest] += length
         else:
             fills.append(length)
     return sorted(fills)

@@ -1,59 +1,90 @@
 """Rows that already have ids: from `ChatEncoder`, from a tokenizer, or from TRL."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hf_dataprep.chat.media.layouts import Layout
 from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS
-from hf_dataprep.packing.store import Encoded, StoredPicture
+from hf_dataprep.packing.sequences import NOT_LEARNED, EncodedSequence, StoredPicture
 
 ENCODED_IMAGES = "encoded_images"
-_MASKS = ("completion_mask", "assistant_masks")
+_LEARNING_MASKS = ("completion_mask", "assistant_masks")
+_CHAT_COLUMNS = (*MESSAGE_COLUMNS, "instruction", "prompt", "chosen")
 _FORM = "An encoded row is one chat, with labels that are its ids or -100, unshifted, and masks of the same length."
 
 
-def is_encoded(row: Mapping[str, Any], messages_column: str | None) -> bool:
-    """Ids beside a chat that do not say what to learn are those of its plain text, as `tokenize` leaves them."""
+def is_encoded(row: Mapping[str, object], messages_column: str | None) -> bool:
+    """Whether to take the row's `input_ids` as they are.
 
-    def has_any(*names: str | None) -> bool:
-        return any(row.get(name) is not None for name in names if name)
-
+    Ids that stand beside a chat, and do not say what to learn, are those of its plain text, as `tokenize` leaves
+    them. Such a chat is encoded afresh.
+    """
     if row.get("input_ids") is None:
         return False
-    return has_any("labels", *_MASKS) or not has_any(
-        messages_column, *MESSAGE_COLUMNS, "instruction", "prompt", "chosen"
-    )
+    if _has_any(row, ("labels", *_LEARNING_MASKS)):
+        return True
+    return not _has_any(row, (messages_column, *_CHAT_COLUMNS))
 
 
-def _column(row: Mapping[str, Any], name: str, usual: np.ndarray) -> np.ndarray:
-    values = usual if row.get(name) is None else np.array(row[name], np.int32)
-    if values.ndim != 1 or values.shape != usual.shape:
-        raise ValueError(name)
+def read_encoded(row: Mapping[str, Any], scratch: Any, layout: Layout, num_ids: int) -> EncodedSequence:
+    """Check an encoded row against a tokenizer that has `num_ids` ids, and drop its padding."""
+    if row.get("skip_reason"):
+        raise Unusable(str(row["skip_reason"]), "ChatEncoder could not use it.", is_expected=True)
+
+    try:
+        ids = np.array(row["input_ids"], np.int32)
+        labels = _per_token(row, "labels", default=ids)
+        is_token = _mask(row, "attention_mask", ids)
+        is_learned = labels >= 0
+        for name in _LEARNING_MASKS:
+            is_learned &= _mask(row, name, ids)
+        pictures = _store_pictures(row, scratch)
+    except (ValueError, TypeError, OverflowError):  # how NumPy and `zip` refuse values of the wrong kind or shape
+        raise Unusable("bad input_ids", _FORM) from None
+
+    has_other_labels = ((labels != ids) & (labels != NOT_LEARNED)).any()
+    is_packed_already = row.get("seq_lengths") is not None
+    if has_other_labels or is_packed_already:
+        raise Unusable("bad input_ids", _FORM)
+    unknown_ids = ids[(ids < 0) | (ids >= num_ids)]
+    if len(unknown_ids):
+        detail = f"The tokenizer has no id {unknown_ids[0]}. Pack with the one that encoded the row."
+        raise Unusable("bad input_ids", detail)
+    if pictures and row.get("media_layout") != layout.name:
+        raise Unusable("another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options.")
+
+    ids = ids[is_token]
+    is_learned = is_learned[is_token]
+    is_learned[:1] = False  # or the first token would be learned from the chat before
+    tiles = sum(layout.count_tiles(picture.grid) for picture in pictures)
+    return EncodedSequence(np.where(is_learned, ids, ~ids), pictures, tiles)
+
+
+def _has_any(row: Mapping[str, object], names: Iterable[str | None]) -> bool:
+    return any(row.get(name) is not None for name in names if name)
+
+
+def _per_token(row: Mapping[str, object], name: str, default: NDArray[np.int32]) -> NDArray[np.int32]:
+    """A column with a number for each token, like `default`, which stands in if the row lacks it."""
+    values = default if row.get(name) is None else np.array(row[name], np.int32)
+    if values.ndim != 1 or values.shape != default.shape:
+        raise Unusable("bad input_ids", _FORM)
     return values
 
 
-def read_encoded(row: Mapping[str, Any], stash: Any, layout: Layout, num_ids: int) -> Encoded:
-    if reason := row.get("skip_reason"):
-        raise Unusable(str(reason), "ChatEncoder could not use it.", is_expected=True)
-    try:
-        ids = np.array(row["input_ids"], np.int32)
-        labels = _column(row, "labels", ids)
-        is_token, *masks = (_column(row, name, np.ones_like(ids)) != 0 for name in ("attention_mask", *_MASKS))
-        found = zip(row.get(ENCODED_IMAGES) or (), row.get("image_grids") or (), strict=True)
-        stored = tuple(StoredPicture(stash, stash.append(data), len(data), tuple(grid)) for data, grid in found)
-    except (ValueError, TypeError, OverflowError):
-        raise Unusable("bad input_ids", _FORM) from None
-    if ((labels != ids) & (labels != -100)).any() or row.get("seq_lengths") is not None:
-        raise Unusable("bad input_ids", _FORM)
-    if len(foreign := ids[(ids < 0) | (ids >= num_ids)]):
-        raise Unusable(
-            "bad input_ids", f"The tokenizer has no id {foreign[0]}. Pack with the one that encoded the row."
-        )
-    if stored and row.get("media_layout") != layout.name:
-        raise Unusable("another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options.")
-    signed = np.where(np.all([labels >= 0, *masks], axis=0), ids, ~ids)[is_token]
-    signed[:1] = ~ids[is_token][:1]  # or it would be learned from the chat before
-    return Encoded(signed, stored, sum(layout.count_tiles(picture.grid) for picture in stored))
+def _mask(row: Mapping[str, object], name: str, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """A mask that the row lacks is true everywhere."""
+    return _per_token(row, name, default=np.ones_like(ids)).astype(bool)
+
+
+def _store_pictures(row: Mapping[str, Any], scratch: Any) -> tuple[StoredPicture, ...]:
+    images = row.get(ENCODED_IMAGES) or ()
+    grids = row.get("image_grids") or ()
+    return tuple(
+        StoredPicture(scratch, scratch.append(data), len(data), (columns, rows))
+        for data, (columns, rows) in zip(images, grids, strict=True)
+    )

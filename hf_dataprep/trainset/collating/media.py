@@ -1,71 +1,121 @@
 """The media half of a batch: pixels, and where they go among the tokens."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 
 from hf_dataprep.chat.media.layouts import BLOCKS, PIXTRAL_TOKENS
 from hf_dataprep.chat.media.pictures import decode
 from hf_dataprep.chat.media.preprocessing import resize, standardize, tiles_of
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.trainset.collating.rows import Ids, Pack
+
+Normalization = Literal["imagenet", "clip", "siglip"]
 
 _MISMATCH = "A pack's media tokens do not match its images. Use the tokenizer that packed it, and do not cut packs."
+_NO_TOKEN = -1  # the id of a token that the tokenizer lacks
+
+
+class _Picture(NamedTuple):
+    image: Image.Image
+    grid: tuple[int, int]  # columns, rows
+    layout: str  # such as "anyres:448" or "pixtral:16"
+
+
+def _stored_images(pack: Pack) -> Sequence[bytes] | None:
+    """Packs keep them in `images`, and `ChatEncoder` in `encoded_images`."""
+    images: Sequence[bytes] | None = pack.get("images", pack.get("encoded_images"))
+    return images
+
+
+def _has_media_columns(pack: Pack) -> bool:
+    return _stored_images(pack) is not None and "image_grids" in pack and "media_layout" in pack
+
+
+def _pictures_of(pack: Pack) -> list[_Picture]:
+    images = _stored_images(pack)
+    if images is None:
+        return []
+    return [
+        _Picture(decode(bytes(data)), (int(columns), int(rows)), str(pack["media_layout"]))
+        for data, (columns, rows) in zip(images, pack.get("image_grids", ()), strict=False)
+    ]
 
 
 class MediaCollator:
-    def __init__(self, added_ids: Mapping[str, int], normalize_type: str | None) -> None:
-        self._contexts = [added_ids[block[1]] for block in BLOCKS.values() if block[1] in added_ids]
-        self._frame = added_ids.get(BLOCKS["video"][1])
-        self._patch = added_ids.get(PIXTRAL_TOKENS[0], -1)
+    """In the tiled layout, each tile has one run of context tokens. In Pixtral's, each patch has one token."""
+
+    def __init__(self, added_ids: Mapping[str, int], normalize_type: Normalization | None) -> None:
+        context_tokens = {kind: context for kind, (_, context, _) in BLOCKS.items()}
+        patch_token, _, _ = PIXTRAL_TOKENS
+        self._context_ids = [added_ids[token] for token in context_tokens.values() if token in added_ids]
+        self._frame_context_id = added_ids.get(context_tokens["video"], _NO_TOKEN)
+        self._patch_id = added_ids.get(patch_token, _NO_TOKEN)
         self._normalize_type = normalize_type
 
-    def __call__(self, packs: Sequence[Mapping[str, Any]], tokens: np.ndarray) -> dict[str, Any]:
-        """`tokens` are the batch's final ids."""
-        is_context, is_patch = np.isin(tokens, self._contexts), tokens == self._patch
-        pictures: list[Any] = []
-        for pack, has_tokens in zip(packs, (is_context | is_patch).any(axis=1), strict=True):
-            stored = pack.get("images", pack.get("encoded_images"))
-            if has_tokens and (stored is None or "image_grids" not in pack or "media_layout" not in pack):
+    def __call__(self, packs: Sequence[Pack], tokens: Ids) -> dict[str, torch.Tensor]:
+        """The entries to add to a batch whose final ids are `tokens`."""
+        is_context = np.isin(tokens, self._context_ids)
+        is_patch = tokens == self._patch_id
+        has_media_tokens = (is_context | is_patch).any(axis=1)
+
+        pictures: list[_Picture] = []
+        for pack, needs_media in zip(packs, has_media_tokens, strict=True):
+            if needs_media and not _has_media_columns(pack):
                 raise DataprepError(
                     "A pack has media tokens, but its media columns were dropped. "
                     "Pass remove_unused_columns=False to TrainingArguments."
                 )
-            for data, grid in zip(() if stored is None else stored, pack.get("image_grids", ()), strict=False):
-                pictures.append((bytes(data), (int(grid[0]), int(grid[1])), *str(pack["media_layout"]).split(":")))
-        if not pictures and not (is_context | is_patch).any():
+            pictures += _pictures_of(pack)
+        if not pictures and not has_media_tokens.any():
             return {}
-        if len({picture[2:] for picture in pictures}) != 1:
-            raise DataprepError("The packs of a batch must have their images, in one media layout.")
-        _, _, kind, size = pictures[0]
-        found = [(decode(data), grid) for data, grid, *_ in pictures]
-        if kind == "pixtral":
-            return self._pixtral(found, int(size), int(is_patch.sum()))
-        return self._tiled(found, int(size), kind == "dynamic", tokens, is_context)
 
-    def _pixtral(self, pictures: list[Any], patch: int, num_tokens: int) -> dict[str, Any]:
-        sizes = np.array([(rows * patch, columns * patch) for _, (columns, rows) in pictures], np.int64)
-        if sizes.prod(axis=1).sum() != num_tokens * patch * patch:
+        layouts = {picture.layout for picture in pictures}
+        if len(layouts) != 1:
+            raise DataprepError("The packs of a batch must have their images, in one media layout.")
+        kind, size = layouts.pop().split(":")
+        if kind == "pixtral":
+            return self._pixtral(pictures, patch_size=int(size), num_patches=int(is_patch.sum()))
+        return self._tiled(pictures, tokens, is_context, tile_size=int(size), is_dynamic=kind == "dynamic")
+
+    def _pixtral(self, pictures: list[_Picture], patch_size: int, num_patches: int) -> dict[str, torch.Tensor]:
+        """Each picture is resized to its grid of patches, and padded to the largest."""
+        grids = np.array([picture.grid for picture in pictures], np.int64)
+        if grids.prod(axis=1).sum() != num_patches:
             raise DataprepError(_MISMATCH)
-        pixels = np.zeros((len(pictures), 3, *sizes.max(axis=0)), np.float32)
-        for slot, (image, _), (height, width) in zip(pixels, pictures, sizes.tolist(), strict=True):
-            slot[:, :height, :width] = standardize(resize(image, width, height), self._normalize_type or "clip")
-        return {"pixel_values": torch.from_numpy(pixels), "image_sizes": torch.from_numpy(sizes)}
+        widths, heights = (patch_size * grids).T
+
+        pixels = np.zeros((len(pictures), 3, heights.max(), widths.max()), np.float32)
+        for number, picture in enumerate(pictures):
+            width, height = int(widths[number]), int(heights[number])
+            resized = resize(picture.image, width, height)
+            pixels[number, :, :height, :width] = standardize(resized, self._normalize_type or "clip")
+        return {
+            "pixel_values": torch.from_numpy(pixels),
+            "image_sizes": torch.from_numpy(np.stack([heights, widths], axis=1)),
+        }
 
     def _tiled(
-        self, pictures: list[Any], size: int, stretch: bool, tokens: np.ndarray, is_context: np.ndarray
-    ) -> dict[str, Any]:
-        indices, normalize_type = np.stack(np.nonzero(is_context)), self._normalize_type or "imagenet"
-        block_tokens = tokens[:, 1:][is_context[:, 1:] & ~is_context[:, :-1]]
-        tiles: list[np.ndarray] = []
-        for image, grid in pictures:
-            is_frame = len(tiles) < len(block_tokens) and block_tokens[len(tiles)] == self._frame
-            cut = tiles_of(image, grid, size, stretch and not is_frame, normalize_type)
-            tiles += [standardize(tile, normalize_type) for tile in cut]
-        if len(tiles) != len(block_tokens) or indices.shape[1] % len(tiles):
+        self, pictures: list[_Picture], tokens: Ids, is_context: NDArray[np.bool_], tile_size: int, is_dynamic: bool
+    ) -> dict[str, torch.Tensor]:
+        """`image_indices` is [2, tiles, tokens of a tile]: the row and the position of each context token."""
+        normalize_type = self._normalize_type or "imagenet"
+        starts_run = is_context[:, 1:] & ~is_context[:, :-1]
+        run_ids = tokens[:, 1:][starts_run]  # for each tile, the token that its run repeats
+
+        tiles: list[NDArray[np.float32]] = []
+        for picture in pictures:
+            next_run = len(tiles)
+            is_frame = next_run < len(run_ids) and run_ids[next_run] == self._frame_context_id
+            stretch = is_dynamic and not is_frame
+            for tile in tiles_of(picture.image, picture.grid, tile_size, stretch, normalize_type):
+                tiles.append(standardize(tile, normalize_type))
+
+        if len(tiles) != len(run_ids) or is_context.sum() % len(tiles) != 0:
             raise DataprepError(_MISMATCH)
-        return {
-            "images": torch.from_numpy(np.stack(tiles)),
-            "image_indices": torch.from_numpy(indices.reshape(2, len(tiles), -1)),
-        }
+        indices = np.stack(np.nonzero(is_context)).reshape(2, len(tiles), -1)
+        return {"images": torch.from_numpy(np.stack(tiles)), "image_indices": torch.from_numpy(indices)}

@@ -1,63 +1,75 @@
 """Batches for Megatron-style trainers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import torch
 
-
-class Row(NamedTuple):
-    ids: np.ndarray
-    labels: np.ndarray
-    positions: np.ndarray  # from 0 in each chat
+from hf_dataprep.options import Option, Options
+from hf_dataprep.packing.sequences import NOT_LEARNED
+from hf_dataprep.trainset.collating.rows import Ids, Row, causal_mask, padded, same_chat_mask
 
 
-def padded(rows: list[np.ndarray], length: int, value: int) -> np.ndarray:
-    batch = np.full((len(rows), length), value, np.int64)
-    for slot, row in zip(batch, rows, strict=True):
-        slot[: len(row)] = row
-    return batch
+@dataclass(frozen=True, kw_only=True)
+class MegatronStyle(Options):
+    """What a batch holds besides `tokens` and `labels`."""
 
+    variable_length: Annotated[bool, Option("Megatron: pad to the longest pack, not to `max_length`.")] = False
+    shift_token: Annotated[bool, Option("Megatron: drop each pack's last token and first label.")] = False
+    create_position_ids: Annotated[bool, Option("Megatron: add `position_ids`.")] = True
+    create_attention_mask: Annotated[bool, Option("Megatron: add a mask that is 1 for tokens, 0 for padding.")] = True
+    create_attention_mask_2d: Annotated[
+        bool, Option("Megatron: make that mask bool [B, 1, L, L], where True is blocked.")
+    ] = False
+    create_loss_mask: Annotated[bool, Option("Megatron: add a mask that is 1 where a label is learned.")] = False
+    reset_position_ids: Annotated[bool, Option("Megatron: start the positions again in each chat.")] = True
+    reset_attention_mask: Annotated[bool, Option("Megatron: let a token attend only within its chat.")] = True
 
-@dataclass(kw_only=True)
-class MegatronStyle:
-    """docs/pack.md explains each option."""
-
-    variable_length: bool = False
-    shift_token: bool = False
-    create_position_ids: bool = True
-    create_attention_mask: bool = True
-    create_attention_mask_2d: bool = False
-    create_loss_mask: bool = False
-    reset_position_ids: bool = True
-    reset_attention_mask: bool = True
+    @property
+    def keeps_chats_apart(self) -> bool:
+        return self.reset_position_ids or self.reset_attention_mask
 
     def prepare(self, row: Row, bos_id: int | None) -> Row:
-        if not (self.reset_position_ids or self.reset_attention_mask):
+        """Make the changes that alter a row's length, which must be known before it is padded."""
+        if not self.keeps_chats_apart:
+            # The pack reads as one text, so only its first BOS stays.
             kept = (row.positions != 0) | (row.ids != bos_id)
             kept[0] = True
             row = Row(row.ids[kept], row.labels[kept], row.positions[kept])
-        return Row(row.ids[:-1], row.labels[1:], row.positions[:-1]) if self.shift_token else row
+        if self.shift_token:
+            row = Row(row.ids[:-1], row.labels[1:], row.positions[:-1])
+        return row
 
-    def collate(self, rows: list[Row], length: int, pad_id: int) -> dict[str, Any]:
-        labels = padded([row.labels for row in rows], length, -100)
-        batch: dict[str, np.ndarray] = {"tokens": padded([row.ids for row in rows], length, pad_id), "labels": labels}
-        is_token = np.arange(length) < np.array([len(row.ids) for row in rows])[:, None]
-        starts_chat = padded([row.positions for row in rows], length, -1) == 0
+    def collate(self, rows: Sequence[Row], length: int, pad_id: int) -> dict[str, torch.Tensor]:
+        labels = padded([row.labels for row in rows], length, NOT_LEARNED)
+        positions = padded([row.positions for row in rows], length, -1)
+        is_token = positions >= 0
+        starts_chat = positions == 0
+
+        batch: dict[str, np.ndarray] = {
+            "tokens": padded([row.ids for row in rows], length, pad_id),
+            "labels": labels,
+        }
         if self.create_position_ids:
-            positions = [row.positions if self.reset_position_ids else np.arange(len(row.ids)) for row in rows]
-            batch["position_ids"] = np.stack([np.pad(one, (0, length - len(one)), "edge") for one in positions])
+            batch["position_ids"] = np.stack([self._position_ids(row, length) for row in rows])
         if self.create_attention_mask_2d:
-            allowed = np.tri(length, dtype=bool) & is_token[:, None, :]
+            may_attend = causal_mask(length) & is_token[:, None, :]
             if self.reset_attention_mask:
-                chats = starts_chat.cumsum(axis=1)
-                allowed &= chats[:, :, None] == chats[:, None, :]
-            batch["attention_mask"] = ~allowed[:, None]
+                may_attend &= same_chat_mask(starts_chat)
+            batch["attention_mask"] = ~may_attend[:, None]  # to Megatron, True is blocked
         elif self.create_attention_mask:
             batch["attention_mask"] = is_token.astype(np.int64)
         if self.create_loss_mask:
-            batch["loss_mask"] = (labels != -100).astype(np.float32)
-        if self.reset_position_ids or self.reset_attention_mask:
-            batch["actual_seq_len"] = np.append(np.flatnonzero(starts_chat)[1:], starts_chat.size)
+            batch["loss_mask"] = (labels != NOT_LEARNED).astype(np.float32)
+        if self.keeps_chats_apart:
+            # Each chat ends where the next starts, counting through the whole batch.
+            starts = np.flatnonzero(starts_chat)
+            batch["actual_seq_len"] = np.append(starts[1:], starts_chat.size)
         return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+    def _position_ids(self, row: Row, length: int) -> Ids:
+        """Padding repeats the last position."""
+        positions = row.positions if self.reset_position_ids else np.arange(len(row.ids))
+        return np.pad(positions, (0, length - len(positions)), "edge")

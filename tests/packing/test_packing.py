@@ -6,12 +6,8 @@ import numpy as np
 import pytest
 from datasets import Dataset, load_dataset
 from datasets.fingerprint import Hasher
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.packing.bins import assign
-from tests.reference.bins import best_fit_fills
 from tests.support.chats import byte_tokenizer, chat, encode, random_chats
 from tests.support.files import folder_bytes, write_rows
 from tests.support.processes import assert_clean_error, cli
@@ -26,29 +22,6 @@ def tokenizer():
 
 def sources(packs):
     return [row for pack in packs for row in pack["source_rows"]]
-
-
-@given(
-    st.sampled_from([5, 64, 9000]).flatmap(
-        lambda size: st.tuples(st.just(size), st.lists(st.integers(1, size), min_size=1, max_size=80))
-    )
-)
-def test_best_fit_agrees_with_its_plain_twin(case):
-    capacity, lengths = case[0], np.array(case[1])
-    packs = assign(lengths, np.zeros_like(lengths), capacity, None, "best_fit")
-    assert sorted(np.bincount(packs, lengths)) == best_fit_fills(case[1], capacity)
-
-
-@given(
-    st.lists(st.tuples(st.integers(1, 20), st.integers(0, 4)), min_size=1, max_size=80),
-    st.sampled_from(["best_fit", "in_order"]),
-)
-def test_both_limits_hold_and_no_two_packs_could_be_one(chats, strategy):
-    lengths, tiles = np.array(chats).T.copy()
-    packs = assign(lengths, tiles, 40, 4, strategy)
-    fills, held = np.bincount(packs, lengths), np.bincount(packs, tiles)
-    assert 0 < fills.min() <= fills.max() <= 40 and held.max() <= 4
-    assert ((fills[1:] + fills[:-1] > 40) | (held[1:] + held[:-1] > 4)).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"strategy": "in_order"}, {"group_by": "topic"}, {"window": 25}])

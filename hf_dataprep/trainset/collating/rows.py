@@ -1,0 +1,55 @@
+"""A pack as the collator reads it, and what both styles of batch do with one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.packing.sequences import NOT_LEARNED
+
+Pack = Mapping[str, Any]  # a row of a dataset, whose format decides if its columns are lists, arrays or tensors
+Ids = NDArray[np.int64]
+
+
+class Row(NamedTuple):
+    ids: Ids
+    labels: Ids
+    positions: Ids  # from 0 in each chat
+
+
+def read_row(pack: Pack) -> Row:
+    if "input_ids" not in pack or len(pack["input_ids"]) == 0:
+        raise DataprepError("A row has no input_ids. Pack the chats first, and drop rows that have a skip_reason.")
+    ids = np.asarray(pack["input_ids"], np.int64)
+
+    if pack.get("position_ids") is not None:  # `Trainer` drops `seq_lengths`, but keeps these
+        positions = np.asarray(pack["position_ids"], np.int64)
+    elif pack.get("seq_lengths") is not None:
+        positions = np.concatenate([np.arange(int(length)) for length in pack["seq_lengths"]])
+    else:
+        positions = np.arange(len(ids))
+
+    # A chat's first token would be learned from the chat before it.
+    labels = np.asarray(pack.get("labels", ids), np.int64)
+    return Row(ids, np.where(positions == 0, NOT_LEARNED, labels), positions)
+
+
+def padded(rows: Sequence[Ids], length: int, padding: int) -> Ids:
+    """Stack rows of any lengths, padding each on the right."""
+    batch = np.full((len(rows), length), padding, np.int64)
+    for number, row in enumerate(rows):
+        batch[number, : len(row)] = row
+    return batch
+
+
+def causal_mask(length: int) -> NDArray[np.bool_]:
+    """[L, L]: whether the second token comes no later than the first."""
+    return np.tri(length, dtype=bool)
+
+
+def same_chat_mask(starts_chat: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """[B, L, L]: whether two tokens of a row are in the same chat."""
+    chat_numbers = starts_chat.cumsum(axis=1)
+    return np.equal(chat_numbers[:, :, None], chat_numbers[:, None, :])
