@@ -62,12 +62,25 @@ def _root(
     """Prepare text, tokenizers and chats for Hugging Face models."""
 
 
+def _app_for(words: list[str]) -> Callable[..., object]:
+    """A command comes from the table of jobs once its options are declared."""
+    from hf_dataprep.cli import groups
+    from hf_dataprep.jobs.table import JOBS
+
+    try:
+        JOBS[words[0]].load_command()
+        JOBS[words[0]].load_options()
+    except (LookupError, ImportError, AttributeError):
+        return app
+    return groups.app
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so that no partial folder is left
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script
     try:
-        app(prog_name="hf-dataprep")
+        _app_for(sys.argv[1:2])(prog_name="hf-dataprep")
     except (ValueError, OSError, MemoryError) as error:  # the libraries raise these for bad input too
         if os.environ.get("HF_DATAPREP_DEBUG"):
             raise

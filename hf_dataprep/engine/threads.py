@@ -1,7 +1,7 @@
 """The local engine: threads, since the hot loops release the GIL."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
-def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], workers: int) -> Iterator[Value]:
+def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], workers: int) -> Generator[Value, None, None]:
     """Like `map`, on threads, reading only a few items ahead so that memory stays flat."""
     if workers == 1:
         yield from map(function, items)

@@ -40,6 +40,8 @@ def _described(value: object) -> object:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         digest = xxhash.xxh3_128_hexdigest(value.ravel().view(np.uint8).data)
         return {"array": [str(value.dtype), value.shape, digest]}
+    if isinstance(value, np.dtype):
+        return {"dtype": str(value)}
     if isinstance(value, os.PathLike):
         return {"path": os.fspath(value)}
     if dataclasses.is_dataclass(value):

@@ -13,9 +13,11 @@ Role = Literal[
     "data",  # an input: one source or several
     "file",  # an input: a single file, such as a word list
     "artifact",  # an input: a tokenizer, a model or a folder
-    "output",  # something that a command writes
+    "output folder",  # these two are for commands
+    "output file",
 ]
 INPUT_ROLES = ("data", "file", "artifact")
+OUTPUT_ROLES = ("output folder", "output file")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Declared:
     @property
     def is_input(self) -> bool:
         return self.option.role in INPUT_ROLES
+
+    @property
+    def is_output(self) -> bool:
+        return self.option.role in OUTPUT_ROLES
 
     @property
     def alternatives(self) -> tuple[object, ...]:

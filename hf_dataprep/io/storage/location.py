@@ -18,6 +18,9 @@ PathOrUrl: TypeAlias = str | os.PathLike[str]
 
 _LOCAL_SCHEMES = ("file://", "local://")
 
+# What the various stores call a file's checksum or its time of change, in lower case.
+_VALIDATORS = ("etag", "blob_id", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "created")
+
 
 @dataclass(frozen=True)
 class Location:
@@ -125,6 +128,22 @@ class Location:
         if self.is_local:
             return os.path.isfile(self.path)
         return bool(self._fresh_filesystem().isfile(self.path))
+
+    def stamp(self) -> str | None:
+        """It changes whenever the file does, and costs no reading. None if the storage offers no such thing."""
+        try:
+            if self.is_local:
+                status = os.stat(self.path)
+                return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            if self.container is not None:
+                return self.container.stamp()
+            facts = {name.lower(): value for name, value in self._fresh_filesystem().info(self.path).items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return "absent"
+        except (OSError, ValueError):
+            return None
+        validators = [str(facts[name]) for name in _VALIDATORS if facts.get(name)]
+        return f"{facts.get('size')} {validators}" if validators else None
 
     def names(self) -> set[str]:
         """What a folder holds directly. One that does not exist holds nothing."""

@@ -35,6 +35,13 @@ class Draft:
     destination: Location
     elsewhere: dict[str, Location] = field(default_factory=dict)
 
+    def adopt(self, name: str, origin: Location) -> None:
+        """Take a finished file that was written somewhere else. One in object storage stays there for now."""
+        if origin.is_local or self.destination.is_local:
+            move_file(origin, Location.parse(self.path / name))
+        else:
+            self.elsewhere[name] = origin
+
     def files(self) -> dict[str, Location]:
         """Each file's name in the finished folder, and where its content is now."""
         here = Location.parse(self.path)
@@ -116,8 +123,6 @@ def _hidden_folder(destination: Location) -> Iterator[Path]:
 
 
 def _rename_into_place(draft: Draft, overwrite: bool) -> None:
-    for name, origin in draft.elsewhere.items():
-        move_file(origin, Location.parse(draft.path / name))
     path = _real_path(draft.destination)
     replaced = _hidden_sibling(path, "replaced")
     try:

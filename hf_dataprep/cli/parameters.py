@@ -1,0 +1,99 @@
+"""Declared options as click's commands and parameters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+import click
+from click.core import ParameterSource
+
+from hf_dataprep.options.declaration import Declared
+
+_METAVARS_BY_ROLE = {
+    "data": "SOURCE",
+    "file": "FILE",
+    "artifact": "DIR|ID",
+    "output folder": "DIR",
+    "output file": "FILE",
+}
+_METAVARS_BY_TYPE = {int: "N", float: "F", str: "TEXT"}
+
+
+class DeclaredCommand(click.Command):
+    """It calls `action` with the values that were given, by their names in Python. Its help is grouped by topic."""
+
+    def __init__(
+        self, name: str, summary: str, flags: Mapping[str, Declared], action: Callable[[dict[str, object]], None]
+    ) -> None:
+        super().__init__(name, help=summary, params=[_parameter(declared) for declared in flags.values()])
+        self._flags = flags
+        self._action = action
+
+    def invoke(self, context: click.Context) -> None:
+        given = {}
+        for name, value in context.params.items():
+            if context.get_parameter_source(name) == ParameterSource.COMMANDLINE and value != ():
+                given[name] = list(value) if isinstance(value, tuple) else value
+        self._action(given)
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        topics: dict[str, list[tuple[str, str]]] = defaultdict(list, {"Arguments": [], "Options": []})
+        for parameter in self.params:
+            declared = self._flags[str(parameter.name)]
+            if declared.option.is_argument:
+                topics["Arguments"].append((parameter.make_metavar(context), declared.option.help))
+            elif line := parameter.get_help_record(context):
+                topics[declared.option.topic].append(line)
+        for topic, lines in topics.items():
+            if lines:
+                with formatter.section(topic):
+                    formatter.write_dl(lines)
+
+
+def _parameter(declared: Declared) -> click.Parameter:
+    option = declared.option
+    if option.is_argument:
+        name = option.metavar or declared.name.upper()
+        return click.Argument(
+            [declared.name],
+            type=declared.word_type,
+            nargs=-1 if declared.is_repeated else 1,
+            required=declared.is_required,
+            metavar=f"{name}..." if declared.is_repeated else name,
+        )
+    if declared.word_type is bool:
+        return _switch(declared)
+
+    help_text = f"{option.help} Repeatable." if declared.is_repeated else option.help
+    has_default = not (declared.is_required or declared.is_repeated)
+    return click.Option(
+        [*declared.flags, declared.name],
+        type=declared.word_type,
+        multiple=declared.is_repeated,
+        required=declared.is_required,
+        metavar=_metavar(declared),
+        help=help_text,
+        hidden=option.is_hidden,
+        **({"default": declared.default, "show_default": True} if has_default else {}),  # type: ignore[arg-type]
+    )
+
+
+def _switch(declared: Declared) -> click.Option:
+    """One that is not simply off by default also gets a `--no-` form."""
+    flag = declared.flags[0]
+    spelling = flag if declared.default is False else f"{flag}/--no-{flag.removeprefix('--')}"
+    return click.Option(
+        [spelling, declared.name],
+        is_flag=True,
+        default=declared.default,
+        show_default=declared.default is True,
+        help=declared.option.help,
+        hidden=declared.option.is_hidden,
+    )
+
+
+def _metavar(declared: Declared) -> str:
+    if declared.option.metavar:
+        return declared.option.metavar
+    if declared.choices:
+        return "|".join(declared.choices)
+    return _METAVARS_BY_ROLE.get(declared.option.role) or _METAVARS_BY_TYPE[declared.word_type]

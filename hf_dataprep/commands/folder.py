@@ -1,0 +1,145 @@
+"""Commands that run a job and save its result: check the outputs, lock, keep checkpoints, save, tidy up, push."""
+
+import errno
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, cast
+
+from hf_dataprep.commands.base import Command, Keywords, flags_of, say
+from hf_dataprep.commands.reading import ReadingFlags
+from hf_dataprep.engine.choice import Engine, EngineName
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.storage import work_folder
+from hf_dataprep.io.storage.guard import check_file, check_folder, first_held, overlap
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.locks import exclusive
+from hf_dataprep.io.storage.work_folder import WorkFolder
+from hf_dataprep.io.storage.writing import remove_leftovers
+from hf_dataprep.jobs.options import JobOptions, named_locations
+from hf_dataprep.jobs.table import Job
+from hf_dataprep.options import Option
+from hf_dataprep.options.common import RUNNING, WRITING
+from hf_dataprep.options.declaration import declarations
+
+if TYPE_CHECKING:
+    from hf_dataprep.jobs.results import Result
+
+_KEPT_BYTES_WORTH_A_NOTE = 100_000_000
+
+Overwrite = Annotated[bool, Option("Replace existing output.", role="runtime", topic=WRITING)]
+Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.", topic=WRITING)]
+License = Annotated[
+    str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID", topic=WRITING)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderCommand(Command):
+    """A subclass adds flags, and overrides `keywords` or `finish` to use them."""
+
+    out: Annotated[str, Option("The folder to write, or its URL.", role="output folder", topic=WRITING)]
+    overwrite: Overwrite = False
+    push_to: Annotated[str | None, Option("Then push the folder to the Hub.", metavar="REPO_ID", topic=WRITING)] = None
+    public: Public = False
+    license: License = None
+    ray_address: Annotated[
+        str | None, Option("The Ray cluster to join.", role="runtime", metavar="HOST:PORT", topic=RUNNING)
+    ] = None
+    work_dir: Annotated[
+        str | None,
+        Option(
+            f"For checkpoints. The default is {work_folder.DEFAULT_NAME} beside --out.",
+            role="runtime",
+            metavar="PATH",
+            topic=RUNNING,
+        ),
+    ] = None
+
+    def keywords(self, job: Job, given: Keywords) -> Keywords:
+        """The arguments for the job's function."""
+        return given
+
+    def finish(self, job: Job, result: "Result") -> None:
+        result.save(self.out, self.overwrite)
+        say(job, f"{result}\nWrote {self.out}")
+
+    def run(self, job: Job, given: Keywords) -> None:
+        self._check_pushing()
+        keywords = self.keywords(job, given)
+        options = cast(type[JobOptions], job.load_options())(**keywords)  # bad ones are refused before any work
+        out = Location.parse(self.out)
+        self._check_outputs([*options.named_locations(), *named_locations(self.inputs())])
+        with exclusive(out):
+            remove_leftovers(out)
+            self._check_outputs([])  # a leftover may have been the old folder, now put back
+            with self._engine(out, cast(EngineName, options.engine)) as engine:
+                result = job.load_function()(**keywords | {"engine": engine})
+                self.finish(job, cast("Result", result))
+        self._push()
+
+    def _check_outputs(self, inputs: Sequence[Location]) -> None:
+        outputs = {}
+        for name, declared in declarations(type(self)).items():
+            if declared.is_output and getattr(self, name):
+                outputs[name] = Location.parse(getattr(self, name))
+                check = check_file if declared.option.role == "output file" else check_folder
+                check(outputs[name], self.overwrite, inputs)
+        for first, second in itertools.combinations(outputs, 2):
+            if overlap(outputs[first], outputs[second]):
+                raise DataprepError(f"`{first}` and `{second}` must be two places, neither inside the other.")
+
+    @contextmanager
+    def _engine(self, out: Location, name: EngineName) -> Iterator[Engine]:
+        """One that keeps checkpoints. They stay if the block fails, so that the next run goes on from them."""
+        import xxhash
+
+        work = WorkFolder(Location.parse(self.work_dir) if self.work_dir else out.parent / work_folder.DEFAULT_NAME)
+        if first_held(out, [work.location]):
+            raise DataprepError("`work_dir` cannot be inside `out`.")
+        run_name = xxhash.xxh3_64_hexdigest(out.url.encode(errors="replace"))
+        try:
+            yield Engine(name, address=self.ray_address, work_dir=work.location.url, run_name=run_name)
+            work.run(run_name).remove_folder()
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise DataprepError(
+                f"No space left for {work.location}. Free some and run again, which goes on from the finished "
+                "shards, or choose another `work_dir`."
+            ) from None
+        finally:
+            work.remove_if_empty()
+        kept_bytes = work.kept_bytes()
+        if kept_bytes >= _KEPT_BYTES_WORTH_A_NOTE:
+            print(f"{work.location} keeps {kept_bytes / 1e6:,.0f} MB of scores for later runs. It is safe to delete.")
+
+    def _check_pushing(self) -> None:
+        if self.push_to is None:
+            if self.public or self.license:
+                raise DataprepError("`public` and `license` go with `push_to`.")
+            return
+        from hf_dataprep.hub import check_repo_id
+
+        check_repo_id(self.push_to)
+        if not Location.parse(self.out).is_local:
+            raise DataprepError("`push_to` needs a local `out`.")
+
+    def _push(self) -> None:
+        if self.push_to is None:
+            return
+        from hf_dataprep.hub import push
+
+        try:
+            print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
+        except DataprepError as error:
+            raise DataprepError(f"{error} The folder is whole: `hf-dataprep push` can send it.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusCommand(FolderCommand, ReadingFlags):
+    """The usual command: it reads files, and writes a folder."""
+
+    def keywords(self, job: Job, given: Keywords) -> Keywords:
+        return self.with_sources(given, flags_of(job))

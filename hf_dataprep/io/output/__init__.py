@@ -1,0 +1,1 @@
+"""What a job writes: its rows as Parquet files, and its report."""

@@ -1,0 +1,259 @@
+"""The one reader: runs a stage over the inputs, in order, and accounts for every row."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypedDict, TypeVar
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from hf_dataprep.engine.choice import Runner
+from hf_dataprep.engine.progress import progress_bar
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.formats import blocks
+from hf_dataprep.io.scan.batch import Batch, NumberedBatch
+from hf_dataprep.io.scan.batching import Mode, Processor
+from hf_dataprep.io.scan.column_checks import check_present, peek_at_columns
+from hf_dataprep.io.scan.ledger import Ledger
+from hf_dataprep.io.scan.one_shot import OneShotInput
+from hf_dataprep.io.scan.passes import Pass
+from hf_dataprep.io.scan.records import BlockRead, ExtentRead, Record
+from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.shards import Shard, cut_into_shards
+from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.io.scan.workspace import Workspace
+from hf_dataprep.io.sources.inputs import Input
+from hf_dataprep.io.sources.resolve import resolve
+from hf_dataprep.io.sources.source import Data
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.options.common import OnErrorChoice
+
+Value = TypeVar("Value")
+RowNumbers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Scanned(Generic[Value]):
+    """A stage's value, as the driver gets it. A `CombiningStage`'s may stand for several batches."""
+
+    value: Value
+    row_numbers: RowNumbers  # of the rows that the stage was given, rejected ones included
+
+
+class InputEntry(TypedDict):
+    """How a report describes an input."""
+
+    name: str
+    bytes: int | None
+    digest: str | None
+    first_row: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class _CountRows(Stage[Batch, None]):
+    label = "Counting"
+    reads = "rows"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
+        return Outcome(None)
+
+
+class Corpus:
+    """Rows are numbered from 0 through all the inputs, unreadable ones included.
+
+    Args:
+        runner: Data that lives in this process is worked on here, whatever the engine.
+        text_columns: Where a row's text is, if the user said.
+        other_columns: Further columns that the job can use, which help to tell a table's header from a title.
+        read_once: A promise to scan only once, which spares keeping the rows of a pipe or a generator.
+    """
+
+    def __init__(
+        self,
+        data: Data | Sequence[Input],
+        *,
+        runner: Runner | None = None,
+        on_error: OnErrorChoice = "raise",
+        text_columns: Sequence[str] | None = None,
+        other_columns: Collection[str] = (),
+        read_once: bool = False,
+    ) -> None:
+        resolved = resolve(data, [*(text_columns or ()), *other_columns])
+        self.inputs = [one if one.can_be_read_again else OneShotInput(one, not read_once) for one in resolved]
+        self.on_error = on_error
+        self.text_columns = text_columns
+
+        runner = runner or Runner()
+        if not all(one.can_travel for one in self.inputs):
+            runner = runner.in_process()
+        self.workspace = Workspace(runner)
+
+        self._ledger: Ledger | None = None
+        self._block_bounds: dict[int, list[int]] = {}
+        self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by shard
+        self._required_columns: list[str] = []
+
+    @property
+    def runner(self) -> Runner:
+        return self.workspace.runner
+
+    @property
+    def ledger(self) -> Ledger:
+        """That of the last scan, which must be over."""
+        if self._ledger is None:
+            raise RuntimeError("A corpus has a ledger only when a scan has run to its end.")
+        return self._ledger
+
+    @property
+    def locations(self) -> list[Location]:
+        """What an output must not replace."""
+        return list(dict.fromkeys(location for one in self.inputs for location in one.locations))
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        return cut_into_shards(self.inputs)
+
+    def require_columns(self, names: Collection[str]) -> None:
+        """Refuse a name that no input has: now if the inputs can be looked into, and otherwise after the next scan."""
+        if names and all(one.can_be_read_again for one in self.inputs):
+            check_present(names, peek_at_columns(self.inputs, names))
+        else:
+            self._required_columns += names
+
+    def scan(self, stage: Stage[Batch, Value]) -> Iterator[Scanned[Value]]:
+        """Give every readable row to the stage."""
+        return self._scan(Processor(stage, self.text_columns))
+
+    def count_rows(self) -> list[int]:
+        """How many rows each input has. Unless a scan has shown that, it costs one, in which no row counts as bad."""
+        if self._ledger is None:
+            for _ in self._scan(Processor(_CountRows(), self.text_columns, "count")):
+                pass
+        return self.ledger.input_rows
+
+    def scan_rows(self, stage: Stage[NumberedBatch, Value], rows: RowNumbers) -> Iterator[Scanned[Value]]:
+        """`scan`, for the rows with these ascending numbers. Only they can count as bad."""
+        return self._scan(self._numbered(stage, "some rows", rows))
+
+    def fetch(self, stage: Stage[NumberedBatch, Value], rows: RowNumbers) -> Iterator[Scanned[Value]]:
+        """Give the stage some rows that the last scan found readable. No others are parsed, and the ledger stays."""
+        if np.isin(self.ledger.left_out_rows, rows).any():
+            raise RuntimeError("`fetch` was asked for a row that the last scan left out.")
+        processor = self._numbered(stage, "readable rows", rows)
+        shards = [shard for shard in self.shards if _holds_any(self._block_bounds[shard.number], rows)]
+        next_rows = {shard.number: self._block_bounds[shard.number][0] for shard in shards}
+        for shard, record in self._records(processor, shards):
+            first_row = next_rows[shard.number]
+            next_rows[shard.number] += sum(block.num_rows for block in record.blocks)
+            for value in record.values:
+                yield Scanned(value, _row_numbers(record.blocks, first_row))
+
+    def describe(self) -> list[InputEntry]:
+        """The report's entry for each input, with the range of row numbers that it holds."""
+        entries = []
+        first_row = 0
+        for number, (one, rows) in enumerate(zip(self.inputs, self.ledger.input_rows, strict=True)):
+            digest = _digest_of_input(list(self._digests[number].values())) or one.stated_digest
+            entries.append(InputEntry(name=one.name, bytes=one.size, digest=digest, first_row=first_row, rows=rows))
+            first_row += rows
+        return entries
+
+    def _numbered(self, stage: Stage[NumberedBatch, Value], mode: Mode, rows: RowNumbers) -> Processor[Value]:
+        num_rows = sum(self.count_rows())
+        if len(rows) and not (0 <= rows[0] <= rows[-1] < num_rows and (np.diff(rows) > 0).all()):
+            raise RuntimeError(f"Row numbers must ascend, from 0 up to {num_rows}.")
+        return Processor(stage, self.text_columns, mode, np.asarray(rows, np.int64), self._block_bounds)
+
+    def _scan(self, processor: Processor[Value]) -> Iterator[Scanned[Value]]:
+        self._ledger = None
+        ledger = Ledger(self.inputs, self.on_error)
+        block_bounds: dict[int, list[int]] = {}
+        for shard, record in self._records(processor, self.shards):
+            first_row = ledger.num_rows
+            bounds = block_bounds.setdefault(shard.number, [first_row])
+            for event in record.events:
+                if isinstance(event, BlockRead):
+                    ledger.add_block(event)
+                    bounds.append(ledger.num_rows)
+                else:
+                    ledger.end_extent(event)
+            for value in record.values:
+                yield Scanned(value, _row_numbers(record.blocks, first_row))
+        check_present(self._required_columns, ledger.columns)
+        self._block_bounds = block_bounds
+        self._ledger = ledger
+
+    def _records(self, processor: Processor[Value], shards: list[Shard]) -> Iterator[tuple[Shard, Record[Value]]]:
+        work = Pass(processor, self.on_error)
+        folder = self._checkpoint_folder(processor)
+        sizes = [shard.size for shard in shards]
+        total_size = None if None in sizes else sum(filter(None, sizes))
+        with progress_bar(processor.stage.label, total_size) as bar:
+            if folder is None:
+                scratch = self.workspace.scratch
+                records = work.stream(shards, lambda _: scratch, self.runner.threads, bar)
+                yield from self._with_digests_checked(records)
+            else:
+                yield from self._with_digests_checked(work.resume(shards, self.workspace, folder, bar))
+
+    def _with_digests_checked(
+        self, records: Iterator[tuple[Shard, Record[Value]]]
+    ) -> Iterator[tuple[Shard, Record[Value]]]:
+        for shard, record in records:
+            for event in record.events:
+                if not isinstance(event, ExtentRead):
+                    continue
+                earlier = self._digests[event.input_number].setdefault(shard.number, event.digest)
+                if earlier != event.digest:
+                    raise DataprepError(
+                        f"{self.inputs[event.input_number].label} changed while it was being read. Run again."
+                    )
+            yield shard, record
+
+    @cached_property
+    def _versions(self) -> list[object] | None:
+        """None if any input could change without a sign."""
+        versions = [one.version() for one in self.inputs]
+        return None if None in versions else versions
+
+    def _checkpoint_folder(self, processor: Processor[Value]) -> Location | None:
+        if not self.workspace.has_folder:
+            return None
+        cuts = [[extent.span for extent in shard.extents] for shard in self.shards]
+        key = (processor, self.on_error, blocks.BLOCK_BYTES, cuts)
+        if self._versions is None:
+            return self.workspace.run_folder(uuid.uuid4().hex)
+        if processor.stage.is_kept:
+            where = [one.locations[:1] for one in self.inputs]
+            return self.workspace.kept_folder(key, where, self._versions)
+        return self.workspace.run_folder((key, self._versions))
+
+
+def _row_numbers(blocks_read: Sequence[BlockRead], first_row: int) -> RowNumbers:
+    if all(block.positions is None for block in blocks_read):
+        return np.arange(first_row, first_row + sum(block.num_rows for block in blocks_read))
+    numbers = []
+    for block in blocks_read:
+        positions = np.arange(block.num_rows) if block.positions is None else block.positions
+        numbers.append(first_row + positions)
+        first_row += block.num_rows
+    return np.concatenate(numbers)
+
+
+def _holds_any(block_bounds: Sequence[int], rows: RowNumbers) -> bool:
+    start, stop = np.searchsorted(rows, [block_bounds[0], block_bounds[-1]])
+    return bool(start < stop)
+
+
+def _digest_of_input(span_digests: list[str | None]) -> str | None:
+    """A file that is read in several shards is known by the digest of their digests."""
+    if not span_digests or None in span_digests:
+        return None
+    if len(span_digests) == 1:
+        return f"xxh3-128:{span_digests[0]}"
+    return f"xxh3-128-of-{len(span_digests)}-shards:{xxhash.xxh3_128_hexdigest(repr(span_digests).encode())}"

@@ -1,0 +1,78 @@
+"""Inputs that can be read only once, such as a pipe or a generator."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dataprep.engine.progress import Progress
+from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.formats.tables import TableBlock
+from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.scan.scratch import StoredTable, TemporaryScratch
+from hf_dataprep.io.sources.inputs import EndOfSpan, Input, Span
+
+
+@dataclass(frozen=True)
+class _StoredBlock:
+    readable_rows: StoredTable
+    num_rows: int
+    problems: Mapping[int, Problem]
+    lines: Sequence[int] | None
+
+    def load(self) -> Block:
+        table = self.readable_rows.load()
+        if self.problems:  # each unreadable row gets its position back, as a row of nulls
+            is_bad = np.isin(np.arange(self.num_rows), list(self.problems))
+            indices = pa.array(np.cumsum(~is_bad) - 1, mask=is_bad)
+            table = table.take(indices) if table.num_columns else pa.table({"": indices}).select([])
+        return TableBlock(table, self.lines, self.problems)
+
+
+class OneShotInput(Input):
+    """Keeps what is read in scratch, to give it again. Without `keeps_rows`, a second reading is an error."""
+
+    def __init__(self, original: Input, keeps_rows: bool) -> None:
+        self.label = original.label
+        self.name = original.name
+        self.size = original.size
+        self.folder = original.folder
+        self.locations = original.locations
+        self.stated_digest = original.stated_digest
+        self.can_be_read_again = False  # not before the first reading is over
+        self._original = original
+        self._keeps_rows = keeps_rows
+        self._is_started = False
+        self._blocks: list[_StoredBlock] = []
+        self._end = EndOfSpan()
+
+    def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        if self.can_be_read_again:
+            return self._read_again(progress)
+        if self._is_started:
+            raise RuntimeError(f"{self.label} is used up. Open the corpus without read_once, and finish each scan.")
+        self._is_started = True
+        if self._keeps_rows:
+            return self._read_and_keep(progress)
+        return self._original.read(None, progress)
+
+    def _read_and_keep(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        scratch = TemporaryScratch()
+        for item in self._original.read(None, progress):
+            if isinstance(item, EndOfSpan):
+                self._end = item
+                self.can_be_read_again = True
+            else:
+                parsed = item.rows()
+                readable = [position for position in range(len(parsed.values)) if position not in parsed.problems]
+                rows = scratch.store_table(item.take(readable))
+                self._blocks.append(_StoredBlock(rows, len(parsed.values), parsed.problems, parsed.lines))
+            yield item
+
+    def _read_again(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        for stored in self._blocks:
+            block = stored.load()
+            progress.update(block.size)
+            yield block
+        yield self._end

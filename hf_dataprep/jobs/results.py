@@ -1,0 +1,80 @@
+"""What a job returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, overload
+
+from hf_dataprep.io.output.as_input import TablesInput
+from hf_dataprep.io.output.parquet import write_parquet
+from hf_dataprep.io.output.reports import Report, summarize_rows
+from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.sources.inputs import HasRows, Input
+from hf_dataprep.io.storage.json_files import write_json
+from hf_dataprep.io.storage.location import Location, PathOrUrl
+from hf_dataprep.io.storage.ownership import REPORT_FILE
+from hf_dataprep.io.storage.writing import Draft, finished_folder
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+class Result(ABC):
+    """`report` is the dict that `save` writes to `report.json`. Printing a result gives its summary."""
+
+    report: Report
+
+    def __init__(self, report: Report, inputs: Iterable[Location]) -> None:
+        self.report = report
+        self._inputs = list(inputs)  # what a saved folder or file must not replace
+
+    @overload
+    def save(self, folder: Path, overwrite: bool = False) -> Path: ...
+
+    @overload
+    def save(self, folder: PathOrUrl, overwrite: bool = False) -> Path | str: ...
+
+    def save(self, folder: PathOrUrl, overwrite: bool = False) -> Path | str:
+        """Write a finished Hub repository: the files, a card and the report. It never replaces an input.
+
+        Returns the folder as a `Path`, or the URL that it was given.
+
+        Example:
+            hd.tokenize("picked", "my-tokenizer").save("tokens", overwrite=True)
+        """
+        with finished_folder(folder, overwrite, self._inputs) as draft:
+            self._write(draft)
+            self.report["files"] = sorted([*draft.files(), REPORT_FILE])  # all that a push sends, or we ever delete
+            write_json(draft.path / REPORT_FILE, self.report)
+        return str(folder) if "://" in str(folder) else Path(folder)
+
+    @abstractmethod
+    def _write(self, draft: Draft) -> None:
+        """Everything but the report."""
+
+    def __str__(self) -> str:
+        return summarize_rows(self.report)
+
+    def __repr__(self) -> str:
+        """A notebook shows this."""
+        return f"{type(self).__name__}: {self}"
+
+
+class DatasetResult(Result, HasRows):
+    """A result that is rows. It can be the source of another job."""
+
+    def __init__(self, report: Report, inputs: Iterable[Location], rows: Tables) -> None:
+        super().__init__(report, inputs)
+        self._rows = rows
+
+    @cached_property
+    def dataset(self) -> "Dataset":
+        return self._rows.to_dataset()
+
+    def _as_input(self) -> Input:
+        return TablesInput(self._rows, f"<result of {self.report['command']}>", self._inputs)
+
+    def _write(self, draft: Draft) -> None:
+        """A subclass adds its card."""
+        write_parquet(draft, self._rows)
