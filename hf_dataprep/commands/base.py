@@ -1,4 +1,4 @@
-"""A command's flags are its job's options plus the fields of its `Command`. The command line and recipes both use this."""
+"""A command takes its job's options plus the fields of its `Command`, on the command line and in recipes alike."""
 
 import logging
 import sys

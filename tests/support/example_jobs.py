@@ -1,0 +1,72 @@
+"""Jobs written as a contributor would write them: a row filter, and one that groups rows by key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.grouping import GroupReducer, Groups, RowGroups, store_entries
+from hf_dataprep.io.scan.scratch import Scratch, StoredBytes
+from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.jobs.keep_rows import REMOVED_SCHEMA, KeptRows, Removal, RowFilter, keep_rows
+from hf_dataprep.jobs.options import DataArgument, TextOptions
+from hf_dataprep.options import Option, takes
+
+ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
+
+
+@dataclass(frozen=True)
+class DropShortOptions(TextOptions):
+    data: DataArgument
+    min_length: Annotated[int, Option("Remove rows with fewer characters.", least=1)] = 20
+
+
+@dataclass(frozen=True)
+class IsShort(RowFilter):
+    min_length: int
+
+    def decide(self, batch: Batch) -> Mapping[int, Removal]:
+        lengths = enumerate(map(len, batch.texts.to_pylist()))
+        return {index: Removal("too short", length) for index, length in lengths if length < self.min_length}
+
+
+@takes(DropShortOptions)
+def drop_short(options: DropShortOptions) -> KeptRows:
+    return keep_rows(options.open(options.data), IsShort(options.min_length), "drop-short", options)
+
+
+@dataclass(frozen=True)
+class DropCopiesOptions(TextOptions):
+    data: DataArgument
+
+
+@dataclass(frozen=True)
+class HashTexts(Stage[Batch, StoredBytes]):
+    label = "Hashing"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredBytes]:
+        keys = [xxhash.xxh3_64_intdigest(text.encode()) for text in batch.texts.to_pylist()]
+        return Outcome(store_entries(scratch, np.array([(key, row) for row, key in enumerate(keys)], ENTRY)))
+
+
+@dataclass(frozen=True)
+class PairWithTheFirst(GroupReducer[np.ndarray]):
+    def reduce(self, groups: Groups, scratch: Scratch) -> np.ndarray:
+        rows = groups.entries["row"]
+        firsts = np.repeat(rows[groups.bounds[:-1]], np.diff(groups.bounds))
+        return np.stack([rows, firsts], axis=1)[rows != firsts]
+
+
+@takes(DropCopiesOptions)
+def drop_copies(options: DropCopiesOptions) -> KeptRows:
+    corpus = options.open(options.data)
+    groups = RowGroups(corpus.workspace, ENTRY)
+    for scanned in corpus.scan(HashTexts()):
+        groups.add(scanned.value, scanned.row_numbers)
+    copies, originals = np.concatenate(list(groups.reduce(PairWithTheFirst()))).T
+    columns = [copies, ["copy"] * len(copies), pa.nulls(len(copies)), originals]
+    return keep_rows(corpus, pa.table(columns, schema=REMOVED_SCHEMA), "drop-copies", options)
