@@ -51,3 +51,9 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 100)
     monkeypatch.setattr("hf_dataprep.io.formats.streams.READ_BYTES", 128)
     monkeypatch.setattr("hf_dataprep.io.stashes._MEMORY_BYTES", 1000)
+    monkeypatch.setattr("hf_dataprep.io.scan.scratch._MEMORY_BYTES", 1000)
+
+
+@pytest.fixture
+def small_shards(monkeypatch, small_blocks):
+    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 3000)
