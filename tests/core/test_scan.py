@@ -31,7 +31,7 @@ class Seen(NamedTuple):
 @dataclass(frozen=True)
 class Look(Stage[Batch, Seen]):
     label = "Looking"
-    unwanted: str = ""
+    unwanted: str | None = None
     other_file: str | None = None
 
     def process(self, batch, scratch) -> Outcome[Seen]:
