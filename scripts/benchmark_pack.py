@@ -19,7 +19,7 @@ from trl import pack_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
-from hf_dataprep.chat.templates.tokenizing import _text_encoder
+from hf_dataprep.chat.templates.mistral.template import text_encoder
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
 from tests.support.tokenizers import MISTRAL, mistral
@@ -75,7 +75,7 @@ def distinct_chats(count):
 def speed():
     table = datasets.Dataset.from_list(distinct_chats(30_000))
     mistral.cache_clear()
-    _text_encoder.cache_clear()
+    text_encoder.cache_clear()
     loading = seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
     tokenizer = mistral("tekken")
 
@@ -86,7 +86,7 @@ def speed():
         return seconds(lambda: pack_dataset(table.map(encode, batched=True, remove_columns="messages"), 4096))
 
     def time_ours():
-        _text_encoder.cache_clear()  # or the engine's own cache would have seen the text
+        text_encoder.cache_clear()  # or the engine's own cache would have seen the text
         hd.pack([chat("a", "b")], tokenizer)
         return seconds(lambda: hd.pack(table, tokenizer, 4096).dataset)
 

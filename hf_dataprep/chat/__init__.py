@@ -1,1 +1,6 @@
-"""Packing chats: messages, templates, media, bin packing, the builder and the collator."""
+"""From a row to the ids and labels of one chat.
+
+    row ──reading/──▶ Chat (model.py) ──templates/──▶ ids and labels
+
+`media/` reads a chat's pictures and says which tokens stand for them. `codec.py` runs these steps over many rows.
+"""

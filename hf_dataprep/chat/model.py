@@ -1,63 +1,127 @@
-"""A chat in one form, whatever form its row had."""
+"""A chat in one typed form, whatever form its row had.
 
+A `Chat` loses nothing and follows no template's rules: content parts stay apart, and call ids, arguments and tools
+stay as the user wrote them. What a template needs changed, it changes in a copy.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Final, Literal, NamedTuple
 
-from hf_dataprep.io.blocks import Problem
+from hf_dataprep.io.rows.problems import Problem
 
-SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
-MEDIA_MARK = "\U0010fdff"  # stands in a turn's text for each of its media
+Role = Literal["system", "user", "assistant", "tool"]
+SYSTEM: Final = "system"
+USER: Final = "user"
+ASSISTANT: Final = "assistant"
+TOOL: Final = "tool"
+DEVELOPER: Final = "developer"  # a `given_role` of system turns, which some templates show differently
+
+MediaKind = Literal["image", "video"]
+MEDIA_MARK: Final = "\U0010fdff"  # a private character that stands in a turn's text for each of its media
+
+Fields = Mapping[str, object]  # a row, a message or any other object in users' data
 
 
 class Unusable(Exception):
-    """A row that cannot be packed. `is_expected` is for rows that the rules leave out, which are no error."""
+    """A row that cannot be packed.
+
+    `is_expected` is for rows that the rules leave out, which are no error. `is_fatal` stops the job even where bad
+    rows are skipped.
+    """
 
     def __init__(self, reason: str, detail: str, is_expected: bool = False, is_fatal: bool = False) -> None:
         super().__init__(f"{reason}. {detail}")
-        self.problem = Problem(reason, detail, is_expected, is_fatal)
+        self.problem = Problem(reason, detail, is_expected=is_expected, is_fatal=is_fatal)
 
 
-class Call(NamedTuple):
-    name: str
-    arguments: Any  # parsed where it was JSON
-    id: str | None
+class Part(NamedTuple):
+    """One entry of a content list.
+
+    The text of an image or a video is `MEDIA_MARK`. It is empty if a tag in another part says where the medium goes.
+    """
+
+    kind: Literal["text", "reasoning", "image", "video"]
+    text: str
 
 
 class Media(NamedTuple):
-    kind: str  # "image" or "video"
-    value: Any  # a path, a URL, bytes or a picture
+    kind: MediaKind
+    value: object  # a path, a URL, bytes, a picture, or a list of frames
+
+
+class Call(NamedTuple):
+    """An assistant's call of a tool."""
+
+    name: str
+    arguments: object  # as given: JSON text, an object, or None
+    id: str | None
+    given: Fields  # the user's own entry
+
+
+class Tool(NamedTuple):
+    """A tool that the assistant may call."""
+
+    name: str
+    function: Fields  # its name, description, parameters and whatever else the user wrote
+    given: Fields  # the user's own entry: `function` itself, or an object around it
 
 
 @dataclass(slots=True)
 class Turn:
-    role: str
-    text: str
+    """One message of a chat."""
+
+    role: Role
+    content: str | tuple[Part, ...] | None
+    media: tuple[Media, ...] = ()  # one for each `MEDIA_MARK` in the content, in order
+
+    # An answer's details.
     calls: tuple[Call, ...] = ()
-    media: tuple[Media, ...] = ()
-    reasoning: str = ""
-    weight: float | None = None
+    reasoning: str = ""  # given beside the content; reasoning inside the content is a `Part`
+    weight: int | None = None  # 0 is not learned; 1 and None are
     is_wrong: bool = False  # only its end is learned
-    had_parts: bool = False  # then Mistral counts it as a system text even if it is empty
-    call_id: str | None = None  # of a tool result
+
+    # A tool result's details.
+    call_id: str | None = None
     name: str | None = None
+
+    # The user's own message, with every key. A turn made from a `system` column or an option has none.
+    given: Fields | None = None
+    given_role: str | None = None  # such as "human" or "developer", in lower case
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The content as parts, whatever its form."""
+        if isinstance(self.content, str):
+            return (Part("text", self.content),)
+        return self.content or ()
+
+    @property
+    def text(self) -> str:
+        """The content end to end, without its reasoning."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text for part in self.parts if part.kind != "reasoning")
 
 
 @dataclass(slots=True)
 class Chat:
+    """The turns of one row, ending with an answer."""
+
     turns: list[Turn]
-    tools: list[dict[str, Any]] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)  # what was changed or dropped, for the report
+    is_cut: bool = False  # the row has later exchanges, which did not fit
 
     def exchange_ends(self) -> list[int]:
-        """Where the chat may be cut: after each answer that a user's turn, or nothing, follows."""
-        roles = [turn.role for turn in self.turns] + [USER]
-        return [end for end in range(1, len(roles)) if roles[end - 1] == ASSISTANT and roles[end] in (USER, SYSTEM)]
+        """The numbers of turns that the chat may be cut to: after an answer, unless a result or more of it follows."""
+        ends = []
+        for end, turn in enumerate(self.turns, start=1):
+            is_last = end == len(self.turns)
+            if turn.role == ASSISTANT and (is_last or self.turns[end].role in (USER, SYSTEM)):
+                ends.append(end)
+        return ends
 
     def cut(self, end: int) -> "Chat":
-        return replace(self, turns=self.turns[:end], notes=self.notes | {"truncated"})
-
-
-def join_texts(first: str, second: str) -> str:
-    """As `mistral-common` joins parts and turns: by a blank line, but not next to a picture."""
-    is_plain = first and second and first[-1] != MEDIA_MARK and second[0] != MEDIA_MARK
-    return f"{first}\n\n{second}" if is_plain else first + second
+        """A copy with the first `end` turns."""
+        return replace(self, turns=self.turns[:end], notes=self.notes | {"truncated"}, is_cut=True)

@@ -3,6 +3,7 @@
 import json
 import random
 from functools import cache
+from itertools import cycle
 
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode
@@ -12,36 +13,50 @@ import hf_dataprep as hd
 from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.reading.messages import read_chat
-from hf_dataprep.chat.templates.mistral import CONTROL_TOKENS
+from hf_dataprep.chat.templates.mistral.normalizing import normalize
+from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
 from tests.support.files import LAW
 from tests.support.tokenizers import MISTRAL, mistral
 
 
-def chat(*texts, system=None, **columns):
-    messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
-    return {"messages": [{"role": "system", "content": system}] * (system is not None) + messages, **columns}
+def chat(*contents, system=None, **columns):
+    """A row whose messages alternate between the user and the assistant."""
+    messages = [] if system is None else [{"role": "system", "content": system}]
+    for role, content in zip(cycle(["user", "assistant"]), contents):
+        messages.append({"role": role, "content": content})
+    return {"messages": messages, **columns}
 
 
 def random_chats(count, seed=0):
     generator = random.Random(seed)
+
+    def sentence():
+        return " ".join(generator.choices(LAW, k=generator.randint(1, 5)))
+
     sizes = [generator.choice([2, 2, 4]) for _ in range(count)]
-    return [chat(*(" ".join(generator.choices(LAW, k=generator.randint(1, 5))) for _ in range(size))) for size in sizes]
+    return [chat(*(sentence() for _ in range(size))) for size in sizes]
 
 
 def byte_tokenizer(media=False):
-    tokenizer = hd.train_tokenizer(
-        {"a": 1}, 257 + len(CONTROL_TOKENS), special_tokens=[*CONTROL_TOKENS, "<pad>"]
-    ).tokenizer
-    tokenizer.bos_token, tokenizer.pad_token = "<s>", "<pad>"
+    special_tokens = [*CONTROL_TOKENS, "<pad>"]
+    tokenizer = hd.train_tokenizer({"a": 1}, 256 + len(special_tokens), special_tokens=special_tokens).tokenizer
+    tokenizer.bos_token = "<s>"
+    tokenizer.pad_token = "<pad>"
     if media:
         hd.add_media_tokens(tokenizer)
     return tokenizer
 
 
+def read(row):
+    """The row as a `Chat`, whatever its label."""
+    return read_chat(row, EncodingOptions(label_column=None), expects_media=False)
+
+
 def encode(rows, tokenizer, **options):
     """Rows with their `input_ids`, `labels` and `skip_reason`."""
     names = dict.fromkeys(name for row in rows for name in row)
-    added = hd.ChatEncoder(tokenizer, **options)({name: [row.get(name) for row in rows] for name in names})
+    batch = {name: [row.get(name) for row in rows] for name in names}
+    added = hd.ChatEncoder(tokenizer, **options)(batch)
     return [dict(zip(added, values, strict=True)) for values in zip(*added.values(), strict=True)]
 
 
@@ -62,47 +77,67 @@ def oracle(version, messages, tools=None):
         return None
 
 
-ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "system": "system"}
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "system": "system"}
 
 
-def in_openai_form(row, remapped_ids):
+def openai_tools(row):
+    tools = row.get("tools") or []
+    if isinstance(tools, str):
+        tools = json.loads(tools)
+    return [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
+
+
+def _role_text_and_calls(message):
+    role = message.get("role") or SHAREGPT_ROLES.get(message["from"], "call")
+    content = message.get("content", message.get("value"))
+    if role == "call":
+        calls = json.loads(content)
+        return "assistant", None, calls if isinstance(calls, list) else [calls]
+    if isinstance(content, list):
+        text = "\n\n".join(part["value"] for part in content if part["type"] == "text")
+        return role, text, [json.loads(part["value"]) for part in content if part["type"] == "tool_call"]
+    return role, content, [call["function"] for call in message.get("tool_calls", ())]
+
+
+def openai_messages(row):
     """A shared row as the oracle takes it, converted apart from the package. Only the new call ids are borrowed."""
-    tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) and row["tools"] else row.get("tools") or []
-    tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
     if "instruction" in row:
         question = "\n\n".join(filter(None, [row["instruction"], row["input"]]))
-        return chat(question, row.get("output", row.get("response")))["messages"], tools
-    messages, waiting, ids = [], [], iter(remapped_ids)
-    for old in [*row.get("messages", ()), *row.get("conversations", ()), *filter(None, [row.get("chosen")])]:
-        role, content = old.get("role") or ROLES.get(old["from"], "call"), old.get("content", old.get("value"))
-        calls = [call["function"] for call in old.get("tool_calls", ())]
-        if role == "call":
-            role, content, calls = "assistant", None, json.loads(content)
-        elif isinstance(content, list):
-            calls = [json.loads(part["value"]) for part in content if part["type"] == "tool_call"]
-            content = "\n\n".join(part["value"] for part in content if part["type"] == "text")
-        message = {"role": role, "content": content or ("" if role != "assistant" else None)}
+        return chat(question, row.get("output", row.get("response")))["messages"]
+
+    originals = [*row.get("messages", ()), *row.get("conversations", ())]
+    if row.get("chosen"):
+        originals.append(row["chosen"])
+
+    new_ids = iter(_new_call_ids(row))
+    unanswered_ids = []
+    messages = []
+    for original in originals:
+        role, text, calls = _role_text_and_calls(original)
+        message = {"role": role, "content": text or (None if role == "assistant" else "")}
         if calls:
-            waiting = [next(ids, None) or "null" for _ in (calls if isinstance(calls, list) else [calls])]
-            listed = zip(waiting, calls if isinstance(calls, list) else [calls], strict=True)
-            message["tool_calls"] = [{"id": one, "type": "function", "function": call} for one, call in listed]
+            unanswered_ids = [next(new_ids, None) or "null" for _ in calls]
+            message["tool_calls"] = [
+                {"id": call_id, "type": "function", "function": call}
+                for call_id, call in zip(unanswered_ids, calls, strict=True)
+            ]
         if role == "tool":
-            message["tool_call_id"] = waiting.pop(0) if waiting else "unmatched"
+            message["tool_call_id"] = unanswered_ids.pop(0) if unanswered_ids else "unmatched"
         messages.append(message)
-    return messages, tools
+    return messages
 
 
-def remapped_ids(row):
+def _new_call_ids(row):
     try:
-        return [
-            call.id for turn in read_chat(row, EncodingOptions(label_column=None), False).turns for call in turn.calls
-        ]
+        turns = normalize(read(row)).turns
     except Unusable:
         return []
+    return [call.id for turn in turns for call in turn.calls]
 
 
 def compare_with_oracle(version, rows):
     """For each of these shared rows that `mistral-common` accepts, whether our ids are the same."""
     for row, ours in zip(rows, encode(rows, mistral(version), label_column=None), strict=True):
-        if theirs := oracle(version, *in_openai_form(row, remapped_ids(row))):
+        theirs = oracle(version, openai_messages(row), openai_tools(row))
+        if theirs:
             yield ours["input_ids"] == theirs.tokens

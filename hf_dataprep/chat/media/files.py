@@ -6,8 +6,8 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import IO, Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO
 
 from PIL import Image
 
@@ -17,17 +17,8 @@ from hf_dataprep.chat.model import Media, Unusable
 from hf_dataprep.chat.options import EncodingOptions
 
 MAX_IMAGE_BYTES = 256 << 20
-_FRAME_FILE = re.compile(r"[^.].*\.(jpe?g|png|webp|gif|bmp|tiff?|avif)", re.IGNORECASE)
-
-
-def _natural_order(name: str) -> list[Any]:
-    return [int(piece) if i % 2 else piece.lower() for i, piece in enumerate(re.split(r"(\d+)", name))]
-
-
-def _label(value: Any) -> str:
-    path = value.get("path") if isinstance(value, Mapping) else value
-    is_named = isinstance(path, str | os.PathLike) and not str(path).startswith("data:")
-    return repr(str(path)[:200]) if is_named else "An embedded file"
+_FETCHED_SCHEMES = ("http://", "https://", "s3://", "gs://", "hf://")
+_FRAME_FILE = re.compile(r"[^.].*\.(jpe?g|png|webp|gif|bmp|tiff?|avif)", re.IGNORECASE)  # and not a hidden one
 
 
 class MediaReader:
@@ -35,98 +26,133 @@ class MediaReader:
 
     def __init__(self, options: EncodingOptions, folder: str | None) -> None:
         self._options = options
-        self.folders_read: set[str] = set()
+        self.folders_read: set[str] = set()  # so that saving the packs never replaces one of them
+
         root = (options.media_root or folder or ".").removeprefix("file://")
-        self._root = root.rstrip("/") if "://" in root else os.path.realpath(os.path.expanduser(root))
+        self._root = root.rstrip("/") if _is_url(root) else os.path.realpath(os.path.expanduser(root))
 
-    def _locate(self, path: str) -> str:
-        options, root = self._options, self._root
-        path = path.removeprefix("file://")
-        if "://" in path or "::" in path:
-            if (
-                options.allow_urls
-                and path.startswith(("http://", "https://", "s3://", "gs://", "hf://"))
-                and "::" not in path
-            ):
-                return path
-            raise Unusable(
-                "media at a URL", f"{_label(path)} is not fetched. For web and bucket URLs, use --allow-urls."
-            )
-        if "://" in root:
-            relative = posixpath.normpath(path)
-            full, is_inside = f"{root}/{relative}", not re.match(r"/|\.\.(/|$)", relative) and "%" not in relative
-        else:
-            full = os.path.realpath(os.path.join(root, path.replace("\\", "/") if os.sep == "/" else path))
-            is_inside = os.path.commonpath([root, full]) == root
-        if not (is_inside or options.allow_outside_root):
-            raise Unusable(
-                "media outside the root", f"{_label(path)} is not read. Set --media-root, or --allow-outside-root."
-            )
-        return full
+    def read(self, medium: Media) -> list[Picture]:
+        """An image, or the chosen frames of a video."""
+        if medium.kind == "image":
+            return [self._read_image(medium.value)]
+        return self._read_video(medium.value)
 
-    @contextmanager
-    def _open(self, value: Any) -> Iterator[IO[bytes]]:
-        label = _label(value)
-        value = value.get("bytes") or value.get("path") if isinstance(value, Mapping) else value
-        if not value or not isinstance(value, bytes | str | os.PathLike):
-            raise Unusable("missing media", f"An entry is {value!r:.60}, not a path, bytes or a picture.")
-        try:
-            if isinstance(value, bytes):
-                yield io.BytesIO(value)
-            elif str(value).startswith("data:"):
-                yield io.BytesIO(base64.b64decode(str(value).partition(",")[2]))
-            elif "://" in (path := self._locate(str(value))):
-                import fsspec
-
-                filesystem, path = fsspec.url_to_fs(path)
-                with filesystem.open(path, "rb") as file:
-                    yield file
-            elif os.path.isfile(path):
-                self.folders_read.add(os.path.dirname(path))
-                with open(path, "rb") as file:
-                    yield file
-            else:
-                raise Unusable("missing media", f"{label} is no file under the media root. Check --media-root.")
-        except (OSError, ValueError, ImportError) as error:
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise Unusable("missing media", f"{label} cannot be read: {cause}.") from None
-
-    def _image(self, value: Any) -> Picture:
+    def _read_image(self, value: object) -> Picture:
+        max_pixels = self._options.max_pixels
         if isinstance(value, Image.Image):
-            pictures.check_pixels(*value.size, "A picture", self._options.max_pixels)
-            value = pictures.encode(value, lossless=True)
+            pictures.check_pixels(value.width, value.height, "A picture", max_pixels)
+            value = pictures.encode_png(value)
         with self._open(value) as file:
             data = file.read(MAX_IMAGE_BYTES + 1)
         if len(data) > MAX_IMAGE_BYTES:
             raise Unusable("image too large", f"{_label(value)} is over {MAX_IMAGE_BYTES >> 20} MB. Shrink it.")
-        return pictures.inspect(data, _label(value), self._options.max_pixels)
+        return pictures.inspect(data, _label(value), max_pixels)
 
-    def _frame_files(self, value: Any) -> list[Any] | None:
-        if isinstance(value, list | tuple):
-            return list(value)
-        if (
-            not isinstance(value, str)
-            or value.startswith("data:")
-            or "\0" in value
-            or not os.path.isdir(folder := self._locate(value))
-        ):
-            return None
-        names = sorted(filter(_FRAME_FILE.fullmatch, os.listdir(folder)), key=_natural_order)
-        return [f"{value}/{name}" for name in names]
-
-    def read(self, medium: Media) -> list[Picture]:
-        """An image, or a video's chosen frames."""
-        if medium.kind == "image":
-            return [self._image(medium.value)]
-        from hf_dataprep.chat.media import videos
+    def _read_video(self, value: object) -> list[Picture]:
+        from hf_dataprep.chat.media import videos  # PyAV is slow to import
 
         options = self._options
-        if (files := self._frame_files(medium.value)) is None:
-            with self._open(medium.value) as file:
+        frames = self._separate_frames(value)
+        if frames is None:
+            with self._open(value) as file:
                 return videos.read_frames(
-                    file, _label(medium.value), options.max_num_frame, options.max_fps, options.max_pixels
+                    file, _label(value), options.max_num_frame, options.max_fps, options.max_pixels
                 )
-        if not files:
-            raise Unusable("missing media", f"{_label(medium.value)} holds no frames.")
-        numbers = videos.folder_frame_numbers(len(files), options.folder_fps, options.max_num_frame, options.max_fps)
-        return [self._image(files[number]) for number in numbers]
+        if not frames:
+            raise Unusable("missing media", f"{_label(value)} holds no frames.")
+        numbers = videos.folder_frame_numbers(len(frames), options.folder_fps, options.max_num_frame, options.max_fps)
+        return [self._read_image(frames[number]) for number in numbers]
+
+    def _separate_frames(self, value: object) -> list[object] | None:
+        """The frames of a video that is a list or a folder of images, or None if it is neither."""
+        if isinstance(value, list | tuple):
+            return list(value)
+        if not isinstance(value, str) or _is_data_uri(value) or "\0" in value:
+            return None
+        folder = self._locate(value)
+        if not os.path.isdir(folder):
+            return None
+        names = [name for name in os.listdir(folder) if _FRAME_FILE.fullmatch(name)]
+        return [f"{value}/{name}" for name in sorted(names, key=_natural_order)]
+
+    @contextmanager
+    def _open(self, value: object) -> Iterator[IO[bytes]]:
+        """Open any media value. An error while the caller reads is reported in the same way as one while opening."""
+        label = _label(value)
+        if isinstance(value, Mapping):  # as `datasets.Image` stores it
+            value = value.get("bytes") or value.get("path")
+        if not value or not isinstance(value, bytes | str | os.PathLike):
+            raise Unusable("missing media", f"An entry is {value!r:.60}, not a path, bytes or a picture.")
+
+        try:
+            opened = io.BytesIO(value) if isinstance(value, bytes) else self._open_named(str(value), label)
+            with opened as file:
+                yield file
+        except (OSError, ValueError, ImportError) as error:  # ValueError: bad base64, or a null in a path
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise Unusable("missing media", f"{label} cannot be read: {cause}.") from None
+
+    def _open_named(self, name: str, label: str) -> AbstractContextManager[IO[bytes]]:
+        """Open a data URI, a URL or a path."""
+        if _is_data_uri(name):
+            _, _, payload = name.partition(",")
+            return io.BytesIO(base64.b64decode(payload))
+
+        location = self._locate(name)
+        if _is_url(location):
+            import fsspec  # slow to import
+
+            filesystem, path = fsspec.url_to_fs(location)
+            return filesystem.open(path, "rb")
+
+        if not os.path.isfile(location):
+            raise Unusable("missing media", f"{label} is no file under the media root. Check `media_root`.")
+        self.folders_read.add(os.path.dirname(location))
+        return open(location, "rb")
+
+    def _locate(self, name: str) -> str:
+        """The full path or URL that a row names, if the options allow reading it."""
+        name = name.removeprefix("file://")
+        is_chained = "::" in name  # fsspec would open one file system through another
+        if _is_url(name) or is_chained:
+            if self._options.allow_urls and name.startswith(_FETCHED_SCHEMES) and not is_chained:
+                return name
+            detail = f"{_label(name)} is not fetched. For web and bucket URLs, use `allow_urls=True`."
+            raise Unusable("media at a URL", detail)
+
+        if _is_url(self._root):
+            relative = posixpath.normpath(name)
+            location = f"{self._root}/{relative}"
+            climbs = relative == ".." or relative.startswith(("/", "../"))
+            is_inside = not climbs and "%" not in relative  # a server may read %2e%2e as two dots
+        else:
+            relative = name.replace("\\", "/") if os.sep == "/" else name  # the rows may have been made on Windows
+            location = os.path.realpath(os.path.join(self._root, relative))
+            is_inside = os.path.commonpath([self._root, location]) == self._root
+
+        if not is_inside and not self._options.allow_outside_root:
+            detail = f"{_label(name)} is not read. Set `media_root`, or `allow_outside_root=True`."
+            raise Unusable("media outside the root", detail)
+        return location
+
+
+def _is_url(name: str) -> bool:
+    return "://" in name
+
+
+def _is_data_uri(name: str) -> bool:
+    return name.startswith("data:")
+
+
+def _label(value: object) -> str:
+    """How a message names a media value."""
+    path = value.get("path") if isinstance(value, Mapping) else value
+    if isinstance(path, str | os.PathLike) and not _is_data_uri(str(path)):
+        return repr(str(path)[:200])
+    return "An embedded file"
+
+
+def _natural_order(name: str) -> list[str | int]:
+    """A sort key that puts frame2.png before frame10.png."""
+    runs = re.split(r"(\d+)", name)
+    return [int(run) if run.isdecimal() else run.lower() for run in runs]

@@ -1,25 +1,50 @@
-"""The tokens that stand for a picture: tiled blocks (Long-VITA), or Pixtral's rows of patches."""
+"""The tokens that stand for a picture, in two layouts. The examples have a grid of two columns and two rows.
+
+Pixtral's layout has one token for each patch:
+
+    [IMG] [IMG] [IMG_BREAK]
+    [IMG] [IMG] [IMG_END]
+
+The tiled layout, which is Long-VITA's, has a block for an overview, and then one for each tile. A newline starts each
+row, and each … is `image_token_length` context tokens:
+
+    <img>…</img>
+    <patch>…</patch> <patch>…</patch>
+    <patch>…</patch> <patch>…</patch>
+"""
 
 import json
+import math
 import re
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat.model import MediaKind, Unusable
 from hf_dataprep.chat.options import EncodingOptions
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# Each block's opener, context token and closer.
 BLOCKS = {
     "image": ("<img>", "<IMG_CONTEXT>", "</img>"),
     "video": ("<vid>", "<VID_CONTEXT>", "</vid>"),
     "patch": ("<patch>", "<PATCH_CONTEXT>", "</patch>"),
 }
-MARKERS = tuple(marker for block in BLOCKS.values() for marker in block)
+MARKERS = BLOCKS["image"] + BLOCKS["video"] + BLOCKS["patch"]
 PIXTRAL_TOKENS = ("[IMG]", "[IMG_BREAK]", "[IMG_END]")
+
 Grid = tuple[int, int]  # columns, rows
+ONE_TILE: Grid = (1, 1)
+
+_TEKKEN_IMAGE_SETTINGS = re.compile(rb'"(?:image|multimodal)":\s*(\{[^{}]*\})')
+_TEKKEN_HEAD_BYTES = 4096
+_TEKKEN_TAIL_BYTES = 400_000
 
 
-def add_media_tokens(tokenizer: Any) -> int:
+def add_media_tokens(tokenizer: "PreTrainedTokenizerBase") -> int:
     """Add those of the tiled layout's nine markers that a tokenizer lacks, and return how many that was.
 
     Example:
@@ -29,82 +54,126 @@ def add_media_tokens(tokenizer: Any) -> int:
     return int(tokenizer.add_tokens(list(MARKERS), special_tokens=True))
 
 
-def anyres_grid(width: int, height: int, size: int, least: int, most: int) -> Grid:
-    """The canvas that keeps the most of the picture, then wastes the least."""
+def anyres_grid(width: int, height: int, tile_size: int, min_side: int, max_side: int) -> Grid:
+    """The grid whose canvas keeps the most of the picture's pixels, and of those the one that wastes the least."""
 
     def merit(grid: Grid) -> tuple[int, int]:
-        scale = min(grid[0] * size / width, grid[1] * size / height)
-        useful = min(int(width * scale) * int(height * scale), width * height)
-        return useful, useful - grid[0] * grid[1] * size * size
+        columns, rows = grid
+        canvas_width = columns * tile_size
+        canvas_height = rows * tile_size
+        scale = min(canvas_width / width, canvas_height / height)
+        fitted_area = int(width * scale) * int(height * scale)
+        useful_area = min(fitted_area, width * height)  # enlarging a picture adds nothing to it
+        wasted_area = canvas_width * canvas_height - useful_area
+        return useful_area, -wasted_area
 
-    return max(((columns, rows) for columns in range(least, most + 1) for rows in range(least, most + 1)), key=merit)
-
-
-def dynamic_grid(width: int, height: int, size: int, least: int, most: int) -> Grid:
-    """The grid nearest in shape. Of equals, a larger one wins if the picture fills over half of it."""
-    best, smallest = (1, 1), float("inf")
-    for tiles in range(least, most + 1):
-        for columns in (columns for columns in range(1, tiles + 1) if tiles % columns == 0):
-            gap = abs(width / height - columns / (tiles // columns))
-            if gap < smallest or (gap == smallest and width * height > tiles * size * size / 2):
-                best, smallest = (columns, tiles // columns), gap
-    return best
+    sides = range(min_side, max_side + 1)
+    return max(product(sides, sides), key=merit)
 
 
-def _pixtral_settings(tekken: Path | None) -> dict[str, int]:
-    """A tekken file states these near one of its ends, so it need not be parsed whole."""
-    if tekken is None:
-        return {}
-    with tekken.open("rb") as file:
-        ends = file.read(4096)
-        file.seek(max(tekken.stat().st_size - 400_000, 0))
-        found = re.search(rb'"(?:image|multimodal)":\s*(\{[^{}]*\})', ends + file.read())
-    return dict(json.loads(found[1])) if found else {}
+def dynamic_grid(width: int, height: int, tile_size: int, min_tiles: int, max_tiles: int) -> Grid:
+    """The grid nearest to the picture in shape. Of equals, a larger one wins if the picture fills over half of it."""
+    best_grid = ONE_TILE
+    best_gap = math.inf
+    for tiles in range(min_tiles, max_tiles + 1):
+        fills_over_half = width * height > tiles * tile_size * tile_size / 2
+        for columns in range(1, tiles + 1):
+            if tiles % columns != 0:
+                continue
+            rows = tiles // columns
+            gap = abs(width / height - columns / rows)
+            if gap < best_gap or (gap == best_gap and fills_over_half):
+                best_grid = (columns, rows)
+                best_gap = gap
+    return best_grid
 
 
 class Layout:
-    """`name` tells the collator how to make the pixels: "anyres:448", "dynamic:448" or "pixtral:16"."""
+    """The layout that the options and a tokenizer's added `ids` call for.
+
+    `name` is stored with the packs, and tells the collator how to make the pixels: "anyres:448", "dynamic:448" or
+    "pixtral:16".
+    """
 
     def __init__(self, options: EncodingOptions, ids: Mapping[str, int], tekken: Path | None) -> None:
         self._options = options
-        self._ids = {token: ids[token] for token in (*MARKERS, *PIXTRAL_TOKENS) if token in ids}
-        has_pixtral = all(token in ids for token in PIXTRAL_TOKENS)
-        self.is_pixtral = options.media_layout == "pixtral" or (options.media_layout is None and has_pixtral)
+        self._ids = {token: ids[token] for token in MARKERS + PIXTRAL_TOKENS if token in ids}
         self.has_markers = all(marker in ids for marker in MARKERS)
-        stated = _pixtral_settings(tekken if self.is_pixtral else None)
-        self._patch = options.image_patch_size or stated.get("image_patch_size", 16) * stated.get(
-            "spatial_merge_size", 1
-        )
-        self._longest = options.max_image_size or stated.get("max_image_size", 1024)
-        self.name = f"pixtral:{self._patch}" if self.is_pixtral else f"{options.process_type}:{options.image_size}"
+        if options.media_layout is None:
+            self.is_pixtral = all(token in ids for token in PIXTRAL_TOKENS)
+        else:
+            self.is_pixtral = options.media_layout == "pixtral"
+
+        stated = _image_settings(tekken) if tekken and self.is_pixtral else {}
+        stated_patch_size = stated.get("image_patch_size", 16) * stated.get("spatial_merge_size", 1)
+        self._patch_size = options.image_patch_size or stated_patch_size
+        self._longest_side = options.max_image_size or stated.get("max_image_size", 1024)
+
+        if self.is_pixtral:
+            self.name = f"pixtral:{self._patch_size}"
+        else:
+            self.name = f"{options.process_type}:{options.image_size}"
 
     def check_tokens(self) -> None:
-        if missing := [token for token in (PIXTRAL_TOKENS if self.is_pixtral else MARKERS) if token not in self._ids]:
+        """Stop the job if the tokenizer lacks one of the layout's tokens."""
+        needed = PIXTRAL_TOKENS if self.is_pixtral else MARKERS
+        missing = [token for token in needed if token not in self._ids]
+        if missing:
             fix = "Use a multimodal one." if self.is_pixtral else "Add the markers with hf_dataprep.add_media_tokens."
             raise Unusable("missing media token", f"The tokenizer lacks {', '.join(missing)}. {fix}", is_fatal=True)
 
-    def _block(self, kind: str) -> list[int]:
-        opener, context, closer = (self._ids[marker] for marker in BLOCKS[kind])
-        return [opener, *[context] * self._options.image_token_length, closer]
-
-    def place(self, kind: str, width: int, height: int, newline: list[int]) -> tuple[Grid, list[int]]:
-        """For an image or a video's frame: its grid and its tokens."""
+    def place(self, kind: MediaKind, width: int, height: int, newline: list[int]) -> tuple[Grid, list[int]]:
+        """The grid and the ids of an image, or of a video's frame. `newline` has the ids of a line break."""
         if self.is_pixtral:
-            if (ratio := max(width, height) / self._longest) > 1:
-                width, height = max(round(width / ratio), 1), max(round(height / ratio), 1)
-            columns, rows = -(-width // self._patch), -(-height // self._patch)
-            patch, row_end, end = (self._ids[token] for token in PIXTRAL_TOKENS)
-            return (columns, rows), [*(([patch] * columns + [row_end]) * rows)[:-1], end]
-        options = self._options
-        choose = anyres_grid if options.process_type == "anyres" else dynamic_grid
-        grid = (
-            (1, 1)
-            if kind == "video"
-            else choose(width, height, options.image_size, options.min_patch_grid, options.max_patch_grid)
-        )
-        if grid == (1, 1):
-            return grid, self._block(kind)
-        return grid, self._block(kind) + (newline + self._block("patch") * grid[0]) * grid[1]
+            grid = self._pixtral_grid(width, height)
+            return grid, self._pixtral_ids(grid)
+        grid = ONE_TILE if kind == "video" else self._tiled_grid(width, height)
+        return grid, self._tiled_ids(kind, grid, newline)
 
     def count_tiles(self, grid: Grid) -> int:
-        return 1 if self.is_pixtral or grid == (1, 1) else 1 + grid[0] * grid[1]
+        """How much a picture counts towards `max_num_image`."""
+        if self.is_pixtral or grid == ONE_TILE:
+            return 1
+        columns, rows = grid
+        return 1 + columns * rows  # with the overview
+
+    def _pixtral_grid(self, width: int, height: int) -> Grid:
+        excess = max(width, height) / self._longest_side
+        if excess > 1:
+            width = max(round(width / excess), 1)
+            height = max(round(height / excess), 1)
+        return math.ceil(width / self._patch_size), math.ceil(height / self._patch_size)
+
+    def _pixtral_ids(self, grid: Grid) -> list[int]:
+        columns, rows = grid
+        row = [self._ids["[IMG]"]] * columns + [self._ids["[IMG_BREAK]"]]
+        ids = row * rows
+        ids[-1] = self._ids["[IMG_END]"]
+        return ids
+
+    def _tiled_grid(self, width: int, height: int) -> Grid:
+        options = self._options
+        choose_grid = anyres_grid if options.process_type == "anyres" else dynamic_grid
+        return choose_grid(width, height, options.image_size, options.min_patch_grid, options.max_patch_grid)
+
+    def _tiled_ids(self, kind: MediaKind, grid: Grid, newline: list[int]) -> list[int]:
+        overview = self._block(kind)
+        if grid == ONE_TILE:
+            return overview
+        columns, rows = grid
+        row = newline + self._block("patch") * columns
+        return overview + row * rows
+
+    def _block(self, name: str) -> list[int]:
+        opener, context, closer = (self._ids[marker] for marker in BLOCKS[name])
+        return [opener] + [context] * self._options.image_token_length + [closer]
+
+
+def _image_settings(tekken: Path) -> dict[str, int]:
+    """A tekken file states these near one of its ends, so its many megabytes need not be parsed."""
+    with tekken.open("rb") as file:
+        head = file.read(_TEKKEN_HEAD_BYTES)
+        file.seek(max(tekken.stat().st_size - _TEKKEN_TAIL_BYTES, 0))
+        tail = file.read()
+    found = _TEKKEN_IMAGE_SETTINGS.search(head + tail)
+    return json.loads(found[1]) if found else {}

@@ -1,17 +1,21 @@
-"""Opening encoded pictures: the header alone while packing, the pixels in the collator."""
+"""Opening encoded pictures: the header alone while packing, and the pixels in the collator."""
 
 import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from hf_dataprep.chat.model import Unusable
 
 # Some other formats run outside programs when they are opened.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
-_ORIENTATION = 0x0112
-_UPRIGHT = {
+_JPEG_END_MARKER = b"\xff\xd9"
+
+# EXIF orientations, and what turns each of them upright.
+_ALREADY_UPRIGHT = 1
+_SIDEWAYS = (5, 6, 7, 8)
+_CORRECTIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -23,66 +27,93 @@ _UPRIGHT = {
 
 
 class Picture(NamedTuple):
+    """An image file's bytes, and its size once it is turned upright."""
+
     data: bytes
-    width: int  # upright
+    width: int
     height: int
+
+
+def check_pixels(width: int, height: int, label: str, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        detail = f"{label} is {width}×{height}. Shrink it, or raise `max_pixels` ({max_pixels:,})."
+        raise Unusable("image too large", detail)
+
+
+def inspect(data: bytes, label: str, max_pixels: int) -> Picture:
+    """Read the size, and check without decoding that a JPEG or a PNG is whole. `label` names it in errors."""
+    file = io.BytesIO(data)
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            width, height = _upright_size(image)
+            check_pixels(width, height, label, max_pixels)
+            # A thumbnail in the header has an end marker too, so only one after the header counts.
+            header_end = file.tell()
+            if image.format in ("JPEG", "MPO") and data.rfind(_JPEG_END_MARKER) < header_end:
+                raise _unreadable(label, "it is cut short")
+            image.verify()
+    except Image.DecompressionBombError as error:
+        sizes, _, _ = str(error).partition(", could")  # Pillow goes on to suggest an attack
+        raise Unusable("image too large", f"{label}: {sizes}. Shrink it.") from None
+    except Image.UnidentifiedImageError:
+        raise _unreadable(label, f"it is none of {', '.join(_FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError, IndexError) as error:  # Pillow raises all of these for damaged files
+        raise _unreadable(label, str(error)) from None
+    return Picture(data, width, height)
+
+
+def _unreadable(label: str, cause: str) -> Unusable:
+    return Unusable("unreadable image", f"{label}: {cause}. Replace the file.")
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    if _orientation(image) in _SIDEWAYS:
+        return image.height, image.width
+    return image.size
 
 
 def _orientation(image: Image.Image) -> int:
     """From the header only: `getexif` would decode a whole PNG. Pillow turns a TIFF upright by itself."""
     if image.format == "TIFF" or not image.info.get("exif"):
-        return 1
+        return _ALREADY_UPRIGHT
+    exif = Image.Exif()
     try:
-        (exif := Image.Exif()).load(image.info["exif"])
-        return int(exif.get(_ORIENTATION, 1))
-    except (SyntaxError, ValueError, TypeError, OSError):
-        return 1
+        exif.load(image.info["exif"])
+        return int(exif.get(ExifTags.Base.Orientation, _ALREADY_UPRIGHT))
+    except (SyntaxError, ValueError, TypeError, OSError):  # damaged EXIF data does not spoil the picture
+        return _ALREADY_UPRIGHT
 
 
-def check_pixels(width: int, height: int, label: str, max_pixels: int) -> None:
-    if width * height > max_pixels:
-        raise Unusable(
-            "image too large", f"{label} is {width}×{height}. Shrink it, or raise --max-pixels ({max_pixels:,})."
-        )
-
-
-def inspect(data: bytes, label: str, max_pixels: int) -> Picture:
-    """Read the size, and check without decoding that a JPEG or a PNG is whole."""
-    try:
-        with Image.open(file := io.BytesIO(data), formats=_FORMATS) as image:
-            width, height = image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size
-            check_pixels(width, height, label, max_pixels)
-            if image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < file.tell():
-                raise OSError("it is cut short")
-            image.verify()
-    except Image.DecompressionBombError as error:
-        raise Unusable("image too large", f"{label}: {str(error).partition(', could')[0]}. Shrink it.") from None
-    except (OSError, SyntaxError, ValueError, IndexError) as error:
-        cause = f"it is none of {', '.join(_FORMATS)}" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise Unusable("unreadable image", f"{label}: {cause}. Replace the file.") from None
-    return Picture(data, width, height)
-
-
-def encode(image: Image.Image, lossless: bool) -> bytes:
+def encode_png(image: Image.Image) -> bytes:
+    """For a picture that was given in memory, whose pixels must not change."""
     buffer = io.BytesIO()
-    if lossless:
-        to_rgb(image).save(buffer, "PNG", compress_level=1, exif=b"")
-    else:
-        image.save(buffer, "JPEG", quality=95, subsampling=0)
+    _to_rgb(image).save(buffer, "PNG", compress_level=1, exif=b"")  # it is upright now, and must not be turned again
     return buffer.getvalue()
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Upright, on white where it is transparent, and with 16-bit grey scaled rather than clipped."""
-    turn = _UPRIGHT.get(_orientation(image))
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
+def encode_jpeg(image: Image.Image) -> bytes:
+    """For a video's frame."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=95, subsampling=0)
+    return buffer.getvalue()
 
 
 def decode(data: bytes) -> Image.Image:
+    """The picture as upright RGB."""
     with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-        return to_rgb(image)
+        return _to_rgb(image)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Upright, on white where it is transparent, and with 16-bit grey scaled rather than clipped."""
+    correction = _CORRECTIONS.get(_orientation(image))
+    if image.mode.startswith("I"):
+        high_bytes = np.asarray(image).clip(0, 65535) >> 8
+        image = Image.fromarray(high_bytes.astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = image.convert("RGB")
+    if correction is not None:
+        image = image.transpose(correction)
+    return image

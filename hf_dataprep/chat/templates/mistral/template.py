@@ -1,0 +1,146 @@
+"""Encodes the segments of many chats at once."""
+
+import json
+import logging
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, flatten
+from hf_dataprep.bpe.loading import load_tokenizer, serialize
+from hf_dataprep.chat.model import MEDIA_MARK, Chat
+from hf_dataprep.chat.templates.interface import MEDIA_SLOT, SignedIds
+from hf_dataprep.chat.templates.mistral.segments import MistralFormat, Segment
+from hf_dataprep.chat.templates.mistral.versions import VERSIONS, control_ids
+from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, added_ids, plain_text_ids, respelled, special_ids
+from hf_dataprep.engine.jit import kernel
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+# The columns of a table with a row for each segment. A segment has either a text's number or an id.
+_TEXT_NUMBER = 0
+_ID = 1
+_IS_LEARNED = 2
+_NO_TEXT = -1
+
+
+class MistralTemplate:
+    """A `Template`. The distinct texts of a batch are encoded in bulk, so a shared system text costs nothing."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", name: str, puts_images_first: bool) -> None:
+        controls = control_ids(tokenizer, name)
+        self._format = MistralFormat(VERSIONS[name].number, controls, puts_images_first)
+        self.serialized = serialize(_with_mistrals_white_space(tokenizer))
+        self._slow_tokenizer = None if self.serialized else tokenizer
+
+        added_controls = controls.keys() & added_ids(tokenizer).keys()
+        self._reserved_tokens = tuple(sorted(special_ids(tokenizer).keys() | added_controls))
+
+    def draft(self, chat: Chat) -> list[Segment]:
+        return self._format.segments(chat)
+
+    def tokenize(self, drafts: list[list[Segment]]) -> list[SignedIds]:
+        texts, segments = _tabulate(drafts)
+        text_ids, text_offsets = self._encode(texts)
+
+        # The extra length at the end is the one that `_NO_TEXT` picks: such a segment is one id.
+        lengths = np.append(np.diff(text_offsets), 1)
+        segment_starts = np.append(0, np.cumsum(lengths[segments[:, _TEXT_NUMBER]]))
+        signed_ids = np.empty(segment_starts[-1], np.int32)
+        # Some engines give read-only arrays. Copies have one numba type, so the kernel compiles once.
+        _write_signed_ids(segments, text_ids.copy(), text_offsets.copy(), signed_ids)
+
+        first_segments = np.cumsum([0, *map(len, drafts)])
+        chat_starts = segment_starts[first_segments].tolist()
+        return [signed_ids[start:end] for start, end in pairwise(chat_starts)]
+
+    def text_ids(self, text: str) -> list[int]:
+        ids, _ = self._encode([text])
+        return ids.tolist()
+
+    def _encode(self, texts: list[str]) -> Flat:
+        if self.serialized is None:
+            return flatten([plain_text_ids(self._slow_tokenizer, text) for text in texts])
+        encoder = text_encoder(self.serialized, self._reserved_tokens)
+        return encoder(pa.array(texts, pa.large_string()))
+
+
+def _tabulate(drafts: list[list[Segment]]) -> tuple[list[str], NDArray[np.int64]]:
+    """The distinct texts, and the table of all the segments."""
+    text_numbers: dict[str, int] = {}
+    cells: list[int] = []
+    for draft in drafts:
+        for value, is_learned in draft:
+            if isinstance(value, str):
+                text_number = text_numbers.setdefault(value, len(text_numbers))
+                cells += (text_number, 0, is_learned)
+            else:
+                cells += (_NO_TEXT, value, is_learned)
+    return list(text_numbers), np.array(cells, np.int64).reshape(-1, 3)
+
+
+@kernel
+def _write_signed_ids(
+    segments: NDArray[np.int64], text_ids: NDArray[np.int32], text_offsets: NDArray[np.int64], signed_ids: SignedIds
+) -> None:
+    """Write the ids of every segment end to end."""
+    written = 0
+    for segment in range(len(segments)):
+        # `id ^ 0` is the id and `id ^ -1` its complement, so the inner loop needs no branch.
+        sign = np.int32(0) if segments[segment, _IS_LEARNED] else np.int32(-1)
+        text_number = segments[segment, _TEXT_NUMBER]
+        if text_number == _NO_TEXT:
+            token_id = np.int32(segments[segment, _ID])
+            signed_ids[written] = MEDIA_SLOT if token_id == MEDIA_ID else token_id ^ sign
+            written += 1
+        else:
+            for position in range(text_offsets[text_number], text_offsets[text_number + 1]):
+                signed_ids[written] = text_ids[position] ^ sign
+                written += 1
+
+
+@lru_cache(maxsize=2)
+def text_encoder(serialized: str, reserved_tokens: tuple[str, ...]) -> BulkEncoder:
+    """An encoder that gives none of the reserved tokens. It is kept here so that templates stay small to pickle."""
+    # No text holds the mark by now, so none can spell a token that starts with it.
+    spec = respelled(json.loads(serialized), {token: MEDIA_MARK + token for token in reserved_tokens})
+    for token in spec["added_tokens"]:
+        token["special"] = token["content"].startswith(MEDIA_MARK)
+    return BulkEncoder(json.dumps(spec), special_tokens_as_text=True)
+
+
+def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
+    """`LlamaTokenizer` treats leading white space differently from Mistral, so rebuild it from its original file."""
+    if not type(tokenizer).__name__.startswith("LlamaTokenizer"):
+        return tokenizer
+
+    for file in _sentencepiece_files(tokenizer):
+        rebuilt = load_tokenizer(file)
+        added_later = [token for token_id, token in tokenizer.added_tokens_decoder.items() if token_id >= len(rebuilt)]
+        rebuilt.add_tokens(added_later)
+        if len(rebuilt) == len(tokenizer):
+            return rebuilt
+    logger.warning(
+        "LlamaTokenizer encodes some white space differently from Mistral, and its tokenizer.model was not found. "
+        "Pass that file as the tokenizer for exact ids."
+    )
+    return tokenizer
+
+
+def _sentencepiece_files(tokenizer: "PreTrainedTokenizerBase") -> list[Path]:
+    """The files that a tokenizer may have been converted from, the likeliest first."""
+    candidates = []
+    if getattr(tokenizer, "vocab_file", None):
+        candidates.append(Path(tokenizer.vocab_file))
+    if tokenizer.name_or_path:
+        folder = Path(tokenizer.name_or_path)
+        candidates += [folder / "tokenizer.model", *folder.glob("tokenizer.model.v*")]
+    return [file for file in candidates if file.is_file()]

@@ -1,0 +1,91 @@
+"""A `Chat` keeps what the user wrote, and Mistral's rules apply to a copy of it."""
+
+import copy
+
+import pytest
+
+from hf_dataprep.chat.model import MEDIA_MARK, Media, Part
+from hf_dataprep.chat.templates.jinja.messages import as_message
+from hf_dataprep.chat.templates.mistral.normalizing import normalize
+from tests.support.chats import chat, read
+
+TOOL = {"name": "look", "strict": True, "parameters": '{"type": "object"}', "return": {"type": "string"}}
+CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": '{"k":1}'}}
+PARTS = [{"type": "text", "text": "ab"}, {"type": "text", "text": "cd"}]
+MESSAGES = [
+    {"role": "developer", "content": "S"},
+    {"role": "user", "content": PARTS},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "content": "seen", "tool_call_id": "call_1", "name": "look"},
+    {"role": "assistant", "content": "a", "reasoning_content": "hm"},
+]
+ROW = {"messages": MESSAGES, "tools": [TOOL]}
+
+
+def test_a_chat_gives_back_the_users_messages_and_tools():
+    found = read(ROW)
+    assert [as_message(turn) for turn in found.turns] == MESSAGES
+    assert [tool.given for tool in found.tools] == [TOOL]
+
+
+def test_a_turn_keeps_its_own_spelling_and_unknown_keys():
+    question = {"From": "Human", "Value": "q", "speaker": "Ada"}
+    first, _ = read({"conversations": [question, {"from": "gpt", "value": "a"}]}).turns
+    assert (first.role, first.given_role, first.content) == ("user", "human", "q")
+    assert first.given == question
+
+
+def test_parts_keep_their_order():
+    question = [{"type": "text", "text": "<image> or"}, {"type": "video", "video": "b.mp4"}]
+    answer = [{"type": "text", "text": "a"}, {"type": "thinking", "thinking": "hm"}, "b"]
+    asked, answered = read(chat(question, answer, image="a.png")).turns
+    assert asked.content == (Part("text", f"{MEDIA_MARK} or"), Part("video", MEDIA_MARK))
+    assert asked.media == (Media("image", "a.png"), Media("video", "b.mp4"))
+    assert answered.content == (Part("text", "a"), Part("reasoning", "hm"), Part("text", "b"))
+
+
+def test_mistrals_rules_change_only_a_copy():
+    original = read(ROW)
+    before = copy.deepcopy(original)
+    normalized = normalize(original)
+    assert original == before
+
+    system, question, calling, result, _ = map(as_message, normalized.turns)
+    [call] = calling["tool_calls"]
+    assert system["role"] == "system"
+    assert question["content"] == "ab\n\ncd"
+    assert calling["content"] == ""
+    assert call["function"] == {"name": "look", "arguments": {"k": 1}}
+    assert call["id"] == result["tool_call_id"] == "GlzT9OlL2"  # as the first release hashed it
+
+    trimmed = {"name": "look", "description": "", "parameters": {"type": "object"}}
+    assert [tool.given for tool in normalized.tools] == [{"type": "function", "function": trimmed}]
+
+
+IMAGE = {"type": "image", "image": "a.png"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "columns", "expected"),
+    [
+        (["a", "", "b"], {}, "a\n\nb"),
+        (["a", IMAGE, "b"], {}, "a▯b"),
+        (["a<image>", "b"], {"image": "a.png"}, "a▯\n\nb"),
+        (["a", IMAGE, "b<image>"], {}, "ab▯"),
+    ],
+)
+def test_a_blank_line_joins_texts_but_not_pictures(parts, columns, expected):
+    question, _ = normalize(read(chat(parts, "answer", **columns))).turns
+    assert question.content == expected.replace("▯", MEDIA_MARK)
+
+
+def test_cutting_a_chat_does_not_change_its_call_ids():
+    calling = {"role": "assistant", "tool_calls": [{"name": "look"}]}
+    question = {"role": "user", "content": "q"}
+    whole = read({"messages": [question, calling, question, calling]})
+    assert whole.exchange_ends() == [2, 4]
+
+    _, first, _, last = normalize(whole).turns
+    assert len(first.calls[0].id) == 9
+    assert last.calls[0].id is None
+    assert normalize(whole.cut(2)).turns[-1].calls == first.calls
