@@ -27,6 +27,7 @@ class MediaReader:
     def __init__(self, options: EncodingOptions, folder: str | None) -> None:
         self._options = options
         self.folders_read: set[str] = set()  # so that saving the packs never replaces one of them
+        self.files_sought: set[str] = set()  # found or not, so that a checkpoint is redone when one of them changes
 
         root = (options.media_root or folder or ".").removeprefix("file://")
         self._root = root.rstrip("/") if _is_url(root) else os.path.realpath(os.path.expanduser(root))
@@ -72,6 +73,7 @@ class MediaReader:
         folder = self._locate(value)
         if not os.path.isdir(folder):
             return None
+        self.files_sought.add(folder)  # a new frame changes which of the others are chosen
         names = [name for name in os.listdir(folder) if _FRAME_FILE.fullmatch(name)]
         return [f"{value}/{name}" for name in sorted(names, key=_natural_order)]
 
@@ -99,6 +101,7 @@ class MediaReader:
             return io.BytesIO(base64.b64decode(payload))
 
         location = self._locate(name)
+        self.files_sought.add(location)
         if _is_url(location):
             import fsspec  # slow to import
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_dataprep.bpe.loading import is_location, load_tokenizer, locate
+from hf_dataprep.bpe.loading import load_tokenizer, locate
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_location
 from hf_dataprep.chat.templates.interface import Template
 from hf_dataprep.chat.templates.jinja.template import JinjaTemplate
 from hf_dataprep.chat.templates.mistral.template import MistralTemplate
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 OWN_TEMPLATE = "chat_template"  # the value of the option `template` that stands for the tokenizer's Jinja template
 
 
-def load_chat_tokenizer(tokenizer: object) -> "PreTrainedTokenizerBase":
+def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     """Load any tokenizer argument. transformers' wrapper of `mistral-common` hides its vocabulary, so use its file."""
     return load_tokenizer(getattr(tokenizer, "_tokenizer_path", tokenizer))
 
 
-def tekken_file(tokenizer: object) -> Path | None:
+def tekken_file(tokenizer: TokenizerLike) -> Path | None:
     """The tekken file that a tokenizer argument names or was loaded from, if there is one."""
     location = tokenizer if is_location(tokenizer) else getattr(tokenizer, "_tokenizer_path", None)
     loaded_from = getattr(tokenizer, "name_or_path", None)
