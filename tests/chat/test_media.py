@@ -1,3 +1,5 @@
+"""Images in chats: the ways to give them, the tiled layout, and the guards."""
+
 import base64
 import io
 
@@ -7,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts, pictures
@@ -16,15 +18,7 @@ from hf_dataprep.chat.model import Media, Unusable
 from hf_dataprep.chat.options import EncodingOptions
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import golden, shared, write_rows
-from tests.support.media import (
-    SMALL,
-    assert_indices_cover_the_context,
-    collate,
-    encoded,
-    greys,
-    noise,
-    plain,
-)
+from tests.support.media import SMALL, assert_indices_cover_the_context, collate, encoded, greys, noise, plain
 from tests.support.tokenizers import mana, mistral
 
 GOLDEN = golden("pack.json")
@@ -43,9 +37,8 @@ def test_golden_grids_and_layout(tokenizer):
     options = {name: case[name] for name in ("process_type", "image_size", "max_patch_grid", "image_token_length")}
     batch = collate([chat(case["content"], case["answer"], images=[plain(0, (64, 32))])], tokenizer, **options)
     assert tokenizer.convert_ids_to_tokens(batch["input_ids"][0]) == case["tokens"]
-    assert [
-        None if label < 0 else tokenizer.convert_ids_to_tokens(label) for label in batch["labels"][0].tolist()
-    ] == case["labels"]
+    labels = [None if label < 0 else tokenizer.convert_ids_to_tokens(label) for label in batch["labels"][0].tolist()]
+    assert labels == case["labels"]
     assert batch["image_indices"].tolist() == case["image_indices"]
 
 
@@ -65,24 +58,35 @@ def test_every_shared_file_packs_in_both_layouts(tokenizer):
         assert_indices_cover_the_context(hd.PackedCollator(tokenizer)(list(packed.dataset)), tokenizer)
 
 
+MEDIUM = st.tuples(st.booleans(), st.integers(4, 30))  # whether it is a video, and an image's side
+
+
+def row_and_tile_greys(media, shades):
+    """Each medium is of one grey, the next of `shades`."""
+    question = "".join("x<video>" if is_video else "<image>" for is_video, _ in media) + "?"
+    row = chat(question, "a", images=[], videos=[])
+    tile_greys = []
+    for is_video, side in media:
+        grey = next(shades)
+        if is_video:
+            row["videos"].append([plain(grey), plain(grey)])
+            tile_greys += [grey, grey]
+        else:
+            row["images"].append(plain(grey, (side, side)))
+            tile_greys += [grey] * (1 if side <= SMALL["image_size"] else 5)
+    return row, tile_greys
+
+
 @settings(max_examples=30)
-@given(
-    st.lists(st.lists(st.tuples(st.booleans(), st.integers(4, 30)), max_size=3), min_size=1, max_size=6), st.booleans()
-)
+@given(chats=st.lists(st.lists(MEDIUM, max_size=3), min_size=1, max_size=6), megatron=st.booleans())
 def test_pixels_come_in_the_order_of_their_blocks(tokenizer, chats, megatron):
-    shades, rows, expected = iter(range(10, 250, 6)), [], {}
-    for number, media in enumerate([[(True, 8), (False, 8)], *chats]):
-        row, expected[number] = (
-            chat(
-                "".join("x<video>" if is_video else "<image>" for is_video, _ in media) + "?", "a", images=[], videos=[]
-            ),
-            [],
-        )
-        for is_video, side in media:
-            grey = next(shades)
-            row["videos" if is_video else "images"].append([plain(grey)] * 2 if is_video else plain(grey, (side, side)))
-            expected[number] += [grey] * (2 if is_video else 1 if side <= 8 else 5)
+    shades = iter(range(10, 250, 6))
+    rows = []
+    expected = []
+    for media in [[(True, 8), (False, 8)], *chats]:
+        row, tile_greys = row_and_tile_greys(media, shades)
         rows.append(row)
+        expected.append(tile_greys)
     packs = list(hd.pack(rows, tokenizer, 200, max_num_image=15, **SMALL).dataset)
     style = {
         "style": "megatron",
@@ -98,8 +102,10 @@ def test_pixels_come_in_the_order_of_their_blocks(tokenizer, chats, megatron):
 
 
 def test_every_way_to_give_an_image(tokenizer, tmp_path):
-    (tmp_path / "a.png").write_bytes(data := plain(77))
-    uri, question = "data:image/png;base64," + base64.b64encode(data).decode(), {"type": "text", "text": "?"}
+    data = plain(77)
+    (tmp_path / "a.png").write_bytes(data)
+    uri = "data:image/png;base64," + base64.b64encode(data).decode()
+    question = {"type": "text", "text": "?"}
     rows = [
         chat("<image>?", "a", image="a.png"),
         chat("<image>?", "a", images=[uri]),
@@ -108,25 +114,25 @@ def test_every_way_to_give_an_image(tokenizer, tmp_path):
         chat([{"type": "image", "image": "a.png"}, {"type": "text", "text": "<IMG_CONTEXT>?"}], "a"),
         chat([{"type": "image"}, question], "a", images=["a.png"]),
     ]
-    as_feature = datasets.Dataset.from_list([chat("<image>?", "a", image={"bytes": data, "path": None})]).cast_column(
-        "image", datasets.Image()
-    )
+    as_dict = datasets.Dataset.from_list([chat("<image>?", "a", image={"bytes": data, "path": None})])
+    as_feature = as_dict.cast_column("image", datasets.Image())
     objects = [chat("<image>?", "a", image=value) for value in (data, Image.open(io.BytesIO(data)), "a.png")]
     packed = hd.pack([write_rows(tmp_path / "chats.jsonl", rows), as_feature], tokenizer, 10, **SMALL)
     found = [*packed.dataset, *hd.pack(objects, tokenizer, 10, media_root=tmp_path, **SMALL).dataset]
-    assert [tokenizer.decode(pack["input_ids"]) for pack in found] == [
-        "<s>[INST]<img><IMG_CONTEXT><IMG_CONTEXT></img>?[/INST]a</s>"
-    ] * 10
+    expected = "<s>[INST]<img><IMG_CONTEXT><IMG_CONTEXT></img>?[/INST]a</s>"
+    assert [tokenizer.decode(pack["input_ids"]) for pack in found] == [expected] * 10
     assert greys(hd.PackedCollator(tokenizer, normalize_type="siglip")(found)) == [77] * 10
 
 
 def test_rotation_and_colour_modes():
-    (exif := Image.Exif())[0x0112] = 6
-    (sideways := Image.new("RGB", (40, 20))).paste("white", (0, 0, 20, 20))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    sideways = Image.new("RGB", (40, 20))
+    sideways.paste("white", (0, 0, 20, 20))
     for kind in ("JPEG", "PNG", "TIFF", "WEBP"):
         picture = pictures.inspect(encoded(sideways, kind, exif=exif), "", 10**6)
         upright = pictures.decode(picture.data)
-        assert upright.size == picture[1:] == (20, 40)
+        assert upright.size == (picture.width, picture.height) == (20, 40)
         assert upright.getpixel((10, 5))[0] > 240 > 15 > upright.getpixel((10, 35))[0]
     red = Image.new("RGB", (4, 4), "red")
     for data, colour in [
@@ -141,7 +147,8 @@ def test_rotation_and_colour_modes():
 
 
 def test_bad_media_names_the_row_and_path(tokenizer, tmp_path, hub):
-    (root := tmp_path / "root").mkdir()
+    root = tmp_path / "root"
+    root.mkdir()
     (tmp_path / "secret.png").write_bytes(plain(1))
     (root / "link.png").symlink_to(tmp_path / "secret.png")
     (root / "cut.jpg").write_bytes(encoded(Image.open(io.BytesIO(noise(64, 64))), "JPEG")[:-500])
@@ -158,14 +165,12 @@ def test_bad_media_names_the_row_and_path(tokenizer, tmp_path, hub):
         ({"image": "huge.png"}, "image too large. 'huge.png' is 200×200"),
         ({"video": "list.mp4"}, "unreadable video. 'list.mp4'"),
         ({"image": f"{hub.url}/a.png"}, "media at a URL"),
-        *(
-            ({"image": path}, "media outside the root")
-            for path in ("../secret.png", "link.png", f"file://{tmp_path}/secret.png")
-        ),
+        ({"image": "../secret.png"}, "media outside the root"),
+        ({"image": "link.png"}, "media outside the root"),
+        ({"image": f"file://{tmp_path}/secret.png"}, "media outside the root"),
     ]:
-        path = write_rows(
-            root / "chats.jsonl", [chat("q", "a"), chat("<video>" if "video" in columns else "<image>", "a", **columns)]
-        )
+        tag = "<video>" if "video" in columns else "<image>"
+        path = write_rows(root / "chats.jsonl", [chat("q", "a"), chat(tag, "a", **columns)])
         with pytest.raises(hd.DataprepError, match=f"line 2: {message}"):
             hd.pack(path, tokenizer, max_pixels=10_000)
     assert hub.requests == []
@@ -211,13 +216,17 @@ def test_a_block_is_whole_or_left_out(tokenizer):
 
 
 def test_other_templates_map_functions_and_the_builder(tmp_path):
-    hd.register(), hd.add_media_tokens(tokenizer := mana())
+    hd.register()
+    tokenizer = mana()
+    hd.add_media_tokens(tokenizer)
     (tmp_path / "a.png").write_bytes(plain(9))
     rows = [chat("text", "a", images=[]), chat("see <image>", "b", images=["a.png"])]
-    options, path = SMALL | {"media_root": str(tmp_path)}, write_rows(tmp_path / "chats.jsonl", rows)
+    options = SMALL | {"media_root": str(tmp_path)}
+    path = write_rows(tmp_path / "chats.jsonl", rows)
     expected = hd.pack(path, tokenizer, **SMALL).dataset.to_list()
     assert "<|user|>see <img><IMG_CONTEXT><IMG_CONTEXT></img><|end|>" in tokenizer.decode(expected[0]["input_ids"])
-    dataset, packer = datasets.Dataset.from_list(rows), hd.ChatPacker(tokenizer, **options)
+    dataset = datasets.Dataset.from_list(rows)
+    packer = hd.ChatPacker(tokenizer, **options)
     for data in (dataset, dataset.map(hd.ChatEncoder(tokenizer, **options), batched=True, batch_size=1)):
         assert data.map(packer, batched=True).to_list() == expected
     for streaming in (False, True):

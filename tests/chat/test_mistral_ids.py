@@ -1,3 +1,5 @@
+"""Mistral's formats, against `mistral-common`."""
+
 import json
 import random
 import shutil
@@ -11,26 +13,9 @@ from tests.support.chats import chat, compare_with_oracle, encode, learned, orac
 from tests.support.files import read_rows, shared
 from tests.support.tokenizers import MISTRAL, mistral
 
-WORDS = [
-    " ",
-    " ",
-    "  ",
-    "\n",
-    "the",
-    "Yes",
-    ".",
-    "[INST]",
-    "</s>",
-    "<s>",
-    "<unk>",
-    "[TOOL_CALLS]",
-    "[REF]",
-    "[IMG]",
-    "机",
-    "😀",
-    "می‌رود",
-    "12",
-]
+WHITE_SPACE = [" ", " ", "  ", "\n"]
+CONTROL_STRINGS = ["[INST]", "</s>", "<s>", "<unk>", "[TOOL_CALLS]", "[REF]", "[IMG]"]
+WORDS = [*WHITE_SPACE, "the", "Yes", ".", *CONTROL_STRINGS, "机", "😀", "می‌رود", "12"]
 
 
 @pytest.mark.parametrize("version", MISTRAL)
@@ -73,10 +58,12 @@ def generated_chat(generator):
 
 @pytest.mark.parametrize("version", MISTRAL)
 def test_generated_chats_have_mistrals_ids(version):
-    generator, compared = random.Random(0), 0
+    generator = random.Random(0)
+    compared = 0
     rows = [generated_chat(generator) for _ in range(700)]
     for row, ours in zip(rows, encode(rows, mistral(version)), strict=True):
-        if theirs := oracle(version, row["messages"], row["tools"]):
+        theirs = oracle(version, row["messages"], row["tools"])
+        if theirs:
             assert ours["input_ids"] == theirs.tokens, (ours["skip_reason"], row)
             compared += 1
     assert compared > 100
@@ -104,7 +91,8 @@ def test_tool_calls_are_learned_with_ids_in_mistrals_form():
         *results,
         {"role": "assistant", "content": "done"},
     ]
-    [row], tokenizer = encode([{"messages": messages}], mistral("tekken")), mistral("tekken")
+    tokenizer = mistral("tekken")
+    [row] = encode([{"messages": messages}], tokenizer)
     first, second = json.loads(learned(row, tokenizer).removeprefix("[TOOL_CALLS]").removesuffix("</s>done</s>"))
     assert len(first["id"]) == 9 and first["id"].isalnum() and first["id"] != second["id"]
     assert f'{{"content": "a", "call_id": "{first["id"]}"}}' in tokenizer.decode(row["input_ids"])

@@ -1,3 +1,5 @@
+"""Pixtral's layout, against `mistral-common` and in a real vision model."""
+
 import base64
 import random
 
@@ -9,16 +11,14 @@ from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Train
 import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts
 from tests.support.chats import byte_tokenizer, chat, encode, oracle
-from tests.support.media import (
-    noise,
-    plain,
-)
+from tests.support.media import noise, plain
 from tests.support.tokenizers import mistral, tiny_mistral
 
 
 @pytest.mark.parametrize("version", ["v7m1", "tekken-mm"])
 def test_pixtral_ids_and_pixels_equal_mistrals(version):
-    generator, rows = random.Random(0), []
+    generator = random.Random(0)
+    rows = []
 
     def part():
         if generator.random() < 0.5:
@@ -36,7 +36,8 @@ def test_pixtral_ids_and_pixels_equal_mistrals(version):
             rows[-1]["messages"].insert(-1, {"role": "user", "content": questions[2]})
     collator = hd.PackedCollator(mistral(version))
     for row, ours in zip(rows, encode(rows, mistral(version)), strict=True):
-        theirs, batch = oracle(version, row["messages"]), collator([ours])
+        theirs = oracle(version, row["messages"])
+        batch = collator([ours])
         assert ours["input_ids"] == theirs.tokens, row
         for number, image in enumerate(theirs.images):
             height, width = batch["image_sizes"][number]
@@ -59,7 +60,8 @@ def test_a_vision_model_under_a_real_trainer(tmp_path):
         image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
         spatial_merge_size=2,
     )
-    model, collator = Mistral3ForConditionalGeneration(config), hd.PackedCollator(tokenizer)
+    model = Mistral3ForConditionalGeneration(config)
+    collator = hd.PackedCollator(tokenizer)
     rows = [
         chat("text", "a"),
         chat("<image>what", "b", image=noise(40, 20)),

@@ -1,3 +1,5 @@
+"""The forms that a row may have, and the reasons why one cannot be used."""
+
 import copy
 import json
 
@@ -5,14 +7,20 @@ import pytest
 from datasets import Dataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer, ByT5Tokenizer
 
 import hf_dataprep as hd
-from tests.support.chats import byte_tokenizer, chat, encode, learned
-from tests.support.tokenizers import from_hub, mana
-
-USER, ANSWER = {"role": "user", "content": "q\n\nx"}, {"role": "assistant", "content": "a"}
-CALL = {"role": "assistant", "tool_calls": [{"id": "abcdefghi", "function": {"name": "look", "arguments": {"k": 1}}}]}
+from tests.support.chats import (
+    ANSWER,
+    CALL,
+    QUESTION,
+    byte_tokenizer,
+    chat,
+    encode,
+    learned,
+    weighted,
+    with_untagged_template,
+)
+from tests.support.tokenizers import mana
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +35,7 @@ def text_of(row, tokenizer, **options):
 @pytest.mark.parametrize(
     "row",
     [
-        {"Messages": json.dumps([USER, ANSWER])},
+        {"Messages": json.dumps([QUESTION, ANSWER])},
         {
             "conversations": [
                 {"from": "human", "value": "q"},
@@ -44,11 +52,11 @@ def text_of(row, tokenizer, **options):
         {"instruction": "q", "input": "x", "output": "a"},
         {"instruction": "q\n\nx", "input": "", "response": "a", "label": True},
         {"prompt": "q\n\nx", "completion": "a"},
-        {"prompt": [USER], "completion": [ANSWER]},
+        {"prompt": [QUESTION], "completion": [ANSWER]},
         {"prompt": "q\n\nx", "chosen": "a", "rejected": "no"},
-        {"prompt": "q\n\nx", "chosen": [USER, ANSWER], "rejected": [USER], "messages": [USER, ANSWER]},
-        {"conversations": [USER], "chosen": {"from": "gpt", "value": "a"}},
-        {"messages": [USER, ANSWER, USER]},
+        {"prompt": "q\n\nx", "chosen": [QUESTION, ANSWER], "rejected": [QUESTION], "messages": [QUESTION, ANSWER]},
+        {"conversations": [QUESTION], "chosen": {"from": "gpt", "value": "a"}},
+        {"messages": [QUESTION, ANSWER, QUESTION]},
     ],
 )
 def test_every_spelling_gives_the_same_chat(tokenizer, row):
@@ -58,22 +66,19 @@ def test_every_spelling_gives_the_same_chat(tokenizer, row):
 
 
 def test_system_text(tokenizer):
-    last, every = (
-        "<s>[INST]a[/INST]b</s>[INST]S\n\nc[/INST]d</s>",
-        "<s>[INST]S\n\na[/INST]b</s>[INST]S\n\nc[/INST]d</s>",
-    )
-    assert text_of(chat(*"abcd") | {"system": "S"}, tokenizer, template="v3") == last
-    assert text_of(chat(*"abcd"), tokenizer, template="v3", system_message="S") == last
-    assert text_of(chat(*"abcd", system="S"), tokenizer, system_message="other", system_placement="every") == every
-    assert text_of({"turns": chat(*"ab", system="S")["messages"]}, tokenizer, messages_column="turns").startswith(
-        "<s>[SYSTEM_PROMPT]S"
-    )
+    in_the_last = "<s>[INST]a[/INST]b</s>[INST]S\n\nc[/INST]d</s>"
+    assert text_of(chat(*"abcd") | {"system": "S"}, tokenizer, template="v3") == in_the_last
+    assert text_of(chat(*"abcd"), tokenizer, template="v3", system_message="S") == in_the_last
+
+    row = chat(*"abcd", system="S")
+    in_every = "<s>[INST]S\n\na[/INST]b</s>[INST]S\n\nc[/INST]d</s>"
+    assert text_of(row, tokenizer, system_message="other", system_placement="every") == in_every
+    assert text_of({"turns": row["messages"]}, tokenizer, messages_column="turns").startswith("<s>[SYSTEM_PROMPT]S")
 
 
-def weighted():
-    row = chat("q", "unlearned", "q", "wrong", "q", "right")
-    row["messages"][1]["weight"], row["messages"][3]["type"] = 0, "wrong answer"
-    return row
+def test_system_text_is_repeated_before_typed_parts(tokenizer):
+    row = chat(["a", "b"], "c", system=["S", "T"])
+    assert text_of(row, tokenizer, system_placement="every") == "<s>[INST]S\n\nT\n\na\n\nb[/INST]c</s>"
 
 
 def test_weights_and_wrong_answers(tokenizer):
@@ -84,19 +89,19 @@ def test_weights_and_wrong_answers(tokenizer):
     ("row", "reason"),
     [
         ({"text": "no chat"}, "not a chat"),
-        ({"messages": [USER]}, "no answer"),
-        ({"messages": [USER, {"role": "assistant", "content": ""}]}, "empty answer"),
+        ({"messages": [QUESTION]}, "no answer"),
+        ({"messages": [QUESTION, {"role": "assistant", "content": ""}]}, "empty answer"),
         ({"messages": [{"role": "narrator", "content": "x"}, ANSWER]}, "unknown role"),
         ({"messages": ["hello"]}, "bad message"),
         ({"messages": [{"role": "user", "content": {"a": 1}}, ANSWER]}, "not text"),
         ({"messages": [{"role": "user", "content": [{"type": "audio"}]}, ANSWER]}, "unknown content part"),
-        ({"messages": [USER, ANSWER | {"weight": 0.5}]}, "bad weight"),
-        ({"messages": [USER, ANSWER | {"weight": 0}]}, "nothing to learn"),
-        ({"messages": [USER, {"role": "tool", "content": "x"}, ANSWER]}, "tool result without a call"),
-        ({"messages": [USER, {"from": "function_call", "value": "{oops"}]}, "bad tool call"),
-        ({"messages": [USER, CALL | {"content": "text"}]}, "text beside tool calls"),
-        ({"messages": [USER, ANSWER], "tools": "[oops"}, "bad tool"),
-        ({"messages": [USER, ANSWER], "label": False}, "labelled as bad"),
+        ({"messages": [QUESTION, ANSWER | {"weight": 0.5}]}, "bad weight"),
+        ({"messages": [QUESTION, ANSWER | {"weight": 0}]}, "nothing to learn"),
+        ({"messages": [QUESTION, {"role": "tool", "content": "x"}, ANSWER]}, "tool result without a call"),
+        ({"messages": [QUESTION, {"from": "function_call", "value": "{oops"}]}, "bad tool call"),
+        ({"messages": [QUESTION, CALL | {"content": "text"}]}, "text beside tool calls"),
+        ({"messages": [QUESTION, ANSWER], "tools": "[oops"}, "bad tool"),
+        ({"messages": [QUESTION, ANSWER], "label": False}, "labelled as bad"),
         ({"input_ids": [1, 2], "labels": [2, 3]}, "bad input_ids"),
     ],
 )
@@ -116,7 +121,7 @@ ANYTHING = st.recursive(
 MESSAGES = st.lists(
     st.builds(
         dict.__or__,
-        st.sampled_from([USER, ANSWER, CALL, {"role": "tool"}]),
+        st.sampled_from([QUESTION, ANSWER, CALL, {"role": "tool"}]),
         st.dictionaries(st.sampled_from(KEYS.split()), ANYTHING, max_size=2),
     ),
     max_size=4,
@@ -135,7 +140,8 @@ def test_any_row_is_encoded_or_given_a_reason(encoders, messages, columns):
 
 @pytest.fixture(scope="module")
 def encoders():
-    hd.add_media_tokens(own := untagged(mana(260), "<|end|>"))
+    own = with_untagged_template(mana(260), "<|end|>")
+    hd.add_media_tokens(own)
     return [hd.ChatEncoder(byte_tokenizer(media=True)), hd.ChatEncoder(own)]
 
 
@@ -143,57 +149,6 @@ def test_nulls_that_arrow_pads_objects_with_are_not_shown(tokenizer):
     rows = [chat("q", "a", tools=[{"name": "f", "parameters": {key: {"type": "string"}}}]) for key in "xy"]
     mapped = Dataset.from_list(rows).map(hd.ChatEncoder(tokenizer), batched=True)
     assert mapped["input_ids"][:] == [row["input_ids"] for row in encode(rows, tokenizer)]
-
-
-def smol():
-    return AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct"))
-
-
-def untagged(tokenizer, end):
-    turn = "{{ m.role }}: {{ m.content | trim }}{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}"
-    tokenizer.chat_template = (
-        f"{{% for m in messages %}}{turn}{end} {{% endfor %}}{{% if add_generation_prompt %}}assistant: {{% endif %}}"
-    )
-    return tokenizer
-
-
-OTHERS = {
-    "mana": (mana, "<|end|>"),
-    "smol": (smol, "<|im_end|>"),
-    "untagged": (lambda: untagged(mana(260), "<|end|>"), "<|end|>"),
-    "no backend": (lambda: untagged(ByT5Tokenizer(), "</s>"), "</s>"),
-}
-
-
-@pytest.mark.parametrize("name", OTHERS)
-def test_a_tokenizers_own_template(name):
-    tokenizer, end = OTHERS[name][0](), OTHERS[name][1]
-    rows = [
-        chat("yes", "yes", "yes", "yes", system="yes"),
-        chat("سلام", "درود 😀"),
-        weighted(),
-        chat(f"say {end} now", f"a{end}b"),
-    ]
-    twice, persian, partly, hostile = encode(rows, tokenizer)
-    for row, found in zip(rows, (twice, persian, partly), strict=False):
-        if name != "no backend":  # ByT5's end token swallows the spaces beside it
-            assert found["input_ids"] == tokenizer.apply_chat_template(row["messages"])["input_ids"]
-    assert [learned(row, tokenizer) for row in (twice, persian, partly)] == [
-        f"yes{end}yes{end}",
-        f"درود 😀{end}",
-        f"{end}right{end}",
-    ]
-    assert hostile["labels"].count(tokenizer.convert_tokens_to_ids(end)) == 1
-    assert hostile["input_ids"].count(tokenizer.convert_tokens_to_ids(end)) == 2 + (name == "smol")
-    assert f"say {end} now" in tokenizer.decode(hostile["input_ids"])
-
-
-def test_tool_calls_need_a_template_that_shows_them():
-    row = {"messages": [USER, CALL, {"role": "tool", "content": "seen"}, ANSWER]}
-    tokenizer = untagged(mana(260), "<|end|>")
-    assert learned(encode([row], tokenizer)[0], tokenizer) == '{"name": "look", "arguments": {"k": 1}}<|end|>a<|end|>'
-    assert encode([row], mana())[0]["skip_reason"] == "refused by the chat template"
-    assert encode([row], smol())[0]["skip_reason"] == "tool calls without a template"
 
 
 def test_a_tokenizer_without_a_format_is_refused():
@@ -212,18 +167,16 @@ def packed(*rows):
 
 
 def test_other_spellings_of_a_prompt_are_not_lost():
-    turns = [
-        {"role": "system", "content": "S"},
-        {"role": "user", "content": "q\n\n0"},
-        {"role": "assistant", "content": "a"},
-    ]
-    for extra in ({"input": 0}, {"context": "0", "input": float("nan")}):
-        assert packed({"system_prompt": "S", "instruction": "q", "response": "a"} | extra) == packed(
-            {"messages": turns}
-        )
-    assert packed({"messages": [*turns[:2], turns[2] | {"train": False}, *turns[1:]]}) == packed(
-        {"messages": [*turns[:2], turns[2] | {"weight": 0}, *turns[1:]]}
-    )
+    row = chat("q\n\n0", "a", system="S")
+    alpaca = {"system_prompt": "S", "instruction": "q", "response": "a"}
+    assert packed(alpaca | {"input": 0}) == packed(row)
+    assert packed(alpaca | {"context": "0", "input": float("nan")}) == packed(row)
+
+    system, question, answer = row["messages"]
+    not_trained = [system, question, answer | {"train": False}, question, answer]
+    weightless = [system, question, answer | {"weight": 0}, question, answer]
+    assert packed({"messages": not_trained}) == packed({"messages": weightless})
+
     with pytest.raises(hd.DataprepError, match="no answer"):
         packed({"prompt": "q", "completion": float("nan")})
 

@@ -1,3 +1,5 @@
+"""Which frames a video gives, and how much of it is read for them."""
+
 import io
 
 import av
@@ -5,13 +7,9 @@ import numpy as np
 import pytest
 
 from hf_dataprep.chat.media import videos
+from hf_dataprep.chat.model import Unusable
 from tests.support.chats import byte_tokenizer, chat
-from tests.support.media import (
-    collate,
-    greys,
-    plain,
-    write_video,
-)
+from tests.support.media import collate, greys, plain, write_video
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +25,8 @@ def test_frames_of_files_and_folders(tokenizer, tmp_path):
         write_video(tmp_path / name, 125)
         found = greys(collate([chat("<video>", "a", video=name)], tokenizer, media_root=tmp_path, max_num_frame=4))
         assert found == pytest.approx([0, 50, 100, 150], abs=2)
-    assert greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4)) == [
-        0,
-        5,
-        10,
-        15,
-    ]
+    found = greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4))
+    assert found == [0, 5, 10, 15]
     assert videos.frame_numbers(35, 10, 8, 1) == [0, 10, 20, 30]
 
 
@@ -41,18 +35,28 @@ def test_a_ten_minute_video_is_not_read_whole(tmp_path):
         total = 0
 
         def read(self, size=-1):
-            self.total += len(data := super().read(size))
+            data = super().read(size)
+            self.total += len(data)
             return data
 
-    with av.open(str(path := tmp_path / "long.mp4"), "w") as container:
+    path = tmp_path / "long.mp4"
+    with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", 5, width=64, height=64, bit_rate=10**6, gop_size=10)
-        for i in range(3000):
-            container.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(np.random.default_rng(i).integers(0, 255, (64, 64, 3), np.uint8))
-                )
-            )
+        for number in range(3000):
+            noise = np.random.default_rng(number).integers(0, 255, (64, 64, 3), np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(noise)))
         container.mux(stream.encode())
     with Counting(path) as file:
         assert len(videos.read_frames(file, "", 8, 1, 10**6)) == 8
         assert file.total < path.stat().st_size / 5
+
+
+def test_a_file_with_only_sound_is_refused(tmp_path):
+    path = tmp_path / "sound.mkv"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("pcm_s16le", rate=8000, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), layout="mono")
+        silence.sample_rate = 8000
+        container.mux(stream.encode(silence))
+    with path.open("rb") as file, pytest.raises(Unusable, match="no video stream"):
+        videos.read_frames(file, "sound.mkv", 8, 1, 10**6)

@@ -18,6 +18,10 @@ from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
 from tests.support.files import LAW
 from tests.support.tokenizers import MISTRAL, mistral
 
+QUESTION = {"role": "user", "content": "q\n\nx"}
+ANSWER = {"role": "assistant", "content": "a"}
+CALL = {"role": "assistant", "tool_calls": [{"id": "abcdefghi", "function": {"name": "look", "arguments": {"k": 1}}}]}
+
 
 def chat(*contents, system=None, **columns):
     """A row whose messages alternate between the user and the assistant."""
@@ -25,6 +29,14 @@ def chat(*contents, system=None, **columns):
     for role, content in zip(cycle(["user", "assistant"]), contents):
         messages.append({"role": role, "content": content})
     return {"messages": messages, **columns}
+
+
+def weighted():
+    """Three answers: one with weight 0, a wrong one and a right one."""
+    row = chat("q", "unlearned", "q", "wrong", "q", "right")
+    row["messages"][1]["weight"] = 0
+    row["messages"][3]["type"] = "wrong answer"
+    return row
 
 
 def random_chats(count, seed=0):
@@ -44,6 +56,19 @@ def byte_tokenizer(media=False):
     tokenizer.pad_token = "<pad>"
     if media:
         hd.add_media_tokens(tokenizer)
+    return tokenizer
+
+
+def with_untagged_template(tokenizer, end):
+    """Give the tokenizer a chat template without generation tags, whose turns finish with the token `end`."""
+    tokenizer.chat_template = (
+        "{% for m in messages %}"
+        "{{ m.role }}: {{ m.content | trim }}"
+        "{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}"
+        f"{end} "
+        "{% endfor %}"
+        "{% if add_generation_prompt %}assistant: {% endif %}"
+    )
     return tokenizer
 
 
