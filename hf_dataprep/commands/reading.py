@@ -1,12 +1,13 @@
 """The flags that say how to read files. In Python they are `Source`'s options."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, cast
 
 from hf_dataprep.commands.base import Keywords
-from hf_dataprep.io.sources.source import Format, Source
+from hf_dataprep.io.sources.source import Format, Source, are_several_kinds
 from hf_dataprep.options import Option, Options
 from hf_dataprep.options.common import READING
 from hf_dataprep.options.declaration import Declared
@@ -27,19 +28,31 @@ class ReadingFlags(Options):
         None
     )
 
-    def source(self, location: str | os.PathLike[str]) -> Source:
+    def source(self, location: str | os.PathLike[str], is_shared: bool = False) -> Source:
         delimiter = "\t" if self.delimiter == r"\t" else self.delimiter  # a tab is hard to type in a shell
         return Source(
-            location, format=self.format, encoding=self.encoding, delimiter=delimiter, header_line=self.header_line
+            location,
+            format=self.format,
+            encoding=self.encoding,
+            delimiter=delimiter,
+            header_line=self.header_line,
+            is_shared=is_shared,
         )
 
     def with_sources(self, given: Keywords, flags: Mapping[str, Declared]) -> Keywords:
         """`given`, with these flags attached to each file that it names."""
+        roles = {name: flags[name].option.role for name in given if name in flags}
+        lists = {
+            name: cast(list[str], given[name])
+            for name in roles
+            if roles[name] == "data" and isinstance(given[name], list)
+        }
+        files = {name: str(given[name]) for name in roles if roles[name] == "file" and given[name] is not None}
+        is_shared = are_several_kinds([*chain.from_iterable(lists.values()), *files.values()])
+
         keywords = dict(given)
-        for name, value in given.items():
-            role = flags[name].option.role if name in flags else None
-            if role == "data" and isinstance(value, list):
-                keywords[name] = [self.source(location) for location in cast(Sequence[str], value)] or None
-            elif role == "file" and isinstance(value, str | os.PathLike):
-                keywords[name] = self.source(value)
+        for name, locations in lists.items():
+            keywords[name] = [self.source(location, is_shared) for location in locations] or None
+        for name, location in files.items():
+            keywords[name] = self.source(location, is_shared)
         return keywords

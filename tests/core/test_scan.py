@@ -221,7 +221,7 @@ def test_a_mistyped_column_is_found_in_the_first_shard(tmp_path, runner):
 
 
 def test_a_common_reason_does_not_crowd_a_rare_one_out_of_the_list(tmp_path):
-    (tmp_path / "a.jsonl").write_text("[1]\n" * 1200 + "{oops\n" + json.dumps({"text": "fine"}))
+    (tmp_path / "a.jsonl").write_text("1\n" * 1200 + "{oops\n" + json.dumps({"text": "fine"}))
     corpus = Corpus(tmp_path / "a.jsonl", on_error="skip")
     numbered_texts(corpus)
     assert len(corpus.ledger.skipped) == 1001 and corpus.ledger.skipped[-1]["reason"] == "invalid JSON"

@@ -26,6 +26,7 @@ def make_report(
     rows_out: int,
     left_out: Mapping[str, int],
     skipped: Sequence[Mapping[str, object]],
+    flagged: Mapping[str, int] | None = None,
     sections: Mapping[str, object] | None = None,
 ) -> Report:
     """It holds no times and no worker counts, so that the same job always writes the same bytes."""
@@ -40,6 +41,7 @@ def make_report(
         "rows_in": rows_in,
         "rows_out": rows_out,
         "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
+        "rows_flagged": dict(sorted((flagged or {}).items())),
         "skipped_rows": fit_to_publish(skipped),
         **(sections or {}),
     }
@@ -71,6 +73,7 @@ def corpus_report(
         rows_out=ledger.num_rows - left_out.total() if rows_out is None else rows_out,
         left_out=left_out,
         skipped=ledger.skipped,
+        flagged=ledger.flagged,
         sections=sections,
     )
 
@@ -113,4 +116,7 @@ def stated_origin(artifact: object, digest: str) -> Report | None:
 def summarize_rows(report: Report) -> str:
     lines = [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
+    for note, count in report.get("rows_flagged", {}).items():
+        if note not in report["rows_left_out"]:
+            lines.append(f"  {count:,} flagged: {note}")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """The workers' side of a scan: cut shards into blocks, make batches of them, and give each batch to the stage."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar, cast
@@ -181,6 +182,9 @@ class Processor(Generic[Value]):
             parsed.lines,
             None if wanted is None else first_row + positions,
         )
+        if parsed.notes and self.stage.expects_text(columns, self.text_columns):
+            noted = (parsed.notes.get(position) for position in positions.tolist())
+            opened.event.notes.update(Counter(filter(None, noted)))
         for position in bad_positions:
             opened.note_bad_row(position, parsed.problems[position])
         return opened
@@ -210,5 +214,6 @@ def _event(cut: CutBlock, num_rows: int, columns: list[str], positions: NDArray[
         columns=columns,
         has_header=cut.block.has_header,
         bad_rows=[],
+        notes={},
         positions=None if len(positions) == num_rows else positions,
     )

@@ -1,5 +1,6 @@
 """The one reader: runs a stage over the inputs, in order, and accounts for every row."""
 
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -31,6 +32,8 @@ from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.options.common import OnErrorChoice
+
+logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 RowNumbers = NDArray[np.int64]
@@ -97,6 +100,8 @@ class Corpus:
         self._block_bounds: dict[int, list[int]] = {}
         self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by shard
         self._required_columns: list[str] = []
+        self._has_warned = False
+        self.other_files: set[str] = set()  # those that the stages read or looked for, such as pictures
 
     @property
     def runner(self) -> Runner:
@@ -174,6 +179,7 @@ class Corpus:
         ledger = Ledger(self.inputs, self.on_error)
         block_bounds: dict[int, list[int]] = {}
         for shard, record in self._records(processor, self.shards):
+            self.other_files.update(record.other_files)
             first_row = ledger.num_rows
             bounds = block_bounds.setdefault(shard.number, [first_row])
             for event in record.events:
@@ -185,6 +191,9 @@ class Corpus:
             for value in record.values:
                 yield Scanned(value, _row_numbers(record.blocks, first_row))
         check_present(self._required_columns, ledger.columns)
+        if not self._has_warned and (warning := ledger.warning()):
+            logger.warning("%s", warning)
+            self._has_warned = True
         self._block_bounds = block_bounds
         self._ledger = ledger
 

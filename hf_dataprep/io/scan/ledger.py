@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from hf_dataprep.errors import DataprepError, shorten
+from hf_dataprep.io.row_text import NO_TEXT, PARTLY_UNREAD
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.records import BadRow, BlockRead, ExtentRead
 from hf_dataprep.io.sources.inputs import Input
@@ -35,18 +36,31 @@ class Ledger:
         self.input_rows = [0] * len(inputs)
         self.columns: dict[str, None] = {}  # in order of first appearance
         self.left_out: Counter[str] = Counter()
+        self.flagged: Counter[str] = Counter()  # rows that were used although their text is missing or partly unread
         self.skipped: list[SkippedRow] = []
         self.left_out_rows = array("q")  # the number of every one
 
     def add_block(self, block: BlockRead) -> None:
         for bad_row in block.bad_rows:
             self._leave_out(block.input_number, bad_row)
+        self.flagged.update(block.notes)
         self.columns.update(dict.fromkeys(block.columns))
         self.input_rows[block.input_number] += block.num_rows
         self.num_rows += block.num_rows
 
     def end_extent(self, extent: ExtentRead) -> None:
         self._lines_before[extent.input_number] += extent.lines
+
+    def warning(self) -> str | None:
+        """What the user must hear about the rows' texts, beyond the counts in the summary."""
+        names = ", ".join(one.label for one in self._inputs[:2]) + (", ..." if len(self._inputs) > 2 else "")
+        advice = f"The columns are: {', '.join(list(self.columns)[:30])}. Name those to read with `text_columns`."
+        if 2 * self.flagged[NO_TEXT] > self.num_rows:
+            return f"{names}: MOST ROWS HAVE NO TEXT ({self.flagged[NO_TEXT]:,} of {self.num_rows:,}). {advice}"
+        if self.flagged[PARTLY_UNREAD]:
+            count = self.flagged[PARTLY_UNREAD]
+            return f"{names}: {count:,} of {self.num_rows:,} rows hold more than the text that was read. {advice}"
+        return None
 
     def _leave_out(self, input_number: int, bad_row: BadRow) -> None:
         source = self._inputs[input_number]

@@ -99,7 +99,7 @@ class Pass(Generic[Value]):
             is_last = is_stopped or extents == 0
             if is_last or len(held) == most_held:
                 combined = self._combined(held)
-                writer.add(Record(combined.events, combined.values), combined.other_files)
+                writer.add(combined, combined.other_files)
                 held = []
             if is_last:
                 writer.commit(is_complete=not is_stopped)

@@ -23,6 +23,7 @@ class BlockRead(msgspec.Struct, tag=True, array_like=True):
     columns: list[str]
     has_header: bool
     bad_rows: list[BadRow]
+    notes: dict[str, int]  # how many of the readable rows have each, such as "no text"
     positions: np.ndarray | None  # of the rows that the stage was given; None for all
 
 

@@ -69,9 +69,13 @@ class Stage(Work, Generic[BatchKind, Value]):
     @abstractmethod
     def process(self, batch: BatchKind, scratch: Scratch) -> Outcome[Value]: ...
 
+    def expects_text(self, columns: Sequence[str], text_columns: Sequence[str] | None) -> bool:
+        """Whether rows with these columns should have text. Those of a count table, say, should not."""
+        return self.reads == "texts"
+
     def check_columns(self, label: str, columns: Sequence[str], text_columns: Sequence[str] | None) -> None:
         """Refuse an input that lacks what this stage needs. It is called once for each, early."""
-        if self.reads == "texts":
+        if self.expects_text(columns, text_columns):
             check_text_columns(label, columns, text_columns)
 
     @property
