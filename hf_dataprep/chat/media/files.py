@@ -29,7 +29,7 @@ class MediaReader:
         self.folders_read: set[str] = set()  # so that saving the packs never replaces one of them
         self.files_sought: set[str] = set()  # found or not, so that a checkpoint is redone when one of them changes
 
-        root = (options.media_root or folder or ".").removeprefix("file://")
+        root = os.fspath(options.media_root or folder or ".").removeprefix("file://")
         self._root = root.rstrip("/") if _is_url(root) else os.path.realpath(os.path.expanduser(root))
 
     def read(self, medium: Media) -> list[Picture]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_dataprep.bpe.loading import load_tokenizer, locate
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_location
+from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.interface import Template
 from hf_dataprep.chat.templates.jinja.template import JinjaTemplate
 from hf_dataprep.chat.templates.mistral.template import MistralTemplate
@@ -15,7 +16,7 @@ from hf_dataprep.errors import DataprepError
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-OWN_TEMPLATE = "chat_template"  # the value of the option `template` that stands for the tokenizer's Jinja template
+OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja template
 
 
 def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
@@ -39,7 +40,7 @@ def tekken_file(tokenizer: TokenizerLike) -> Path | None:
     return path if path.is_file() and "tekken" in path.name else None
 
 
-def detect_template(tokenizer: "PreTrainedTokenizerBase") -> str:
+def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName:
     """The value of the option `template` that suits a tokenizer."""
     mistral_format = detect_format(tokenizer)
     if mistral_format is not None:
@@ -52,7 +53,7 @@ def detect_template(tokenizer: "PreTrainedTokenizerBase") -> str:
 
 
 def build_template(
-    tokenizer: "PreTrainedTokenizerBase", name: str, puts_images_first: bool
+    tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool
 ) -> tuple[Template[Any], str | None]:
     """The template of that name, and the `tokenizer.json` that it encodes with, if there is one."""
     template = JinjaTemplate(tokenizer) if name == OWN_TEMPLATE else MistralTemplate(tokenizer, name, puts_images_first)

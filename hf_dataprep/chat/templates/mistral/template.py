@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, flatten
 from hf_dataprep.bpe.loading import load_tokenizer, serialize
 from hf_dataprep.chat.model import MEDIA_MARK, Chat
+from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.interface import MEDIA_SLOT, SignedIds
 from hf_dataprep.chat.templates.mistral.segments import MistralFormat, Segment
 from hf_dataprep.chat.templates.mistral.versions import VERSIONS, control_ids
@@ -35,7 +36,7 @@ _NO_TEXT = -1
 class MistralTemplate:
     """A `Template`. The distinct texts of a batch are encoded in bulk, so a shared system text costs nothing."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", name: str, puts_images_first: bool) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool) -> None:
         controls = control_ids(tokenizer, name)
         self._format = MistralFormat(VERSIONS[name].number, controls, puts_images_first)
         self.serialized = serialize(_with_mistrals_white_space(tokenizer))

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.tokenizing import added_ids
 from hf_dataprep.errors import DataprepError
 
@@ -28,7 +29,7 @@ class Version(NamedTuple):
 
 
 # By the value of the option `template`.
-VERSIONS = {
+VERSIONS: dict[TemplateName, Version] = {
     "v1": Version(1, _ENDS),
     "v2": Version(2, _ENDS + _INSTRUCTION),
     "v3": Version(3, _ENDS + _INSTRUCTION),
@@ -40,7 +41,7 @@ _V1_TOKENS = {733: "▁[", 16289: "INST", 28705: "▁"}  # v1 has no control tok
 _TEKKEN_TOOL_CALLS_ID = 9
 
 
-def control_ids(tokenizer: "PreTrainedTokenizerBase", name: str) -> dict[str, int]:
+def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dict[str, int]:
     """The ids of the control tokens that a tokenizer has, which must include all that the format `name` requires."""
     ids = {}
     if tokenizer.bos_token_id is not None:
@@ -58,7 +59,7 @@ def control_ids(tokenizer: "PreTrainedTokenizerBase", name: str) -> dict[str, in
     return ids
 
 
-def detect_format(tokenizer: "PreTrainedTokenizerBase") -> str | None:
+def detect_format(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
     """The key in `VERSIONS` that a tokenizer is for, or None if it is for none of them."""
     chat_template = str(tokenizer.chat_template or "")
     if chat_template and not _is_known_format(chat_template):
