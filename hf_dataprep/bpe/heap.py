@@ -1,34 +1,49 @@
-"""A binary min-heap of (key, tie-break) rows in an int64 array, for kernels. Both calls return the new size."""
+"""A binary min-heap for kernels. It is an int64 array of (key, tie-break) rows, and the caller keeps its size."""
 
 import numpy as np
 
+from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Int64s
 from hf_dataprep.engine.jit import kernel
 
-U = np.uint64
-ONE = U(1)
+KEY = 0
+TIE = 1
 
 
 @kernel
-def push(heap: np.ndarray, size: int, key: int, tie: int) -> int:
-    at = U(size)
-    while at > 0:
-        parent = (at - ONE) >> ONE
-        if heap[parent, 0] < key or (heap[parent, 0] == key and heap[parent, 1] <= tie):
+def push(heap: Int64s, size: int, key: int, tie: int) -> int:
+    """Add a row, and return the new size."""
+    gap = np.uint64(size)
+    while gap > 0:
+        parent = (gap - ONE) >> ONE
+        if heap[parent, KEY] < key or (heap[parent, KEY] == key and heap[parent, TIE] <= tie):
             break
-        heap[at, 0], heap[at, 1] = heap[parent, 0], heap[parent, 1]
-        at = parent
-    heap[at, 0], heap[at, 1] = key, tie
+        heap[gap, KEY] = heap[parent, KEY]
+        heap[gap, TIE] = heap[parent, TIE]
+        gap = parent
+    heap[gap, KEY] = key
+    heap[gap, TIE] = tie
     return size + 1
 
 
 @kernel
-def drop_first(heap: np.ndarray, size: int) -> int:
-    last, at, child = U(size - 1), U(0), ONE
-    while child < last:  # the gap sinks to the bottom, and the last row rises from there, which is seldom far
-        other = child + ONE
-        is_tied = heap[other, 0] == heap[child, 0]
-        child += U((other < last) & ((heap[other, 0] < heap[child, 0]) | (is_tied & (heap[other, 1] < heap[child, 1]))))
-        heap[at, 0], heap[at, 1] = heap[child, 0], heap[child, 1]
-        at, child = child, child * U(2) + ONE
-    push(heap, np.int64(at), heap[last, 0], heap[last, 1])
+def drop_first(heap: Int64s, size: int) -> int:
+    """Remove the smallest row, `heap[0]`, and return the new size.
+
+    The gap that it leaves sinks to the bottom, and the last row rises from there, which is seldom far.
+    """
+    last = np.uint64(size - 1)
+    gap = ZERO
+    child = ONE
+    while child < last:
+        sibling = child + ONE
+        # Which of the two is smaller is a coin toss, so it is computed without a branch.
+        wins_tie = (heap[sibling, KEY] == heap[child, KEY]) & (heap[sibling, TIE] < heap[child, TIE])
+        sibling_is_smaller = (heap[sibling, KEY] < heap[child, KEY]) | wins_tie
+        child += np.uint64((sibling < last) & sibling_is_smaller)
+
+        heap[gap, KEY] = heap[child, KEY]
+        heap[gap, TIE] = heap[child, TIE]
+        gap = child
+        child = gap * TWO + ONE
+    push(heap, np.int64(gap), heap[last, KEY], heap[last, TIE])
     return size - 1

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.engines.kernel import ChunkEncoder
+from hf_dataprep.bpe.engines.chunk_encoder import ChunkEncoder
 from tests.support.files import read_rows, shared, write_rows
 from tests.support.processes import assert_clean_error, cli
 from tests.support.tokenizers import AWKWARD, ROWS, SAMPLE, from_hub, mana, mistral

@@ -1,166 +1,213 @@
-"""Distinct chunks with their counts, in order of first appearance: a hash table over flat arrays."""
+"""Distinct chunks with their counts, in order of first appearance: a hash table over flat arrays.
+
+The chunks' bytes lie end to end in an arena, and are hashed, compared and copied a word of eight bytes at a time.
+A slot holds its chunk's first word, so looking up a short chunk never touches the arena.
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hf_dataprep.bpe.arrays import ONE, ZERO, Bools, Bounds, Bytes, Int32s, Int64s, Records
 from hf_dataprep.engine.jit import kernel
 
-U = np.uint64
-ONE, EIGHT = U(1), U(8)
-_LOW_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
-_MIX = U(0x9E3779B97F4A7C15)
+Words = NDArray[np.uint64]
+
+_SLOT = np.dtype([("head", "u8"), ("length", "u4"), ("number", "u4")], align=True)  # empty while its length is 0
+_WORD = np.uint64(8)  # in bytes
+_HALF = np.uint64(32)  # of a word, in bits
+_FIRST_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)  # masks, by how many bytes they keep
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
+_SPARE_BYTES = 16  # after the data, so that a whole word can be read or written at any position in it
 _NO_WEIGHTS = np.zeros(0, np.int64)
 
 
-def _wide(data: np.ndarray) -> np.ndarray:
-    """The eight bytes from each position, as one number. `data` ends in eight spare bytes."""
+def _as_words(data: Bytes) -> Words:
+    """A view in which item i is the eight bytes from `data[i]` on."""
     return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
 
 @kernel
+def _first_bytes(word: np.uint64, count: np.uint64) -> np.uint64:
+    return word & _FIRST_BYTES[min(count, _WORD)]
+
+
+@kernel
 def _insert(
-    wide: np.ndarray,
-    bounds: np.ndarray,
-    weights: np.ndarray,
-    numbers: np.ndarray,
-    first: int,
-    slots: np.ndarray,
-    arena: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
+    words: Words,
+    bounds: Bounds,
+    weights: Int64s,
+    numbers: Int32s,
+    first_chunk: int,
+    slots: Records,
+    arena: Words,
+    starts: Int64s,
+    counts: Int64s,
     size: int,
     only_look: bool,
 ) -> tuple[int, int]:
-    """Add the chunks from `first` on, until the table is full. Returns the next chunk and the table's size.
+    """Count the chunks from `first_chunk` on, and write their numbers in the table to `numbers`.
 
-    A slot holds a chunk's first eight bytes, then its length and number, so most chunks never touch the arena.
+    It stops early when the table is full. Returns the next chunk to insert, and the table's size.
+    With `only_look` the table does not change, and a chunk that it lacks gets the number `size`.
     """
-    mask = U(len(slots) - 1)
-    for chunk in range(first, len(bounds) - 1):
-        start = U(bounds[U(chunk)])
-        length = U(bounds[U(chunk + 1)]) - start
-        head = wide[start] & _LOW_BYTES[min(length, EIGHT)]
-        digest = (head + length) * _MIX
-        for at in range(EIGHT, length, EIGHT):
-            digest = (digest ^ digest >> U(32) ^ wide[start + at] & _LOW_BYTES[min(length - at, EIGHT)]) * _MIX
-        slot = ((digest ^ digest >> U(32)) * _MIX >> U(32)) & mask
-        while True:
-            tag = slots[slot, 1]
-            number = tag & U(0xFFFFFFFF)
-            if slots[slot, 0] == head and tag >> U(32) == length:
-                difference = U(0)
-                for at in range(EIGHT, length, EIGHT):
-                    stored = arena[U(starts[number]) + at]
-                    difference |= (stored ^ wide[start + at]) & _LOW_BYTES[min(length - at, EIGHT)]
+    mask = np.uint64(len(slots) - 1)
+    for chunk in range(first_chunk, len(bounds) - 1):
+        start = np.uint64(bounds[np.uint64(chunk)])
+        length = np.uint64(bounds[np.uint64(chunk + 1)]) - start
+        head = _first_bytes(words[start], length)
+
+        hashed = (head + length) * _MIX
+        for at in range(_WORD, length, _WORD):
+            hashed = (hashed ^ (hashed >> _HALF) ^ _first_bytes(words[start + at], length - at)) * _MIX
+        hashed = (hashed ^ (hashed >> _HALF)) * _MIX
+        position = (hashed >> _HALF) & mask
+
+        while True:  # try slot after slot, up to the chunk's own or an empty one
+            slot = slots[position]
+            if slot.head == head and slot.length == length:
+                number = np.uint64(slot.number)
+                difference = ZERO
+                for at in range(_WORD, length, _WORD):
+                    stored = arena[np.uint64(starts[number]) + at]
+                    difference |= _first_bytes(stored ^ words[start + at], length - at)
                 if difference == 0:
                     break
-            elif tag == 0:
+            elif slot.length == 0:
+                number = np.uint64(size)
                 if only_look:
-                    number = U(size)
                     break
                 if size == len(counts):
                     return chunk, size
-                number, end = U(size), U(starts[size])
-                for at in range(U(0), length, EIGHT):
-                    arena[end + at] = wide[start + at]
-                slots[slot, 0], slots[slot, 1] = head, length << U(32) | number
-                starts[size + 1], counts[size] = end + length, 0
+                arena_end = np.uint64(starts[size])
+                for at in range(ZERO, length, _WORD):
+                    arena[arena_end + at] = words[start + at]
+                slot.head = head
+                slot.length = length
+                slot.number = number
+                starts[size + 1] = arena_end + length
+                counts[size] = 0
                 size += 1
                 break
-            slot = (slot + ONE) & mask
+            position = (position + ONE) & mask
+
         if not only_look:
-            counts[number] += weights[U(chunk)] if len(weights) else 1
-        numbers[U(chunk)] = number
+            counts[number] += weights[np.uint64(chunk)] if len(weights) else 1
+        numbers[np.uint64(chunk)] = number
     return len(bounds) - 1, size
 
 
 class Counts(NamedTuple):
     """A table's content without its hash slots, as `ChunkTable.add` takes it."""
 
-    data: np.ndarray
-    bounds: np.ndarray
-    weights: np.ndarray
+    data: Bytes
+    bounds: Bounds
+    weights: Int64s
 
 
 class ChunkTable:
-    """Chunk i is `data[bounds[i]:bounds[i + 1]]`, seen `counts[i]` times. No chunk is empty."""
+    """Chunk i is `data[bounds[i]:bounds[i + 1]]`, seen `counts[i]` times. No chunk is empty.
+
+    `expected` is a guess at the number of distinct chunks. The table grows past it when it must.
+    """
 
     def __init__(self, expected: int = 0) -> None:
-        self._size = 0
-        self._arena = np.empty(16, np.uint8)
-        self._allocate(1 << max(expected, 8).bit_length())
+        self._arena = np.empty(_SPARE_BYTES, np.uint8)
+        self._start_empty(capacity=1 << max(expected, 8).bit_length())
 
-    def _allocate(self, capacity: int) -> None:
-        self._slots = np.zeros((2 * capacity, 2), np.uint64)
-        self._starts, self._counts = np.zeros(capacity + 1, np.int64), np.empty(capacity, np.int64)
+    @classmethod
+    def for_text(cls, chunks_in_text: int) -> "ChunkTable":
+        """An empty table of a good size for running text, in which most chunks are repeats."""
+        return cls(min(chunks_in_text // 8, 1 << 17))
 
     def __len__(self) -> int:
         return self._size
 
     @property
-    def bounds(self) -> np.ndarray:
+    def bounds(self) -> Int64s:
         return self._starts[: self._size + 1]
 
     @property
-    def counts(self) -> np.ndarray:
+    def counts(self) -> Int64s:
         return self._counts[: self._size]
 
     @property
-    def data(self) -> np.ndarray:
+    def data(self) -> Bytes:
         return self._arena[: self._starts[self._size]]
 
-    def add(self, data: np.ndarray, bounds: np.ndarray, weights: np.ndarray = _NO_WEIGHTS) -> np.ndarray:
+    def add(self, data: Bytes, bounds: Bounds, weights: Int64s = _NO_WEIGHTS) -> Int32s:
         """Count each chunk once, or by its weight. Returns each one's number in the table."""
-        if (needed := len(self.data) + len(data) + 16) > len(self._arena):
-            self._arena, old = np.empty(needed + len(self.data) // 2, np.uint8), self.data
-            self._arena[: len(old)] = old
-        wide, numbers = _wide(np.concatenate([data, np.zeros(9, np.uint8)])), np.empty(len(bounds) - 1, np.int32)
-        done = self._insert(wide, bounds, weights, numbers, 0)
+        self._reserve_bytes(len(data))
+        words = _as_words(np.concatenate([data, np.zeros(_SPARE_BYTES, np.uint8)]))
+        numbers = np.empty(len(bounds) - 1, np.int32)
+        done = self._insert(words, bounds, weights, numbers)
         while done < len(numbers):
-            old_bounds, old_counts = self.bounds, self.counts
-            self._allocate(2 * self._size)
-            self._size = 0
-            old = _wide(self._arena[: old_bounds[-1] + 9].copy())
-            self._insert(old, old_bounds, old_counts, np.empty(len(old_counts), np.int32), 0)
-            done = self._insert(wide, bounds, weights, numbers, done)
+            self._double_capacity()
+            done = self._insert(words, bounds, weights, numbers, first_chunk=done)
         return numbers
 
-    def _insert(
-        self,
-        wide: np.ndarray,
-        bounds: np.ndarray,
-        weights: np.ndarray,
-        numbers: np.ndarray,
-        first: int,
-        only_look: bool = False,
-    ) -> int:
-        table = self._slots, _wide(self._arena), self._starts, self._counts, self._size
-        done, self._size = _insert(wide, bounds, weights, numbers, first, *table, only_look)
-        return int(done)
-
-    def find(self, other: "ChunkTable") -> np.ndarray:
+    def find(self, other: "ChunkTable") -> Int32s:
         """The number here of each of the other table's chunks, or `len(self)` where it is absent."""
         numbers = np.empty(len(other), np.int32)
-        self._insert(_wide(other._arena), other.bounds, _NO_WEIGHTS, numbers, 0, only_look=True)
+        self._insert(_as_words(other._arena), other.bounds, _NO_WEIGHTS, numbers, only_look=True)
         return numbers
 
     def compact(self) -> Counts:
+        """A copy of the content, which does not keep the table's spare room alive."""
         return Counts(self.data.copy(), self.bounds.copy(), self.counts.copy())
 
-    def subset(self, keep: np.ndarray) -> "ChunkTable":
-        """The chunks that a boolean mask keeps, in the same order."""
+    def subset(self, keep: Bools) -> "ChunkTable":
+        """The chunks that a mask keeps, in the same order."""
         if keep.all():
             return self
-        sizes, table = np.diff(self.bounds), ChunkTable(int(keep.sum()))
-        table.add(self.data[np.repeat(keep, sizes)], np.append(0, np.cumsum(sizes[keep])), self.counts[keep])
+        lengths = np.diff(self.bounds)
+        kept_data = self.data[np.repeat(keep, lengths)]
+        kept_bounds = np.append(0, np.cumsum(lengths[keep]))
+        table = ChunkTable(int(keep.sum()))
+        table.add(kept_data, kept_bounds, self.counts[keep])
         return table
 
     def chunk(self, number: int) -> bytes:
         return self._arena[self._starts[number] : self._starts[number + 1]].tobytes()
 
     def items(self) -> list[tuple[str, int]]:
+        """Each chunk as text, with its count."""
         data = self.data.tobytes()
         chunks = (data[start:end].decode() for start, end in pairwise(self.bounds.tolist()))
         return list(zip(chunks, self.counts.tolist(), strict=True))
+
+    def _start_empty(self, capacity: int) -> None:
+        self._size = 0
+        self._slots = np.zeros(2 * capacity, _SLOT)  # never more than half full, so searches are short
+        self._starts = np.zeros(capacity + 1, np.int64)
+        self._counts = np.empty(capacity, np.int64)
+
+    def _reserve_bytes(self, count: int) -> None:
+        stored = self.data
+        needed = len(stored) + count + _SPARE_BYTES
+        if needed > len(self._arena):
+            self._arena = np.empty(needed + len(stored) // 2, np.uint8)
+            self._arena[: len(stored)] = stored
+
+    def _double_capacity(self) -> None:
+        """Insert the chunks again, in order, so that they keep their numbers."""
+        bounds = self.bounds
+        counts = self.counts
+        words = _as_words(self._arena[: bounds[-1] + _SPARE_BYTES].copy())
+        self._start_empty(capacity=2 * self._size)
+        self._insert(words, bounds, counts, numbers=np.empty(len(counts), np.int32))
+
+    def _insert(
+        self,
+        words: Words,
+        bounds: Bounds,
+        weights: Int64s,
+        numbers: Int32s,
+        first_chunk: int = 0,
+        only_look: bool = False,
+    ) -> int:
+        table = (self._slots, _as_words(self._arena), self._starts, self._counts, self._size)
+        next_chunk, self._size = _insert(words, bounds, weights, numbers, first_chunk, *table, only_look)
+        return int(next_chunk)

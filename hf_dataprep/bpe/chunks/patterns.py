@@ -1,18 +1,25 @@
-"""The patterns that cut text into chunks, and their spelling for the engine inside `tokenizers`."""
+"""The patterns that cut text into chunks: the named ones, and the checks that a user's own must pass."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import zip_longest
 
 import regex
 from tokenizers import Regex, pre_tokenizers
 
+from hf_dataprep.bpe.chunks.regex_syntax import portable, unrolled_size
 from hf_dataprep.bpe.mana.spec import GPT2_PATTERN
 from hf_dataprep.errors import DataprepError
 
 _GPT4 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"  # a contraction
+    r"|[^\r\n\p{L}\p{N}]?\p{L}+"  # a word, perhaps after one space or sign
+    r"|\p{N}{1,3}"  # up to three digits
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*"  # signs, perhaps after a space, and the newlines that follow them
+    r"|\s*[\r\n]"  # white space up to its last newline
+    r"|\s+(?!\S)"  # or up to its last character, which goes with what follows
+    r"|\s+"
 )
 PATTERNS = {
     "persian": _GPT4.replace(r"\p{L}+", "[\\p{L}\\p{M}\u200c\u200d]+"),
@@ -23,6 +30,7 @@ PATTERNS = {
 NAMES = {pattern: name for name, pattern in PATTERNS.items()}
 MAX_PATTERN_SIZE = 50_000
 SECONDS_PER_MEGABYTE = 10  # what a custom pattern may take; ordinary ones need about 0.1
+_ASCII_SIGN = re.compile(r"[!-/:-@\[-^`{-~]")  # all but the underscore
 
 # Text on which engines, and so formats, tend to disagree.
 PROBES = [
@@ -35,64 +43,27 @@ PROBES = [
     "",
 ]
 
-_PIECE = re.compile(
-    r"\\[pPxN]\{[^}]*\}|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]"
-    r"|\(\?|(?P<repeat>(?:[*+?]|\{\d*,?\d*\})[+?]?)|.",
-    re.DOTALL,
-)
-_ANCHORS = {"^": r"\A", "$": r"(?=\n?\z)", r"\Z": r"\z"}
 
-
-def portable(pattern: str) -> str:
-    """Respell what `tokenizers` reads differently: `x{1,3}+` as a repeat, and `^` and `$` as the ends of a line."""
-    written, atom = "", 0
-    groups: list[int] = []
-    for match in _PIECE.finditer(pattern):
-        piece = match[0]
-        if match["repeat"]:
-            is_possessive = len(piece) > 1 and piece.endswith("+")
-            written = f"{written[:atom]}(?>{written[atom:]}{piece[:-1]})" if is_possessive else written + piece
-            continue
-        atom = groups.pop() if piece == ")" and groups else len(written)
-        if piece.startswith("("):
-            groups.append(atom)
-        written += _ANCHORS.get(piece, piece)
-    return written
-
-
-def _unrolled_size(pattern: str) -> int:
-    """`regex` copies what is repeated once for each repeat that it must match, so a short pattern can fill memory."""
-    sizes, last = [0], 0
-    for piece in (match[0] for match in _PIECE.finditer(pattern)):
-        if piece.startswith("("):
-            sizes.append(0)
-        elif least := re.match(r"\{0*(\d{1,9})\d*,?\d*\}", piece):
-            copies = max(int(least[1]), 1)
-            sizes[-1], last = sizes[-1] + last * (copies - 1), last * copies
-        else:
-            last = sizes.pop() + 1 if piece == ")" and len(sizes) > 1 else 1
-            sizes[-1] += last
-    return sum(sizes)
-
-
-@cache
-def _compile(pattern: str) -> regex.Pattern[str]:
-    if len(pattern) > MAX_PATTERN_SIZE or _unrolled_size(pattern) > MAX_PATTERN_SIZE:
-        raise DataprepError(
-            f"A pattern may have {MAX_PATTERN_SIZE:,} parts with its repeats written out; got {pattern!r:.200}."
-        )
-    try:
-        return regex.compile(pattern)
-    except (regex.error, ValueError, OverflowError, RecursionError) as error:
-        raise DataprepError(
-            f"pattern {pattern!r:.200} is not one of {', '.join(PATTERNS)}, nor a regex: {error}."
-        ) from None
+def resolve(pattern: str) -> str:
+    """The regex for a name, or the user's regex in a spelling that `regex` and `tokenizers` read alike."""
+    if pattern in PATTERNS:
+        return PATTERNS[pattern]
+    if pattern in NAMES:
+        return pattern
+    if re.fullmatch(r"[\w-]*", pattern):  # surely a mistyped name
+        raise DataprepError(f"`pattern` must be {', '.join(PATTERNS)} or a regex; got {pattern!r:.200}.")
+    _compile(pattern)  # which refuses what is too large, or no regex
+    respelled = portable(pattern)
+    _check_engines_agree(pattern, respelled)
+    return respelled
 
 
 def split(text: str, pattern: str) -> list[str]:
     """The chunks of `text`, by `regex`. Text that the pattern does not match is a chunk too."""
-    compiled, seconds = _compile(pattern), SECONDS_PER_MEGABYTE * (0.2 + len(text) / 1e6)
+    compiled = _compile(pattern)
+    seconds = SECONDS_PER_MEGABYTE * (0.2 + len(text) / 1e6)
     try:
+        # `findall` is quicker, but it returns groups in place of matches, and hides what lies between them.
         chunks = [] if compiled.groups else compiled.findall(text, timeout=seconds)
         if sum(map(len, chunks)) != len(text):
             chunks = list(_with_gaps(text, compiled.finditer(text, timeout=seconds)))
@@ -100,44 +71,60 @@ def split(text: str, pattern: str) -> list[str]:
         raise DataprepError(
             f"The pattern took over {seconds:.0f} s on a text that starts {text[:40]!r}. Remove its nested repeats."
         ) from None
-    return list(filter(None, chunks))
+    return [chunk for chunk in chunks if chunk]
 
 
-def _with_gaps(text: str, matches: Iterator[regex.Match[str]]) -> Iterator[str]:
-    end = 0
-    for match in matches:
-        yield from (text[end : match.start()], match[0])
-        end = match.end()
-    yield text[end:]
+def matches_everything(pattern: str) -> bool:
+    """Whether it leaves nothing unmatched, as far as the probes show."""
+    for text in PROBES:
+        matches = (match[0] for match in _compile(pattern).finditer(text))
+        if "".join(matches) != text:
+            return False
+    return True
 
 
 def any_of(tokens: Iterable[str]) -> str:
     """A pattern for Arrow's regex engine, which refuses some of the escapes that `re.escape` writes."""
-    longest_first = sorted(filter(None, tokens), key=len, reverse=True)
-    return "|".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", token) for token in longest_first)
+    longest_first = sorted((token for token in tokens if token), key=len, reverse=True)
+    return "|".join(_ASCII_SIGN.sub(r"\\\g<0>", token) for token in longest_first)
 
 
-def matches_everything(pattern: str) -> bool:
-    return all("".join(match[0] for match in _compile(pattern).finditer(text)) == text for text in PROBES)
-
-
-def resolve(pattern: str) -> str:
-    """The regex for a name, or the user's regex in a spelling that `regex` and `tokenizers` read alike."""
-    if pattern in PATTERNS or pattern in NAMES:
-        return PATTERNS.get(pattern, pattern)
-    if re.fullmatch(r"[\w-]*", pattern):
-        raise DataprepError(f"pattern must be {', '.join(PATTERNS)} or a regex; got {pattern!r:.200}.")
-    expected, spelled = [split(text, pattern) for text in PROBES], portable(pattern)
+@cache
+def _compile(pattern: str) -> regex.Pattern[str]:
+    if len(pattern) > MAX_PATTERN_SIZE or unrolled_size(pattern) > MAX_PATTERN_SIZE:
+        raise DataprepError(
+            f"A pattern may have {MAX_PATTERN_SIZE:,} parts with its repeats written out; got {pattern!r:.200}."
+        )
     try:
-        engine = pre_tokenizers.Split(Regex(spelled), "isolated")
+        return regex.compile(pattern)
+    except (regex.error, ValueError, OverflowError, RecursionError) as error:
+        raise DataprepError(
+            f"The pattern {pattern!r:.200} is not one of {', '.join(PATTERNS)}, nor a regex: {error}."
+        ) from None
+
+
+def _with_gaps(text: str, matches: Iterator[regex.Match[str]]) -> Iterator[str]:
+    """Each match, and the text before it, which may be empty."""
+    end = 0
+    for match in matches:
+        yield text[end : match.start()]
+        yield match[0]
+        end = match.end()
+    yield text[end:]
+
+
+def _check_engines_agree(pattern: str, respelled: str) -> None:
+    """Training cuts with `regex`, and the saved tokenizer with `tokenizers`."""
+    by_regex = [split(text, pattern) for text in PROBES]
+    try:
+        splitter = pre_tokenizers.Split(Regex(respelled), "isolated")
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise DataprepError(f"tokenizer.json cannot hold the pattern {pattern!r:.200}: {error}. Respell it.") from None
-    for text, chunks in zip(PROBES, expected, strict=True):
-        found = [chunk for chunk, _ in engine.pre_tokenize_str(text)]
-        if found != chunks:
-            first = next(mine for mine, theirs in zip(chunks, found, strict=False) if mine != theirs)
-            raise DataprepError(
-                f"`regex` and `tokenizers` read the pattern {pattern!r:.200} differently, near {first!r}, so the saved "
-                r"tokenizer would not match its training. Spell out classes such as \w with \p{L}, \p{M} and \p{N}."
-            )
-    return spelled
+    for text, expected in zip(PROBES, by_regex, strict=True):
+        found = [chunk for chunk, _ in splitter.pre_tokenize_str(text)]
+        for ours, theirs in zip_longest(expected, found):
+            if ours != theirs:
+                raise DataprepError(
+                    f"regex and tokenizers read the pattern {pattern!r:.200} differently, near {ours!r}, so the saved "
+                    r"tokenizer would not match its training. Spell out classes such as \w with \p{L}, \p{M} and \p{N}."
+                )

@@ -1,169 +1,158 @@
-"""Cutting texts into chunks. The named patterns need no regex engine: a table of character classes is enough."""
+"""Cutting texts into chunks. The named patterns need no regex engine: the class of each character is enough.
 
-import unicodedata
+`gpt4` cuts "I'll pay 12345 now!" into "I", "'ll", " pay", " ", "123", "45", " now" and "!".
+"""
+
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
-import regex
+from numpy.typing import NDArray
 
+from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bytes, Int64s
 from hf_dataprep.bpe.chunks import patterns
+from hf_dataprep.bpe.chunks.characters import (
+    BLANK,
+    JOINER,
+    LETTER,
+    NEWLINE,
+    NUMBER,
+    OTHER,
+    character_size,
+    classify,
+    starts_character,
+)
 from hf_dataprep.engine.jit import kernel
 
-U = np.uint64
-ONE = U(1)
-LETTER, NUMBER, OTHER, SPACE, NEWLINE, JOINER = (1 << bit for bit in range(6))
-_BLANK = SPACE | NEWLINE
+_SPACE_BYTE = ord(" ")
+_APOSTROPHE = ord("'")
+_D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
+_LONG_S_FIRST, _LONG_S_SECOND = "ſ".encode()
+_LOWER_CASE_BIT = 0x20
 
 
 @dataclass
 class Chunks:
     """Chunk i is `data[bounds[i]:bounds[i + 1]]`. Text j has the chunks from `firsts[j]` to `firsts[j + 1]`."""
 
-    data: np.ndarray
-    bounds: np.ndarray
-    firsts: np.ndarray
+    data: Bytes
+    bounds: NDArray[np.uint32]
+    firsts: Int64s
 
 
-@cache
-def _classes() -> np.ndarray:
-    text = np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    table = np.full(len(text), OTHER, np.uint8)
-    rules = {r"\p{L}+": LETTER, r"\p{N}+": NUMBER, r"\s+": SPACE, r"[\r\n]": NEWLINE}
-    for pattern, character_class in (rules | {"[\\p{M}\u200c\u200d]+": OTHER | JOINER}).items():
-        for match in regex.finditer(pattern, text):
-            table[match.start() : match.end()] = character_class
-    return table
+def split_texts(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
+    """`data` and `offsets` are valid UTF-8 texts in Arrow's layout."""
+    name = patterns.NAMES.get(pattern)
+    if name is None:
+        return _split_by_regex(data, offsets, pattern)
+    word_classes = LETTER | JOINER if name == "persian" else LETTER
+    max_digits = 1 if name == "qwen" else 3
+    bounds = np.empty(len(data) + 1, np.uint32)
+    firsts = _find_bounds(data, offsets, classify(data), word_classes, max_digits, name == "gpt2", bounds)
+    return Chunks(data, bounds[: firsts[-1] + 1], firsts)
 
 
-@cache
-def _recent_characters() -> np.ndarray:
-    """Letters, marks and digits that are newer than Python's own Unicode data, which some engines do not know."""
-    points = np.flatnonzero(_classes() & (LETTER | NUMBER | JOINER)).tolist()
-    table = np.zeros(0x110000, np.uint8)
-    table[[point for point in points if unicodedata.category(chr(point)) == "Cn"]] = 1
-    return table
-
-
-@kernel
-def _look_up(data: np.ndarray, table: np.ndarray, values: np.ndarray) -> None:
-    """Give each byte of valid UTF-8 the table's entry for its character."""
-    i, end = U(0), U(len(data))
-    while i < end:
-        lead = U(data[i])
-        if lead < 0x80:
-            values[i] = table[lead]
-            i += ONE
-            continue
-        point = U(data[i + ONE] & 0x3F)
-        if lead < 0xE0:
-            values[i] = values[i + ONE] = table[(lead & U(0x1F)) << U(6) | point]
-            i += U(2)
-            continue
-        size = U(3) + U(lead >= 0xF0)
-        point = (lead & U(0xF)) << U(12) | point << U(6) | U(data[i + U(2)] & 0x3F)
-        if size == 4:
-            point = point << U(6) | U(data[i + U(3)] & 0x3F)
-        values[i] = values[i + ONE] = values[i + U(2)] = values[i + size - ONE] = table[point]
-        i += size
-
-
-@kernel
-def _contraction_size(data: np.ndarray, i: np.uint64, end: np.uint64, any_case: bool) -> int:
-    """The size of 's, 't, 'm, 'd, 're, 've or 'll at an apostrophe, or 0."""
-    first = data[i + ONE] if i + ONE < end else 0
-    second = data[i + U(2)] if i + U(2) < end else 0
-    if any_case:
-        if first == 0xC5 and second == 0xBF:  # the long s folds to s
-            return 3
-        first, second = first | 0x20, second | 0x20
-    if first == 115 or first == 116 or first == 109 or first == 100:
-        return 2
-    return 3 if ((first == 114 or first == 118) and second == 101) or (first == 108 and second == 108) else 0
+def _split_by_regex(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
+    lengths: list[int] = []  # in characters
+    firsts = [0]
+    for start, end in pairwise(offsets.tolist()):
+        text = data[start:end].tobytes().decode()
+        lengths += map(len, patterns.split(text, pattern))
+        firsts.append(len(lengths))
+    character_starts = np.flatnonzero(data & 0xC0 != 0x80)
+    character_bounds = np.append(character_starts, len(data)).astype(np.uint32)
+    return Chunks(data, character_bounds[np.cumsum([0, *lengths])], np.array(firsts, np.int64))
 
 
 @kernel
 def _find_bounds(
-    data: np.ndarray, offsets: np.ndarray, kinds: np.ndarray, word: int, digits: int, is_gpt2: bool, bounds: np.ndarray
-) -> np.ndarray:
-    """The branches follow the pattern's alternatives, in order. `word` is the classes that a word is made of."""
+    data: Bytes,
+    offsets: Int64s,
+    classes: Bytes,
+    word_classes: int,
+    max_digits: int,
+    is_gpt2: bool,
+    bounds: NDArray[np.uint32],
+) -> Int64s:
+    """Fill `bounds`, and return each text's first chunk. The branches are the pattern's alternatives, in order."""
     firsts = np.zeros(len(offsets), np.int64)
-    bounds[0], count = 0, U(0)
+    bounds[0] = 0
+    count = ZERO
     for text in range(len(offsets) - 1):
-        i, end = U(offsets[text]), U(offsets[text + 1])
-        while i < end:
-            lead, kind = data[i], kinds[i]
-            j = i + ONE + U(lead >= 0x80) + U(lead >= 0xE0) + U(lead >= 0xF0)
-            following = kinds[j] if j < end else np.uint8(0)
-            size = _contraction_size(data, i, end, not is_gpt2) if lead == 39 else 0
-            if size:
-                j = i + U(size)
-            elif is_gpt2 and (not kind & _BLANK or (lead == 32 and following & (LETTER | NUMBER | OTHER))):
-                run = following if lead == 32 else kind
-                while j < end and kinds[j] & run:
-                    j += ONE
-            elif not is_gpt2 and (kind & word or (following & word and not kind & (NEWLINE | NUMBER))):
-                while j < end and kinds[j] & word:
-                    j += ONE
-            elif kind & NUMBER:
-                for _ in range(digits - 1):
-                    if j < end and kinds[j] & NUMBER:
-                        j += ONE + U(data[j] >= 0x80) + U(data[j] >= 0xE0) + U(data[j] >= 0xF0)
-            elif kind & OTHER or (lead == 32 and following & OTHER):
-                while j < end and kinds[j] & OTHER:
-                    j += ONE
-                while j < end and kinds[j] & NEWLINE:
-                    j += ONE
+        start = np.uint64(offsets[text])
+        text_end = np.uint64(offsets[text + 1])
+        while start < text_end:
+            lead = data[start]
+            end = start + character_size(lead)  # a chunk has one character at least
+            first = classes[start]
+            second = classes[end] if end < text_end else np.uint8(0)
+            is_space = lead == _SPACE_BYTE
+            contraction = _contraction_size(data, start, text_end, not is_gpt2) if lead == _APOSTROPHE else ZERO
+
+            if contraction:
+                end = start + contraction
+            elif is_gpt2 and (not first & BLANK or (is_space and second & (LETTER | NUMBER | OTHER))):
+                # A run of one class, perhaps after a space.
+                end = _end_of_run(classes, end, text_end, second if is_space else first)
+            elif not is_gpt2 and (first & word_classes or (second & word_classes and not first & (NEWLINE | NUMBER))):
+                # A word, perhaps after one space or sign.
+                end = _end_of_run(classes, end, text_end, word_classes)
+            elif first & NUMBER:
+                for _ in range(max_digits - 1):
+                    if end < text_end and classes[end] & NUMBER:
+                        end += character_size(data[end])
+            elif first & OTHER or (is_space and second & OTHER):
+                # Signs, perhaps after a space, and the newlines that follow them.
+                end = _end_of_run(classes, end, text_end, OTHER)
+                end = _end_of_run(classes, end, text_end, NEWLINE)
             else:
-                j = after_newline = last = i
-                while j < end and kinds[j] & _BLANK:
-                    last = j if data[j] & 0xC0 != 0x80 else last
-                    after_newline = j + ONE if kinds[j] & NEWLINE else after_newline
-                    j += ONE
-                if after_newline > i and not is_gpt2:
-                    j = after_newline
-                elif j < end and last > i:  # the last space goes with what follows
-                    j = last
+                end = _end_of_blanks(data, classes, start, text_end, not is_gpt2)
+
             count += ONE
-            bounds[count] = i = j
+            bounds[count] = end
+            start = end
         firsts[text + 1] = count
     return firsts
 
 
-def split_texts(data: np.ndarray, offsets: np.ndarray, pattern: str) -> Chunks:
-    """`data` and `offsets` are valid UTF-8 texts in Arrow's layout."""
-    if (name := patterns.NAMES.get(pattern)) is None:
-        return _split_by_regex(data, offsets, pattern)
-    kinds, bounds = np.empty(len(data), np.uint8), np.empty(len(data) + 1, np.uint32)
-    _look_up(data, _classes(), kinds)
-    word, digits = LETTER | JOINER * (name == "persian"), 1 if name == "qwen" else 3
-    firsts = _find_bounds(data, offsets, kinds, word, digits, name == "gpt2", bounds)
-    return Chunks(data, bounds[: firsts[-1] + 1], firsts)
-
-
-def _split_by_regex(data: np.ndarray, offsets: np.ndarray, pattern: str) -> Chunks:
-    sizes, firsts = [0], [0]
-    for start, end in pairwise(offsets.tolist()):
-        sizes += map(len, patterns.split(data[start:end].tobytes().decode(), pattern))
-        firsts.append(len(sizes) - 1)
-    character_starts = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data)).astype(np.uint32)
-    return Chunks(data, character_starts[np.cumsum(sizes)], np.array(firsts, np.int64))
+@kernel
+def _end_of_run(classes: Bytes, at: np.uint64, text_end: np.uint64, wanted: int) -> np.uint64:
+    while at < text_end and classes[at] & wanted:
+        at += ONE
+    return at
 
 
 @kernel
-def _any_marked(data: np.ndarray, offsets: np.ndarray, table: np.ndarray) -> np.ndarray:
-    found, marks = np.zeros(len(offsets) - 1, np.bool_), np.empty(len(data), np.uint8)
-    for text in range(len(found)):
-        piece, highest = data[offsets[text] : offsets[text + 1]], np.uint8(0)
-        for i in range(U(len(piece))):
-            highest = max(highest, piece[i])
-        if highest >= 0xE0:  # no two-byte character is recent
-            _look_up(piece, table, marks)
-            for i in range(U(len(piece))):
-                found[text] |= marks[i] != 0
-    return found
+def _end_of_blanks(
+    data: Bytes, classes: Bytes, start: np.uint64, text_end: np.uint64, ends_at_newline: bool
+) -> np.uint64:
+    """White space runs to its last newline. Without one, it leaves its last character to whatever follows."""
+    end = last_character = after_newline = start
+    while end < text_end and classes[end] & BLANK:
+        if starts_character(data[end]):
+            last_character = end
+        if classes[end] & NEWLINE:
+            after_newline = end + ONE
+        end += ONE
+    if ends_at_newline and after_newline > start:
+        return after_newline
+    if end < text_end and last_character > start:
+        return last_character
+    return end
 
 
-def has_recent_characters(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return np.asarray(_any_marked(data, offsets, _recent_characters()))
+@kernel
+def _contraction_size(data: Bytes, apostrophe: np.uint64, text_end: np.uint64, any_case: bool) -> np.uint64:
+    """The bytes in the 's, 't, 'm, 'd, 're, 've or 'll that starts here, or 0."""
+    first = data[apostrophe + ONE] if apostrophe + ONE < text_end else 0
+    second = data[apostrophe + TWO] if apostrophe + TWO < text_end else 0
+    if any_case:
+        if first == _LONG_S_FIRST and second == _LONG_S_SECOND:  # ſ is a case of s
+            return THREE
+        first |= _LOWER_CASE_BIT
+        second |= _LOWER_CASE_BIT
+    if first in (_S, _T, _M, _D):
+        return TWO
+    if (first in (_R, _V) and second == _E) or (first == _L and second == _L):
+        return THREE
+    return ZERO

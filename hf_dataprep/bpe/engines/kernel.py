@@ -1,177 +1,159 @@
-"""Our BPE encoder: the trainer's splitter finds a batch's distinct chunks, and each is merged only once."""
+"""Applying a list of merges to chunks.
+
+In a chunk, the pair with the earliest merge is joined, the leftmost first, until no pair has a merge. With the merges
+(l, o), (e, r) and (lo, w):
+
+    l o w e r   ->   lo w e r   ->   lo w er   ->   low er
+
+A merge is one number, `rank << 32 | result`, so the smallest is the earliest and brings its resulting id along.
+"""
 
 import numpy as np
-import pyarrow as pa
 
-from hf_dataprep.bpe.chunks import patterns
-from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
-from hf_dataprep.bpe.chunks.splitting import split_texts
-from hf_dataprep.bpe.heap import drop_first, push
-from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, merges_of, pattern_of, spell, unspell
+from hf_dataprep.bpe.arrays import ONE, Bounds, Bytes, Int32s, Int64s, Records
+from hf_dataprep.bpe.heap import KEY, TIE, drop_first, push
 from hf_dataprep.engine.jit import kernel
-from hf_dataprep.io.arrow_types import text_buffers
 
-U = np.uint64
-_NO_MERGE = 2**62
-_SHORT = 48  # up to this many bytes, scanning for the earliest merge beats a heap
+NOT_A_TOKEN = -1  # in `whole_ids`, for a chunk that must be merged
+SPARE_IDS = 2  # after the ids of all chunks, for a reader that copies two at a time
 
-
-@kernel
-def _slot(table: np.ndarray, left: int, right: int) -> np.uint64:
-    key, mask = np.int64(left) << 32 | right, U(len(table) - 1)
-    slot = (U(key) * U(0x9E3779B97F4A7C15) >> U(36)) & mask
-    while table[slot, 0] != key and table[slot, 0] != -1:
-        slot = (slot + U(1)) & mask
-    return slot
+_SLOT = np.dtype([("pair", "i8"), ("merge", "i8")], align=True)  # the pair is `left << 32 | right`
+_EMPTY = -1
+_NO_MERGE = 2**62  # what an empty slot holds: later than any merge
+_RESULT_BITS = 0xFFFFFFFF
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
+_SHORT = 48  # up to this many symbols, scanning for the earliest merge beats a heap
+_ABSORBED = -1  # in place of an id that was joined to the one before it
 
 
-@kernel
-def _fill(table: np.ndarray, merges: np.ndarray) -> None:
-    """Rows are (left << 32 | right, rank << 32 | result)."""
-    for rank in range(len(merges)):
-        slot = _slot(table, merges[rank, 0], merges[rank, 1])
-        table[slot, 0], table[slot, 1] = merges[rank, 0] << 32 | merges[rank, 1], rank << 32 | merges[rank, 2]
-
-
-@kernel
-def _merge_short(table: np.ndarray, ids: np.ndarray, ranks: np.ndarray) -> int:
-    size = len(ids)
-    for i in range(size - 1):
-        ranks[i] = table[_slot(table, ids[i], ids[i + 1]), 1]
-    while True:
-        best, at = _NO_MERGE, 0
-        for i in range(size - 1):
-            if ranks[U(i)] < best:
-                best, at = ranks[U(i)], i
-        if best == _NO_MERGE:
-            return size
-        ids[at] = best & 0xFFFFFFFF
-        size -= 1
-        for i in range(at + 1, size):
-            ids[U(i)], ranks[U(i)] = ids[U(i + 1)], ranks[U(i + 1)]
-        for i in range(max(at - 1, 0), min(at + 1, size - 1)):
-            ranks[i] = table[_slot(table, ids[i], ids[i + 1]), 1]
-
-
-@kernel
-def _queue(table: np.ndarray, heap: np.ndarray, queued: int, left: int, right: int, at: int) -> int:
-    merge = table[_slot(table, left, right), 1]
-    return queued if merge == _NO_MERGE else push(heap, queued, merge, at)
-
-
-@kernel
-def _merge_long(table: np.ndarray, ids: np.ndarray) -> int:
-    size, queued = len(ids), 0
-    before, after, heap = np.arange(-1, size), np.arange(1, size + 1), np.empty((2 * size, 2), np.int64)
-    for i in range(size - 1):
-        queued = _queue(table, heap, queued, ids[i], ids[i + 1], i)
-    while queued:
-        merge, at = heap[0, 0], heap[0, 1]
-        queued = drop_first(heap, queued)
-        if ids[at] < 0 or after[at] == size or table[_slot(table, ids[at], ids[after[at]]), 1] != merge:
-            continue
-        ids[at], ids[after[at]] = merge & 0xFFFFFFFF, -1
-        after[at] = after[after[at]]
-        before[after[at]] = at
-        for i in (before[at], at):
-            if i >= 0 and after[i] < size:
-                queued = _queue(table, heap, queued, ids[i], ids[after[i]], i)
-    kept = 0
-    for i in range(size):
-        ids[kept] = ids[i]
-        kept += ids[i] >= 0
-    return kept
-
-
-@kernel
-def _merge_chunks(
-    table: np.ndarray, byte_ids: np.ndarray, data: np.ndarray, bounds: np.ndarray, whole: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    ids, starts, ranks = np.empty(len(data) + 2, np.int32), np.zeros(len(bounds), np.int64), np.empty(_SHORT, np.int64)
-    for chunk in range(len(bounds) - 1):
-        start, size = starts[chunk], bounds[chunk + 1] - bounds[chunk]
-        if whole[chunk] >= 0:
-            ids[start], size = whole[chunk], 1
-        else:
-            mine = ids[start : start + size]
-            for i in range(size):
-                mine[i] = byte_ids[data[bounds[chunk] + i]]
-            size = _merge_short(table, mine, ranks) if size <= _SHORT else _merge_long(table, mine)
-        starts[chunk + 1] = start + size
-    return ids, starts
-
-
-@kernel
-def _expand(
-    ids: np.ndarray, starts: np.ndarray, numbers: np.ndarray, firsts: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    """`ids` and `out` have spare room, so that a chunk's first two ids can be copied without a branch."""
-    offsets, size = np.zeros(len(firsts), np.int64), U(0)
-    for text in range(len(firsts) - 1):
-        for chunk in range(U(firsts[text]), U(firsts[text + 1])):
-            number = U(numbers[chunk])
-            start, length = U(starts[number]), U(starts[number + U(1)] - starts[number])
-            out[size], out[size + U(1)] = ids[start], ids[start + U(1)]
-            for i in range(U(2), length):
-                out[size + i] = ids[start + i]
-            size += length
-        offsets[text + 1] = size
-    return offsets
-
-
-def merge_table(merges: np.ndarray) -> np.ndarray:
-    """`merges` has an int64 row of ids (left, right, result) for each merge, earliest first."""
-    table = np.tile(np.array([-1, _NO_MERGE]), (2 << len(merges).bit_length(), 1))
+def merge_table(merges: Int64s) -> Records:
+    """A hash table from pairs to merges. `merges` has a row of ids (left, right, result) for each, earliest first."""
+    table = np.empty(2 << len(merges).bit_length(), _SLOT)
+    table["pair"] = _EMPTY
+    table["merge"] = _NO_MERGE
     _fill(table, merges)
     return table
 
 
-def merge_symbols(
-    table: np.ndarray, symbols: np.ndarray, bounds: np.ndarray, whole: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Merge chunks that start as ids, not bytes. A chunk whose entry in `whole` is not -1 becomes that id."""
-    same = np.arange(int(symbols.max(initial=0)) + 1, dtype=np.int32)
-    ids, starts = _merge_chunks(table, same, symbols, bounds, whole)
+def merge_symbols(table: Records, symbols: Int32s, bounds: Bounds, whole: Int32s) -> tuple[Int32s, Int64s]:
+    """`merge_chunks`, for chunks that start as ids and not as bytes."""
+    identity = np.arange(int(symbols.max(initial=0)) + 1, dtype=np.int32)
+    ids, starts = merge_chunks(table, identity, symbols, bounds, whole)
     return ids[: starts[-1]], starts
 
 
-def has_every_byte(spec: Spec) -> bool:
-    return all(spell(bytes([byte])) in spec["model"]["vocab"] for byte in range(256))
+@kernel
+def merge_chunks(
+    table: Records, byte_ids: Int32s, data: Bytes | Int32s, bounds: Bounds, whole_ids: Int32s
+) -> tuple[Int32s, Int64s]:
+    """The ids of all chunks end to end, with spare room after them, and where each chunk's ids start.
+
+    A chunk that has an id in `whole_ids` becomes that id, with no merging.
+    """
+    ids = np.empty(len(data) + SPARE_IDS, np.int32)
+    starts = np.zeros(len(bounds), np.int64)
+    pair_merges = np.empty(_SHORT, np.int64)
+    for chunk in range(len(bounds) - 1):
+        start = starts[chunk]
+        if whole_ids[chunk] >= 0:
+            ids[start] = whole_ids[chunk]
+            starts[chunk + 1] = start + 1
+            continue
+
+        length = bounds[chunk + 1] - bounds[chunk]
+        chunk_ids = ids[start : start + length]
+        for at in range(length):
+            chunk_ids[at] = byte_ids[data[bounds[chunk] + at]]
+        if length <= _SHORT:
+            starts[chunk + 1] = start + _merge_short(table, chunk_ids, pair_merges)
+        else:
+            starts[chunk + 1] = start + _merge_long(table, chunk_ids)
+    return ids, starts
 
 
-class ChunkEncoder:
-    """For a byte-level BPE that has every byte. It knows nothing of added tokens or normalisers."""
+@kernel
+def _position(table: Records, pair: np.int64) -> np.uint64:
+    """Of the pair's slot, or of the empty one where it would go."""
+    mask = np.uint64(len(table) - 1)
+    position = (np.uint64(pair) * _MIX >> np.uint64(36)) & mask
+    while table[position].pair != pair and table[position].pair != _EMPTY:
+        position = (position + ONE) & mask
+    return position
 
-    def __init__(self, spec: Spec) -> None:
-        vocabulary = spec["model"]["vocab"]
-        merges = [(vocabulary[left], vocabulary[right], vocabulary[left + right]) for left, right in merges_of(spec)]
-        self._pattern = pattern_of(spec)
-        self._byte_ids = np.array([vocabulary[spell(bytes([byte]))] for byte in range(256)], np.int32)
-        self._table = merge_table(np.array(merges, np.int64).reshape(-1, 3))
-        # A chunk that is a token needs no merging: always with `ignore_merges`, or else where merging gives it.
-        tokens = {unspell(token): token_id for token, token_id in vocabulary.items() if token}
-        self._tokens, self._token_ids = ChunkTable(len(tokens)), np.array([*tokens.values(), -1], np.int32)
-        self._tokens.add(*text_buffers(pa.array(list(tokens), pa.large_binary())))
-        if not spec["model"].get("ignore_merges"):
-            no_shortcuts = np.full(len(tokens), -1, np.int32)
-            _, starts = _merge_chunks(self._table, self._byte_ids, self._tokens.data, self._tokens.bounds, no_shortcuts)
-            self._token_ids[:-1][np.diff(starts) != 1] = -1
 
-    @staticmethod
-    def suits(spec: Spec) -> bool:
-        is_plain = is_byte_level(spec) and not spec.get("normalizer") and not spec["model"].get("dropout")
-        return is_plain and pattern_of(spec) in patterns.NAMES and has_every_byte(spec)
+@kernel
+def _fill(table: Records, merges: Int64s) -> None:
+    for rank in range(len(merges)):
+        left, right, result = merges[rank]
+        pair = left << 32 | right
+        slot = table[_position(table, pair)]
+        slot.pair = pair
+        slot.merge = rank << 32 | result
 
-    def encode_chunks(self, chunks: ChunkTable) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of all chunks end to end, with spare room after them, and where each chunk's start."""
-        whole = self._token_ids[self._tokens.find(chunks)]
-        ids, starts = _merge_chunks(self._table, self._byte_ids, chunks.data, chunks.bounds, whole)
-        return ids, starts
 
-    def __call__(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        chunks = split_texts(*text_buffers(texts), str(self._pattern))
-        distinct = ChunkTable(min(len(chunks.bounds) // 8, 1 << 17))
-        numbers = distinct.add(chunks.data, chunks.bounds)
-        ids, starts = self.encode_chunks(distinct)
-        out = np.empty(int(np.diff(starts) @ distinct.counts) + 1, np.int32)
-        return out[:-1], _expand(ids, starts, numbers, chunks.firsts, out)
+@kernel
+def _merge_of(table: Records, left: int, right: int) -> int:
+    return table[_position(table, np.int64(left) << 32 | right)].merge
+
+
+@kernel
+def _merge_short(table: Records, ids: Int32s, pair_merges: Int64s) -> int:
+    """Merge in place, and return how many ids are left. `pair_merges[i]` is for the pair that starts at `ids[i]`."""
+    length = len(ids)
+    for at in range(length - 1):
+        pair_merges[at] = _merge_of(table, ids[at], ids[at + 1])
+    while True:
+        earliest = _NO_MERGE
+        joined = 0
+        for at in range(length - 1):
+            if pair_merges[np.uint64(at)] < earliest:
+                earliest = pair_merges[np.uint64(at)]
+                joined = at
+        if earliest == _NO_MERGE:
+            return length
+
+        ids[joined] = earliest & _RESULT_BITS
+        length -= 1
+        for at in range(joined + 1, length):  # close the gap
+            ids[np.uint64(at)] = ids[np.uint64(at + 1)]
+            pair_merges[np.uint64(at)] = pair_merges[np.uint64(at + 1)]
+        for at in range(max(joined - 1, 0), min(joined + 1, length - 1)):  # the pairs on both sides are new
+            pair_merges[at] = _merge_of(table, ids[at], ids[at + 1])
+
+
+@kernel
+def _merge_long(table: Records, ids: Int32s) -> int:
+    """`_merge_short` in n log n time: the ids form a linked list, and a heap holds (merge, position) for each pair."""
+    length = len(ids)
+    previous = np.arange(-1, length)
+    following = np.arange(1, length + 1)
+    heap = np.empty((2 * length, 2), np.int64)
+    queued = 0
+    for at in range(length - 1):
+        merge = _merge_of(table, ids[at], ids[at + 1])
+        if merge != _NO_MERGE:
+            queued = push(heap, queued, merge, at)
+
+    while queued:
+        merge = heap[0, KEY]
+        left = heap[0, TIE]
+        queued = drop_first(heap, queued)
+        right = following[left]
+        if ids[left] == _ABSORBED or right == length or _merge_of(table, ids[left], ids[right]) != merge:
+            continue  # the pair has changed since it was queued
+
+        ids[left] = merge & _RESULT_BITS
+        ids[right] = _ABSORBED
+        following[left] = following[right]
+        previous[following[left]] = left
+        for at in (previous[left], left):  # the pairs on both sides are new
+            if at >= 0 and following[at] < length:
+                merge = _merge_of(table, ids[at], ids[following[at]])
+                if merge != _NO_MERGE:
+                    queued = push(heap, queued, merge, at)
+
+    kept = 0
+    for at in range(length):
+        ids[kept] = ids[at]
+        kept += ids[at] != _ABSORBED  # without a branch, which could not be predicted
+    return kept

@@ -1,17 +1,22 @@
 """How `ManaTokenizer` encodes: plain texts by the quickest route, and everything else as a fast tokenizer would."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from tokenizers import Tokenizer
-from transformers import BatchEncoding, PreTrainedTokenizerFast
+from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizerFast
 
 from .spec import DataprepError, Spec
 
+# A text, its words, a pair of texts, or a batch of any of those.
+TextInput = str | Sequence["TextInput"]
+Keywords = dict[str, Any]  # whatever transformers passes to `_encode_plus`
+IdLists = list[list[int]]
+
 _BULK_CHARACTERS = 2000  # below this, setting up a batch costs more than it saves
-_NEEDS_ENCODINGS = (
+_NEEDS_ENCODINGS = (  # options that want more than the ids
     "is_split_into_words",
     "keep_encodings",
     "return_offsets_mapping",
@@ -21,76 +26,122 @@ _NEEDS_ENCODINGS = (
     "return_length",
     "sanitize_control_tokens",
 )
+_SHARED_SETTINGS = ("padding_side", "truncation_side", "pad_token", "model_max_length", "model_input_names")
 
 
 class Backend:
-    """`allowed` is the special tokens to read in text, or None for all."""
+    """Encodes for one choice of special tokens. `allowed` is those to read in text, or None for all."""
 
     def __init__(self, spec: Spec, allowed: frozenset[str] | None) -> None:
-        self._as_text = allowed is not None
-        if allowed:  # the switch below turns off all special tokens, so the allowed ones pose as ordinary added tokens
-            tokens = [
+        # `tokenizers` can only turn off all special tokens, so the allowed ones pose as ordinary added tokens.
+        self._special_tokens_as_text = allowed is not None
+        if allowed:
+            added_tokens = [
                 token | {"special": False} if token["content"] in allowed else token for token in spec["added_tokens"]
             ]
-            spec = spec | {"added_tokens": tokens}
+            spec = spec | {"added_tokens": added_tokens}
         self._serialized = json.dumps(spec)
         self.tokenizer = Tokenizer.from_str(self._serialized)
-        self.tokenizer.encode_special_tokens = self._as_text
-        self._adds_tokens = self.tokenizer.num_special_tokens_to_add(False) > 0
+        self.tokenizer.encode_special_tokens = self._special_tokens_as_text
+        self._surrounds_texts = self.tokenizer.num_special_tokens_to_add(False) > 0
 
-    @cached_property
-    def _bulk(self) -> Any:
+    def encode(
+        self, owner: PreTrainedTokenizer, text: TextInput, text_pair: TextInput | None, options: Keywords
+    ) -> BatchEncoding:
+        """What a fast tokenizer's `_encode_plus` gives. `owner` has the settings, such as the padding side."""
+        texts = _as_plain_texts(text)
+        if texts is None or text_pair is not None or self._needs_more_than_ids(owner, options):
+            return self._encode_as_fast_tokenizer(owner, text, text_pair, options)
+
+        rows = _truncated(owner, self._ids(texts), options)
+        longest_row = max(rows, key=len, default=[])
+        owner._eventual_warn_about_too_long_sequence(
+            longest_row, options.get("max_length"), options.get("verbose", True)
+        )
+        columns = _padded_with_mask(owner, rows, options)
+        tensor_type = options.get("return_tensors")
+        if isinstance(text, str) and tensor_type is None:
+            return BatchEncoding({name: values[0] for name, values in columns.items()})
+        return BatchEncoding(columns, tensor_type=tensor_type)
+
+    def _needs_more_than_ids(self, owner: PreTrainedTokenizer, options: Keywords) -> bool:
+        return (
+            any(options.get(name) for name in _NEEDS_ENCODINGS)
+            or _truncation(options) == "only_second"
+            or "token_type_ids" in owner.model_input_names
+            or (self._surrounds_texts and options.get("add_special_tokens", True))
+        )
+
+    def _ids(self, texts: Sequence[str]) -> IdLists:
         try:
-            from hf_dataprep.bpe.engines import BulkEncoder
-        except ImportError:
-            return None
-        return BulkEncoder(self._serialized, self._as_text)
-
-    @cached_property
-    def _fast(self) -> Any:
-        return PreTrainedTokenizerFast(tokenizer_object=self.tokenizer, split_special_tokens=self._as_text)
-
-    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
-        try:
-            if sum(map(len, texts)) >= _BULK_CHARACTERS and self._bulk is not None:
-                return list(self._bulk.encode_lists(texts))
-            return [one.ids for one in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        except (TypeError, UnicodeEncodeError):
+            if sum(map(len, texts)) >= _BULK_CHARACTERS and self._encode_in_bulk is not None:
+                return self._encode_in_bulk(texts)
+            return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        except (TypeError, UnicodeEncodeError):  # as `tokenizers` and Arrow each report it
             raise DataprepError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
 
-    def encode(self, owner: Any, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
-        texts = [text] if isinstance(text, str) else text
-        truncation = getattr(options.get("truncation_strategy"), "value", "do_not_truncate")
-        if (
-            text_pair is not None
-            or not isinstance(texts, list | tuple)
-            or not all(isinstance(one, str) for one in texts)
-            or any(map(options.get, _NEEDS_ENCODINGS))
-            or truncation == "only_second"
-            or "token_type_ids" in owner.model_input_names
-            or (self._adds_tokens and options.get("add_special_tokens", True))
-        ):
-            return self._encode_richly(owner, text, text_pair, options)
-        rows, limit = self._ids(texts), options.get("max_length")
-        if truncation != "do_not_truncate" and limit is not None:
-            rows = [
-                ids[:limit] if owner.truncation_side == "right" else ids[max(len(ids) - limit, 0) :] for ids in rows
-            ]
-        owner._eventual_warn_about_too_long_sequence(
-            max(rows, key=len, default=[]), limit, options.get("verbose", True)
-        )
-        batch: dict[str, Any] = {"input_ids": rows}
-        wants_mask = options.get("return_attention_mask")
-        if wants_mask or (wants_mask is None and "attention_mask" in owner.model_input_names):
-            batch["attention_mask"] = [[1] * len(ids) for ids in rows]
-        if rows and (padding := getattr(options.get("padding_strategy"), "value", "do_not_pad")) != "do_not_pad":
-            padding_options = {name: options.get(name) for name in ("pad_to_multiple_of", "padding_side")}
-            batch = owner.pad(batch, padding, limit, return_attention_mask=wants_mask, **padding_options).data
-        if isinstance(text, str) and options.get("return_tensors") is None:
-            batch = {name: values[0] for name, values in batch.items()}
-        return BatchEncoding(batch, tensor_type=options.get("return_tensors"))
+    @cached_property
+    def _encode_in_bulk(self) -> Callable[[Sequence[str]], IdLists] | None:
+        """The package's engine, where it is installed."""
+        try:
+            from hf_dataprep.for_saved_code import BulkEncoder
+        except ImportError:
+            return None
+        return BulkEncoder(self._serialized, self._special_tokens_as_text).encode_lists
 
-    def _encode_richly(self, owner: Any, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
-        for name in ("padding_side", "truncation_side", "pad_token", "model_max_length", "model_input_names"):
-            setattr(self._fast, name, getattr(owner, name))
-        return self._fast._encode_plus(text, text_pair, **options)
+    @cached_property
+    def _fast_tokenizer(self) -> PreTrainedTokenizerFast:
+        return PreTrainedTokenizerFast(
+            tokenizer_object=self.tokenizer, split_special_tokens=self._special_tokens_as_text
+        )
+
+    def _encode_as_fast_tokenizer(
+        self, owner: PreTrainedTokenizer, text: TextInput, text_pair: TextInput | None, options: Keywords
+    ) -> BatchEncoding:
+        for name in _SHARED_SETTINGS:
+            setattr(self._fast_tokenizer, name, getattr(owner, name))
+        return self._fast_tokenizer._encode_plus(text, text_pair, **options)
+
+
+def _as_plain_texts(text: TextInput) -> list[str] | None:
+    """One text or a batch of them as a list, and None for anything else."""
+    if isinstance(text, str):
+        return [text]
+    if not isinstance(text, list | tuple):
+        return None
+    texts = [item for item in text if isinstance(item, str)]
+    return texts if len(texts) == len(text) else None
+
+
+def _truncation(options: Keywords) -> str:
+    return getattr(options.get("truncation_strategy"), "value", "do_not_truncate")
+
+
+def _truncated(owner: PreTrainedTokenizer, rows: IdLists, options: Keywords) -> IdLists:
+    limit = options.get("max_length")
+    if limit is None or _truncation(options) == "do_not_truncate":
+        return rows
+    if owner.truncation_side == "right":
+        return [ids[:limit] for ids in rows]
+    return [ids[max(len(ids) - limit, 0) :] for ids in rows]
+
+
+def _padded_with_mask(owner: PreTrainedTokenizer, rows: IdLists, options: Keywords) -> dict[str, IdLists]:
+    """`input_ids` and `attention_mask`, as far as the options ask for padding and for a mask."""
+    columns = {"input_ids": rows}
+    wants_mask = options.get("return_attention_mask")
+    if wants_mask or (wants_mask is None and "attention_mask" in owner.model_input_names):
+        columns["attention_mask"] = [[1] * len(ids) for ids in rows]
+
+    padding = getattr(options.get("padding_strategy"), "value", "do_not_pad")
+    if padding == "do_not_pad" or not rows:
+        return columns
+    padded = owner.pad(
+        columns,
+        padding=padding,
+        max_length=options.get("max_length"),
+        pad_to_multiple_of=options.get("pad_to_multiple_of"),
+        padding_side=options.get("padding_side"),
+        return_attention_mask=wants_mask,
+    )
+    return padded.data

@@ -4,15 +4,16 @@ That file defines the ids, so they are the same with `hf_dataprep`, without it, 
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 from transformers import AddedToken, BatchEncoding, PreTrainedTokenizer
 
-from .mana_backend import Backend
+from .mana_backend import Backend, Keywords, TextInput
 from .spec import (
     FORMAT_VERSION,
     LOADING_CONFIG,
@@ -26,16 +27,11 @@ from .spec import (
     with_added_tokens,
 )
 
+AllowedTokens = frozenset[str] | None  # the special tokens to read in text, or None for all
+
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Kept outside the tokenizers, so that using one changes neither its pickle nor its `.map` fingerprint.
-_BACKENDS: WeakKeyDictionary[Any, dict[frozenset[str] | None, Backend]] = WeakKeyDictionary()
-
-
-def _package(module: str) -> Any:
-    try:
-        return import_module(f"hf_dataprep.bpe.{module}")
-    except ImportError:
-        raise ImportError("Training, importing and exporting need the hf_dataprep package. Install it.") from None
+_BACKENDS: WeakKeyDictionary["ManaTokenizer", dict[AllowedTokens, Backend]] = WeakKeyDictionary()
 
 
 class ManaTokenizer(PreTrainedTokenizer):
@@ -52,36 +48,53 @@ class ManaTokenizer(PreTrainedTokenizer):
     vocab_files_names: ClassVar = {"tokenizer_file": "tokenizer.json"}
     model_input_names: ClassVar = ["input_ids", "attention_mask"]
 
-    def __init__(self, tokenizer_file: str | None = None, *, spec: Spec | None = None, **kwargs: Any) -> None:
-        if (version := kwargs.get("mana_format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    def __init__(self, tokenizer_file: str | None = None, *, spec: Spec | None = None, **kwargs: object) -> None:
+        version = kwargs.get("mana_format_version", FORMAT_VERSION)
+        if version != FORMAT_VERSION:
             raise DataprepError(f"This tokenizer has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
-        if spec is None and tokenizer_file is None:
-            raise DataprepError(
-                "There is no tokenizer.json. Use from_pretrained, from_file or hf_dataprep.train_tokenizer."
-            )
-        self._spec = spec or json.loads(Path(str(tokenizer_file)).read_text(encoding="utf-8-sig"))
-        if not is_byte_level(self._spec):
+        if spec is None:
+            if tokenizer_file is None:
+                raise DataprepError(
+                    "There is no tokenizer.json. Use from_pretrained, from_file or hf_dataprep.train_tokenizer."
+                )
+            spec = json.loads(Path(tokenizer_file).read_text(encoding="utf-8-sig"))
+        if not is_byte_level(spec):
             raise DataprepError(f"{tokenizer_file} is not a byte-level BPE tokenizer.")
-        self._vocabulary: dict[str, int] = self._spec["model"]["vocab"]
+
+        # The base class reads the vocabulary while it sets itself up.
+        self._spec = spec
+        self._vocabulary: dict[str, int] = spec["model"]["vocab"]
         self._tokens = {token_id: token for token, token_id in self._vocabulary.items()}
         self._added_tokens_decoder = {
             token["id"]: AddedToken(token["content"], **{flag: token[flag] for flag in _FLAGS})
-            for token in self._spec["added_tokens"]
+            for token in spec["added_tokens"]
         }
-        defaults = {} if "name_or_path" in kwargs else usual_settings(self._spec)
-        kwargs = {name: value for name, value in kwargs.items() if name not in ("vocab_file", "backend")}
-        super().__init__(**{"padding_side": "right", "truncation_side": "right"} | defaults | kwargs)
+
+        settings: dict[str, object] = {"padding_side": "right", "truncation_side": "right"}
+        is_from_folder = "name_or_path" in kwargs  # whose config has the settings
+        if not is_from_folder:
+            settings.update(usual_settings(spec))
+        settings.update(kwargs)
+        for name in ("vocab_file", "backend"):  # in the config of a fast tokenizer
+            settings.pop(name, None)
+        super().__init__(**settings)
+
+    # Importing, exporting and training, which need the package
 
     @classmethod
     def from_file(
-        cls, file: Any, *, pattern: str | None = None, special_tokens: Mapping[str, int] | None = None
-    ) -> Any:
+        cls,
+        file: str | os.PathLike[str],
+        *,
+        pattern: str | None = None,
+        special_tokens: Mapping[str, int] | None = None,
+    ) -> "ManaTokenizer":
         """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern ("qwen") and special ids."""
-        return cls(spec=_package("formats").read_spec(file, pattern, special_tokens))
+        return cls(spec=_package().read_spec(file, pattern, special_tokens))
 
-    def export(self, file: Any, *, overwrite: bool = False) -> Path:
+    def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write a `.json`, `.tiktoken` or `.model` file, or say why that format cannot give the same ids."""
-        return Path(_package("formats").write_spec(self.spec, file, overwrite))
+        return Path(_package().write_spec(self.spec, file, overwrite))
 
     def train_new_from_iterator(
         self,
@@ -90,29 +103,35 @@ class ManaTokenizer(PreTrainedTokenizer):
         length: int | None = None,
         new_special_tokens: Sequence[str] | None = None,
         special_tokens_map: Mapping[str, str] | None = None,
-        **options: Any,
-    ) -> Any:
+        **options: object,
+    ) -> "ManaTokenizer":
         """Train on texts, or batches of them, with this one's pattern and special tokens. See `hd.train_tokenizer`."""
+        new_names = special_tokens_map or {}
+        special_tokens = [new_names.get(token, token) for token in self._special_token_texts()]
+        options.setdefault("special_tokens", [*special_tokens, *(new_special_tokens or ())])
+        options.setdefault("pattern", self.pattern)
+        trained = _package().train_tokenizer(_as_rows(text_iterator), vocab_size, **options)
 
-        def renamed(token: str) -> str:
-            return (special_tokens_map or {}).get(token, token)
+        chat_template = self.chat_template
+        if isinstance(chat_template, str):
+            for old_name, new_name in new_names.items():
+                chat_template = chat_template.replace(old_name, new_name)
+        return type(self)(
+            spec=trained.spec,
+            chat_template=chat_template,
+            padding_side=self.padding_side,
+            truncation_side=self.truncation_side,
+            model_max_length=self.model_max_length,
+            **{role: new_names.get(token, token) for role, token in self.special_tokens_map.items()},
+        )
 
-        rows = ({"text": text} for item in text_iterator for text in ([item] if isinstance(item, str) else item))
-        special = [renamed(token.content) for token in self.added_tokens_decoder.values() if token.special]
-        options = {"pattern": self.pattern, "special_tokens": [*special, *(new_special_tokens or ())]} | options
-        spec = _package("training").train_tokenizer(rows, vocab_size, **options).spec
-        settings = {name: renamed(token) for name, token in self.special_tokens_map.items()}
-        settings |= {name: getattr(self, name) for name in ("padding_side", "truncation_side", "model_max_length")}
-        template = self.chat_template
-        for old, new in (special_tokens_map or {}).items():
-            template = template.replace(old, new) if isinstance(template, str) else template
-        return type(self)(spec=spec, chat_template=template, **settings)
+    # The vocabulary
 
     @property
     def spec(self) -> Spec:
         """The content of `tokenizer.json`, with the tokens added since."""
         tokens = [
-            added_token(token_id, token.content, **{flag: getattr(token, flag) for flag in _FLAGS})
+            added_token(token_id, token.content, **_flags_of(token))
             for token_id, token in self._added_tokens_decoder.items()
         ]
         return with_added_tokens(self._spec | {"truncation": None, "padding": None}, tokens)
@@ -124,73 +143,73 @@ class ManaTokenizer(PreTrainedTokenizer):
     @property
     def vocab_size(self) -> int:
         """Everything that it was trained or saved with, special tokens included."""
-        return 1 + max([max(self._tokens), *(token["id"] for token in self._spec["added_tokens"])])
+        added_ids = [token["id"] for token in self._spec["added_tokens"]]
+        return 1 + max([max(self._tokens), *added_ids])
 
     def get_vocab(self) -> dict[str, int]:
         return self._vocabulary | self._added_tokens_encoder
 
+    def _special_token_texts(self) -> list[str]:
+        return [token.content for token in self.added_tokens_decoder.values() if token.special]
+
     def _update_total_vocab_size(self) -> None:
+        """One more than the highest id. The base class counts the tokens, which is too few where the ids have gaps."""
         self.total_vocab_size = 1 + max([self.vocab_size - 1, *self._added_tokens_decoder])
 
-    def _add_tokens(self, new_tokens: Sequence[Any] | None, special_tokens: bool = False) -> int:
-        before = next_id = len(self)
+    def _add_tokens(self, new_tokens: Sequence[str | AddedToken] | None, special_tokens: bool = False) -> int:
+        """Returns how many tokens got a new id."""
+        first_new_id = next_id = len(self)
         for token in new_tokens or ():
             text = str(token)
-            if text in self._vocabulary and text not in self._added_tokens_encoder and unspell(text) != text.encode():
+            if not text:
+                continue
+            if text in self._added_tokens_encoder:
+                token_id = self._added_tokens_encoder[text]
+            elif text not in self._vocabulary:
+                token_id = next_id
+                next_id += 1
+            elif unspell(text) == text.encode():
+                token_id = self._vocabulary[text]
+            else:
                 raise DataprepError(
                     f"{text!r} cannot be added: tokenizer.json already uses that spelling for other bytes."
                 )
-            if text and text not in self._added_tokens_encoder and text not in self._vocabulary:
-                self._added_tokens_encoder[text], next_id = next_id, next_id + 1  # above any gap in the ids
-            if text:
-                self._register(token, special_tokens)
+            self._register(token, token_id, special_tokens)
         _BACKENDS.pop(self, None)
         self._update_trie()
         self._update_total_vocab_size()
-        return next_id - before
+        return next_id - first_new_id
 
-    def _register(self, token: Any, as_special: bool) -> None:
+    def _register(self, token: str | AddedToken, token_id: int, as_special: bool) -> None:
+        """Make it an added token, or update the one that it is. A special token stays special."""
         text = str(token)
-        token_id = self._added_tokens_encoder.setdefault(text, self._vocabulary.get(text))
         known = self._added_tokens_decoder.get(token_id)
-        special = (
-            as_special or text in self.all_special_tokens or any(getattr(one, "special", 0) for one in (token, known))
+        is_listed = text in self.all_special_tokens
+        is_special = bool(
+            as_special or is_listed or getattr(token, "special", False) or getattr(known, "special", False)
         )
-        source = token if isinstance(token, AddedToken) else known or AddedToken(text, normalized=not special)
-        flags = {flag: getattr(source, flag) for flag in _FLAGS} | {"special": bool(special)}
+        if isinstance(token, AddedToken):
+            flags = _flags_of(token)
+        else:
+            flags = _flags_of(known or AddedToken(text, normalized=not is_special))
+        flags["special"] = is_special
+
+        self._added_tokens_encoder[text] = token_id
         self._added_tokens_decoder[token_id] = AddedToken(text, **flags)
-        if special and text not in self.all_special_tokens:
+        if is_special and not is_listed:
             self._extra_special_tokens.append(text)
 
-    def _backend(self, texts: Any, options: dict[str, Any]) -> Backend:
-        """Takes the options about special tokens out of `options`."""
-        allowed, as_text = options.pop("allowed_special", None), options.pop("split_special_tokens", None)
-        if allowed is None:
-            allowed = "none" if (self.split_special_tokens if as_text is None else as_text) else "all"
-        key = None
-        if allowed != "all":
-            special = {token.content for token in self._added_tokens_decoder.values() if token.special}
-            key = frozenset() if allowed in ("none", "none_raise") else frozenset(allowed)
-            if not key <= special:
-                raise DataprepError(
-                    f'allowed_special is "all", "none", "none_raise" or special tokens; got {allowed!r}.'
-                )
-            if allowed == "none_raise":
-                _refuse_special(texts, special)
-        if key not in (backends := _BACKENDS.setdefault(self, {})):
-            backends[key] = Backend(self.spec, key)
-        return backends[key]
+    # Encoding
 
-    def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> BatchEncoding:
-        return self._backend([text, text_pair], options).encode(self, text, text_pair, options)
-
-    def apply_chat_template(self, conversation: Any, *args: Any, **options: Any) -> Any:
-        passed_on = {"allowed_special": options.pop("allowed_special")} if "allowed_special" in options else {}
-        passed_on["keep_encodings"] = options.get("return_assistant_tokens_mask")  # the mask is found from offsets
-        options["tokenizer_kwargs"] = passed_on | (options.get("tokenizer_kwargs") or {})
+    def apply_chat_template(self, conversation: object, *args: object, **options: Any) -> Any:
+        # The base class hands only `tokenizer_kwargs` on to the encoding. It finds the answers' mask from offsets.
+        for_encoding = {"keep_encodings": options.get("return_assistant_tokens_mask")}
+        if "allowed_special" in options:
+            for_encoding["allowed_special"] = options.pop("allowed_special")
+        options["tokenizer_kwargs"] = for_encoding | (options.get("tokenizer_kwargs") or {})
         return super().apply_chat_template(conversation, *args, **options)
 
-    def batch_encode(self, texts: Sequence[str], padding: Any = True, **options: Any) -> BatchEncoding:
+    def batch_encode(self, texts: Sequence[str], padding: bool | str = True, **options: object) -> BatchEncoding:
         """int64 tensors `input_ids` and `attention_mask`, padded on `padding_side`; lists without padding."""
         if isinstance(texts, str):
             raise DataprepError("batch_encode takes a list of texts, not one string.")
@@ -200,14 +219,50 @@ class ManaTokenizer(PreTrainedTokenizer):
             batch.data = {name: values.long() for name, values in batch.items()}
         return batch
 
-    def tokenize(self, text: str, **options: Any) -> list[str]:
-        return list(self.convert_ids_to_tokens(self.encode(text, **{"add_special_tokens": False} | options)))
+    def tokenize(self, text: str, **options: object) -> list[str]:
+        options.setdefault("add_special_tokens", False)
+        return self.convert_ids_to_tokens(self.encode(text, **options))
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return int(self._backend(None, {}).tokenizer.num_special_tokens_to_add(pair))
+        return self._backend(allowed=None).tokenizer.num_special_tokens_to_add(pair)
+
+    def _encode_plus(self, text: TextInput, text_pair: TextInput | None = None, **options: object) -> BatchEncoding:
+        choice = self._pop_special_token_choice(options)
+        if choice == "none_raise":
+            _refuse_special([text, text_pair], self._special_token_texts())
+        return self._backend(self._allowed_tokens(choice)).encode(self, text, text_pair, options)
+
+    def _pop_special_token_choice(self, options: Keywords) -> str | Iterable[str]:
+        """`allowed_special`, or else what transformers' own `split_special_tokens` comes to."""
+        allowed_special = options.pop("allowed_special", None)
+        as_text = options.pop("split_special_tokens", None)
+        if allowed_special is not None:
+            return allowed_special
+        if as_text is None:
+            as_text = self.split_special_tokens
+        return "none" if as_text else "all"
+
+    def _allowed_tokens(self, choice: str | Iterable[str]) -> AllowedTokens:
+        if choice == "all":
+            return None
+        if choice in ("none", "none_raise"):
+            return frozenset()
+        allowed = frozenset(choice)
+        if not allowed.issubset(self._special_token_texts()):
+            raise DataprepError(f'allowed_special is "all", "none", "none_raise" or special tokens; got {choice!r}.')
+        return allowed
+
+    def _backend(self, allowed: AllowedTokens) -> Backend:
+        backends = _BACKENDS.setdefault(self, {})
+        if allowed not in backends:
+            backends[allowed] = Backend(self.spec, allowed)
+        return backends[allowed]
+
+    # Tokens, ids and text
 
     def _convert_token_to_id(self, token: str) -> int | None:
-        return self._vocabulary.get(token, self._added_tokens_encoder.get(str(self.unk_token)))
+        unknown_id = self._added_tokens_encoder.get(str(self.unk_token))
+        return self._vocabulary.get(token, unknown_id)
 
     def _convert_id_to_token(self, index: int) -> str | None:
         return self._tokens.get(index)
@@ -215,43 +270,68 @@ class ManaTokenizer(PreTrainedTokenizer):
     def convert_tokens_to_string(self, tokens: Sequence[str | None]) -> str:
         """Invalid UTF-8 is replaced. An id that has no token, such as a padded embedding's, gives nothing."""
         added = self._added_tokens_encoder
-        pieces = (token.encode() if token in added else unspell(token) for token in tokens if token)
-        return b"".join(pieces).decode(errors="replace")
+        token_bytes = (token.encode() if token in added else unspell(token) for token in tokens if token)
+        return b"".join(token_bytes).decode(errors="replace")
 
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> Any:
+    # Saving
+
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> str | None:
         """As `hf_dataprep.push`, where the package is installed. A new repository is private unless `private=False`."""
+        is_public = private is False
         try:
-            from hf_dataprep import push
+            from hf_dataprep.for_saved_code import push
         except ImportError:
-            return super().push_to_hub(repo_id, private=private is not False, **options)
+            return super().push_to_hub(repo_id, private=not is_public, **options)
         options.pop("max_shard_size", None)
-        return push(self, repo_id, public=private is False, **options).commit
+        return push(self, repo_id, public=is_public, **options).commit
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
-        path = Path(save_directory, "-".join(filter(None, [filename_prefix, "tokenizer.json"])))
+        name = f"{filename_prefix}-tokenizer.json" if filename_prefix else "tokenizer.json"
+        path = Path(save_directory, name)
         path.write_text(json.dumps(self.spec, ensure_ascii=False), encoding="utf-8")
         return (str(path),)
 
     def _save_pretrained(
-        self, save_directory: str, file_names: tuple[str, ...], filename_prefix: Any = None, **_: Any
-    ) -> Any:
+        self, save_directory: str, file_names: tuple[str, ...], filename_prefix: str | None = None, **_: object
+    ) -> tuple[str, ...]:
+        """Amend the config that the base class has just written, so that the folder opens without remote code too."""
         config_file = Path(file_names[0])
         config = json.loads(config_file.read_text(encoding="utf-8")) | LOADING_CONFIG
-        config = {
-            name: value for name, value in config.items() if name not in ("backend", "is_local", "local_files_only")
-        }
-        config_file.write_text(
-            json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8"
-        )
+        for name in ("backend", "is_local", "local_files_only"):  # these tell only how this object was loaded
+            config.pop(name, None)
+        content = json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False)
+        config_file.write_text(content + "\n", encoding="utf-8")
         return file_names + self.save_vocabulary(save_directory, filename_prefix)
 
 
-def _refuse_special(texts: Any, special: set[str]) -> None:
+def _package() -> ModuleType:
+    try:
+        from hf_dataprep import for_saved_code
+    except ImportError:
+        raise ImportError("Training, importing and exporting need the hf_dataprep package. Install it.") from None
+    return for_saved_code
+
+
+def _flags_of(token: AddedToken) -> dict[str, bool]:
+    return {flag: getattr(token, flag) for flag in _FLAGS}
+
+
+def _as_rows(texts_or_batches: Iterable[str | Iterable[str]]) -> Iterator[dict[str, str]]:
+    for item in texts_or_batches:
+        batch = [item] if isinstance(item, str) else item
+        for text in batch:
+            yield {"text": text}
+
+
+def _refuse_special(texts: object, special_tokens: Sequence[str]) -> None:
+    """`texts` is a text, or lists of them to any depth."""
     if isinstance(texts, list | tuple):
         for text in texts:
-            _refuse_special(text, special)
-    elif isinstance(texts, str) and (found := sorted(token for token in special if token in texts)):
-        raise DataprepError(f'The text holds the special token {found[0]}. Pass allowed_special="all" or "none".')
+            _refuse_special(text, special_tokens)
+    elif isinstance(texts, str):
+        found = [token for token in special_tokens if token in texts]
+        if found:
+            raise DataprepError(f'The text holds the special token {min(found)}. Pass allowed_special="all" or "none".')
 
 
 ManaTokenizer.register_for_auto_class()

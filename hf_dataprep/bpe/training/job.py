@@ -11,7 +11,7 @@ import numpy as np
 
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
-from hf_dataprep.bpe.engines.kernel import ChunkEncoder
+from hf_dataprep.bpe.engines.chunk_encoder import ChunkEncoder
 from hf_dataprep.bpe.formats.ranks import MAX_ID
 from hf_dataprep.bpe.mana.spec import SPECIAL_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.bpe.mana_folder import save_mana

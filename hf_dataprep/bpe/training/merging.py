@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hf_dataprep.bpe.arrays import Bounds, Bytes, Int32s, Int64s
 from hf_dataprep.bpe.training.pairs import PairIndex
 from hf_dataprep.errors import check_whole
 from hf_dataprep.io.progress import progress_bar
@@ -16,6 +17,8 @@ from hf_dataprep.io.progress import progress_bar
 
 @dataclass
 class Batching:
+    """How many pairs a round looks at, and which."""
+
     cap_divisor: int = 2
     max_batch_size: int = 0  # no limit; 1 is classic BPE
     max_token_length: int | None = None  # in bytes
@@ -27,12 +30,16 @@ class Batching:
             self.max_token_length = check_whole("max_token_length", self.max_token_length, 2)
 
     def batch_size(self, entries: int, remaining: int) -> int:
-        return max(1, min(remaining // self.cap_divisor, entries, self.max_batch_size or entries))
+        """For a vocabulary that has `entries` tokens, and room for `remaining` more."""
+        size = min(remaining // self.cap_divisor, entries)
+        if self.max_batch_size:
+            size = min(size, self.max_batch_size)
+        return max(size, 1)
 
 
 @dataclass
 class Vocabulary:
-    """Tokens by symbol, and the merges learned so far."""
+    """The tokens, and the merges learned so far. A symbol is a token's position in `tokens`."""
 
     tokens: list[bytes]
     merges: list[tuple[bytes, bytes]] = field(default_factory=list)
@@ -42,33 +49,48 @@ class Vocabulary:
 
 def learn_merges(
     vocabulary: Vocabulary,
-    pieces: np.ndarray,
-    bounds: np.ndarray,
-    counts: np.ndarray,
+    symbols: Bytes | Int32s,
+    bounds: Bounds,
+    counts: Int64s,
     new_tokens: int,
     batching: Batching,
     forbidden: Collection[bytes] = (),
 ) -> None:
-    """Add `new_tokens` tokens to `vocabulary`, or fewer if pairs run out. A merge that spells a token reuses it."""
+    """Add `new_tokens` tokens to `vocabulary`, or fewer if pairs run out.
+
+    Chunk i is `symbols[bounds[i]:bounds[i + 1]]`, seen `counts[i]` times. A merge that spells an existing token reuses
+    it, and one that spells a forbidden token is passed over.
+    """
     tokens = vocabulary.tokens
-    goal = len(tokens) + min(new_tokens, len(pieces))
-    sizes = np.zeros(goal, np.int64)
-    sizes[: len(tokens)] = list(map(len, tokens))
-    index = PairIndex(pieces, bounds, counts, sizes, batching.max_token_length)
-    symbols, wanted = {token: symbol for symbol, token in enumerate(tokens)}, len(tokens) + new_tokens
+    symbol_of = {token: symbol for symbol, token in enumerate(tokens)}
+    wanted_size = len(tokens) + new_tokens
+    possible_size = len(tokens) + min(new_tokens, len(symbols))  # each merge leaves a symbol fewer in the chunks
+
+    lengths = np.zeros(possible_size, np.int64)
+    lengths[: len(tokens)] = [len(token) for token in tokens]
+    index = PairIndex(symbols, bounds, counts, lengths, batching.max_token_length)
+
     with progress_bar("Merging", new_tokens, " tokens") as bar:
-        while len(tokens) < goal and (pairs := index.propose(batching.batch_size(len(tokens), wanted - len(tokens)))):
-            numbers, results, before = [], [], len(tokens)
-            for number, left, right in pairs:
-                if (token := tokens[left] + tokens[right]) in forbidden:
+        while len(tokens) < possible_size:
+            size_before = len(tokens)
+            candidates = index.propose(batching.batch_size(size_before, wanted_size - size_before))
+            if not candidates:
+                break
+
+            pair_numbers = []
+            new_symbols = []
+            for number, left, right in candidates:
+                token = tokens[left] + tokens[right]
+                if token in forbidden:
                     continue
-                if token not in symbols:
-                    symbols[token] = len(tokens)
+                if token not in symbol_of:
+                    symbol_of[token] = len(tokens)
                     tokens.append(token)
                 vocabulary.merges.append((tokens[left], tokens[right]))
-                numbers.append(number)
-                results.append(symbols[token])
-            vocabulary.counts += index.counts(numbers)
-            index.merge(numbers, results)
+                pair_numbers.append(number)
+                new_symbols.append(symbol_of[token])
+
+            vocabulary.counts += index.counts(pair_numbers)
+            index.merge(pair_numbers, new_symbols)
             vocabulary.rounds += 1
-            bar.update(len(tokens) - before)
+            bar.update(len(tokens) - size_before)

@@ -1,0 +1,20 @@
+"""The array types that the BPE code passes around.
+
+The kernels index with unsigned integers in their hot loops, which is why `np.uint64` and constants such as `ONE`
+appear in them: numba then drops its check for negative indices. An unsigned value plus a plain int would be signed.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+Bounds = NDArray[np.integer]  # where each of several sequences starts, and then where the last one ends
+Records = NDArray[np.void]
+
+ZERO = np.uint64(0)
+ONE = np.uint64(1)
+TWO = np.uint64(2)
+THREE = np.uint64(3)
