@@ -27,7 +27,7 @@ _HOMES = {
     "check_isolation": "trainset.collating.isolation",
     "extend_vocab": "bpe.extend.job",
     "fit_dsir": "dsir.fitting",
-    "generate_meaning": "meaning.generation",
+    "generate_meaning": "meaning.job",
     "meaning_accuracy": "meaning.accuracy",
     "pack": "trainset.job",
     "push": "hub",
@@ -57,7 +57,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.meaning.builder import MeaningBuilder as MeaningBuilder
     from hf_dataprep.meaning.dataset import MeaningDataset as MeaningDataset
     from hf_dataprep.meaning.expander import MeaningExpander as MeaningExpander
-    from hf_dataprep.meaning.generation import generate_meaning as generate_meaning
+    from hf_dataprep.meaning.job import generate_meaning as generate_meaning
     from hf_dataprep.meaning.map import MeaningMap as MeaningMap
     from hf_dataprep.meaning.sampler import EqualLengthBatchSampler as EqualLengthBatchSampler
     from hf_dataprep.registration import register as register

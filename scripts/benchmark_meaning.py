@@ -26,39 +26,53 @@ def ours(options):
 
 def take_turns(*contenders, rounds=3):
     """Median figures for each (work, setup), each run in a new process on one core."""
+    runs = {contender: [] for contender in contenders}
     with one_core():
-        runs = [[in_new_process(*contender) for contender in contenders] for _ in range(rounds)]
-    turns = zip(*runs, strict=True)
-    return [{key: statistics.median(run[key] for run in runs) for key in runs[0]} for runs in turns]
+        for _ in range(rounds):
+            for contender in contenders:
+                runs[contender].append(in_new_process(*contender))
+    return [medians(runs[contender]) for contender in contenders]
+
+
+def medians(runs):
+    return {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
+
+
+def digest(values):
+    return hashlib.sha256(values.to_numpy().astype("<i4")).hexdigest()
 
 
 def agreement():
     expected = json.loads((ROOT / "tests/fixtures/golden/meaning.json").read_text())["default"]
     ids = hd.generate_meaning().dataset.data["input_ids"]
-    is_same = all(
-        hashlib.sha256(values.to_numpy().astype("<i4")).hexdigest() == expected[f"sha256_of_{name}_int32_le"]
-        for name, values in [("lengths", pc.list_value_length(ids)), ("tokens", pc.list_flatten(ids))]
-    )
-    show("The default dataset's digests, against the original's", "Identical" if is_same else "Different", "Identical")
+    same_lengths = digest(pc.list_value_length(ids)) == expected["sha256_of_lengths_int32_le"]
+    same_tokens = digest(pc.list_flatten(ids)) == expected["sha256_of_tokens_int32_le"]
+    figure = "Identical" if same_lengths and same_tokens else "Different"
+    show("The default dataset's digests, against the original's", figure, "Identical")
 
 
 def default():
-    plain, fast = take_turns((f"rows = plain_dataset(**{DEFAULT})", PLAIN), ours(DEFAULT))
+    twin = (f"rows = plain_dataset(**{DEFAULT})", PLAIN)
+    plain, fast = take_turns(twin, ours(DEFAULT))
+
     ratio = plain["seconds"] / fast["seconds"]
     figure = f"{fast['seconds']:.2f} s against {plain['seconds']:.1f}: **{ratio:.0f}×**"
     show("Generating it on one core, against a plain twin", figure, "30×", Bar("The meaning language", ratio, 30))
-    added, peak = (f"{fast[key]:,.0f} MB against {plain[key]:,.0f}" for key in ("added", "peak"))
+
+    added = f"{fast['added']:,.0f} MB against {plain['added']:,.0f}"
+    peak = f"{fast['peak']:,.0f} MB against {plain['peak']:,.0f}"
     show("Its memory", f"Added, {added}; in all, {peak}", "A tenth")
 
 
 def large():
     usual, big = take_turns(ours(DEFAULT), ours(LARGE), rounds=7)
+    slowdown = big["seconds"] / usual["seconds"]
     lengths = hd.MeaningMap(LARGE["end"]).lengths
     wrong = np.count_nonzero(lengths != plain_lengths(LARGE["end"]))
-    figure = f"{wrong} wrong lengths; {big['peak']:,.0f} MB in all; {big['seconds'] / usual['seconds']:.1f}× the time"
-    show(
-        f"`end={LARGE['end']}`, {lengths.sum() / 1e9:.1f} billion tokens if expanded", figure, "None; 2 GB; at most 20×"
-    )
+
+    measure = f"`end={LARGE['end']}`, {lengths.sum() / 1e9:.1f} billion tokens if expanded"
+    figure = f"{wrong} wrong lengths; {big['peak']:,.0f} MB in all; {slowdown:.1f}× the time"
+    show(measure, figure, "None; 2 GB; at most 20×")
 
 
 if __name__ == "__main__":

@@ -15,14 +15,20 @@ from torch import nn
 import hf_dataprep as hd
 
 LANGUAGE = {"start": 1024, "end": 8192, "size": 32768, "vocab_size": 64, "max_subitem": 4}
-WIDTH, LAYERS, HEADS, BATCH_SIZE, LEARNING_RATE = 96, 2, 4, 32, 4e-3
+WIDTH = 96
+LAYERS = 2
+HEADS = 4
+BATCH_SIZE = 32
+LEARNING_RATE = 4e-3
+WARM_UP_STEPS = 50
 LEAST_TOKENS = 200  # a share of fewer is mostly noise
 
 
 class TinyTransformer(nn.Module):
     def __init__(self, vocab_size, max_length):
         super().__init__()
-        self.tokens, self.places = nn.Embedding(vocab_size, WIDTH), nn.Embedding(max_length, WIDTH)
+        self.tokens = nn.Embedding(vocab_size, WIDTH)
+        self.positions = nn.Embedding(max_length, WIDTH)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, dropout=0, batch_first=True, norm_first=True)
             for _ in range(LAYERS)
@@ -30,7 +36,7 @@ class TinyTransformer(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, vocab_size))
 
     def forward(self, ids):
-        hidden = self.tokens(ids) + self.places.weight[: ids.shape[1]]
+        hidden = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
         mask = nn.Transformer.generate_square_subsequent_mask(ids.shape[1])
         for layer in self.layers:
             hidden = layer(hidden, mask, is_causal=True)
@@ -46,34 +52,39 @@ def evaluate(model, dataset):
 def train(model, dataset, seconds, stops):
     """Yield the number of steps taken, at each of the shares `stops` of the time."""
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0.1)
-    sampler = hd.EqualLengthBatchSampler(dataset, BATCH_SIZE)
-    stops, steps, spent = list(stops), 0, 0.0
-    while True:
-        for indices in sampler:
-            started, steps = time.perf_counter(), steps + 1
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(steps / 50, 1 - spent / seconds)
-            ids = dataset.get_batch(indices)["input_ids"]
-            nn.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
+    batches = endless_batches(dataset)
+    steps = 0
+    spent = 0.0  # in training alone: the caller evaluates at each stop
+    for stop in stops:
+        while spent < stop * seconds:
+            started = time.perf_counter()
+            steps += 1
+            # The rate rises, and then falls to zero as the time runs out.
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(steps / WARM_UP_STEPS, 1 - spent / seconds)
+            ids = next(batches)["input_ids"]
+            logits = model(ids[:, :-1])
+            loss = nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
             spent += time.perf_counter() - started
-            while stops and spent >= stops[0] * seconds:
-                stops.pop(0)
-                yield steps
-            if not stops:
-                return
+        yield steps
+
+
+def endless_batches(dataset):
+    sampler = hd.EqualLengthBatchSampler(dataset, BATCH_SIZE)
+    while True:
+        for indices in sampler:
+            yield dataset.get_batch(indices)
 
 
 def plot(path, results):
+    """`results` holds a label and an accuracy for each line."""
     figure = Figure(figsize=(8, 3.2), dpi=100, layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
-    for label, result in results:
-        for axes, shares, counts in [
-            (left, result.by_depth, result.tokens_by_depth),
-            (right, result.by_position, result.tokens_by_position),
-        ]:
-            shown = [key for key in shares if counts[key] >= LEAST_TOKENS]
-            axes.plot(shown, [shares[key] for key in shown], marker="o", label=label)
+    for label, accuracy in results:
+        plot_line(left, label, accuracy.by_depth, accuracy.tokens_by_depth)
+        plot_line(right, label, accuracy.by_position, accuracy.tokens_by_position)
     left.set(xlabel="depth of the token", ylabel="next-token accuracy, held out", ylim=(0, 1))
     right.set(xlabel="position among its siblings")
     for axes in left, right:
@@ -84,7 +95,17 @@ def plot(path, results):
     figure.savefig(path, metadata={"Software": None})
 
 
-def main():
+def plot_line(axes, label, shares, counts):
+    shown = [key for key in shares if counts[key] >= LEAST_TOKENS]
+    axes.plot(shown, [shares[key] for key in shown], marker="o", label=label)
+
+
+def print_shares(name, shares, counts):
+    for key, share in shares.items():
+        print(f"{name} {key}: {share:.1%} of {counts[key]:,}")
+
+
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--threads", type=int, default=1)
@@ -92,22 +113,27 @@ def main():
     arguments = parser.parse_args()
     if not arguments.minutes > 0 or arguments.threads < 1:
         parser.error("--minutes and --threads must be above 0")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
+
     training, validation = hd.MeaningDataset(**LANGUAGE, ground_truth=True).split(0.95, disjoint=True)
     model = TinyTransformer(LANGUAGE["vocab_size"], training.map.max_length)
     weights = sum(parameter.numel() for parameter in model.parameters())
     print(f"{weights:,} weights, {len(training):,} training rows, {len(validation):,} held out", flush=True)
+
     results = []
     for steps in train(model, training, arguments.minutes * 60, stops=(0.03, 0.2, 1)):
-        results.append((f"{steps:,} steps", result := evaluate(model, validation)))
-        print(f"{steps:,} steps: {result.overall:.1%} of held-out tokens", flush=True)
-    for name, shares, counts in [
-        ("depth", result.by_depth, result.tokens_by_depth),
-        ("position", result.by_position, result.tokens_by_position),
-    ]:
-        print(*(f"{name} {key}: {share:.1%} of {counts[key]:,}" for key, share in shares.items()), sep="\n")
+        accuracy = evaluate(model, validation)
+        results.append((f"{steps:,} steps", accuracy))
+        print(f"{steps:,} steps: {accuracy.overall:.1%} of held-out tokens", flush=True)
+    print_shares("depth", accuracy.by_depth, accuracy.tokens_by_depth)
+    print_shares("position", accuracy.by_position, accuracy.tokens_by_position)
     plot(arguments.out, results)
 
 

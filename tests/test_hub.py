@@ -42,8 +42,10 @@ def files(hub, name="me/x", kind="dataset", revision="main"):
 
 
 def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path):
-    raw, trained = write_rows(tmp_path / "raw.jsonl", corpus_rows()), hd.train_tokenizer(ROWS, 300)
-    trained.save(tmp_path / "mana"), tiny_mistral(300).save_pretrained(tmp_path / "model")
+    raw = write_rows(tmp_path / "raw.jsonl", corpus_rows())
+    trained = hd.train_tokenizer(ROWS, 300)
+    trained.save(tmp_path / "mana")
+    tiny_mistral(300).save_pretrained(tmp_path / "model")
     results = {
         "picked": hd.select(raw, raw, 5),
         "dsir": hd.fit_dsir(raw, raw),
@@ -70,7 +72,8 @@ def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path
         assert not [name for name, data in content.items() if str(tmp_path).encode() in data or TOKEN.encode() in data]
         snippets[name] = "\n".join(re.findall(r"```python\n(.*?)```", card.text, re.DOTALL))
         assert pushed.usage in snippets[name]
-    (elsewhere := tmp_path / "elsewhere").mkdir()
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
     script = "found = {}\n"
     for name, snippet in snippets.items():
         value = "dataset.to_list()" if "dataset =" in snippet else "weights.tolist()" if "weights" in snippet else "ids"
@@ -86,7 +89,8 @@ def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path
 
 
 def test_push_to_hub_gives_the_same_repository(hub, tmp_path):
-    fitted, trained = hd.fit_dsir(target_rows(), corpus_rows()), hd.train_tokenizer(ROWS, 300)
+    fitted = hd.fit_dsir(target_rows(), corpus_rows())
+    trained = hd.train_tokenizer(ROWS, 300)
     for name, result, artifact in [("dsir", fitted, fitted.model), ("mana", trained, trained.tokenizer)]:
         hd.push(result, f"me/{name}")
         expected = files(hub, f"me/{name}", "model")
@@ -102,19 +106,20 @@ def test_push_to_hub_gives_the_same_repository(hub, tmp_path):
     assert json.loads(files(hub, "me/left", "model")["tokenizer_config.json"])["padding_side"] == "left"
 
 
-def test_a_second_push_replaces_only_what_is_ours(hub, folder, monkeypatch, small_blocks):
+def test_a_second_push_replaces_only_what_is_ours(hub, folder, monkeypatch):
     card = "---\nlicense: mit\ntags: [theirs]\ndataset_info: {splits: []}\n"
     card += "configs: [{config_name: extra, data_files: x/*}]\n---\nTheir words.\n"
     theirs = {"notes.txt": b"n", "data/train-notes.csv": b"c", "data/test-00000-of-00001.parquet": b"t"}
     hub.add("dataset", "me/x", theirs | {"README.md": card.encode()})
-    monkeypatch.setattr("hf_dataprep.io.shards.SHARD_BYTES", 1000)
-    monkeypatch.setattr("hf_dataprep.io.shards._ROW_GROUP_BYTES", 1000)
-    assert len(hd.push(hd.select(corpus_rows(), target_rows(), 30), "me/x").files) > 5
+    monkeypatch.setattr("hf_dataprep.io.output.parquet.OUTPUT_FILE_BYTES", 1000)
+    in_several_files = hd.generate_meaning(64, 500, 4000, vocab_size=64)
+    assert len(hd.push(in_several_files, "me/x").files) > 5
     files(hub)["README.md"] += b"\nA later note.\n"
     assert hd.push(folder, "me/x").deleted
     assert set(files(hub)) == {".gitattributes", *theirs, *folder_bytes(folder)}
     merged = DatasetCard(files(hub)["README.md"].decode())
     assert merged.text.count("# Text selected") == merged.text.count("40 of 200 rows") == 1
+    assert "# The meaning language" not in merged.text
     assert merged.text.startswith("Their words.") and merged.text.rstrip().endswith("A later note.")
     assert (merged.data.license, merged.data.tags[0], merged.data.get("dataset_info")) == ("mit", "theirs", None)
     assert [config["config_name"] for config in merged.data.configs] == ["default", "extra"]
@@ -122,15 +127,18 @@ def test_a_second_push_replaces_only_what_is_ours(hub, folder, monkeypatch, smal
 
 def test_only_the_artifacts_own_files_go_up(hub, folder, tmp_path):
     own = set(folder_bytes(folder))
-    (secret := tmp_path / "secret").write_text("secret")
-    (folder / ".env").write_text("secret"), (folder / "data" / "link.parquet").symlink_to(secret)
+    secret = tmp_path / "secret"
+    secret.write_text("secret")
+    (folder / ".env").write_text("secret")
+    (folder / "data" / "link.parquet").symlink_to(secret)
     (folder / "README.md").write_text((folder / "README.md").read_text() + f"\nMy token is hf_{'a' * 34}.\n")
     assert set(hd.push(folder, "me/x", dry_run=True).files) == own
     assert hub.requests == []
     hd.push(folder, "me/x")
     assert set(files(hub)) == own | {".gitattributes"}
     assert b"My token is [token removed]." in files(hub)["README.md"]
-    (folder / "weights.png").unlink(), (folder / "weights.png").symlink_to(secret)
+    (folder / "weights.png").unlink()
+    (folder / "weights.png").symlink_to(secret)
     with pytest.raises(hd.DataprepError, match="weights.png is a link"):
         hd.push(folder, "me/x")
     report = json.loads((folder / "report.json").read_text()) | {"files": ["README.md", "report.json", "../secret"]}
@@ -181,6 +189,27 @@ def test_a_lasting_fault_is_explained_and_pushing_again_finishes(hub, folder, fa
     hub.faults.clear()
     hd.push(folder, "me/x")
     assert set(files(hub)) == {".gitattributes", *folder_bytes(folder)}
+
+
+def test_the_commit_of_a_pull_request_is_not_retried(hub, folder):
+    hub.faults.append(("/commit/", 500))
+    with pytest.raises(hd.DataprepError, match="HTTP 500"):
+        hd.push(folder, "me/x", create_pr=True)
+    assert sum("/commit/" in request for request in hub.requests) == 1
+
+
+@pytest.mark.parametrize("metadata", ["tags: [unclosed", "- a list", "1: a number for a name"])
+def test_a_remote_card_with_invalid_metadata_is_left_alone(hub, folder, metadata):
+    card = f"---\n{metadata}\n---\nTheir words.\n".encode()
+    hub.add("dataset", "me/x", {"README.md": card})
+    with pytest.raises(hd.DataprepError, match="metadata of me/x's README.md is invalid"):
+        hd.push(folder, "me/x")
+    assert files(hub)["README.md"] == card
+
+
+def test_importing_push_does_not_import_the_client(tmp_path):
+    code = "from hf_dataprep.hub import check_repo_id, push\nprint(json.dumps('huggingface_hub' in sys.modules))"
+    assert python(code, tmp_path) is False
 
 
 def test_the_commands_and_scripts(hub, folder, tmp_path):

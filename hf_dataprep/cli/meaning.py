@@ -63,12 +63,10 @@ def meaning_tree(
     max_depth: Annotated[int | None, Option(metavar="N", help="Open only this many levels.")] = None,
 ) -> None:
     """Draw one meaning's tree."""
-    from hf_dataprep.meaning.options import check_map
-
     given, defaults = (end, vocab_size, max_subitem, seed), (_END, _VOCAB_SIZE, _MAX_SUBITEM, _SEED)
     if location is None:
         values = [default if value is None else value for value, default in zip(given, defaults, strict=True)]
-        meaning_map = hd.MeaningMap(*check_map("end", *values))
+        meaning_map = hd.MeaningMap(*values)
     elif any(value is not None for value in given):
         raise DataprepError("--map brings its own --end, --vocab-size, --max-subitem and --seed. Leave those out.")
     else:

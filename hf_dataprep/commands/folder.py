@@ -11,6 +11,7 @@ from hf_dataprep.commands.base import Command, Keywords, flags_of, say
 from hf_dataprep.commands.reading import ReadingFlags
 from hf_dataprep.engine.choice import Engine, EngineName
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.hub.options import License, Public
 from hf_dataprep.io.storage import work_folder
 from hf_dataprep.io.storage.guard import check_file, check_folder, first_held, overlap
 from hf_dataprep.io.storage.location import Location
@@ -29,10 +30,6 @@ if TYPE_CHECKING:
 _KEPT_BYTES_WORTH_A_NOTE = 100_000_000
 
 Overwrite = Annotated[bool, Option("Replace existing output.", role="runtime", topic=WRITING)]
-Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.", topic=WRITING)]
-License = Annotated[
-    str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID", topic=WRITING)
-]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hf_dataprep.cards.render import CARD_FILE
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.reports import read_report
+from hf_dataprep.io.output.reports import read_report
 from hf_dataprep.io.storage.ownership import REPORT_FILE
 
 _OUTPUT_FILE = re.compile(r"data/(?P<split>.+)-\d{5}-of-\d{5}\.parquet")

@@ -6,18 +6,23 @@ from typing import Annotated
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.options import Option, Options
+from hf_dataprep.options.common import WRITING
 
-Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.")]
-License = Annotated[str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID")]
+# The commands that can push what they wrote take these two as well.
+Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.", topic=WRITING)]
+License = Annotated[
+    str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID", topic=WRITING)
+]
 
 
 @dataclass(frozen=True)
 class PushOptions(Options):
+    # The command declares these two itself, as its arguments.
     artifact: Annotated[
         object,
-        Option("A finished output folder.", role="artifact", is_argument=True, metavar="DIR"),
+        Option("A job's result, its folder, a DSIRModel or a ManaTokenizer.", role="artifact", is_python_only=True),
     ]
-    repo_id: Annotated[str, Option("OWNER/NAME.", is_argument=True, metavar="REPO_ID")]
+    repo_id: Annotated[str, Option("OWNER/NAME.", is_python_only=True)]
     _: KW_ONLY
     public: Public = False
     revision: Annotated[str | None, Option("Push to this branch, which is made if need be.", metavar="BRANCH")] = None

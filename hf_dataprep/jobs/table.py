@@ -96,7 +96,7 @@ _TABLE = [
     Job(
         "meaning",
         "Generate the synthetic meaning language.",
-        "meaning.generation:generate_meaning",
+        "meaning.job:generate_meaning",
         options="meaning.options:GenerateOptions",
         command="commands.meaning:MeaningCommand",
     ),

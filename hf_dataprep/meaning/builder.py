@@ -1,30 +1,33 @@
 """`MeaningBuilder`, which `load_dataset("hf_dataprep.meaning")` finds once `register` has run."""
 
 import inspect
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, make_dataclass
 
 import datasets
 import numpy as np
 import pyarrow as pa
 from datasets.builder import Key
+from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.keywords import option_names, takes_options
-from hf_dataprep.meaning.expansion import blocks, row_schema, row_table
+from hf_dataprep.meaning.draws import draw_sample
 from hf_dataprep.meaning.map import MeaningMap
-from hf_dataprep.meaning.options import ALGORITHM_VERSION, Options
-from hf_dataprep.meaning.sampling import draw_sample, named_splits
+from hf_dataprep.meaning.options import ALGORITHM_VERSION, DatasetOptions
+from hf_dataprep.meaning.spelling import in_batches
+from hf_dataprep.meaning.splits import named_splits
+from hf_dataprep.meaning.tables import row_schema, row_table
 
-_OPTION_NAMES = option_names(Options)
+_ARGUMENTS_OF_ANY_BUILDER = {*inspect.signature(datasets.DatasetBuilder).parameters, "name", "version", "description"}
+_ARGUMENTS_FOR_FILES = {"data_files", "data_dir"}  # `load_dataset` always passes these, as None
 
-
-@dataclass
-class MeaningConfig(Options, datasets.BuilderConfig):
-    def __post_init__(self) -> None:
-        datasets.BuilderConfig.__post_init__(self)
-        Options.__post_init__(self)
+# `datasets` wants the options as the fields of a config, which cannot inherit them from a frozen class.
+MeaningConfig = make_dataclass(
+    "MeaningConfig",
+    [(field.name, field.type, field.default) for field in fields(DatasetOptions)],
+    bases=(datasets.BuilderConfig,),
+)
+MeaningConfig.__module__ = __name__  # where pickle looks for it
 
 
 class MeaningBuilder(datasets.ArrowBasedBuilder):
@@ -38,29 +41,63 @@ class MeaningBuilder(datasets.ArrowBasedBuilder):
 
     BUILDER_CONFIG_CLASS = MeaningConfig
 
-    @takes_options(Options)
-    def __init__(self, **arguments: Any) -> None:
-        known = {*_OPTION_NAMES, *inspect.signature(super().__init__).parameters, "name", "version", "description"}
-        for name, value in arguments.items():
-            if name not in known or (name in ("data_files", "data_dir") and value is not None):
-                raise DataprepError(f"The meaning language has no option {name}. It has {', '.join(_OPTION_NAMES)}.")
-        options = Options(**{name: value for name, value in arguments.items() if name in _OPTION_NAMES})
-        # Only what is passed enters the cache key, so pass the defaults and the algorithm's version too.
-        key = asdict(options) | {"hash": ALGORITHM_VERSION}
-        super().__init__(**{"dataset_name": "hf_dataprep_meaning"} | arguments | key)
+    def __init__(
+        self,
+        *,
+        start: int = DatasetOptions.start,
+        end: int = DatasetOptions.end,
+        size: int = DatasetOptions.size,
+        seed: int = DatasetOptions.seed,
+        vocab_size: int = DatasetOptions.vocab_size,
+        max_subitem: int = DatasetOptions.max_subitem,
+        min_seq_len: int = DatasetOptions.min_seq_len,
+        ground_truth: bool = DatasetOptions.ground_truth,
+        validation_share: float = DatasetOptions.validation_share,
+        disjoint: bool = DatasetOptions.disjoint,
+        **builder_arguments: object,
+    ) -> None:
+        _check_names(builder_arguments)
+        self._options = DatasetOptions(
+            start,
+            end,
+            size,
+            seed,
+            vocab_size=vocab_size,
+            max_subitem=max_subitem,
+            min_seq_len=min_seq_len,
+            ground_truth=ground_truth,
+            validation_share=validation_share,
+            disjoint=disjoint,
+        )
+        # Only what is passed on enters the cache key, so pass on every option, and the algorithm's version.
+        builder_arguments["hash"] = ALGORITHM_VERSION
+        builder_arguments.setdefault("dataset_name", "hf_dataprep_meaning")
+        super().__init__(**builder_arguments, **self._options.settings())
 
     def _info(self) -> datasets.DatasetInfo:
-        features = datasets.Features.from_arrow_schema(row_schema(self.config.ground_truth))
+        features = datasets.Features.from_arrow_schema(row_schema(self._options.ground_truth))
         return datasets.DatasetInfo("Synthetic sequences whose hierarchy is known.", features=features)
 
-    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        sample = draw_sample(self.config)
-        return [
-            datasets.SplitGenerator(name, {"meaning_map": sample.map, "shards": list(blocks(sample.map._arrays, rows))})
-            for name, rows in named_splits(sample, self.config).items()
-        ]
+    def _split_generators(self, dl_manager: datasets.DownloadManager) -> list[datasets.SplitGenerator]:
+        sample = draw_sample(self._options)
+        hierarchy = sample.map._hierarchy
+        generators = []
+        for name, meanings in named_splits(hierarchy, sample.meanings, self._options).items():
+            # `datasets` shares the items of a list among its processes. Each gets the map, which pickles small.
+            arguments = {"meaning_map": sample.map, "batches": list(in_batches(hierarchy, meanings))}
+            generators.append(datasets.SplitGenerator(name, arguments))
+        return generators
 
-    def _generate_tables(self, meaning_map: MeaningMap, shards: list[np.ndarray]) -> Iterator[tuple[Key, pa.Table]]:
-        for number, meanings in enumerate(shards):
-            table = row_table(meaning_map._arrays, meaning_map.vocab_size, meanings, self.config.ground_truth)
-            yield Key(number, 0), table
+    def _generate_tables(
+        self, meaning_map: MeaningMap, batches: list[NDArray[np.int64]]
+    ) -> Iterator[tuple[Key, pa.Table]]:
+        for number, meanings in enumerate(batches):
+            yield Key(number, 0), row_table(meaning_map._hierarchy, meanings, self._options.ground_truth)
+
+
+def _check_names(builder_arguments: Mapping[str, object]) -> None:
+    for name, value in builder_arguments.items():
+        names_files = name in _ARGUMENTS_FOR_FILES and value is not None
+        if names_files or name not in _ARGUMENTS_OF_ANY_BUILDER:
+            known = ", ".join(field.name for field in fields(DatasetOptions))
+            raise DataprepError(f"The meaning language has no option {name}. It has {known}.")

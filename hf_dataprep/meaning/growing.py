@@ -1,122 +1,94 @@
-"""Draws a map: every meaning's children and length, a chunk of meanings at a time."""
+"""Makes a hierarchy from a seed.
 
-from typing import NamedTuple
+`numpy.random.RandomState(seed)` gives K = `max_subitem` weights for each meaning, and after those one threshold for
+each. A meaning is divided among K candidates in proportion to its weights. It keeps one candidate, and one more for
+each later weight that is at most its threshold. Zeros are discarded. For meaning 100, K = 4 and a threshold of 0.5:
+
+    weights      0.9   0.01   0.75   0.3     two of the last three are at most 0.5
+    candidates   45    0      38     15      so three are kept
+    children     45           38
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hf_dataprep.engine.jit import kernel
-from hf_dataprep.meaning.twister import Doubles
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.meaning.hierarchy import Hierarchy
+from hf_dataprep.meaning.options import MapOptions
 
-_CHUNK_DOUBLES = 1 << 15  # stays in a core's cache
-_UNKNOWN = 2**16 - 1
-
-
-class Arrays(NamedTuple):
-    """The children of meaning i are `children[offsets[i]:offsets[i + 1]]`, each above 0 and below i."""
-
-    offsets: np.ndarray  # int64
-    children: np.ndarray  # int32
-    lengths: np.ndarray  # int64
+_WEIGHTS_AT_ONCE = 1 << 15  # they stay in a core's cache
 
 
-@kernel
-def _short_sums(table: np.ndarray, start: int, stop: int) -> np.ndarray:
-    sums = np.empty(len(table))
-    lanes_stop = stop - (stop - start) % 8
-    for i in range(len(table)):
-        total = 0.0
-        if lanes_stop > start:
-            a = b = c = d = e = f = g = h = 0.0
-            for j in range(start, lanes_stop, 8):
-                a, b, c, d = a + table[i, j], b + table[i, j + 1], c + table[i, j + 2], d + table[i, j + 3]
-                e, f, g, h = e + table[i, j + 4], f + table[i, j + 5], g + table[i, j + 6], h + table[i, j + 7]
-            total = ((a + b) + (c + d)) + ((e + f) + (g + h))
-        for j in range(lanes_stop, stop):
-            total += table[i, j]
-        sums[i] = total
-    return sums
+def grow(options: MapOptions) -> tuple[Hierarchy, np.random.RandomState]:
+    """The hierarchy, and the generator as the last threshold leaves it. A dataset draws its rows with that."""
+    try:
+        return _grow(options)
+    except MemoryError:
+        raise DataprepError(
+            f"A map of {options.num_meanings:,} meanings did not fit in memory. Ask for fewer, or lower `max_subitem`."
+        ) from None
 
 
-def row_sums(table: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """`table[:, start:stop].sum(axis=1)` in NumPy's pairwise order: another rounding could change a child."""
-    if stop - start <= 128:
-        return _short_sums(table, start, stop)
-    middle = start + (stop - start) // 16 * 8
-    return row_sums(table, start, middle) + row_sums(table, middle, stop)
+def _grow(options: MapOptions) -> tuple[Hierarchy, np.random.RandomState]:
+    num_meanings = options.num_meanings
+    vocab_size = options.vocab_size
+    max_subitem = options.max_subitem
+
+    # Two generators read the one stream at two places, so that the table of all weights is never held.
+    # Tokens have weights and thresholds in the stream too, which nothing uses.
+    weight_generator = _generator_after(vocab_size * max_subitem, options.seed)
+    threshold_generator = _generator_after(num_meanings * max_subitem + vocab_size, options.seed)
+
+    offsets = np.zeros(num_meanings + 1, np.int64)
+    # There is room for every candidate. About half is never touched, and so takes no memory.
+    children = np.empty((num_meanings - vocab_size) * max_subitem, np.int32)
+    meanings_at_once = max(1, _WEIGHTS_AT_ONCE // max_subitem)
+    for first in range(vocab_size, num_meanings, meanings_at_once):
+        count = min(meanings_at_once, num_meanings - first)
+        weights = weight_generator.random_sample((count, max_subitem))
+        thresholds = threshold_generator.random_sample(count)
+        # NumPy does the sums, since another order of adding would round differently and could change a child.
+        _choose_children(first, weights, weights.sum(axis=1), thresholds, offsets, children)
+    children.resize(offsets[-1], refcheck=False)
+
+    return Hierarchy.from_children(offsets, children, vocab_size), threshold_generator
+
+
+def _generator_after(num_doubles: int, seed: int) -> np.random.RandomState:
+    """`RandomState(seed)`, as drawing this many doubles would leave it."""
+    bits = np.random.MT19937()
+    bits.state = np.random.RandomState(seed).get_state(legacy=False)  # type: ignore[assignment]
+    bits.random_raw(2 * num_doubles, output=False)  # a double takes two words
+    return np.random.RandomState(bits)
 
 
 @kernel
 def _choose_children(
-    first: int, table: np.ndarray, sums: np.ndarray, thresholds: np.ndarray, offsets: np.ndarray, children: np.ndarray
+    first: int,
+    weights: NDArray[np.float64],
+    weight_sums: NDArray[np.float64],
+    thresholds: NDArray[np.float64],
+    offsets: NDArray[np.int64],
+    children: NDArray[np.int32],
 ) -> None:
-    filled = np.uint64(offsets[first])
-    for row in range(len(table)):
-        meaning, threshold = first + row, thresholds[row]
-        scale, kept = meaning / sums[row], 1
-        for j in range(1, table.shape[1]):
-            kept += table[row, j] <= threshold
-        for j in range(table.shape[1]):  # always all of them: a random trip count would be mispredicted
-            child = min(int(table[row, j] * scale), meaning - 1)  # rounding must never make a cycle
-            children[filled] = child
-            filled += np.uint64((j < kept) & (child > 0))
-        offsets[meaning + 1] = filled
+    """Append the children of the meanings from `first` on, each of which has a row of `weights`."""
+    num_rows, max_subitem = weights.shape
+    next_edge = np.uint64(offsets[first])  # unsigned, to skip the check for index < 0
+    for row in range(num_rows):
+        meaning = first + row
+        threshold = thresholds[row]
+        scale = meaning / weight_sums[row]
 
+        num_kept = 1
+        for candidate in range(1, max_subitem):
+            num_kept += weights[row, candidate] <= threshold
 
-@kernel
-def _add_lengths(
-    first: int, stop: int, offsets: np.ndarray, children: np.ndarray, lengths: np.ndarray, narrow: np.ndarray
-) -> None:
-    """`narrow` is `lengths` in a quarter of the cache, with `_UNKNOWN` for those too long or not yet found."""
-    base = offsets[first]
-    chunk = children[base : offsets[stop]]
-    running = np.empty(len(chunk) + 1, np.int64)
-    running[0] = total = largest = 0
-    for i in range(len(chunk)):  # one flat loop lets the cache misses of a large map overlap
-        length = narrow[np.uint32(chunk[i])]
-        total += length
-        running[i + 1] = total
-        largest = max(largest, length)
-    for meaning in range(first, stop):
-        if largest < _UNKNOWN:
-            total = running[offsets[meaning + 1] - base] - running[offsets[meaning] - base]
-        else:
-            total = 0
-            for edge in range(offsets[meaning], offsets[meaning + 1]):
-                total += lengths[children[edge]]
-        lengths[meaning], narrow[meaning] = total, min(total, _UNKNOWN)
-
-
-def measure(offsets: np.ndarray, children: np.ndarray, vocab_size: int) -> Arrays:
-    """Add the length of every meaning's sequence."""
-    count = len(offsets) - 1
-    lengths, narrow = np.zeros(count, np.int64), np.full(count, _UNKNOWN, np.uint16)
-    lengths[:vocab_size] = narrow[:vocab_size] = 1
-    for first in range(vocab_size, count, 4096):
-        _add_lengths(first, min(first + 4096, count), offsets, children, lengths, narrow)
-    return Arrays(offsets, children, lengths)
-
-
-def grow(num_meanings: int, vocab_size: int, max_subitem: int, seed: int) -> Arrays:
-    weights = Doubles(seed, skip=vocab_size * max_subitem)
-    cuts = Doubles(seed, skip=num_meanings * max_subitem + vocab_size)
-    offsets = np.zeros(num_meanings + 1, np.int64)
-    children = np.empty((num_meanings - vocab_size) * max_subitem, np.int32)  # the unused half is never touched
-    step = max(1, _CHUNK_DOUBLES // max_subitem)
-    table, thresholds = np.empty((step, max_subitem)), np.empty(step)
-    for first in range(vocab_size, num_meanings, step):
-        count = min(step, num_meanings - first)
-        chunk = weights.fill(table[:count])
-        sums = row_sums(chunk, 0, max_subitem)
-        _choose_children(first, chunk, sums, cuts.fill(thresholds[:count]), offsets, children)
-    children.resize(offsets[-1], refcheck=False)
-    return measure(offsets, children, vocab_size)
-
-
-@kernel
-def greatest_depth(offsets: np.ndarray, children: np.ndarray, lengths: np.ndarray) -> int:
-    heights = np.zeros(len(lengths), np.int32)
-    for meaning in range(len(lengths)):
-        for edge in range(offsets[meaning], offsets[meaning + 1]):
-            if lengths[children[edge]]:
-                heights[meaning] = max(heights[meaning], heights[children[edge]] + 1)
-    return heights.max()
+        # Every candidate is written, and the next one overwrites it unless it is kept.
+        # An `if` or a shorter loop would branch at random, and the processor would often guess wrong.
+        for candidate in range(max_subitem):
+            child = min(int(weights[row, candidate] * scale), meaning - 1)  # rounding must never make a cycle
+            children[next_edge] = child
+            is_kept = (candidate < num_kept) & (child > 0)
+            next_edge += np.uint64(is_kept)
+        offsets[meaning + 1] = next_edge

@@ -1,91 +1,97 @@
 """The options that decide a map and its rows, checked before any work."""
 
-import os
-from contextlib import suppress
-from dataclasses import dataclass
-from numbers import Real
-from pathlib import Path
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 from hf_dataprep.errors import DataprepError, check_whole
+from hf_dataprep.jobs.options import JobOptions
+from hf_dataprep.meaning.memory import check_fits
+from hf_dataprep.options import Option, Options
 
 ALGORITHM_VERSION = "1"  # in every cache key: raise it when the same options give other rows
-MAX_SEED = 2**32 - 1
+MAX_SEED = 2**32 - 1  # what NumPy's RandomState takes
+
+_MAX_MEANINGS = 2**31  # children are int32
+_MAX_SUBITEM = 2**15 - 1  # positions among siblings are int16
 _BYTES_PER_DRAW = 64  # the meaning, its length, and the sorting that a split does
 
-
-def memory_limit() -> int | None:
-    """The machine's memory or the container's limit, where the system tells."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(ValueError, OSError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits, default=None)
+VocabSize = Annotated[int, Option("Meanings below this are tokens.", least=1)]
+MaxSubitem = Annotated[int, Option("The most children that a meaning has.", least=2, most=_MAX_SUBITEM)]
+Seed = Annotated[int, Option("The same seed gives the same result.", least=0, most=MAX_SEED)]
+GroundTruth = Annotated[bool, Option("Add each token's depth, sibling position and ancestors.")]
 
 
-def _check_fits(needed: int, cause: str, fix: str) -> None:
-    if (limit := memory_limit()) is not None and needed > limit:
-        raise DataprepError(
-            f"{cause} needs about {needed // 10**8 / 10:,} GB of memory, and there are {limit / 1e9:,.1f} GB. {fix}"
-        )
+@dataclass(frozen=True)
+class MapOptions(Options):
+    """What decides a map."""
 
-
-def check_map(size_name: str, size: Any, vocab_size: Any, max_subitem: Any, seed: Any) -> tuple[int, int, int, int]:
-    """The four as plain ints. The size is `num_meanings` to a map and `end` to a dataset."""
-    size, vocab_size = check_whole(size_name, size, 1, 2**63), check_whole("vocab_size", vocab_size, 1)
-    max_subitem = check_whole("max_subitem", max_subitem, 2, 2**15 - 1)  # positions are int16
-    if size < vocab_size:
-        raise DataprepError(
-            f"{size_name} ({size:,}) is under vocab_size ({vocab_size:,}), but every token is a meaning. "
-            f"Raise {size_name} or lower vocab_size."
-        )
-    needed = 16 * size + 2 * (max_subitem + 1) * (size - vocab_size)  # on average (K + 1) / 2 children of 4 bytes
-    _check_fits(needed, f"A map with {size_name}={size:,} and max_subitem={max_subitem:,}", "Lower one of them.")
-    check_whole(size_name, size, 1, 2**31)  # children are int32
-    return size, vocab_size, max_subitem, check_whole("seed", seed, 0, MAX_SEED)
-
-
-def check_share(option: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise DataprepError(f"{option} must be a number from 0 to 1; got {value!r}.")
-    return float(value)
-
-
-def check_flag(option: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise DataprepError(f"{option} must be True or False; got {value!r}.")
-    return bool(value)
-
-
-@dataclass
-class Options:
-    """Values become plain Python ones, so that equal options make equal reports and cache keys."""
-
-    start: int = 131072
-    end: int = 1048576
-    size: int = 32768
-    seed: int = 42
-    vocab_size: int = 4096
-    max_subitem: int = 10
-    min_seq_len: int = 2
-    ground_truth: bool = False
-    validation_share: float = 0.0
-    disjoint: bool = True
+    num_meanings: Annotated[int, Option("How many meanings there are, tokens included.", least=1, most=2**63)] = 1048576
+    vocab_size: VocabSize = 4096
+    max_subitem: MaxSubitem = 10
+    seed: Seed = 42
 
     def __post_init__(self) -> None:
-        self.end, self.vocab_size, self.max_subitem, self.seed = check_map(
-            "end", self.end, self.vocab_size, self.max_subitem, self.seed
-        )
-        self.start = check_whole("start", self.start, 0)
+        super().__post_init__()
+        _check_map_size("num_meanings", self.num_meanings, self.vocab_size, self.max_subitem)
+
+
+@dataclass(frozen=True)
+class DrawOptions(Options):
+    """What decides the rows, before any split."""
+
+    start: Annotated[int, Option("The smallest meaning to draw.", least=0)] = 131072
+    end: Annotated[int, Option("Meanings in the map. Rows are drawn below it.", least=1, most=2**63)] = (
+        MapOptions.num_meanings
+    )
+    size: Annotated[int, Option("How many to draw.", least=1, most=2**63)] = 32768
+    seed: Seed = MapOptions.seed
+    _: KW_ONLY
+    vocab_size: VocabSize = MapOptions.vocab_size
+    max_subitem: MaxSubitem = MapOptions.max_subitem
+    min_seq_len: Annotated[int, Option("Leave out shorter sequences, and count them.", least=0)] = 2
+    ground_truth: GroundTruth = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_map_size("end", self.end, self.vocab_size, self.max_subitem)
         if self.start >= self.end:
-            raise DataprepError(f"start ({self.start:,}) must be below end ({self.end:,}). Lower start or raise end.")
-        self.size = check_whole("size", self.size, 1, 2**63)
-        _check_fits(self.size * _BYTES_PER_DRAW, f"size={self.size:,}", "Lower it.")
-        self.min_seq_len = check_whole("min_seq_len", self.min_seq_len, 0)
-        self.ground_truth = check_flag("ground_truth", self.ground_truth)
-        self.disjoint = check_flag("disjoint", self.disjoint)
-        self.validation_share = check_share("validation_share", self.validation_share)
+            raise DataprepError(
+                f"`start` ({self.start:,}) must be below `end` ({self.end:,}). Lower the first or raise the second."
+            )
+        check_fits(self.size * _BYTES_PER_DRAW, f"`size={self.size}`", "Lower it.")
+
+    @property
+    def map_options(self) -> MapOptions:
+        return MapOptions(self.end, self.vocab_size, self.max_subitem, self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions(DrawOptions):
+    """What decides the rows of each split."""
+
+    validation_share: Annotated[float, Option("Put this share in a validation split.", least=0, most=1)] = 0.0
+    disjoint: Annotated[bool, Option("Let the splits share no sequence. Otherwise validation is the last rows.")] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.validation_share == 1:
-            raise DataprepError("validation_share=1 leaves no rows to train on. Lower it.")
+            raise DataprepError("`validation_share=1` leaves no rows to train on. Lower it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateOptions(JobOptions, DatasetOptions):
+    """Of `generate_meaning`."""
+
+
+def _check_map_size(option: str, num_meanings: int, vocab_size: int, max_subitem: int) -> None:
+    """`option` is what the user calls the number of meanings: `num_meanings` for a map, and `end` for a dataset."""
+    if num_meanings < vocab_size:
+        raise DataprepError(
+            f"`{option}` ({num_meanings:,}) is under `vocab_size` ({vocab_size:,}), but every token is a meaning. "
+            "Raise the first or lower the second."
+        )
+    offset_and_length_bytes = 16 * num_meanings
+    children_bytes = 2 * (max_subitem + 1) * (num_meanings - vocab_size)  # on average (K + 1) / 2, of 4 bytes each
+    cause = f"A map with `{option}={num_meanings}` and `max_subitem={max_subitem}`"
+    check_fits(offset_and_length_bytes + children_bytes, cause, "Lower one of them.")
+    check_whole(option, num_meanings, 1, _MAX_MEANINGS)

@@ -3,6 +3,7 @@ import random
 import re
 
 import datasets
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,7 +68,8 @@ def test_a_plain_cut_reports_its_leak():
 
 def test_splits_share_no_sequence_even_between_different_meanings():
     options = {"start": 8, "end": 300, "size": 3000, "vocab_size": 4, "max_subitem": 3}
-    whole, result = hd.generate_meaning(**options).dataset, hd.generate_meaning(**options, validation_share=0.3)
+    whole = hd.generate_meaning(**options).dataset
+    result = hd.generate_meaning(**options, validation_share=0.3)
     assert len(sequences(whole)) < len(set(whole["meaning"]))
     assert not sequences(result.dataset) & sequences(result.validation)
     assert sorted([*result.dataset["meaning"], *result.validation["meaning"]]) == sorted(whole["meaning"])
@@ -77,19 +79,19 @@ def test_splits_share_no_sequence_even_between_different_meanings():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_subitem": 1}, "max_subitem must be"),
-        ({"start": 2000}, r"start \(2,000\) must be below end"),
-        ({"start": -1}, "start must be"),
-        ({"start": 0, "end": 63}, r"end \(63\) is under vocab_size"),
-        ({"end": 10**13}, "end=10,000,000,000,000 .* memory"),
+        ({"max_subitem": 1}, "`max_subitem` must be"),
+        ({"start": 2000}, r"`start` \(2,000\) must be below `end`"),
+        ({"start": -1}, "`start` must be"),
+        ({"start": 0, "end": 63}, r"`end` \(63\) is under `vocab_size`"),
+        ({"end": 10**13}, "`end=10000000000000` .* memory"),
         ({"size": 10**14}, "size=.* memory"),
-        ({"size": 0}, "size must be"),
-        ({"seed": None}, "seed must be"),
-        ({"min_seq_len": 9999}, "min_seq_len=9,999 leaves no rows"),
-        ({"ground_truth": "no"}, "ground_truth must be"),
-        ({"validation_share": 1}, "validation_share=1 leaves"),
-        ({"validation_share": float("nan")}, "validation_share must be"),
-        ({"start": 1999, "validation_share": 0.2}, "validation_share=0.2 leaves none"),
+        ({"size": 0}, "`size` must be"),
+        ({"seed": None}, "`seed` must be"),
+        ({"min_seq_len": 9999}, "`min_seq_len=9999` leaves no rows"),
+        ({"ground_truth": "no"}, "`ground_truth` must be"),
+        ({"validation_share": 1}, "`validation_share=1` leaves"),
+        ({"validation_share": float("nan")}, "`validation_share` must be"),
+        ({"start": 1999, "validation_share": 0.2}, "`validation_share=0.2` leaves none"),
     ],
 )
 def test_impossible_options(load, options, message):
@@ -99,9 +101,11 @@ def test_impossible_options(load, options, message):
 
 
 def test_load_dataset(load, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(empty := tmp_path_factory.mktemp("empty"))
+    empty = tmp_path_factory.mktemp("empty")
+    monkeypatch.chdir(empty)
     states = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
-    expected, loaded = hd.generate_meaning(**SMALL).dataset.to_list(), load()
+    expected = hd.generate_meaning(**SMALL).dataset.to_list()
+    loaded = load()
     assert list(loaded) == ["train"] and loaded["train"].to_list() == expected
     assert load(split="train[5:9]").to_list() == expected[5:9]
     assert list(load(streaming=True)["train"]) == expected
@@ -138,9 +142,20 @@ def test_the_algorithm_version_is_in_the_builders_cache_key(tmp_path, monkeypatc
 @pytest.mark.parametrize("form", [None, "arrow", "numpy"])
 def test_expander(form):
     result = hd.generate_meaning(**SMALL, ground_truth=True)
-    meanings, expander = result.dataset.select_columns("meaning"), hd.MeaningExpander(result.map, ground_truth=True)
+    meanings = result.dataset.select_columns("meaning")
+    expander = hd.MeaningExpander(result.map, ground_truth=True)
     mapped = meanings.with_format(form).map(expander, batched=True, batch_size=50, num_proc=None if form else 2)
     assert mapped.to_list() == result.dataset.remove_columns("token_type_ids").to_list()
+
+
+def test_a_result_stands_for_its_map(tmp_path):
+    result = hd.generate_meaning(**SMALL)
+    rows = result.dataset[:20]
+    for given_map in result, result.save(tmp_path / "out"):
+        assert hd.MeaningExpander(given_map)({"meaning": rows["meaning"]})["input_ids"] == rows["input_ids"]
+        assert hd.meaning_accuracy(rows["input_ids"], rows, meaning_map=given_map, shift=False).overall == 1
+    with pytest.raises(hd.DataprepError, match="Expected a meaning map.* got Dataset"):
+        hd.MeaningExpander(result.dataset)
 
 
 def test_expander_fingerprints_and_errors():
@@ -162,8 +177,15 @@ def test_expander_fingerprints_and_errors():
 
 def test_commands_need_no_torch_and_write_what_save_does(tmp_path):
     arguments = ["meaning", "--out=out", "--validation-share=0.1", "--workers=2", "--engine=local", *FLAGS]
-    code = f"from hf_dataprep.cli import app; app({arguments}, standalone_mode=False)\n"
-    assert python(code + "print(json.dumps('torch' in sys.modules))", tmp_path) is False
+    code = f"""
+from hf_dataprep.cli import main
+sys.argv[1:] = {arguments}
+try:
+    main()
+except SystemExit as exit:
+    print(json.dumps([exit.code or 0, [name for name in ("torch", "huggingface_hub") if name in sys.modules]]))
+"""
+    assert python(code, tmp_path) == [0, []]
     result = hd.generate_meaning(**SMALL, validation_share=0.1)
     assert folder_bytes(tmp_path / "out") == folder_bytes(result.save(tmp_path / "saved"))
     assert len({path.stat().st_mode for path in (tmp_path / "out").glob("*.*")}) == 1
@@ -172,6 +194,21 @@ def test_commands_need_no_torch_and_write_what_save_does(tmp_path):
     assert cli(*small, environment={"PYTHONIOENCODING": "ascii"}).stdout.endswith("`-- <20> 1 4 6 3\n")
     assert_clean_error(cli(*small, "--map=out", cwd=tmp_path), "--map brings its own")
     assert_clean_error(cli(*arguments, cwd=tmp_path), "--overwrite")
+
+
+def test_a_result_shows_its_summary():
+    result = hd.generate_meaning(**SMALL, validation_share=0.1)
+    assert f"validation: {len(result.validation):,} rows" in repr(result)
+
+
+def test_a_bucket_gets_the_same_rows_and_map(tmp_path):
+    result = hd.generate_meaning(**SMALL, validation_share=0.1)
+    local = folder_bytes(result.save(tmp_path / "out"))
+    result.save("memory://meaning/out")
+    bucket = fsspec.filesystem("memory")
+    for name in local.keys() - {"README.md"}:
+        assert bucket.cat_file(f"/meaning/out/{name}") == local[name]
+    bucket.rm("/meaning", recursive=True)
 
 
 def test_the_card_stays_short_when_rows_are_long(tmp_path):
@@ -184,7 +221,8 @@ def test_the_hub_copy_rebuilds_trees_with_or_without_us(tmp_path, hub):
     result = hd.generate_meaning(**SMALL)
     files = folder_bytes(result.save(tmp_path / "out"))
     hub.add("dataset", "me/meaning", files)
-    card, root = files["README.md"].decode(), result.dataset[0]["meaning"]
+    card = files["README.md"].decode()
+    root = result.dataset[0]["meaning"]
     drawing = re.search(r"```text\n(<(\d+)>.*?)\n```", card, re.S)
     assert drawing[1] == result.map.draw(int(drawing[2]))
     usage = "\n".join(re.findall(r"```python\n(.*?)```", card, re.S))

@@ -10,30 +10,25 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.meaning import storage
-from hf_dataprep.meaning.growing import measure, row_sums
-from hf_dataprep.meaning.twister import Doubles
+from hf_dataprep.meaning import map_file
+from hf_dataprep.meaning.growing import _generator_after
+from hf_dataprep.meaning.hierarchy import Hierarchy
+from hf_dataprep.meaning.options import MapOptions
 from tests.reference.meaning import plain_children, plain_lengths, plain_sequences, plain_truth
 from tests.support.files import FIXTURES, golden
 
 SEEDS = st.integers(0, 2**32 - 1)
 
 
-@given(SEEDS, st.integers(0, 2000), st.lists(st.integers(0, 700), max_size=4))
-@example(1, 312, [0, 312, 1])
-@example(1, 0, [])
-def test_doubles_are_numpys(seed, skip, counts):
-    expected, doubles = np.random.RandomState(seed), Doubles(seed, skip)
-    expected.random_sample(skip)
-    for count in counts:
-        assert np.array_equal(doubles.fill(np.empty(count)), expected.random_sample(count))
-    assert np.array_equal(doubles.generator().randint(0, 1000, 700), expected.randint(0, 1000, 700))
-
-
-def test_sums_round_as_numpys_do():
-    for width in [*range(2, 40), 127, 128, 129, 137, 300, 1000]:
-        table = np.random.RandomState(width).random_sample((200, width))
-        assert np.array_equal(row_sums(table, 0, width), table.sum(axis=1))
+@given(SEEDS, st.integers(0, 2000))
+@example(1, 312)
+@example(1, 0)
+def test_skipping_equals_drawing(seed, num_doubles):
+    expected = np.random.RandomState(seed)
+    expected.random_sample(num_doubles)
+    skipped = _generator_after(num_doubles, seed)
+    assert np.array_equal(skipped.random_sample(700), expected.random_sample(700))
+    assert np.array_equal(skipped.randint(0, 1000, 700), expected.randint(0, 1000, 700))
 
 
 def test_golden_map():
@@ -50,7 +45,8 @@ def test_map_equals_its_twin(composites, vocab_size, max_subitem, seed):
     count = vocab_size + composites
     meanings = hd.MeaningMap(count, vocab_size, max_subitem, seed)
     children = plain_children(np.random.RandomState(seed), count, vocab_size, max_subitem)
-    sequences, depths = plain_sequences(children, vocab_size), []
+    sequences = plain_sequences(children, vocab_size)
+    depths = []
     for meaning in range(count):
         assert meanings.children(meaning) == children[meaning]
         assert meanings.sequence(meaning) == sequences[meaning]
@@ -70,14 +66,16 @@ def test_lengths_across_chunks(max_subitem):
 def test_lengths_past_16_bits():
     children = [[], [], *([meaning - 1] * 2 for meaning in range(2, 20)), *([1] for _ in range(9000)), [19, 1]]
     offsets = np.cumsum([0, *map(len, children)])
-    lengths = measure(offsets, np.array([child for own in children for child in own], np.int32), 2).lengths
+    joined = np.array([child for own in children for child in own], np.int32)
+    lengths = Hierarchy.from_children(offsets, joined, vocab_size=2).lengths
     assert (lengths[19], lengths[5000], lengths[-1]) == (2**18, 1, 2**18 + 1)
 
 
 def test_a_large_map_is_never_expanded():
     meanings = hd.MeaningMap(2**24)
     assert round(meanings.lengths.sum() / 1e9) == 11
-    assert sum(array.nbytes for array in meanings._arrays) < 700e6
+    hierarchy = meanings._hierarchy
+    assert hierarchy.offsets.nbytes + hierarchy.children.nbytes + hierarchy.lengths.nbytes < 700e6
 
     def leaves(tree):
         return [tree.meaning] if tree.meaning < 4096 else [leaf for child in tree.children for leaf in leaves(child)]
@@ -99,7 +97,7 @@ def test_drawing():
 def test_a_meaning_must_be_in_the_map(meaning):
     meanings = hd.MeaningMap(40, 8, 4)
     for method in "sequence length children tree draw ground_truth".split():
-        with pytest.raises(hd.DataprepError, match="meaning must be a whole number from 0 to 39"):
+        with pytest.raises(hd.DataprepError, match="meaning`? must be a whole number from 0 to 39"):
             getattr(meanings, method)(meaning)
 
 
@@ -121,7 +119,7 @@ def rewrite(path, header_changes=None, last_child=None, sign=False):
     if last_child is not None:
         arrays["children"] = np.append(arrays["children"][:-1], np.int32(last_child))
     if sign:
-        header["digest"] = storage._digest((40, 8, 4, 42), arrays["offsets"], arrays["children"])
+        header["digest"] = map_file._digest(MapOptions(40, 8, 4, 42), arrays["offsets"], arrays["children"])
     path.write_bytes(safetensors.numpy.save(arrays, {"meaning_map": json.dumps(header)}))
 
 
@@ -134,7 +132,7 @@ def rewrite(path, header_changes=None, last_child=None, sign=False):
         (lambda path: path.write_bytes(safetensors.numpy.save({"a": np.zeros(1)})), "no format version"),
         (lambda path: rewrite(path, {"format_version": 2}), "Upgrade hf_dataprep"),
         (lambda path: rewrite(path, {"num_meanings": 41}), "do not fit"),
-        (lambda path: rewrite(path, {"vocab_size": None}), "cannot be opened. vocab_size"),
+        (lambda path: rewrite(path, {"vocab_size": None}), "cannot be opened. `vocab_size`"),
         (lambda path: rewrite(path, {"vocab_size": 7}), "digest"),
         (lambda path: rewrite(path, last_child=2), "digest"),
         (lambda path: rewrite(path, last_child=39, sign=True), "do not form trees"),
@@ -143,6 +141,6 @@ def rewrite(path, header_changes=None, last_child=None, sign=False):
 )
 def test_damaged_and_newer_maps_are_refused(tmp_path, damage, message):
     folder = shutil.copytree(FIXTURES / "meaning-v1", tmp_path / "copy")
-    damage(folder / storage.MAP_FILE)
+    damage(folder / map_file.MAP_FILE)
     with pytest.raises(hd.DataprepError, match=message):
         hd.MeaningMap.from_pretrained(str(folder))

@@ -47,7 +47,8 @@ def test_batch_look_up(dataset):
     assert {tensor.dtype for tensor in loaded.values()} == {torch.int64}
     with pytest.raises(hd.DataprepError, match="pad=True"):
         dataset[:2]
-    padded, tokens = dataset.get_batch([0, 1], pad=True), GOLDEN["input_ids"][1]
+    padded = dataset.get_batch([0, 1], pad=True)
+    tokens = GOLDEN["input_ids"][1]
     extra = len(GOLDEN["input_ids"][0]) - len(tokens)
     assert padded["labels"][1].tolist() == tokens + [-100] * extra
     assert padded["attention_mask"][1].tolist() == [1] * len(tokens) + [0] * extra
@@ -127,7 +128,8 @@ def test_accuracy_of_a_worked_example():
 def test_accuracy_is_the_same_from_every_form(dataset):
     batch = dataset.get_batch(range(len(dataset)), pad=True)
     guesses = torch.where(batch["sibling_position"] == 1, 0, batch["input_ids"])  # 0 is never right
-    causal, table = guesses.roll(-1, 1), hd.generate_meaning(**SMALL, ground_truth=True).dataset
+    causal = guesses.roll(-1, 1)
+    table = hd.generate_meaning(**SMALL, ground_truth=True).dataset
     expected = hd.meaning_accuracy(causal, batch)
     assert expected.by_position == {position: float(position != 1) for position in range(10)}
     assert expected.tokens_by_depth == Counter(depth for depths in table["depth"] for depth in depths[1:])
@@ -151,7 +153,8 @@ def test_accuracy_is_the_same_from_every_form(dataset):
 def test_the_script_trains_and_plots(dataset, tmp_path):
     script = runpy.run_path(str(ROOT / "scripts" / "train_meaning.py"))
     model = script["TinyTransformer"](64, dataset.map.max_length)
-    rows, before = hd.MeaningDataset(**SMALL | {"size": 2000}), model.tokens.weight.clone()
+    rows = hd.MeaningDataset(**SMALL | {"size": 2000})
+    before = model.tokens.weight.clone()
     assert list(script["train"](model, rows, 1e-9, [1])) == [1]
     assert not torch.equal(before, model.tokens.weight)
     script["plot"](tmp_path / "plot.png", [("1 step", script["evaluate"](model, dataset.split(0.2)[0]))])

@@ -57,17 +57,19 @@ def plain_batches(rows, generator, batch_size):
 
 def plain_lengths(num_meanings, vocab_size=4096, max_subitem=10, seed=42, step=1 << 16):
     """Every length, for maps too large to expand, from NumPy's own generator and sums."""
-    weights, cuts = np.random.RandomState(seed), np.random.RandomState(seed)
+    weights = np.random.RandomState(seed)
+    cuts = np.random.RandomState(seed)
     firsts = range(0, num_meanings, step)
-    for first in firsts:
+    for first in firsts:  # the thresholds come after all the weights
         cuts.random_sample(min(step, num_meanings - first) * max_subitem)
     lengths = (np.arange(num_meanings) < vocab_size).astype(np.int64)
     for first in firsts:
         meanings = np.arange(first, min(first + step, num_meanings))
-        table, thresholds = weights.random_sample((len(meanings), max_subitem)), cuts.random_sample(len(meanings))
+        table = weights.random_sample((len(meanings), max_subitem))
+        thresholds = cuts.random_sample(len(meanings))
         children = (table * (meanings / table.sum(axis=1))[:, None]).astype(np.int64)
-        kept = np.arange(max_subitem) <= (table[:, 1:] <= thresholds[:, None]).sum(axis=1)[:, None]
-        kept &= children > 0
+        num_kept = 1 + (table[:, 1:] <= thresholds[:, None]).sum(axis=1)
+        kept = (np.arange(max_subitem) < num_kept[:, None]) & (children > 0)
         while True:  # a child may be in the same step, so repeat until nothing changes
             found = np.where(meanings < vocab_size, 1, (lengths[children] * kept).sum(axis=1))
             if np.array_equal(found, lengths[meanings]):

@@ -18,7 +18,7 @@ _SITE = r"/(?:(?P<kind>dataset)s/)?(?P<name>[^/]+/[^/]+?)"
 
 
 class Refusal(Exception):
-    pass
+    """Its arguments are the HTTP status and the Hub's error code."""
 
 
 @dataclass
@@ -30,12 +30,14 @@ class Repository:
 
     def commit(self, ref, files, message):
         sha = hashlib.sha1(repr((len(self.commits), id(self), files)).encode()).hexdigest()
-        self.commits[sha], self.refs[ref] = dict(files), sha
+        self.commits[sha] = dict(files)
+        self.refs[ref] = sha
         self.messages.append(message)
         return sha
 
     def sha(self, revision):
-        if (sha := self.refs.get(revision, revision)) not in self.commits:
+        sha = self.refs.get(revision, revision)
+        if sha not in self.commits:
             raise Refusal(404, "RevisionNotFound")
         return sha
 
@@ -58,71 +60,91 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self):
         url = urlsplit(self.path)
-        self.query, self.body = parse_qs(url.query), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(request := f"{self.command} {url.path}")
-        fault = next((fault for fault in self.server.faults if fault[0] in request), None)
+        self.query = parse_qs(url.query)
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = f"{self.command} {url.path}"
+        self.server.requests.append(request)
+
+        fault = self.server.take_fault(request)
+        if fault == "drop":
+            return
         if fault:
-            self.server.faults.remove(fault)
-            return None if fault[1] == "drop" else self.reply({"error": "Injected"}, fault[1], Retry_After=0)
+            self.reply({"error": "Injected"}, fault, Retry_After=0)
+            return
         try:
-            if self.command in ("POST", "PUT") and "/api/" in url.path and "paths-info" not in url.path:
-                self.require_token()
-            for pattern, action in ROUTES:
-                if match := re.fullmatch(pattern, request.replace("HEAD ", "GET ")):
-                    return action(self, **{key: value and unquote(value) for key, value in match.groupdict().items()})
-            raise Refusal(404, "EntryNotFound")
+            self.answer(request)
         except Refusal as refusal:
             status, code = refusal.args
-            return self.reply({"error": code}, status, X_Error_Code=code, X_Error_Message=code)
+            self.reply({"error": code}, status, X_Error_Code=code, X_Error_Message=code)
 
     do_GET = do_HEAD = do_POST = do_PUT = route
+
+    def answer(self, request):
+        is_write = self.command in ("POST", "PUT") and "/api/" in request and "paths-info" not in request
+        if is_write:
+            self.require_token()
+        for pattern, action in ROUTES:
+            if match := re.fullmatch(pattern, request.replace("HEAD ", "GET ")):
+                parts = {name: unquote(part) if part else part for name, part in match.groupdict().items()}
+                action(self, **parts)
+                return
+        raise Refusal(404, "EntryNotFound")
 
     def require_token(self):
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             raise Refusal(401, "Invalid credentials in Authorization header")
 
     def repository(self, kind, name):
-        if (repository := self.server.repositories.get((kind or "model", name))) is None:
+        repository = self.server.repositories.get((kind or "model", name))
+        if repository is None:
             raise Refusal(404, "RepoNotFound")
         if repository.private:
             self.require_token()
         return repository
 
     def url(self, kind, name):
-        return f"{self.server.url}/{'datasets/' * (kind == 'dataset')}{name}"
+        prefix = "datasets/" if kind == "dataset" else ""
+        return f"{self.server.url}/{prefix}{name}"
 
     def create(self):
         asked = json.loads(self.body)
-        kind, name = asked.get("type") or "model", f"{asked.get('organization') or 'me'}/{asked['name']}"
-        if name.startswith("forbidden/"):
+        kind = asked.get("type") or "model"
+        owner = asked.get("organization") or "me"
+        name = f"{owner}/{asked['name']}"
+        if owner == "forbidden":
             raise Refusal(403, "You don't have the rights to create a repository under this namespace")
         if (kind, name) in self.server.repositories:
-            return self.reply({"error": "You already created this repo", "url": self.url(kind, name)}, 409)
-        self.server.add(kind, name, {}, bool(asked.get("private") or asked.get("visibility") == "private"))
-        return self.reply({"url": self.url(kind, name)})
+            self.reply({"error": "You already created this repo", "url": self.url(kind, name)}, 409)
+            return
+        private = bool(asked.get("private")) or asked.get("visibility") == "private"
+        self.server.add(kind, name, {}, private)
+        self.reply({"url": self.url(kind, name)})
 
     def info(self, kind, name, revision=None):
         repository = self.repository(kind, name)
-        files = repository.files(revision or "main")
-        header = re.match(rb"---\n(.*?)\n---", files.get("README.md", b""), re.S)
-        self.reply(
-            {"id": name, "sha": repository.sha(revision or "main"), "private": repository.private}
-            | {"siblings": [{"rfilename": path} for path in files], "cardData": header and yaml.safe_load(header[1])}
-        )
+        sha = repository.sha(revision or "main")
+        files = repository.files(sha)
+        card_data = _card_data(files.get("README.md", b""))
+        siblings = [{"rfilename": path} for path in files]
+        self.reply({"id": name, "sha": sha, "private": repository.private, "siblings": siblings, "cardData": card_data})
 
     def entries(self, kind, name, revision):
         files = self.repository(kind, name).files(revision)
         folders = {path[: slash.start()] for path in files for slash in re.finditer("/", path)}
-        return [{"type": "directory", "path": path, "oid": "0" * 40, "size": 0} for path in sorted(folders)] + [
-            {"type": "file", "path": path, "oid": _blob_id(data), "size": len(data)} for path, data in files.items()
-        ]
+        entries = [{"type": "directory", "path": path, "oid": "0" * 40, "size": 0} for path in sorted(folders)]
+        for path, data in files.items():
+            entries.append({"type": "file", "path": path, "oid": _blob_id(data), "size": len(data)})
+        return entries
 
     def tree(self, kind, name, revision, path):
-        prefix, deep = f"{path}/" if path else "", self.query.get("recursive", [""])[0].lower() in ("true", "1")
+        prefix = f"{path}/" if path else ""
         below = [entry for entry in self.entries(kind, name, revision) if entry["path"].startswith(prefix)]
         if path and not below:
             raise Refusal(404, "EntryNotFound")
-        self.reply([entry for entry in below if deep or "/" not in entry["path"][len(prefix) :]])
+        is_recursive = self.query.get("recursive", [""])[0].lower() in ("true", "1")
+        if not is_recursive:
+            below = [entry for entry in below if "/" not in entry["path"].removeprefix(prefix)]
+        self.reply(below)
 
     def paths_info(self, kind, name, revision):
         wanted = parse_qs(self.body.decode()).get("paths", [])
@@ -130,12 +152,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def download(self, kind, name, revision, path):
         repository = self.repository(kind, name)
-        if (data := repository.files(revision).get(path)) is None:
+        data = repository.files(revision).get(path)
+        if data is None:
             raise Refusal(404, "EntryNotFound")
         headers = {"ETag": f'"{_blob_id(data)}"', "X_Repo_Commit": repository.sha(revision), "Accept_Ranges": "bytes"}
-        if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
-            return self.reply(data[int(span[1]) : int(span[2] or len(data)) + 1], 206, **headers)
-        return self.reply(data, **headers)
+        if span := re.fullmatch(r"bytes=(?P<first>\d+)-(?P<last>\d*)", self.headers.get("Range", "")):
+            last = int(span["last"] or len(data))
+            self.reply(data[int(span["first"]) : last + 1], 206, **headers)
+        else:
+            self.reply(data, **headers)
 
     def validate_card(self):
         yaml.safe_load(json.loads(self.body)["content"].split("---\n")[1])
@@ -143,10 +168,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def preupload(self, kind, name, revision):
         self.repository(kind, name)
-        paths = [file["path"] for file in json.loads(self.body)["files"]]
-        modes = ["lfs" if path.endswith((".parquet", ".safetensors", ".png")) else "regular" for path in paths]
-        pairs = zip(paths, modes, strict=True)
-        self.reply({"files": [{"path": path, "uploadMode": mode, "shouldIgnore": False} for path, mode in pairs]})
+        files = []
+        for file in json.loads(self.body)["files"]:
+            is_large = file["path"].endswith((".parquet", ".safetensors", ".png"))
+            files.append({"path": file["path"], "uploadMode": "lfs" if is_large else "regular", "shouldIgnore": False})
+        self.reply({"files": files})
 
     def large_files(self, kind, name):
         objects = json.loads(self.body)["objects"]
@@ -168,26 +194,39 @@ class Handler(BaseHTTPRequestHandler):
 
     def commit(self, kind, name, revision):
         repository = self.repository(kind, name)
-        files, header = dict(repository.files(revision)), {}
+        files = dict(repository.files(revision))
+        header = {}
         for line in map(json.loads, self.body.splitlines()):
-            key, value = line["key"], line["value"]
-            if key == "header":
+            value = line["value"]
+            if line["key"] == "header":
                 header = value
-            elif key == "deletedFile":
+            elif line["key"] == "deletedFile":
                 del files[value["path"]]
+            elif line["key"] == "lfsFile":
+                files[value["path"]] = self.server.blobs[value["oid"]]
             else:
-                is_large = key == "lfsFile"
-                files[value["path"]] = (
-                    self.server.blobs[value["oid"]] if is_large else base64.b64decode(value["content"])
-                )
+                files[value["path"]] = base64.b64decode(value["content"])
         if header.get("parentCommit") not in (None, repository.sha(revision)):
             raise Refusal(412, "A commit has happened since")
-        number = "create_pr" in self.query and 1 + sum(ref.startswith("refs/pr/") for ref in repository.refs)
-        sha = repository.commit(f"refs/pr/{number}" if number else revision, files, header["summary"])
-        pull_request = f"{self.url(kind, name)}/discussions/{number}" if number else None
-        self.reply(
-            {"commitOid": sha, "commitUrl": f"{self.url(kind, name)}/commit/{sha}", "pullRequestUrl": pull_request}
-        )
+
+        url = self.url(kind, name)
+        pull_request_url = None
+        if "create_pr" in self.query:
+            number = 1 + sum(ref.startswith("refs/pr/") for ref in repository.refs)
+            revision = f"refs/pr/{number}"
+            pull_request_url = f"{url}/discussions/{number}"
+        sha = repository.commit(revision, files, header["summary"])
+        self.reply({"commitOid": sha, "commitUrl": f"{url}/commit/{sha}", "pullRequestUrl": pull_request_url})
+
+
+def _card_data(card):
+    """A card's metadata, if it has any that is valid."""
+    header = re.match(rb"---\n(.*?)\n---", card, re.S)
+    try:
+        metadata = yaml.safe_load(header[1]) if header else None
+    except yaml.YAMLError:
+        return None
+    return metadata if isinstance(metadata, dict) else None
 
 
 def _blob_id(data):
@@ -215,11 +254,22 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repositories, self.blobs, self.requests, self.faults = {}, {}, [], []
+        self.repositories = {}  # by (kind, name)
+        self.blobs = {}  # large files, by their SHA-256
+        self.requests = []
+        self.faults = []
 
     def add(self, kind, name, files, private=False):
         self.repositories[kind, name] = Repository(private)
         self.repositories[kind, name].commit("main", {".gitattributes": b"", **files}, "initial commit")
+
+    def take_fault(self, request):
+        for fault in self.faults:
+            part, outcome = fault
+            if part in request:
+                self.faults.remove(fault)
+                return outcome
+        return None
 
     def environment(self, home):
         """What points a new process at this Hub and nowhere else."""
