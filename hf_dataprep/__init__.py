@@ -11,7 +11,7 @@ _HOMES = {
     "ChatPacker": "trainset.map_functions",
     "DSIRConfig": "dsir.auto",
     "DSIRModel": "dsir.auto",
-    "DSIRScorer": "dsir.stages",
+    "DSIRScorer": "dsir.scoring",
     "Engine": "engine.choice",
     "EqualLengthBatchSampler": "meaning.sampler",
     "ManaTokenizer": "bpe.mana.tokenization_mana",
@@ -49,7 +49,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir
     from hf_dataprep.dsir.selection import select as select
-    from hf_dataprep.dsir.stages import DSIRScorer as DSIRScorer
+    from hf_dataprep.dsir.scoring import DSIRScorer as DSIRScorer
     from hf_dataprep.engine.choice import Engine as Engine
     from hf_dataprep.hub import push as push
     from hf_dataprep.io.sources.source import Source as Source

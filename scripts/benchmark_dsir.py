@@ -30,7 +30,8 @@ from nltk import WordPunctTokenizer
 
 import hf_dataprep as hd
 
-CORPUS, LEGAL = "mixed/corpus.jsonl.zst", "mixed/targets/legal.jsonl.zst"
+CORPUS = "mixed/corpus.jsonl.zst"
+LEGAL = "mixed/targets/legal.jsonl.zst"
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 
@@ -66,50 +67,53 @@ def agreement():
 def scoring():
     target = read_rows(LEGAL)
     path = write_rows(WORK / "target.jsonl", target)
-    peer, model = fitted_peer(path, path, 1), hd.DSIRModel(hd.DSIRConfig.reference()).fit(target, target)
+    peer = fitted_peer(path, path, processes=1)
+    model = hd.DSIRModel(hd.DSIRConfig.reference()).fit(target, target)
     corpora = {"English": CORPUS, "Persian": "persian/train.jsonl.zst", "multilingual": "multilingual/corpus.jsonl.zst"}
     for name, file in corpora.items():
         texts = read_texts(file)
         some = texts[:: max(1, round(megabytes(texts) / 3))]  # the peer keeps no cache, so a sample shows its speed
         with one_core():
             times = race({"ours": partial(model.score, texts), "peer": partial(peer_scores, peer, some)}, 5)
-        ours, theirs = megabytes(texts) / times["ours"], megabytes(some) / times["peer"]
-        figure, bar = (
-            f"{ours:.0f} MB/s against {theirs:.2f}: **{ours / theirs:.0f}×**",
-            Bar(f"Scoring {name} text", ours / theirs, 60),
-        )
-        show(f"Scoring on one core, {name}", figure, "60×; aim 100×", bar)
+        ours = megabytes(texts) / times["ours"]
+        theirs = megabytes(some) / times["peer"]
+        figure = f"{ours:.0f} MB/s against {theirs:.2f}: **{ours / theirs:.0f}×**"
+        show(f"Scoring on one core, {name}", figure, "60×; aim 100×", Bar(f"Scoring {name} text", ours / theirs, 60))
+
+
+def our_selection(raw, target, workers):
+    hd.select(raw, target, 1500, config="reference", workers=workers).save(WORK / "ours", overwrite=True)
+
+
+def peer_selection(raw, target):
+    peer = fitted_peer(raw, target)
+    peer.compute_importance_weights()
+    peer.resample(str(WORK / "theirs"), 1500)
+    shutil.rmtree(WORK / "theirs")
 
 
 def files():
     target = write_rows(WORK / "target.jsonl", read_rows(LEGAL))
     for copies in (1, 4):
         raw = write_rows(WORK / "raw.jsonl", enciphered_copies(read_rows(CORPUS), copies))
+        size = f"{os.path.getsize(raw) / 1e6:.0f} MB"
 
-        def ours(workers, raw=raw):
-            hd.select(raw, target, 1500, config="reference", workers=workers).save(WORK / "ours", overwrite=True)
+        # Warm up: imports, compilation and the peer's worker processes.
+        our_selection(raw, target, workers=2)
+        fitted_peer(target, target)
 
-        def theirs(raw=raw):
-            peer = fitted_peer(raw, target)
-            peer.compute_importance_weights()
-            peer.resample(str(WORK / "theirs"), 1500)
-            shutil.rmtree(WORK / "theirs")
-
-        ours(2), fitted_peer(target, target)  # imports, compilation and the peer's worker processes
-        times, size = race({1: partial(ours, 1), 2: partial(ours, 2)}, 9), f"{os.path.getsize(raw) / 1e6:.0f} MB"
+        times = race({workers: partial(our_selection, raw, target, workers) for workers in (1, 2)}, 9)
         if copies == 1:
-            peer = seconds(theirs)
+            peer = seconds(partial(peer_selection, raw, target))
             figure = f"{times[2]:.2f} s against {peer:.0f}: **{peer / times[2]:.0f}×**"
-            show(
-                f"A file of {size} to a finished folder",
-                figure,
-                "30×",
-                Bar("Selecting, file to folder", peer / times[2], 30),
-            )
+            bar = Bar("Selecting, file to folder", peer / times[2], 30)
+            show(f"A file of {size} to a finished folder", figure, "30×", bar)
         figure = f"{times[2]:.2f} s against {times[1]:.2f}: {times[1] / times[2]:.2f}×"
         show(f"Two workers against one, {size}", figure, "1.7×")
+
     tiny = f"import hf_dataprep as hd; hd.select({target!r}, {target!r}, 10).save({str(WORK / 'ours')!r}, True)"
-    first, later = (in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"] for _ in range(2))
+    first = in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"]
+    later = in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"]
     show("Start-up", f"{later:.1f} s, and {first - later:.1f} s more to compile on the first run")
 
 
@@ -119,7 +123,8 @@ def quality():
     words = np.array([len(row["text"].split()) for row in rows])
     for config in ("default", "reference"):
         for size in (500, 20):
-            shares, lengths = [], []
+            shares = []
+            lengths = []
             for domain, count in Counter(domains.tolist()).items():
                 target = read_rows(f"mixed/targets/{domain}.jsonl.zst")[:size]
                 picks = hd.select(DATA / CORPUS, target, count // 2, config=config).indices
@@ -131,7 +136,8 @@ def quality():
 
 
 def memory():
-    rows, peaks = read_rows(CORPUS), {}
+    rows = read_rows(CORPUS)
+    peaks = {}
     for copies in (1, 10):
         raw = write_rows(WORK / "raw.jsonl", enciphered_copies(rows, copies))
         work = f"hd.select({raw!r}, {str(DATA / LEGAL)!r}, 1500).save({str(WORK / 'ours')!r}, True)"

@@ -1,67 +1,113 @@
-"""Figures that show whether a selection worked."""
+"""Figures that show whether a selection worked. They compare a sample of the picks with a random sample."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from hf_dataprep.dsir.featurizing import featurize
 from hf_dataprep.dsir.model.features import Features, add_counts
+from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.dsir.model.weights import Weigher, normalize, witten_bell
-from hf_dataprep.dsir.model.words import words_of_documents
-from hf_dataprep.dsir.stages import featurize
+from hf_dataprep.dsir.model.words import Words, words_of_documents
 from hf_dataprep.dsir.storage import Counts
 
-_KL_ROWS = 5000
-_NAMING_WORDS = 30_000
+_SAMPLE_ROWS = 5000
+_NAMING_WORDS = 30_000  # a hash cannot be reversed, so this much of a sample's text is kept to name buckets by
+_NAMING_CHARACTERS = 10 * _NAMING_WORDS  # of any one text
 _TELLING_NGRAMS = 15
+_OCCURRENCES_COMPARED = 40  # to find a bucket's commonest n-gram
+_LONGEST_NAME = 80
+_HISTOGRAM_BINS = 50
 _QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
+class TellingNgram(TypedDict):
+    ngram: str
+    log_ratio: float
+
+
+class Sighting(NamedTuple):
+    """What one batch holds of a sample."""
+
+    buckets: NDArray[np.uint32]
+    naming_texts: dict[int, str]  # by row number
+
+
+@dataclass(frozen=True)
 class Sample:
-    """Some rows whose texts are looked at while the picks are being fetched."""
+    """Rows whose texts are looked at while the picks are being fetched. Both arrays ascend."""
 
-    def __init__(self, rows: np.ndarray, size: int, words: np.ndarray, counts: Counts, seed: int) -> None:
-        chosen = np.random.default_rng([seed, len(rows), 1]).choice(rows, min(size, _KL_ROWS), replace=False)
-        self.rows = np.sort(chosen)
-        # Hashes cannot be reversed, so a few texts are kept to name buckets by.
-        self._kept_rows = set(chosen[: np.searchsorted(np.cumsum(words[chosen]), _NAMING_WORDS) + 1].tolist())
-        self._texts: dict[int, str] = {}
-        self._settings, self._counts = counts.settings, np.zeros(counts.settings.num_buckets + 1, np.int64)
+    rows: NDArray[np.int64]
+    naming_rows: NDArray[np.int64]  # the few of them whose texts are kept
 
-    def look(self, rows: np.ndarray, texts: pa.Array) -> list[Any]:
-        """A worker's part: the buckets of those texts that are in the sample, and the few to keep."""
-        mine = self.rows[np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)] == rows
-        kept = {
-            row: texts[i].as_py()[: 10 * _NAMING_WORDS] for i, row in enumerate(rows.tolist()) if row in self._kept_rows
-        }
-        return [featurize(texts.filter(mine), self._settings).buckets.ravel(), kept]
+    @classmethod
+    def draw(cls, population: NDArray[np.int64], size: int, word_counts: NDArray[np.int32], seed: int) -> Self:
+        generator = np.random.default_rng([seed, len(population), 1])
+        drawn = generator.choice(population, min(size, _SAMPLE_ROWS), replace=False)
+        num_naming = np.searchsorted(np.cumsum(word_counts[drawn]), _NAMING_WORDS) + 1
+        return cls(rows=np.sort(drawn), naming_rows=np.sort(drawn[:num_naming]))
 
-    def add(self, buckets: np.ndarray, texts: dict[int, str]) -> None:
-        add_counts(buckets, self._counts)
-        self._texts |= texts
+    def look(self, row_numbers: NDArray[np.int64], texts: pa.Array, settings: Settings) -> Sighting:
+        """Hash those of a batch's texts that are in the sample."""
+        in_sample = texts.filter(np.isin(row_numbers, self.rows))
+        naming = np.flatnonzero(np.isin(row_numbers, self.naming_rows)).tolist()
+        return Sighting(
+            buckets=featurize(in_sample, settings).buckets.ravel(),
+            naming_texts={int(row_numbers[index]): texts[index].as_py()[:_NAMING_CHARACTERS] for index in naming},
+        )
 
-    def kl_reduction(self, target: np.ndarray, raw: np.ndarray) -> float:
+
+class SampleContent:
+    """All that the batches held of a sample."""
+
+    def __init__(self, sample: Sample, settings: Settings) -> None:
+        self.sample = sample
+        self._counts = np.zeros(settings.num_buckets + 1, np.int64)  # with the spare bucket
+        self._naming_texts: dict[int, str] = {}
+
+    def add(self, sighting: Sighting) -> None:
+        add_counts(sighting.buckets, self._counts)
+        self._naming_texts |= sighting.naming_texts
+
+    def kl_reduction(self, target: NDArray[np.float64], raw: NDArray[np.float64]) -> float:
         """KL(target ‖ raw) - KL(target ‖ sample). The sample is smoothed, or any empty bucket would decide it."""
+        shares = witten_bell(self._counts[:-1], background=raw)
         used = np.flatnonzero(target)
-        return float((target[used] * np.log(witten_bell(self._counts[:-1], raw)[used] / raw[used])).sum())
+        return float((target[used] * np.log(shares[used] / raw[used])).sum())
 
-    def telling_ngrams(self, evidence: np.ndarray, weigher: Weigher) -> list[dict[str, Any]]:
-        """This sample's buckets with the most positive `evidence`, each named by its commonest n-gram here."""
-        words = words_of_documents([self._texts[row] for row in sorted(self._texts)], weigher.settings.splitter)
+    def telling_ngrams(self, evidence: NDArray[np.float64], weigher: Weigher) -> list[TellingNgram]:
+        """The buckets of the kept texts that have the most `evidence` above zero."""
+        texts = [self._naming_texts[row] for row in sorted(self._naming_texts)]
+        words = words_of_documents(texts, weigher.settings.splitter)
         buckets = Features(words, weigher.settings).buckets
+
         occurs = np.zeros(len(evidence) + 1, bool)
         occurs[buckets] = True
-        present = np.flatnonzero(occurs[:-1] & (evidence > 0))
-        found = []
-        for bucket in present[np.argsort(-evidence[present], kind="stable")[:_TELLING_NGRAMS]]:
-            places = [divmod(place, buckets.shape[1]) for place in np.flatnonzero(buckets == bucket)[:40].tolist()]
-            ngram = Counter(words.ngram(word, k + 1) for k, word in places).most_common(1)[0][0]
-            found.append({"ngram": ngram[:80], "log_ratio": float(weigher.log_ratios[bucket])})
-        return found
+        candidates = np.flatnonzero(occurs[:-1] & (evidence > 0))
+        strongest = candidates[np.argsort(-evidence[candidates], kind="stable")[:_TELLING_NGRAMS]]
+        return [
+            TellingNgram(ngram=_commonest_ngram(words, buckets == bucket), log_ratio=float(weigher.log_ratios[bucket]))
+            for bucket in strongest
+        ]
 
 
-def compare_samples(picked: Sample, random: Sample, counts: Counts, weigher: Weigher) -> dict[str, Any]:
+def _commonest_ngram(words: Words, is_in_bucket: NDArray[np.bool_]) -> str:
+    """`is_in_bucket` is laid out as `Features.buckets` is."""
+    ngrams: Counter[str] = Counter()
+    for position in np.flatnonzero(is_in_bucket)[:_OCCURRENCES_COMPARED].tolist():
+        further_words, first_word = divmod(position, is_in_bucket.shape[1])
+        ngrams[words.ngram(first_word, size=1 + further_words)] += 1
+    [(commonest, _)] = ngrams.most_common(1)
+    return commonest[:_LONGEST_NAME]
+
+
+def compare_samples(picked: SampleContent, random: SampleContent, counts: Counts) -> dict[str, object]:
+    """The report's `kl_reduction` and `ngrams`."""
+    weigher = counts.pooled_weigher
     target = normalize(counts.targets.sum(axis=0))
     raw = witten_bell(counts.raw)
     evidence = np.abs(target - raw) * weigher.log_ratios  # a bucket matters if it is both common and lopsided
@@ -69,7 +115,7 @@ def compare_samples(picked: Sample, random: Sample, counts: Counts, weigher: Wei
         "kl_reduction": {
             "selected": picked.kl_reduction(target, raw),
             "random": random.kl_reduction(target, raw),
-            "rows_measured": len(picked.rows),
+            "rows_measured": len(picked.sample.rows),
         },
         "ngrams": {
             "favoured": picked.telling_ngrams(evidence, weigher),
@@ -78,28 +124,27 @@ def compare_samples(picked: Sample, random: Sample, counts: Counts, weigher: Wei
     }
 
 
-def _spread(values: np.ndarray) -> dict[str, float]:
-    quantiles = np.quantile(values, list(_QUANTILES.values())).tolist()
-    return {"mean": float(values.mean()), **dict(zip(_QUANTILES, quantiles, strict=True))}
-
-
-def describe_weights(eligible: np.ndarray, selected: np.ndarray) -> dict[str, Any]:
+def describe_weights(eligible: NDArray[np.float64], selected: NDArray[np.float64]) -> dict[str, object]:
+    """The report's `weights`."""
     low, high = np.quantile(eligible, [0.001, 0.999])  # a few outliers would squeeze the plot into one bar
-    edges = np.histogram_bin_edges([], 50, (low, high))
-    histogram = {
-        name: np.histogram(np.clip(weights, low, high), 50, (low, high))[0].tolist()
-        for name, weights in (("eligible", eligible), ("selected", selected))
-    }
+    eligible_bars, edges = np.histogram(np.clip(eligible, low, high), _HISTOGRAM_BINS, (low, high))
+    selected_bars, _ = np.histogram(np.clip(selected, low, high), _HISTOGRAM_BINS, (low, high))
     return {
         "eligible": _spread(eligible),
         "selected": _spread(selected),
         "cut_off": float(selected.min()),
-        "histogram": {"edges": edges.tolist(), **histogram},
+        "histogram": {"edges": edges.tolist(), "eligible": eligible_bars.tolist(), "selected": selected_bars.tolist()},
     }
 
 
-def describe_lengths(eligible: np.ndarray, selected: np.ndarray) -> dict[str, Any]:
+def describe_lengths(eligible: NDArray[np.int32], selected: NDArray[np.int32]) -> dict[str, object]:
+    """The report's `words`."""
     return {
-        name: {"total": int(words.sum(dtype=np.int64)), **_spread(words)}
-        for name, words in (("eligible", eligible), ("selected", selected))
+        "eligible": {"total": int(eligible.sum(dtype=np.int64)), **_spread(eligible)},
+        "selected": {"total": int(selected.sum(dtype=np.int64)), **_spread(selected)},
     }
+
+
+def _spread(values: NDArray[np.float64] | NDArray[np.int32]) -> dict[str, float]:
+    quantiles = np.quantile(values, list(_QUANTILES.values())).tolist()
+    return {"mean": float(values.mean()), **dict(zip(_QUANTILES, quantiles, strict=True))}

@@ -1,162 +1,151 @@
 """`fit_dsir`: count a target and a raw corpus from their sources."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_dataprep.dsir.model.settings import PRESETS, Settings
-from hf_dataprep.dsir.stages import CountNgrams, add_levels
-from hf_dataprep.dsir.storage import Counts, load_counts
-from hf_dataprep.engine.choice import Engine, Runner
-from hf_dataprep.errors import DataprepError, check_choice, check_whole
-from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.locations import list_sources
-from hf_dataprep.io.reports import Report, bare_report, make_report, stated_origin
-from hf_dataprep.io.results import Result
-from hf_dataprep.io.row_text import Preferred, as_column_list
+from hf_dataprep.dsir.counting import Counted, count_sample, count_whole
+from hf_dataprep.dsir.model.settings import Settings
+from hf_dataprep.dsir.options import FitOptions
+from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.formats.texts import Preferred
+from hf_dataprep.io.output.reports import Report, bare_report, make_report, stated_origin
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.sources.resolve import list_sources
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.options import takes
 
-Columns = str | Sequence[str] | None
+if TYPE_CHECKING:
+    from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
 
 
-class FitResult(Result):
+class FitResult(FittedResult):
     """`model` is the fitted `DSIRModel`."""
 
-    def __init__(self, report: Report, input_paths: list[Path], counts: Counts) -> None:
-        super().__init__(report, input_paths)
+    def __init__(self, report: Report, inputs: Iterable[Location], counts: Counts) -> None:
+        super().__init__(report, inputs)
         self._counts = counts
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> "DSIRModel":
         model = self._counts.to_model()
-        model.origin_report = self.report
+        model.origin_report = self.report  # for its card, if it is pushed as it is
         return model
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_model_card
 
-        self._counts.save(folder)
-        write_model_card(folder, "dsir/model.md.jinja", self.report, ["dsir", "data-selection", "custom_code"])
+        self._counts.save(draft.path)
+        write_model_card(draft.path, "dsir/model.md.jinja", self.report, ["dsir", "data-selection", "custom_code"])
 
 
-def as_result(model: Any) -> FitResult:
+@takes(FitOptions)
+def fit_dsir(options: FitOptions) -> FitResult:
+    """Fit a DSIR model. Without `raw`, whoever loads it fits their own corpus.
+
+    Example:
+        hd.fit_dsir("legal.jsonl", "corpus/*.parquet").save("legal-dsir")
+    """
+    if options.raw is None:
+        return fit_targets(options).result(options)
+    corpus = options.open(options.raw, read_once=True)
+    return fit_raw(fit_targets(options), corpus, options).result(options)
+
+
+def as_result(model: "DSIRModel") -> FitResult:
     """A `DSIRModel` as something to save or push."""
     counts = load_counts(model)
     if not counts.targets.any():
         raise DataprepError("The model's target is not fitted, so there is nothing to publish. Call fit first.")
     figures = counts.describe()
-    report = stated_origin(model, figures["content_digest"]) or bare_report(asdict(counts.settings), **figures)
+    report = stated_origin(model, figures["content_digest"]) or bare_report(asdict(counts.settings), figures)
     return FitResult(report, [], counts)
 
 
-def to_settings(config: Any) -> Settings:
-    """From a `DSIRConfig`, a preset's name, or None for the default."""
-    if config is None or isinstance(config, str):
-        check_choice("config", config or "default", PRESETS)
-        return PRESETS[config or "default"]
-    if getattr(config, "model_type", None) != "dsir" and not isinstance(config, Settings):
-        raise DataprepError(f"config must be a DSIRConfig, 'default' or 'reference'; got {type(config).__name__}.")
-    return Settings.from_config(vars(config))
+@dataclass(frozen=True)
+class Fit:
+    """A model's counts, and the corpora that were read for them. Counts from a saved model have no corpus."""
 
+    counts: Counts
+    targets: Sequence[Counted] = ()
+    raw: Counted | None = None
 
-@dataclass
-class Fitter:
-    """Counts corpora under one set of options, and remembers them for the report."""
+    def _by_role(self) -> list[tuple[str, Counted]]:
+        targets = [("target", target) for target in self.targets]
+        return targets if self.raw is None else [*targets, ("raw", self.raw)]
 
-    settings: Settings
-    text_columns: list[str] | None
-    target_text_columns: list[str] | None
-    max_raw_words: int | None
-    seed: int
-    runner: Runner
-    on_error: str
-    corpora: list[tuple[str, Corpus]] = field(default_factory=list)
-    words: Counter[str] = field(default_factory=Counter)
+    def words_counted(self) -> dict[str, int]:
+        words: Counter[str] = Counter()
+        for role, counted in self._by_role():
+            words[role] += counted.words
+        return dict(words)
 
-    def __post_init__(self) -> None:
-        self.seed = check_whole("seed", self.seed, 0, 2**64 - 1)
-        if self.max_raw_words is not None:
-            self.max_raw_words = check_whole("max_raw_words", self.max_raw_words, 1)
+    def locations(self) -> list[Location]:
+        return [location for _, counted in self._by_role() for location in counted.corpus.locations]
 
-    def count_targets(self, target: Any, separate: bool) -> np.ndarray:
-        sources = list_sources(target) if separate else [target]
-        columns = self.target_text_columns or (self.text_columns and Preferred(self.text_columns))
-        runner = self.runner.in_process()
-        corpora = [Corpus(source, runner=runner, on_error=self.on_error, columns=columns) for source in sources or [[]]]
-        return np.stack([self._count("target", corpus, columns, None) for corpus in corpora])
-
-    def count_raw(self, corpus: Corpus) -> np.ndarray:
-        return self._count("raw", corpus, self.text_columns, self.max_raw_words)
-
-    def _count(self, role: str, corpus: Corpus, columns: list[str] | None, max_words: int | None) -> np.ndarray:
-        stage = CountNgrams(self.settings, None if max_words is None else self.seed)
-        key, levels = (self.settings, stage.sample_seed, max_words), dict[int, np.ndarray]()
-        for found in corpus.scan_texts(stage, f"Counting {role}", columns, key, keep=True, combine=add_levels):
-            levels = add_levels([levels, found])
-            while True:
-                levels = {level: counts for level, counts in levels.items() if level >= stage.lowest_level}
-                if max_words is None or sum(counts[-1] for counts in levels.values()) <= max_words:
-                    break
-                stage.lowest_level += 1
-        total = sum(levels.values(), np.zeros(self.settings.num_buckets + 1, np.int64))
-        if not (kept := int(total[-1])):
-            if stage.lowest_level:
-                raise DataprepError(f"max_raw_words={max_words} leaves no document in the sample. Raise it.")
-            names = ", ".join(part.label for part in corpus.parts[:3]) or "an empty list"
-            raise DataprepError(f"The {role} ({names}) holds no words. Check the data and --text-column.")
-        self.corpora.append((role, corpus))
-        self.words[role] += kept
-        return total[:-1]
-
-    def options(self) -> dict[str, Any]:
-        names = ("text_columns", "target_text_columns", "max_raw_words", "seed", "on_error")
-        return asdict(self.settings) | {name: getattr(self, name) for name in names}
-
-    def result(self, counts: Counts, other_paths: Sequence[Path] = ()) -> FitResult:
-        ledgers = [corpus.ledger for _, corpus in self.corpora]
-        rows_in, left_out = sum(one.num_rows for one in ledgers), sum((one.left_out for one in ledgers), Counter())
+    def result(self, options: FitOptions, other_inputs: Sequence[Location] = ()) -> FitResult:
+        ledgers = [counted.corpus.ledger for _, counted in self._by_role()]
+        rows_in = sum(ledger.num_rows for ledger in ledgers)
+        left_out = sum((ledger.left_out for ledger in ledgers), Counter[str]())
         report = make_report(
             "fit-dsir",
-            options=self.options(),
-            inputs=[{"role": role} | entry for role, corpus in self.corpora for entry in corpus.describe()],
+            options=options.for_report(self.counts.settings),
+            inputs=[entry for role, counted in self._by_role() for entry in describe_inputs(role, counted.corpus)],
             rows_in=rows_in,
             rows_out=rows_in - left_out.total(),
             left_out=left_out,
             skipped=[row for ledger in ledgers for row in ledger.skipped],
-            words_counted=dict(self.words),
-            **counts.describe(),
+            sections={"words_counted": self.words_counted(), **self.counts.describe()},
         )
-        paths = [path for _, corpus in self.corpora for path in corpus.local_paths]
-        return FitResult(report, [*paths, *other_paths], counts)
+        return FitResult(report, [*self.locations(), *other_inputs], self.counts)
 
 
-def fit_dsir(
-    target: Any,
-    raw: Any = None,
-    *,
-    config: Any = None,
-    separate_targets: bool = False,
-    text_columns: Columns = None,
-    target_text_columns: Columns = None,
-    max_raw_words: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    engine: str | Engine = "local",
-    on_error: str = "raise",
-) -> FitResult:
-    """Fit a DSIR model. Without `raw`, whoever loads it fits their own corpus. The options are those of `select`.
+def describe_inputs(role: str, corpus: Corpus) -> list[dict[str, object]]:
+    return [{"role": role, **entry} for entry in corpus.describe()]
 
-    Example:
-        hd.fit_dsir("legal.jsonl", "corpus/*.parquet").save("legal-dsir")
-    """
-    settings, runner = to_settings(config), Runner.choose(workers, engine)
-    columns = as_column_list(text_columns), as_column_list(target_text_columns)
-    fitter = Fitter(settings, *columns, max_raw_words, seed, runner, on_error)
-    corpus = None if raw is None else Corpus(raw, runner=runner, on_error=on_error, columns=columns[0])
-    targets = fitter.count_targets(target, separate_targets)
-    raw_counts = np.zeros(settings.num_buckets, np.int64) if corpus is None else fitter.count_raw(corpus)
-    return fitter.result(Counts(settings, targets, raw_counts))
+
+def fit_targets(options: FitOptions) -> Fit:
+    """Count each target, or all as one. The raw counts are zero."""
+    settings = options.model_settings()
+    targets = [_with_words("target", count_whole(corpus, settings)) for corpus in _open_targets(options)]
+    no_raw_counts = np.zeros(settings.num_buckets, np.int64)
+    return Fit(Counts(settings, np.stack([target.counts for target in targets]), no_raw_counts), targets)
+
+
+def fit_raw(fitted: Fit, corpus: Corpus, options: FitOptions) -> Fit:
+    """The same targets, with this corpus's counts in place of any earlier raw ones."""
+    settings = fitted.counts.settings
+    raw = _with_words("raw corpus", _count_raw(corpus, settings, options))
+    return Fit(Counts(settings, fitted.counts.targets, raw.counts), fitted.targets, raw)
+
+
+def _count_raw(corpus: Corpus, settings: Settings, options: FitOptions) -> Counted:
+    if options.max_raw_words is None:
+        return count_whole(corpus, settings)
+    return count_sample(corpus, settings, options.max_raw_words, options.seed)
+
+
+def _open_targets(options: FitOptions) -> list[Corpus]:
+    columns = options.target_text_columns
+    if columns is None and options.text_columns is not None:
+        columns = Preferred(options.text_columns)
+    sources = list_sources(options.target) if options.separate_targets else []
+    runner = options.runner.in_process()  # a target is small
+    return [
+        Corpus(source, runner=runner, on_error=options.on_error, text_columns=columns, read_once=True)
+        for source in sources or [options.target]
+    ]
+
+
+def _with_words(role: str, counted: Counted) -> Counted:
+    """Refuse a corpus that has no words."""
+    if counted.words == 0:
+        names = ", ".join(one.label for one in counted.corpus.inputs[:3]) or "an empty list"
+        raise DataprepError(f"The {role} ({names}) holds no words. Check the data and `text_columns`.")
+    return counted

@@ -1,220 +1,219 @@
 """`select`: count, score, pick, and fetch the picks. Only a few numbers for each row stay in memory."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from hf_dataprep.dsir.diagnostics import Sample, compare_samples, describe_lengths, describe_weights
-from hf_dataprep.dsir.fitting import Columns, FitResult, Fitter, to_settings
-from hf_dataprep.dsir.model.weights import Weigher
-from hf_dataprep.dsir.resampling import NOT_PICKED, Amount, check_proportions, pick_rows, split_quota
-from hf_dataprep.dsir.stages import WEIGHT_COLUMN, ScoreTexts
-from hf_dataprep.dsir.storage import Counts, load_counts
-from hf_dataprep.engine.choice import Engine, Runner
-from hf_dataprep.errors import DataprepError, check_choice
-from hf_dataprep.io.artifacts import existing_paths
-from hf_dataprep.io.blocks import TableBlock
-from hf_dataprep.io.corpus import Corpus, fingerprint
-from hf_dataprep.io.folders import Location
-from hf_dataprep.io.map_batches import set_columns
-from hf_dataprep.io.parts import public_name
-from hf_dataprep.io.reports import Report, make_report
-from hf_dataprep.io.results import DatasetResult
-from hf_dataprep.io.row_text import as_column_list, block_texts
-from hf_dataprep.io.shards import write_shards
-from hf_dataprep.io.spool import Spool
-from hf_dataprep.io.stashes import stash_table
+from hf_dataprep.dsir.fetching import FetchPicks, fetch_picks
+from hf_dataprep.dsir.fitting import Fit, FitResult, describe_inputs, fit_raw, fit_targets
+from hf_dataprep.dsir.options import FitOptions, SelectOptions
+from hf_dataprep.dsir.resampling import NOT_PICKED, check_proportions, pick_rows, split_quota
+from hf_dataprep.dsir.scoring import WEIGHT_COLUMN, Scores, score_corpus
+from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts, model_name
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
+from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.storage.location import Location, PathOrUrl
+from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.results import DatasetResult
+from hf_dataprep.options import takes
+
+if TYPE_CHECKING:
+    from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
 
 TARGET_COLUMN = "dsir_target"
 
 
-class Selection(DatasetResult):
+class Selection(DatasetResult, FittedResult):
     """`dataset` holds the picked rows in input order, `indices` their numbers, and `model` what scored them."""
 
-    indices: np.ndarray
+    indices: NDArray[np.int64]
 
-    def __init__(self, report: Report, paths: list[Path], rows: Spool, indices: np.ndarray, fit: FitResult) -> None:
-        super().__init__(report, paths, rows)
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], rows: Tables, indices: NDArray[np.int64], fitted: FitResult
+    ) -> None:
+        super().__init__(report, inputs, rows)
         self.indices = indices
-        self._fit = fit
+        self._fitted = fitted
+        self._counts = load_counts(fitted)
 
     @property
-    def model(self) -> Any:
-        return self._fit.model
+    def model(self) -> "DSIRModel":
+        return self._fitted.model
 
-    def save_model(self, folder: Location, overwrite: bool = False) -> Path:
-        """Write the model as a finished folder, as `--save-model` does."""
-        return self._fit.save(folder, overwrite)
+    def save_model(self, folder: PathOrUrl, overwrite: bool = False) -> Path | str:
+        """Write the model as a finished folder, as the result of `fit_dsir` does."""
+        return self._fitted.save(folder, overwrite)
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.plots import plot_histograms
         from hf_dataprep.cards.render import write_dataset_card
 
-        series = dict(self.report["weights"]["histogram"])
-        write_shards(folder, self._rows)
-        plot_histograms(folder / "weights.png", series.pop("edges"), series, "DSIR weight")
-        write_dataset_card(folder, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
+        super()._write(draft)
+        histogram = self.report["weights"]["histogram"]
+        series = {group: histogram[group] for group in ("eligible", "selected")}
+        plot_histograms(draft.path / "weights.png", histogram["edges"], series, "DSIR weight")
+        write_dataset_card(draft.path, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
 
     def __str__(self) -> str:
         kl = self.report["kl_reduction"]
         return f"{super().__str__()}\nKL reduction {kl['selected']:.3f} (a random pick: {kl['random']:.3f})"
 
 
-def select(
-    raw: Any,
-    target: Any = None,
-    count: int | None = None,
-    seed: int = 0,
-    *,
-    fraction: float | None = None,
-    max_words: int | None = None,
-    method: str = "sample",
-    config: Any = None,
-    model: Any = None,
-    refit_raw: bool = False,
-    separate_targets: bool = False,
-    proportions: Sequence[float] | None = None,
-    text_columns: Columns = None,
-    target_text_columns: Columns = None,
-    max_raw_words: int | None = None,
-    workers: int | None = None,
-    engine: str | Engine = "local",
-    on_error: str = "raise",
-) -> Selection:
+@dataclass(frozen=True)
+class _Eligibility:
+    """Which rows may be picked, and why the others may not."""
+
+    is_eligible: NDArray[np.bool_]
+    left_out: Counter[str]
+    advice: str  # for someone who asks for more than is eligible
+
+
+@dataclass(frozen=True)
+class _Picks:
+    rows: NDArray[np.int64]  # ascending
+    targets: NDArray[np.int32]  # the one that picked each
+    weights: NDArray[np.float64]  # each one's, for that target
+
+
+@takes(SelectOptions)
+def select(options: SelectOptions) -> Selection:
     """Pick the rows of `raw` that most resemble `target`.
 
-    Args:
-        count, fraction, max_words: How much to pick; give one. The default is 1,000 rows.
-        method: "sample" draws by weight, from `seed`; "top" keeps the highest weights.
-        config: A `DSIRConfig`, "default" or "reference".
-        model: A `DSIRModel`, its folder or its Hub id, in place of `target` and `config`. It is not changed. Its raw
-            counts are used if it has any, unless `refit_raw`.
-        separate_targets: Let each item of a list of targets pick its own share, instead of pooling them.
-        proportions: Those shares. They imply `separate_targets`, and default to the targets' sizes.
-        text_columns: The columns to read, joined by a blank line. `target_text_columns` is for a target that differs.
-        max_raw_words: Fit the raw corpus on an even sample of at most this many words.
-        on_error: "skip" leaves out rows that cannot be read, and lists them in the report.
+    Give one of `count`, `fraction` and `max_words`; the default is 1,000 rows. `model` is a `DSIRModel`, its folder,
+    its Hub id, or the result of `fit_dsir` or `select`. Its raw counts are used if it has any, unless `refit_raw`.
 
     Example:
         picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl", count=1500)
         picked.save("picked")
     """
-    amount, runner = Amount.checked(count, fraction, max_words), Runner.choose(workers, engine)
-    check_choice("method", method, ("sample", "top"))
-    if (target is None) == (model is None) or (model is not None and config is not None):
-        raise DataprepError("Give either a target, or a saved model, which brings its own target and config.")
-    separate = separate_targets or proportions is not None
-    saved = None if model is None else load_counts(model)
-    settings = saved.settings if saved else to_settings(config)
-    columns = as_column_list(text_columns)
-    fitter = Fitter(settings, columns, as_column_list(target_text_columns), max_raw_words, seed, runner, on_error)
-    corpus = Corpus(raw, runner=runner, on_error=on_error, passes=3, columns=columns)
+    corpus = options.open(options.raw)
+    fit = _fit(corpus, options)
+    settings = fit.counts.settings
+    scores = score_corpus(corpus, fit.counts, options.separate_targets)
+    eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
+    picks = _pick(scores, eligibility, fit.counts, options)
 
-    targets = saved.targets if saved else fitter.count_targets(target, separate)
-    if proportions is not None:
-        check_proportions(proportions, len(targets))
-    keeps_raw = saved is not None and saved.raw.any() and not refit_raw
-    counts = Counts(settings, targets, saved.raw if saved and keeps_raw else fitter.count_raw(corpus))
-    pooled = Weigher(settings, targets.sum(axis=0), counts.raw)
-    weighers = [Weigher(settings, one, counts.raw) for one in targets] if separate else [pooled]
-    weights, words = _score(corpus, weighers, columns)
+    samples = [
+        Sample.draw(population, len(picks.rows), scores.word_counts, options.seed)
+        for population in (picks.rows, np.flatnonzero(eligibility.is_eligible))
+    ]
+    new_columns: dict[str, np.ndarray] = {WEIGHT_COLUMN: picks.weights}
+    if options.separate_targets:
+        new_columns[TARGET_COLUMN] = picks.targets
+    rows, (picked_sample, random_sample) = fetch_picks(corpus, FetchPicks(picks.rows, new_columns, samples, settings))
 
-    eligible = words >= settings.min_words
-    left_out = _ineligible(corpus, words, settings.min_words)
-    total = amount.resolve(words, eligible, _explain(left_out, len(words), settings.min_words))
-    quotas = split_quota(total, targets.sum(axis=1) if proportions is None else proportions) if separate else [total]
-    noise_seed = fitter.seed if method == "sample" else None
-    picked_by = pick_rows(weights, eligible, quotas, words if amount.max_words else None, noise_seed)
-    indices = np.flatnonzero(picked_by != NOT_PICKED)
-    if not len(indices):
-        raise DataprepError(f"The best document alone is over max_words={max_words}. Raise it.")
-    left_out["not selected"] = int(eligible.sum()) - len(indices)
-    best = weights.max(axis=1)
-    best[indices] = weights[indices, picked_by[indices]]
+    figures = _describe_picks(scores, eligibility, picks) | compare_samples(picked_sample, random_sample, fit.counts)
+    not_selected = int(eligibility.is_eligible.sum()) - len(picks.rows)
+    left_out = eligibility.left_out + Counter({"not selected": not_selected})
+    report = _report(options, corpus, fit, rows.num_rows, left_out, figures)
+    inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
+    return Selection(report, inputs, rows, picks.rows, fit.result(options.only(FitOptions), inputs))
 
-    added = {WEIGHT_COLUMN: best} | ({TARGET_COLUMN: picked_by} if separate else {})
-    samples = [Sample(rows, len(indices), words, counts, fitter.seed) for rows in (indices, np.flatnonzero(eligible))]
-    rows = _fetch(corpus, picked_by != NOT_PICKED, added, samples, columns, (settings, fitter.seed))
-    target_corpora = [one for role, one in fitter.corpora if role == "target"]
-    report = make_report(
+
+def _fit(corpus: Corpus, options: SelectOptions) -> Fit:
+    """Count whatever the model, if one is given, does not bring."""
+    fit_options = options.only(FitOptions)
+    fit = fit_targets(fit_options) if options.model is None else Fit(load_counts(options.model))
+    if options.proportions is not None:
+        check_proportions(options.proportions, num_targets=len(fit.counts.targets))
+    if fit.counts.raw.any() and not options.refit_raw:
+        return fit
+    return fit_raw(fit, corpus, fit_options)
+
+
+def _find_eligible(corpus: Corpus, word_counts: NDArray[np.int32], min_words: int) -> _Eligibility:
+    is_eligible = word_counts >= min_words
+    unreadable = corpus.ledger.left_out
+    wordless = int(np.count_nonzero(word_counts == 0))  # the unreadable rows among them
+    short = int(np.count_nonzero(~is_eligible)) - wordless
+    left_out = unreadable + Counter({"no text": wordless - unreadable.total(), f"under {min_words} words": short})
+    advice = f"Ask for less, or lower the {min_words}-word minimum, `min_words`." if short else "Ask for less."
+    return _Eligibility(is_eligible, left_out, advice)
+
+
+def _pick(scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions) -> _Picks:
+    quotas = [_amount_to_pick(scores.word_counts, eligibility, options)]
+    if options.separate_targets:
+        target_sizes = counts.targets.sum(axis=1).tolist()
+        quotas = split_quota(sum(quotas), options.proportions or target_sizes)
+    picked_by = pick_rows(
+        scores.weights,
+        eligibility.is_eligible,
+        quotas,
+        word_counts=None if options.max_words is None else scores.word_counts,
+        seed=options.seed if options.method == "sample" else None,
+    )
+    rows = np.flatnonzero(picked_by != NOT_PICKED)
+    if not len(rows):
+        raise DataprepError(f"The best document alone is over `max_words={options.max_words}`. Raise it.")
+    targets = picked_by[rows]
+    return _Picks(rows, targets, scores.weights[rows, targets])
+
+
+def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, options: SelectOptions) -> int:
+    """The number of rows to pick, or with `max_words` of words, if the eligible rows have that many."""
+    num_rows = len(word_counts)
+    if options.max_words is not None:
+        unit = "words"
+        wanted = options.max_words
+        available = int(word_counts[eligibility.is_eligible].sum(dtype=np.int64))
+    else:
+        unit = "rows"
+        wanted = round(options.fraction * num_rows) if options.fraction else options.count or 0
+        available = int(eligibility.is_eligible.sum())
+
+    if wanted == 0:
+        raise DataprepError(f"`fraction={options.fraction}` of {num_rows:,} rows is no row at all. Raise it.")
+    if wanted > available:
+        reasons = "".join(f"; {reason}: {count:,}" for reason, count in eligibility.left_out.items())
+        raise DataprepError(
+            f"Asked for {wanted:,} {unit}, but only {available:,} are eligible (rows in: {num_rows:,}{reasons}). "
+            f"{eligibility.advice}"
+        )
+    return wanted
+
+
+def _describe_picks(scores: Scores, eligibility: _Eligibility, picks: _Picks) -> dict[str, object]:
+    # A pick has its own target's weight, and any other row the highest that it has.
+    weights = scores.weights.max(axis=1)
+    weights[picks.rows] = picks.weights
+    num_targets = scores.weights.shape[1]
+    return {
+        "rows_per_target": np.bincount(picks.targets, minlength=num_targets).tolist(),
+        "weights": describe_weights(weights[eligibility.is_eligible], picks.weights),
+        "words": describe_lengths(scores.word_counts[eligibility.is_eligible], scores.word_counts[picks.rows]),
+    }
+
+
+def _report(
+    options: SelectOptions, corpus: Corpus, fit: Fit, rows_out: int, left_out: Counter[str], figures: dict[str, object]
+) -> Report:
+    recorded = options.for_report(fit.counts.settings)
+    if options.model is None:
+        recorded |= {"model": None, "refit_raw": None}
+    else:
+        recorded["model"] = model_name(options.model)
+
+    inputs = describe_inputs("raw", corpus)
+    skipped_target_rows = []
+    for target in fit.targets:
+        inputs += describe_inputs("target", target.corpus)
+        skipped_target_rows += fit_to_publish(target.corpus.ledger.skipped)
+    return make_report(
         "select",
-        options=asdict(amount)
-        | {"method": method, "model": saved and _model_name(model), "refit_raw": refit_raw if saved else None}
-        | {"separate_targets": separate, "proportions": proportions and [float(share) for share in proportions]}
-        | fitter.options(),
-        inputs=[{"role": "raw"} | entry for entry in corpus.describe()]
-        + [{"role": "target"} | entry for one in target_corpora for entry in one.describe()],
-        rows_in=len(words),
-        rows_out=len(indices),
+        options=recorded,
+        inputs=inputs,
+        rows_in=corpus.ledger.num_rows,
+        rows_out=rows_out,
         left_out=left_out,
         skipped=corpus.ledger.skipped,
-        skipped_target_rows=[row for one in target_corpora for row in one.ledger.skipped],
-        words_counted=dict(fitter.words),
-        rows_per_target=np.bincount(picked_by[indices], minlength=len(quotas)).tolist(),
-        weights=describe_weights(best[eligible], best[indices]),
-        words=describe_lengths(words[eligible], words[indices]),
-        **compare_samples(samples[0], samples[1], counts, pooled),
+        sections={"skipped_target_rows": skipped_target_rows, "words_counted": fit.words_counted(), **figures},
     )
-    paths = [path for one in (corpus, *target_corpora) for path in one.local_paths] + existing_paths(model)
-    return Selection(report, paths, rows, indices, fitter.result(counts, paths))
-
-
-def _model_name(model: Any) -> str:
-    return "<DSIRModel>" if hasattr(model, "target_counts") else public_name(model)
-
-
-def _score(corpus: Corpus, weighers: list[Weigher], columns: list[str] | None) -> tuple[np.ndarray, np.ndarray]:
-    key = fingerprint(weighers[0].settings, *(part for one in weighers for part in (one.log_ratios, one.raw_mean)))
-    scored = [(np.zeros((0, len(weighers))), np.zeros(0, np.int32))]
-    scored += corpus.scan_texts(ScoreTexts(weighers), "Scoring", columns, key, keep=True)
-    return np.concatenate([weights for weights, _ in scored]), np.concatenate([words for _, words in scored])
-
-
-def _ineligible(corpus: Corpus, words: np.ndarray, min_words: int) -> Counter[str]:
-    empty = int(np.count_nonzero(words == 0))
-    short = int(np.count_nonzero(words < min_words)) - empty
-    unreadable = corpus.ledger.left_out
-    return unreadable + Counter({"no text": empty - unreadable.total(), f"under {min_words} words": short})
-
-
-def _explain(left_out: Counter[str], num_rows: int, min_words: int) -> str:
-    reasons = "".join(f"; {reason}: {rows:,}" for reason, rows in left_out.items())
-    is_short = f"under {min_words} words" in left_out
-    return f" (rows in: {num_rows:,}{reasons}). Ask for less" + (
-        f", or lower the {min_words}-word minimum with --min-words (min_words in the config)." if is_short else "."
-    )
-
-
-def _fetch(
-    corpus: Corpus,
-    is_picked: np.ndarray,
-    added: dict[str, np.ndarray],
-    samples: list[Sample],
-    columns: list[str] | None,
-    key: Any,
-) -> Spool:
-    """Read the picked rows whole, and show the samples their texts on the way."""
-    wanted = np.unique(np.concatenate([np.flatnonzero(is_picked), *(sample.rows for sample in samples)]))
-
-    is_kept, values = is_picked[wanted], {name: column[wanted] for name, column in added.items()}
-
-    def fetch(table: pa.Table, span: slice, stash: Any) -> list[Any]:
-        texts, kept = block_texts(TableBlock(table), columns), np.flatnonzero(is_kept[span])
-        new_columns = {name: pa.array(column[span][kept]) for name, column in values.items()}
-        picks = set_columns(TableBlock(table).take(kept.tolist()), new_columns)
-        return [stash_table(stash, picks), *(sample.look(wanted[span], texts) for sample in samples)]
-
-    names = [name for name in map(str, corpus.ledger.columns) if name not in added] + list(added)
-    # A key that no pick has is a column all the same.
-    rows = Spool(pa.schema({name: pa.null() for name in names}), corpus.runner)
-    key = fingerprint(key, columns, is_kept, *values.values(), *(sample.rows for sample in samples))
-    for place, *seen in corpus.revisit(wanted, fetch, "Fetching", key):
-        rows.append_stashed(corpus.stash, place)
-        for sample, found in zip(samples, seen, strict=True):
-            sample.add(*found)
-    return rows

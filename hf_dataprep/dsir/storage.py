@@ -2,54 +2,65 @@
 
 import shutil
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 import xxhash
+from numpy.typing import NDArray
 
 from hf_dataprep.dsir.model.settings import FORMAT_VERSION, MODEL_TYPE, Settings
+from hf_dataprep.dsir.model.weights import Weigher
+from hf_dataprep.dsir.options import ModelLike
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.artifacts import local_folder
-from hf_dataprep.io.reports import read_json, write_json
+from hf_dataprep.io.storage.artifacts import local_folder
+from hf_dataprep.io.storage.json_files import read_json, write_json
+from hf_dataprep.io.storage.names import public_name
+from hf_dataprep.jobs.results import Result
 
-REMOTE_CODE = (
-    "configuration_dsir.py",
-    "documents.py",
-    "errors.py",
-    "features.py",
-    "modeling_dsir.py",
-    "ngrams_kernel.py",
-    "ngrams_plain.py",
-    "settings.py",
-    "sha256_lanes.py",
-    "sha256_x86.py",
-    "splitters.py",
-    "intrinsics.py",
-    "words.py",
-    "weights.py",
-    "words_kernel.py",
-)
-_CONFIG_FILE, _COUNTS_FILE = "config.json", "model.safetensors"
+if TYPE_CHECKING:
+    from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
+
+_CONFIG_FILE = "config.json"
+_COUNTS_FILE = "model.safetensors"
+_REMOTE_CODE_FOLDER = Path(__file__).with_name("model")
+_NOT_REMOTE_CODE = ("__init__.py", "pipeline.py")
+
+
+class ModelFigures(TypedDict):
+    """What a report says of a model."""
+
+    ngrams: dict[str, list[int] | int]
+    buckets_used: dict[str, int]
+    content_digest: str
 
 
 @dataclass(frozen=True)
 class Counts:
-    settings: Settings
-    targets: np.ndarray  # [targets, buckets]
-    raw: np.ndarray  # all zero until the raw corpus is fitted
+    """All that a model is."""
 
-    def describe(self) -> dict[str, Any]:
+    settings: Settings
+    targets: NDArray[np.int64]  # [targets, buckets]
+    raw: NDArray[np.int64]  # all zero until the raw corpus is fitted
+
+    @cached_property
+    def pooled_weigher(self) -> Weigher:
+        """It scores against all the targets together."""
+        return Weigher(self.settings, self.targets.sum(axis=0), self.raw)
+
+    def describe(self) -> ModelFigures:
         content = repr(asdict(self.settings)).encode() + self.targets.tobytes() + self.raw.tobytes()
-        return {
-            "ngrams": {"targets": self.targets.sum(axis=1).tolist(), "raw": int(self.raw.sum())},
-            "buckets_used": {"target": int(self.targets.any(axis=0).sum()), "raw": int(np.count_nonzero(self.raw))},
-            "content_digest": f"xxh3-128:{xxhash.xxh3_128_hexdigest(content)}",
-        }
+        return ModelFigures(
+            ngrams={"targets": self.targets.sum(axis=1).tolist(), "raw": int(self.raw.sum())},
+            buckets_used={"target": int(self.targets.any(axis=0).sum()), "raw": int(np.count_nonzero(self.raw))},
+            content_digest=f"xxh3-128:{xxhash.xxh3_128_hexdigest(content)}",
+        )
 
     def save(self, folder: Path) -> None:
+        """Write what `DSIRModel.save_pretrained` would, without the seconds that importing torch takes."""
         config = {
             "model_type": MODEL_TYPE,
             "architectures": ["DSIRModel"],
@@ -58,43 +69,81 @@ class Counts:
             "num_targets": len(self.targets),
         }
         write_json(folder / _CONFIG_FILE, config | asdict(self.settings))
-        tensors = {"anchor": np.zeros(1, np.float32), "target_counts": self.targets, "raw_counts": self.raw}
+        tensors: dict[str, np.ndarray] = {
+            "anchor": np.zeros(1, np.float32),
+            "target_counts": self.targets,
+            "raw_counts": self.raw,
+        }
         (folder / _COUNTS_FILE).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
-        for name in REMOTE_CODE:
-            shutil.copyfile(Path(__file__).with_name("model") / name, folder / name)
+        for file in _REMOTE_CODE_FOLDER.glob("*.py"):
+            if file.name not in _NOT_REMOTE_CODE:
+                shutil.copyfile(file, folder / file.name)
 
-    def to_model(self) -> Any:
+    def to_model(self) -> "DSIRModel":
         import torch
 
         from hf_dataprep.dsir.auto import DSIRConfig, DSIRModel
 
         model = DSIRModel(DSIRConfig(num_targets=len(self.targets), **asdict(self.settings)))
-        model.target_counts, model.raw_counts = torch.tensor(self.targets), torch.tensor(self.raw)
+        model.target_counts = torch.tensor(self.targets)
+        model.raw_counts = torch.tensor(self.raw)
         return model.eval()
 
 
-def _are_counts(*arrays: np.ndarray) -> bool:
-    return all(array.size and array.dtype == np.int64 and array.min() >= 0 for array in arrays)
+class FittedResult(Result):
+    """A result that holds a model, and so can be given wherever one is wanted."""
+
+    _counts: Counts
 
 
-def load_counts(model: Any) -> Counts:
-    """From a `DSIRModel`, its folder or its Hub id. None of the folder's code is run."""
-    if hasattr(model, "target_counts"):
-        targets, raw = model.counts()
-        return Counts(Settings.from_config(vars(model.config)), targets.copy(), raw.copy())
+def load_counts(model: ModelLike) -> Counts:
+    """The counts of a model, a result, a folder or a Hub id. None of a folder's code is run."""
+    if isinstance(model, FittedResult):
+        return model._counts
+    if _is_model(model):
+        loaded = cast("DSIRModel", model)
+        targets, raw = loaded.counts()
+        return Counts(Settings.from_config(vars(loaded.config)), targets.copy(), raw.copy())
     folder = local_folder(model, "DSIR model", [_CONFIG_FILE, _COUNTS_FILE])
-    config = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
+    settings = _read_settings(folder / _CONFIG_FILE, name=str(model))
+    return _read_counts(folder / _COUNTS_FILE, settings, name=str(model))
+
+
+def model_name(model: ModelLike) -> str:
+    """What a report calls it."""
+    if isinstance(model, FittedResult):
+        return f"<result of {model.report['command']}>"
+    return "<DSIRModel>" if _is_model(model) else public_name(model)
+
+
+def _is_model(model: ModelLike) -> bool:
+    """A model that was opened with its own remote code is no instance of our class."""
+    return hasattr(model, "target_counts")
+
+
+def _read_settings(file: Path, name: str) -> Settings:
+    config = read_json(file) if file.is_file() else {}
     if config.get("model_type") != MODEL_TYPE:
-        raise DataprepError(f"{model} is not a DSIR model. Make one with fit-dsir, or with select --save-model.")
+        raise DataprepError(f"{name} is not a DSIR model. Fit one on a target first, or save that of a selection.")
     try:
-        settings = Settings.from_config(config)
+        return Settings.from_config(config)
     except DataprepError as error:
-        raise DataprepError(f"{folder / _CONFIG_FILE} cannot be used. {error}") from None
+        cause = str(error).replace("`", "")  # the names are the file's keys here, and not options
+        raise DataprepError(f"{file} cannot be used. {cause}") from None
+
+
+def _read_counts(file: Path, settings: Settings, name: str) -> Counts:
     try:
-        with safetensors.safe_open(folder / _COUNTS_FILE, "numpy") as file:
-            targets, raw = file.get_tensor("target_counts"), file.get_tensor("raw_counts")
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
-        raise DataprepError(f"{folder / _COUNTS_FILE} is damaged: {error}. Fetch or write it again.") from None
-    if not targets.shape[1:] == raw.shape == (settings.num_buckets,) or not _are_counts(targets, raw):
-        raise DataprepError(f"{model} is damaged: its counts do not fit its config. Fetch or write it again.")
+        with safetensors.safe_open(file, "numpy") as tensors:
+            targets = tensors.get_tensor("target_counts")
+            raw = tensors.get_tensor("raw_counts")
+    except (safetensors.SafetensorError, OSError, TypeError) as error:  # TypeError is for a type that NumPy lacks
+        raise DataprepError(f"{file} is damaged: {error}. Fetch or write it again.") from None
+    have_right_shapes = targets.shape[1:] == raw.shape == (settings.num_buckets,)
+    if not (have_right_shapes and _holds_counts(targets) and _holds_counts(raw)):
+        raise DataprepError(f"{name} is damaged: its counts do not fit its config. Fetch or write it again.")
     return Counts(settings, targets, raw)
+
+
+def _holds_counts(array: np.ndarray) -> bool:
+    return array.size > 0 and array.dtype == np.int64 and array.min() >= 0

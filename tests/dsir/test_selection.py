@@ -71,7 +71,7 @@ def test_chat_rows_and_named_columns():
     for key, options in [("text", {}), ("body", {}), ("other", {"target_text_columns": "other"})]:
         target = [{"title": None, key: row["text"]} for row in TARGET]
         assert hd.select(titled, target, 10, text_columns=["title", "body"], **options).indices.tolist() == expected
-    with pytest.raises(hd.DataprepError, match=r"columns are: title, body.*--text-column"):
+    with pytest.raises(hd.DataprepError, match=r"columns are: title, body.*`text_columns"):
         hd.select(titled, TARGET, 10)
 
 
@@ -157,6 +157,32 @@ def test_a_saved_model_stands_in_for_the_target(tmp_path):
     (tmp_path / "both" / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(hd.DataprepError, match="damaged"):
         hd.select(RAW, model=tmp_path / "both", count=10)
+
+
+def test_a_result_stands_in_for_its_model_and_its_rows():
+    direct = hd.select(RAW, TARGET, 10)
+    texts = [row["text"] for row in RAW]
+    for result in (direct, hd.fit_dsir(TARGET, RAW)):
+        chained = hd.select(RAW, model=result, count=10)
+        assert chained.dataset.to_list() == direct.dataset.to_list()
+        assert chained.report["options"]["model"] == f"<result of {result.report['command']}>"
+        assert hd.DSIRScorer(result)({"text": texts})["dsir_weight"] == direct.model.score(texts).tolist()
+    picked_rows = direct.dataset.to_list()
+    assert hd.select(direct, TARGET, 3).dataset.to_list() == hd.select(picked_rows, TARGET, 3).dataset.to_list()
+    assert hd.select(RAW, direct, 3).dataset.to_list() == hd.select(RAW, picked_rows, 3).dataset.to_list()
+    assert "200 rows in, 10 out" in repr(direct)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_raw_words": 500}, {"proportions": [1, 2]}])
+def test_checkpoints_give_the_same_selection(tmp_path, small_shards, options):
+    raw = write_rows(tmp_path / "raw.jsonl", [*RAW[:50], "bad", *RAW[50:]])
+    targets = [write_rows(tmp_path / "law.jsonl", TARGET), write_rows(tmp_path / "food.jsonl", target_rows(FOOD))]
+    expected = hd.select(raw, targets, 12, on_error="skip", **options)
+    for _ in range(2):  # the second run reads what the first kept
+        engine = hd.Engine(work_dir=str(tmp_path / "work"))
+        found = hd.select(raw, targets, 12, on_error="skip", engine=engine, **options)
+        assert found.report == expected.report
+        assert found.dataset.to_list() == expected.dataset.to_list()
 
 
 def test_a_replaced_folder_is_not_served_from_the_datasets_cache(tmp_path):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, get_args
 
 from .errors import DataprepError
-from .splitters import Splitter
 
 MODEL_TYPE = "dsir"
 FORMAT_VERSION = 1
 
+Splitter = Literal["default", "wordpunct", "word_tokenize"]
 Smoothing = Literal["witten_bell", "epsilon"]
 Weighting = Literal["scaled_mean", "mean", "sum"]
 Preset = Literal["default", "reference"]

@@ -1,15 +1,13 @@
 """What a word is. The kernel's table of characters is derived from the same rules."""
 
 from functools import cache
-from typing import Literal
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
 from .errors import DataprepError
-
-Splitter = Literal["default", "wordpunct", "word_tokenize"]
+from .settings import Splitter
 
 # These scripts are written without spaces, so each character counts as a word.
 # U+30FC, the kana length mark, belongs to no script.

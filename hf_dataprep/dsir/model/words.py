@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import DataprepError
-from .splitters import Splitter, character_table, split_text
+from .settings import Splitter
+from .splitters import character_table, split_text
 
 try:
     from .words_kernel import classify, join_words, pair_table

@@ -19,7 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .intrinsics import copy_32_bytes, kernel, list_bits, load_eight_bytes, lowest_bit, marked_bytes
-from .splitters import KIND_SHIFT, LETTER, NEEDS_PYTHON, POINT_MASK, PUNCTUATION, SPACE, Splitter, character_table
+from .settings import Splitter
+from .splitters import KIND_SHIFT, LETTER, NEEDS_PYTHON, POINT_MASK, PUNCTUATION, SPACE, character_table
 
 # Unsigned indices spare numba a check for negative ones. Constants are cast too, since uint64 + int64 is a float.
 U = np.uint64

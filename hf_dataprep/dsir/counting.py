@@ -1,0 +1,178 @@
+"""Counting the n-grams of a corpus, or of an even sample of it.
+
+A seeded hash gives each text a level: k or more with chance 2^-k. So the levels from k up are an even sample, however
+the corpus is cut into files. The sample that is used starts at the lowest level that keeps it within the limit:
+
+    level                      0     1     2     3     4
+    words at that level        810   390   220   90    70
+    words from that level up   1580  770   380   160   70     with a limit of 400, the sample starts at level 2
+
+Lower levels hold most of the text, and hashing their n-grams is wasted. A scan skips those that the corpus's size
+should rule out. That guess never decides the sample: it stands only if the levels that were counted are over the limit,
+which proves that the lower ones are too. Otherwise the corpus is scanned again, from a lower level.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from hf_dataprep.dsir.featurizing import featurize
+from hf_dataprep.dsir.model.features import add_counts
+from hf_dataprep.dsir.model.settings import Settings
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.stage import CombiningStage, Outcome
+
+_BYTES_PER_WORD = 8  # of input. It is generous for most text, since a second scan costs more than a level too many
+
+
+class Counted(NamedTuple):
+    """A corpus that has been scanned, and what was counted of it."""
+
+    corpus: Corpus
+    counts: NDArray[np.int64]  # for each bucket
+    words: int
+
+
+@dataclass
+class Tally:
+    """The n-grams of some texts. A few are only listed, which is far cheaper than a table of every bucket."""
+
+    words: int = 0
+    table: NDArray[np.int64] | None = None  # a count for each bucket, and for the spare one
+    listed: NDArray[np.uint32] | None = None  # the buckets of n-grams that are not in the table
+
+    def add(self, other: "Tally", num_buckets: int) -> None:
+        """Add the other's n-grams to this one's table."""
+        if self.table is None:
+            self.table = np.zeros(num_buckets + 1, np.int64)
+        if other.table is not None:
+            self.table += other.table
+        if other.listed is not None:
+            add_counts(other.listed, self.table)
+        self.words += other.words
+
+
+@dataclass
+class Levels:
+    """A tally for each level that has any text, from `lowest` up."""
+
+    lowest: int = 0
+    tallies: dict[int, Tally] = field(default_factory=dict)
+
+    def words_from(self, start: int) -> int:
+        return sum(tally.words for level, tally in self.tallies.items() if level >= start)
+
+
+@dataclass(frozen=True)
+class CountNgrams(CombiningStage[Batch, Levels]):
+    """Counts every text, as level 0."""
+
+    label = "Counting"
+    is_kept = True
+    settings: Settings
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Levels]:
+        return Outcome(Levels(0, {0: self.tally(batch.texts)}))
+
+    def tally(self, texts: pa.Array) -> Tally:
+        features = featurize(texts, self.settings)
+        listed = Tally(features.num_words, listed=features.buckets.ravel())
+        if features.buckets.size < self.settings.num_buckets:
+            return listed
+        tabled = Tally()
+        tabled.add(listed, self.settings.num_buckets)
+        return tabled
+
+    def combine(self, values: Sequence[Levels]) -> Levels:
+        """Add the counts in place, into the first tally of each level. A level that any value skipped is dropped."""
+        total = Levels(max(value.lowest for value in values))
+        for value in values:
+            for level, tally in value.tallies.items():
+                if level < total.lowest:
+                    continue
+                if level in total.tallies:
+                    total.tallies[level].add(tally, self.settings.num_buckets)
+                else:
+                    total.tallies[level] = tally
+        return total
+
+
+@dataclass(frozen=True)
+class CountSample(CountNgrams):
+    """Counts each level apart, and skips the low ones."""
+
+    label = "Counting a sample"
+    seed: int
+    max_words: int
+    corpus_bytes: int  # as far as they are known beforehand
+    lowest_level: int | None  # None is to guess it from the size
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Levels]:
+        lowest = self._guess_lowest_level(batch) if self.lowest_level is None else self.lowest_level
+        levels = self._levels(batch.texts)
+        wanted = np.unique(levels[levels >= lowest]).tolist()
+        return Outcome(Levels(lowest, {level: self.tally(batch.texts.filter(levels == level)) for level in wanted}))
+
+    def _guess_lowest_level(self, batch: Batch) -> int:
+        """The highest level from which the sample should still be over the limit."""
+        # A stream, or a compressed file, shows its size only as it is read.
+        size = max(self.corpus_bytes, batch.segments[0].offset)
+        times_over = size // (_BYTES_PER_WORD * self.max_words)
+        return max(times_over.bit_length() - 1, 0)
+
+    def _levels(self, texts: pa.Array) -> NDArray[np.int64]:
+        """A text's level is the number of leading zeros in its hash."""
+        data, offsets = text_buffers(texts)
+        view = data.data
+        hashes = (xxhash.xxh3_64_intdigest(view[start:end], self.seed) for start, end in pairwise(offsets.tolist()))
+        return np.array([64 - value.bit_length() for value in hashes])
+
+
+def count_whole(corpus: Corpus, settings: Settings) -> Counted:
+    """Count every text of the corpus."""
+    return _sum_levels(corpus, _scan(corpus, CountNgrams(settings)), 0, settings)
+
+
+def count_sample(corpus: Corpus, settings: Settings, max_words: int, seed: int) -> Counted:
+    """Count an even sample of the corpus, which is halved until it has at most `max_words` words."""
+    corpus_bytes = sum(one.size or 0 for one in corpus.inputs)
+    may_guess = all(one.can_be_read_again for one in corpus.inputs)
+    levels = _scan(corpus, CountSample(settings, seed, max_words, corpus_bytes, None if may_guess else 0))
+    while levels.lowest > 0 and levels.words_from(levels.lowest) <= max_words:
+        # The guess was too high. Each level down doubles the sample, so go down to about twice the limit.
+        times_under = max_words // max(levels.words_from(levels.lowest), 1)
+        lowest = max(levels.lowest - times_under.bit_length() - 1, 0)
+        levels = _scan(corpus, CountSample(settings, seed, max_words, corpus_bytes, lowest))
+
+    start = levels.lowest
+    while levels.words_from(start) > max_words:
+        start += 1
+    if start > 0 and levels.words_from(start) == 0:
+        raise DataprepError(f"`max_raw_words={max_words}` leaves no document in the sample. Raise it.")
+    return _sum_levels(corpus, levels, start, settings)
+
+
+def _scan(corpus: Corpus, stage: CountNgrams) -> Levels:
+    total = Levels()
+    for scanned in corpus.scan(stage):
+        total = stage.combine([total, scanned.value])
+    return total
+
+
+def _sum_levels(corpus: Corpus, levels: Levels, start: int, settings: Settings) -> Counted:
+    table = np.zeros(settings.num_buckets + 1, np.int64)
+    total = Tally(table=table)
+    for level, tally in levels.tallies.items():
+        if level >= start:
+            total.add(tally, settings.num_buckets)
+    return Counted(corpus, table[:-1], total.words)
