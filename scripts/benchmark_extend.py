@@ -21,7 +21,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.reference import extend as reference
 
 GOLDEN = SHARED / "golden" / "extend"
-TRAIN, TEST, NEWS = "persian/train.jsonl.zst", "persian/test.jsonl.zst", "mixed/targets/news.jsonl.zst"
+TRAIN = "persian/train.jsonl.zst"
+TEST = "persian/test.jsonl.zst"
+NEWS = "mixed/targets/news.jsonl.zst"
+QWEN_FIRST_FREE_ID = 151851
 
 
 @cache
@@ -36,6 +39,10 @@ def first_words(path, count):
     return {entry.word: entry.frequency for entry in read_words(path).entries[:count]}
 
 
+def encode(tokenizer, data):
+    return tokenizer(read_texts(data), verbose=False)["input_ids"]
+
+
 def golden():
     for words, name in [("qwen_extra_vocab.txt", "qwen_extra.tiktoken"), ("zh_2000.tsv", "zh_2000.tiktoken")]:
         with tempfile.TemporaryDirectory() as folder:
@@ -45,8 +52,10 @@ def golden():
 
 
 def twin(count=2000):
-    (ranks, encoding), words, expected = qwen(), first_words(GOLDEN / "zh_2000.tsv", count), {}
-    slow = seconds(lambda: expected.update(reference.from_words(ranks, words, 151851)))
+    ranks, encoding = qwen()
+    words = first_words(GOLDEN / "zh_2000.tsv", count)
+    expected = {}
+    slow = seconds(lambda: expected.update(reference.from_words(ranks, words, QWEN_FIRST_FREE_ID)))
     extend = partial(hd.extend_vocab, encoding, words=words)
     times = race({"ours": extend, "loading": lambda: read_ranks(GOLDEN / "qwen.tiktoken")}, 5)
     assert extend().new_tokens == expected
@@ -61,7 +70,8 @@ def scaling(count=50000):
     """The list is sorted by frequency, so Qwen already has most of its first tenth: every tenth word is fairer."""
     words = list(first_words(DATA / "words/zh.tsv", count).items())
     lists = {"all": dict(words), "every tenth": dict(words[::10]), "the first tenth": dict(words[: count // 10])}
-    for label, base in [("from the rank file", GOLDEN / "qwen.tiktoken"), ("with the base loaded", qwen()[1])]:
+    _, encoding = qwen()
+    for label, base in [("from the rank file", GOLDEN / "qwen.tiktoken"), ("with the base loaded", encoding)]:
         jobs = {name: partial(hd.extend_vocab, base, words=some) for name, some in lists.items()}
         times = race(jobs, 5)
         ratios = ", ".join(f"{times['all'] / times[name]:.1f}× {name}" for name in list(lists)[1:])
@@ -76,7 +86,7 @@ def persian(new_tokens=4000, train=TRAIN):
     base = AutoTokenizer.from_pretrained("openai-community/gpt2")
     extend = partial(hd.extend_vocab, base, corpus=DATA / train, new_tokens=new_tokens)
     result = extend()
-    time = race({0: extend}, 5)[0]
+    time = race({"ours": extend}, 5)["ours"]
     with tempfile.TemporaryDirectory() as folder:
         saving = seconds(lambda: result.save(Path(folder, "out")))
         extended = AutoTokenizer.from_pretrained(Path(folder, "out"))
@@ -85,18 +95,15 @@ def persian(new_tokens=4000, train=TRAIN):
         f"{time:.2f} s, and {saving:.1f} s to save and verify",
         "Aim: under 2 s",
     )
-    before, after = (sum(map(len, one(read_texts(TEST), verbose=False)["input_ids"])) for one in (base, extended))
+    before = sum(map(len, encode(base, TEST)))
+    after = sum(map(len, encode(extended, TEST)))
     show("Its tokens on Persian test text", f"{after:,}, from {before:,}", "At most 289,500")
-    before, after = (one(read_texts(NEWS), verbose=False)["input_ids"] for one in (base, extended))
-    show(
-        "English articles that it changes",
-        f"{sum(a != b for a, b in zip(before, after, strict=True))} of {len(before)}",
-        "None",
-    )
+    is_changed = [old != new for old, new in zip(encode(base, NEWS), encode(extended, NEWS), strict=True)]
+    show("English articles that it changes", f"{sum(is_changed)} of {len(is_changed)}", "None")
 
 
 @torch.no_grad()
-def _loss(model, tokenizer, texts):
+def bits_per_byte(model, tokenizer, texts):
     nats = 0
     for text in texts:
         ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
@@ -107,16 +114,21 @@ def _loss(model, tokenizer, texts):
 
 def loss(documents=40, new_tokens=4000, train=TRAIN):
     """Before any training, on the first 300 characters of some test documents."""
-    name, texts = "distilbert/distilgpt2", [text[:300] for text in read_texts(TEST)[:documents]]
-    base, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name).eval()
+    name = "distilbert/distilgpt2"
+    texts = [text[:300] for text in read_texts(TEST)[:documents]]
+    base = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name).eval()
     result = hd.extend_vocab(base, corpus=DATA / train, new_tokens=new_tokens)
-    before, ours = _loss(model, base, texts), _loss(result.resize(copy.deepcopy(model)), result.tokenizer, texts)
+    before = bits_per_byte(model, base, texts)
+    ours = bits_per_byte(result.resize(copy.deepcopy(model)), result.tokenizer, texts)
     torch.manual_seed(0)
     model.resize_token_embeddings(len(result.tokenizer))
-    figure = (
-        f"{ours:.2f} from the means of pieces; {_loss(model, result.tokenizer, texts):.2f} from transformers' default"
+    default = bits_per_byte(model, result.tokenizer, texts)
+    show(
+        "distilgpt2 on Persian after resizing, bits a byte",
+        f"{ours:.2f} from the means of sub-tokens; {default:.2f} from transformers' default; "
+        f"{before:.2f} before extending",
     )
-    show("distilgpt2 on Persian after resizing, bits a byte", f"{figure}; {before:.2f} before extending")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 import pytest
+import tiktoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.editing import segmenting
 from hf_dataprep.bpe.loading import load_tokenizer
 from hf_dataprep.bpe.mana.spec import unspell
@@ -94,6 +96,27 @@ def test_workers_change_nothing_and_bad_rows_are_counted(tmp_path, small_blocks)
     assert (result.report["rows_in"], result.report["rows_out"]) == (71, 70)
     assert folder_bytes(tmp_path / "1") == folder_bytes(tmp_path / "3")
     assert not any(str(tmp_path).encode() in content for content in folder_bytes(tmp_path / "1").values())
+
+
+@pytest.mark.parametrize("make", [bases.qwen2, bases.smol])
+def test_checkpoints_change_nothing(make, tmp_path):
+    data = write_rows(tmp_path / "data.jsonl", bases.rows())
+    expected = hd.extend_vocab(make(), corpus=data, new_tokens=30).report
+    for _ in ("written", "read back"):
+        engine = hd.Engine(work_dir=tmp_path / "work")
+        assert hd.extend_vocab(make(), corpus=data, new_tokens=30, engine=engine).report == expected
+
+
+def test_bases_that_differ_only_in_their_pattern_share_no_counts(tmp_path):
+    data = write_rows(tmp_path / "data.jsonl", [{"text": "2025"}])
+    engine = hd.Engine(work_dir=tmp_path / "work")
+
+    def learn(pattern):
+        base = tiktoken.Encoding("bytes", pat_str=PATTERNS[pattern], mergeable_ranks=bases.BYTES, special_tokens={})
+        return list(hd.extend_vocab(base, corpus=data, new_tokens=5, engine=engine).new_tokens)
+
+    assert learn("gpt2")[-1] == b"2025"
+    assert learn("qwen") == []  # it cuts each digit off
 
 
 def test_persian_on_gpt2():

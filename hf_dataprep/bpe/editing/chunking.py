@@ -20,7 +20,7 @@ from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
 from hf_dataprep.bpe.chunks.splitting import split_texts
 from hf_dataprep.bpe.editing.flat_text import Bounds, Bytes, flatten, unflatten
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, pattern_of, unspell
-from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.rows.arrow import text_array, text_buffers
 
 SPACE_MARK = "▁".encode()  # how SentencePiece spells a space
 
@@ -46,11 +46,11 @@ class Chunker:
     def holds_added_token(self, texts: Sequence[str]) -> list[bool]:
         if not self._added_token_pattern:
             return [False] * len(texts)
-        return pc.match_substring_regex(_as_arrow(texts), self._added_token_pattern).to_pylist()
+        return pc.match_substring_regex(text_array(texts), self._added_token_pattern).to_pylist()
 
     def split(self, texts: Sequence[str]) -> list[list[bytes]]:
         """Each text's chunks."""
-        found = split_texts(*text_buffers(_as_arrow(texts)), self._kernel_pattern)
+        found = split_texts(*text_buffers(text_array(texts)), self._kernel_pattern)
         chunks = unflatten(found.data, found.bounds)
         return [chunks[start:end] for start, end in pairwise(found.firsts.tolist())]
 
@@ -90,12 +90,12 @@ class PipelineChunker(Chunker):
 
     @classmethod
     def from_spec(cls, spec: Spec) -> "PipelineChunker":
-        no_tokens = {"added_tokens": [], "post_processor": None, "model": {"type": "BPE", "vocab": {}, "merges": []}}
+        blank: Spec = {"added_tokens": [], "post_processor": None, "model": {"type": "BPE", "vocab": {}, "merges": []}}
         pattern = pattern_of(spec) if is_byte_level(spec) else None
         return cls(
             pattern=pattern or "",
             added_tokens=tuple(token["content"] for token in spec["added_tokens"]),
-            pipeline=json.dumps({**spec, **no_tokens}),
+            pipeline=json.dumps({**spec, **blank}),
             is_byte_level=is_byte_level(spec),
             normalizes_to_nfc=spec.get("normalizer") == {"type": "NFC"},
         )
@@ -106,7 +106,7 @@ class PipelineChunker(Chunker):
     def _cut_all(self, texts: pa.Array) -> tuple[Bytes, Bounds]:
         if self._kernel_pattern in patterns.NAMES:
             if self._normalizer is not None:
-                texts = _as_arrow([self._normalize(text) for text in texts.to_pylist()])
+                texts = text_array([self._normalize(text) for text in texts.to_pylist()])
             return super()._cut_all(texts)
         data, bounds = flatten([chunk for text in texts.to_pylist() for chunk in self._split_one(text)])
         if self.is_byte_level:
@@ -138,10 +138,6 @@ class PipelineChunker(Chunker):
     @cached_property
     def _pre_tokenizer(self) -> PreTokenizer | None:
         return Tokenizer.from_str(self.pipeline).pre_tokenizer
-
-
-def _as_arrow(texts: Sequence[str]) -> pa.Array:
-    return pa.array(texts, pa.large_string())
 
 
 def _starts_of_space_runs(data: Bytes) -> Bounds:

@@ -7,7 +7,7 @@ from hf_dataprep.bpe.editing.bases import RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.formats.ranks import format_ranks, read_ranks
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.reports import read_json, write_json
+from hf_dataprep.io.storage.json_files import read_json, write_json
 
 NEW_RANKS = "new.tiktoken"
 ALL_RANKS = "extended.tiktoken"

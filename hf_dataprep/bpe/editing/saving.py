@@ -14,7 +14,7 @@ from hf_dataprep.bpe.editing.rank_folder import write_rank_folder
 from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_folder_fault, reload_fault, spec_fault
 from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec
 from hf_dataprep.bpe.mana_folder import REMOTE_CODE, save_mana
-from hf_dataprep.io.reports import read_json, write_json
+from hf_dataprep.io.storage.json_files import read_json, write_json
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

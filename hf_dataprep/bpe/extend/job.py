@@ -24,13 +24,10 @@ from hf_dataprep.bpe.extend.words.choosing import choose_words
 from hf_dataprep.bpe.extend.words.merging import learn_from_words
 from hf_dataprep.bpe.extend.words.reading import WordList, read_words
 from hf_dataprep.bpe.formats.ranks import MAX_ID
-from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.io.artifacts import existing_paths
-from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.reports import Report, make_report
+from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
+from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.options import takes
-from hf_dataprep.options.common import as_column_list
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +65,11 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
         extended.save("gpt2-persian")
     """
     corpora = _open_corpora(options)
-    word_list = None if options.words is None else read_words(options.words, options.on_error)
+    with _garbage_collector_paused():
+        word_list = None if options.words is None else read_words(options.words, options.on_error)
     base = _open_base(options)
     start_id = _choose_start_id(base, options.start_id)
-    columns = as_column_list(options.text_columns)
-    texts = {role: count_corpus(role, corpus, base.chunker, columns) for role, corpus in corpora.items()}
+    texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
 
     with _garbage_collector_paused():
         if word_list is not None:
@@ -81,8 +78,9 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
             learned = _learn_corpus(options, base, start_id, corpora[_TRAINING], texts[_TRAINING])
         report = _make_report(options, base, learned, word_list, corpora, texts)
 
-    inputs = existing_paths(options.base, options.resize_model, word_list and word_list.file and word_list.file.path)
-    inputs += [path for corpus in corpora.values() for path in corpus.local_paths]
+    inputs = options.named_locations()
+    for corpus in corpora.values():
+        inputs += corpus.locations
     result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words)
     if options.resize_model is not None:
         result._include_model(options.resize_model)
@@ -92,13 +90,7 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
 def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
     """Those that were given, by role."""
     sources = {_TRAINING: options.corpus, _HELD_OUT: options.held_out, _CONTROL: options.control}
-    runner = Runner.choose(options.workers, options.engine)
-    columns = as_column_list(options.text_columns)
-    return {
-        role: Corpus(source, runner=runner, on_error=options.on_error, columns=columns)
-        for role, source in sources.items()
-        if source is not None
-    }
+    return {role: options.open(source, read_once=True) for role, source in sources.items() if source is not None}
 
 
 def _open_base(options: ExtendOptions) -> Base:
@@ -181,11 +173,10 @@ def _make_report(
 ) -> Report:
     settings = options.settings()
     settings["split_digits"] = learned.split_digits
-    settings["text_columns"] = as_column_list(options.text_columns)
     if options.special_tokens:
         settings["special_tokens"] = base.added  # the same, as plain integers
 
-    inputs = [] if word_list is None else [word_list.describe()]
+    inputs: list[dict[str, object]] = [] if word_list is None else [word_list.describe()]
     for role, corpus in corpora.items():
         inputs += [{"role": role, **described} for described in corpus.describe()]
 
@@ -193,6 +184,18 @@ def _make_report(
     comparison = Comparison(base.segmenter, base.segmenter.extended(extension), extension)
     measured = texts.get(_HELD_OUT, learned.text)
     control = texts.get(_CONTROL) or built_in_control(base.chunker)
+    other_corpora = {role: corpus for role, corpus in corpora.items() if role != _TRAINING}
+    sections = {
+        "skipped_other_rows": {role: fit_to_publish(corpus.ledger.skipped) for role, corpus in other_corpora.items()},
+        "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
+        "start_id": extension.start_id,
+        "new_tokens": len(extension.tokens),
+        "new_merges": len(extension.merges),
+        "vocab_size": extension.end_id if extension.tokens else base.first_free_id,
+        "savings": comparison.savings(measured.name, measured.counted),
+        "control": comparison.changes(control.name, control.counted),
+        "model": None,
+    }
     return make_report(
         "extend-vocab",
         options=settings,
@@ -201,13 +204,5 @@ def _make_report(
         rows_out=learned.rows_in - learned.left_out.total(),
         left_out=learned.left_out,
         skipped=learned.skipped,
-        skipped_other_rows={role: corpus.ledger.skipped for role, corpus in corpora.items() if role != _TRAINING},
-        base={"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
-        start_id=extension.start_id,
-        new_tokens=len(extension.tokens),
-        new_merges=len(extension.merges),
-        vocab_size=extension.end_id if extension.tokens else base.first_free_id,
-        savings=comparison.savings(measured.name, measured.counted),
-        control=comparison.changes(control.name, control.counted),
-        model=None,
+        sections=sections,
     )

@@ -1,58 +1,52 @@
 """The options of `extend_vocab`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, Union
+from typing import TYPE_CHECKING, Annotated, TypeAlias, Union
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.engine.choice import Engine
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.options import Option, Options
-from hf_dataprep.options.common import OnError, TextColumns
+from hf_dataprep.io.sources.source import Data, Source
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.jobs.options import TextOptions, named_locations
+from hf_dataprep.options import Option
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-    from hf_dataprep.bpe.extend.words.reading import Words
+# A file, a dict of frequencies, or the items of a list or a table: words, pairs, or dicts with a `word`.
+WordSource: TypeAlias = str | os.PathLike[str] | Source | Mapping[str, int] | Iterable[object]
 
 _FROM_WORDS = "From a word list"
 _FROM_CORPUS = "From a corpus"
-_RANK_FILES = "Rank files"
 _MEASURING = "Measuring"
+RANK_FILES = "Rank files"
 
-StartId = Annotated[
-    int | None,
-    Option("The first new id. The default is the first above every token and special token.", least=0),
-]
+# add-merges has these too.
+WORDS_HELP = "A word on each line, with its frequency after a tab. Each becomes one token."
+START_ID_HELP = "The first new id. The default is the first above every token and special token."
 LeadingSpace = Annotated[bool, Option("Also add each word with a space before it.", topic=_FROM_WORDS)]
 Pattern = Annotated[
     str | None,
-    Option("A rank file's pattern. The default is qwen.", metavar="NAME|REGEX", topic=_RANK_FILES),
+    Option("A rank file's pattern. The default is qwen.", metavar="NAME|REGEX", topic=RANK_FILES),
 ]
 
 
 @dataclass(frozen=True)
-class ExtendOptions(Options):
+class ExtendOptions(TextOptions):
     base: Annotated[
         TokenizerLike,
         Option("The tokenizer to extend: its folder, file or Hub id.", role="artifact", is_argument=True),
     ]
-    words: Annotated[
-        Union["Words", None],
-        Option(
-            "A word on each line, with its frequency after a tab. Each becomes one token.",
-            role="file",
-            topic=_FROM_WORDS,
-        ),
-    ] = None
+    words: Annotated[WordSource | None, Option(WORDS_HELP, role="file", topic=_FROM_WORDS)] = None
     _: KW_ONLY
-    corpus: Annotated[object, Option("Text to continue BPE training on.", role="data", topic=_FROM_CORPUS)] = None
+    corpus: Annotated[Data | None, Option("Text to continue BPE training on.", role="data", topic=_FROM_CORPUS)] = None
     new_tokens: Annotated[
         int | None,
         Option("How many tokens to learn from the corpus.", least=1, most=2**24, topic=_FROM_CORPUS),
     ] = None
-    start_id: StartId = None
+    start_id: Annotated[int | None, Option(START_ID_HELP, least=0)] = None
     leading_space: LeadingSpace = False
     max_token_length: Annotated[
         int | None,
@@ -65,14 +59,14 @@ class ExtendOptions(Options):
     pattern: Pattern = None
     special_tokens: Annotated[
         Mapping[str, int] | None,
-        Option("A rank file's special tokens, with their ids.", topic=_RANK_FILES),
+        Option("A rank file's special tokens, with their ids.", topic=RANK_FILES),
     ] = None
     held_out: Annotated[
-        object,
+        Data | None,
         Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=_MEASURING),
     ] = None
     control: Annotated[
-        object,
+        Data | None,
         Option(
             "Text that should not change. The default is a page of English and code.", role="data", topic=_MEASURING
         ),
@@ -81,10 +75,6 @@ class ExtendOptions(Options):
         Union[str, os.PathLike[str], "PreTrainedModel", None],
         Option("The base's model, to resize and save beside the tokenizer.", role="artifact", metavar="DIR|ID"),
     ] = None
-    text_columns: TextColumns = None
-    workers: Annotated[int | None, Option("Threads.", role="runtime")] = None
-    engine: Annotated[str | Engine, Option("Engine.", role="runtime")] = "local"
-    on_error: OnError = "raise"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,3 +87,8 @@ class ExtendOptions(Options):
                 raise DataprepError("`leading_space` is for word lists; a corpus has its own spaces. Leave it out.")
         elif (self.new_tokens, self.max_token_length, self.split_digits) != (None, None, None):
             raise DataprepError("`new_tokens`, `max_token_length` and `split_digits` are for a corpus. Leave them out.")
+
+    def named_locations(self) -> list[Location]:
+        """The items of a list of words name no files, whatever they look like."""
+        word_file = None if isinstance(self.words, list | tuple) else self.words
+        return named_locations([self.base, word_file, self.corpus, self.held_out, self.control, self.resize_model])

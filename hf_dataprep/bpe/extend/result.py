@@ -19,9 +19,10 @@ from hf_dataprep.bpe.loading import load_tokenizer, tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.tokenizer_like import is_location
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.folders import Location, finished_file
-from hf_dataprep.io.reports import Report
-from hf_dataprep.io.results import Result
+from hf_dataprep.io.output.reports import Report
+from hf_dataprep.io.storage.location import Location, PathOrUrl
+from hf_dataprep.io.storage.writing import Draft, finished_file
+from hf_dataprep.jobs.results import Result
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -38,7 +39,7 @@ class ExtendedTokenizer(Result):
     new_tokens: dict[bytes, int]
     model: "PreTrainedModel | None"
 
-    def __init__(self, report: Report, inputs: list[Path], base: Base, extension: Extension, words: Words) -> None:
+    def __init__(self, report: Report, inputs: list[Location], base: Base, extension: Extension, words: Words) -> None:
         super().__init__(report, inputs)
         self.new_tokens = extension.ids
         self.model = None
@@ -76,17 +77,17 @@ class ExtendedTokenizer(Result):
         base = self._rank_base()
         return base.encoding_with(base.extended_ranks(self._extension))
 
-    def save_ranks(self, file: Location, overwrite: bool = False) -> Path:
-        """Write only the new ranks, as Qwen's `add_merges.py` does.
+    def save_ranks(self, file: PathOrUrl, overwrite: bool = False) -> Path | str:
+        """Write only the new ranks, as Qwen's `add_merges.py` does. Returns the file as a `Path`, or its URL.
 
         Example:
             hd.extend_vocab("qwen.tiktoken", words="words.tsv").save_ranks("extra.tiktoken")
         """
         base = self._rank_base()
         raise_if_faulty(rank_fault(base.segmenter.ids | self.new_tokens, base, self._extension, self._words))
-        with finished_file(file, overwrite, self._input_paths) as draft:
+        with finished_file(file, overwrite, self._inputs) as draft:
             draft.write_bytes(format_ranks(self.new_tokens))
-        return Path(file)
+        return str(file) if "://" in str(file) else Path(file)
 
     def resize(self, model: "PreTrainedModel", *, pad_to_multiple_of: int = 1) -> "PreTrainedModel":
         """Give the base's model rows for the new tokens, in place, and return it.
@@ -155,9 +156,10 @@ class ExtendedTokenizer(Result):
             "tied": has_tied_head(opened.model),
         }
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_model_card
 
+        folder = draft.path
         if self.model is not None:
             from hf_dataprep.bpe.editing.saved_models import save_model
 

@@ -6,7 +6,6 @@ word may itself be a quote mark, and lists that were joined by hand mix their de
 
 import csv
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,18 +19,25 @@ class Row(NamedTuple):
     text: str  # without spaces at its end
 
 
-def filled_rows(lines: list[str], delimiter: str, first_line: int) -> Iterator[Row]:
-    """The rows from a line on that are not blank. Each is one line, unless a quoted word runs over several."""
-    position = first_line - 1
-    while position < len(lines):
-        text = lines[position]
-        length = 1
-        if text.count('"') % 2 == 1:
-            length = _lines_in_quoted_row(lines[position : position + _MAX_LINES_IN_A_ROW], delimiter)
-            text = "\n".join(lines[position : position + length])
-        if text.strip():
-            yield Row(position + 1, text.rstrip(" "))
-        position += length
+def filled_lines(lines: list[str]) -> list[Row]:
+    """A row for each line that is not blank."""
+    return [Row(number, line.rstrip(" ")) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def join_quoted_lines(filled: list[Row], all_lines: list[str], delimiter: str) -> list[Row]:
+    """Where a quoted word runs over several lines, make them one row."""
+    rows = []
+    next_line = 1
+    for row in filled:
+        if row.line < next_line:
+            continue
+        if row.text.count('"') % 2 == 1:
+            ahead = all_lines[row.line - 1 : row.line - 1 + _MAX_LINES_IN_A_ROW]
+            length = _lines_in_quoted_row(ahead, delimiter)
+            row = Row(row.line, "\n".join(ahead[:length]).rstrip(" "))
+            next_line = row.line + length
+        rows.append(row)
+    return rows
 
 
 def split_cells(text: str, delimiter: str) -> list[str]:
@@ -43,6 +49,10 @@ def split_cells(text: str, delimiter: str) -> list[str]:
 
 def split_entry(text: str, delimiter: str) -> tuple[str, str]:
     """The word and the frequency of a row that has only those, in that order. A missing frequency is empty."""
+    if "\t" in text and '"' not in text:  # nearly every row of a long list, so it takes the short way
+        word, _, frequency = text.partition("\t")
+        return word.rstrip(" "), frequency.strip().rstrip(delimiter)
+
     is_in_quoted_word = text.startswith('"') and delimiter in ",;|"
     if "\t" in text and not is_in_quoted_word:  # a tab parts them in any list
         word, *others = split_cells(text, "\t")

@@ -4,28 +4,29 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
 from hf_dataprep.bpe.chunks.frequencies import parse_count
+from hf_dataprep.bpe.extend.options import WordSource
 from hf_dataprep.bpe.extend.words.entries import Entry, RawEntry, find_columns
 from hf_dataprep.bpe.extend.words.tables import parse_table
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.file_parts import format_of
+from hf_dataprep.io.formats.names import format_of
 from hf_dataprep.io.rows.problems import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
-from hf_dataprep.io.small_files import read_lines
-from hf_dataprep.io.sources.source import Source, as_source
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.io.sources.small_files import read_text
+from hf_dataprep.io.sources.source import Data, Source, as_source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.options.common import OnErrorChoice
 
 logger = logging.getLogger(__name__)
-
-# A file, a dict of frequencies, or the items of a list or a table: words, pairs, or dicts with a `word`.
-Words = str | os.PathLike[str] | Source | Mapping[str, int] | Iterable[object]
 
 _FREQUENCY_LIMIT = 10**13  # low enough for totals to fit in 64 bits
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
@@ -60,7 +61,7 @@ class WordList:
         }
 
 
-def read_words(words: Words, on_error: OnErrorChoice = "raise") -> WordList:
+def read_words(words: WordSource, on_error: OnErrorChoice = "raise") -> WordList:
     if isinstance(words, str | os.PathLike | Source):
         listed, raw_entries = _from_file(as_source(words))
     else:
@@ -76,14 +77,14 @@ def _from_file(source: Source) -> tuple[WordList, list[RawEntry]]:
     file = Location.parse(source.location)
     listed = WordList(file.public_name, file)
     file_format = format_of(file.name) or source.format
-    if file_format in ("parquet", "arrow"):
+    if file_format in ("parquet", "arrow", "excel"):
         return listed, _from_typed_table(source, listed.label)
 
-    lines = read_lines(source, keeps_invalid=True)
+    text = read_text(source, keeps_invalid=True)
     if file_format in ("json", "jsonl"):
-        return listed, _from_json("\n".join(lines), listed.label)
+        return listed, _from_json(text, listed.label)
 
-    table = parse_table(lines, source.delimiter, source.header_line)
+    table = parse_table(text.split("\n"), source.delimiter, source.header_line)
     for doubt in table.doubts:
         logger.warning(f"{listed.label}, {doubt}")
     listed.header = table.header
@@ -93,7 +94,7 @@ def _from_file(source: Source) -> tuple[WordList, list[RawEntry]]:
 def _from_object(words: object) -> list[RawEntry]:
     is_frame_or_dataset = hasattr(words, "columns") or hasattr(words, "with_format")
     if is_frame_or_dataset:
-        return _from_typed_table(words, "words")
+        return _from_typed_table(cast(Data, words), "words")
     if hasattr(words, "readline") or isinstance(words, bytes):
         raise DataprepError("`words` cannot be an open file. Give its path.")
     if not isinstance(words, Iterable):
@@ -101,10 +102,19 @@ def _from_object(words: object) -> list[RawEntry]:
     return _from_collection(words)
 
 
-def _from_typed_table(source: object, label: str) -> list[RawEntry]:
-    """Parquet, Arrow, a data frame or a dataset, read as a corpus is."""
-    corpus = Corpus(source)
-    rows = [row for block in corpus.scan(lambda block: block.rows(), "Reading") for row in block]
+@dataclass(frozen=True)
+class _ReadRows(Stage[Batch, Sequence[Mapping[str, object]]]):
+    label = "Reading"
+    reads = "rows"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Sequence[Mapping[str, object]]]:
+        return Outcome(batch.rows)
+
+
+def _from_typed_table(source: Data, label: str) -> list[RawEntry]:
+    """Parquet, Arrow, a spreadsheet, a data frame or a dataset, read as a corpus is."""
+    corpus = Corpus(source, other_columns=["word"], read_once=True)
+    rows = [row for scanned in corpus.scan(_ReadRows()) for row in scanned.value]
     names = [str(name) for name in corpus.ledger.columns]
     if rows and find_columns(names) is None:
         raise DataprepError(f"{label} has no column 'word'. Its columns are: {', '.join(names)}. Rename one.")

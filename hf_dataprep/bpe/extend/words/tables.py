@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from hf_dataprep.bpe.extend.words.cells import Row, filled_rows, split_cells, split_entry
+from hf_dataprep.bpe.extend.words.cells import Row, filled_lines, join_quoted_lines, split_cells, split_entry
 from hf_dataprep.bpe.extend.words.entries import FREQUENCY_TITLE, WORD_TITLE, Columns, RawEntry, find_columns
 
 _PUNCTUATION_DELIMITERS = (",", ";", "|")
@@ -31,7 +31,7 @@ class _Delimiter(NamedTuple):
 
 def parse_table(lines: list[str], delimiter: str | None, header_line: int | None) -> WordTable:
     """`delimiter` and `header_line` are the user's, where given."""
-    filled = [Row(number, line.rstrip(" ")) for number, line in enumerate(lines, 1) if line.strip()]
+    filled = filled_lines(lines)
     hint = _EXCEL_HINT.fullmatch(filled[0].text) if filled else None
     if hint:
         delimiter = delimiter or hint[1]
@@ -42,7 +42,7 @@ def parse_table(lines: list[str], delimiter: str | None, header_line: int | None
         return WordTable()
 
     chosen = _Delimiter(delimiter) if delimiter else _find_delimiter(filled)
-    rows = list(filled_rows(lines, chosen.character, filled[0].line))
+    rows = join_quoted_lines(filled, lines, chosen.character)
     table = _read_rows(rows, chosen.character, header_line)
     if chosen.doubt:
         table.doubts.append(chosen.doubt)
