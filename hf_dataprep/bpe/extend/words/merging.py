@@ -21,6 +21,7 @@ from hf_dataprep.bpe.editing.segmenting import MergeSegmenter, Segmenter, SubTok
 # ones. So a pair whose words all have frequency 0 still has a tally, and is still merged.
 _OCCURRENCE_BITS = 40
 _LENGTH_BITS = 11  # enough for the length of the longest word that is accepted
+_FREQUENCY_SHIFT = 2 * _LENGTH_BITS  # in a priority, the frequency stands above two lengths
 
 # Sorts the best pair first: (priority, the token as text, the token, the pair). See `_candidate`.
 _Candidate = tuple[int, str, bytes, Pair]
@@ -62,7 +63,7 @@ class _PairQueue:
                 priority, _, _, pair = heapq.heappop(self._changed)
             else:
                 priority, _, _, pair = self._first.pop()
-            queued_frequency = -(priority >> (2 * _LENGTH_BITS))
+            queued_frequency = -(priority >> _FREQUENCY_SHIFT)
             tally = self._tallies.get(pair)
             if tally is not None and tally >> _OCCURRENCE_BITS == queued_frequency:
                 del self._tallies[pair]
@@ -86,7 +87,7 @@ def _candidate(pair: Pair, tally: int) -> _Candidate:
     token = pair[0] + pair[1]
     text = token.decode("utf-8", "replace")
     frequency = tally >> _OCCURRENCE_BITS
-    priority = (-frequency << (2 * _LENGTH_BITS)) | (len(text) << _LENGTH_BITS) | len(token)
+    priority = (-frequency << _FREQUENCY_SHIFT) | (len(text) << _LENGTH_BITS) | len(token)
     return priority, text, token, pair
 
 
