@@ -15,10 +15,11 @@ from tokenizers import Tokenizer
 from tokenizers.normalizers import Normalizer
 from tokenizers.pre_tokenizers import PreTokenizer
 
+from hf_dataprep.bpe.arrays import Bounds, Bytes
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
 from hf_dataprep.bpe.chunks.splitting import split_texts
-from hf_dataprep.bpe.editing.flat_text import Bounds, Bytes, flatten, unflatten
+from hf_dataprep.bpe.editing.flat_text import flatten, unflatten
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, pattern_of, unspell
 from hf_dataprep.io.rows.arrow import text_array, text_buffers
 

@@ -9,8 +9,7 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]
-Bounds = NDArray[np.int64]
+from hf_dataprep.bpe.arrays import Bounds, Bytes
 
 
 def flatten(strings: Sequence[bytes]) -> tuple[Bytes, Bounds]:

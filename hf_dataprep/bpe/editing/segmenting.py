@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import tiktoken
-from numpy.typing import NDArray
 
+from hf_dataprep.bpe.arrays import Bounds, Bytes, Int32s, Int64s, Records
 from hf_dataprep.bpe.editing.extension import Extension, Pair
-from hf_dataprep.bpe.editing.flat_text import Bounds, Bytes, code_points, distinct, flatten, starts_character, unflatten
+from hf_dataprep.bpe.editing.flat_text import code_points, distinct, flatten, starts_character, unflatten
 from hf_dataprep.bpe.engines.kernel import merge_symbols, merge_table
 from hf_dataprep.bpe.formats.ranks import segment
 
@@ -27,11 +27,11 @@ _SHORT_CHUNK = 2000
 class Segmented(NamedTuple):
     """Chunk i has the tokens `ids[bounds[i]:bounds[i + 1]]`."""
 
-    ids: NDArray[np.int32]
-    bounds: Bounds
+    ids: Int32s
+    bounds: Int64s
 
     @property
-    def lengths(self) -> NDArray[np.int64]:
+    def lengths(self) -> Int64s:
         """The number of tokens in each chunk."""
         return np.diff(self.bounds)
 
@@ -103,8 +103,8 @@ class RankSegmenter(Segmenter):
 class MergeSegmenter(Segmenter):
     """As `tokenizers`: only the listed pairs are joined, the earliest in the list first."""
 
-    merges: NDArray[np.int64]  # a row of ids for each merge: left, right, result
-    byte_ids: NDArray[np.int32]  # the id of each byte, or NO_ID for a byte that the base drops
+    merges: Int64s  # a row of ids for each merge: left, right, result
+    byte_ids: Int32s  # the id of each byte, or NO_ID for a byte that the base drops
     by_character: bool  # starts from characters, and falls back on bytes for those that it lacks
     looks_up_chunks: bool  # `ignore_merges`: a chunk that is a token is never cut
 
@@ -128,10 +128,10 @@ class MergeSegmenter(Segmenter):
         return replace(self, ids=ids, merges=np.concatenate([self.merges, new_merges]))
 
     @cached_property
-    def _merge_table(self) -> NDArray[np.int64]:
+    def _merge_table(self) -> Records:
         return merge_table(self.merges)
 
-    def _first_symbols(self, data: Bytes) -> NDArray[np.int32]:
+    def _first_symbols(self, data: Bytes) -> Int32s:
         """The id that each byte starts as. A character's id stands at its first byte, and NO_ID at its others."""
         byte_ids = self.byte_ids[data]
         if not self.by_character:
@@ -146,7 +146,7 @@ class MergeSegmenter(Segmenter):
         return np.where(character_ids == NO_ID, byte_ids, once_each).astype(np.int32)
 
 
-def merge_rows(merges: list[tuple[int, int, int]]) -> NDArray[np.int64]:
+def merge_rows(merges: list[tuple[int, int, int]]) -> Int64s:
     """An array with three columns, even if there are no merges."""
     return np.array(merges, np.int64).reshape(-1, 3)
 

@@ -5,13 +5,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hf_dataprep.bpe.arrays import Bounds, Int32s, Int64s
 from hf_dataprep.bpe.chunks.chunk_table import Counts
 from hf_dataprep.bpe.editing.bases import Base, MergeBase
 from hf_dataprep.bpe.editing.chunking import SPACE_MARK
 from hf_dataprep.bpe.editing.extension import Extension
-from hf_dataprep.bpe.editing.flat_text import Bounds, code_points, distinct, starts_character
+from hf_dataprep.bpe.editing.flat_text import code_points, distinct, starts_character
 from hf_dataprep.bpe.editing.segmenting import NO_ID, Segmenter
 from hf_dataprep.bpe.training.merging import Batching, Vocabulary, learn_merges
 
@@ -23,9 +23,9 @@ _ENOUGH_MERGES = 10_000  # with fewer, a base may have no merge of digits by cha
 class _SymbolText(NamedTuple):
     """Chunks as the trainer takes them. The base's tokens that occur are numbered from 0, and called symbols."""
 
-    symbols: NDArray[np.int32]  # of all the chunks, end to end
+    symbols: Int32s  # of all the chunks, end to end
     bounds: Bounds
-    ids: NDArray[np.int64]  # the id of each symbol
+    ids: Int64s  # the id of each symbol
     tokens: list[bytes]  # the bytes of each symbol
 
 
@@ -107,7 +107,7 @@ def _as_symbols(segmenter: Segmenter, chunks: Counts) -> _SymbolText:
     return _SymbolText(symbol_of_id[ids], bounds, used_ids, tokens)
 
 
-def _merge_bounds(base: Base, text: _SymbolText) -> Bounds:
+def _merge_bounds(base: Base, text: _SymbolText) -> Int64s:
     """The positions that no merge may cross.
 
     They are the bounds of chunks, the start of each word of a SentencePiece-style base, and both sides of a token that
@@ -127,7 +127,7 @@ def _merge_bounds(base: Base, text: _SymbolText) -> Bounds:
     return np.flatnonzero(is_bound)
 
 
-def _weights_after_cutting(weights: NDArray[np.int64], bounds: Bounds, finer_bounds: Bounds) -> NDArray[np.int64]:
+def _weights_after_cutting(weights: Int64s, bounds: Bounds, finer_bounds: Bounds) -> Int64s:
     """Each part of a chunk occurs as often as the chunk."""
     chunk_of_part = np.searchsorted(bounds, finer_bounds[:-1], side="right") - 1
     return weights[chunk_of_part]
