@@ -17,8 +17,8 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.meaning.draws import draw_sample
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import DrawOptions
-from hf_dataprep.meaning.spelling import spell, trace
 from hf_dataprep.meaning.splits import split_in_two
+from hf_dataprep.meaning.trees.spelling import spell, trace
 from hf_dataprep.options import Option, Options, init_takes
 
 Tensors = dict[str, torch.Tensor]  # a row or a batch

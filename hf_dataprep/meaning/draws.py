@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.meaning.growing import grow
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import DrawOptions
+from hf_dataprep.meaning.trees.growing import grow
 
 
 @dataclass(frozen=True)

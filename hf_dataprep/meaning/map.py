@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from hf_dataprep.errors import check_whole
 from hf_dataprep.io.storage.location import PathOrUrl
-from hf_dataprep.meaning.growing import grow
-from hf_dataprep.meaning.hierarchy import Hierarchy
-from hf_dataprep.meaning.map_file import read_map
 from hf_dataprep.meaning.options import ALGORITHM_VERSION, MapOptions
-from hf_dataprep.meaning.spelling import spell, trace
+from hf_dataprep.meaning.trees.growing import grow
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
+from hf_dataprep.meaning.trees.map_file import read_map
+from hf_dataprep.meaning.trees.spelling import spell, trace
 from hf_dataprep.options import init_takes
 
 

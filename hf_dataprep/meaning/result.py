@@ -17,9 +17,9 @@ from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.meaning.map import MeaningMap
-from hf_dataprep.meaning.map_file import MAP_FILE, write_map
-from hf_dataprep.meaning.spelling import in_batches
 from hf_dataprep.meaning.tables import row_schema, row_table
+from hf_dataprep.meaning.trees.map_file import MAP_FILE, write_map
+from hf_dataprep.meaning.trees.spelling import in_batches
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -7,9 +7,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.meaning.hierarchy import Hierarchy
 from hf_dataprep.meaning.options import DatasetOptions
-from hf_dataprep.meaning.spelling import in_batches, spell
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
+from hf_dataprep.meaning.trees.spelling import in_batches, spell
 
 
 def named_splits(

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.meaning.hierarchy import Hierarchy
-from hf_dataprep.meaning.spelling import spell, trace
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
+from hf_dataprep.meaning.trees.spelling import spell, trace
 
 _COLUMNS = {
     "meaning": pa.int64(),

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from hf_dataprep.engine.jit import kernel
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.meaning.hierarchy import Hierarchy
 from hf_dataprep.meaning.options import MapOptions
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
 
 _WEIGHTS_AT_ONCE = 1 << 15  # they stay in a core's cache
 

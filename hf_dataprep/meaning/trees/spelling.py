@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.engine.jit import kernel
-from hf_dataprep.meaning.hierarchy import Hierarchy
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
 
 _BATCH_ROWS = 1024
 _BATCH_TOKENS = 1 << 18

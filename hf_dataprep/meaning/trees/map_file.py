@@ -14,8 +14,8 @@ from hf_dataprep.engine.jit import kernel
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.storage.artifacts import local_folder
 from hf_dataprep.io.storage.location import PathOrUrl
-from hf_dataprep.meaning.hierarchy import Hierarchy
 from hf_dataprep.meaning.options import MapOptions
+from hf_dataprep.meaning.trees.hierarchy import Hierarchy
 
 MAP_FILE = "meaning_map.safetensors"
 FORMAT_VERSION = 1
