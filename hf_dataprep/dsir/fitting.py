@@ -101,6 +101,7 @@ class Fit:
             rows_out=rows_in - left_out.total(),
             left_out=left_out,
             skipped=[row for ledger in ledgers for row in ledger.skipped],
+            flagged=sum((ledger.flagged for ledger in ledgers), Counter[str]()),
             sections={"words_counted": self.words_counted(), **self.counts.describe()},
         )
         return FitResult(report, [*self.locations(), *other_inputs], self.counts)

@@ -215,5 +215,6 @@ def _report(
         rows_out=rows_out,
         left_out=left_out,
         skipped=corpus.ledger.skipped,
+        flagged=corpus.ledger.flagged,
         sections={"skipped_target_rows": skipped_target_rows, "words_counted": fit.words_counted(), **figures},
     )

@@ -110,6 +110,13 @@ def test_a_dataset_gives_its_visible_rows_and_keeps_its_features():
     assert picked.report["rows_left_out"]["no text"] == dataset["text"][:].count(None)
 
 
+def test_rows_without_text_are_flagged(caplog):
+    raw = [*RAW[:20], *[{"body": "text in another column"}] * 30]
+    assert hd.select(raw, TARGET, 5).report["rows_flagged"] == {"no text": 30}
+    assert caplog.text.count("MOST ROWS HAVE NO TEXT") == 1
+    assert hd.fit_dsir(TARGET, raw).report["rows_flagged"] == {"no text": 30}
+
+
 def test_unspaced_scripts_are_compared_by_character():
     raw = [{"text": "我觉得机器学习很难。"}, {"text": "今天下雨了。"}]
     assert hd.select(raw, [{"text": "机器学习很有趣。"}], 1, method="top").indices.tolist() == [0]
