@@ -5,19 +5,35 @@ gets Arrow's JSON type, which `datasets` decodes back to the original values.
 """
 
 import json
+import logging
+import re
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from functools import cache
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, TypeVar, cast
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
 
+logger = logging.getLogger(__name__)
+
 Row = dict[str, Any]
+Value = TypeVar("Value")
+
 JSON = pa.json_()
+
 _DEEPEST_TYPE = 16  # Arrow and Parquet refuse very deep types
+_LARGEST_EXACT_FLOAT = 2**53
+_INT64 = range(-(2**63), 2**63)
+_INTEGERS_THAT_DATASETS_DECODES = range(-(2**63), 2**64)  # in a JSON column
+_DECIMAL_DIGITS = 38
+_MANY_DIGITS = re.compile(r"\d{19}")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -28,7 +44,15 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _exact_type(values: Iterable[Any], depth: int = 0) -> pa.DataType:
+def holds_json(kind: pa.DataType) -> bool:
+    """Itself, or at any depth."""
+    if isinstance(kind, pa.JsonType):
+        return True
+    return any(holds_json(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def _exact_type(values: Iterable[object], depth: int = 0) -> pa.DataType:
+    """The plainest type that holds all the values unchanged."""
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
     if not kinds:
@@ -38,87 +62,137 @@ def _exact_type(values: Iterable[Any], depth: int = 0) -> pa.DataType:
     if kinds == {str}:
         return pa.string()
     if kinds == {int}:
-        return pa.int64() if min(present) >= -(2**63) and max(present) < 2**63 else JSON
+        return _integer_type(cast(list[int], present))
     if kinds == {int, float}:
-        return pa.float64() if all(abs(value) <= 2**53 for value in present if type(value) is int) else JSON
+        is_exact = all(abs(value) <= _LARGEST_EXACT_FLOAT for value in present if isinstance(value, int))
+        return pa.float64() if is_exact else JSON
     if kinds <= {list, tuple}:
-        item = _exact_type(chain.from_iterable(present), depth + 1)
-        return JSON if item == JSON else pa.list_(item)
+        item_type = _exact_type(chain.from_iterable(cast(list[list[object]], present)), depth + 1)
+        return JSON if item_type == JSON else pa.list_(item_type)
     if kinds == {dict}:
-        keys = present[0].keys()
-        if not keys or any(value.keys() != keys for value in present) or set(map(type, keys)) != {str}:
-            return JSON
-        fields = {key: _exact_type((value[key] for value in present), depth + 1) for key in keys}
-        return JSON if JSON in fields.values() else pa.struct(fields)
+        return _object_type(cast(list[Row], present), depth)
+    if len(kinds) > 1:
+        return JSON
     try:
-        return pa.array(present).type if len(kinds) == 1 else JSON
-    except pa.ArrowException:
+        return pa.array(present).type
+    except (pa.ArrowException, OverflowError):
         return JSON
 
 
-def json_array(name: str, values: Sequence[Any]) -> pa.Array:
+def _integer_type(values: list[int]) -> pa.DataType:
+    least = min(values)
+    most = max(values)
+    if least in _INT64 and most in _INT64:
+        return pa.int64()
+    if least in _INTEGERS_THAT_DATASETS_DECODES and most in _INTEGERS_THAT_DATASETS_DECODES:
+        return JSON
+    return pa.decimal128(_DECIMAL_DIGITS, 0) if max(-least, most) < 10**_DECIMAL_DIGITS else JSON
+
+
+def _object_type(objects: list[Row], depth: int) -> pa.DataType:
+    """A struct would add nulls for the keys that an object lacks, so it serves only where all have the same."""
+    keys = objects[0].keys()
+    has_same_keys = all(one.keys() == keys for one in objects)
+    if not keys or not has_same_keys or any(type(key) is not str for key in keys):
+        return JSON
+    fields = {key: _exact_type((one[key] for one in objects), depth + 1) for key in keys}
+    return JSON if JSON in fields.values() else pa.struct(fields)
+
+
+def _as_json_value(value: object) -> int | str:
+    """For the values that `json` does not know."""
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:
+        return int(value)
+    raise TypeError(f"it mixes values of type {type(value).__name__} with others")
+
+
+@cache
+def _warn_once_of_huge_integers(name: str) -> None:
+    logger.warning("Column %r has whole numbers that are too large for `datasets`. They are stored as strings.", name)
+
+
+def _json_text(name: str, value: object) -> str:
+    def integer_or_its_digits(digits: str) -> int | str:
+        if int(digits) in _INTEGERS_THAT_DATASETS_DECODES:
+            return int(digits)
+        _warn_once_of_huge_integers(name)
+        return digits
+
+    text = json.dumps(value, ensure_ascii=False, default=_as_json_value)
+    if _MANY_DIGITS.search(text):
+        return json.dumps(json.loads(text, parse_int=integer_or_its_digits), ensure_ascii=False)
+    return text
+
+
+def json_array(name: str, values: Sequence[object]) -> pa.Array:
+    """`name` is the column's, for messages."""
     try:
-        texts = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
+        texts = [None if value is None else _json_text(name, value) for value in values]
     except TypeError as error:
         raise DataprepError(f"Column {name!r} cannot be stored: {error}. Give it one plain type, or drop it.") from None
     return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.string()))
 
 
-def rows_to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+def rows_to_table(rows: Sequence[Mapping[str, object]]) -> pa.Table:
     """Columns come in order of first appearance, and a key that a row lacks is null there."""
     columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
         values = [row.get(name) for row in rows]
         kind = _exact_type(values)
         columns[str(name)] = json_array(name, values) if kind == JSON else pa.array(values, kind)
-    return pa.table(columns) if columns else pa.table({"": pa.nulls(len(rows))}).select([])
+    if not columns:  # a table keeps its number of rows when it loses its last column
+        return pa.table({"": pa.nulls(len(rows))}).select([])
+    return pa.table(columns)
 
 
-def holds_json(kind: pa.DataType) -> bool:
-    return kind == JSON or any(holds_json(kind.field(i).type) for i in range(kind.num_fields))
-
-
-def _decode_json(value: Any, kind: pa.DataType) -> Any:
-    if value is None:
-        return None
-    if kind == JSON:
+def _decode_json(value: object, kind: pa.DataType) -> object:
+    if isinstance(value, str) and isinstance(kind, pa.JsonType):
         return json.loads(value)
-    if is_list(kind):
+    if isinstance(value, list) and is_list(kind):
         return [_decode_json(item, kind.value_type) for item in value]
-    if pa.types.is_struct(kind):
+    if isinstance(value, dict) and pa.types.is_struct(kind):
         return {field.name: _decode_json(value[field.name], field.type) for field in kind}
     return value
 
 
-def column_values(column: pa.ChunkedArray) -> list[Any]:
-    values: list[Any] = column.to_pylist()
-    return [_decode_json(value, column.type) for value in values] if holds_json(column.type) else values
+def column_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
+    """With JSON decoded."""
+    values: list[object] = column.to_pylist()
+    if holds_json(column.type):
+        return [_decode_json(value, column.type) for value in values]
+    return values
 
 
 def table_to_rows(table: pa.Table) -> list[Row]:
     if not table.num_columns:
         return [{} for _ in range(table.num_rows)]
     names = table.column_names
-    return [dict(zip(names, row, strict=True)) for row in zip(*map(column_values, table.columns), strict=True)]
+    columns = [column_values(column) for column in table.columns]
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def without_arrays(value: Any) -> Any:
+def without_arrays(value: Value) -> Value:
     """pandas, and the NumPy format of `datasets`, give arrays and NumPy scalars for lists and values."""
+    plain: object = value
     if isinstance(value, dict):
-        return {key: item if type(item) is str else without_arrays(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":
-        value = value.tolist()
-    is_nested = isinstance(value, list) and value and isinstance(value[0], dict | list | np.ndarray | np.generic)
-    return list(map(without_arrays, value)) if is_nested else value
+        plain = {key: item if type(item) is str else without_arrays(item) for key, item in value.items()}
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":  # times would become integers
+        plain = value.tolist()
+    # Only the first item is looked at, since a list of ids may be long.
+    if isinstance(plain, list) and plain and isinstance(plain[0], dict | list | np.ndarray | np.generic):
+        plain = [without_arrays(item) for item in plain]
+    return cast(Value, plain)
 
 
-def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The UTF-8 bytes of a null-free `large_string` array, and each text's offset in them, without a copy."""
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    _, offset_buffer, data_buffer = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    content = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     content.flags.writeable = False  # numba would compile once more for a writable array
-    return content, bounds - bounds[0]
+    return content, offsets - offsets[0]
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:

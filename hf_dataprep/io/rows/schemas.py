@@ -1,52 +1,116 @@
-"""One schema for tables whose columns and types differ, in types that `datasets` opens."""
+"""One schema for tables whose columns and types differ, in types that Parquet stores and `datasets` opens."""
 
 import json
 from contextlib import suppress
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import JSON, column_values, holds_json, is_list, is_text, json_array
 
+_DECIMAL_FOR_ANY_INTEGER = pa.decimal128(20, 0)
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    is_variable = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+    return bool(is_variable or pa.types.is_fixed_size_binary(kind))
+
+
+def _is_list_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind))
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _cannot_open(name: str, kind: object) -> DataprepError:
+    return DataprepError(f"`datasets` cannot open the column {name!r}, a {kind}. Convert or drop it.")
+
 
 def _openable(name: str, kind: pa.DataType) -> pa.DataType:
-    if getattr(kind, "extension_name", "").startswith("pandas."):
-        raise DataprepError(f"`datasets` cannot open the column {name!r}, a {kind.extension_name}. Convert or drop it.")
+    """The type in which we store a column of this type."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _openable_extension(name, kind)
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        # The categories of several tables together may outgrow the indices, and then nothing can read the file.
+        return _openable_inside(name, kind.value_type)
     if pa.types.is_map(kind):
-        return pa.list_(pa.struct({"key": kind.key_type, "value": _openable(name, kind.item_type)}))
+        entry = {"key": _openable_inside(name, kind.key_type), "value": _openable_inside(name, kind.item_type)}
+        return pa.list_(pa.struct(entry))
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_openable(name, field.type)) for field in kind])
-    if is_list(kind) and (item := _openable(name, kind.value_type)) != kind.value_type:
-        return pa.list_(item)
+        if len(set(kind.names)) < kind.num_fields:
+            raise _cannot_open(name, "struct with a repeated key")
+        fields = {field.name: _openable_inside(name, field.type) for field in kind}
+        return pa.struct(fields) if fields else JSON
+    if is_list(kind) or _is_list_view(kind):
+        item_type = _openable_inside(name, kind.value_type)
+        return kind if is_list(kind) and item_type == kind.value_type else pa.list_(item_type)
+    if pa.types.is_decimal32(kind) or pa.types.is_decimal64(kind):
+        return pa.decimal128(kind.precision, kind.scale)
+    if pa.types.is_union(kind):
+        return JSON
+    if pa.types.is_interval(kind):
+        raise _cannot_open(name, kind)
     return kind
 
 
+def _openable_inside(name: str, kind: pa.DataType) -> pa.DataType:
+    """Much of Arrow cannot work on views that are inside another type."""
+    return _without_view(_openable(name, kind))
+
+
+def _openable_extension(name: str, kind: pa.BaseExtensionType) -> pa.DataType:
+    if kind.extension_name.startswith("pandas."):  # what stores a period or an interval means nothing alone
+        raise _cannot_open(name, kind.extension_name)
+    if kind.extension_name.startswith("datasets."):
+        return kind
+    if isinstance(kind, pa.JsonType):
+        return JSON
+    if isinstance(kind, pa.UuidType):
+        return pa.string()
+    if isinstance(kind, pa.Bool8Type):
+        return pa.bool_()
+    return _openable(name, kind.storage_type)
+
+
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """Of two openable types. JSON is the last resort, and then for the whole column."""
     if first == second or pa.types.is_null(second):
         return first
     if pa.types.is_null(first):
         return second
-    if is_text(first) and is_text(second):
-        return pa.large_string()
     if is_list(first) and is_list(second):
-        item = _common_type(first.value_type, second.value_type)
-        return JSON if holds_json(item) else pa.list_(item)
-    if pa.types.is_struct(first) and pa.types.is_struct(second) and set(first.names) == set(second.names):
-        fields = pa.struct({field.name: _common_type(field.type, second.field(field.name).type) for field in first})
-        return JSON if holds_json(fields) else fields
-    kinds = first, second
-    if any(map(pa.types.is_dictionary, kinds)):
-        return _common_type(*(kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds))
+        common = pa.list_(_common_type(first.value_type, second.value_type))
+    elif pa.types.is_struct(first) and pa.types.is_struct(second) and set(first.names) == set(second.names):
+        common = pa.struct({field.name: _common_type(field.type, second.field(field.name).type) for field in first})
+    else:
+        common = _common_scalar_type([first, second])
+    return JSON if holds_json(common) else common
+
+
+def _common_scalar_type(kinds: list[pa.DataType]) -> pa.DataType:
+    if all(map(is_text, kinds)):
+        return pa.large_string()
+    if all(map(_is_binary, kinds)):
+        return pa.large_binary()
+    if all(map(pa.types.is_integer, kinds)):
+        return pa.int64()
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
-        return pa.int64() if all(map(pa.types.is_integer, kinds)) else pa.float64()
+        return pa.float64()
+    kinds = [_DECIMAL_FOR_ANY_INTEGER if pa.types.is_integer(kind) else kind for kind in kinds]
     if all(map(pa.types.is_temporal, kinds)) or all(map(pa.types.is_decimal, kinds)):
+        schemas = [pa.schema({"": kind}) for kind in kinds]
         with suppress(pa.ArrowException):
-            return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")[0].type
+            return pa.unify_schemas(schemas, promote_options="permissive")[0].type
     return JSON
 
 
-def _features(schema: pa.Schema) -> dict[str, Any]:
+def _features(schema: pa.Schema) -> dict[str, object]:
     """What `datasets` knows of the columns beyond their types: class names, pictures and the like."""
     try:
         return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
@@ -54,39 +118,89 @@ def _features(schema: pa.Schema) -> dict[str, Any]:
         return {}
 
 
+def _merged_features(first: pa.Schema, second: pa.Schema) -> dict[str, object]:
+    features = _features(first)
+    for name, feature in _features(second).items():
+        if name not in second.names:
+            continue
+        earlier = features.setdefault(name, feature)
+        if earlier != feature and '"ClassLabel"' in json.dumps([earlier, feature]):
+            raise DataprepError(f"The inputs give the column {name!r} different class names. Align them, or drop it.")
+    return features
+
+
 def merge_schemas(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     """A schema that holds the values of both."""
-    kinds, features = dict(zip(first.names, first.types, strict=True)), _features(first)
-    for field in second:
+    kinds: dict[str, pa.DataType] = {}
+    for field in [*first, *second]:
         kinds[field.name] = _common_type(kinds.get(field.name, pa.null()), _openable(field.name, field.type))
-    for name, feature in _features(second).items():
-        if (
-            name in second.names
-            and features.setdefault(name, feature) != feature
-            and "'ClassLabel'" in repr([feature, features[name]])
-        ):
-            raise DataprepError(f"The inputs give the column {name!r} different class names. Align them, or drop it.")
-    return pa.schema(
-        kinds, metadata={"huggingface": json.dumps({"info": {"features": features}})} if features else None
-    )
+    features = _merged_features(first, second)
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if features else None
+    return pa.schema(kinds, metadata=metadata)
+
+
+def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The same values as `kind`, which came from `_openable` or `_common_type`."""
+    given = values.type
+    if given == kind:
+        return values
+    if pa.types.is_null(given):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_dictionary(given):
+        categories = _converted(name, values.dictionary, _openable_inside(name, given.value_type))
+        return _converted(name, categories.take(values.indices), kind)
+    if pa.types.is_run_end_encoded(given):
+        return _converted(name, pc.run_end_decode(values), kind)
+    if kind == JSON:
+        return _as_json(name, values)
+    if isinstance(given, pa.UuidType):
+        return pa.array([None if one is None else str(one) for one in values.to_pylist()], kind)
+    if isinstance(given, pa.BaseExtensionType):
+        return _converted(name, values.storage, kind)
+    if is_list(kind):
+        return _converted_lists(name, values, kind)
+    if pa.types.is_struct(kind):
+        children = dict(zip(given.names, values.flatten(), strict=True))
+        converted = [_converted(name, children[field.name], field.type) for field in kind]
+        return pa.StructArray.from_arrays(converted, fields=kind.fields, mask=values.is_null())
+    return values.cast(kind)
+
+
+def _as_json(name: str, values: pa.Array) -> pa.Array:
+    openable = _openable(name, values.type)
+    if openable != JSON:  # so that a map or a UUID looks as it would in a column of its own
+        values = _converted(name, values, openable)
+    return json_array(name, column_values(values))
+
+
+def _converted_lists(name: str, lists: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_map(lists.type):
+        key = lists.type.key_field.with_name("key")
+        value = lists.type.item_field.with_name("value")
+        lists = lists.view(pa.list_(pa.struct([key, value])))
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    items = _converted(name, lists.flatten(), kind.value_type)
+    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null()).cast(kind)
+
+
+def _conformed_column(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    if column.type == field.type:
+        return column
+    try:
+        return pa.chunked_array([_converted(field.name, part, field.type) for part in column.chunks], field.type)
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataprepError(
+            f"Column {field.name!r} mixes types that {field.type} cannot hold exactly ({error}). "
+            "Give it one type in all inputs."
+        ) from None
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The same values under `schema`, which came from merging the table's own with others."""
-    columns = []
-    for field in schema:
-        if field.name not in table.column_names:
-            columns.append(pa.nulls(table.num_rows, field.type))
-        elif (column := table[field.name]).type == field.type:
-            columns.append(column)
-        elif field.type == JSON:
-            columns.append(json_array(field.name, column_values(column)))
-        else:
-            try:
-                columns.append(pa.array(column_values(column), field.type))
-            except (pa.ArrowException, OverflowError) as error:
-                raise DataprepError(
-                    f"Column {field.name!r} mixes types that {field.type} cannot hold exactly ({error}). "
-                    "Give it one type in all inputs."
-                ) from None
+    present = set(table.column_names)
+    columns = [
+        _conformed_column(table[field.name], field) if field.name in present else pa.nulls(table.num_rows, field.type)
+        for field in schema
+    ]
     return pa.Table.from_arrays(columns, schema=schema)
