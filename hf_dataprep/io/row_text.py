@@ -16,16 +16,15 @@ PARTLY_UNREAD = "text partly unread"
 CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
 USUAL_COLUMNS = ("text", "text_chunk", *CHAT_MARKS)
 
-# A chat's text is these columns, in this order.
-_TURN_COLUMNS = ("system", "history", "messages", "conversations", "conversation")
-_QUESTION_COLUMNS = ("instruction", "input", "context", "prompt")
+_TURN_COLUMNS = ("messages", "conversations", "conversation")
 _ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
-_LAST_RESORT_ANSWER = "answer"  # beside one of the above, it is usually a short label for grading
-_CHAT_COLUMNS = (*_TURN_COLUMNS, *_QUESTION_COLUMNS, *_ANSWER_COLUMNS, _LAST_RESORT_ANSWER)
+# A chat's text is these columns, in this order.
+_CHAT_COLUMNS = ("system", "history", *_TURN_COLUMNS, "instruction", "input", "context", "prompt", *_ANSWER_COLUMNS)
+_COLUMNS_WITH_ANSWERS = {*_TURN_COLUMNS, *_ANSWER_COLUMNS}
 
 _MESSAGE_KEYS = ("content", "value", "text")
 _UNREAD_MESSAGE_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_calls", "function_call")
-_KEYS_OF_TEXTLESS_ITEMS = ("role", "from", "type")  # an empty turn, or a part such as a picture
+_KEYS_OF_KNOWN_ITEMS = {*_MESSAGE_KEYS, "role", "from", "type"}  # an empty turn or a picture has no text to lose
 
 
 class Preferred(list[str]):
@@ -65,9 +64,9 @@ class _Strings:
 
     def _add_message(self, message: Mapping[str, object]) -> None:
         for key in _MESSAGE_KEYS:
-            self.add(message.get(key))
-        is_known_shape = any(key in message for key in _MESSAGE_KEYS + _KEYS_OF_TEXTLESS_ITEMS)
-        if not is_known_shape or any(message.get(key) for key in _UNREAD_MESSAGE_KEYS):
+            if key in message:
+                self.add(message[key])
+        if _KEYS_OF_KNOWN_ITEMS.isdisjoint(message) or any(map(message.get, _UNREAD_MESSAGE_KEYS)):
             self.has_unread = True
 
     def joined(self) -> RowText:
@@ -104,32 +103,41 @@ def _not_text(name: str, value: object) -> NotText:
     return NotText(f"Column {name!r} holds {type(value).__name__}, not text. {fix}")
 
 
-def _has_other_sentences(row: Mapping[str, object]) -> bool:
-    others = (value for key, value in row.items() if str(key).lower() not in _CHAT_COLUMNS)
-    return any(isinstance(value, str) and " " in value.strip() for value in others)
+def _filled_columns(row: Mapping[str, object]) -> dict[str, object]:
+    """By name in lower case, choosing between namesakes as `_look_up` does."""
+    columns: dict[str, object] = {}
+    for key, value in row.items():
+        name = str(key).lower()
+        if value is not None and (name == key or name not in columns):
+            columns[name] = value
+    return columns
 
 
 def _chat_text(row: Mapping[str, object]) -> RowText:
+    """The empty text, for a row that is no chat."""
+    columns = _filled_columns(row)
     strings = _Strings()
-    has_turns = False
-    for name in _TURN_COLUMNS:
-        has_turns |= strings.add(_look_up(row, name)) and name in CHAT_MARKS
-    for name in _QUESTION_COLUMNS:
-        strings.add(_look_up(row, name))
-    has_answer = has_turns
-    for name in _ANSWER_COLUMNS:
-        has_answer |= strings.add(_look_up(row, name))
-    if not has_answer:
-        has_answer = strings.add(_look_up(row, _LAST_RESORT_ANSWER))
-    if not has_answer and _has_other_sentences(row):  # probably the answer, under a name that we do not know
-        strings.has_unread = True
+    if not any(map(columns.get, CHAT_MARKS)):
+        return strings.joined()
+    has_answer = False
+    for name in _CHAT_COLUMNS:
+        if name in columns and strings.add(columns.pop(name)) and name in _COLUMNS_WITH_ANSWERS:
+            has_answer = True
+    # Beside another answer, `answer` is usually a short label for grading.
+    if not has_answer and not strings.add(columns.get("answer")):
+        # Any other sentence is probably the answer, under a name that we do not know.
+        strings.has_unread |= any(isinstance(value, str) and " " in value.strip() for value in columns.values())
     return strings.joined()
 
 
 def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> RowText:
     """The text, and a note if there is none or some of it could not be read."""
+    names = text_columns or ["text"]
+    first = row.get(names[0])
+    if len(names) == 1 and isinstance(first, str) and first:  # nearly every row
+        return RowText(first, None)
     strings = _Strings()
-    for name in text_columns or ["text"]:
+    for name in names:
         value = _look_up(row, name)
         has_text = strings.add(value)
         if not has_text and not isinstance(value, str | list | None):
@@ -137,7 +145,7 @@ def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None 
     if not strings.found:
         if isinstance(text_columns, Preferred) and text_columns:
             return read_row_text(row)
-        if not text_columns and any(_look_up(row, name) for name in CHAT_MARKS):
+        if not text_columns:
             return _chat_text(row)
     return strings.joined()
 

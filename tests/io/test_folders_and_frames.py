@@ -6,13 +6,18 @@ import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Value, load_dataset
 
 import hf_dataprep as hd
-from tests.io.test_saved_files import chats, texts, words
+from tests.io.test_saved_files import chats, words
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import write_rows
+from tests.support.reading import read
 
 
 def rows(*names):
     return [{"text": name} for name in names]
+
+
+def texts(source):
+    return read(source).texts
 
 
 def test_a_folder_of_splits_gives_train_as_the_hub_does(tmp_path, caplog):
@@ -87,3 +92,78 @@ def test_word_lists_as_frames(tmp_path):
         assert words(source) == [("kiwi", 3)]
     with pytest.raises(hd.DataprepError, match="no column 'word'"):
         words(pd.DataFrame({"text": ["kiwi"]}))
+
+
+def test_a_saved_dataset_is_what_its_state_lists(tmp_path, caplog):
+    Dataset.from_list(rows("a", "b", "c")).save_to_disk(tmp_path, num_shards=3)
+    Dataset.from_list(rows("new")).save_to_disk(tmp_path)
+    assert texts(tmp_path) == ["new"] and "3 files that state.json does not list" in caplog.text
+    (tmp_path / "data-00000-of-00001.arrow").unlink()
+    with pytest.raises(hd.DataprepError, match="lacks data-00000-of-00001.arrow.*glob"):
+        texts(tmp_path)
+    assert texts(f"{tmp_path}/*.arrow") == ["a", "b", "c"]
+
+
+def test_a_saved_dataset_dict_gives_train_whatever_its_other_splits(tmp_path):
+    splits = ("train", "test", "unsupervised", "train_extra")
+    DatasetDict({name: Dataset.from_list(rows(name)) for name in splits}).save_to_disk(tmp_path)
+    assert texts(tmp_path) == texts(hd.Source(tmp_path, split="train")) == ["train"]
+    assert texts(hd.Source(tmp_path, split="unsupervised")) == ["unsupervised"]
+
+
+def test_test_rows_among_other_data_are_read_with_a_warning(tmp_path, caplog):
+    for name in ("train", "test", "extra"):
+        write_rows(tmp_path / f"{name}.jsonl", rows(name))
+    assert texts(tmp_path) == ["extra", "test", "train"]
+    assert "reading test or validation rows too, from test.jsonl" in caplog.text
+    caplog.clear()
+    assert texts([tmp_path / "train.jsonl", tmp_path / "extra.jsonl"]) == ["train", "extra"] and not caplog.text
+
+
+def test_markdown_files_are_documents_unless_they_are_beside_other_data(tmp_path, caplog):
+    (tmp_path / "deep").mkdir()
+    for name in ("a.md", "deep/b.MARKDOWN", "README.md"):
+        (tmp_path / name).write_text(f"# {name}\n\nBody\n")
+    assert texts(tmp_path) == texts(f"{tmp_path}/**") == ["# a.md\n\nBody\n", "# deep/b.MARKDOWN\n\nBody\n"]
+    assert "such as README.md" in caplog.text
+    write_rows(tmp_path / "rows.jsonl", rows("row"))
+    assert texts(tmp_path) == texts(hd.Source(tmp_path, format="text", is_shared=True)) == ["row"]
+    assert "2 files of another kind than the data beside them, such as a.md" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["__b.jsonl", "license.txt", "_temporary/0/part-0.jsonl", "notes.xyz"])
+def test_a_file_that_is_passed_over_is_named_and_can_be_read_by_its_name(tmp_path, caplog, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    write_rows(tmp_path / name, rows("other"))
+    write_rows(tmp_path / "a.jsonl", rows("a"))
+    assert texts(tmp_path) == ["a"] and f"such as {name}." in caplog.text
+    assert texts(hd.Source(tmp_path / name, format="jsonl")) == ["other"]
+
+
+def test_clutter_that_is_never_data_is_passed_over_quietly(tmp_path, caplog):
+    for name in ("a.jsonl", "README.md", "LICENSE", "_SUCCESS", ".git/b.jsonl", "__MACOSX/a.jsonl"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_rows(tmp_path / name, rows(name))
+    assert texts(tmp_path) == ["a.jsonl"] and not caplog.text
+
+
+def test_a_glob_or_a_folder_gives_each_file_once(tmp_path, caplog):
+    (tmp_path / "v1" / "_temporary").mkdir(parents=True)
+    write_rows(tmp_path / "v1" / "a.jsonl", rows("a"))
+    write_rows(tmp_path / "v1" / "_temporary" / "a.jsonl", rows("attempt"))
+    (tmp_path / "latest").symlink_to(tmp_path / "v1")
+    for pattern in ("*/*.jsonl", "**/*.jsonl", "*", ""):
+        caplog.clear()
+        assert texts(f"{tmp_path}/{pattern}") == ["a"], pattern
+        assert "already read under another name" in caplog.text
+    assert texts(f"{tmp_path}/v1/_temporary/*") == ["attempt"]
+    (tmp_path / "v1" / "circle").symlink_to(tmp_path)
+    assert texts(tmp_path) == ["a"]
+    (tmp_path / "broken.jsonl").symlink_to(tmp_path / "absent")
+    with pytest.raises(hd.DataprepError, match="broken.jsonl cannot be read"):
+        texts(tmp_path)
+
+
+def test_an_output_may_not_replace_the_folder_that_was_named(tmp_path):
+    write_rows(tmp_path / "a.jsonl", rows("a"))
+    assert [location.local_path for location in read(tmp_path).corpus.locations] == [tmp_path / "a.jsonl", tmp_path]

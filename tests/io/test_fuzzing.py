@@ -6,7 +6,6 @@ import json
 import os
 import random
 
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,12 +15,15 @@ from hf_dataprep.bpe.chunks.patterns import resolve
 from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import COMMANDS
-from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.json_files import JsonLinesBlock
-from hf_dataprep.io.row_text import block_texts
+from hf_dataprep.engine.progress import NoProgress
+from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.formats.json_lines import JsonLinesBlock
+from hf_dataprep.io.formats.texts import read_texts
+from hf_dataprep.io.sources.resolve import resolve as resolve_source
 from hf_dataprep.packing.mix import read_mix
 from hf_dataprep.recipe.reading import read_recipe
 from tests.io.test_saved_files import RANKS
+from tests.support.reading import read
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 PIECES = [bytes([byte]) for byte in b'"\\\n\r\t ,;:|{}[]()*&!?-+.0u\0\xff\xc3']
@@ -40,34 +42,52 @@ def mangled(content, rounds=ROUNDS):
         yield bytes(data)
 
 
-def assert_kernel_agrees(data):
-    """Returns whether the kernel took the block."""
-    fast, plain = JsonLinesBlock(data, 1), JsonLinesBlock(data, 1)
-    if (texts := fast.text_column("text")) is not None:
-        assert texts.to_pylist() == [row["text"] for row in plain.rows()], data
-        assert (fast.columns, fast.lines, plain.problems) == (plain.columns, plain.lines, {}), data
-    return texts is not None
+@pytest.fixture
+def arrow_reads_tiny_blocks(monkeypatch):
+    monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 0)
 
 
-LINES = '{"id": -1.5e+3, "text": "é\\n\\u4e2d\\ud83d\\ude00", "m": {"text": [true, null, {}]}}\r\n\n{"text":"","a":0}\n'
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=2), inner),
-    max_leaves=8,
-)
+def assert_arrow_agrees(data):
+    """Returns whether Arrow took the block."""
+    block = JsonLinesBlock(data, 1)
+    fast = block.text_column("text")
+    if fast is not None:
+        plain = block.rows()
+        assert (fast.columns, fast.lines, {}) == (plain.columns, plain.lines, plain.problems), data
+        assert fast.values.to_pylist() == [row.get("text") for row in plain.values], data
+    return fast is not None
+
+
+LINES = '{"id": -1.5e+3, "text": "é\\n\\u4e2d\\ud83d\\ude00", "m": {"text": [true, null]}}\r\n\n{"text":"","a":0}\n'
+INTEGERS = st.integers(-(2**63), 2**63)
+SCALARS = st.none() | st.booleans() | INTEGERS | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+VALUES = SCALARS | st.lists(st.text()) | st.lists(INTEGERS) | st.dictionaries(st.text(max_size=2), SCALARS)
 EXTRAS = st.dictionaries(st.text(max_size=2), VALUES, max_size=3)
 
 
-@given(st.lists(st.tuples(EXTRAS, st.text(), EXTRAS), min_size=1, max_size=4), st.booleans())
-def test_the_json_kernel_reads_valid_rows(rows, ensure_ascii):
-    lines = [json.dumps({**before, "text": text, **after}, ensure_ascii=ensure_ascii) for before, text, after in rows]
-    assert assert_kernel_agrees("\n".join([*lines, ""]).encode())
+@given(EXTRAS, st.lists(st.text(), min_size=1, max_size=12), EXTRAS, st.booleans())
+def test_arrow_reads_rows_of_one_shape(arrow_reads_tiny_blocks, before, texts, after, ensure_ascii):
+    lines = [json.dumps({**before, "text": text, **after}, ensure_ascii=ensure_ascii) for text in texts]
+    assert assert_arrow_agrees("\n".join([*lines, ""]).encode())
 
 
-def test_the_json_kernel_takes_nothing_that_python_refuses():
-    taken = sum(assert_kernel_agrees(data + b"\n") for data in mangled(LINES, 100 * ROUNDS))
-    assert 5 * ROUNDS < taken < 50 * ROUNDS
-    assert not assert_kernel_agrees(json.dumps({"text": "a"} | dict.fromkeys(map(str, range(300)))).encode() + b"\n")
+def test_arrow_takes_nothing_that_python_refuses(arrow_reads_tiny_blocks):
+    sampled = LINES.encode() * 4  # Python parses the first lines itself, to guess their types
+    taken = sum(assert_arrow_agrees(sampled + data + b"\n") for data in mangled(LINES, 30 * ROUNDS))
+    assert ROUNDS < taken < 15 * ROUNDS
+    assert not assert_arrow_agrees(json.dumps({"text": "a"} | dict.fromkeys(map(str, range(300)))).encode() + b"\n")
+
+
+ODD_NUMBERS = ["Inf", "-Inf", "-NaN", "01", "1.", "9" * 5000, "9" * 5000 + "e-4990", "1e999", str(2**70)]
+ODD_LINES = [f'{{"text": "a", "id": {number}}}' for number in ODD_NUMBERS]
+ODD_LINES += ['{"text": "a", "text": "b"}', '{"text": "a"}{"text": "b"}', '{"text": "a"}\0}', '{"text": 5}']
+ODD_LINES += ['{"text": "\\udc00"}', '{"text": "a", "\\udc00": 1}', '{"text": "a\tb"}', '{"text": "a"}\r{"text": "b"}']
+
+
+@pytest.mark.parametrize("line", ODD_LINES, ids=range(len(ODD_LINES)))
+def test_arrow_agrees_on_odd_lines(arrow_reads_tiny_blocks, line):
+    assert assert_arrow_agrees(LINES.encode() * 4)
+    assert_arrow_agrees(f"{LINES * 4}{line}\n".encode())
 
 
 @given(
@@ -77,18 +97,17 @@ def test_the_json_kernel_takes_nothing_that_python_refuses():
 def test_csv_files_give_what_the_standard_writer_wrote(tmp_path, small_blocks, rows, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([("text", "other"), *rows])
     (tmp_path / "a.csv").write_bytes(text.getvalue().encode())
-    found = [row for block in Corpus(tmp_path / "a.csv").scan(lambda block: block.rows(), "") for row in block]
-    assert [tuple(row.values()) for row in found] == rows
+    assert [tuple(row.values()) for row in read(tmp_path / "a.csv").rows] == rows
 
 
 def read_rows(path):
-    def stage(block):
-        texts = block_texts(block, None)
-        good = [position for position in range(block.num_rows) if position not in block.problems]
-        assert block.take(good).num_rows == len(good) and len(texts) == block.num_rows
-        return pa.Array.validate(texts, full=True)
-
-    return list(Corpus(path, on_error="skip").scan(stage, ""))
+    blocks = [block for block in resolve_source(path)[0].read(None, NoProgress()) if isinstance(block, Block)]
+    for block in blocks:
+        texts = read_texts(block, None)
+        texts.values.validate(full=True)
+        good = [position for position in range(len(texts.values)) if position not in texts.problems]
+        assert block.take(good).num_rows == len(good) and len(texts.values) == len(block.rows().values)
+    return blocks
 
 
 RECIPE = "version: 1\nout: o\nsteps:\n  a: &a {command: meaning, size: 5}\n  b:\n    command: push\n    folder: ${a}\n"
@@ -98,6 +117,10 @@ PARSERS = {
         read_rows,
         json.dumps([{"text": "é", "b": [1, {"c": None}]}, {"messages": [{"content": "a"}]}], indent=1),
     ),
+    "wrapped.json": (read_rows, '{"version": 1, "data": [{"text": "a"}, {"text": "b"}]}'),
+    "lists.json": (read_rows, '{"text": ["a", "b"], "n": [1, 2]}'),
+    "columns.json": (read_rows, '{"text": {"0": "a", "1": "b"}, "n": {"0": 1, "1": 2}}'),
+    "split.json": (read_rows, '{"columns": ["text", "n"], "data": [["a", 1], ["b", 2]]}'),
     "a.csv": (read_rows, 'Title\nid,text\n1,"a,""b""\nc"\r\n2,é\n'),
     "a.txt": (read_rows, "one\r\n\né\n"),
     "counts.csv": (lambda path: hd.train_tokenizer(path, 262), 'text_chunk,count\n"ab",3\n" é",2\n"[a-z]+| ",0\n'),

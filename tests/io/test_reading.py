@@ -4,24 +4,24 @@ import gzip
 import io
 import json
 import lzma
+import random
 
 import fsspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.arrow_types import table_to_rows
-from hf_dataprep.io.corpus import Corpus
-from hf_dataprep.io.spool import Spool
+from hf_dataprep.io.scan.corpus import Corpus
+from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.processes import python
+from tests.support.reading import ReadTexts, read
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -36,17 +36,6 @@ def as_csv(delimiter=",", newline="\n"):
     return text.getvalue()
 
 
-def read(source, text_columns=None, **options):
-    """Texts from one pass and whole rows from a second, as `select` reads them."""
-    corpus = Corpus(source, passes=2, runner=Runner(2), **options)
-    texts = [text for part in corpus.scan_texts(pa.Array.to_pylist, "", text_columns) for text in part]
-    good = np.setdiff1d(np.arange(len(texts)), [row["index"] for row in corpus.ledger.skipped])
-    spool = Spool()
-    for table in corpus.revisit(good, lambda table, *_: table, ""):
-        spool.append(table)
-    return texts, [row for table in spool.tables() for row in table_to_rows(table)], corpus
-
-
 FILES = {
     "a.jsonl": LINES.encode(),
     "upper.JSONL.GZ": gzip.compress(LINES.encode()),
@@ -55,6 +44,10 @@ FILES = {
     "a.jsonl.xz": lzma.compress(LINES.encode()),
     "a.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "gzip-unsaid.jsonl": gzip.compress(LINES.encode()),
+    "parallel.jsonl.zst": b"P*M\x18\4\0\0\0size" + pa.compress(LINES.encode(), "zstd", asbytes=True),
+    "plain-in-spite-of-its-name.jsonl.gz": LINES.encode(),
+    "mac.jsonl": LINES.replace("\n", "\r").encode(),
+    "utf32.jsonl": LINES.encode("utf-32"),
     "lines.json": LINES.encode(),
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").rstrip().encode("utf-8-sig"),
     "utf16.jsonl": LINES.encode("utf-16"),
@@ -143,7 +136,7 @@ def test_text_files_by_line_or_whole(tmp_path):
     assert read(path)[0] == [" one", "two"]
     assert read(hd.Source(path, format="document"))[0] == [" one\r\n\r\n  \ntwo"]
     path.write_bytes("one\ncafé".encode("cp1252"))
-    with pytest.raises(hd.DataprepError, match=r"a.txt, line 2: invalid UTF-8.*--encoding"):
+    with pytest.raises(hd.DataprepError, match=r"a.txt, line 2: invalid UTF-8.*encoding="):
         read(path)
     assert read(hd.Source(path, encoding="cp1252"))[0] == ["one", "café"]
 
@@ -212,19 +205,19 @@ def test_an_unclosed_quote_costs_one_row_and_bare_tsv_none(tmp_path):
 
 
 def test_an_oversized_row_is_refused_and_reading_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_dataprep.io.blocks.MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr("hf_dataprep.io.formats.blocks.MAX_ROW_BYTES", 1000)
     (tmp_path / "a.txt").write_text("one\n" + "x" * 5000 + "\nthree\n")
     texts, _, corpus = read(tmp_path / "a.txt", on_error="skip")
-    assert texts == ["one", "", "three"]
+    assert texts == ["one", "three"]
     assert [(entry["place"], entry["reason"]) for entry in corpus.ledger.skipped] == [("line 2", "row too large")]
 
 
 def test_a_file_that_changes_between_passes_is_noticed(tmp_path):
     corpus = Corpus(write_rows(tmp_path / "a.jsonl", ROWS))
-    list(corpus.scan_texts(len, "", None))
+    list(corpus.scan(ReadTexts()))
     write_rows(tmp_path / "a.jsonl", ROWS[::-1])
     with pytest.raises(hd.DataprepError, match="changed while"):
-        list(corpus.scan_texts(len, "", None))
+        list(corpus.scan(ReadTexts()))
 
 
 @pytest.mark.parametrize(
@@ -234,9 +227,62 @@ def test_a_file_that_changes_between_passes_is_noticed(tmp_path):
         (["some text", "more text"], "A string is a location"),
         ({"train": []}, "Pass one split"),
         (5, "got int"),
-        (__file__, "--format"),
+        (__file__, "format="),
     ],
 )
 def test_bad_sources(source, message):
     with pytest.raises(hd.DataprepError, match=message):
         read(source)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"BZh is how it starts\n", ["BZh is how it starts"]),
+        (b"a\0 stray zero\n", ["a\0 stray zero"]),
+        ("да и нет\nя и ты\n".encode("utf-16-le"), ["да и нет", "я и ты"]),
+    ],
+)
+def test_text_that_starts_like_something_else(tmp_path, content, expected):
+    (tmp_path / "a.txt").write_bytes(content)
+    assert read(tmp_path / "a.txt").texts == expected
+
+
+def test_a_damaged_second_stream_is_not_taken_for_the_end(tmp_path):
+    noise = random.Random(0).randbytes(20_000)
+    (tmp_path / "a.jsonl.bz2").write_bytes(bz2.compress(LINES.encode()) + b"XX" + bz2.compress(noise)[2:])
+    with pytest.raises(hd.DataprepError, match="damaged file"):
+        read(tmp_path / "a.jsonl.bz2")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "windows.jsonl", "a.parquet"])
+def test_a_file_that_is_read_in_spans_gives_the_same_rows(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 700)
+    if name in FILES:
+        (tmp_path / name).write_bytes(FILES[name])
+    else:
+        pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / name, row_group_size=7)
+    _, rows, corpus = read(tmp_path / name)
+    assert rows == ROWS and len(corpus.shards) > 3
+
+
+def test_lines_are_numbered_through_spans(tmp_path, small_shards):
+    (tmp_path / "a.jsonl").write_text(f"{LINES}\n{LINES}{{\n{LINES}")
+    with pytest.raises(hd.DataprepError, match="line 82: invalid JSON"):
+        read(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "upper.JSONL.GZ", "a.jsonl.zst", "a.csv", "a.parquet"])
+def test_the_digest_is_that_of_the_stored_bytes(tmp_path, name):
+    if name in FILES:
+        (tmp_path / name).write_bytes(FILES[name])
+    else:
+        pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / name, row_group_size=7)
+    digest = xxhash.xxh3_128_hexdigest((tmp_path / name).read_bytes())
+    assert read(tmp_path / name).corpus.describe()[0]["digest"] == f"xxh3-128:{digest}"
+
+
+def test_results_are_sources_if_they_hold_rows():
+    assert read([drop_short(ROWS[:9]), ROWS[9:]]).rows == read(drop_short(ROWS)).rows == ROWS
+    with pytest.raises(hd.DataprepError, match="holds no rows"):
+        read(hd.fit_dsir(ROWS))

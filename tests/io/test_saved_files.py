@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -117,7 +118,7 @@ SAVINGS = {
 def test_encodings_and_line_ends(name, tmp_path):
     (read, text), source = FILES[name], hd.Source(path := tmp_path / name.upper())
     path.write_bytes(text.encode())
-    expected, windows = read(source), replace(source, encoding="cp1252")
+    expected, windows = read(source), replace(source, encoding="cp1252", is_shared=True)
     assert expected and read(windows) == expected  # a Unicode file stays one beside those that need the option
     for saving, save in SAVINGS.items():
         path.write_bytes(save(text))
@@ -125,7 +126,7 @@ def test_encodings_and_line_ends(name, tmp_path):
     path.write_bytes(text.encode("cp1252"))
     assert read(windows) == expected
     if not text.isascii():
-        with pytest.raises(hd.DataprepError, match=r"line \d: invalid UTF-8.*--encoding"):
+        with pytest.raises(hd.DataprepError, match=r"line \d: invalid UTF-8.*encoding"):
             read(source)
     path.write_bytes(gzip.compress(text.encode())[:-12])
     with pytest.raises(hd.DataprepError, match=rf"{name.upper()}(, line \d+: damaged| cannot be read)"):
@@ -140,13 +141,13 @@ def test_a_title_is_told_by_the_named_column_or_settled_by_the_option(tmp_path, 
     with pytest.raises(hd.DataprepError, match="Its columns are: message, type"):
         texts(path)
     path.write_text("Text\nid,text\n1,one\n")
-    with pytest.raises(hd.DataprepError, match="line 2: malformed CSV row.*--header-line"):
+    with pytest.raises(hd.DataprepError, match="line 2: malformed CSV row.*header.line"):
         texts(path)
     assert texts(hd.Source(path, header_line=2)) == ["one"]
     with pytest.raises(hd.DataprepError, match="ends before line 9"):
         texts(hd.Source(path, header_line=9))
     path.write_text("Glossary\nkiwi,2\nlime,3\n")
-    assert words(path)[0] == ("Glossary", 1) and "--header-line" in caplog.messages[-1]
+    assert words(path)[0] == ("Glossary", 1) and re.search("header.line", caplog.messages[-1])
     assert words(hd.Source(path, header_line=1)) == [("kiwi", 2), ("lime", 3)]
 
 

@@ -13,6 +13,7 @@ from hf_dataprep.io.formats.blocks import Block, Parsed
 from hf_dataprep.io.rows.arrow import Row, holds_json, is_text, rows_to_table, table_to_rows
 from hf_dataprep.io.rows.columns import take_rows
 from hf_dataprep.io.rows.problems import INVALID_UTF8, Problem
+from hf_dataprep.io.rows.schemas import without_categories
 
 _ROW_OVERHEAD_BYTES = 64  # so that a block of empty rows also ends
 
@@ -82,7 +83,7 @@ class TableBlock(Block):
             return None
 
     def take(self, positions: Sequence[int]) -> pa.Table:
-        return take_rows(self._table, positions)
+        return without_categories(take_rows(self._table, positions))
 
     def has_padded_objects(self, name: str) -> bool:
         return name in self._table.column_names and not holds_json(self._table[name].type)

@@ -157,11 +157,10 @@ def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.array([None if one is None else str(one) for one in values.to_pylist()], kind)
     if isinstance(given, pa.BaseExtensionType):
         return _converted(name, values.storage, kind)
-    if is_list(kind):
+    if pa.types.is_list(kind):
         return _converted_lists(name, values, kind)
     if pa.types.is_struct(kind):
-        children = dict(zip(given.names, values.flatten(), strict=True))
-        converted = [_converted(name, children[field.name], field.type) for field in kind]
+        converted = [_converted(name, values.field(field.name), field.type) for field in kind]
         return pa.StructArray.from_arrays(converted, fields=kind.fields, mask=values.is_null())
     return values.cast(kind)
 
@@ -173,15 +172,15 @@ def _as_json(name: str, values: pa.Array) -> pa.Array:
     return json_array(name, column_values(values))
 
 
-def _converted_lists(name: str, lists: pa.Array, kind: pa.DataType) -> pa.Array:
+def _converted_lists(name: str, lists: pa.Array, kind: pa.ListType) -> pa.Array:
+    is_null = lists.is_null()
     if pa.types.is_map(lists.type):
-        key = lists.type.key_field.with_name("key")
-        value = lists.type.item_field.with_name("value")
-        lists = lists.view(pa.list_(pa.struct([key, value])))
+        entries = pa.StructArray.from_arrays([lists.keys, lists.items], ["key", "value"])
+        lists = pa.ListArray.from_arrays(lists.offsets, entries)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     items = _converted(name, lists.flatten(), kind.value_type)
-    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null()).cast(kind)
+    return pa.ListArray.from_arrays(offsets, items, kind, mask=is_null)
 
 
 def _conformed_column(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
@@ -204,3 +203,18 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _holds_categories(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return True
+    return any(_holds_categories(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def without_categories(table: pa.Table) -> pa.Table:
+    """Encoded columns as their plain values, so that the table can be joined to others."""
+    for number, field in enumerate(table.schema):
+        if _holds_categories(field.type):
+            plain = pa.field(field.name, _openable(field.name, field.type))
+            table = table.set_column(number, plain, _conformed_column(table.column(number), plain))
+    return table

@@ -145,7 +145,7 @@ class FileInput(Input):
                 if self._format == "text":
                     return True
                 # A single line may be an object that holds the rows.
-                return is_line_delimited(head) and (b"\n" in head or line_start(file, len(head)) < size)
+                return is_line_delimited(head) and line_start(file, 1) < size
         except OSError as error:
             raise self._unreadable(error) from None
 
@@ -255,16 +255,14 @@ def file_stamp(location: Location) -> object | None:
     if location.filesystem is None:
         status = os.stat(location.path)
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if location.container is not None and location.container.is_file():  # as for a file in a zip archive
+        return file_stamp(location.container)
     location.filesystem.invalidate_cache()
     if location.path.startswith(("http://", "https://")):  # where fsspec's `ukey` is only a hash of the URL
         info = location.filesystem.info(location.path)
         validators = [info[name] for name in _HTTP_VALIDATORS if name in info]
         return (info["size"], validators) if validators else None
-    key = location.filesystem.ukey(location.path)
-    if location.container is None or not location.container.is_file():
-        return key
-    container_stamp = file_stamp(location.container)
-    return None if container_stamp is None else (key, container_stamp)
+    return str(location.filesystem.ukey(location.path))
 
 
 def _only_if_json(content: Iterator[bytes]) -> Iterator[bytes]:

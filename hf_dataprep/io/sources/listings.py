@@ -49,9 +49,8 @@ def _of_readable_formats(names: list[str], source: Source) -> list[str]:
     formats = {name: format_of(name) for name in names}
     primary = [name for name, format in formats.items() if format and format not in _SECONDARY_FORMATS]
     if source.format:
-        # A shared format is meant for another source if this one's files already tell theirs.
         has_tables = any(formats[name] != "text" for name in primary)
-        return primary if has_tables else names
+        return [name for name in names if not (has_tables and formats[name] in _SECONDARY_FORMATS)]
     return primary or [name for name, format in formats.items() if format]
 
 
