@@ -2,10 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,9 @@ from hf_dataprep.chat.templates.choice import (
     tekken_file,
 )
 from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT
-from hf_dataprep.io.blocks import Block, Problem
 from hf_dataprep.io.rows.arrow import Row
+from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
 TOO_LONG = "too long"
@@ -38,13 +39,29 @@ _ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch
 _ALWAYS_ENCODED = 1_000_000  # characters
 
 
+class InputRows(NamedTuple):
+    """Rows from one input, by their positions in a batch."""
+
+    rows: Mapping[int, Row]
+    columns: Sequence[str]
+    has_padded_objects: Callable[[str], bool]  # whether a column's objects hold nulls for the keys of other rows
+    folder: str | None = None  # from which media paths start
+
+
 @dataclass
 class EncodedRows:
-    """What became of some rows of a batch, by their positions in it."""
+    """What became of some rows, by their positions in the batch."""
 
     sequences: dict[int, EncodedSequence] = field(default_factory=dict)  # in order
     problems: dict[int, Problem] = field(default_factory=dict)
     media_folders: set[str] = field(default_factory=set)  # those that were read from, which no output may replace
+    media_files: set[str] = field(default_factory=set)  # those that were read or looked for
+
+    def add(self, later: "EncodedRows") -> None:
+        self.sequences |= later.sequences
+        self.problems |= later.problems
+        self.media_folders |= later.media_folders
+        self.media_files |= later.media_files
 
 
 class _PlacedMedium(NamedTuple):
@@ -106,31 +123,22 @@ class ChatCodec:
             return False
         return self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
 
-    def encode(self, batch: Block, scratch: Any) -> EncodedRows:
-        """Encode every readable row at once. Pictures are written to `scratch`."""
+    def encode(self, given: InputRows, scratch: Scratch) -> EncodedRows:
+        """Encode all the rows at once. Pictures are written to `scratch`."""
         whole = EncodedRows()
-        for some in self.encode_gradually(batch, scratch):
-            whole.sequences |= some.sequences
-            whole.problems |= some.problems
-            whole.media_folders |= some.media_folders
+        for some in self.encode_gradually(given, scratch):
+            whole.add(some)
         return whole
 
-    def encode_gradually(
-        self, batch: Block, scratch: Any, wanted: Collection[int] | None = None
-    ) -> Iterator[EncodedRows]:
-        """Encode the readable rows, or only those at the positions in `wanted`, a thousand at a time."""
-        rows = [
-            (position, row)
-            for position, row in enumerate(batch.rows())
-            if row is not None and (wanted is None or position in wanted)
-        ]
-        tidy = _RowTidier(batch, self.options, self._group_by)
-        reader = MediaReader(self.options, batch.folder)
+    def encode_gradually(self, given: InputRows, scratch: Scratch) -> Iterator[EncodedRows]:
+        """Encode the rows a thousand at a time, so that the caller can set each lot aside."""
+        tidy = _RowTidier(given, self.options, self._group_by)
+        rows = list(given.rows.items())
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             tidy_rows = {position: tidy(row) for position, row in rows[start : start + _ROWS_AT_ONCE]}
-            yield self._encode_rows(tidy_rows, reader, scratch)
+            yield self._encode_rows(tidy_rows, MediaReader(self.options, given.folder), scratch)
 
-    def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Any) -> EncodedRows:
+    def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Scratch) -> EncodedRows:
         sequences: dict[int, EncodedSequence] = {}
         problems: dict[int, Problem] = {}
 
@@ -155,9 +163,9 @@ class ChatCodec:
         if self._group_by:
             for position, sequence in sequences.items():
                 sequence.group = _as_group(rows[position].get(self._group_by))
-        return EncodedRows(dict(sorted(sequences.items())), problems, set(reader.folders_read))
+        return EncodedRows(dict(sorted(sequences.items())), problems, reader.folders_read, reader.files_sought)
 
-    def _prepare(self, row: Row, reader: MediaReader, scratch: Any) -> _ReadyChat:
+    def _prepare(self, row: Row, reader: MediaReader, scratch: Scratch) -> _ReadyChat:
         chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
         media = [self._place(medium, reader, scratch) for turn in chat.turns for medium in turn.media]
         return _ReadyChat(chat, media, self._template.draft(chat))
@@ -174,7 +182,7 @@ class ChatCodec:
         detail = f"It has {characters_so_far[-1]:,} characters, and max_length is {limit:,}."
         raise self._overflow(_Excess(TOO_LONG, detail))
 
-    def _place(self, medium: Media, reader: MediaReader, scratch: Any) -> _PlacedMedium:
+    def _place(self, medium: Media, reader: MediaReader, scratch: Scratch) -> _PlacedMedium:
         self.layout.check_tokens()
         newline = [] if self.layout.is_pixtral else self._template.text_ids("\n")
         ids = []
@@ -182,7 +190,7 @@ class ChatCodec:
         for picture in reader.read(medium):  # an image, or each frame of a video
             grid, picture_ids = self.layout.place(medium.kind, picture.width, picture.height, newline)
             ids += picture_ids
-            pictures.append(StoredPicture(scratch, scratch.append(picture.data), len(picture.data), grid))
+            pictures.append(StoredPicture(scratch.store_bytes(picture.data), grid))
         return _PlacedMedium(~np.array(ids, np.int32), pictures)  # none of them is learned
 
     def _finish(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
@@ -257,10 +265,10 @@ class ChatCodec:
 
 
 class _RowTidier:
-    """Undoes what storage did to the rows of one batch: headers in another case, padded objects and NaN."""
+    """Undoes what storage did to the rows of one input: headers in another case, padded objects and NaN."""
 
-    def __init__(self, batch: Block, options: EncodingOptions, group_by: str | None) -> None:
-        by_lower_case = {str(column).lower(): column for column in batch.columns}
+    def __init__(self, given: InputRows, options: EncodingOptions, group_by: str | None) -> None:
+        by_lower_case = {str(column).lower(): column for column in given.columns}
         named = [name for name in (options.messages_column, options.label_column, group_by) if name]
         by_named = {name: by_lower_case[name.lower()] for name in named if name.lower() in by_lower_case}
         # From the name that readers ask for to the column that has it in another case.
@@ -268,7 +276,7 @@ class _RowTidier:
 
         nested = [name for name in (options.messages_column, *MESSAGE_COLUMNS, "tools") if name]
         nested += [self._aliases[name] for name in nested if name in self._aliases]
-        self._padded_columns = [name for name in nested if batch.has_padded_objects(name)]
+        self._padded_columns = [name for name in nested if given.has_padded_objects(name)]
 
     def __call__(self, row: Row) -> Row:
         if self._padded_columns:

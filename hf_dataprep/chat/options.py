@@ -75,9 +75,11 @@ class ChatOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_whole("`max_patch_grid`", self.max_patch_grid, self.min_patch_grid, _MAX_GRID)
-        if self.media_root is not None and "://" not in os.fspath(self.media_root):
+        if self.media_root is not None:
+            root = os.fsdecode(self.media_root)
             # Workers may have another working folder, and caches must tell two roots apart.
-            object.__setattr__(self, "media_root", Location.parse(self.media_root).path)
+            absolute_root = root.rstrip("/") if "://" in root else Location.parse(root).path
+            object.__setattr__(self, "media_root", absolute_root)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError, check_whole, suggest
-from hf_dataprep.io.source import Source, as_source
+from hf_dataprep.io.sources.small_files import label_of
+from hf_dataprep.io.sources.source import Source, as_source
+from hf_dataprep.io.sources.yaml_files import read_yaml
 from hf_dataprep.io.storage.location import PathOrUrl
-from hf_dataprep.io.yaml_files import read_yaml
 
 _ENTRY_KEYS = ("data_paths", "ratio", "num")
 _MAX_RATIO = 10_000
@@ -54,14 +55,14 @@ def read_mix(file: PathOrUrl | Source) -> list[MixEntry]:
     mix = as_source(file)
     content = read_yaml(mix)
     if not isinstance(content, dict) or not isinstance(content.get("dataset"), dict):
-        raise DataprepError(f"{mix.location} needs the key 'dataset', which maps names to data_paths, ratio and num.")
+        raise DataprepError(f"{label_of(mix)} needs the key 'dataset', which maps names to data_paths, ratio and num.")
 
     entries = []
     for name, entry in content["dataset"].items():
         try:
             entries += _read_entry(entry, mix)
         except DataprepError as error:
-            raise DataprepError(f"{mix.location}, entry {name!r}: {error}") from None
+            raise DataprepError(f"{label_of(mix)}, entry {name!r}: {error}") from None
     return entries
 
 

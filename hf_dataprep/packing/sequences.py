@@ -9,10 +9,12 @@ One int32 array holds both the ids and what is learned: an id that is not learne
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hf_dataprep.io.scan.scratch import StoredBytes
 
 SignedIds = NDArray[np.int32]
 NOT_LEARNED = -100  # the label that PyTorch's loss ignores
@@ -21,13 +23,8 @@ NOT_LEARNED = -100  # the label that PyTorch's loss ignores
 class StoredPicture(NamedTuple):
     """An encoded picture that waits in scratch."""
 
-    scratch: Any
-    start: int
-    size: int
+    content: StoredBytes
     grid: tuple[int, int]  # columns, rows
-
-    def read(self) -> bytes:
-        return bytes(self.scratch.read([self.start], [self.size])[0])
 
 
 @dataclass(slots=True)

@@ -6,12 +6,14 @@ A worker calls `set_aside` on each batch. The driver joins the results into one 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.io.stashes import Stash
+from hf_dataprep.io.rows.arrow import rows_to_table, table_to_rows
+from hf_dataprep.io.scan.scratch import Scratch, StoredTable, TemporaryScratch
 from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
 Numbers = NDArray[np.int64]
@@ -28,46 +30,64 @@ class NumberedSequence(NamedTuple):
 class SetAside:
     """All that packing needs to know of some sequences whose ids are in scratch. Arrays have an entry for each."""
 
+    scratch: Scratch
     rows: Numbers
     starts: Numbers  # in scratch, in bytes
     lengths: Numbers
     learned: Numbers  # how many of its tokens are
     tiles: Numbers
-    groups: list[Hashable]
-    pictures: dict[int, Any]  # by position, for those that have any
+    groups: Numbers  # as positions in `group_values`
+    stored_group_values: StoredTable | None  # as Arrow, which keeps dates and the like; None if there are no groups
+    pictures: dict[int, tuple[StoredPicture, ...]]  # by position, for those that have any
     notes: dict[str, int]
 
+    def group_values(self) -> list[Hashable]:
+        if self.stored_group_values is None:
+            return [None] if len(self.rows) else []
+        return [row["group"] for row in table_to_rows(self.stored_group_values.load())]
 
-def set_aside(numbered: Sequence[NumberedSequence], scratch: Any) -> SetAside:
+
+def group_table(values: Iterable[Hashable]) -> pa.Table:
+    """Its one column has the type that these values would have in any other dataset that we write."""
+    return rows_to_table([{"group": value} for value in values])
+
+
+def set_aside(numbered: Sequence[NumberedSequence], scratch: Scratch) -> SetAside:
     """Write the ids to scratch, end to end. Every sequence must have a token."""
     sequences = [sequence for _, sequence in numbered]
     ids = np.concatenate([np.zeros(0, np.int32), *(sequence.signed_ids for sequence in sequences)])
     lengths = np.array([len(sequence.signed_ids) for sequence in sequences], np.int64)
     offsets = np.cumsum(lengths) - lengths
     first_byte = scratch.append(ids.view(np.uint8).data)
+
+    group_numbers: dict[Hashable, int] = {}
+    groups = _number_groups((sequence.group for sequence in sequences), group_numbers)
+    has_groups = any(group is not None for group in group_numbers)
+
     return SetAside(
+        scratch=scratch,
         rows=np.array([row for row, _ in numbered], np.int64),
         starts=first_byte + _ID_BYTES * offsets,
         lengths=lengths,
         learned=np.add.reduceat(ids >= 0, offsets, dtype=np.int64),
         tiles=np.array([sequence.tiles for sequence in sequences], np.int64),
-        groups=[sequence.group for sequence in sequences],
+        groups=groups,
+        stored_group_values=scratch.store_table(group_table(group_numbers)) if has_groups else None,
         pictures={position: sequence.pictures for position, sequence in enumerate(sequences) if sequence.pictures},
         notes=dict(Counter(note for sequence in sequences for note in sequence.notes)),
     )
 
 
-class StoredBatch(NamedTuple):
-    sequences: SetAside
-    scratch: Any
-    first_row: int  # its sequences' rows count from here
+def _number_groups(groups: Iterable[Hashable], numbers: dict[Hashable, int]) -> Numbers:
+    """Each group's number. One that is new to `numbers` is added to it, with the next."""
+    return np.array([numbers.setdefault(group, len(numbers)) for group in groups], np.int64)
 
 
 @dataclass(frozen=True)
 class StoredIds:
     """Where the ids of some sequences are. It is small, and any worker can read through it."""
 
-    scratches: Sequence[Any]
+    scratches: Sequence[Scratch]
     scratch_numbers: Numbers
     starts: Numbers
     lengths: Numbers
@@ -88,32 +108,31 @@ class StoredIds:
 class SequenceStore:
     """Sequences are numbered from 0 in the order of their batches. Each array has an entry for every sequence."""
 
-    def __init__(self, batches: Iterable[StoredBatch]) -> None:
+    def __init__(self, batches: Iterable[SetAside]) -> None:
         self.pictures: dict[int, tuple[StoredPicture, ...]] = {}  # by number, for those that have any
         self.notes: Counter[str] = Counter()
 
-        # Each batch is reduced to arrays as it comes, since its lists of Python objects take far more memory.
         columns: defaultdict[str, list[Numbers]] = defaultdict(list)
         group_numbers: dict[Hashable, int] = {}
-        scratches: list[Any] = []
+        scratches: list[Scratch] = []
         num_sequences = 0
-        for sequences, scratch, first_row in batches:
-            if not scratches or scratches[-1] != scratch:
-                scratches.append(scratch)
-            groups = [group_numbers.setdefault(group, len(group_numbers)) for group in sequences.groups]
-            columns["groups"].append(np.array(groups, np.int64))
-            columns["scratch_numbers"].append(np.full(len(groups), len(scratches) - 1, np.int64))
-            columns["rows"].append(first_row + sequences.rows)
-            columns["starts"].append(sequences.starts)
-            columns["lengths"].append(sequences.lengths)
-            columns["learned"].append(sequences.learned)
-            columns["tiles"].append(sequences.tiles)
-            for position, pictures in sequences.pictures.items():
+        for batch in batches:
+            if not scratches or scratches[-1] is not batch.scratch:
+                scratches.append(batch.scratch)
+            columns["scratch_numbers"].append(np.full(len(batch.rows), len(scratches) - 1, np.int64))
+            columns["groups"].append(_number_groups(batch.group_values(), group_numbers)[batch.groups])
+            columns["rows"].append(batch.rows)
+            columns["starts"].append(batch.starts)
+            columns["lengths"].append(batch.lengths)
+            columns["learned"].append(batch.learned)
+            columns["tiles"].append(batch.tiles)
+            for position, pictures in batch.pictures.items():
                 self.pictures[num_sequences + position] = pictures
-            self.notes.update(sequences.notes)
-            num_sequences += len(groups)
+            self.notes.update(batch.notes)
+            num_sequences += len(batch.rows)
 
         def joined(name: str) -> Numbers:
+            # Each column's parts are let go as it is joined, so only one is ever held twice.
             return np.concatenate([np.zeros(0, np.int64), *columns.pop(name, [])])
 
         self.rows = joined("rows")
@@ -127,8 +146,7 @@ class SequenceStore:
     @classmethod
     def of(cls, numbered: Sequence[NumberedSequence]) -> "SequenceStore":
         """A store for sequences that are in this process."""
-        scratch = Stash()
-        return cls([StoredBatch(set_aside(numbered, scratch), scratch, first_row=0)])
+        return cls([set_aside(numbered, TemporaryScratch())])
 
     def __len__(self) -> int:
         return len(self.rows)

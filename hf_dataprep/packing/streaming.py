@@ -1,6 +1,6 @@
 """Packing a stream of sequences, a window of them at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress, count, islice
 
@@ -23,11 +23,12 @@ def stream_packs(
     extra_columns: Callable[[], ExtraColumns],
 ) -> Iterator[pa.Table]:
     """Tables of packs. `extra_columns` is asked for each window, since it may depend on what has been read."""
-    windows = _arrange_windows(sequences, limits, options)
-    tables = (
-        table for store, arrangement in windows for table in pack_tables(store, arrangement, extra_columns()).tables()
-    )
-    return _skip_rows(tables, options.skip_packs)
+    to_skip = options.skip_packs
+    for store, arrangement in _arrange_windows(sequences, limits, options):
+        skipped = min(to_skip, arrangement.num_packs)
+        to_skip -= skipped
+        kept = arrangement.packs(skipped, arrangement.num_packs)
+        yield from pack_tables(store, kept, extra_columns()).load_each()
 
 
 def _arrange_windows(
@@ -59,10 +60,3 @@ def _in_open_packs(store: SequenceStore, arrangement: Arrangement) -> NDArray[np
     last_of_group = {group: number for number, group in enumerate(store.groups.tolist())}
     open_packs = pack_of[list(last_of_group.values())]
     return np.isin(pack_of, open_packs)
-
-
-def _skip_rows(tables: Iterable[pa.Table], to_skip: int) -> Iterator[pa.Table]:
-    for table in tables:
-        if to_skip < table.num_rows:
-            yield table.slice(to_skip)
-        to_skip = max(to_skip - table.num_rows, 0)

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.io.rows.arrow import rows_to_table
-from hf_dataprep.io.spool import Tables
+from hf_dataprep.engine.choice import Runner
+from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.packing.arranging import Arrangement
 from hf_dataprep.packing.sequences import StoredPicture, input_ids_of, labels_of
-from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds
+from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds, group_table
 
 _INTEGERS = pa.list_(pa.int32())
 _TEXT_FIELDS = {
@@ -47,7 +47,7 @@ class ExtraColumns(NamedTuple):
 
 def media_columns(pictures_by_row: Sequence[Sequence[StoredPicture]], layout: str) -> dict[str, pa.Array]:
     values = {
-        "images": [[picture.read() for picture in pictures] for pictures in pictures_by_row],
+        "images": [[picture.content.load() for picture in pictures] for pictures in pictures_by_row],
         "image_grids": [[picture.grid for picture in pictures] for pictures in pictures_by_row],
         "media_layout": [layout] * len(pictures_by_row),
     }
@@ -93,15 +93,17 @@ class PackTable:
         return pa.Table.from_arrays(columns, schema=self.schema)
 
 
-def pack_tables(store: SequenceStore, arrangement: Arrangement, extra: ExtraColumns) -> Tables:
-    """A row for each pack, in tables of about 8 MB."""
+def pack_tables(
+    store: SequenceStore, arrangement: Arrangement, extra: ExtraColumns, runner: Runner | None = None
+) -> Tables:
+    """A row for each pack, in tables of about 8 MB. The workers of `runner` must reach the store's scratch."""
     fields = dict(_TEXT_FIELDS)
     has_media = extra.expects_media or bool(store.pictures)
     if has_media:
         fields |= _MEDIA_FIELDS
     group_values = None
     if extra.group_column and extra.group_column not in fields:
-        group_values = _as_arrow(store.group_values)
+        group_values = group_table(store.group_values or [None]).column(0).chunk(0)
         fields[extra.group_column] = group_values.type
     schema = pa.schema(fields)
 
@@ -121,22 +123,14 @@ def pack_tables(store: SequenceStore, arrangement: Arrangement, extra: ExtraColu
             groups=None if group_values is None else group_values.take(store.groups[first_members]),
         )
         tables.append(table)
-    result = Tables()
-    result.schema, result.pieces = schema, tables
-    return result
-
-
-def _as_arrow(values: Sequence[object]) -> pa.Array:
-    """In the type that these values would have as a column of any other dataset that we write."""
-    rows = [{"value": value} for value in values or [None]]
-    return rows_to_table(rows)["value"].chunk(0)
+    return Tables(schema, tables, runner)
 
 
 def _bytes_before_each_pack(store: SequenceStore, arrangement: Arrangement) -> Numbers:
     """It has one more entry at the end, which is the size of all the packs."""
     sizes = _TOKEN_BYTES * store.lengths
     for number, pictures in store.pictures.items():
-        sizes[number] += sum(picture.size for picture in pictures)
+        sizes[number] += sum(picture.content.size for picture in pictures)
     bytes_before_member = np.append(0, np.cumsum(sizes[arrangement.members]))
     return bytes_before_member[arrangement.bounds]
 

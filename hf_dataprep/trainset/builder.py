@@ -8,7 +8,7 @@ from datasets.builder import Key
 
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.spool import Tables
+from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.options import init_takes
 from hf_dataprep.trainset.builder_inputs import BuilderOptions, DatasetBuilderOptions, cache_key
 from hf_dataprep.trainset.job import pack_report
@@ -34,7 +34,7 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
         self._packer = Packer(options.tokenizer, options.max_length, options)
         self._files_by_split = options.files_by_split()
         self._prepared: Tables | None = None  # the packs of the split that is being written
-        key = cache_key(self._packer, self._files_by_split, options.features, ALGORITHM_VERSION)
+        key = cache_key(self._packer, options, ALGORITHM_VERSION)
         super().__init__(config_id=f"default-{key}", **vars(options.only(DatasetBuilderOptions)))
 
     def _info(self) -> datasets.DatasetInfo:
@@ -55,19 +55,17 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
 
     def _generate_tables(self, split: str) -> Iterator[tuple[Key, pa.Table]]:
         if self._prepared is not None:
-            tables = self._prepared.tables()
+            tables = self._prepared.load_each()
         elif self._packer.has_mix:  # a mix is shuffled whole, even for a stream
-            tables = self._pack(split, workers=None).tables()
+            tables = self._pack(split, workers=None).load_each()
         else:
-            opened = self._packer.open(self._files_by_split[split], Runner.choose(None))
-            tables = self._packer.stream(opened.corpus)
+            tables = self._packer.stream(self._files_by_split[split], Runner.choose(None))
         for number, table in enumerate(tables):
             yield Key(0, number), table
 
     def _pack(self, split: str, workers: int | None) -> Tables:
-        opened = self._packer.open(self._files_by_split[split], Runner.choose(workers))
-        packed = self._packer.pack(opened)
-        report = pack_report(self._packer, opened, packed)
+        packed = self._packer.pack(self._files_by_split[split], Runner.choose(workers))
+        report = pack_report(self._packer, packed)
         log_left_out(report["rows_in"], report["rows_left_out"])
         if report["packs"] == 0:
             raise DataprepError(f"The split {split!r} has no chat that can be packed.")

@@ -1,16 +1,17 @@
 """The builder's options, its files, and the cache key that follows their content."""
 
 import os
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from datasets import DatasetInfo, Features
-from datasets.fingerprint import Hasher
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.parts import Part, file_digest
+from hf_dataprep.io.fingerprints import file_digest, fingerprint
+from hf_dataprep.io.sources.files import FileInput
+from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.storage.location import PathOrUrl
 from hf_dataprep.options import Option, Options
 from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, CorpusPackingOptions, MaxLength
@@ -64,19 +65,19 @@ class BuilderOptions(DatasetBuilderOptions, CorpusPackingOptions):
         return [os.path.join(self.data_dir, file) for file in listed]
 
 
-def cache_key(packer: Packer, files_by_split: Mapping[str, Files | None], *others: object) -> str:
-    inputs = {}
-    for split, files in files_by_split.items():
-        corpus, quotas = packer.open(files, Runner())
-        inputs[split] = [(_content_key(found), quota) for found, quota in zip(corpus.parts, quotas, strict=True)]
-    settings = packer.settings()
-    del settings["tokenizer"]  # its content counts, and its name does not
-    return str(Hasher.hash(repr([inputs, settings, packer.codec.cache_key(), *others])))
+def cache_key(packer: Packer, options: BuilderOptions, version: str) -> str:
+    """It follows the content of the files and of the tokenizer, and not their times or the tokenizer's name."""
+    contents = {}
+    for split, files in options.files_by_split().items():
+        inputs, quotas = packer.find_inputs(files)
+        contents[split] = [(_content_key(one), quota) for one, quota in zip(inputs, quotas, strict=True)]
+    how_to_read = repr([options.data_files, options.mix])  # a `Source` may name an encoding, say
+    return fingerprint(version, contents, how_to_read, options.settings(), packer.codec, repr(options.features))
 
 
-def _content_key(part: Part) -> Any:
+def _content_key(one: Input) -> object:
     """A local file's digest. Reading a remote one would defeat streaming, so its server's word is taken."""
-    if part.folder is None or not part.local_paths:
-        return part.identity()
-    with open(part.local_paths[0], "rb") as file:
-        return file_digest(file), part.folder, part.identity()
+    if isinstance(one, FileInput) and one.location.is_local and one.can_be_read_again:
+        with one.location.open() as file:
+            return file_digest(file), one.name, one.folder
+    return one.version() or uuid.uuid4().hex

@@ -2,51 +2,36 @@
 
 import logging
 import math
-from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
-from typing import Annotated, Any
 
 import numpy as np
 
-from hf_dataprep.engine.choice import Engine, Runner
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.artifacts import existing_paths
-from hf_dataprep.io.reports import Report, make_report, summarize_rows
-from hf_dataprep.io.results import DatasetResult
-from hf_dataprep.io.shards import write_shards
-from hf_dataprep.io.source import as_source
-from hf_dataprep.options import Option, takes
-from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, CorpusPackingOptions, MaxLength, Tokenizer
-from hf_dataprep.trainset.packer import OpenedChats, PackedChats, Packer
+from hf_dataprep.io.output.reports import Report, corpus_report, summarize_rows
+from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.options import named_locations
+from hf_dataprep.jobs.results import DatasetResult
+from hf_dataprep.options import takes
+from hf_dataprep.trainset.options import PackOptions
+from hf_dataprep.trainset.packer import PackedChats, Packer
 
 logger = logging.getLogger(__name__)
 
 _HISTOGRAM_BINS = 64
 
 
-@dataclass(frozen=True)
-class PackOptions(CorpusPackingOptions):
-    chats: Annotated[Any, Option("Files, globs, folders, URLs or Hub datasets. A mix needs none.", role="data")]
-    tokenizer: Tokenizer
-    max_length: MaxLength = DEFAULT_MAX_LENGTH
-    _: KW_ONLY
-    workers: Annotated[int | None, Option("Threads.", role="runtime")] = None
-    engine: Annotated[str | Engine, Option("Where to run.", role="runtime")] = "local"
-
-
 class Packed(DatasetResult):
     """`dataset` has a row for each pack."""
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.plots import plot_histograms
         from hf_dataprep.cards.render import write_dataset_card
 
         if not self.report["packs"]:
             raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
         lengths = self.report["chat_lengths"]
-        write_shards(folder, self._rows)
-        plot_histograms(folder / "lengths.png", lengths["edges"], {"chats": lengths["counts"]}, "tokens")
-        write_dataset_card(folder, "trainset/packs.md.jinja", self.report, ["sft", "packed"])
+        super()._write(draft)
+        plot_histograms(draft.path / "lengths.png", lengths["edges"], {"chats": lengths["counts"]}, "tokens")
+        write_dataset_card(draft.path, "trainset/packs.md.jinja", self.report, ["sft", "packed"])
 
     def __str__(self) -> str:
         report = self.report
@@ -66,40 +51,29 @@ def pack(options: PackOptions) -> Packed:
         packed = hd.pack("chats.jsonl", "mistralai/Mistral-Nemo-Instruct-2407", max_length=4096)
         trainer = Trainer(model, train_dataset=packed.dataset, data_collator=hd.PackedCollator(tokenizer))
     """
-    runner = Runner.choose(options.workers, options.engine)
     packer = Packer(options.tokenizer, options.max_length, options)
-    opened = packer.open(options.chats, runner)
-    packed = packer.pack(opened)
-    mix = options.mix and as_source(options.mix).location
-    paths = existing_paths(*packed.media_folders, options.tokenizer, mix, options.media_root)
-    return Packed(pack_report(packer, opened, packed), opened.corpus.local_paths + paths, packed.tables)
+    packed = packer.pack(options.chats, options.runner)
+    inputs = [*packed.corpus.locations, *options.named_locations(), *named_locations(packed.media_folders)]
+    return Packed(pack_report(packer, packed), inputs, packed.tables)
 
 
-def pack_report(packer: Packer, opened: OpenedChats, packed: PackedChats) -> Report:
+def pack_report(packer: Packer, packed: PackedChats) -> Report:
     """It also warns if no row was packed."""
-    ledger = opened.corpus.ledger
     rows_out = len(np.unique(packed.arrangement.members))  # a mix may repeat a row
-    left_out = {
-        **ledger.left_out,
-        "not drawn by the mix": packed.rows_not_drawn,
-        "in skipped packs": len(packed.store) - rows_out,
-    }
-    report = make_report(
+    report = corpus_report(
         "pack",
+        packed.corpus,
         options=packer.settings(),
-        inputs=opened.corpus.describe(),
-        rows_in=ledger.num_rows,
         rows_out=rows_out,
-        left_out=left_out,
-        skipped=ledger.skipped,
-        **_figures(packed, packer.limits.tokens),
+        also_left_out={"not drawn by the mix": packed.rows_not_drawn, "in skipped packs": len(packed.store) - rows_out},
+        sections=_figures(packed, packer.limits.tokens),
     )
     if rows_out == 0:
         _warn_of_no_packs(report)
     return report
 
 
-def _figures(packed: PackedChats, max_length: int) -> dict[str, Any]:
+def _figures(packed: PackedChats, max_length: int) -> dict[str, object]:
     store = packed.store
     members = packed.arrangement.members
     num_packs = packed.arrangement.num_packs

@@ -1,19 +1,19 @@
 """`ChatEncoder` and `ChatPacker`, for `.map(batched=True)`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec
+from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec, InputRows
 from hf_dataprep.chat.options import ChatOptions, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.blocks import Problem
-from hf_dataprep.io.map_batches import add_columns, batch_block, is_table
-from hf_dataprep.io.stashes import Stash
+from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.scan.scratch import TemporaryScratch
+from hf_dataprep.io.sources.map_batches import add_columns, batch_block, is_table
 from hf_dataprep.options import init_takes
 from hf_dataprep.options.common import OnError
 from hf_dataprep.packing.arranging import PackLimits, arrange
@@ -23,7 +23,27 @@ from hf_dataprep.packing.store import NumberedSequence, SequenceStore
 from hf_dataprep.packing.tables import ExtraColumns, media_columns, pack_tables
 from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, MaxLength, Tokenizer
 
+# Columns by name, or a table in the Arrow, pandas or Polars format.
+MapBatch: TypeAlias = Mapping[str, object] | pa.Table
+MapResult: TypeAlias = dict[str, list[object]] | pa.Table
+
 _NO_IDS = EncodedSequence(np.zeros(0, np.int32))
+
+
+class _EncodedBatch(NamedTuple):
+    num_rows: int
+    columns: Sequence[str]
+    sequences: dict[int, EncodedSequence]  # by position, in order
+    problems: dict[int, Problem]  # of all the other rows, likewise
+
+
+def _encode(codec: ChatCodec, batch: MapBatch) -> _EncodedBatch:
+    block = batch_block(batch)
+    parsed = block.rows()
+    readable = {position: row for position, row in enumerate(parsed.values) if row is not None}
+    encoded = codec.encode(InputRows(readable, parsed.columns, block.has_padded_objects), TemporaryScratch())
+    problems = dict(sorted({**parsed.problems, **encoded.problems}.items()))
+    return _EncodedBatch(len(parsed.values), parsed.columns, encoded.sequences, problems)
 
 
 @dataclass(frozen=True)
@@ -45,23 +65,21 @@ class ChatEncoder:
     def __init__(self, options: ChatEncoderOptions) -> None:
         self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions))
 
-    def __call__(self, batch: Any) -> Any:
-        rows = batch_block(batch)
-        encoded = self._codec.encode(rows, Stash())
-        problems = rows.problems | encoded.problems
+    def __call__(self, batch: MapBatch) -> MapResult:
+        encoded = _encode(self._codec, batch)
 
-        skip_reasons: list[str | None] = [None] * rows.num_rows
-        for position, problem in sorted(problems.items()):
+        skip_reasons: list[str | None] = [None] * encoded.num_rows
+        for position, problem in encoded.problems.items():
             if problem.is_fatal:
                 raise DataprepError(f"Row {position} of the batch: {problem.reason}. {problem.detail}")
             skip_reasons[position] = problem.reason
 
-        sequences = [encoded.sequences.get(position, _NO_IDS) for position in range(rows.num_rows)]
+        sequences = [encoded.sequences.get(position, _NO_IDS) for position in range(encoded.num_rows)]
         columns = _id_columns(sequences)
         columns["skip_reason"] = pa.array(skip_reasons, pa.string())
 
         pictures = [sequence.pictures for sequence in sequences]
-        if self._codec.has_media(rows.columns) or any(pictures):
+        if self._codec.has_media(encoded.columns) or any(pictures):
             media = media_columns(pictures, self._codec.layout.name)
             columns[ENCODED_IMAGES] = media.pop("images")  # the row may have `images` of its own
             columns |= media
@@ -119,25 +137,24 @@ class ChatPacker:
         self._skips_any_problem = options.on_error == "skip"
         self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
 
-    def __call__(self, batch: Any, indices: Sequence[int] | None = None) -> Any:
-        rows = batch_block(batch)
-        encoded = self._codec.encode(rows, Stash())
-        for position, problem in sorted((rows.problems | encoded.problems).items()):
+    def __call__(self, batch: MapBatch, indices: Sequence[int] | None = None) -> MapResult:
+        encoded = _encode(self._codec, batch)
+        for position, problem in encoded.problems.items():
             if not self._may_skip(problem):
                 row = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
                 fix = '`on_error="skip"` leaves such rows out.'
                 raise DataprepError(f"{row}: {problem.reason}. {problem.detail} {fix}")
         group_by = self._packing.group_by
-        if group_by is not None and group_by not in rows.columns:
+        if group_by is not None and group_by not in encoded.columns:
             raise DataprepError(f"There is no column {group_by!r} to group by.")
 
-        row_numbers = range(rows.num_rows) if indices is None else indices
+        row_numbers = range(encoded.num_rows) if indices is None else indices
         store = SequenceStore.of(
             [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
         )
-        extra_columns = ExtraColumns(group_by, self._codec.layout.name, self._codec.has_media(rows.columns))
+        extra_columns = ExtraColumns(group_by, self._codec.layout.name, self._codec.has_media(encoded.columns))
         packs = pack_tables(store, arrange(store, self._limits, self._packing), extra_columns)
-        table = pa.concat_tables([packs.schema.empty_table(), *packs.tables()])
+        table = pa.concat_tables([packs.schema.empty_table(), *packs.load_each()])
 
         takes_tables = is_table(batch) or hasattr(batch, "pa_table")  # a stream's `.map` wants lists
         return table if takes_tables else table.to_pydict()

@@ -1,21 +1,20 @@
-"""The options that `pack`, the builder and the `.map` functions share."""
+"""The options of `pack`, and what the builder and the `.map` functions share with it. It loads nothing slow."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.options import MAX_LENGTH, ChatOptions
-from hf_dataprep.io.source import Source
+from hf_dataprep.io.sources.source import Data, Source
 from hf_dataprep.io.storage.location import PathOrUrl
+from hf_dataprep.jobs.options import JobOptions
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import OnError
 from hf_dataprep.packing.options import PACKING, PackingOptions
 
 DEFAULT_MAX_LENGTH = 4096
 
-Tokenizer = Annotated[
-    TokenizerLike, Option("A tokenizer's folder, Hub id or file.", role="artifact", metavar="TOKENIZER")
-]
+Tokenizer = Annotated[TokenizerLike, Option("A tokenizer's folder, Hub id or file.", role="artifact")]
 MaxLength = Annotated[int, Option("The most tokens in a pack.", least=2, most=MAX_LENGTH)]
 
 
@@ -25,6 +24,15 @@ class CorpusPackingOptions(PackingOptions, ChatOptions):
 
     mix: Annotated[
         PathOrUrl | Source | None,
-        Option("A YAML file of sources and their ratios.", role="file", metavar="FILE", topic=PACKING),
+        Option("A YAML file of sources and their ratios.", role="file", topic=PACKING),
     ] = None
     on_error: OnError = "raise"
+
+
+@dataclass(frozen=True)
+class PackOptions(JobOptions, CorpusPackingOptions):
+    chats: Annotated[
+        Data | None, Option("Files, datasets or rows. With `mix`, it may be None.", role="data", is_python_only=True)
+    ]
+    tokenizer: Tokenizer
+    max_length: MaxLength = DEFAULT_MAX_LENGTH

@@ -1,54 +1,52 @@
 """Reads and encodes a corpus of chats, then packs it: all at once, or a window at a time."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.chat.codec import ChatCodec, EncodedRows
+from hf_dataprep.chat.codec import ChatCodec
 from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.blocks import Block
-from hf_dataprep.io.corpus import Corpus, fingerprint
-from hf_dataprep.io.locations import resolve
-from hf_dataprep.io.rows.columns import find_column
-from hf_dataprep.io.source import as_source
-from hf_dataprep.io.spool import Tables
-from hf_dataprep.io.stashes import Stash
+from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.sources.inputs import Input
+from hf_dataprep.io.sources.resolve import resolve
+from hf_dataprep.io.sources.source import Data, as_source
 from hf_dataprep.io.storage.names import public_name
 from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
 from hf_dataprep.packing.mix import Quota, draw_rows, read_mix
 from hf_dataprep.packing.options import PackingOptions
-from hf_dataprep.packing.sequences import StoredPicture
-from hf_dataprep.packing.store import NumberedSequence, SequenceStore, SetAside, StoredBatch, set_aside
+from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside
 from hf_dataprep.packing.streaming import stream_packs
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
 from hf_dataprep.trainset.options import CorpusPackingOptions
+from hf_dataprep.trainset.stages import ChatsOfBatch, InputNaming, StoreChats, StreamChats
 
 logger = logging.getLogger(__name__)
 
 SOURCE_GROUP = "source"  # to group by it needs no such column, since the name of a row's input stands in
 
 
-class OpenedChats(NamedTuple):
-    corpus: Corpus
-    quotas: list[Quota]  # for each of its inputs
+class ChatInputs(NamedTuple):
+    inputs: list[Input]
+    quotas: list[Quota]  # for each input
 
 
 @dataclass(frozen=True)
 class PackedChats:
+    corpus: Corpus
     store: SequenceStore
     arrangement: Arrangement
     tables: Tables
     rows_not_drawn: int
-    media_folders: set[str]
+    media_folders: set[str]  # those that were read from
 
 
 class Packer:
@@ -80,117 +78,91 @@ class Packer:
             "on_error": self._on_error,
         }
 
-    def open(self, chats: Any, runner: Runner) -> OpenedChats:
+    def find_inputs(self, chats: Data | None) -> ChatInputs:
         """`chats` come first, and are taken whole. Then come the files of the mix."""
-        sources = [] if chats is None else [(chats, Quota())]
+        sources: list[tuple[Data, Quota]] = [] if chats is None else [(chats, Quota())]
         sources += [(entry.source, entry.quota) for entry in self._mix]
-        inputs = []
-        quotas = []
+        usable_columns = ["input_ids", self.codec.options.messages_column or "messages"]
+
+        found = ChatInputs([], [])
         for source, quota in sources:
-            for found in resolve(source):
-                inputs.append(found)
-                quotas.append(quota)
-        if not inputs:
+            for one in resolve(source, usable_columns):
+                found.inputs.append(one)
+                found.quotas.append(quota)
+        if not found.inputs:
             raise DataprepError("There are no chats to pack. Give files, or a mix that draws from some.")
-        corpus = Corpus(
-            inputs,
-            runner=runner,
-            on_error=self._on_error,
-            passes=2 if self.has_mix else 1,
-            columns=["input_ids", self.codec.options.messages_column],
-        )
-        return OpenedChats(corpus, quotas)
+        return found
 
-    def pack(self, opened: OpenedChats) -> PackedChats:
-        corpus = opened.corpus
-        drawn_rows = None
-        is_drawn = None
+    def pack(self, chats: Data | None, runner: Runner) -> PackedChats:
+        """Encode every chat, or those that the mix draws, and then pack them all together."""
+        inputs, quotas = self.find_inputs(chats)
+        corpus = self._open(inputs, runner)
         if self.has_mix:
-            for _ in corpus.scan(_count_rows, "Counting", key="rows"):
-                pass
-            drawn_rows = draw_rows(opened.quotas, corpus.ledger.part_rows, self._packing.seed)
-            is_drawn = np.bincount(drawn_rows, minlength=corpus.ledger.num_rows) > 0
+            rows_per_input = corpus.count_rows()
+            drawn_rows = draw_rows(quotas, rows_per_input, self._packing.seed)
+            distinct_rows = np.unique(drawn_rows)
+            rows_not_drawn = sum(rows_per_input) - len(distinct_rows)
+            store, media_folders = self._store(corpus, distinct_rows)
+            arrangement = arrange(store, self.limits, self._packing, store.from_rows(drawn_rows))
+        else:
+            rows_not_drawn = 0
+            store, media_folders = self._store(corpus, rows=None)
+            arrangement = arrange(store, self.limits, self._packing)
+        tables = pack_tables(store, arrangement, self._extra_columns(corpus.ledger.columns), corpus.runner)
+        return PackedChats(corpus, store, arrangement, tables, rows_not_drawn, media_folders)
 
-        def stage(block: Block) -> list[Any]:
-            return [
-                (
-                    vars(set_aside([NumberedSequence(*item) for item in some.sequences.items()], block.stash))
-                    | {
-                        "pictures": {
-                            i: [p[1:] for p in s.pictures] for i, s in enumerate(some.sequences.values()) if s.pictures
-                        }
-                    },
-                    sorted(some.media_folders),
-                )
-                for some in self._encode(block, block.stash, is_drawn)
-            ]
-
-        media_folders: set[str] = set()
-
-        def batches() -> Iterator[StoredBatch]:
-            for values in corpus.scan(stage, "Encoding", key=fingerprint(self.codec.cache_key(), is_drawn)):
-                for fields, folders in values:
-                    media_folders.update(folders)
-                    fields["pictures"] = {
-                        i: tuple(StoredPicture(corpus.stash, p[0], p[1], tuple(p[2])) for p in ps)
-                        for i, ps in fields["pictures"].items()
-                    }
-                    yield StoredBatch(SetAside(**fields), corpus.stash, corpus.ledger.num_rows)
-
-        if not corpus.runner.is_ray:
-            self.codec.warm_up()
-        store = SequenceStore(batches())
-        self._check_group_column(corpus)
-
-        drawn = None if drawn_rows is None else store.from_rows(drawn_rows)
-        arrangement = arrange(store, self.limits, self._packing, drawn)
-        tables = pack_tables(store, arrangement, self._extra_columns(corpus))
-        tables.runner = corpus.runner
-        rows_not_drawn = 0 if is_drawn is None else int((~is_drawn).sum())
-        return PackedChats(store, arrangement, tables, rows_not_drawn, media_folders)
-
-    def stream(self, corpus: Corpus) -> Iterator[pa.Table]:
+    def stream(self, chats: Data | None, runner: Runner) -> Iterator[pa.Table]:
         """Packs from a window of chats at a time."""
-        yield from stream_packs(self.sequences(corpus), self.limits, self._packing, lambda: self._extra_columns(corpus))
+        corpus = self._open(self.find_inputs(chats).inputs, runner)
+        columns_so_far: set[str] = set()
+
+        def sequences() -> Iterator[NumberedSequence]:
+            for batch in self._batches(corpus):
+                columns_so_far.update(batch.columns)
+                yield from batch.sequences
+
+        yield from stream_packs(sequences(), self.limits, self._packing, lambda: self._extra_columns(columns_so_far))
         log_left_out(corpus.ledger.num_rows, corpus.ledger.left_out)
 
-    def sequences(self, corpus: Corpus) -> Iterator[NumberedSequence]:
-        """Each usable chat in turn, from a corpus that is read in this process."""
-        self.codec.warm_up()
-        for values in corpus.scan(lambda block: list(self._encode(block, Stash(), None)), "Encoding"):
-            for some in values:
-                for position, sequence in some.sequences.items():
-                    yield NumberedSequence(corpus.ledger.num_rows + position, sequence)
-        self._check_group_column(corpus)
+    def sequences(self, chats: Data | None) -> Iterator[NumberedSequence]:
+        """Each usable chat in turn, whether or not the mix draws it."""
+        for batch in self._batches(self._open(self.find_inputs(chats).inputs, Runner())):
+            yield from batch.sequences
 
-    def _encode(self, block: Block, scratch: Any, is_drawn: NDArray[np.bool_] | None) -> Iterator[EncodedRows]:
-        wanted = None
-        if is_drawn is not None:
-            wanted = set(np.flatnonzero(is_drawn[block.first_row : block.first_row + block.known_rows]).tolist())
-        for some in self.codec.encode_gradually(block, scratch, wanted):
-            block.problems |= some.problems
-            if self._packing.group_by == SOURCE_GROUP:
-                for sequence in some.sequences.values():
-                    if sequence.group is None or self.has_mix:
-                        sequence.group = block.origin
-            yield some
-        if wanted is not None:
-            block.problems = {position: problem for position, problem in block.problems.items() if position in wanted}
+    def _open(self, inputs: list[Input], runner: Runner) -> Corpus:
+        corpus = Corpus(inputs, runner=runner, on_error=self._on_error, read_once=not self.has_mix)
+        if self._packing.group_by is not None and self._packing.group_by != SOURCE_GROUP:
+            corpus.require_columns([self._packing.group_by])
+        return corpus
 
-    def _extra_columns(self, corpus: Corpus) -> ExtraColumns:
-        expects_media = self.codec.has_media(corpus.ledger.columns)
-        return ExtraColumns(self._packing.group_by, self.codec.layout.name, expects_media)
+    def _store(self, corpus: Corpus, rows: Numbers | None) -> tuple[SequenceStore, set[str]]:
+        """Encode some rows, or with None all. It also gives the folders that media were read from."""
+        stage = StoreChats(self.codec, self._input_naming)
+        scan = corpus.scan(stage) if rows is None else corpus.scan_rows(stage, rows)
+        media_folders: set[str] = set()
 
-    def _check_group_column(self, corpus: Corpus) -> None:
-        group_by = self._packing.group_by
-        columns = corpus.ledger.columns
-        if group_by is not None and group_by != SOURCE_GROUP and not find_column(group_by, columns):
-            raise DataprepError(f"No input has the column {group_by!r}. They have: {', '.join(columns)}.")
+        def numbered_batches() -> Iterator[SetAside]:
+            for scanned in scan:
+                media_folders.update(scanned.value.media_folders)
+                for some in scanned.value.sequences:
+                    yield replace(some, rows=scanned.row_numbers[some.rows])
 
+        return SequenceStore(numbered_batches()), media_folders
 
-def _count_rows(block: Block) -> None:
-    block.rows()
-    block.problems = {}  # a bad row matters only if it is drawn
+    def _batches(self, corpus: Corpus) -> Iterator[ChatsOfBatch]:
+        for scanned in corpus.scan(StreamChats(self.codec, self._input_naming)):
+            row_numbers = scanned.row_numbers.tolist()
+            numbered = [NumberedSequence(row_numbers[index], sequence) for index, sequence in scanned.value.sequences]
+            yield ChatsOfBatch(numbered, scanned.value.columns)
+
+    @property
+    def _input_naming(self) -> InputNaming:
+        if self._packing.group_by != SOURCE_GROUP:
+            return "never"
+        return "always" if self.has_mix else "where missing"
+
+    def _extra_columns(self, input_columns: Collection[str]) -> ExtraColumns:
+        return ExtraColumns(self._packing.group_by, self.codec.layout.name, self.codec.has_media(input_columns))
 
 
 def log_left_out(rows_in: int, left_out: Mapping[str, int]) -> None:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hf_dataprep.chat.templates.choice import load_chat_tokenizer
-from hf_dataprep.engine.choice import Runner
 from hf_dataprep.packing.sequences import SignedIds, input_ids_of
-from hf_dataprep.trainset.job import PackOptions
+from hf_dataprep.trainset.options import PackOptions
 from hf_dataprep.trainset.packer import Packer
 
 if TYPE_CHECKING:
@@ -26,8 +25,7 @@ def show_chats(options: PackOptions, count: int, in_colour: bool) -> Iterator[st
     """The first `count` chats that would be packed, each under a heading."""
     tokenizer = load_chat_tokenizer(options.tokenizer)
     packer = Packer(options.tokenizer, options.max_length, options)
-    corpus = packer.open(options.chats, Runner()).corpus
-    for row, sequence in islice(packer.sequences(corpus), count):
+    for row, sequence in islice(packer.sequences(options.chats), count):
         ids = sequence.signed_ids
         heading = f"--- row {row}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
         yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"

@@ -8,7 +8,9 @@ from datasets import Dataset, load_dataset
 from datasets.fingerprint import Hasher
 
 import hf_dataprep as hd
+from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
 from tests.support.chats import byte_tokenizer, chat, encode, random_chats
+from tests.support.example_jobs import drop_copies
 from tests.support.files import folder_bytes, write_rows
 from tests.support.processes import assert_clean_error, cli
 
@@ -184,3 +186,27 @@ def test_a_huge_last_exchange_is_cut_without_being_encoded():
     packed = hd.pack([chat("a", "b", "c" * 2_000_000, "d")], byte_tokenizer(), overflow="truncate")
     assert packed.dataset["input_ids"][:] == hd.pack([chat("a", "b")], byte_tokenizer()).dataset["input_ids"][:]
     assert packed.report["rows_changed"] == {"truncated": 1}
+
+
+def test_chat_packer_skips_and_shuffles_only_when_told_to(tokenizer):
+    batch = {"messages": [row["messages"] for row in [*ROWS, chat("q", "a" * 300)]]}
+    with pytest.raises(hd.DataprepError, match="Row 120 .*too long"):
+        hd.ChatPacker(tokenizer, 256)(batch)
+    plain = hd.ChatPacker(tokenizer, 256, overflow="skip")(batch)["source_rows"]
+    shuffled = hd.ChatPacker(tokenizer, 256, overflow="skip", shuffle=True)(batch)["source_rows"]
+    assert plain == sorted(shuffled) != shuffled
+
+
+def test_small_files_that_share_a_batch_keep_their_own_names_and_rows(tokenizer, tmp_path):
+    paths = [write_rows(tmp_path / f"{number}.jsonl", ROWS[3 * number : 3 * number + 3]) for number in range(4)]
+    packs = hd.pack(paths, tokenizer, group_by="source").dataset
+    assert {pack["source"]: pack["source_rows"] for pack in packs} == {
+        f"{number}.jsonl": [3 * number, 3 * number + 1, 3 * number + 2] for number in range(4)
+    }
+
+
+def test_results_stand_for_their_rows_and_their_tokenizer():
+    trained = hd.train_tokenizer({"a": 1}, 256 + len(CONTROL_TOKENS), special_tokens=list(CONTROL_TOKENS))
+    kept = drop_copies([row | {"text": str(number % 10)} for number, row in enumerate(ROWS)])
+    expected = hd.pack(ROWS[:10], trained.tokenizer, 256).dataset.to_list()
+    assert hd.pack(kept, trained, 256).dataset.to_list() == expected

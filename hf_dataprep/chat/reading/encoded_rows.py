@@ -1,7 +1,6 @@
 """Rows that already have ids: from `ChatEncoder`, from a tokenizer, or from TRL."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +8,8 @@ from numpy.typing import NDArray
 from hf_dataprep.chat.media.layouts import Layout
 from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS
+from hf_dataprep.io.rows.arrow import Row
+from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.packing.sequences import NOT_LEARNED, EncodedSequence, StoredPicture
 
 ENCODED_IMAGES = "encoded_images"
@@ -17,7 +18,7 @@ _CHAT_COLUMNS = (*MESSAGE_COLUMNS, "instruction", "prompt", "chosen")
 _FORM = "An encoded row is one chat, with labels that are its ids or -100, unshifted, and masks of the same length."
 
 
-def is_encoded(row: Mapping[str, object], messages_column: str | None) -> bool:
+def is_encoded(row: Row, messages_column: str | None) -> bool:
     """Whether to take the row's `input_ids` as they are.
 
     Ids that stand beside a chat, and do not say what to learn, are those of its plain text, as `tokenize` leaves
@@ -30,7 +31,7 @@ def is_encoded(row: Mapping[str, object], messages_column: str | None) -> bool:
     return not _has_any(row, (messages_column, *_CHAT_COLUMNS))
 
 
-def read_encoded(row: Mapping[str, Any], scratch: Any, layout: Layout, num_ids: int) -> EncodedSequence:
+def read_encoded(row: Row, scratch: Scratch, layout: Layout, num_ids: int) -> EncodedSequence:
     """Check an encoded row against a tokenizer that has `num_ids` ids, and drop its padding."""
     if row.get("skip_reason"):
         raise Unusable(str(row["skip_reason"]), "ChatEncoder could not use it.", is_expected=True)
@@ -64,11 +65,11 @@ def read_encoded(row: Mapping[str, Any], scratch: Any, layout: Layout, num_ids: 
     return EncodedSequence(np.where(is_learned, ids, ~ids), pictures, tiles)
 
 
-def _has_any(row: Mapping[str, object], names: Iterable[str | None]) -> bool:
+def _has_any(row: Row, names: Iterable[str | None]) -> bool:
     return any(row.get(name) is not None for name in names if name)
 
 
-def _per_token(row: Mapping[str, object], name: str, default: NDArray[np.int32]) -> NDArray[np.int32]:
+def _per_token(row: Row, name: str, default: NDArray[np.int32]) -> NDArray[np.int32]:
     """A column with a number for each token, like `default`, which stands in if the row lacks it."""
     values = default if row.get(name) is None else np.array(row[name], np.int32)
     if values.ndim != 1 or values.shape != default.shape:
@@ -76,15 +77,15 @@ def _per_token(row: Mapping[str, object], name: str, default: NDArray[np.int32])
     return values
 
 
-def _mask(row: Mapping[str, object], name: str, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
+def _mask(row: Row, name: str, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
     """A mask that the row lacks is true everywhere."""
     return _per_token(row, name, default=np.ones_like(ids)).astype(bool)
 
 
-def _store_pictures(row: Mapping[str, Any], scratch: Any) -> tuple[StoredPicture, ...]:
+def _store_pictures(row: Row, scratch: Scratch) -> tuple[StoredPicture, ...]:
     images = row.get(ENCODED_IMAGES) or ()
     grids = row.get("image_grids") or ()
     return tuple(
-        StoredPicture(scratch, scratch.append(data), len(data), (columns, rows))
+        StoredPicture(scratch.store_bytes(data), (columns, rows))
         for data, (columns, rows) in zip(images, grids, strict=True)
     )

@@ -1,0 +1,90 @@
+"""The stages that encode a batch of chats: into scratch for packing a whole corpus, or into memory for a stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+from hf_dataprep.chat.codec import ChatCodec, EncodedRows, InputRows
+from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
+from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.packing.store import NumberedSequence, SetAside, set_aside
+
+Value = TypeVar("Value")
+
+# When the name of a chat's input is its group, in place of a column's value.
+InputNaming = Literal["never", "where missing", "always"]
+
+
+@dataclass(frozen=True)
+class _EncodeChats(Stage[Batch, Value]):
+    """Sequences are numbered by their index in the batch, which the driver turns into their row's number."""
+
+    label = "Encoding"
+    reads = "rows"
+
+    codec: ChatCodec
+    input_naming: InputNaming
+
+    def prepare(self) -> None:
+        self.codec.warm_up()
+
+    def _encode(self, batch: Batch, scratch: Scratch) -> Iterator[EncodedRows]:
+        for first_index, segment in batch.numbered_segments():
+            rows = dict(enumerate(segment.rows, first_index))
+            given = InputRows(rows, segment.columns, segment.has_padded_objects, segment.folder)
+            for encoded in self.codec.encode_gradually(given, scratch):
+                self._group_by_input(encoded, segment.input_name)
+                yield encoded
+
+    def _group_by_input(self, encoded: EncodedRows, input_name: str) -> None:
+        if self.input_naming == "never":
+            return
+        for sequence in encoded.sequences.values():
+            if self.input_naming == "always" or sequence.group is None:
+                sequence.group = input_name
+
+
+class StoredChats(NamedTuple):
+    sequences: list[SetAside]
+    media_folders: list[str]
+
+
+@dataclass(frozen=True)
+class StoreChats(_EncodeChats[StoredChats]):
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredChats]:
+        stored = []
+        problems: dict[int, Problem] = {}
+        media_folders: set[str] = set()
+        media_files: set[str] = set()
+        for encoded in self._encode(batch, scratch):
+            stored.append(set_aside(_numbered(encoded), scratch))
+            problems |= encoded.problems
+            media_folders |= encoded.media_folders
+            media_files |= encoded.media_files
+        return Outcome(StoredChats(stored, sorted(media_folders)), rejected=problems, other_files=media_files)
+
+
+class ChatsOfBatch(NamedTuple):
+    sequences: list[NumberedSequence]
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class StreamChats(_EncodeChats[ChatsOfBatch]):
+    """Its values stay in this process, so it needs a runner that keeps no checkpoints."""
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[ChatsOfBatch]:
+        # The scan's scratch would grow for as long as the stream lasts. This one goes with the batch's last chat.
+        own_scratch = TemporaryScratch()
+        sequences = []
+        problems: dict[int, Problem] = {}
+        for encoded in self._encode(batch, own_scratch):
+            sequences += _numbered(encoded)
+            problems |= encoded.problems
+        return Outcome(ChatsOfBatch(sequences, batch.columns), rejected=problems)
+
+
+def _numbered(encoded: EncodedRows) -> list[NumberedSequence]:
+    return [NumberedSequence(index, sequence) for index, sequence in encoded.sequences.items()]
