@@ -40,6 +40,7 @@ def test_outputs_and_links_are_not_read_twice_and_no_data_file_is_missed(tmp_pat
     for folder in ("in/tokens", "both/one", "both/two"):
         result.save(tmp_path / folder)
     assert texts(data.parent) == names and "not reading tokens/" in caplog.text
+    (tmp_path / "both" / "notes.md").write_text("Two runs.")
     assert texts(tmp_path / "both") == names * 2
 
 
@@ -141,7 +142,7 @@ def test_a_file_that_is_passed_over_is_named_and_can_be_read_by_its_name(tmp_pat
 
 
 def test_clutter_that_is_never_data_is_passed_over_quietly(tmp_path, caplog):
-    for name in ("a.jsonl", "README.md", "LICENSE", "_SUCCESS", ".git/b.jsonl", "__MACOSX/a.jsonl"):
+    for name in ("a.jsonl", "README.md", "LICENSE", "_SUCCESS", "~$a.xlsx", ".git/b.jsonl", "__MACOSX/a.jsonl"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_rows(tmp_path / name, rows(name))
     assert texts(tmp_path) == ["a.jsonl"] and not caplog.text

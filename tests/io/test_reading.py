@@ -47,6 +47,7 @@ FILES = {
     "parallel.jsonl.zst": b"P*M\x18\4\0\0\0size" + pa.compress(LINES.encode(), "zstd", asbytes=True),
     "plain-in-spite-of-its-name.jsonl.gz": LINES.encode(),
     "mac.jsonl": LINES.replace("\n", "\r").encode(),
+    "mac.json": json.dumps({"data": ROWS}, indent=2).replace("\n", "\r").encode(),
     "utf32.jsonl": LINES.encode("utf-32"),
     "lines.json": LINES.encode(),
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").rstrip().encode("utf-8-sig"),

@@ -17,7 +17,7 @@ from hf_dataprep.io.formats.tables import Entry, row_blocks
 from hf_dataprep.io.rows.problems import INVALID_UTF8, has_lone_surrogate
 
 _OBJECT_OVER_SEVERAL_LINES = re.compile(
-    rb"""\s*\{\s*\n\s*"                       # a brace alone on its line, and then a key
+    rb"""\s*\{\s*[\r\n]\s*"                   # a brace alone on its line, and then a key
        | \s*\{[^\n]*[,\[{][ \t\r]*\n\s+["{]   # a first line that ends open, and then an indented one""",
     re.VERBOSE,
 )

@@ -84,10 +84,19 @@ class _ObjectLines(NamedTuple):
     numbers: NDArray[np.int64]  # from 0
 
 
+def _find_newlines(content: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """`np.flatnonzero(content == NEWLINE)`, three times as fast by first looking at eight bytes at once."""
+    is_newline = np.zeros((len(content) // 8 + 1, 8), bool)
+    np.equal(content, NEWLINE, out=is_newline.ravel()[: len(content)])
+    groups = np.flatnonzero(is_newline.view(np.uint64) != 0)
+    group_numbers, offsets = is_newline[groups].nonzero()
+    return np.asarray(groups[group_numbers] * 8 + offsets)
+
+
 def _find_object_lines(data: bytes) -> _ObjectLines | None:
     """None unless each line is empty, or starts with { and ends with }. Then no value can go on to the next line."""
     content = np.frombuffer(data, np.uint8)
-    newlines = np.flatnonzero(content == NEWLINE)
+    newlines = _find_newlines(content)
     starts = np.concatenate([[0], newlines[:-1] + 1])
     ends = newlines - (content[newlines - 1] == ord("\r"))
     numbers = np.flatnonzero(ends > starts)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.formats.names import describe_foreign_name, format_of
+from hf_dataprep.io.formats.names import FORMATS, describe_foreign_name, format_of
 from hf_dataprep.io.sources.files import NAME_THE_FORMAT
 from hf_dataprep.io.sources.saved_folders import find_our_outputs, saved_splits, without_stale_arrow_files
 from hf_dataprep.io.sources.source import Source
@@ -17,12 +17,13 @@ logger = logging.getLogger(__name__)
 _METADATA = re.compile(r"dataset_(infos?|dict)\.json|_SUCCESS", re.IGNORECASE)
 _NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
 _SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
-_HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/)")
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
 _SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
 _HELD_OUT_SPLITS = "validation|valid|val|dev|test|eval"
 
 # In a folder of other data these are usually notes about it, so they are read only where there is nothing else.
 _SECONDARY_FORMATS = ("document", "excel")
+_PRIMARY_FORMATS = set(FORMATS).difference(_SECONDARY_FORMATS)
 
 
 def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
@@ -47,7 +48,7 @@ def _of_readable_formats(names: list[str], source: Source) -> list[str]:
     if source.format and not source.is_shared:
         return names
     formats = {name: format_of(name) for name in names}
-    primary = [name for name, format in formats.items() if format and format not in _SECONDARY_FORMATS]
+    primary = [name for name, format in formats.items() if format in _PRIMARY_FORMATS]
     if source.format:
         has_tables = any(formats[name] != "text" for name in primary)
         return [name for name in names if not (has_tables and formats[name] in _SECONDARY_FORMATS)]
@@ -135,8 +136,9 @@ def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
     if not outputs:
         return names
     loose = [name for name in names if not name.startswith(outputs)]
+    like_data = (name for name in loose if format_of(name) in _PRIMARY_FORMATS)
     has_other_data = any(
-        format_of(name) and not _NOTICE.fullmatch(_base_name(name)) and not _is_metadata(name, loose) for name in loose
+        not _NOTICE.fullmatch(_base_name(name)) and not _is_metadata(name, loose) for name in like_data
     )
     if has_other_data:
         logger.warning("%s: not reading %s, which is an earlier job's output.", folder, outputs[0])
