@@ -16,9 +16,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.commands.base import run_command
 from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.small_files import read_lines
 from hf_dataprep.io.sources.source import are_several_kinds
+from hf_dataprep.jobs.table import JOBS
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.reading import read, write_workbook
@@ -236,3 +238,27 @@ def test_a_small_file_at_a_url_shows_no_password():
             read_lines(with_password)
         assert "secret" not in str(error.value)
         assert read_lines(hd.Source(with_password, encoding="cp1252")) == ["café", ""]
+
+
+def select_by_command(out, raw, target, **flags):
+    """The texts that the command picks when it is asked for three."""
+    run_command(JOBS["select"], {"raw": [str(raw)], "target": [str(target)], "count": 3, "out": str(out), **flags})
+    return sorted(read(out).texts)
+
+
+def test_the_command_applies_its_flags_only_where_they_can_be_meant(tmp_path):
+    corpus = write_rows(tmp_path / "corpus.jsonl", [{"text": f"{text} café"} for text in TEXTS])
+    (tmp_path / "notes.md").write_bytes("one café\ntwo\n".encode("cp1252"))
+    found = select_by_command(tmp_path / "out", corpus, tmp_path / "notes.md", format="text", encoding="cp1252")
+    assert found == ["one café", "three café", "two café"]
+    (tmp_path / "notes.dat").write_text("one\n")
+    with pytest.raises(hd.DataprepError, match="notes.dat: its name does not tell its format. Set --format to"):
+        select_by_command(tmp_path / "other", corpus, tmp_path / "notes.dat")
+
+
+def test_the_command_selects_a_nested_column_from_standard_input(tmp_path, monkeypatch):
+    path = write_rows(tmp_path / "a.jsonl", [{"doc": {"body": text}} for text in TEXTS])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    values = {"raw": ["-"], "target": [str(path)], "count": 3, "text_columns": ["doc.body"]}
+    run_command(JOBS["select"], values | {"out": str(tmp_path / "out")})
+    assert sorted(read(tmp_path / "out", ["doc.body"]).texts) == sorted(TEXTS)

@@ -63,3 +63,10 @@ def test_a_column_of_objects_says_which_nested_column_to_name():
     assert read(rows, ["doc.body"]).texts == ["a"]
     with pytest.raises(hd.DataprepError, match="no column 'dok.body'. Its columns are: doc"):
         read(rows, ["dok.body"])
+
+
+def test_a_job_counts_the_rows_that_lack_text_and_warns_when_most_do(caplog):
+    rows = [{"text": "one"}, *[{"content": "other"}] * 9]
+    assert hd.fit_dsir(rows).report["rows_flagged"] == {NO_TEXT: 9}
+    assert "MOST ROWS HAVE NO TEXT (9 of 10)" in caplog.text
+    assert hd.fit_dsir(rows, text_columns=["text", "content"]).report["rows_flagged"] == {}
