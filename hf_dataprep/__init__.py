@@ -22,7 +22,7 @@ _HOMES = {
     "MistralPackBuilder": "trainset.builder",
     "PackedCollator": "trainset.collating.collator",
     "Source": "io.sources.source",
-    "TextEncoder": "bpe.encoding.job",
+    "TextEncoder": "bpe.encoding.text_encoder",
     "add_media_tokens": "chat.media.layouts",
     "check_isolation": "trainset.collating.isolation",
     "extend_vocab": "bpe.extend.job",
@@ -39,8 +39,8 @@ _HOMES = {
 __all__ = ["DataprepError", *_HOMES]
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
-    from hf_dataprep.bpe.encoding.job import TextEncoder as TextEncoder
     from hf_dataprep.bpe.encoding.job import tokenize as tokenize
+    from hf_dataprep.bpe.encoding.text_encoder import TextEncoder as TextEncoder
     from hf_dataprep.bpe.extend.job import extend_vocab as extend_vocab
     from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer as ManaTokenizer
     from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
@@ -48,8 +48,8 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.dsir.auto import DSIRConfig as DSIRConfig
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir
-    from hf_dataprep.dsir.selection import select as select
     from hf_dataprep.dsir.scoring import DSIRScorer as DSIRScorer
+    from hf_dataprep.dsir.selection import select as select
     from hf_dataprep.engine.choice import Engine as Engine
     from hf_dataprep.hub import push as push
     from hf_dataprep.io.sources.source import Source as Source

@@ -22,7 +22,9 @@ from hf_dataprep.bpe.formats.ranks import read_ranks
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
-FILES, SIZE, GPT4 = ["mixed/corpus.jsonl.zst", "persian/train.jsonl.zst"], 32768, PATTERNS["gpt4"]
+FILES = ["mixed/corpus.jsonl.zst", "persian/train.jsonl.zst"]
+SIZE = 32768
+GPT4 = PATTERNS["gpt4"]
 TEXTS = [text for name in FILES for text in read_texts(name)]
 TABLE = pa.table({"text": TEXTS})
 HELD_OUT = [text for path in [*DATA.glob("mixed/targets/*"), "persian/test.jsonl.zst"] for text in read_texts(path)]
@@ -102,10 +104,8 @@ def compression():
 def encoding():
     tokenizer = trained()
     tokenizer.save_pretrained(WORK / "saved")
-    serialized, ranks = (
-        (WORK / "saved" / "tokenizer.json").read_text(),
-        read_ranks(tokenizer.export(WORK / "a.tiktoken")),
-    )
+    serialized = (WORK / "saved" / "tokenizer.json").read_text()
+    ranks = read_ranks(tokenizer.export(WORK / "a.tiktoken"))
     batches = [TEXTS[start : start + 1000] for start in range(0, len(TEXTS), 1000)]
 
     def in_batches(encode):
@@ -119,7 +119,8 @@ def encoding():
     def fresh_engines():
         """Built anew for each round, so that no cache has seen the text."""
         peer = tiktoken.Encoding("peer", pat_str=GPT4, mergeable_ranks=ranks, special_tokens={})
-        (ours := hd.TextEncoder(tokenizer)).encode(["load"])
+        ours = hd.TextEncoder(tokenizer)
+        ours.encode(["load"])
         return {
             "ours": partial(on_two_threads, ours.encode),
             "`hd.tokenize` with its loading": lambda: hd.tokenize(TABLE, WORK / "saved", keep_columns=[], workers=2),
@@ -132,11 +133,16 @@ def encoding():
     times = {name: np.median([one[name] for one in rounds]) for name in rounds[0]}
     times["tokenizers"] = seconds(partial(in_batches, Tokenizer.from_str(serialized).encode_batch_fast))
     for name, time in times.items():
-        ratio, is_peer = time / times["ours"], name not in list(times)[:2]
+        ratio = time / times["ours"]
+        figure = f"{megabytes(TEXTS) / time:.0f} MB/s"
+        if name in ("tiktoken", "fastokens", "gigatoken", "tokenizers"):
+            figure += f": ours is **{ratio:.1f}×**"
         goal = ("3×", Bar("Encoding in bulk", ratio, 3)) if name == "tiktoken" else ()
-        show(
-            f"Encoding, {name}", f"{megabytes(TEXTS) / time:.0f} MB/s" + f": ours is **{ratio:.1f}×**" * is_peer, *goal
-        )
+        show(f"Encoding, {name}", figure, *goal)
+
+
+def call_each(tokenizer, calls):
+    return [tokenizer(call) for call in calls]
 
 
 def calling():
@@ -148,10 +154,7 @@ def calling():
         ("one text a call", texts),
         ("short lines", [text[:60] for text in texts]),
     ]:
-        times = race(
-            {name: partial(lambda one, calls: [one(call) for call in calls], one, calls) for name, one in pair.items()},
-            3,
-        )
+        times = race({name: partial(call_each, tokenizer, calls) for name, tokenizer in pair.items()}, 3)
         show(f"`tokenizer(texts)` against a fast tokenizer, {label}", f"{times['fast'] / times['ours']:.1f}×", "1×")
 
 

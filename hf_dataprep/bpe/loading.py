@@ -13,9 +13,9 @@ from hf_dataprep.bpe.mana.spec import FORMAT_VERSION, usual_settings
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_result
 from hf_dataprep.bpe.tokenizer_like import is_location as is_location
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.artifacts import local_folder
-from hf_dataprep.io.parts import public_name
-from hf_dataprep.io.reports import read_json
+from hf_dataprep.io.storage.artifacts import local_folder
+from hf_dataprep.io.storage.json_files import read_json
+from hf_dataprep.io.storage.names import public_name
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

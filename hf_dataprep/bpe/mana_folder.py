@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec, usual_settings
-from hf_dataprep.io.reports import write_json
+from hf_dataprep.io.storage.json_files import write_json
 
 REMOTE_CODE = ("mana_backend.py", "spec.py", "tokenization_mana.py")
 _REMOTE_CODE_FOLDER = Path(__file__).with_name("mana")

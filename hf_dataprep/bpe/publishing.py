@@ -1,18 +1,30 @@
 """A `ManaTokenizer` object as a finished folder, with a card and a report."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import xxhash
 
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.mana_folder import save_mana
-from hf_dataprep.io.reports import Report, bare_report, stated_origin
-from hf_dataprep.io.results import Result
+from hf_dataprep.io.output.reports import Report, bare_report, stated_origin
+from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.results import Result
 
-_SETTINGS = ["special_tokens_map", "chat_template", "padding_side", "truncation_side", "model_max_length"]
-_SETTINGS += ["split_special_tokens", "model_input_names", "clean_up_tokenization_spaces"]
+if TYPE_CHECKING:
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
+
+_SETTINGS = (  # what a user can change on a tokenizer without changing its spec
+    "special_tokens_map",
+    "chat_template",
+    "padding_side",
+    "truncation_side",
+    "model_max_length",
+    "split_special_tokens",
+    "model_input_names",
+    "clean_up_tokenization_spaces",
+)
 
 
 def spec_digest(spec: Spec) -> str:
@@ -26,18 +38,22 @@ def write_card(folder: Path, report: Report) -> None:
 
 
 class TokenizerArtifact(Result):
-    """One that is as it was trained gives the training job's own files."""
+    """A tokenizer that is still as it was trained gives the training job's own files and report."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        origin = stated_origin(tokenizer, spec_digest(tokenizer.spec))
-        super().__init__(origin or bare_report({"pattern": tokenizer.pattern}, vocab_size=len(tokenizer)), [])
+    def __init__(self, tokenizer: "ManaTokenizer") -> None:
+        report = stated_origin(tokenizer, spec_digest(tokenizer.spec))
+        if report is None:
+            report = bare_report({"pattern": tokenizer.pattern}, {"vocab_size": len(tokenizer)})
+        super().__init__(report, inputs=[])
         self._tokenizer = tokenizer
 
-    def _write(self, folder: Path) -> None:
-        tokenizer = self._tokenizer
-        usual = type(tokenizer)(spec=tokenizer.spec)
-        if all(getattr(tokenizer, name) == getattr(usual, name) for name in _SETTINGS):
-            save_mana(tokenizer.spec, folder)
+    def _write(self, draft: Draft) -> None:
+        if self._has_usual_settings():
+            save_mana(self._tokenizer.spec, draft.path)
         else:
-            tokenizer.save_pretrained(folder)
-        write_card(folder, self.report)
+            self._tokenizer.save_pretrained(draft.path)
+        write_card(draft.path, self.report)
+
+    def _has_usual_settings(self) -> bool:
+        usual = type(self._tokenizer)(spec=self._tokenizer.spec)
+        return all(getattr(self._tokenizer, name) == getattr(usual, name) for name in _SETTINGS)

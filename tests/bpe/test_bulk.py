@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from datasets import Dataset, load_dataset
 from datasets.fingerprint import Hasher
@@ -7,10 +6,17 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import hf_dataprep as hd
+from hf_dataprep.bpe.chunks.patterns import PATTERNS
+from hf_dataprep.bpe.engines import chunk_encoder
+from hf_dataprep.bpe.engines.bulk import as_lists
 from hf_dataprep.bpe.engines.chunk_encoder import ChunkEncoder
+from hf_dataprep.bpe.engines.kernel import merge_chunks
+from hf_dataprep.bpe.mana.spec import build_spec
+from hf_dataprep.io.rows.arrow import text_array
+from tests.reference import bpe as reference
 from tests.support.files import read_rows, shared, write_rows
 from tests.support.processes import assert_clean_error, cli
-from tests.support.tokenizers import AWKWARD, ROWS, SAMPLE, from_hub, mana, mistral
+from tests.support.tokenizers import AWKWARD, ROWS, SAMPLE, from_hub, mana, mistral, no_takeover
 
 TEXTS = [*SAMPLE, "a<|end|>b </s> [INST] [SEP]<|endoftext|>", "x\U00011db0y\U00010d50 1", "a" * 200_000, "ه" * 200_000]
 TOKENIZERS = {
@@ -18,26 +24,46 @@ TOKENIZERS = {
     "stop words": (lambda: mana(stop_list_size=9), "kernel"),
     "custom pattern": (lambda: mana(pattern=r"\p{L}+|[0-9]"), "fastokens"),
     "gpt2": (lambda: AutoTokenizer.from_pretrained(from_hub("openai-community/gpt2")), "kernel"),
-    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), None),
+    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), "fastokens"),
     "bert": (lambda: AutoTokenizer.from_pretrained(from_hub("google-bert/bert-base-uncased")), "tokenizers"),
-    "mistral v3": (lambda: mistral("v3"), None),
+    "mistral v3": (lambda: mistral("v3"), "tokenizers"),
     "tekken": (lambda: mistral("tekken"), "fastokens"),
     "no backend": (ByT5Tokenizer, "transformers"),
 }
 
 
+def assert_engine_gives_the_ids(encoder, engine, tokenizer, texts, **options):
+    # With `return_length`, a ManaTokenizer does not use the engine that is under test.
+    expected = tokenizer(texts, return_length=True, **options)["input_ids"]
+    with no_takeover():
+        assert encoder.encode(texts).to_pylist() == expected
+        assert encoder.engine == engine
+
+
 @pytest.mark.parametrize("name", TOKENIZERS)
 @pytest.mark.parametrize("options", [{}, {"add_special_tokens": False, "split_special_tokens": True}])
 def test_ids_are_the_tokenizers_own(name, options):
-    tokenizer, engine = TOKENIZERS[name][0](), TOKENIZERS[name][1]
+    load, engine = TOKENIZERS[name]
+    tokenizer = load()
     encoder = hd.TextEncoder(tokenizer, **options)
-    assert encoder.engine == (engine or encoder.engine)
 
     def check(texts):
-        assert encoder.encode(texts).to_pylist() == tokenizer(texts, return_length=True, **options)["input_ids"]
+        assert_engine_gives_the_ids(encoder, engine, tokenizer, texts, **options)
 
     check(TEXTS)
     given(st.lists(AWKWARD | st.text(), min_size=1))(check)()
+
+
+@given(
+    st.dictionaries(st.text("aabé", min_size=1, max_size=12), st.integers(1, 5), min_size=1),
+    st.lists(st.text("aabé", max_size=10) | st.text("aabé", min_size=49, max_size=90), min_size=1, max_size=5),
+)
+def test_the_kernel_alone_agrees_with_its_plain_twin(counts, words):
+    tokens, merges = reference.train(counts, 280)
+    ids = {token: token_id for token_id, token in enumerate(tokens)}
+    encode = ChunkEncoder(build_spec(ids, merges, PATTERNS["gpt4"], {}))
+    expected = [[ids[token] for token in reference.encode(word, merges)] for word in words]
+    assert as_lists(encode(text_array(words))).to_pylist() == expected
 
 
 def test_real_text_in_many_scripts():
@@ -52,12 +78,40 @@ def test_a_million_spaces():
     assert tokenizer.decode(tokenizer.encode(" " * 1_000_000 + "x")) == " " * 1_000_000 + "x"
 
 
+def return_garbage(*arguments):
+    ids, starts = merge_chunks(*arguments)
+    return ids ^ 1, starts
+
+
+def fail(*arguments):
+    raise ValueError("broken")
+
+
+@pytest.mark.usefixtures("breaks_an_engine")
+@pytest.mark.parametrize(
+    ("broken_kernel", "passed_the_probes"), [(return_garbage, False), (return_garbage, True), (fail, True)]
+)
+def test_a_broken_kernel_fails_these_tests_though_users_get_the_right_ids(
+    monkeypatch, broken_kernel, passed_the_probes
+):
+    tokenizer = mana()
+    encoder = hd.TextEncoder(tokenizer)
+    if passed_the_probes:
+        assert encoder.engine == "kernel"
+    monkeypatch.setattr(chunk_encoder, "merge_chunks", broken_kernel)
+
+    with pytest.raises(AssertionError, match="took over|kernel"):
+        assert_engine_gives_the_ids(encoder, "kernel", tokenizer, SAMPLE)
+    assert encoder.encode(SAMPLE).to_pylist() == tokenizer(SAMPLE, return_length=True)["input_ids"]
+
+
+@pytest.mark.usefixtures("breaks_an_engine")
 def test_an_engine_that_differs_is_dropped(monkeypatch, caplog):
-    encoder, expected = hd.TextEncoder(tokenizer := mana()), tokenizer(SAMPLE)["input_ids"]
+    tokenizer = mana()
+    encoder = hd.TextEncoder(tokenizer)
+    expected = tokenizer(SAMPLE)["input_ids"]
     assert encoder.engine == "kernel"
-    monkeypatch.setattr(
-        ChunkEncoder, "__call__", lambda _, texts: (np.zeros(0, np.int32), np.zeros(len(texts) + 1, int))
-    )
+    monkeypatch.setattr(chunk_encoder, "merge_chunks", return_garbage)
     assert encoder.encode(SAMPLE).to_pylist() == expected
     assert encoder.engine == hd.TextEncoder(tokenizer).engine == "tokenizers"
     assert "differs" in caplog.text
@@ -95,3 +149,22 @@ def test_the_command_keeps_columns_and_accounts_for_rows(tmp_path):
     for tokenizer, message in [(tmp_path / "a.jsonl", "did not open"), (tmp_path / "absent", "not the folder")]:
         with pytest.raises(hd.DataprepError, match=message):
             hd.tokenize(rows, tokenizer)
+
+
+@pytest.mark.parametrize("name", ["mana", "no backend"])
+def test_kept_columns_of_small_files_through_checkpoints(tmp_path, name):
+    tokenizer = TOKENIZERS[name][0]()
+    write_rows(tmp_path / "a.jsonl", [{"id": "1", "text": "the court", "other": 1}])
+    write_rows(tmp_path / "b.jsonl", [{"ID": "2", "text": "shall"}, {"ID": "3", "text": ""}])
+    files = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
+    engine = hd.Engine(work_dir=tmp_path / "work")
+    ids = tokenizer(["the court", "shall", ""])["input_ids"]
+    rows = hd.tokenize(files, tokenizer, keep_columns=["id"], engine=engine).dataset
+    assert rows.to_dict() == {"id": ["1", "2", "3"], "input_ids": ids}
+
+    # Other options must not meet those checkpoints.
+    rows = hd.tokenize(files, tokenizer, keep_columns=["id"], append_eos=True, add_special_tokens=False, engine=engine)
+    bare = tokenizer(["the court", "shall", ""], add_special_tokens=False)["input_ids"]
+    assert list(rows.dataset["input_ids"]) == [[*row, tokenizer.eos_token_id] for row in bare]
+    with pytest.raises(hd.DataprepError, match="absent"):
+        hd.tokenize(files, tokenizer, keep_columns=["absent"])

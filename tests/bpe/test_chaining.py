@@ -19,3 +19,11 @@ def test_a_trained_or_extended_tokenizer_is_a_tokenizer_argument():
 
     figures = hd.train_tokenizer(ROWS, 300, compare=trained).report["compression"]["tokenizers"]
     assert figures[0]["tokens"] == figures[1]["tokens"]
+
+
+def test_selected_rows_are_a_source():
+    picked = hd.select(ROWS, ROWS[:5], count=7)
+    texts = list(picked.dataset["text"])
+    trained = hd.train_tokenizer(picked, 300)
+    assert trained.spec == hd.train_tokenizer([{"text": text} for text in texts], 300).spec
+    assert ids_of(hd.tokenize(picked, trained)) == trained.tokenizer(texts)["input_ids"]

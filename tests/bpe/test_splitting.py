@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.splitting import split_texts
-from hf_dataprep.io.arrow_types import text_buffers
+from hf_dataprep.io.rows.arrow import text_buffers
 from tests.support.tokenizers import AWKWARD
 
 

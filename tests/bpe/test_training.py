@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.mana.spec import merges_of, unspell
+from hf_dataprep.bpe.training.memory import parse_limit
 from tests.reference import bpe as reference
 from tests.support.files import folder_bytes, golden, shared, write_rows
 from tests.support.processes import assert_clean_error, cli, python
@@ -88,6 +89,26 @@ def test_a_memory_limit_prunes_rare_chunks_and_says_so(small_blocks):
     assert trained.tokenizer.tokenize(" common") == ["Ġcommon"]
 
 
+def test_sizes_as_people_write_them():
+    spellings = {"4GB": 4 * 10**9, " 1.5 GiB": 3 << 29, "512m": 512 * 10**6, "2Gi": 2 << 30, 4e9: 4 * 10**9}
+    assert {text: parse_limit(text) for text in spellings} == spellings
+    for text in ("999kB", "4,000MB", "-1GB", "4 parsecs", ""):
+        with pytest.raises(hd.DataprepError, match="memory_limit"):
+            parse_limit(text)
+
+
+@pytest.mark.parametrize("options", [{}, {"held_out": 0.3}, {"held_out": ROWS[:3]}, {"memory_limit": "1MB"}])
+def test_text_and_a_count_table_train_alike_with_checkpoints(tmp_path, small_blocks, options):
+    write_rows(tmp_path / "a.jsonl", ROWS)
+    small = hd.train_tokenizer(ROWS[:9], 270)
+    files = [small.save_counts(tmp_path / "counts.csv"), tmp_path / "a.jsonl"]
+    direct = hd.train_tokenizer(files, 330, compare=small, **options)
+    stored = hd.train_tokenizer(files, 330, compare=small, engine=hd.Engine(work_dir=tmp_path / "work"), **options)
+    assert list((tmp_path / "work").rglob("*.checkpoint"))
+    assert (stored.spec, stored.report) == (direct.spec, direct.report)
+    assert len(direct.report["compression"]["tokenizers"]) == 2
+
+
 def test_two_million_distinct_words_stay_under_the_limit(tmp_path):
     code = """
 import re, numpy as np, hf_dataprep as hd
@@ -150,7 +171,7 @@ def test_files_are_identical_whatever_the_workers_and_hash_seed(tmp_path):
         ]
         assert cli(*words, cwd=tmp_path, environment={"PYTHONHASHSEED": n}).returncode == 0
     assert folder_bytes(tmp_path / "1") == folder_bytes(tmp_path / "2")
-    assert_clean_error(cli("train-tokenizer", "1.csv", "--vocab-size", 100, "--out", "3", cwd=tmp_path), "vocab_size")
+    assert_clean_error(cli("train-tokenizer", "1.csv", "--vocab-size", 100, "--out", "3", cwd=tmp_path), "--vocab-size")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """Tokenizers for tests: our own small one, Mistral's real files, and public ones from the Hub."""
 
+import logging
+from contextlib import contextmanager
 from functools import cache
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import mistral_common
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PROBES
+from hf_dataprep.bpe.engines import bulk
 from hf_dataprep.bpe.loading import load_tokenizer
 from tests.support.files import corpus_rows
 
@@ -39,6 +43,23 @@ def mana(vocab_size=400, **options):
 def mistral(version):
     """Shared between tests: do not change it."""
     return load_tokenizer(MISTRAL[version])
+
+
+@contextmanager
+def no_takeover():
+    """Fail if the tokenizer takes over from a fast engine in this block: the ids would be right, and hide the fault."""
+    handler = BufferingHandler(capacity=10**6)
+    level = bulk.logger.level
+    bulk.logger.setLevel(logging.INFO)
+    bulk.logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        bulk.logger.removeHandler(handler)
+        bulk.logger.setLevel(level)
+    messages = [record.getMessage() for record in handler.buffer]
+    faults = [message for message in messages if "cannot take this tokenizer" not in message]
+    assert not faults, f"The tokenizer took over: {faults}"
 
 
 def from_hub(name, weights=False):

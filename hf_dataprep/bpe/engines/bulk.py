@@ -20,7 +20,7 @@ from hf_dataprep.bpe.engines.fastokens_encoder import FastokensEncoder
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.threads import map_ordered
-from hf_dataprep.io.arrow_types import text_buffers
+from hf_dataprep.io.rows.arrow import text_buffers
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from hf_dataprep.bpe.chunks.splitting import split_texts
 from hf_dataprep.bpe.engines.kernel import NOT_A_TOKEN, merge_chunks, merge_table
 from hf_dataprep.bpe.mana.spec import BYTE_TOKENS, Spec, is_byte_level, merges_of, pattern_of, spell, unspell
 from hf_dataprep.engine.jit import kernel
-from hf_dataprep.io.arrow_types import text_buffers
+from hf_dataprep.io.rows.arrow import text_buffers
 
 
 class ChunkEncoder:

@@ -19,7 +19,7 @@ class FastokensEncoder:
     def __init__(self, spec: Spec) -> None:
         import fastokens
 
-        bare = spec | {"added_tokens": [], "truncation": None, "padding": None, "post_processor": None}
+        bare: Spec = spec | {"added_tokens": [], "truncation": None, "padding": None, "post_processor": None}
         self._tokenizer = fastokens.Tokenizer.from_json_str(json.dumps(bare))
 
     @classmethod

@@ -1,27 +1,29 @@
 """Writing a tokenizer as one file. A format that would give other ids is refused, with the reason."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.formats.minbpe import format_model
-from hf_dataprep.bpe.formats.ranks import MAX_TOKEN_BYTES, Merge, format_ranks, implied_merges
+from hf_dataprep.bpe.formats.ranks import Merge, format_ranks, implied_merges
+from hf_dataprep.bpe.limits import MAX_TOKEN_BYTES
 from hf_dataprep.bpe.mana.spec import BYTE_TOKENS, Spec, merges_of, pattern_of, unspell, unused_token
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.folders import Location, finished_file
+from hf_dataprep.io.storage.writing import finished_file
 
 
-def write_spec(spec: Spec, file: Location, overwrite: bool = False) -> Path:
+def write_spec(spec: Spec, file: str | os.PathLike[str], overwrite: bool = False) -> Path:
     """The extension chooses the format."""
     formatters = {".json": _as_json, ".tiktoken": _as_ranks, ".model": _as_model}
     extension = Path(file).suffix.lower()
     if extension not in formatters:
         raise DataprepError(f"{file} must end in one of {', '.join(formatters)}, which chooses the format.")
     content = formatters[extension](spec)
-    with finished_file(file, overwrite) as staging:
-        staging.write_bytes(content)
+    with finished_file(file, overwrite) as draft:
+        draft.write_bytes(content)
     return Path(file)
 
 

@@ -1,5 +1,6 @@
 """Telling tokenizer files apart, and reading a `tokenizer.json`, a rank file or a `.model` file with identical ids."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,8 @@ from hf_dataprep.bpe.formats.minbpe import read_model
 from hf_dataprep.bpe.formats.ranks import Ranks, by_rank, implied_merges, read_ranks
 from hf_dataprep.bpe.mana.spec import Spec, build_spec, is_byte_level
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.folders import Location
-from hf_dataprep.io.reports import read_json
-from hf_dataprep.io.streams import DamagedFile, WatchedReader, utf8_pieces
+from hf_dataprep.io.sources.small_files import read_start
+from hf_dataprep.io.storage.json_files import read_json
 
 FileKind = Literal["json", "tekken", "tiktoken", "sentencepiece", "model"]
 
@@ -27,7 +27,7 @@ _RANK_LINE_OF_A_BYTE = re.compile(rb"[\r\n][A-Za-z0-9+/]{2}==\W+\d+\s")  # for a
 
 def sniff(path: Path) -> FileKind:
     """By its content, since several kinds share the name `tokenizer.model`."""
-    head = _read_head(path)
+    head = read_start(path)[:_HEAD_BYTES]
     if _SENTENCEPIECE_START.match(head) and _SENTENCEPIECE_SCORE_TAG in head[:40]:
         return "sentencepiece"
     head = head.lstrip()
@@ -40,7 +40,9 @@ def sniff(path: Path) -> FileKind:
     return "model"
 
 
-def read_spec(file: Location, pattern: str | None = None, special_tokens: Mapping[str, int] | None = None) -> Spec:
+def read_spec(
+    file: str | os.PathLike[str], pattern: str | None = None, special_tokens: Mapping[str, int] | None = None
+) -> Spec:
     """`pattern` and `special_tokens` are for a rank file, which holds neither."""
     path = Path(file)
     kind = sniff(path)
@@ -66,11 +68,3 @@ def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int
     merges, unreachable = implied_merges(ranks)
     vocabulary = {token: ranks[token] for token in by_rank(ranks)}
     return build_spec(vocabulary, merges, patterns.resolve(pattern), special_tokens, ignore_merges=bool(unreachable))
-
-
-def _read_head(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return next(utf8_pieces(WatchedReader(file)), b"")[:_HEAD_BYTES]
-    except (OSError, DamagedFile) as error:
-        raise DataprepError(f"{path} cannot be read: {getattr(error, 'strerror', error)}. Check the file.") from None

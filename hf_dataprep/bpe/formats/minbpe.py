@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hf_dataprep.bpe.chunks import patterns
-from hf_dataprep.bpe.formats.ranks import MAX_ID, MAX_TOKEN_BYTES, Merge, Ranks
+from hf_dataprep.bpe.formats.ranks import Merge, Ranks
+from hf_dataprep.bpe.limits import MAX_ID, MAX_TOKEN_BYTES
 from hf_dataprep.bpe.mana.spec import BYTE_TOKENS, Spec, build_spec
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.small_files import read_lines
+from hf_dataprep.io.sources.small_files import read_lines
 
 _HEADER_LINES = 3
 _WHOLE_TEXT = r"[\s\S]+"  # what an empty pattern means

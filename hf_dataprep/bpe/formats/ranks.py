@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from hf_dataprep.bpe.limits import MAX_ID, MAX_TOKEN_BYTES
 from hf_dataprep.bpe.mana.spec import BYTE_TOKENS
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.small_files import read_lines
+from hf_dataprep.io.sources.small_files import read_lines
 
 Ranks = Mapping[bytes, int]
 Merge = tuple[bytes, bytes]
 
-MAX_ID = 2**24
-MAX_TOKEN_BYTES = 4096  # finding the merges of a token takes time in the square of its length
 _UNRANKED = 2**62
 
 

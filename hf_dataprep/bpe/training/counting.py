@@ -1,135 +1,174 @@
-"""Counting a corpus's chunks, within a memory limit, and the count tables that they are saved as."""
+"""The one scan of a tokenizer's training data: its chunk counts, its pattern, and text to measure the result on."""
 
-import csv
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
 
+from hf_dataprep.bpe.arrays import Bools
+from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
-from hf_dataprep.bpe.chunks.frequencies import parse_count
 from hf_dataprep.bpe.chunks.splitting import split_texts
-from hf_dataprep.engine.choice import Runner
+from hf_dataprep.bpe.training.count_tables import is_count_table, read_counts
+from hf_dataprep.bpe.training.options import TrainOptions
+from hf_dataprep.bpe.training.tally import Pruned, Tally
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow_types import text_buffers
-from hf_dataprep.io.blocks import Block, Problem
+from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.scratch import Scratch, StoredTable
+from hf_dataprep.io.scan.stage import CombiningStage, Outcome
 
-COUNT_COLUMNS = ["text_chunk", "count"]
-# Peak bytes for each distinct chunk, and for each of its bytes, which the merging phase sets.
-_CHUNK_COST, _BYTE_COST = 96, 48
-_WORKER_COST = 100 << 20
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-
-
-def parse_memory(limit: int | str | None) -> int | None:
-    if limit is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]i?|)b?", str(limit).strip().lower())
-    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 10**6:
-        raise DataprepError(f"memory_limit must be a size of at least 1MB, such as 4GB; got {limit!r}.")
-    return size
+# Where nothing is held out, the result is measured on this much of the first text, which lies this near the start.
+_SAMPLE_BYTES = 500_000
+_NEAR_START_BYTES = 4 << 20
+_HELD_OUT = Problem("held out", "Kept for measuring.", is_expected=True, is_listed=False)
 
 
-def affordable(runner: Runner, memory_limit: int | None) -> Runner:
-    """A quarter of the limit is kept for reading whatever the workers, so that they cannot change the result."""
-    if memory_limit is None or runner.is_ray:
-        return runner
-    return replace(runner, workers=max(1, min(runner.threads, memory_limit // 4 // _WORKER_COST)))
+@dataclass(frozen=True)
+class TrainingData:
+    chunks: ChunkTable
+    pattern: str
+    pruned: Pruned
+    samples: list[StoredTable]  # of `text`: the share that was held out, or else what lies near the start
 
 
-def add_counts(tables: Iterable[Sequence[np.ndarray]]) -> Counts:
-    total = ChunkTable(1 << 16)
-    for table in tables:
-        total.add(*table)
-    return total.compact()
+def count_chunks(corpus: Corpus, options: TrainOptions) -> TrainingData:
+    pattern = patterns.resolve("persian" if options.pattern is None else options.pattern)
+    stage = CountChunks(
+        pattern,
+        options.held_out_share,
+        reads_count_tables=not options.text_columns,
+        has_memory_limit=options.memory_limit is not None,
+    )
+    tally = Tally(options.memory_bytes)
+    samples = []
+    patterns_used = set() if options.pattern is None else {pattern}
+    for scanned in corpus.scan(stage):
+        for counts in scanned.value.counts:
+            tally.add(counts)
+        samples += scanned.value.samples
+        patterns_used.update(map(patterns.resolve, scanned.value.patterns_of_tables))
+        if scanned.value.has_text:
+            patterns_used.add(pattern)
+
+    if len(patterns_used) > 1:
+        names = " and ".join(repr(patterns.NAMES.get(used, used)) for used in sorted(patterns_used))
+        raise DataprepError(f"A count table must be trained with its own pattern, but there are {names}. Use one.")
+    chunks = tally.finish()
+    if not len(chunks):
+        raise DataprepError("There is no text to train on. Check the data, `text_columns` and `memory_limit`.")
+    return TrainingData(chunks, patterns_used.pop() if patterns_used else pattern, tally.pruned, samples)
 
 
-def count_texts(texts: pa.Array, pattern: str) -> Counts:
+def first_texts(samples: Iterable[StoredTable]) -> list[pa.Array]:
+    """The start of the training text, out of the samples from near it."""
+    found = []
+    bytes_left = _SAMPLE_BYTES
+    for sample in samples:
+        if bytes_left <= 0:
+            break
+        texts = _starting_within(sample.load()["text"].chunk(0), bytes_left)
+        found.append(texts)
+        bytes_left -= _total_bytes(texts)
+    return found
+
+
+@dataclass
+class Counted:
+    counts: list[Counts] = field(default_factory=list)
+    samples: list[StoredTable] = field(default_factory=list)
+    patterns_of_tables: list[str] = field(default_factory=list)
+    has_text: bool = False  # which the stage's own pattern has cut
+
+
+@dataclass(frozen=True)
+class CountChunks(CombiningStage[Batch, Counted]):
+    """Each input is counted by itself, since it may be a count table, and a memory limit prunes after each."""
+
+    label = "Counting"
+    pattern: str
+    held_out_share: float | None
+    reads_count_tables: bool
+    has_memory_limit: bool
+
+    def expects_text(self, columns: Sequence[str], text_columns: Sequence[str] | None) -> bool:
+        return not self._is_count_table(columns)
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Counted]:
+        counted = Counted()
+        rejected: dict[int, Problem] = {}
+        sampled = []
+        for start, segment in batch.numbered_segments():
+            if self._is_count_table(segment.columns):
+                table = read_counts(segment.rows)
+                counted.counts.append(table.counts)
+                if table.pattern is not None:
+                    counted.patterns_of_tables.append(table.pattern)
+                rejected |= {start + index: problem for index, problem in table.problems.items()}
+                continue
+
+            texts = segment.texts
+            counted.has_text |= _total_bytes(texts) > 0
+            if self.held_out_share is not None:
+                is_held_out = _is_held_out(texts, self.held_out_share)
+                rejected |= {start + index: _HELD_OUT for index in np.flatnonzero(is_held_out).tolist()}
+                sampled.append(texts.filter(is_held_out))
+                texts = texts.filter(~is_held_out)
+            elif segment.offset < _NEAR_START_BYTES:
+                sampled.append(pc.utf8_slice_codeunits(_starting_within(texts, _SAMPLE_BYTES), 0, _SAMPLE_BYTES))
+            counted.counts.append(_count_texts(texts, self.pattern))
+
+        if any(len(texts) for texts in sampled):
+            counted.samples.append(scratch.store_table(pa.table({"text": pa.concat_arrays(sampled)})))
+        return Outcome(counted, rejected)
+
+    @property
+    def batches_combined(self) -> int:
+        """Adding batches up before they are stored takes memory that a limit may not have."""
+        return 1 if self.has_memory_limit else super().batches_combined
+
+    def combine(self, values: Sequence[Counted]) -> Counted:
+        total = ChunkTable(1 << 16)
+        for value in values:
+            for counts in value.counts:
+                total.add(*counts)
+        return Counted(
+            counts=[total.compact()],
+            samples=[sample for value in values for sample in value.samples],
+            patterns_of_tables=[pattern for value in values for pattern in value.patterns_of_tables],
+            has_text=any(value.has_text for value in values),
+        )
+
+    def _is_count_table(self, columns: Sequence[str]) -> bool:
+        return self.reads_count_tables and is_count_table(columns)
+
+
+def _count_texts(texts: pa.Array, pattern: str) -> Counts:
     chunks = split_texts(*text_buffers(texts), pattern)
-    table = ChunkTable(min(len(chunks.bounds) // 8, 1 << 17))
+    table = ChunkTable.for_text(len(chunks.bounds))
     table.add(chunks.data, chunks.bounds)
     return table.compact()
 
 
-def is_count_table(columns: list[str]) -> bool:
-    return {str(name).lower() for name in columns}.issuperset(COUNT_COLUMNS)
+def _is_held_out(texts: pa.Array, share: float) -> Bools:
+    """By content, so that copies of a text fall on one side, however the files are cut."""
+    data, offsets = text_buffers(texts)
+    hashes = [xxhash.xxh3_64_intdigest(data.data[start:end]) for start, end in pairwise(offsets.tolist())]
+    return np.array(hashes, np.float64) < share * 2**64
 
 
-def count_rows(counts: Mapping[Any, Any]) -> list[dict[str, Any]]:
-    return [{"text_chunk": chunk, "count": count} for chunk, count in counts.items()]
+def _starting_within(texts: pa.Array, size: int) -> pa.Array:
+    """The texts that start in the first `size` bytes."""
+    _, offsets = text_buffers(texts)
+    return texts[: np.searchsorted(offsets[:-1], size)]
 
 
-def read_counts(block: Block) -> tuple[Counts, list[str]]:
-    """The counts in some rows of a count table, and the chunks with count 0: the last row's is the pattern."""
-    chunks, counts, uncounted = [], [], []
-    for position, row in enumerate(block.rows()):
-        if row is None:
-            continue
-        chunk, count = map({name.lower(): value for name, value in row.items()}.get, COUNT_COLUMNS)
-        if not isinstance(chunk, str) or not chunk:
-            block.problems[position] = Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
-        elif (number := parse_count(str(count).strip(), 2**63)) is None:
-            detail = f"A count is a whole number below 2^63, without separators; got {count!r:.40}."
-            block.problems[position] = Problem("bad count", detail)
-        elif number == 0:
-            uncounted = [chunk] if position == block.num_rows - 1 else []
-        else:
-            chunks.append(chunk)
-            counts.append(number)
-    return Counts(*text_buffers(pa.array(chunks, pa.large_string())), np.array(counts, np.int64)), uncounted
-
-
-def write_counts(path: Path, table: ChunkTable, pattern: str) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(COUNT_COLUMNS) + "\n")
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows([*table.items(), (pattern, 0)])
-
-
-@dataclass
-class Tally:
-    """Adds up the blocks' tables in order, dropping the rarest chunks whenever the memory limit comes near."""
-
-    memory_limit: int | None
-    pruned_chunks: int = 0
-    pruned_occurrences: int = 0
-    highest_pruned_count: int = 0
-
-    def __post_init__(self) -> None:
-        self.table = ChunkTable()
-
-    def add(self, counts: Counts) -> None:
-        self.table.add(*counts)
-        self._prune(slack=2)  # counting is cheaper than merging, so it may hold more
-
-    def finish(self) -> ChunkTable:
-        self._prune(slack=1)
-        return self.table
-
-    def _prune(self, slack: int) -> None:
-        if self.memory_limit is None:
-            return
-        table, quarter = self.table, self.memory_limit // 4
-        budget = max(self.memory_limit - max(quarter, _WORKER_COST), quarter)
-        if _CHUNK_COST * len(table) + _BYTE_COST * len(table.data) <= slack * budget:
-            return
-        order = np.argsort(-table.counts, kind="stable")
-        costs = np.cumsum(_CHUNK_COST + _BYTE_COST * np.diff(table.bounds)[order])
-        dropped = order[np.searchsorted(costs, budget, side="right") :]
-        self.pruned_chunks += len(dropped)
-        self.pruned_occurrences += int(table.counts[dropped].sum())
-        self.highest_pruned_count = max(self.highest_pruned_count, int(table.counts[dropped[0]]))
-        keep = np.ones(len(table), bool)
-        keep[dropped] = False
-        self.table = table.subset(keep)
-
-    def describe(self) -> dict[str, int]:
-        """A chunk that was dropped, met again and dropped again counts twice."""
-        return {
-            "chunks": self.pruned_chunks,
-            "occurrences": self.pruned_occurrences,
-            "highest_count": self.highest_pruned_count,
-        }
+def _total_bytes(texts: pa.Array) -> int:
+    data, _ = text_buffers(texts)
+    return len(data)

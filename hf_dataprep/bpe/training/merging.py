@@ -11,23 +11,16 @@ import numpy as np
 
 from hf_dataprep.bpe.arrays import Bounds, Bytes, Int32s, Int64s
 from hf_dataprep.bpe.training.pairs import PairIndex
-from hf_dataprep.errors import check_whole
-from hf_dataprep.io.progress import progress_bar
+from hf_dataprep.engine.progress import progress_bar
 
 
-@dataclass
+@dataclass(frozen=True)
 class Batching:
     """How many pairs a round looks at, and which."""
 
     cap_divisor: int = 2
     max_batch_size: int = 0  # no limit; 1 is classic BPE
     max_token_length: int | None = None  # in bytes
-
-    def __post_init__(self) -> None:
-        self.cap_divisor = check_whole("cap_divisor", self.cap_divisor, 1)
-        self.max_batch_size = check_whole("max_batch_size", self.max_batch_size, 0)
-        if self.max_token_length is not None:
-            self.max_token_length = check_whole("max_token_length", self.max_token_length, 2)
 
     def batch_size(self, entries: int, remaining: int) -> int:
         """For a vocabulary that has `entries` tokens, and room for `remaining` more."""
