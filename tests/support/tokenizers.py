@@ -1,6 +1,7 @@
 """Tokenizers for tests: our own small one, Mistral's real files, and public ones from the Hub."""
 
 import logging
+import re
 from contextlib import contextmanager
 from functools import cache
 from logging.handlers import BufferingHandler
@@ -23,6 +24,8 @@ AWKWARD = st.lists(
     st.sampled_from([*"aAsSſtlLre'’ \t\n\r\xa0\u2003\x85\u200c\u0301م۱1½.!机😀\0\U00011db0", " the", "<|end|>", "'ll"]),
     max_size=25,
 ).map("".join)
+# It rightly declines some kinds of tokenizer, and a text with a byte that the vocabulary lacks, as SmolLM2's does.
+_FASTOKENS_REFUSAL = re.compile(r"fastokens (cannot take this tokenizer|.* byte 0x\w+ has no token in vocabulary)")
 _MISTRAL_FILES = {
     "v1": "tokenizer.model.v1",
     "v2": "mistral_instruct_tokenizer_240216.model.v2",
@@ -58,7 +61,7 @@ def no_takeover():
         bulk.logger.removeHandler(handler)
         bulk.logger.setLevel(level)
     messages = [record.getMessage() for record in handler.buffer]
-    faults = [message for message in messages if "cannot take this tokenizer" not in message]
+    faults = [message for message in messages if not _FASTOKENS_REFUSAL.match(message)]
     assert not faults, f"The tokenizer took over: {faults}"
 
 
