@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint cards benchmark check-install
+.PHONY: demo quick test lint cards benchmark check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/demo.py
+
+quick: $(VENV)/.installed-dev
+	HF_DATAPREP_QUICK=1 $(BIN)/pytest -n 2 -q -rfE
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup

@@ -4,8 +4,10 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError as DataprepError
+from hf_dataprep.jobs.table import JOBS as _JOBS
 from hf_dataprep.version import __version__ as __version__
 
+# The functions of the jobs come from their table. These are the other public names, with their modules.
 _HOMES = {
     "ChatEncoder": "trainset.map_functions",
     "ChatPacker": "trainset.map_functions",
@@ -25,18 +27,11 @@ _HOMES = {
     "TextEncoder": "bpe.encoding.text_encoder",
     "add_media_tokens": "chat.media.layouts",
     "check_isolation": "trainset.collating.isolation",
-    "extend_vocab": "bpe.extend.job",
-    "fit_dsir": "dsir.fitting",
-    "generate_meaning": "meaning.job",
     "meaning_accuracy": "meaning.accuracy",
-    "pack": "trainset.job",
-    "push": "hub",
     "register": "registration",
-    "select": "dsir.selection",
-    "tokenize": "bpe.encoding.job",
-    "train_tokenizer": "bpe.training.job",
 }
-__all__ = ["DataprepError", *_HOMES]
+_JOBS_BY_FUNCTION = {job.function_name: job for job in _JOBS.values() if job.function_name}
+__all__ = ["DataprepError", *_HOMES, *_JOBS_BY_FUNCTION]
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.encoding.job import tokenize as tokenize
@@ -70,9 +65,13 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name in _JOBS_BY_FUNCTION:
+        value = _JOBS_BY_FUNCTION[name].load_function()
+    elif name in _HOMES:
+        value = getattr(_import_module(f"hf_dataprep.{_HOMES[name]}"), name)
+    else:
         raise AttributeError(f"module 'hf_dataprep' has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(f"hf_dataprep.{_HOMES[name]}"), name)
+    globals()[name] = value
     return value
 
 

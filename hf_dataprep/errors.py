@@ -1,12 +1,14 @@
-"""The one exception that we raise for bad input, and checks of options that raise it."""
+"""The one exception that we raise for bad input, and checks that raise it."""
 
 import difflib
 from collections.abc import Collection
 from numbers import Integral
 
+_LONGEST_LINE = 900
+
 
 class DataprepError(ValueError):
-    """Input or options that a job cannot use. The message names the place, the cause and the fix.
+    """Input or options that a job cannot use. The message names the file and the row, the cause and the fix.
 
     Example:
         try:
@@ -20,24 +22,31 @@ class DataprepError(ValueError):
 
 
 def shorten(message: str) -> str:
-    """It may quote a huge value. The place comes first and the fix last, so the middle goes."""
-    return message if len(message) <= 900 else f"{message[:550]} [...] {message[-340:]}"
+    """A message may quote a huge value. The file comes first and the fix last, so it is the middle that goes."""
+    if len(message) <= _LONGEST_LINE:
+        return message
+    return f"{message[:550]} [...] {message[-340:]}"
 
 
 def suggest(word: str, known: Collection[str]) -> str:
     """A sentence to append for a likely typo, or nothing."""
-    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, list(known), 1))
+    matches = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
-def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+# A job's options are checked by their declarations. These two are for other values, such as a method's arguments.
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise DataprepError(f"{option} must be one of {', '.join(choices)}; got {value!r:.80}.")
+        raise DataprepError(f"{name} must be one of {', '.join(choices)}; got {value!r:.80}.")
 
 
-def check_whole(option: str, value: object, least: int, most: int | None = None) -> int:
+def check_whole(name: str, value: object, least: int, most: int | None = None) -> int:
     """Return `value` as a plain int, if it is a whole number in range."""
-    whole = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
-    if whole is None or whole < least or (most is not None and whole > most):
-        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
-        raise DataprepError(f"{option} must be a whole number {bounds}; got {value!r:.80}.")
-    return whole
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        whole = int(value)
+        if whole >= least and (most is None or whole <= most):
+            return whole
+    bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+    raise DataprepError(f"{name} must be a whole number {bounds}; got {value!r:.80}.")

@@ -20,6 +20,7 @@ SECTIONS = {
     "pack": "Packing",
     "meaning": "The meaning language",
     "scale": "Scale",
+    "release": "Whole commands",
 }
 PAGE, HEADER = ROOT / "docs" / "benchmarks.md", "| Measure | Result | Target |\n|---|---|---|\n"
 

@@ -45,12 +45,9 @@ def hub():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Cut inputs every few rows, so that small files cross many block boundaries."""
-    monkeypatch.setattr("hf_dataprep.io.blocks.BLOCK_BYTES", 300)
-    monkeypatch.setattr("hf_dataprep.io.streams._READ_BYTES", 128)
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.BLOCK_BYTES", 300)
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 100)
     monkeypatch.setattr("hf_dataprep.io.formats.streams.READ_BYTES", 128)
-    monkeypatch.setattr("hf_dataprep.io.stashes._MEMORY_BYTES", 1000)
     monkeypatch.setattr("hf_dataprep.io.scan.scratch._MEMORY_BYTES", 1000)
 
 

@@ -12,6 +12,7 @@ import pytest
 import hf_dataprep as hd
 from scripts.sample import write_sample
 from tests.support.files import ROOT
+from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import from_hub
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -20,6 +21,7 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
+    only_in_full_suite("it starts processes")
     write_sample(folder := tmp_path_factory.mktemp("sample"))
     for name in ("legal.jsonl", "held-out.jsonl"):
         shutil.copyfile(folder / "target.jsonl", folder / name)

@@ -9,25 +9,16 @@ import re
 import shutil
 import zipfile
 
-import pytest
-import typer.main
+import click
 
 import hf_dataprep as hd
-from hf_dataprep.cli import COMMANDS, app
+from hf_dataprep.cli import app
+from hf_dataprep.jobs.table import JOBS
+from hf_dataprep.options.functions import options_class_of
 from tests.support.files import ROOT
 from tests.support.processes import run
 
 PINNED = ROOT / "tests" / "interface.json"
-JOBS = {
-    "select": "select",
-    "fit-dsir": "fit_dsir",
-    "train-tokenizer": "train_tokenizer",
-    "extend-vocab": "extend_vocab",
-    "tokenize": "tokenize",
-    "pack": "pack",
-    "meaning": "generate_meaning",
-    "push": "push",
-}
 
 
 def arguments(function):
@@ -63,10 +54,11 @@ def interface():
                 found[name].remove(member)
             elif inspect.isfunction(method := getattr(value, member, None)) or inspect.ismethod(method):
                 found[f"{name}.{member}"] = list(arguments(method))
-    for name, command in typer.main.get_command(app).commands.items():
+    for name in app.list_commands(click.Context(app)):
+        command = app.get_command(click.Context(app), name)
         places = [one for one in command.params if one.param_type_name == "argument"]
         found[f"hf-dataprep {name}"] = [f"{place}: {one.name}" for place, one in enumerate(places)] + [
-            f"{flag}={'required' if one.required else repr(one.default)}"
+            f"{flag}={'required' if one.required else repr(one.to_info_dict()['default'])}"
             for one in command.params
             if one not in places
             for flag in [*one.opts, *one.secondary_opts]
@@ -80,19 +72,11 @@ def test_nothing_that_was_offered_has_gone_and_all_that_is_new_is_recorded():
     assert {name: sorted(entries) for name, entries in found.items()} == {name: sorted(pinned[name]) for name in pinned}
 
 
-# Flags that stand for a method or for an object in Python, and arguments that are objects.
-ONLY_FLAGS = {"out", "overwrite", "push_to", "public", "license", "show", "folder", "data", "held_out_share"}
-ONLY_FLAGS |= {"save_model", "save_counts", "preset", "splitter", "num_buckets", "min_words", "on_error"}
-ONLY_FLAGS |= {"format", "encoding", "delimiter", "header_line", "ray_address", "work_dir"}
-ONLY_ARGUMENTS = {"config", "chats", "artifact", "token", "tags", "commit_description"}
-
-
-@pytest.mark.parametrize("command", JOBS)
-def test_a_command_and_its_function_have_the_same_options_and_defaults(command):
-    flags, options = (inspect.signature(one).parameters for one in (COMMANDS[command], getattr(hd, JOBS[command])))
-    assert flags.keys() - options.keys() <= ONLY_FLAGS and options.keys() - flags.keys() <= ONLY_ARGUMENTS
-    for name in flags.keys() & options.keys():
-        assert flags[name].default in (options[name].default, None, inspect.Parameter.empty), name
+def test_every_job_s_function_is_exported_and_takes_the_options_that_its_command_shows():
+    for job in JOBS.values():
+        if job.function_name:
+            assert job.function_name in hd.__all__
+            assert options_class_of(getattr(hd, job.function_name)) is job.load_options()
 
 
 def test_every_public_name_has_an_example_that_calls_it():

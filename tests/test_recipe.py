@@ -1,13 +1,14 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.cli import COMMANDS
 from hf_dataprep.recipe.running import run_recipe
-from tests.support.chats import random_chats
+from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import FIXTURES, corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.processes import assert_clean_error, cli
+from tests.support.web import serving
 
 STEPS = ["picked", "again", "mana", "packs", "publish"]
 
@@ -28,7 +29,7 @@ def edit(file, old, new):
 
 def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, capsys):
     def steps_run(**options):
-        run_recipe(recipe, COMMANDS, **options)
+        run_recipe(recipe, **options)
         reports = capsys.readouterr().out.split("/5] ")[1:]
         return [report.split()[0] for report in reports if "not run again" not in report]
 
@@ -59,7 +60,7 @@ def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, ca
         ("${mana}", "${manna}", "key 'tokenizer': .* no earlier step. Did you mean 'mana'"),
         ("data: ${picked}", "data: ${packs}", "no earlier step"),
         ("${picked.save-model}", "${picked.save-counts}", "no such output"),
-        ("max-length: 256", "max-length: long", "key 'max-length': Input should be a valid integer"),
+        ("max-length: 256", "max-length: long", "key 'max-length': max-length must be a whole number"),
         ("max-length: 256", "strategy: bestfit", "Did you mean 'best_fit'"),
         ("mix: mix.yaml", "mix: gone.yaml", "gone.yaml: no such file"),
         ("    repo-id: me/packs\n", "", "needs repo-id"),
@@ -74,13 +75,56 @@ def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, ca
 def test_a_faulty_recipe_does_no_work(recipe, old, new, message):
     edit(recipe, old, new)
     with pytest.raises(hd.DataprepError, match=message):
-        run_recipe(recipe, COMMANDS)
+        run_recipe(recipe)
     assert not (recipe.parent / "made").exists()
 
 
 def test_the_command_names_the_step_that_fails(recipe):
     assert "5 steps" in cli("run", recipe, "--check").stdout
-    edit(recipe, "vocab-size: 280", "vocab-size: 2")
-    assert_clean_error(cli("run", recipe), "step 'mana': vocab_size")
-    edit(recipe, "vocab-size: 2", "vocab-size: 280")
+    edit(recipe, "vocab-size: 280", "vocab-size: 258")
+    assert_clean_error(cli("run", recipe), "step 'mana': --vocab-size")
+    edit(recipe, "vocab-size: 258", "vocab-size: 280")
     assert cli("run", recipe).stdout.count("not run again") == 2
+
+
+def test_a_step_follows_the_pictures_that_its_rows_name(tmp_path, capsys):
+    byte_tokenizer(media=True).save_pretrained(tmp_path / "tokenizer")
+    write_rows(tmp_path / "chats.jsonl", [chat("<image>", "a dot", image="dot.png")])
+    (recipe := tmp_path / "r.yaml").write_text(
+        "steps: {packs: {command: pack, data: chats.jsonl, tokenizer: tokenizer}}"
+    )
+    was_run = []
+    for colour in ("red", "red", "blue"):
+        Image.new("RGB", (8, 8), colour).save(tmp_path / "dot.png")
+        run_recipe(recipe)
+        was_run.append("not run again" not in capsys.readouterr().out)
+    assert was_run == [True, False, True]
+
+
+@pytest.mark.parametrize("has_validator", [True, False])
+def test_a_step_follows_a_file_on_a_server(tmp_path, has_validator, capsys):
+    def version(rows):
+        return {"content": b'{"text": "a b"}\n' * rows, "headers": {"ETag": f'"{rows}"'} if has_validator else {}}
+
+    with serving(file := version(3)) as url:
+        (recipe := tmp_path / "r.yaml").write_text(f"steps: {{fit: {{command: fit-dsir, target: '{url}'}}}}")
+        run_recipe(recipe)
+        run_recipe(recipe)
+        assert ("not run again" in capsys.readouterr().out) == has_validator
+        file.update(version(9))
+        run_recipe(recipe)
+        assert "9 rows in" in capsys.readouterr().out
+
+
+def test_a_model_s_id_needs_no_owner_but_a_missing_file_is_still_found(recipe):
+    edit(recipe, "tokenizer: ${mana}", "tokenizer: gpt2")
+    run_recipe(recipe, check=True)
+    edit(recipe, "tokenizer: gpt2", "tokenizer: gone.json")
+    with pytest.raises(hd.DataprepError, match="gone.json: no such file"):
+        run_recipe(recipe, check=True)
+
+
+def test_a_state_that_the_first_release_wrote_still_shows_which_outputs_are_the_recipe_s(tmp_path, capsys):
+    shutil.copytree(FIXTURES / "recipe-state-v1", tmp_path, dirs_exist_ok=True)
+    run_recipe(tmp_path / "recipe.yaml")
+    assert "Wrote made/tiny" in capsys.readouterr().out

@@ -22,7 +22,7 @@ class DeclaredCommand(click.Command):
     """It calls `action` with the values that were given, by their names in Python. Its help is grouped by topic."""
 
     def __init__(
-        self, name: str, summary: str, flags: Mapping[str, Declared], action: Callable[[dict[str, object]], None]
+        self, name: str, summary: str, flags: Mapping[str, Declared], action: Callable[[dict[str, object]], object]
     ) -> None:
         super().__init__(name, help=summary, params=[_parameter(declared) for declared in flags.values()])
         self._flags = flags

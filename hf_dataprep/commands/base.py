@@ -3,7 +3,7 @@
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
@@ -16,6 +16,9 @@ from hf_dataprep.options.declaration import Declared, declarations
 
 Keywords: TypeAlias = dict[str, object]
 
+# The files that a job read because its rows named them, such as pictures. A recipe follows their content.
+OtherFiles: TypeAlias = Collection[str] | None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Command(Options, ABC):
@@ -24,8 +27,13 @@ class Command(Options, ABC):
     # Sets of options, of each of which exactly one must be given.
     one_of: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
+    @classmethod
+    def listed_inputs(cls, values: Mapping[str, object]) -> list[str]:
+        """The sources that an input file lists, as a mix does."""
+        return []
+
     @abstractmethod
-    def run(self, job: Job, given: Keywords) -> None:
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
         """`given` has those of the job's own options that the user gave."""
 
 
@@ -46,7 +54,7 @@ def check_required(job: Job, values: Mapping[str, object]) -> None:
             raise DataprepError(f"{job.name} needs {listed if len(names) == 1 else f'just one of {listed}'}.")
 
 
-def run_command(job: Job, values: Mapping[str, object]) -> None:
+def run_command(job: Job, values: Mapping[str, object]) -> OtherFiles:
     """Run a command with these values, which are by their names in Python. Its messages name its flags."""
     flags = flags_of(job)
     command_class = job.load_command()
@@ -56,7 +64,7 @@ def run_command(job: Job, values: Mapping[str, object]) -> None:
         check_required(job, values)
         command: Command = command_class(**{name: value for name, value in values.items() if name in own})
         with _warnings_naming_flags(flags):
-            command.run(job, {name: value for name, value in values.items() if name not in own})
+            return command.run(job, {name: value for name, value in values.items() if name not in own})
     except DataprepError as error:
         raise DataprepError(as_flags(str(error), flags)) from error
 

@@ -2,12 +2,12 @@
 
 import errno
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, cast
 
-from hf_dataprep.commands.base import Command, Keywords, flags_of, say
+from hf_dataprep.commands.base import Command, Keywords, OtherFiles, flags_of, say
 from hf_dataprep.commands.reading import ReadingFlags
 from hf_dataprep.engine.choice import Engine, EngineName
 from hf_dataprep.errors import DataprepError
@@ -62,19 +62,21 @@ class FolderCommand(Command):
         result.save(self.out, self.overwrite)
         say(job, f"{result}\nWrote {self.out}")
 
-    def run(self, job: Job, given: Keywords) -> None:
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
         self._check_pushing()
         keywords = self.keywords(job, given)
-        options = cast(type[JobOptions], job.load_options())(**keywords)  # bad ones are refused before any work
+        options_class = cast(Callable[..., JobOptions], job.load_options())
+        options = options_class(**keywords)  # bad ones are refused before any work
         out = Location.parse(self.out)
         self._check_outputs([*options.named_locations(), *named_locations(self.inputs())])
         with exclusive(out):
             remove_leftovers(out)
             self._check_outputs([])  # a leftover may have been the old folder, now put back
             with self._engine(out, cast(EngineName, options.engine)) as engine:
-                result = job.load_function()(**keywords | {"engine": engine})
-                self.finish(job, cast("Result", result))
+                result = cast("Result", job.load_function()(**keywords | {"engine": engine}))
+                self.finish(job, result)
         self._push()
+        return result._other_files
 
     def _check_outputs(self, inputs: Sequence[Location]) -> None:
         outputs = {}

@@ -1,13 +1,15 @@
 """`pack`, which can also print chats as the model will see them."""
 
+import os
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, cast
 
-from hf_dataprep.commands.base import Keywords
+from hf_dataprep.commands.base import Keywords, OtherFiles
 from hf_dataprep.commands.folder import CorpusCommand
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.sources.source import Source, are_several_kinds
+from hf_dataprep.io.sources.source import Source, shared_among
 from hf_dataprep.jobs.table import Job
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import WRITING
@@ -38,13 +40,21 @@ class PackCommand(CorpusCommand):
         [mix] = _shared_among([mix], all_chats)
         return given | {"chats": _shared_among(chats, all_chats) or None, "mix": mix}
 
-    def run(self, job: Job, given: Keywords) -> None:
+    @classmethod
+    def listed_inputs(cls, values: Mapping[str, object]) -> list[str]:
+        if values.get("mix") is None:
+            return []
+        from hf_dataprep.packing.mix import read_mix
+
+        mix = Source(str(values["mix"]), encoding=cast(str | None, values.get("encoding")), shared_with="other kinds")
+        return [os.fsdecode(entry.source.location) for entry in read_mix(mix)]
+
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
         if not self.out and not self.show:
             raise DataprepError("Give `out`, or `show=N` for a preview.")
         if self.show:
             self._print_chats(PackOptions(**self.keywords(job, given)))  # type: ignore[arg-type]  # it checks them
-        if self.out:
-            super().run(job, given)
+        return super().run(job, given) if self.out else None
 
     def _print_chats(self, options: PackOptions) -> None:
         from hf_dataprep.trainset.preview import show_chats
@@ -54,6 +64,6 @@ class PackCommand(CorpusCommand):
 
 
 def _shared_among(sources: list[Source], all_chats: list[Source]) -> list[Source]:
-    """Flags that were given once for several kinds of file may not be meant for each."""
-    is_shared = are_several_kinds([source.location for source in all_chats])
-    return [replace(source, is_shared=is_shared) for source in sources]
+    """Flags that were given once for several files may not be meant for each."""
+    locations = [source.location for source in all_chats]
+    return [shared_among(source, locations) for source in sources]

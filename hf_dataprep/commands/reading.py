@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Annotated, cast
 
 from hf_dataprep.commands.base import Keywords
-from hf_dataprep.io.sources.source import Format, Source, are_several_kinds
+from hf_dataprep.io.sources.source import Format, Source, shared_among
 from hf_dataprep.options import Option, Options
 from hf_dataprep.options.common import READING
 from hf_dataprep.options.declaration import Declared
@@ -28,7 +28,7 @@ class ReadingFlags(Options):
         None
     )
 
-    def source(self, location: str | os.PathLike[str], is_shared: bool = False) -> Source:
+    def source(self, location: str | os.PathLike[str]) -> Source:
         delimiter = "\t" if self.delimiter == r"\t" else self.delimiter  # a tab is hard to type in a shell
         return Source(
             location,
@@ -36,7 +36,6 @@ class ReadingFlags(Options):
             encoding=self.encoding,
             delimiter=delimiter,
             header_line=self.header_line,
-            is_shared=is_shared,
         )
 
     def with_sources(self, given: Keywords, flags: Mapping[str, Declared]) -> Keywords:
@@ -48,11 +47,11 @@ class ReadingFlags(Options):
             if roles[name] == "data" and isinstance(given[name], list)
         }
         files = {name: str(given[name]) for name in roles if roles[name] == "file" and given[name] is not None}
-        is_shared = are_several_kinds([*chain.from_iterable(lists.values()), *files.values()])
+        every_location = [*chain.from_iterable(lists.values()), *files.values()]
 
         keywords = dict(given)
         for name, locations in lists.items():
-            keywords[name] = [self.source(location, is_shared) for location in locations] or None
+            keywords[name] = [shared_among(self.source(location), every_location) for location in locations] or None
         for name, location in files.items():
-            keywords[name] = self.source(location, is_shared)
+            keywords[name] = shared_among(self.source(location), every_location)
         return keywords

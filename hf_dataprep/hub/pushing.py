@@ -5,12 +5,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.hub.options import PushOptions
 from hf_dataprep.hub.outcome import Pushed
 from hf_dataprep.options import takes
+
+if TYPE_CHECKING:
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.dsir.auto import DSIRModel
 
 
 class _Savable(Protocol):
@@ -39,7 +43,7 @@ def _as_folder(artifact: object) -> Iterator[Path]:
     if isinstance(artifact, str | os.PathLike):
         yield Path(artifact).expanduser()
         return
-    result = _as_result(artifact)
+    result = _as_result(cast("DSIRModel", artifact))
     with tempfile.TemporaryDirectory(prefix="hf-dataprep-") as scratch:
         folder = Path(scratch) / "folder"
         result.save(folder)
@@ -53,11 +57,11 @@ def _as_result(artifact: object) -> _Savable:
     if hasattr(artifact, "target_counts"):
         from hf_dataprep.dsir.fitting import as_result
 
-        return as_result(artifact)
+        return as_result(cast("DSIRModel", artifact))
     if isinstance(getattr(artifact, "spec", None), dict) and hasattr(artifact, "save_pretrained"):
         from hf_dataprep.bpe.publishing import TokenizerArtifact
 
-        return TokenizerArtifact(artifact)
+        return TokenizerArtifact(cast("ManaTokenizer", artifact))
     raise DataprepError(
         f"push takes a job's result or folder, or our model or tokenizer; got {type(artifact).__name__}."
     )

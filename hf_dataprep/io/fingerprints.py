@@ -58,4 +58,4 @@ def _described(value: object) -> object:
 
 def file_digest(file: BinaryIO) -> str:
     """What `xxhsum -H2` prints for the file."""
-    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]

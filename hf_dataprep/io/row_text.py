@@ -1,13 +1,9 @@
 """The text of a row: named columns, `text`, or the words of a chat. Every job uses this one definition."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.blocks import Block, Problem
-from hf_dataprep.io.rows.columns import find_column as find_column
 
 NO_TEXT = "no text"
 PARTLY_UNREAD = "text partly unread"
@@ -159,32 +155,3 @@ def as_column_list(text_columns: str | Sequence[str] | None) -> list[str] | None
     if isinstance(text_columns, str):
         return [text_columns]
     return list(text_columns) if text_columns else None
-
-
-def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequence[str] | None) -> None:
-    columns = [str(column) for column in columns]
-    present = {column.lower() for column in columns}
-    missing = [name for name in text_columns or () if name.lower() not in present]
-    has_usual = not present.isdisjoint(["text", *CHAT_MARKS])
-    if (missing or not text_columns) and not (has_usual and (not text_columns or isinstance(text_columns, Preferred))):
-        raise DataprepError(
-            f"{label} has no column {(missing or ['text'])[0]!r}. Its columns are: {', '.join(columns[:30])}. "
-            "Name the text with --text-column (text_columns= in Python), or check --delimiter and --header-line."
-        )
-
-
-def block_texts(block: Block, text_columns: Sequence[str] | None) -> pa.Array:
-    """Every row's text, as `large_string`. A row with a problem has the empty text."""
-    if not text_columns or len(text_columns) == 1:
-        column = block.text_column((text_columns or ["text"])[0])
-        may_hold_chats = not text_columns and any(name.lower() in CHAT_MARKS for name in map(str, block.columns))
-        if column is not None and not may_hold_chats:
-            return column.fill_null("") if column.null_count else column
-    texts = []
-    for position, row in enumerate(block.rows()):
-        try:
-            texts.append("" if row is None else row_text(row, text_columns))
-        except DataprepError as error:
-            block.problems[position] = Problem("not text", str(error))
-            texts.append("")
-    return pa.array(texts, pa.large_string())

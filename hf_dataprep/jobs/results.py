@@ -1,7 +1,7 @@
 """What a job returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -25,8 +25,9 @@ class Result(ABC):
 
     report: Report
 
-    def __init__(self, report: Report, inputs: Iterable[Location]) -> None:
+    def __init__(self, report: Report, inputs: Iterable[Location], other_files: Collection[str] = ()) -> None:
         self.report = report
+        self._other_files = other_files  # those that the rows named, such as pictures
         self._inputs = list(inputs)  # what a saved folder or file must not replace
 
     @overload
@@ -64,8 +65,10 @@ class Result(ABC):
 class DatasetResult(Result, HasRows):
     """A result that is rows. It can be the source of another job."""
 
-    def __init__(self, report: Report, inputs: Iterable[Location], rows: Tables) -> None:
-        super().__init__(report, inputs)
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], rows: Tables, other_files: Collection[str] = ()
+    ) -> None:
+        super().__init__(report, inputs, other_files)
         self._rows = rows
 
     @cached_property

@@ -11,14 +11,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Job:
-    """Each name is "module:attribute", within this package."""
+    """Each name is "module:attribute". A module that starts with a dot is in this package."""
 
     name: str  # on the command line
     summary: str
     function: str | None  # made with `takes`; None for a command that has no function of its own
     _: KW_ONLY
     options: str | None = None  # the function's options, where a lighter module than the function's declares them
-    command: str = "commands.folder:CorpusCommand"  # the flags that only the command has, and what it does with them
+    command: str = ".commands.folder:CorpusCommand"  # the flags that only the command has, and what it does with them
 
     @property
     def function_name(self) -> str | None:
@@ -42,71 +42,71 @@ class Job:
 
 def _load(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    return getattr(import_module(f"hf_dataprep.{module}"), attribute)
+    return getattr(import_module(module, "hf_dataprep"), attribute)
 
 
 _TABLE = [
     Job(
         "select",
         "Pick the rows of a corpus that most resemble a target.",
-        "dsir.selection:select",
-        options="dsir.options:SelectOptions",
-        command="commands.dsir:SelectCommand",
+        ".dsir.selection:select",
+        options=".dsir.options:SelectOptions",
+        command=".commands.dsir:SelectCommand",
     ),
     Job(
         "fit-dsir",
         "Fit a DSIR model, to score or select with later.",
-        "dsir.fitting:fit_dsir",
-        options="dsir.options:FitOptions",
-        command="commands.dsir:FitCommand",
+        ".dsir.fitting:fit_dsir",
+        options=".dsir.options:FitOptions",
+        command=".commands.dsir:FitCommand",
     ),
     Job(
         "train-tokenizer",
         "Train a Mana tokenizer on text or on a count table.",
-        "bpe.training.job:train_tokenizer",
-        options="bpe.training.options:TrainOptions",
-        command="commands.bpe:TrainCommand",
+        ".bpe.training.job:train_tokenizer",
+        options=".bpe.training.options:TrainOptions",
+        command=".commands.bpe:TrainCommand",
     ),
     Job(
         "tokenize",
         "Encode text with any Hugging Face tokenizer.",
-        "bpe.encoding.job:tokenize",
-        options="bpe.encoding.options:TokenizeOptions",
+        ".bpe.encoding.job:tokenize",
+        options=".bpe.encoding.options:TokenizeOptions",
     ),
     Job(
         "extend-vocab",
         "Extend a tokenizer, and its model, from a word list or a corpus.",
-        "bpe.extend.job:extend_vocab",
-        options="bpe.extend.options:ExtendOptions",
-        command="commands.extend:ExtendCommand",
+        ".bpe.extend.job:extend_vocab",
+        options=".bpe.extend.options:ExtendOptions",
+        command=".commands.extend:ExtendCommand",
     ),
     Job(
         "add-merges",
         "Write the new ranks for a word list, as Qwen's add_merges.py does.",
         None,
-        command="commands.extend:AddMergesCommand",
+        command=".commands.extend:AddMergesCommand",
     ),
     Job(
         "pack",
         "Pack chats for fine-tuning.",
-        "trainset.job:pack",
-        options="trainset.options:PackOptions",
-        command="commands.pack:PackCommand",
+        ".trainset.job:pack",
+        options=".trainset.options:PackOptions",
+        command=".commands.pack:PackCommand",
     ),
     Job(
         "meaning",
         "Generate the synthetic meaning language.",
-        "meaning.job:generate_meaning",
-        options="meaning.options:GenerateOptions",
-        command="commands.meaning:MeaningCommand",
+        ".meaning.job:generate_meaning",
+        options=".meaning.options:GenerateOptions",
+        command=".commands.meaning:MeaningCommand",
     ),
-    Job("meaning-tree", "Draw one meaning's tree.", None, command="commands.meaning:MeaningTreeCommand"),
+    Job("meaning-tree", "Draw one meaning's tree.", None, command=".commands.meaning:MeaningTreeCommand"),
     Job(
         "push",
         "Publish an output folder to the Hub.",
-        "hub:push",
-        options="hub.options:PushOptions",
-        command="commands.push:PushCommand",
+        ".hub:push",
+        options=".hub.options:PushOptions",
+        command=".commands.push:PushCommand",
     ),
 ]
 JOBS = {job.name: job for job in _TABLE}

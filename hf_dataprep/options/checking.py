@@ -82,7 +82,8 @@ def _bounded(kind: object, option: Option) -> object:
         return kind
     # msgspec holds bounds in 64 bits, so a wider one, such as a seed's, is checked apart.
     most = option.most if option.most is None or option.most < 2**63 else None
-    return Annotated[kind, msgspec.Meta(ge=option.least, le=most, gt=option.above, lt=option.below)]
+    bounds = msgspec.Meta(ge=option.least, le=most, gt=option.above, lt=option.below)  # type: ignore[call-overload]
+    return Annotated[kind, bounds]
 
 
 def _expectation(declared: Declared) -> str:
@@ -92,6 +93,9 @@ def _expectation(declared: Declared) -> str:
         forms.append(f"a list in which each item is {_noun(declared.list_item, declared.option)}")
     if declared.choices:
         forms.append(f"one of {', '.join(declared.choices)}")
+    if not forms:
+        kinds = (get_origin(kind) or kind for kind in declared.alternatives if kind is not type(None))
+        forms = [f"a {getattr(kind, '__name__', kind)}" for kind in kinds]
     return ", or ".join(forms)
 
 

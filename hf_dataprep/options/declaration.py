@@ -4,7 +4,6 @@ import collections.abc
 import dataclasses
 import types
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
 from typing import Annotated, Literal, Union, get_args, get_origin
 
 Role = Literal[
@@ -113,7 +112,6 @@ class Declared:
         return self.option.flags or (f"--{self.name.replace('_', '-')}",)
 
 
-@cache
 def declarations(options_class: type) -> dict[str, Declared]:
     """The options of a dataclass, by name. Those that Python takes by position come first."""
     found = {}

@@ -54,7 +54,7 @@ def pack(options: PackOptions) -> Packed:
     packer = Packer(options.tokenizer, options.max_length, options)
     packed = packer.pack(options.chats, options.runner)
     inputs = [*packed.corpus.locations, *options.named_locations(), *named_locations(packed.media_folders)]
-    return Packed(pack_report(packer, packed), inputs, packed.tables)
+    return Packed(pack_report(packer, packed), inputs, packed.tables, packed.corpus.other_files)
 
 
 def pack_report(packer: Packer, packed: PackedChats) -> Report:

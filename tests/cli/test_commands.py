@@ -1,10 +1,16 @@
+import ast
 import re
 
 import pytest
 
+import hf_dataprep as hd
+from hf_dataprep.cli import main
+from hf_dataprep.commands.base import flags_of
+from hf_dataprep.jobs.table import JOBS
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.processes import assert_clean_error, cli, python, run
+from tests.support.processes import assert_clean_error, cli, command, python, run
 
+MESSAGE_MAKERS = ("DataprepError", "Problem", "Unusable", "warning")
 SELECT = ["select", "raw.jsonl", "--target", "target.jsonl"]
 
 
@@ -18,7 +24,9 @@ def folder(tmp_path):
 def test_import_and_help_load_nothing_heavy(tmp_path):
     code = """
 from hf_dataprep.cli import app
-app(["--help"], standalone_mode=False)
+from hf_dataprep.jobs.table import JOBS
+for words in (["--help"], *([name, "--help"] for name in JOBS)):
+    app(words, standalone_mode=False)
 print(json.dumps([name for name in ("torch", "transformers", "datasets", "numpy", "pyarrow") if name in sys.modules]))
 """
     assert python(code, tmp_path) == []
@@ -43,7 +51,7 @@ def test_select_and_fit_run_without_torch(folder):
         (["--count", "999", "--out", "o"], "only 200 are eligible"),
         (["--count", "1", "--out", "raw.jsonl", "--overwrite"], "would replace the input"),
         (["--count", "1", "--out", "o", "--save-model", "o/model"], "two places"),
-        (["--count", "1", "--out", "o", "--num-buckets", "0"], "num_buckets"),
+        (["--count", "1", "--out", "o", "--num-buckets", "0"], "--num-buckets"),
         (["--count", "1", "--out", "o", "absent.csv"], "absent.csv: no such file"),
     ],
 )
@@ -60,3 +68,41 @@ def test_the_demo_runs_offline(tmp_path):
     assert after < before - 0.5 and "nothing was sent" in result.stdout
     made = re.findall(r"^  (/\S+):", result.stdout, re.MULTILINE)
     assert len(made) == 7 and all(map(folder_bytes, made))
+
+
+def test_a_bug_of_ours_is_not_shown_as_the_user_s_mistake(folder, monkeypatch, capsys):
+    def broken(*arguments, **keywords):
+        raise ValueError("operands could not be broadcast")
+
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("hf_dataprep.io.scan.corpus.Corpus.scan", broken)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("sys.argv", ["hf-dataprep", *SELECT, "--count", "1", "--out", "o"])
+    with pytest.raises(SystemExit) as exit:
+        main()
+    assert exit.value.code == 70 and "This is a bug in hf_dataprep" in capsys.readouterr().err
+
+
+def test_a_message_names_a_keyword_in_python_and_a_flag_on_the_command_line(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    write_rows(folder / "raw.jsonl", [*corpus_rows(5), "no row"])
+    with pytest.raises(hd.DataprepError, match='`on_error="skip"` leaves'):
+        hd.select("raw.jsonl", "target.jsonl", 1)
+    with pytest.raises(hd.DataprepError, match="--on-error skip leaves"):
+        command([*SELECT, "--count", "1", "--out", "o"])
+    command([*SELECT, "--count", "1", "--out", "o", "--on-error", "skip"])
+
+
+def test_no_message_outside_the_commands_spells_a_flag():
+    flags = {flag for job in JOBS.values() for declared in flags_of(job).values() for flag in declared.flags}
+    for file in (ROOT / "hf_dataprep").rglob("*.py"):
+        if file.parent.name in ("cli", "commands", "recipe"):
+            continue
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            is_message = isinstance(node, ast.Call) and ast.unparse(node.func).endswith(MESSAGE_MAKERS)
+            assert not (is_message and flags & set(re.findall(r"--[a-z-]+", ast.unparse(node)))), (file, node.lineno)
+
+
+def test_help_groups_the_options_by_topic(capsys):
+    command("pack --help")
+    assert {"Arguments:", "Reading:", "Running:", "Writing:"} <= set(capsys.readouterr().out.splitlines())

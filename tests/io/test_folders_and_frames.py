@@ -128,7 +128,7 @@ def test_markdown_files_are_documents_unless_they_are_beside_other_data(tmp_path
     assert texts(tmp_path) == texts(f"{tmp_path}/**") == ["# a.md\n\nBody\n", "# deep/b.MARKDOWN\n\nBody\n"]
     assert "such as README.md" in caplog.text
     write_rows(tmp_path / "rows.jsonl", rows("row"))
-    assert texts(tmp_path) == texts(hd.Source(tmp_path, format="text", is_shared=True)) == ["row"]
+    assert texts(tmp_path) == texts(hd.Source(tmp_path, format="text", shared_with="other kinds")) == ["row"]
     assert "2 files of another kind than the data beside them, such as a.md" in caplog.text
 
 

@@ -7,8 +7,6 @@ import os
 import shutil
 import sys
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pyarrow as pa
@@ -19,11 +17,12 @@ import hf_dataprep as hd
 from hf_dataprep.commands.base import run_command
 from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.small_files import read_lines
-from hf_dataprep.io.sources.source import are_several_kinds
+from hf_dataprep.io.sources.source import shared_among
 from hf_dataprep.jobs.table import JOBS
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.reading import read, write_workbook
+from tests.support.web import serving
 
 ROWS = [{"text": "one", "n": 1}, {"text": "two", "n": 2}, {"text": "three", "n": 3}]
 TEXTS = [row["text"] for row in ROWS]
@@ -170,15 +169,29 @@ def test_a_shared_format_is_for_files_whose_names_do_not_tell_theirs(tmp_path):
     for name in ("corpus.jsonl", "notes.md", "notes.txt", "export.dat"):
         (tmp_path / name).write_bytes(LINES)
 
-    def texts(name, format, is_shared=True):
-        return read(hd.Source(tmp_path / name, format=format, is_shared=is_shared)).texts
+    def texts(name, format, shared_with="other kinds"):
+        return read(hd.Source(tmp_path / name, format=format, shared_with=shared_with)).texts
 
     raw_lines = LINES.decode().splitlines()
     assert texts("corpus.jsonl", "text") == texts("export.dat", "jsonl") == TEXTS
-    assert texts("notes.md", "text") == texts("corpus.jsonl", "text", is_shared=False) == raw_lines
+    assert texts("notes.md", "text") == texts("corpus.jsonl", "text", shared_with="none") == raw_lines
     assert texts("notes.txt", "document") == [LINES.decode()]
-    assert are_several_kinds(["corpus.jsonl", "notes.md"]) and are_several_kinds(["a.dat", "folder"])
-    assert not are_several_kinds(["a.txt", "b/c.TXT.gz"])
+    sharing = {
+        "a.txt": "none",
+        "a.txt b/c.TXT.gz": "the same kind",
+        "a.jsonl b.md": "other kinds",
+        "a.dat b": "other kinds",
+    }
+    assert {names: shared_among(hd.Source("a"), names.split()).shared_with for names in sharing} == sharing
+
+
+def test_a_code_page_for_a_whole_folder_gives_way_to_utf8_only_where_that_is_no_accident(tmp_path):
+    (tmp_path / "a.txt").write_bytes("café".encode("cp1252"))
+    (tmp_path / "b.txt").write_bytes("naïve".encode())
+    assert read(hd.Source(tmp_path, encoding="cp1252")).texts == ["café", "naïve"]
+    (tmp_path / "a.txt").write_bytes("学习".encode("gbk"))
+    (tmp_path / "b.txt").write_bytes("机器".encode("gbk"))
+    assert read(hd.Source(tmp_path, encoding="gbk")).texts == ["学习", "机器"]
 
 
 def test_an_encoding_that_is_named_for_one_source_is_obeyed(tmp_path, caplog):
@@ -188,30 +201,6 @@ def test_an_encoding_that_is_named_for_one_source_is_obeyed(tmp_path, caplog):
     for unicode in ("utf-8-sig", "utf-16"):  # a byte-order mark leaves no doubt
         path.write_bytes("学习".encode(unicode))
         assert read(hd.Source(path, encoding="gbk")).texts == ["学习"]
-
-
-@contextmanager
-def serving(file):
-    """`file` is a dict of the content and the headers, which may be changed meanwhile."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200)
-            for name, value in {"Content-Length": len(file["content"]), **file["headers"]}.items():
-                self.send_header(name, value)
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(file["content"])
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/a.jsonl"
-        server.shutdown()
 
 
 @pytest.mark.parametrize("validator", ["ETag", "Last-Modified", None])

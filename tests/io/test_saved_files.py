@@ -118,7 +118,7 @@ SAVINGS = {
 def test_encodings_and_line_ends(name, tmp_path):
     (read, text), source = FILES[name], hd.Source(path := tmp_path / name.upper())
     path.write_bytes(text.encode())
-    expected, windows = read(source), replace(source, encoding="cp1252", is_shared=True)
+    expected, windows = read(source), replace(source, encoding="cp1252", shared_with="the same kind")
     assert expected and read(windows) == expected  # a Unicode file stays one beside those that need the option
     for saving, save in SAVINGS.items():
         path.write_bytes(save(text))

@@ -1,30 +1,27 @@
 import errno
+import itertools
 import os
 import signal
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.cli import COMMANDS
-from hf_dataprep.dsir import diagnostics, stages
-from hf_dataprep.io import places
-from hf_dataprep.io.corpus import Corpus
+from hf_dataprep.commands import folder as folder_commands
+from hf_dataprep.io.scan.batching import Processor
+from hf_dataprep.io.storage.new_file import NewFile
+from hf_dataprep.jobs.table import JOBS
 from tests.support.chats import byte_tokenizer, random_chats
 from tests.support.files import corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.processes import assert_clean_error, cli
+from tests.support.jobs import EXAMPLE_JOBS, command_line, corpus_jobs
+from tests.support.processes import assert_clean_error, cli, command
 from tests.support.services import Services
-
-
-@pytest.fixture
-def small_shards(monkeypatch, small_blocks):
-    monkeypatch.setattr("hf_dataprep.io.file_parts.SHARD_BYTES", 3000)
 
 
 @pytest.fixture
 def work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for job in EXAMPLE_JOBS:
+        monkeypatch.setitem(JOBS, job.name, job)
     write_rows(tmp_path / "raw.jsonl", corpus_rows())
     write_rows(tmp_path / "target.jsonl", target_rows())
     write_rows(tmp_path / "chats.jsonl", random_chats(200))
@@ -32,81 +29,88 @@ def work(tmp_path, monkeypatch):
     return tmp_path
 
 
-JOBS = {
-    "select": {"raw": ["raw.jsonl"], "target": ["target.jsonl"], "count": 60, "max_raw_words": 4000},
-    "train-tokenizer": {"data": ["raw.jsonl"], "vocab_size": 300, "held_out_share": 0.1},
-    "extend-vocab": {"base": "tokenizer", "corpus": ["raw.jsonl"], "new_tokens": 20},
-    "tokenize": {"data": ["raw.jsonl"], "tokenizer": "tokenizer"},
-    "pack": {"data": ["chats.jsonl"], "tokenizer": "tokenizer", "max_length": 256},
-}
+class Disk:
+    """It has room for so many more files."""
+
+    def __init__(self, monkeypatch):
+        self.room = 10**6
+        self.files = 0
+        self.checkpoints = 0
+        commit = NewFile.commit
+
+        def commit_if_there_is_room(file):
+            if self.files >= self.room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            commit(file)
+            self.files += 1
+            self.checkpoints += ".checkpoint" in file.file.name
+
+        monkeypatch.setattr(NewFile, "commit", commit_if_there_is_room)
 
 
-def test_a_large_file_is_read_in_shards_with_the_same_rows_and_lines(tmp_path, small_shards):
-    rows = [*corpus_rows(), {"text": "long " * 2000}, *corpus_rows(30)]
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", row_group_size=20)
-    (tmp_path / "a.txt").write_text("\ufeff" + "\r\n\r\n".join(row["text"] for row in rows))
-    for path in (write_rows(tmp_path / "a.jsonl", rows), tmp_path / "a.parquet", tmp_path / "a.txt"):
-        corpus = Corpus(path)
-        assert [text for part in corpus.scan_texts(pa.Array.to_pylist, "", None) for text in part] == [
-            row["text"] for row in rows
-        ]
-        assert "-shards:" in corpus.describe()[0]["digest"]
-    with pytest.raises(hd.DataprepError, match="line 151: not a JSON object"):
-        hd.select(
-            write_rows(tmp_path / "a.jsonl", [*rows[:150], [1], *rows[150:]]),
-            rows,
-            1,
-            engine=hd.Engine(work_dir=tmp_path / "w"),
-        )
-
-
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", corpus_jobs())
 def test_a_full_disk_at_any_shard_loses_nothing_and_finished_shards_are_kept(work, small_shards, monkeypatch, name):
-    commit, commits, room = places.NewFile.commit, [], [10**6]
-
-    def commit_if_there_is_room(file):
-        if len(commits) >= room[0]:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        commits.append(commit(file))
-
-    monkeypatch.setattr(places.NewFile, "commit", commit_if_there_is_room)
-    COMMANDS[name](out="whole", work_dir="other", **JOBS[name])
-    needed = len(commits)
+    disk = Disk(monkeypatch)
+    command(f"{command_line(name)} --out whole --work-dir other")
+    needed = disk.files
+    checkpoints = disk.checkpoints
     assert needed > 8
-    for room[0] in (needed + 3, needed + needed // 2, 2 * needed - 1):
+    for room in (3, needed // 2, needed - 1):
+        disk.room = needed + room
         with pytest.raises(hd.DataprepError, match="No space left"):
-            COMMANDS[name](out="out", workers=2, **JOBS[name])
+            command(f"{command_line(name)} --out out --workers 2")
         assert not (work / "out").exists()
-    room[0] = 10**6
-    COMMANDS[name](out="out", **JOBS[name])
-    assert len(commits) <= 2 * needed + 3  # a stash may have been finished without its shard
+    disk.room = 10**6
+    command(f"{command_line(name)} --out out")
+    assert disk.checkpoints == 2 * checkpoints  # no shard was done twice
     assert folder_bytes(work / "out") == folder_bytes(work / "whole")
-    assert not [
-        path for path in work.rglob("*") if (path.is_file() and {"runs"} & set(path.parts)) or ".lock" in path.name
-    ]
+    assert not [name for name in folder_bytes(work) if "/runs/" in name or name.endswith(".lock")]
 
 
-def test_scores_are_kept_until_inputs_or_options_change(work, small_shards, monkeypatch):
-    featurize, calls = diagnostics.featurize, []  # imported first, so that its own use is not counted
-    monkeypatch.setattr(stages, "featurize", lambda *arguments: calls.append(1) or featurize(*arguments))
+def test_scores_are_kept_until_inputs_or_options_change(work, small_shards, monkeypatch, capsys):
+    labels, process, numbers = [], Processor.process, itertools.count()
 
-    def blocks_hashed(out, **changes):
-        calls.clear()
-        COMMANDS["select"](out=out, **{"raw": ["raw.jsonl"], "target": ["target.jsonl"], "count": 10} | changes)
-        return len(calls)
+    def watched(processor, load, scratch):
+        if processor.stage.is_kept and load.shard.extents[0].input.name == "raw.jsonl":
+            labels.append(processor.stage.label)
+        return process(processor, load, scratch)
 
-    first = blocks_hashed("a")
-    assert blocks_hashed("b", count=30, seed=3) < first / 10  # the target alone
-    assert folder_bytes(work / "b") == folder_bytes(hd.select("raw.jsonl", "target.jsonl", 30, 3).save("direct"))
-    assert blocks_hashed("c", num_buckets=99) == first
+    def batches_hashed(flags=""):
+        labels.clear()
+        command(f"select raw.jsonl --target target.jsonl --count 10 --out {next(numbers)} {flags}")
+        return len(labels)
+
+    monkeypatch.setattr(Processor, "process", watched)
+    first = batches_hashed()
+    kept_files = len(folder_bytes(work / ".hf-dataprep-work"))
+    assert first > 50 and batches_hashed("--count 30 --seed 3") == 0
+    assert folder_bytes(work / "1") == folder_bytes(hd.select("raw.jsonl", "target.jsonl", 30, 3).save("direct"))
+    assert batches_hashed("--num-buckets 99") == first
+
     times = (raw := work / "raw.jsonl").stat()
     raw.write_text(raw.read_text().replace("court", "tries"))
     os.utime(raw, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert blocks_hashed("d") == first
-    for shard in work.glob(".hf-dataprep-work/scores/*/0.shard"):
-        shard.write_bytes(shard.read_bytes()[:-30])
-    with pytest.raises(hd.DataprepError, match="0.shard is damaged"):
-        blocks_hashed("e")
+    assert batches_hashed() == first
+    assert len(folder_bytes(work / ".hf-dataprep-work")) == kept_files  # the old text's scores have gone
+
+    for checkpoint in work.glob(".hf-dataprep-work/scores/*/*/0.checkpoint"):
+        content = checkpoint.read_bytes()
+        checkpoint.write_bytes(content[:100] + b"\1" * 8 + content[108:])
+    assert "MB of scores" not in capsys.readouterr().out
+    monkeypatch.setattr(folder_commands, "_KEPT_BYTES_WORTH_A_NOTE", 1000)
+    assert 0 < batches_hashed() < first / 5
+    assert folder_bytes(work / "4") == folder_bytes(work / "3") and "MB of scores" in capsys.readouterr().out
+
+
+def test_many_small_files_leave_little_in_the_work_folder(work):
+    (work / "documents").mkdir()
+    for number, row in enumerate(corpus_rows(2000)):
+        write_rows(work / "documents" / f"{number:04}.jsonl", [row])
+    write_rows(work / "raw.jsonl", corpus_rows(2000))
+    command("select documents --target target.jsonl --count 100 --out many")
+    assert sum(map(len, folder_bytes(work / ".hf-dataprep-work").values())) < 4_000_000
+    command("select raw.jsonl --target target.jsonl --count 100 --out one")
+    assert folder_bytes(work / "many" / "data") == folder_bytes(work / "one" / "data")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

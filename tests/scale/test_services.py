@@ -8,27 +8,26 @@ import pytest
 from PIL import Image
 
 from tests.support.chats import byte_tokenizer, chat, random_chats
-from tests.support.files import corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.jobs import command_line, corpus_jobs
 from tests.support.services import ADDRESS, Services, free_port, ray_cluster, why_no_namespace
 
 pytestmark = pytest.mark.xdist_group("services")
 
 # Commands run in one process, with shards small enough that these files have several.
-DRIVER = """
+DRIVER = f"""
 import json, sys
-from hf_dataprep.io import file_parts, shards
-from hf_dataprep.cli import app
-file_parts.SHARD_BYTES = shards.SHARD_BYTES = 20_000
-for command in json.loads(sys.argv[1]):
-    app(command.split(), standalone_mode=False)
+sys.path.insert(0, {str(ROOT)!r})
+from hf_dataprep.io.output import parquet
+from hf_dataprep.io.scan import grouping, shards
+from tests.support.jobs import add_example_jobs
+from tests.support.processes import command
+add_example_jobs()
+shards.SHARD_BYTES = parquet.OUTPUT_FILE_BYTES = 20_000
+grouping.PARTITION_BYTES = 2000
+for line in json.loads(sys.argv[1]):
+    command(line)
 """
-COMMANDS = {
-    "picked": "select {0}raw.jsonl --target target.jsonl --count 90 --on-error skip",
-    "mana": "train-tokenizer {0}raw.jsonl --vocab-size 300 --held-out-share 0.1 --on-error skip",
-    "extended": "extend-vocab tokenizer --corpus {0}raw.jsonl --new-tokens 20 --on-error skip",
-    "tokens": "tokenize {0}raw.jsonl --tokenizer tokenizer --on-error skip",
-    "packs": "pack {0}chats.jsonl --tokenizer tokenizer --max-length 512",
-}
 RAY = f"--engine ray --ray-address {ADDRESS}"
 
 
@@ -50,17 +49,17 @@ def folder(tmp_path):
     return tmp_path
 
 
-def commands(source, out, flags="", names=COMMANDS):
-    return [f"{COMMANDS[name].format(source)} --out {out}/{name} {flags}" for name in names]
+def commands(source, out, flags="", names=None):
+    return [f"{command_line(name, source)} --out {out}/{name} {flags}" for name in names or corpus_jobs()]
 
 
 def test_ray_writes_the_same_files_as_the_local_engine(cluster, folder):
     # Reading in the driver is made to fail, so the text can only have been read by Ray's workers.
-    guard = "from hf_dataprep.io import file_parts; read = file_parts.FilePart.blocks\n"
-    guard += "file_parts.FilePart.blocks = lambda part, how: read(part, how) if 'target' in part.name else 1 / 0\n"
+    guard = "from hf_dataprep.io.sources.files import FileInput; read = FileInput.read\n"
+    guard += "FileInput.read = lambda file, *how: read(file, *how) if 'target' in file.name else 1 / 0\n"
     cluster.succeed("-c", DRIVER, json.dumps(commands("", "local")), cwd=folder)
     cluster.succeed("-c", guard + DRIVER, json.dumps(commands("", "ray", RAY)), cwd=folder)
-    for name in COMMANDS:
+    for name in corpus_jobs():
         assert folder_bytes(folder / "ray" / name) == folder_bytes(folder / "local" / name) != {}
     failed = cluster.python(
         "-m", "hf_dataprep", *f"fit-dsir --target target.jsonl --raw raw.jsonl --out x {RAY}".split(), cwd=folder
@@ -70,11 +69,11 @@ def test_ray_writes_the_same_files_as_the_local_engine(cluster, folder):
 
 def test_a_worker_killed_midway_changes_nothing(cluster, folder):
     write_rows(folder / "raw.jsonl", corpus_rows(3000))
-    cluster.succeed("-c", DRIVER, json.dumps(commands("", "local", names=["tokens"])), cwd=folder)
-    job = cluster.python("-c", DRIVER, json.dumps(commands("", "ray", RAY, ["tokens"])), cwd=folder)
+    cluster.succeed("-c", DRIVER, json.dumps(commands("", "local", names=["tokenize"])), cwd=folder)
+    job = cluster.python("-c", DRIVER, json.dumps(commands("", "ray", RAY, ["tokenize"])), cwd=folder)
     killed = []
     while not killed and job.poll() is None:
-        for process in cluster.children() if any(folder.glob("ray/.hf-dataprep-work/runs/*/*/*.shard")) else ():
+        for process in cluster.children() if any(folder.glob("ray/.hf-dataprep-work/runs/*/*/*.checkpoint")) else ():
             try:
                 if " ".join(process.cmdline()).startswith("ray::Map"):
                     killed.append(process.kill())
@@ -83,7 +82,7 @@ def test_a_worker_killed_midway_changes_nothing(cluster, folder):
         time.sleep(0.005)
     errors = job.communicate(timeout=300)[1]
     assert killed and job.returncode == 0, errors[-3000:]
-    assert folder_bytes(folder / "ray" / "tokens") == folder_bytes(folder / "local" / "tokens")
+    assert folder_bytes(folder / "ray" / "tokenize") == folder_bytes(folder / "local" / "tokenize")
 
 
 def check_object_storage(services, folder, flags):
@@ -93,7 +92,7 @@ def check_object_storage(services, folder, flags):
         s3 + "for name in ('raw.jsonl', 'chats.jsonl', 'a.png'): fs.put_file(name, 'bucket/in/' + name)",
         cwd=folder,
     )
-    names = ["picked", "mana", "packs"]
+    names = ["select", "train-tokenizer", "pack"]
     both = commands("", "local", names=names) + commands("s3://bucket/in/", "s3://bucket/out", flags, names)
     services.succeed("-c", DRIVER, json.dumps(both), cwd=folder)
     services.succeed("-c", s3 + "fs.get('bucket/out', 'copy', recursive=True)", cwd=folder)
@@ -114,7 +113,7 @@ def test_the_local_engine_reads_writes_and_guards_object_storage(folder):
         check_object_storage(services, folder, "")
         script = """
 import json, s3fs, hf_dataprep as hd
-fs, result = s3fs.S3FileSystem(), hd.select("s3://bucket/out/picked", "target.jsonl", 5)
+fs, result = s3fs.S3FileSystem(), hd.select("s3://bucket/out/select", "target.jsonl", 5)
 fs.pipe("bucket/.busy.lock", json.dumps({"host": "another", "pid": 1}).encode())
 fs.pipe({"bucket/cut/UNFINISHED": b"", "bucket/cut/data/train-00000-of-00002.parquet": b""})
 def outcome(call, *arguments):
@@ -123,7 +122,7 @@ def outcome(call, *arguments):
     except hd.DataprepError as error:
         return str(error)
 print(outcome(hd.fit_dsir, "s3://bucket/cut"))
-for name, overwrite in [("out/mana", False), ("out/picked", True), ("busy", False), ("cut", False)]:
+for name, overwrite in [("out/train-tokenizer", False), ("out/select", True), ("busy", False), ("cut", False)]:
     print(outcome(result.save, f"s3://bucket/{name}", overwrite))
 print(fs.find("bucket/cut") == [f"bucket/cut/{name}" for name in result.report["files"]])
 """

@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from tests.support.tiers import only_in_full_suite
+
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 LAW = "court statute section shall party appeal judge contract clause liable pursuant hereby".split()
@@ -15,6 +17,7 @@ FOOD = "onion butter simmer flour pepper oven whisk garlic dough sauce bake salt
 
 
 def shared(name):
+    only_in_full_suite("it reads the shared corpora")
     path = ROOT / os.environ.get("HF_DATAPREP_TEST_DATA", "../shared") / name
     if not path.exists():
         pytest.skip(f"{name} is absent; set HF_DATAPREP_TEST_DATA to the shared data")

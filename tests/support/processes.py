@@ -2,11 +2,16 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
+from hf_dataprep.cli import app
+from tests.support.tiers import only_in_full_suite
+
 
 def run(arguments, cwd=None, environment=None):
+    only_in_full_suite("it starts a process")
     environment = os.environ | (environment or {})
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=500)
@@ -14,6 +19,11 @@ def run(arguments, cwd=None, environment=None):
 
 def cli(*arguments, cwd=None, environment=None):
     return run(["-m", "hf_dataprep", *arguments], cwd, environment)
+
+
+def command(line):
+    """Run a command line in this process. Its errors are raised."""
+    app(shlex.split(line) if isinstance(line, str) else list(map(str, line)), standalone_mode=False)
 
 
 def python(code, cwd, without=(), environment=None):

@@ -17,10 +17,13 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.tiers import only_in_full_suite
+
 ADDRESS = "127.0.0.1:6399"
 S3 = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
 S3["AWS_EC2_METADATA_DISABLED"] = "true"
 _RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "PYTHONUNBUFFERED": "1"}
+_RAY["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])  # the workers run the tests' own stages too
 _RAY |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 # `ray start` makes only one node in localhost-only mode; `Cluster` is Ray's way to make several on one machine.
 _NODES = """
@@ -57,6 +60,7 @@ class Services:
         self.prefix, self.environment, self.started = list(prefix), os.environ | environment, []
 
     def start(self, *command, **options):
+        only_in_full_suite("it starts a process")
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
         self.started.append(subprocess.Popen([*self.prefix, *map(str, command)], env=self.environment, **options))
         return self.started[-1]

@@ -17,6 +17,7 @@ from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.engines import bulk
 from hf_dataprep.bpe.loading import load_tokenizer
 from tests.support.files import corpus_rows
+from tests.support.tiers import only_in_full_suite
 
 SAMPLE = [*(row["text"] for row in corpus_rows(40)), *PROBES, *["می‌خواهم کتاب‌ها را بخوانم 2024"] * 5]
 ROWS = [{"text": text} for text in SAMPLE]
@@ -45,6 +46,8 @@ def mana(vocab_size=400, **options):
 @cache
 def mistral(version):
     """Shared between tests: do not change it."""
+    if version.startswith("tekken"):
+        only_in_full_suite("it loads a large tokenizer")
     return load_tokenizer(MISTRAL[version])
 
 
@@ -66,6 +69,7 @@ def no_takeover():
 
 
 def from_hub(name, weights=False):
+    only_in_full_suite("it loads a published model")
     try:
         return snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja", *["model.safetensors"] * weights])
     except Exception as error:

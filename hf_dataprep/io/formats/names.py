@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple, get_args
 
 from hf_dataprep.errors import DataprepError
 
+# Which other files a `Source`'s settings were given for at once.
+Sharing = Literal["none", "the same kind", "other kinds"]
+
 Format = Literal["json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document", "excel"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 from xopen import xopen
 
-from hf_dataprep.io.formats.names import refuse_foreign_content
+from hf_dataprep.io.formats.names import Sharing, refuse_foreign_content
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -40,8 +40,17 @@ class NamedEncoding:
     """The encoding that the user gave for a file."""
 
     name: str
-    is_shared: bool  # given for several kinds of file at once, so perhaps not meant for this one
+    shared_with: Sharing
     warn: Callable[[str], None]
+
+    @property
+    def gives_way_to_utf8(self) -> bool:
+        """Whether it was probably meant for other files, if this one is valid UTF-8.
+
+        Text in a code page of single bytes is hardly ever that by chance, but short text in GBK, say, can be.
+        """
+        has_single_bytes = len(bytes(range(128, 256)).decode(self.name, "replace")) == 128
+        return self.shared_with == "other kinds" or (self.shared_with == "the same kind" and has_single_bytes)
 
 
 class WatchedReader(io.RawIOBase):
@@ -155,7 +164,7 @@ def _from_code_page(content: Iterator[bytes], encoding: NamedEncoding) -> Iterat
         if not is_settled and not data.isascii():
             is_settled = True
             if _is_valid_utf8(data):
-                if encoding.is_shared:
+                if encoding.gives_way_to_utf8:
                     yield data
                     yield from content
                     return

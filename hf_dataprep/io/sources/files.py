@@ -43,7 +43,6 @@ NAME_THE_FORMAT = f"Set `Source(format=...)` to one of {', '.join(FORMATS)}."
 
 _READ_OUT_OF_ORDER = ("parquet", "arrow", "excel")
 _EVERYTHING = Span(0, 2**62)
-_HTTP_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
 
 class _Tally:
@@ -114,14 +113,11 @@ class FileInput(Input):
         return DataprepError(f"{self.label} cannot be read: {cause}. Check the file and your access to it.")
 
     def version(self) -> object | None:
-        try:
-            stamp = file_stamp(self.location)
-        except OSError as error:
-            raise self._unreadable(error) from None
+        stamp = self.location.stamp()
         if stamp is None:
             return None
         source = self._source
-        settings = (self._format, source.encoding, source.is_shared, source.delimiter, source.header_line)
+        settings = (self._format, source.encoding, source.shared_with, source.delimiter, source.header_line)
         return self.location.url, stamp, settings, " ".join(sorted(self._wanted_columns))
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
@@ -175,7 +171,7 @@ class FileInput(Input):
 
     def _read_whole(self, file: BinaryIO, tally: _Tally) -> Iterator[Block]:
         source = self._source
-        encoding = NamedEncoding(source.encoding, source.is_shared, self._warn) if source.encoding else None
+        encoding = NamedEncoding(source.encoding, source.shared_with, self._warn) if source.encoding else None
         content = utf8_bytes(WatchedReader(file, tally.add), encoding)
         match self._format:
             case "text":
@@ -248,21 +244,6 @@ class StandardInput(PipeInput):
 
     def _open(self) -> AbstractContextManager[BinaryIO]:
         return nullcontext(sys.stdin.buffer)
-
-
-def file_stamp(location: Location) -> object | None:
-    """A value that changes whenever the file does, or None if its storage offers none."""
-    if location.filesystem is None:
-        status = os.stat(location.path)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    if location.container is not None and location.container.is_file():  # as for a file in a zip archive
-        return file_stamp(location.container)
-    location.filesystem.invalidate_cache()
-    if location.path.startswith(("http://", "https://")):  # where fsspec's `ukey` is only a hash of the URL
-        info = location.filesystem.info(location.path)
-        validators = [info[name] for name in _HTTP_VALIDATORS if name in info]
-        return (info["size"], validators) if validators else None
-    return str(location.filesystem.ukey(location.path))
 
 
 def _only_if_json(content: Iterator[bytes]) -> Iterator[bytes]:

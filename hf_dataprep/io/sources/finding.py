@@ -56,6 +56,7 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
     try:
         files = _local_files(path, source)
         if files:
+            source = _for_each_of(len(files), source)
             return [_local_input(file, source, wanted_columns) for file in _each_once(files, path)]
     except OSError as error:
         raise DataprepError(f"{error.filename or path} cannot be read: {error.strerror}. Check the path.") from None
@@ -65,6 +66,12 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
         return _hub_inputs(hub["id"], chosen, wanted_columns)
     hint = "" if _LOOKS_LIKE_A_PATH.search(path) else ' A string is a location; pass texts as [{"text": ...}].'
     raise DataprepError(f"{path[:200]}: no such file or folder. Check the path.{hint}")
+
+
+def _for_each_of(num_files: int, source: Source) -> Source:
+    """The settings of a folder or a glob are shared by its files."""
+    is_newly_shared = num_files > 1 and source.shared_with == "none"
+    return replace(source, shared_with="the same kind") if is_newly_shared else source
 
 
 def _local_files(path: str, source: Source) -> list[_LocalFile]:
@@ -133,6 +140,7 @@ def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str])
         raise DataprepError(f"{location} cannot be opened: {without_credentials(str(error))}") from None
     if not sizes:
         raise DataprepError(f"{location}: no such file or folder. Check the URL and your access to it.")
+    source = _for_each_of(len(sizes), source)
     return [
         FileInput(replace(location, path=path), size, source, wanted_columns, named_folder)
         for path, size in sizes.items()

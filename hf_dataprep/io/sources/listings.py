@@ -45,7 +45,7 @@ def _is_metadata(path: str, present: Collection[str]) -> bool:
 
 
 def _of_readable_formats(names: list[str], source: Source) -> list[str]:
-    if source.format and not source.is_shared:
+    if source.format and source.shared_with != "other kinds":
         return names
     formats = {name: format_of(name) for name in names}
     primary = [name for name, format in formats.items() if format in _PRIMARY_FORMATS]

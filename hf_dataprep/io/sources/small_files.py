@@ -34,7 +34,7 @@ def _content(file: SmallFile) -> Iterator[bytes]:
     def warn(message: str) -> None:
         logger.warning("%s: %s", label, message)
 
-    encoding = NamedEncoding(source.encoding, source.is_shared, warn) if source.encoding else None
+    encoding = NamedEncoding(source.encoding, source.shared_with, warn) if source.encoding else None
     line = 1
     try:
         with location.open() as stream:

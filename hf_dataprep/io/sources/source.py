@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.formats.names import FORMATS as FORMATS
 from hf_dataprep.io.formats.names import Format as Format
-from hf_dataprep.io.formats.names import extension_of, format_of
+from hf_dataprep.io.formats.names import Sharing, extension_of, format_of
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -41,8 +41,8 @@ class Source:
     config: str | None = None
     split: str | None = None
     revision: str | None = None
-    # For commands: `format` and `encoding` were given once for several kinds of file, so a file may overrule them.
-    is_shared: bool = field(default=False, repr=False)
+    # Set by commands. Settings that were given once for several files may not be meant for each.
+    shared_with: Sharing = field(default="none", repr=False)
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -78,10 +78,12 @@ Data: TypeAlias = Union[
 ]
 
 
-def are_several_kinds(locations: Sequence[str | os.PathLike[str]]) -> bool:
-    """Whether settings that are given once for all these locations make each `Source` a shared one."""
-    paths = [os.fsdecode(location) for location in locations]
-    return len({format_of(path) or extension_of(path) for path in paths}) > 1
+def shared_among(source: Source, locations: Sequence[str | os.PathLike[str]]) -> Source:
+    """The source, knowing that its settings were given once for all these locations, as a command's flags are."""
+    if len(locations) < 2:
+        return source
+    kinds = {format_of(path) or extension_of(path) for path in map(os.fsdecode, locations)}
+    return replace(source, shared_with="other kinds" if len(kinds) > 1 else "the same kind")
 
 
 def format_for(path: str, source: Source) -> Format | None:
@@ -91,6 +93,6 @@ def format_for(path: str, source: Source) -> Format | None:
         return told
     # A name tells that a file is prose, but not whether its rows are lines or the whole of it.
     is_choice_of_prose = {told, source.format} <= {"text", "document"}
-    if source.is_shared and told and not is_choice_of_prose:
+    if source.shared_with == "other kinds" and told and not is_choice_of_prose:
         return told
     return source.format

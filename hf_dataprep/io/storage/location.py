@@ -19,7 +19,8 @@ PathOrUrl: TypeAlias = str | os.PathLike[str]
 _LOCAL_SCHEMES = ("file://", "local://")
 
 # What the various stores call a file's checksum or its time of change, in lower case.
-_VALIDATORS = ("etag", "blob_id", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "created")
+_CHECKSUMS = ("etag", "content-md5", "digest", "blob_id", "generation")
+_TIMES = ("last-modified", "lastmodified", "last_modified", "mtime", "modify", "created")
 
 
 @dataclass(frozen=True)
@@ -135,14 +136,14 @@ class Location:
             if self.is_local:
                 status = os.stat(self.path)
                 return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            if self.container is not None:
+            if self.container is not None and self.container.is_file():  # as for a file in a zip archive
                 return self.container.stamp()
             facts = {name.lower(): value for name, value in self._fresh_filesystem().info(self.path).items()}
         except (FileNotFoundError, NotADirectoryError):
             return "absent"
         except (OSError, ValueError):
             return None
-        validators = [str(facts[name]) for name in _VALIDATORS if facts.get(name)]
+        validators = [str(facts[name]) for name in (*_CHECKSUMS, *_TIMES) if facts.get(name)]
         return f"{facts.get('size')} {validators}" if validators else None
 
     def names(self) -> set[str]:

@@ -1,1 +1,0 @@
-from hf_dataprep.io.rows.arrow import *  # noqa: F403

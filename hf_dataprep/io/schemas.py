@@ -1,1 +1,0 @@
-from hf_dataprep.io.rows.schemas import *  # noqa: F403

@@ -1,1 +1,0 @@
-from hf_dataprep.io.sources.source import *  # noqa: F403

@@ -1,0 +1,129 @@
+"""What a recipe remembers of each step, so that it can pass over one that is up to date."""
+
+import glob
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from hf_dataprep.commands.base import Command, flags_of
+from hf_dataprep.io.fingerprints import file_digest, fingerprint
+from hf_dataprep.io.sources.resolve import may_be_remote, resolve
+from hf_dataprep.io.storage.artifacts import may_be_hub_id
+from hf_dataprep.io.storage.json_files import write_json
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import finished_file
+from hf_dataprep.recipe.steps import Step
+from hf_dataprep.version import __version__
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StepState:
+    format_version: int
+    fingerprint: str | None  # of its options and inputs; None if it did not finish
+    outputs: dict[str, str]  # the digest of each
+    other_files: dict[str, str] | None = None  # and of each file that its rows named, such as a picture
+
+
+def read_state(file: Path) -> StepState | None:
+    try:
+        state = msgspec.json.decode(file.read_bytes(), type=StepState)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return state if state.format_version == FORMAT_VERSION else None
+
+
+def write_state(file: Path, state: StepState) -> None:
+    with finished_file(file, overwrite=True) as draft:
+        write_json(draft, msgspec.to_builtins(state))
+
+
+def step_fingerprint(step: Step) -> str:
+    flags = flags_of(step.job)
+    values = sorted((name, str(value)) for name, value in step.values.items() if flags[name].option.role != "runtime")
+    command: type[Command] = step.job.load_command()
+    inputs = [*step.inputs, *command.listed_inputs(step.values)]
+    return fingerprint(__version__, step.job.name, values, [_input_digest(word) for word in inputs])
+
+
+def output_digests(step: Step) -> dict[str, str]:
+    return {str(path): _local_digest([str(path)]) for path in step.outputs.values() if path.exists()}
+
+
+def other_file_digests(names: Iterable[str]) -> dict[str, str]:
+    return {name: _other_file_digest(Location.parse(name)) for name in names}
+
+
+def _other_file_digest(file: Location) -> str:
+    if file.is_local and file.is_file():
+        return _file_digest(file.path)
+    return file.stamp() or _unknown()
+
+
+def _unknown() -> str:
+    """It matches nothing, so the step runs again."""
+    return uuid.uuid4().hex
+
+
+def _input_digest(word: str) -> str:
+    path = os.path.expanduser(word)
+    if os.path.isfile(path) or os.path.isdir(path):
+        return _local_digest([path])
+    if word == "-" or os.path.exists(path):  # a pipe
+        return _unknown()
+    if matches := sorted(glob.glob(path, recursive=True)):
+        return _local_digest(matches)
+    return _remote_version(word)
+
+
+def _local_digest(paths: Sequence[str]) -> str:
+    """Stored states hold these for outputs, so the way that they are made must stay."""
+    digest = xxhash.xxh3_128(b"()")
+    digest.update(repr(list(paths)).encode())
+    for path in paths:
+        inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if os.path.isdir(path) else []
+        for file in [path, *(os.path.join(path, name) for name in inside)]:
+            if os.path.isfile(file) and "__pycache__" not in file:
+                digest.update(repr((file, _file_digest(file))).encode())
+    return digest.hexdigest()
+
+
+def _file_digest(path: str) -> str:
+    file = Location.parse(path)
+    return _digest_at(file, file.stamp())
+
+
+@lru_cache(maxsize=1 << 16)
+def _digest_at(file: Location, stamp: str | None) -> str:
+    """The stamp is part of the cache's key: one step's output is the next one's input, and is read only once."""
+    with file.open() as content:
+        return file_digest(content)
+
+
+def _remote_version(word: str) -> str:
+    """A model's commit, or what a server says of its files."""
+    if may_be_hub_id(word) and (commit := _model_commit(word)):
+        return commit
+    if not may_be_remote(word):
+        return _unknown()
+    try:
+        versions = [one.version() for one in resolve(word)]
+    except (ValueError, OSError):  # the step itself will explain what is wrong
+        return _unknown()
+    return _unknown() if None in versions else fingerprint(versions)
+
+
+def _model_commit(repo_id: str) -> str | None:
+    from huggingface_hub import model_info
+
+    try:
+        return model_info(repo_id).sha
+    except Exception:  # HTTP and network errors share no base class, and the id may be a dataset's
+        return None

@@ -1,0 +1,146 @@
+"""One step of a recipe, checked against its command's declared options."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hf_dataprep.commands.base import check_required, flags_of
+from hf_dataprep.errors import DataprepError, suggest
+from hf_dataprep.io.sources.resolve import may_be_remote
+from hf_dataprep.io.storage.artifacts import may_be_hub_id
+from hf_dataprep.jobs.table import JOBS, Job
+from hf_dataprep.options.checking import checked
+from hf_dataprep.options.declaration import Declared
+
+_REFERENCE = re.compile(r"\$\{([^}]*)\}")
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    job: Job
+    values: dict[str, object]  # by the options' names in Python
+
+    @property
+    def inputs(self) -> list[str]:
+        flags = flags_of(self.job)
+        return [word for name, value in self.values.items() if flags[name].is_input for word in _words(value)]
+
+    @property
+    def outputs(self) -> dict[str, Path]:
+        """By option. The main one comes first."""
+        names = [name for name, declared in flags_of(self.job).items() if declared.is_output and self.values.get(name)]
+        return {name: Path(str(self.values[name])).expanduser() for name in names}
+
+
+# What each earlier step writes. None stands for a faulty step, whose outputs are not known.
+Earlier = Mapping[str, Step | None]
+
+
+def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) -> Step:
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise DataprepError("a step's name is letters, digits, - and _.")
+    command = str(entry.get("command")) if isinstance(entry, dict) else "None"
+    if command not in JOBS or not isinstance(entry, dict):
+        raise DataprepError(f"`command` must be one of {', '.join(JOBS)}.{suggest(command, JOBS)}")
+
+    job = JOBS[command]
+    keys = _options_by_key(job)
+    values: dict[str, object] = {}
+    for key, value in entry.items():
+        if key == "command":
+            continue
+        spelled = str(key).replace("_", "-")
+        if spelled not in keys:
+            raise DataprepError(f"{command} has no option {key!r}.{suggest(spelled, keys)}")
+        declared = keys[spelled]
+        try:
+            if declared.name in values:
+                raise DataprepError("it is given twice.")
+            values[declared.name] = _read_value(value, declared, earlier, default_folder)
+        except DataprepError as error:
+            raise DataprepError(f"key {key!r}: {error}") from None
+
+    if "out" in keys and not values.get("out"):
+        values["out"] = str(default_folder / name)
+    values = {option: value for option, value in values.items() if value is not None}
+    check_required(job, values)
+    return Step(name, job, values)
+
+
+def _options_by_key(job: Job) -> dict[str, Declared]:
+    """A key is a flag without its dashes, or the option's name in Python."""
+    keys = {}
+    for declared in flags_of(job).values():
+        for spelling in (declared.name, *declared.flags):
+            keys[spelling.lstrip("-").replace("_", "-")] = declared
+    return keys
+
+
+def _words(value: object) -> list[str]:
+    return [str(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _read_value(value: object, declared: Declared, earlier: Earlier, default_folder: Path) -> object:
+    """What the command line would have given."""
+    if value is None:
+        return None
+    if isinstance(value, list) and not declared.is_repeated:
+        raise DataprepError("it takes one value, not a list.")
+    words = [_as_word(item, declared) for item in (value if isinstance(value, list) else [value])]
+    # Only paths hold references, so other text, such as a system message, stays as it is.
+    if declared.is_input or declared.is_output:
+        words = [_with_references_resolved(str(word), earlier, default_folder) for word in words]
+    if declared.is_input:
+        for word in words:
+            _check_input(str(word), declared, earlier, default_folder)
+    return checked(declared, words if declared.is_repeated else words[0], from_text=True)
+
+
+def _as_word(value: object, declared: Declared) -> object:
+    if isinstance(value, bool) and declared.word_type is not bool:
+        raise DataprepError(f"YAML reads this value as {value}. Put it in quotes if it is text.")
+    if not isinstance(value, str | int | float):
+        raise DataprepError(f"it takes text or a number; got {value!r:.80}.")
+    if declared.word_type is str:
+        return str(value)
+    if isinstance(value, str) and declared.word_type is not bool:
+        try:
+            return declared.word_type(value)  # YAML's reader leaves `10_000` and `0.50` as they were written
+        except ValueError:
+            pass
+    return value
+
+
+def _with_references_resolved(word: str, earlier: Earlier, default_folder: Path) -> str:
+    def output_of(reference: re.Match[str]) -> str:
+        name, _, option = reference[1].partition(".")
+        if name not in earlier:
+            raise DataprepError(f"{reference[0]} names no earlier step.{suggest(name, earlier)}")
+        step = earlier[name]
+        if step is None:
+            return str(default_folder / name)
+        outputs = step.outputs
+        option = option.replace("-", "_") or next(iter(outputs), "")
+        if option not in outputs:
+            raise DataprepError(f"{reference[0]}: step {name!r} has no such output.")
+        return str(outputs[option])
+
+    return _REFERENCE.sub(output_of, word)
+
+
+def _check_input(word: str, declared: Declared, earlier: Earlier, default_folder: Path) -> None:
+    path = os.path.expanduser(word)
+    for name, step in earlier.items():
+        outputs = step.outputs.values() if step else [default_folder / name]
+        if any(Path(path).is_relative_to(output) for output in outputs):
+            return
+    if word == "-" or os.path.exists(path) or glob.glob(path, recursive=True) or may_be_remote(path):
+        return
+    # A model's id may have no owner, as gpt2 has none. A name with a file's ending is more likely a missing file.
+    if declared.option.role == "artifact" and may_be_hub_id(word) and not Path(word).suffix[1:].isalpha():
+        return
+    raise DataprepError(f"{path}: no such file or folder. Paths start at the recipe's folder.")
