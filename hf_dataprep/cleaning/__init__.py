@@ -1,0 +1,1 @@
+"""Removing rows: duplicates, copies of a benchmark, and junk."""
