@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
+from hf_dataprep.bpe.formats import tekken
 from hf_dataprep.bpe.formats.files import read_spec, sniff, spec_from_ranks
 from hf_dataprep.bpe.mana.spec import FORMAT_VERSION, usual_settings
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_result
@@ -21,7 +22,17 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 # What is downloaded of a Hub repository, which may hold a large model as well.
-_FILES = ["config.json", "*token*.json", "tekken.json", "vocab.*", "merges.txt", "*.model", "*.model.v*", "*.jinja"]
+_FILES = [
+    "config.json",
+    "*token*.json",
+    "tekken.json",
+    "chat_template.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "*.model.v*",
+    "*.jinja",
+]
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 
 
@@ -92,25 +103,48 @@ def _from_folder(folder: Path) -> "PreTrainedTokenizerBase":
         tokenizer.encode("a")  # its engine is built on first use, which is when damage shows
         return tokenizer
 
-    has_tekken = (folder / "tekken.json").is_file()
-    if has_tekken and not (folder / "tokenizer.json").is_file():
-        return _from_file(folder / "tekken.json")
+    if (folder / tekken.FILE_NAME).is_file():
+        return _from_tekken_folder(folder)
 
     from transformers import AutoTokenizer
 
-    options = {"mistral_format": False} if has_tekken else {}
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
+
+
+def _from_tekken_folder(folder: Path) -> "PreTrainedTokenizerBase":
+    """A `tokenizer.json` beside the tekken file may have a fine-tune's added tokens, so it gives the vocabulary."""
+    file = folder / tekken.FILE_NAME
+    content = tekken.read_content(file)
+    if not (folder / "tokenizer.json").is_file():
+        return _from_tekken(content, file)
+
+    from transformers import TokenizersBackend  # `AutoTokenizer` would import mistral-common
+
+    tokenizer = TokenizersBackend.from_pretrained(folder)
+    tokenizer.init_kwargs[tekken.HEADER_KEY] = tekken.header_of(content, file)
+    return tokenizer
+
+
+def _from_tekken(content: tekken.Content, file: Path) -> "PreTrainedTokenizerBase":
+    from transformers import TokenizersBackend
+
+    spec = tekken.spec_of(content, file)
+    special_tokens = tekken.special_tokens_of(content)
+    settings: dict[str, object] = {key: token for key, token in tekken.NAMED_TOKENS.items() if token in special_tokens}
+    settings[tekken.HEADER_KEY] = tekken.header_of(content, file)
+    with tempfile.TemporaryDirectory() as folder:  # transformers would copy an object, which takes twice as long
+        converted = Path(folder, "tokenizer.json")
+        converted.write_text(json.dumps(spec), encoding="utf-8")
+        return TokenizersBackend(
+            tokenizer_file=str(converted), vocab_file=str(file), chat_template=tekken.template_beside(file), **settings
+        )
 
 
 def _from_file(file: Path) -> "PreTrainedTokenizerBase":
     kind = sniff(file)
-    if kind == "json":
+    if kind in ("json", "tekken"):
         content = json.loads(file.read_bytes())  # whatever its encoding
-        return _from_json(json.dumps(content))
-    if kind == "tekken":
-        from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
-
-        return convert_tekken_tokenizer(str(file))
+        return _from_tekken(content, file) if tekken.is_tekken(content) else _from_json(json.dumps(content))
     if kind == "sentencepiece":
         from transformers import TokenizersBackend
 
