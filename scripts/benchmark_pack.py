@@ -22,7 +22,7 @@ from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
 from hf_dataprep.chat.templates.mistral.template import text_encoder
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
-from tests.support.tokenizers import MISTRAL, mistral
+from tests.support.tokenizers import EVERY_MISTRAL, mistral
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -32,10 +32,12 @@ datasets.disable_progress_bars()
 
 def agreement():
     outcomes = []
-    for version in MISTRAL:
-        for file in FILES:
-            outcomes += compare_with_oracle(version, read_rows(file))
-    label = f"Ids against `mistral-common`: the chats that it accepts, with each of its {len(MISTRAL)} tokenizers"
+    rows = [row for file in FILES for row in read_rows(file)]
+    for version in EVERY_MISTRAL:
+        of_version = list(compare_with_oracle(version, rows))
+        print(f"{version}: {sum(of_version):,} identical of {len(of_version):,}", file=sys.stderr)
+        outcomes += of_version
+    label = f"Ids against `mistral-common`: the chats that it accepts, with {len(EVERY_MISTRAL)} tokenizers, v1 to v15"
     show(label, f"{sum(outcomes):,} identical of {len(outcomes):,}", "All")
 
 

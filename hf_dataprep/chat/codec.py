@@ -24,7 +24,7 @@ from hf_dataprep.chat.templates.choice import (
     build_template,
     detect_template,
     load_chat_tokenizer,
-    tekken_file,
+    tekken_header,
 )
 from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT
 from hf_dataprep.io.rows.arrow import Row
@@ -96,7 +96,8 @@ class ChatCodec:
         template_name = options.template or detect_template(loaded)
 
         self.options = replace(options, template=template_name)
-        self.layout = Layout(options, added_ids(loaded), tekken_file(tokenizer))
+        header = tekken_header(loaded)
+        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {})
         self._template, serialized = build_template(loaded, template_name, self.layout.is_pixtral)
         self._group_by = group_by
         self._num_ids = 1 + max(vocabulary.values())
@@ -108,7 +109,7 @@ class ChatCodec:
         self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * longest_token)
 
         self.tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
-        self._format_digest = digest(repr([loaded.chat_template, loaded.special_tokens_map, vars(self.layout)]))
+        self._format_digest = digest(repr([loaded.chat_template, loaded.special_tokens_map, header, vars(self.layout)]))
 
     def cache_key(self) -> tuple[object, ...]:
         return self._version, self.options, self._group_by, self.tokenizer_digest, self._format_digest

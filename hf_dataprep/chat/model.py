@@ -112,6 +112,7 @@ class Chat:
     tools: list[Tool] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)  # what was changed or dropped, for the report
     is_cut: bool = False  # the row has later exchanges, which did not fit
+    template_kwargs: Fields = field(default_factory=dict)  # the row's `chat_template_kwargs`
 
     def exchange_ends(self) -> list[int]:
         """The numbers of turns that the chat may be cut to: after an answer, unless a result or more of it follows."""

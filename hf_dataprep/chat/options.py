@@ -13,7 +13,7 @@ MEDIA = "Images and video"
 TILED = "The tiled layout"
 PIXTRAL = "Pixtral's layout"
 
-TemplateName = Literal["v1", "v2", "v3", "v7", "tekken", "chat_template"]
+TemplateName = Literal["v1", "v2", "v3", "v7", "v11", "v13", "v15", "tekken", "chat_template"]
 Overflow = Literal["skip", "truncate", "raise"]
 TEMPLATES = get_args(TemplateName)
 

@@ -12,10 +12,11 @@ import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts
 from tests.support.chats import byte_tokenizer, chat, encode, oracle
 from tests.support.media import noise, plain
+from tests.support.tekken import without_mistral_common
 from tests.support.tokenizers import mistral, tiny_mistral
 
 
-@pytest.mark.parametrize("version", ["v7m1", "tekken-mm"])
+@pytest.mark.parametrize("version", ["v7m1", "tekken-mm", "v7-tekken", "v13-tekken", "v15-tekken"])
 def test_pixtral_ids_and_pixels_equal_mistrals(version):
     generator = random.Random(0)
     rows = []
@@ -34,8 +35,10 @@ def test_pixtral_ids_and_pixels_equal_mistrals(version):
         rows.append(chat(questions[0], "a", questions[1], "b", system=generator.choice([None, "Look."])))
         if generator.random() < 0.3:
             rows[-1]["messages"].insert(-1, {"role": "user", "content": questions[2]})
-    collator = hd.PackedCollator(mistral(version))
-    for row, ours in zip(rows, encode(rows, mistral(version)), strict=True):
+    with without_mistral_common():
+        collator = hd.PackedCollator(mistral(version))
+        encoded = encode(rows, mistral(version))
+    for row, ours in zip(rows, encoded, strict=True):
         theirs = oracle(version, row["messages"])
         batch = collator([ours])
         assert ours["input_ids"] == theirs.tokens, row

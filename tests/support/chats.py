@@ -16,7 +16,8 @@ from hf_dataprep.chat.reading.messages import read_chat
 from hf_dataprep.chat.templates.mistral.normalizing import normalize
 from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
 from tests.support.files import LAW
-from tests.support.tokenizers import MISTRAL, mistral
+from tests.support.tekken import without_mistral_common
+from tests.support.tokenizers import mistral, mistral_file
 
 QUESTION = {"role": "user", "content": "q\n\nx"}
 ANSWER = {"role": "assistant", "content": "a"}
@@ -91,13 +92,14 @@ def learned(row, tokenizer):
 
 @cache
 def _oracle(version):
-    return MistralTokenizer.from_file(str(MISTRAL[version]), mode=ValidationMode.finetuning)
+    return MistralTokenizer.from_file(str(mistral_file(version)), mode=ValidationMode.finetuning)
 
 
-def oracle(version, messages, tools=None):
+def oracle(version, messages, tools=None, **settings):
     """What `mistral-common` makes of a chat in OpenAI's form, or None if it refuses it."""
+    tokenizer = _oracle(version)
     try:
-        return _oracle(version).encode_chat_completion(ChatCompletionRequest.from_openai(messages, tools or None))
+        return tokenizer.encode_chat_completion(ChatCompletionRequest.from_openai(messages, tools or None, **settings))
     except Exception:
         return None
 
@@ -112,19 +114,26 @@ def openai_tools(row):
     return [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
 
 
-def _role_text_and_calls(message):
+def _role_content_and_calls(message, with_reasoning):
     role = message.get("role") or SHAREGPT_ROLES.get(message["from"], "call")
     content = message.get("content", message.get("value"))
     if role == "call":
         calls = json.loads(content)
         return "assistant", None, calls if isinstance(calls, list) else [calls]
     if isinstance(content, list):
-        text = "\n\n".join(part["value"] for part in content if part["type"] == "text")
-        return role, text, [json.loads(part["value"]) for part in content if part["type"] == "tool_call"]
+        chunks = []
+        for part in content:
+            if part["type"] == "text":
+                chunks.append({"type": "text", "text": part["value"]})
+            elif part["type"] == "reasoning" and with_reasoning:
+                chunks.append({"type": "thinking", "thinking": part["value"]})
+        if not any(chunk.get("text") or chunk.get("thinking") for chunk in chunks):
+            chunks = []
+        return role, chunks, [json.loads(part["value"]) for part in content if part["type"] == "tool_call"]
     return role, content, [call["function"] for call in message.get("tool_calls", ())]
 
 
-def openai_messages(row):
+def openai_messages(row, with_reasoning=False):
     """A shared row as the oracle takes it, converted apart from the package. Only the new call ids are borrowed."""
     if "instruction" in row:
         question = "\n\n".join(filter(None, [row["instruction"], row["input"]]))
@@ -138,8 +147,10 @@ def openai_messages(row):
     unanswered_ids = []
     messages = []
     for original in originals:
-        role, text, calls = _role_text_and_calls(original)
-        message = {"role": role, "content": text or (None if role == "assistant" else "")}
+        role, content, calls = _role_content_and_calls(original, with_reasoning)
+        message = {"role": role, "content": content or (None if role == "assistant" else "")}
+        if with_reasoning and "reasoning_content" in original:
+            message["reasoning_content"] = original["reasoning_content"]
         if calls:
             unanswered_ids = [next(new_ids, None) or "null" for _ in calls]
             message["tool_calls"] = [
@@ -162,7 +173,10 @@ def _new_call_ids(row):
 
 def compare_with_oracle(version, rows):
     """For each of these shared rows that `mistral-common` accepts, whether our ids are the same."""
-    for row, ours in zip(rows, encode(rows, mistral(version), label_column=None), strict=True):
-        theirs = oracle(version, openai_messages(row), openai_tools(row))
+    with without_mistral_common():
+        encoded = encode(rows, mistral(version), label_column=None)
+    with_reasoning = version in ("v13-tekken", "v15-tekken")  # the oracle refuses it earlier, where we drop it
+    for row, ours in zip(rows, encoded, strict=True):
+        theirs = oracle(version, openai_messages(row, with_reasoning), openai_tools(row))
         if theirs:
             yield ours["input_ids"] == theirs.tokens

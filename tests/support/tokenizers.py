@@ -17,6 +17,7 @@ from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.engines import bulk
 from hf_dataprep.bpe.loading import load_tokenizer
 from tests.support.files import corpus_rows
+from tests.support.tekken import CUT_DOWN, cut_down_file, without_mistral_common
 from tests.support.tiers import only_in_full_suite
 
 SAMPLE = [*(row["text"] for row in corpus_rows(40)), *PROBES, *["می‌خواهم کتاب‌ها را بخوانم 2024"] * 5]
@@ -37,10 +38,15 @@ _MISTRAL_FILES = {
     "tekken-mm": "tekken_240911.json",
 }
 MISTRAL = {name: Path(mistral_common.__file__).parent / "data" / file for name, file in _MISTRAL_FILES.items()}
+EVERY_MISTRAL = [*MISTRAL, *CUT_DOWN]
 
 
 def mana(vocab_size=400, **options):
     return hd.train_tokenizer(ROWS, vocab_size, **options).tokenizer
+
+
+def mistral_file(version):
+    return MISTRAL.get(version) or cut_down_file(version)
 
 
 @cache
@@ -48,7 +54,8 @@ def mistral(version):
     """Shared between tests: do not change it."""
     if version.startswith("tekken"):
         only_in_full_suite("it loads a large tokenizer")
-    return load_tokenizer(MISTRAL[version])
+    with without_mistral_common():
+        return load_tokenizer(mistral_file(version))
 
 
 @contextmanager

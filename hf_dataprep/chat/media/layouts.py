@@ -13,12 +13,9 @@ row, and each … is `image_token_length` context tokens:
     <patch>…</patch> <patch>…</patch>
 """
 
-import json
 import math
-import re
 from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hf_dataprep.chat.model import MediaKind, Unusable
@@ -38,10 +35,6 @@ PIXTRAL_TOKENS = ("[IMG]", "[IMG_BREAK]", "[IMG_END]")
 
 Grid = tuple[int, int]  # columns, rows
 ONE_TILE: Grid = (1, 1)
-
-_TEKKEN_IMAGE_SETTINGS = re.compile(rb'"(?:image|multimodal)":\s*(\{[^{}]*\})')
-_TEKKEN_HEAD_BYTES = 4096
-_TEKKEN_TAIL_BYTES = 400_000
 
 
 def add_media_tokens(tokenizer: "PreTrainedTokenizerBase") -> int:
@@ -89,13 +82,13 @@ def dynamic_grid(width: int, height: int, tile_size: int, min_tiles: int, max_ti
 
 
 class Layout:
-    """The layout that the options and a tokenizer's added `ids` call for.
+    """The layout that the options and a tokenizer's added `ids` call for. `stated` has a tekken file's image settings.
 
     `name` is stored with the packs, and tells the collator how to make the pixels: "anyres:448", "dynamic:448" or
     "pixtral:16".
     """
 
-    def __init__(self, options: EncodingOptions, ids: Mapping[str, int], tekken: Path | None) -> None:
+    def __init__(self, options: EncodingOptions, ids: Mapping[str, int], stated: Mapping[str, int]) -> None:
         self._options = options
         self._ids = {token: ids[token] for token in MARKERS + PIXTRAL_TOKENS if token in ids}
         self.has_markers = all(marker in ids for marker in MARKERS)
@@ -104,7 +97,6 @@ class Layout:
         else:
             self.is_pixtral = options.media_layout == "pixtral"
 
-        stated = _image_settings(tekken) if tekken and self.is_pixtral else {}
         stated_patch_size = stated.get("image_patch_size", 16) * stated.get("spatial_merge_size", 1)
         self._patch_size = options.image_patch_size or stated_patch_size
         self._longest_side = options.max_image_size or stated.get("max_image_size", 1024)
@@ -167,13 +159,3 @@ class Layout:
     def _block(self, name: str) -> list[int]:
         opener, context, closer = (self._ids[marker] for marker in BLOCKS[name])
         return [opener] + [context] * self._options.image_token_length + [closer]
-
-
-def _image_settings(tekken: Path) -> dict[str, int]:
-    """A tekken file states these near one of its ends, so its many megabytes need not be parsed."""
-    with tekken.open("rb") as file:
-        head = file.read(_TEKKEN_HEAD_BYTES)
-        file.seek(max(tekken.stat().st_size - _TEKKEN_TAIL_BYTES, 0))
-        tail = file.read()
-    found = _TEKKEN_IMAGE_SETTINGS.search(head + tail)
-    return json.loads(found[1]) if found else {}

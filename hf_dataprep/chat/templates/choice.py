@@ -1,15 +1,15 @@
 """Which chat format a tokenizer is for, and the template that encodes it."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_dataprep.bpe.loading import load_tokenizer, locate
-from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_location
+from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.interface import Template
 from hf_dataprep.chat.templates.jinja.template import JinjaTemplate
+from hf_dataprep.chat.templates.mistral.detection import detect_format
+from hf_dataprep.chat.templates.mistral.detection import tekken_header as tekken_header
 from hf_dataprep.chat.templates.mistral.template import MistralTemplate
-from hf_dataprep.chat.templates.mistral.versions import detect_format
 from hf_dataprep.chat.templates.tokenizing import added_ids as added_ids
 from hf_dataprep.errors import DataprepError
 
@@ -22,22 +22,6 @@ OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja
 def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     """Load any tokenizer argument. transformers' wrapper of `mistral-common` hides its vocabulary, so use its file."""
     return load_tokenizer(getattr(tokenizer, "_tokenizer_path", tokenizer))
-
-
-def tekken_file(tokenizer: TokenizerLike) -> Path | None:
-    """The tekken file that a tokenizer argument names or was loaded from, if there is one."""
-    location = tokenizer if is_location(tokenizer) else getattr(tokenizer, "_tokenizer_path", None)
-    loaded_from = getattr(tokenizer, "name_or_path", None)
-    if location:
-        path = locate(location)
-    elif loaded_from:
-        path = Path(loaded_from)
-    else:
-        return None
-
-    if path.is_dir():
-        path = path / "tekken.json"
-    return path if path.is_file() and "tekken" in path.name else None
 
 
 def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName:
@@ -56,5 +40,9 @@ def build_template(
     tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool
 ) -> tuple[Template[Any], str | None]:
     """The template of that name, and the `tokenizer.json` that it encodes with, if there is one."""
-    template = JinjaTemplate(tokenizer) if name == OWN_TEMPLATE else MistralTemplate(tokenizer, name, puts_images_first)
+    template: JinjaTemplate | MistralTemplate
+    if name == OWN_TEMPLATE:
+        template = JinjaTemplate(tokenizer)
+    else:
+        template = MistralTemplate(tokenizer, name, puts_images_first, arguments={}, allowed_special=())
     return template, template.serialized

@@ -2,30 +2,54 @@
 
 import re
 import string
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import xxhash
 
-from hf_dataprep.chat.model import ASSISTANT, DEVELOPER, MEDIA_MARK, SYSTEM, TOOL, USER, Call, Chat, Tool, Turn
+from hf_dataprep.chat.model import (
+    ASSISTANT,
+    DEVELOPER,
+    MEDIA_MARK,
+    SYSTEM,
+    TOOL,
+    USER,
+    Call,
+    Chat,
+    Part,
+    Tool,
+    Turn,
+    Unusable,
+)
 from hf_dataprep.chat.reading.values import join_paragraphs, parse_if_json
+from hf_dataprep.chat.templates.mistral.versions import V3, Version
 
 _ID_LENGTH = 9
 _ID_CHARACTERS = string.digits + string.ascii_letters
 _VALID_ID = re.compile(f"[{_ID_CHARACTERS}]{{{_ID_LENGTH}}}")
 
 
-def normalize(chat: Chat) -> Chat:
+class UnclosedReasoning(Part):
+    """Reasoning that the user marked with `"closed": false`. It gets no [/THINK]."""
+
+
+def normalize(chat: Chat, version: Version = V3) -> Chat:
     """The chat under Mistral's rules. It shares its `notes` with the original.
 
-    - Each turn's content is one text, and a developer's turn is a plain system turn.
+    - Each turn's content is one text, and a developer's turn is a plain system turn. Where the version shows a turn's
+      reasoning, the content is parts, of which no two texts are neighbours. Elsewhere it is left in `reasoning`.
     - A call's arguments are parsed, its id has nine letters and digits, and each result has the id of its call.
     - A tool has a name, a description and parameters, and nothing else.
     """
-    if not chat.tools and all(map(_is_plain, chat.turns)):
+    if not chat.tools and all(_is_plain(turn, version) for turn in chat.turns):
         return chat
-    turns = [_flattened_copy(turn) for turn in chat.turns]
+    turns = [_flattened_copy(turn, version) for turn in chat.turns]
     _link_calls(turns, ends_the_row=not chat.is_cut)
+    if version.sorts_results:
+        turns = _with_results_in_order(turns)
     return replace(chat, turns=turns, tools=[_trimmed(tool) for tool in chat.tools])
 
 
@@ -38,7 +62,8 @@ def parse_payload(value: object) -> object:
 
 def joined_system_text(chat: Chat) -> str:
     """All system turns as one text, for versions before v7. Give the original: an empty turn counts if it has parts."""
-    return "\n\n".join(_joined_text(turn) for turn in chat.turns if turn.role == SYSTEM and turn.content)
+    system_turns = [turn for turn in chat.turns if turn.role == SYSTEM and turn.content]
+    return "\n\n".join(_joined_text(turn.parts, "\n\n") for turn in system_turns)
 
 
 def merge_neighbours(turns: list[Turn]) -> list[Turn]:
@@ -48,53 +73,117 @@ def merge_neighbours(turns: list[Turn]) -> list[Turn]:
         last = merged[-1]
         is_alike = turn.role == last.role and turn.weight == last.weight and turn.is_wrong == last.is_wrong
         if is_alike and turn.role in (USER, ASSISTANT):
-            content = _join_turn_texts(last.text, turn.text)
+            content = _join_contents(last, turn)
             merged[-1] = replace(last, content=content, media=last.media + turn.media, calls=last.calls + turn.calls)
         else:
             merged.append(turn)
     return merged
 
 
-def _join_turn_texts(first: str, second: str) -> str:
-    if first.endswith(MEDIA_MARK) or second.startswith(MEDIA_MARK):
-        return first + second
-    return join_paragraphs([first, second])
+def _join_contents(first: Turn, second: Turn) -> str | tuple[Part, ...]:
+    if isinstance(first.content, tuple) or isinstance(second.content, tuple):
+        return _with_texts_joined(first.parts + second.parts, "\n\n")
+    if first.text.endswith(MEDIA_MARK) or second.text.startswith(MEDIA_MARK):
+        return first.text + second.text
+    return join_paragraphs([first.text, second.text])
 
 
-def _is_plain(turn: Turn) -> bool:
+def _is_plain(turn: Turn, version: Version) -> bool:
     """Whether no rule touches the turn, as in most chats, which then need no copy."""
+    if turn.role in version.reasoning_in and _has_reasoning_field(turn):
+        return False
     return isinstance(turn.content, str) and not turn.calls and turn.role != TOOL and turn.given_role != DEVELOPER
 
 
-def _flattened_copy(turn: Turn) -> Turn:
-    reasoning_in_parts = join_paragraphs(part.text for part in turn.parts if part.kind == "reasoning")
-    return Turn(
+def _has_reasoning_field(turn: Turn) -> bool:
+    """An empty one counts: it teaches the model to open and close its reasoning at once."""
+    if turn.reasoning:
+        return True
+    if turn.role != ASSISTANT or turn.given is None:
+        return False
+    return "" in (turn.given.get("reasoning_content"), turn.given.get("reasoning"))
+
+
+def _flattened_copy(turn: Turn, version: Version) -> Turn:
+    copy = Turn(
         turn.role,
-        _joined_text(turn),
+        _joined_text(turn.parts, version.part_separator),
         media=turn.media,
         calls=tuple(map(_parsed_call, turn.calls)),
-        reasoning=reasoning_in_parts or turn.reasoning,
         weight=turn.weight,
         is_wrong=turn.is_wrong,
         call_id=turn.call_id,
         name=turn.name,
     )
+    reasoning_parts = [part.text for part in turn.parts if part.kind == "reasoning"]
+    if turn.role not in version.reasoning_in:
+        copy.reasoning = join_paragraphs(reasoning_parts) or turn.reasoning
+    elif reasoning_parts and not turn.reasoning:
+        copy.content = _with_texts_joined(_with_unclosed_marked(turn), version.part_separator)
+    elif _has_reasoning_field(turn):
+        copy.content = _with_texts_joined([Part("reasoning", turn.reasoning), *turn.parts], version.part_separator)
+    return copy
 
 
-def _joined_text(turn: Turn) -> str:
-    """The parts as one text, with a blank line between two texts and nothing beside a picture."""
-    if isinstance(turn.content, str):
-        return turn.content
-    text = ""
-    separator = ""
+def _with_unclosed_marked(turn: Turn) -> list[Part]:
+    """A `Part` has no field for `closed`, so it is looked up in the user's own message."""
+    entries = (turn.given or {}).get("content")
+    if not isinstance(entries, list):
+        return list(turn.parts)
+    closed = (
+        entry.get("closed")
+        for entry in entries
+        if isinstance(entry, Mapping) and entry.get("type") in ("thinking", "reasoning")
+    )
+    parts = []
     for part in turn.parts:
+        is_unclosed = part.kind == "reasoning" and next(closed, None) is False
+        parts.append(UnclosedReasoning(*part) if is_unclosed else part)
+    return parts
+
+
+def _with_texts_joined(parts: Iterable[Part], separator: str) -> tuple[Part, ...]:
+    """The parts, with one text for each run that reasoning does not break."""
+    joined: list[Part] = []
+    for is_reasoning, run in groupby(parts, key=lambda part: part.kind == "reasoning"):
+        if is_reasoning:
+            joined += run
+        else:
+            joined.append(Part("text", _joined_text(run, separator)))
+    return tuple(joined)
+
+
+def _joined_text(parts: Iterable[Part], separator: str) -> str:
+    """The parts as one text without their reasoning, with the separator between two texts but not beside a picture."""
+    text = ""
+    follows_text = False
+    for part in parts:
         if part.kind == "text" and part.text:
-            text += separator + part.text
-            separator = "\n\n"
+            text += separator + part.text if follows_text else part.text
+            follows_text = True
         elif part.kind in ("image", "video"):
             text += part.text
-            separator = ""
+            follows_text = False
     return text
+
+
+def _with_results_in_order(turns: list[Turn]) -> list[Turn]:
+    """Sort each run of results by their calls. From v13 that order is all that links the two."""
+    ordered: list[Turn] = []
+    call_ids: list[str | None] = []
+    for role, run in groupby(turns, key=lambda turn: turn.role):
+        neighbours = list(run)
+        if role == ASSISTANT:
+            call_ids = [call.id for turn in neighbours for call in turn.calls]
+        elif role == TOOL:
+            if Counter(turn.call_id for turn in neighbours) != Counter(call_ids):
+                raise Unusable(
+                    "results do not match calls", "From Mistral v11 each call needs one result, with that call's id."
+                )
+            positions = {call_id: position for position, call_id in enumerate(call_ids)}
+            neighbours.sort(key=lambda turn: positions[turn.call_id])
+        ordered += neighbours
+    return ordered
 
 
 def _parsed_call(call: Call) -> Call:

@@ -6,15 +6,19 @@ learned     no    no       no        no     yes    yes     no
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from hf_dataprep.chat.model import ASSISTANT, MEDIA_MARK, SYSTEM, TOOL, USER, Call, Chat, Turn, Unusable
 from hf_dataprep.chat.templates.mistral.normalizing import (
+    UnclosedReasoning,
     joined_system_text,
     merge_neighbours,
     normalize,
     parse_payload,
 )
+from hf_dataprep.chat.templates.mistral.settings import ModelSettings
+from hf_dataprep.chat.templates.mistral.versions import THINK_TOKENS, Version
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID
 
 
@@ -24,46 +28,53 @@ class Segment(NamedTuple):
 
 
 class MistralFormat:
-    """One version of the format: 1, 2, 3 or 7. `puts_images_first` is for Pixtral's layout."""
+    """One version of the format, for one tokenizer. `puts_images_first` is for Pixtral's layout."""
 
-    def __init__(self, version: int, control_ids: Mapping[str, int], puts_images_first: bool) -> None:
-        self._version = version
+    def __init__(
+        self, version: Version, control_ids: Mapping[str, int], settings: ModelSettings, puts_images_first: bool
+    ) -> None:
+        can_reason = all(token in control_ids for token in THINK_TOKENS)
+        self._version = version if can_reason else replace(version, reasoning_in=())
+        self._settings = settings
         self._puts_images_first = puts_images_first
         # Most segments are control tokens, so these are made once.
         self._ignored_controls = {token: Segment(token_id, False) for token, token_id in control_ids.items()}
         self._learned_controls = {token: Segment(token_id, True) for token, token_id in control_ids.items()}
 
     def segments(self, original: Chat) -> list[Segment]:
-        chat = normalize(original)
+        version = self._version
+        settings = self._settings.text(original.template_kwargs)
+        chat = normalize(original, version)
         turns = merge_neighbours(chat.turns)
 
-        # Before v7 there are no system turns: their text goes into one of the user's.
         system_text = ""
-        if self._version < 7:
+        if version.system_text_in != "own tokens":
             system_text = joined_system_text(original)
             turns = [turn for turn in turns if turn.role != SYSTEM]
             if turns[0].role != USER:
                 turns.insert(0, Turn(USER, ""))
 
         questions = [number for number, turn in enumerate(turns) if turn.role == USER]
-        last_question = questions[-1] if questions else -1
-        question_with_system_text = 0 if self._version == 1 else last_question
-        shows_tools = self._version > 1 and bool(questions)
-        _note_losses(chat, shows_tools)
+        places: dict[str | None, int] = {}
+        if questions:
+            places = {"first question": questions[0], "last question": questions[-1]}
+        question_with_system_text = places.get(version.system_text_in)
+        question_with_tools = places.get(version.tools_before)
+        _note_losses(chat, settings, shows_tools=question_with_tools is not None)
 
         segments = [self._control("<s>")]
         for number, turn in enumerate(turns):
             if turn.role == USER:
-                if chat.tools and shows_tools and number == last_question:
-                    segments += self._tools(chat)
+                if number == question_with_tools:
+                    segments += self._tools_and_settings(chat, settings)
                 segments += self._question(turn.text, system_text if number == question_with_system_text else "")
             elif turn.role == SYSTEM:
-                segments += [self._control("[SYSTEM_PROMPT]"), Segment(turn.text), self._control("[/SYSTEM_PROMPT]")]
+                segments += self._between("[SYSTEM_PROMPT]", self._content(turn, is_learned=False), "[/SYSTEM_PROMPT]")
             elif turn.role == ASSISTANT and not turn.calls:
                 segments += self._answer(turn)
             else:
                 self._check_tool_turn(turn)
-                if self._version == 2 and number < last_question:
+                if not version.keeps_earlier_tool_turns and number < questions[-1]:
                     chat.notes.add("earlier tool turns dropped, as v2 does")
                 elif turn.role == TOOL:
                     segments += self._result(turn, previous=turns[number - 1])
@@ -77,66 +88,111 @@ class MistralFormat:
             raise Unusable("missing control token", f"The tokenizer lacks {token}. Check `template`.")
         return controls[token]
 
-    def _tools(self, chat: Chat) -> list[Segment]:
-        definitions = _as_json([tool.given for tool in chat.tools])
-        return [self._control("[AVAILABLE_TOOLS]"), Segment(definitions), self._control("[/AVAILABLE_TOOLS]")]
+    def _between(self, opener: str, body: list[Segment], closer: str) -> list[Segment]:
+        return [self._control(opener), *body, self._control(closer)]
+
+    def _tools_and_settings(self, chat: Chat, settings: str) -> list[Segment]:
+        segments = []
+        if chat.tools:
+            definitions = _as_json([tool.given for tool in chat.tools])
+            segments += self._between("[AVAILABLE_TOOLS]", [Segment(definitions)], "[/AVAILABLE_TOOLS]")
+        if settings:
+            segments += self._between("[MODEL_SETTINGS]", [Segment(settings)], "[/MODEL_SETTINGS]")
+        return segments
 
     def _question(self, text: str, system_text: str) -> list[Segment]:
         prefix = f"{system_text}\n\n" if system_text else ""
         if self._puts_images_first and MEDIA_MARK in text:
             body = [Segment(prefix), *_split_at_media(_with_only_image_first(text))]
-        elif self._version == 1:
-            body = _split_at_media(f"[INST] {prefix}{text} [/INST]")  # v1 has no control tokens for these
+        elif self._version.spells_out_inst:
+            body = _split_at_media(f"[INST] {prefix}{text} [/INST]")
         else:
             body = _split_at_media(prefix + text)
 
-        if self._version == 1:
+        if self._version.spells_out_inst:
             return body
-        return [self._control("[INST]"), *body, self._control("[/INST]")]
+        return self._between("[INST]", body, "[/INST]")
+
+    def _content(self, turn: Turn, is_learned: bool) -> list[Segment]:
+        """The texts of a system turn or an answer, with the reasoning among them."""
+        segments = []
+        for part in turn.parts:
+            text = Segment(part.text, is_learned)
+            if part.kind != "reasoning":
+                segments.append(text)
+            elif isinstance(part, UnclosedReasoning):
+                segments += [self._control("[THINK]", is_learned), text]
+            else:
+                segments += [self._control("[THINK]", is_learned), text, self._control("[/THINK]", is_learned)]
+        return segments
 
     def _answer(self, turn: Turn) -> list[Segment]:
         end_is_learned = turn.weight != 0
         body_is_learned = end_is_learned and not turn.is_wrong
-        text = turn.text if self._version == 1 else turn.text.rstrip(" ")
 
-        segments = [Segment(text, body_is_learned)]
+        if isinstance(turn.content, tuple):  # an answer with reasoning keeps its spaces
+            segments = self._content(turn, body_is_learned)
+        elif turn.text or turn.calls:
+            text = turn.text.rstrip(" ") if self._version.strips_answers else turn.text
+            segments = [Segment(text, body_is_learned)]
+        else:
+            raise Unusable("empty answer", "An answer has only reasoning, which this tokenizer's format cannot show.")
+
         if turn.calls:
-            calls = _as_json([self._call_fields(call) for call in turn.calls])
-            segments += [self._control("[TOOL_CALLS]", body_is_learned), Segment(calls, body_is_learned)]
+            segments += self._calls(turn.calls, body_is_learned)
         segments.append(self._control("</s>", end_is_learned))
+        return segments
+
+    def _calls(self, calls: tuple[Call, ...], is_learned: bool) -> list[Segment]:
+        opener = self._control("[TOOL_CALLS]", is_learned)
+        if self._version.calls == "JSON list":
+            return [opener, Segment(_as_json([self._call_fields(call) for call in calls]), is_learned)]
+
+        segments = []
+        for call in calls:
+            segments += [opener, Segment(call.name, is_learned)]
+            if call.id and self._version.shows_call_ids:
+                segments += [self._control("[CALL_ID]", is_learned), Segment(call.id, is_learned)]
+            segments += [self._control("[ARGS]", is_learned), Segment(_as_json(call.arguments), is_learned)]
         return segments
 
     def _call_fields(self, call: Call) -> dict[str, object]:
         fields = {"name": call.name, "arguments": call.arguments}
-        if call.id and self._version > 2:
+        if call.id and self._version.shows_call_ids:
             fields["id"] = call.id
         return fields
 
     def _check_tool_turn(self, turn: Turn) -> None:
         """`turn` is a result, or an answer with calls."""
-        if self._version == 1:
+        if self._version.tools_before is None:
             raise Unusable("tool calls in v1", "Mistral v1 has no tools. Use a v3 tokenizer or newer.")
-        if turn.calls and turn.text and self._version < 7:
-            raise Unusable("text beside tool calls", "Only Mistral v7 lets one answer hold both. Drop the text.")
+        if turn.calls and turn.text and not self._version.allows_text_beside_calls:
+            raise Unusable("text beside tool calls", "One answer can hold both only from Mistral v7. Drop the text.")
+        if turn.media and not self._version.allows_media_in_results:
+            raise Unusable("media in a tool result", "A result can hold a picture only from Mistral v15. Drop it.")
 
     def _result(self, turn: Turn, previous: Turn) -> list[Segment]:
-        opener = self._control("[TOOL_RESULTS]")
-        if self._version == 2:
+        form = self._version.results
+        if form == "JSON with name":
             if previous.role == TOOL:
                 raise Unusable("parallel tool results in v2", "Mistral v2 takes one result a turn. Use v3 or newer.")
             body = [Segment(_as_json([{"name": turn.name, "content": parse_payload(turn.text)}]))]
-        elif self._version == 3:
+        elif form == "JSON with id":
             body = [Segment(_as_json({"content": parse_payload(turn.text), "call_id": turn.call_id}))]
-        else:
+        elif form == "id and text":
             body = [Segment(str(turn.call_id)), self._control("[TOOL_CONTENT]"), Segment(turn.text)]
-        return [opener, *body, self._control("[/TOOL_RESULTS]")]
+        else:
+            body = _split_at_media(turn.text)
+        return self._between("[TOOL_RESULTS]", body, "[/TOOL_RESULTS]")
 
 
 def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _note_losses(chat: Chat, shows_tools: bool) -> None:
+def _note_losses(chat: Chat, settings: str, shows_tools: bool) -> None:
+    if settings and not shows_tools:
+        chat.notes.add("model settings dropped, as no user's turn follows them")
     if chat.tools and not shows_tools:
         chat.notes.add("tools dropped, as the template has no place for them")
     if any(turn.reasoning for turn in chat.turns):

@@ -1,10 +1,9 @@
 """Encodes the segments of many chats at once."""
 
 import json
-import logging
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,19 +11,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, flatten
-from hf_dataprep.bpe.loading import load_tokenizer, serialize
-from hf_dataprep.chat.model import MEDIA_MARK, Chat
+from hf_dataprep.chat.model import MEDIA_MARK, Chat, Fields
 from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.interface import MEDIA_SLOT, SignedIds
+from hf_dataprep.chat.templates.mistral.detection import tekken_header
+from hf_dataprep.chat.templates.mistral.repairs import serialize_as_mistral
 from hf_dataprep.chat.templates.mistral.segments import MistralFormat, Segment
+from hf_dataprep.chat.templates.mistral.settings import ModelSettings
 from hf_dataprep.chat.templates.mistral.versions import VERSIONS, control_ids
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, added_ids, plain_text_ids, respelled, special_ids
 from hf_dataprep.engine.jit import kernel
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-logger = logging.getLogger(__name__)
 
 # The columns of a table with a row for each segment. A segment has either a text's number or an id.
 _TEXT_NUMBER = 0
@@ -36,14 +35,24 @@ _NO_TEXT = -1
 class MistralTemplate:
     """A `Template`. The distinct texts of a batch are encoded in bulk, so a shared system text costs nothing."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool) -> None:
+    def __init__(
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        name: TemplateName,
+        puts_images_first: bool,
+        arguments: Fields,
+        allowed_special: Collection[str],
+    ) -> None:
         controls = control_ids(tokenizer, name)
-        self._format = MistralFormat(VERSIONS[name].number, controls, puts_images_first)
-        self.serialized = serialize(_with_mistrals_white_space(tokenizer))
+        header = tekken_header(tokenizer)
+        settings = ModelSettings(name, header["model_settings"] if header else None, arguments)
+        self._format = MistralFormat(VERSIONS[name], controls, settings, puts_images_first)
+        self.serialized = serialize_as_mistral(tokenizer, header)
         self._slow_tokenizer = None if self.serialized else tokenizer
 
         added_controls = controls.keys() & added_ids(tokenizer).keys()
-        self._reserved_tokens = tuple(sorted(special_ids(tokenizer).keys() | added_controls))
+        reserved = special_ids(tokenizer).keys() | added_controls
+        self._reserved_tokens = tuple(sorted(reserved - set(allowed_special)))
 
     def draft(self, chat: Chat) -> list[Segment]:
         return self._format.segments(chat)
@@ -116,32 +125,3 @@ def text_encoder(serialized: str, reserved_tokens: tuple[str, ...]) -> BulkEncod
     for token in spec["added_tokens"]:
         token["special"] = token["content"].startswith(MEDIA_MARK)
     return BulkEncoder(json.dumps(spec), special_tokens_as_text=True)
-
-
-def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
-    """`LlamaTokenizer` treats leading white space differently from Mistral, so rebuild it from its original file."""
-    if not type(tokenizer).__name__.startswith("LlamaTokenizer"):
-        return tokenizer
-
-    for file in _sentencepiece_files(tokenizer):
-        rebuilt = load_tokenizer(file)
-        added_later = [token for token_id, token in tokenizer.added_tokens_decoder.items() if token_id >= len(rebuilt)]
-        rebuilt.add_tokens(added_later)
-        if len(rebuilt) == len(tokenizer):
-            return rebuilt
-    logger.warning(
-        "LlamaTokenizer encodes some white space differently from Mistral, and its tokenizer.model was not found. "
-        "Pass that file as the tokenizer for exact ids."
-    )
-    return tokenizer
-
-
-def _sentencepiece_files(tokenizer: "PreTrainedTokenizerBase") -> list[Path]:
-    """The files that a tokenizer may have been converted from, the likeliest first."""
-    candidates = []
-    if getattr(tokenizer, "vocab_file", None):
-        candidates.append(Path(tokenizer.vocab_file))
-    if tokenizer.name_or_path:
-        folder = Path(tokenizer.name_or_path)
-        candidates += [folder / "tokenizer.model", *folder.glob("tokenizer.model.v*")]
-    return [file for file in candidates if file.is_file()]

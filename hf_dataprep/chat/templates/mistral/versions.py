@@ -1,6 +1,7 @@
-"""The versions of Mistral's format, their control tokens, and how to tell a tokenizer's version."""
+"""How the versions of Mistral's format differ, and their control tokens."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.tokenizing import added_ids
@@ -20,25 +21,80 @@ _TOOLS = (
     "[/TOOL_RESULTS]",
     "[TOOL_CONTENT]",
 )
-CONTROL_TOKENS = _ENDS + _INSTRUCTION + _SYSTEM_PROMPT + _TOOLS
+_MODEL_SETTINGS = ("[MODEL_SETTINGS]", "[/MODEL_SETTINGS]")
+THINK_TOKENS = ("[THINK]", "[/THINK]")
+
+CONTROL_TOKENS = _ENDS + _INSTRUCTION + _SYSTEM_PROMPT + _TOOLS  # up to v7
+LATER_CONTROL_TOKENS = ("[ARGS]", "[CALL_ID]", *THINK_TOKENS, *_MODEL_SETTINGS)
+
+Question = Literal["first question", "last question"]
 
 
-class Version(NamedTuple):
-    number: int
-    required_tokens: tuple[str, ...]  # a tokenizer may lack the other control tokens until a chat needs one
+@dataclass(frozen=True)
+class Version:
+    """The rules of one version. The defaults are those of v1."""
+
+    required_tokens: tuple[str, ...] = _ENDS  # a tokenizer may lack the other control tokens until a chat needs one
+    spells_out_inst: bool = True  # [INST] is ordinary text
+    part_separator: str = "\n\n"  # between the text parts of one message
+    strips_answers: bool = False  # of spaces at their ends
+    system_text_in: Question | Literal["own tokens"] = "first question"
+    reasoning_in: tuple[str, ...] = ()  # the roles whose reasoning is shown, if the tokenizer has [THINK]
+    has_model_settings: bool = False
+
+    tools_before: Question | None = None  # None is for a version without tools
+    calls: Literal["JSON list", "tokens"] = "JSON list"
+    shows_call_ids: bool = False
+    allows_text_beside_calls: bool = False
+    keeps_earlier_tool_turns: bool = False  # those before the last question
+
+    results: Literal["JSON with name", "JSON with id", "id and text", "text"] = "JSON with name"
+    sorts_results: bool = False  # into the order of their calls
+    allows_media_in_results: bool = False
 
 
-# By the value of the option `template`.
+# Each version is the one before it, with these changes.
+V1 = Version()
+V2 = replace(
+    V1,
+    required_tokens=_ENDS + _INSTRUCTION,
+    spells_out_inst=False,
+    strips_answers=True,
+    system_text_in="last question",
+    tools_before="last question",
+)
+V3 = replace(V2, shows_call_ids=True, keeps_earlier_tool_turns=True, results="JSON with id")
+V7 = replace(
+    V3,
+    required_tokens=V3.required_tokens + _SYSTEM_PROMPT,
+    system_text_in="own tokens",
+    allows_text_beside_calls=True,
+    results="id and text",
+)
+V11 = replace(V7, required_tokens=(*V7.required_tokens, "[ARGS]"), calls="tokens", sorts_results=True)
+V13 = replace(
+    V11, reasoning_in=("system", "assistant"), tools_before="first question", shows_call_ids=False, results="text"
+)
+V15 = replace(
+    V13,
+    required_tokens=V13.required_tokens + _MODEL_SETTINGS,
+    part_separator="",
+    reasoning_in=("assistant",),
+    has_model_settings=True,
+    allows_media_in_results=True,
+)
+
+# By the value of the option `template`. "tekken" is v3 on the vocabulary of that name.
 VERSIONS: dict[TemplateName, Version] = {
-    "v1": Version(1, _ENDS),
-    "v2": Version(2, _ENDS + _INSTRUCTION),
-    "v3": Version(3, _ENDS + _INSTRUCTION),
-    "tekken": Version(3, _ENDS + _INSTRUCTION),  # version 3 on another vocabulary
-    "v7": Version(7, _ENDS + _INSTRUCTION + _SYSTEM_PROMPT),
+    "v1": V1,
+    "v2": V2,
+    "v3": V3,
+    "tekken": V3,
+    "v7": V7,
+    "v11": V11,
+    "v13": V13,
+    "v15": V15,
 }
-
-_V1_TOKENS = {733: "▁[", 16289: "INST", 28705: "▁"}  # v1 has no control tokens, so these ordinary ones identify it
-_TEKKEN_TOOL_CALLS_ID = 9
 
 
 def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dict[str, int]:
@@ -49,7 +105,7 @@ def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dic
     if tokenizer.eos_token_id is not None:
         ids["</s>"] = tokenizer.eos_token_id
     added = added_ids(tokenizer)
-    ids.update({token: added[token] for token in CONTROL_TOKENS if token in added})
+    ids.update({token: added[token] for token in CONTROL_TOKENS + LATER_CONTROL_TOKENS if token in added})
 
     for token in VERSIONS[name].required_tokens:
         if token not in ids:
@@ -57,37 +113,3 @@ def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dic
                 f"Template {name} needs the token {token}, which the tokenizer lacks. Check `template`."
             )
     return ids
-
-
-def detect_format(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
-    """The key in `VERSIONS` that a tokenizer is for, or None if it is for none of them."""
-    chat_template = str(tokenizer.chat_template or "")
-    if chat_template and not _is_known_format(chat_template):
-        return None
-
-    added = added_ids(tokenizer)
-    if "[INST]" not in added:
-        is_v1 = all(_token_at(tokenizer, token_id) == token for token_id, token in _V1_TOKENS.items())
-        return "v1" if is_v1 else None
-
-    # A tekken vocabulary may have [SYSTEM_PROMPT] before v7, so there only the chat template tells.
-    is_tekken = added.get("[TOOL_CALLS]") == _TEKKEN_TOOL_CALLS_ID
-    if "[SYSTEM_PROMPT]" in chat_template or ("[SYSTEM_PROMPT]" in added and not is_tekken):
-        return "v7"
-    if is_tekken:
-        return "tekken"
-
-    # Some conversions of v3 have the vocabulary of v2, but only v3 gives its tool calls ids.
-    has_v2_vocabulary = "[control_8]" in added and _token_at(tokenizer, 770) == "[control_768]"
-    return "v2" if has_v2_vocabulary and "call_id" not in chat_template else "v3"
-
-
-def _is_known_format(chat_template: str) -> bool:
-    """False for another family's template, a fine-tune's own format, and a Mistral newer than v7."""
-    is_llama_2 = "<<SYS>>" in chat_template
-    is_newer = "[ARGS]" in chat_template or "[CALL_ID]" in chat_template
-    return "[INST]" in chat_template and not is_llama_2 and not is_newer
-
-
-def _token_at(tokenizer: "PreTrainedTokenizerBase", token_id: int) -> str | None:
-    return tokenizer.convert_ids_to_tokens(token_id) if token_id < len(tokenizer) else None
