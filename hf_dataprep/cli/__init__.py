@@ -1,5 +1,6 @@
 """The `hf-dataprep` command."""
 
+import gc
 import io
 import os
 import signal
@@ -9,12 +10,15 @@ from typing import NoReturn
 from hf_dataprep.cli.groups import app as app
 from hf_dataprep.errors import DataprepError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _EXIT_ON_SIGTERM = 143
 _EXIT_ON_BUG = 70  # EX_SOFTWARE
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _unwind)
+    # Imports and rows make millions of objects and few cycles, so at its usual pace the collector only costs time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script
     try:

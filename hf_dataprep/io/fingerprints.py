@@ -4,24 +4,18 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Mapping, Set
-from typing import BinaryIO, Protocol, runtime_checkable
+from typing import BinaryIO
 
 import numpy as np
 import xxhash
-
-
-@runtime_checkable
-class HasCacheKey(Protocol):
-    """An object that says what its behaviour depends on. One that cannot know returns a `uuid4().hex`."""
-
-    def cache_key(self) -> object: ...
 
 
 def fingerprint(*values: object) -> str:
     """A digest that differs whenever the values do, in content, type or grouping.
 
     It takes plain values, collections, arrays, dataclasses and objects with a `cache_key` method. Anything else is
-    a `TypeError`, since a guess could let a stale result through.
+    a `TypeError`, since a guess could let a stale result through. An object that cannot know what its behaviour
+    depends on returns a `uuid4().hex` from that method.
     """
     return xxhash.xxh3_128_hexdigest(ascii(_described(values)).encode())
 
@@ -35,7 +29,7 @@ def _described(value: object) -> object:
         return {type(value).__name__: xxhash.xxh3_128_hexdigest(content)}
     if value is None or isinstance(value, bool | int | float | str | bytes):
         return value
-    if isinstance(value, HasCacheKey):
+    if hasattr(value, "cache_key"):
         return {type(value).__qualname__: _described(value.cache_key())}
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         digest = xxhash.xxh3_128_hexdigest(value.ravel().view(np.uint8).data)

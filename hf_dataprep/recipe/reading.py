@@ -47,7 +47,7 @@ def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
 
 
 def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
-    content = read_yaml(Source(file, encoding=encoding))
+    content = read_yaml(Source(file, encoding=encoding, shared_with="other kinds"))  # so UTF-8 is still read as that
     if not isinstance(content, dict):
         raise DataprepError(f"{file.name} must hold `steps`, which maps names to commands and their options.")
     for key in content:

@@ -77,6 +77,7 @@ def test_a_bug_of_ours_is_not_shown_as_the_user_s_mistake(folder, monkeypatch, c
     monkeypatch.chdir(folder)
     monkeypatch.setattr("hf_dataprep.io.scan.corpus.Corpus.scan", broken)
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("gc.set_threshold", lambda *_: None)
     monkeypatch.setattr("sys.argv", ["hf-dataprep", *SELECT, "--count", "1", "--out", "o"])
     with pytest.raises(SystemExit) as exit:
         main()

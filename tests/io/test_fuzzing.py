@@ -14,7 +14,6 @@ import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import resolve
 from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.files import read_spec
-from hf_dataprep.cli import COMMANDS
 from hf_dataprep.engine.progress import NoProgress
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.formats.json_lines import JsonLinesBlock
@@ -130,7 +129,7 @@ PARSERS = {
     "a.tiktoken": (read_spec, RANKS),
     "a.model": (read_spec, "minbpe v1\n[a-z]+|.\n1\n<|end|> 258\n97 98\n256 99\n"),
     "mix.yaml": (read_mix, "dataset:\n  a: &a {data_paths: [x.jsonl], ratio: 0.5, num: 3}\n  b: *a\n"),
-    "recipe.yaml": (lambda path: read_recipe(path, COMMANDS), RECIPE + "    repo-id: me/it\n"),
+    "recipe.yaml": (lambda path: read_recipe(path), RECIPE + "    repo-id: me/it\n"),
     "pattern": (lambda path: resolve(path.read_text(errors="replace")), r"^'(?i:s|t)| ?\p{L}++|\d{1,3}+|[^\s\]]$"),
 }
 

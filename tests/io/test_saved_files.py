@@ -13,7 +13,7 @@ import pytest
 import hf_dataprep as hd
 from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.files import read_spec
-from hf_dataprep.cli import COMMANDS, app
+from hf_dataprep.cli import app
 from hf_dataprep.packing.mix import read_mix
 from hf_dataprep.recipe.reading import read_recipe
 from tests.support.chats import byte_tokenizer
@@ -46,7 +46,7 @@ def mix(source):
 
 
 def recipe(source):
-    return read_recipe(source.location, COMMANDS, source.encoding)[1][0].options["system_message"]
+    return read_recipe(source.location, source.encoding).steps[0].values["system_message"]
 
 
 def as_csv(rows, **dialect):

@@ -16,11 +16,8 @@ from hf_dataprep.io.formats.streams import DamagedFile
 from hf_dataprep.io.formats.tables import Entry, row_blocks
 from hf_dataprep.io.rows.problems import INVALID_UTF8, has_lone_surrogate
 
-_OBJECT_OVER_SEVERAL_LINES = re.compile(
-    rb"""\s*\{\s*[\r\n]\s*"                   # a brace alone on its line, and then a key
-       | \s*\{[^\n]*[,\[{][ \t\r]*\n\s+["{]   # a first line that ends open, and then an indented one""",
-    re.VERBOSE,
-)
+_BRACE_ALONE_AND_THEN_A_KEY = re.compile(rb'\{\s*[\r\n]\s*"')
+_INDENTED_VALUE = re.compile(rb'\s+["{]')
 _NOT_A_SEPARATOR = re.compile(r"[^\s,]")
 _LONGEST_CUT_TOKEN = 16  # an error this near the end may be only a literal or an escape that was cut in two
 
@@ -106,8 +103,12 @@ class _ValueReader:
 
 def is_line_delimited(head: bytes) -> bool:
     """The content decides between lines and one document, since `.json` and `.jsonl` are used for both."""
-    head = head.removeprefix(codecs.BOM_UTF8)
-    return not (head.lstrip().startswith(b"[") or _OBJECT_OVER_SEVERAL_LINES.match(head))
+    head = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if head.startswith(b"[") or _BRACE_ALONE_AND_THEN_A_KEY.match(head):
+        return False
+    first_line, _, rest = head.partition(b"\n")
+    ends_open = first_line.startswith(b"{") and first_line[1:].rstrip(b" \t\r").endswith((b",", b"[", b"{"))
+    return not (ends_open and _INDENTED_VALUE.match(rest))
 
 
 def _has_one_row(block: Block) -> bool:

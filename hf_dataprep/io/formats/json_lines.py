@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -182,6 +183,10 @@ class JsonLinesBlock(Block):
         return b"\n" not in self._data.strip()
 
     def rows(self) -> Parsed[Sequence[Row | None]]:
+        return self._parsed
+
+    @cached_property
+    def _parsed(self) -> Parsed[Sequence[Row | None]]:
         lines = self._filled_lines()
         return parsed_rows([parse_line(line) for line in lines.values()], list(lines))
 

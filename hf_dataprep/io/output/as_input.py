@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hf_dataprep.engine.progress import Progress
 from hf_dataprep.engine.splitting import in_groups_of
+from hf_dataprep.io.fingerprints import fingerprint
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.formats.tables import table_blocks
 from hf_dataprep.io.output.tables import Tables
@@ -45,5 +46,5 @@ class TablesInput(Input):
             start += table.nbytes
         yield EndOfSpan()
 
-    def version(self) -> object | None:
-        return self._tables if self.can_travel else None
+    def version(self) -> str | None:
+        return fingerprint(self._tables) if self.can_travel else None

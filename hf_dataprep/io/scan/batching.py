@@ -39,7 +39,7 @@ class CutBlock:
     extent: Extent
     block: Block
     offset: int
-    number_in_shard: int
+    number_in_extent: int
 
 
 @dataclass
@@ -71,12 +71,12 @@ def cut_loads(shard: Shard, progress: Progress) -> Iterator[Load]:
 
 
 def _read_shard(shard: Shard, progress: Progress) -> Iterator[CutBlock | ExtentRead]:
-    number = 0
     for extent in shard.extents:
+        number = 0
         offset = extent.offset
         for item in extent.input.read(extent.span, progress):
             if isinstance(item, EndOfSpan):
-                yield ExtentRead(extent.input_number, item.digest, item.lines)
+                yield ExtentRead(extent.number, extent.input_number, item.digest, item.lines)
                 continue
             yield CutBlock(extent, item, offset, number)
             offset += item.size
@@ -105,7 +105,7 @@ class Processor(Generic[Value]):
     text_columns: Sequence[str] | None
     mode: Mode = "every row"
     wanted_rows: NDArray[np.int64] | None = None  # ascending
-    block_bounds: Mapping[int, Sequence[int]] = field(default_factory=dict)  # for each shard, its blocks' first rows
+    block_bounds: Mapping[int, Sequence[int]] = field(default_factory=dict)  # for each extent, its blocks' first rows
 
     def process(self, load: Load, scratch: Scratch) -> Record[Value]:
         record: Record[Value] = Record([], [])
@@ -114,7 +114,7 @@ class Processor(Generic[Value]):
             if isinstance(item, ExtentRead):
                 record.events.append(item)
                 continue
-            one = self._open(item, load.shard)
+            one = self._open(item)
             record.events.append(one.event)
             if len(one.segment):
                 opened.append(one)
@@ -140,10 +140,10 @@ class Processor(Generic[Value]):
         for one in opened:
             one.event.bad_rows.sort(key=lambda bad_row: bad_row.position)
 
-    def _open(self, cut: CutBlock, shard: Shard) -> _Opened:
+    def _open(self, cut: CutBlock) -> _Opened:
         if self.wanted_rows is None:
             return self._parse(cut)
-        bounds = self.block_bounds[shard.number][cut.number_in_shard : cut.number_in_shard + 2]
+        bounds = self.block_bounds[cut.extent.number][cut.number_in_extent : cut.number_in_extent + 2]
         if len(bounds) < 2:
             raise DataprepError(f"{cut.extent.input.label} changed while it was being read. Run again.")
         first_row, end_row = bounds
@@ -208,6 +208,7 @@ _NO_ROWS = pa.table({})
 
 def _event(cut: CutBlock, num_rows: int, columns: list[str], positions: NDArray[np.int64]) -> BlockRead:
     return BlockRead(
+        extent_number=cut.extent.number,
         input_number=cut.extent.input_number,
         size=cut.block.size,
         num_rows=num_rows,

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.progress import progress_bar
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.fingerprints import fingerprint
 from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch
 from hf_dataprep.io.scan.batching import Mode, Processor
@@ -97,8 +98,8 @@ class Corpus:
         self.workspace = Workspace(runner)
 
         self._ledger: Ledger | None = None
-        self._block_bounds: dict[int, list[int]] = {}
-        self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by shard
+        self._block_bounds: dict[int, list[int]] = {}  # by extent: each block's first row, and then the end
+        self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by extent
         self._required_columns: list[str] = []
         self._has_warned = False
         self.other_files: set[str] = set()  # those that the stages read or looked for, such as pictures
@@ -150,13 +151,14 @@ class Corpus:
         if np.isin(self.ledger.left_out_rows, rows).any():
             raise RuntimeError("`fetch` was asked for a row that the last scan left out.")
         processor = self._numbered(stage, "readable rows", rows)
-        shards = [shard for shard in self.shards if _holds_any(self._block_bounds[shard.number], rows)]
-        next_rows = {shard.number: self._block_bounds[shard.number][0] for shard in shards}
-        for shard, record in self._records(processor, shards):
-            first_row = next_rows[shard.number]
-            next_rows[shard.number] += sum(block.num_rows for block in record.blocks)
+        next_rows = {number: bounds[0] for number, bounds in self._block_bounds.items()}  # by extent
+        for record in self._records(processor, self._shards_holding(rows)):
+            first_rows = []
+            for block in record.blocks:
+                first_rows.append(next_rows[block.extent_number])
+                next_rows[block.extent_number] += block.num_rows
             for value in record.values:
-                yield Scanned(value, _row_numbers(record.blocks, first_row))
+                yield Scanned(value, _row_numbers(record.blocks, first_rows))
 
     def describe(self) -> list[InputEntry]:
         """The report's entry for each input, with the range of row numbers that it holds."""
@@ -168,6 +170,18 @@ class Corpus:
             first_row += rows
         return entries
 
+    def _shards_holding(self, rows: RowNumbers) -> list[Shard]:
+        """Each with only those of its extents that hold some of the rows."""
+        extents = [extent for shard in self.shards for extent in shard.extents]
+        first_rows = [self._block_bounds[extent.number][0] for extent in extents]
+        rows_held = np.diff(np.searchsorted(rows, [*first_rows, self.ledger.num_rows]))
+        shards = []
+        for shard in self.shards:
+            wanted = tuple(extent for extent in shard.extents if rows_held[extent.number])
+            if wanted:
+                shards.append(Shard(shard.number, wanted))
+        return shards
+
     def _numbered(self, stage: Stage[NumberedBatch, Value], mode: Mode, rows: RowNumbers) -> Processor[Value]:
         num_rows = sum(self.count_rows())
         if len(rows) and not (0 <= rows[0] <= rows[-1] < num_rows and (np.diff(rows) > 0).all()):
@@ -178,18 +192,19 @@ class Corpus:
         self._ledger = None
         ledger = Ledger(self.inputs, self.on_error)
         block_bounds: dict[int, list[int]] = {}
-        for shard, record in self._records(processor, self.shards):
+        for record in self._records(processor, self.shards):
             self.other_files.update(record.other_files)
-            first_row = ledger.num_rows
-            bounds = block_bounds.setdefault(shard.number, [first_row])
+            first_rows = []
             for event in record.events:
+                bounds = block_bounds.setdefault(event.extent_number, [ledger.num_rows])
                 if isinstance(event, BlockRead):
+                    first_rows.append(ledger.num_rows)
                     ledger.add_block(event)
                     bounds.append(ledger.num_rows)
                 else:
                     ledger.end_extent(event)
             for value in record.values:
-                yield Scanned(value, _row_numbers(record.blocks, first_row))
+                yield Scanned(value, _row_numbers(record.blocks, first_rows))
         check_present(self._required_columns, ledger.columns)
         if not self._has_warned and (warning := ledger.warning()):
             logger.warning("%s", warning)
@@ -197,7 +212,7 @@ class Corpus:
         self._block_bounds = block_bounds
         self._ledger = ledger
 
-    def _records(self, processor: Processor[Value], shards: list[Shard]) -> Iterator[tuple[Shard, Record[Value]]]:
+    def _records(self, processor: Processor[Value], shards: list[Shard]) -> Iterator[Record[Value]]:
         work = Pass(processor, self.on_error)
         folder = self._checkpoint_folder(processor)
         sizes = [shard.size for shard in shards]
@@ -210,53 +225,47 @@ class Corpus:
             else:
                 yield from self._with_digests_checked(work.resume(shards, self.workspace, folder, bar))
 
-    def _with_digests_checked(
-        self, records: Iterator[tuple[Shard, Record[Value]]]
-    ) -> Iterator[tuple[Shard, Record[Value]]]:
-        for shard, record in records:
+    def _with_digests_checked(self, records: Iterator[Record[Value]]) -> Iterator[Record[Value]]:
+        for record in records:
             for event in record.events:
                 if not isinstance(event, ExtentRead):
                     continue
-                earlier = self._digests[event.input_number].setdefault(shard.number, event.digest)
+                earlier = self._digests[event.input_number].setdefault(event.extent_number, event.digest)
                 if earlier != event.digest:
                     raise DataprepError(
                         f"{self.inputs[event.input_number].label} changed while it was being read. Run again."
                     )
-            yield shard, record
+            yield record
 
     @cached_property
-    def _versions(self) -> list[object] | None:
-        """None if any input could change without a sign."""
+    def _version(self) -> str | None:
+        """Of all the inputs, and of how they are cut. None if any could change without a sign."""
         versions = [one.version() for one in self.inputs]
-        return None if None in versions else versions
+        if None in versions:
+            return None
+        cuts = [(shard.number, len(shard.extents), shard.extents[0].span) for shard in self.shards]
+        return fingerprint(blocks.BLOCK_BYTES, cuts, "\n".join(map(str, versions)))
 
     def _checkpoint_folder(self, processor: Processor[Value]) -> Location | None:
         if not self.workspace.has_folder:
             return None
-        cuts = [[extent.span for extent in shard.extents] for shard in self.shards]
-        key = (processor, self.on_error, blocks.BLOCK_BYTES, cuts)
-        if self._versions is None:
+        if self._version is None:
             return self.workspace.run_folder(uuid.uuid4().hex)
+        key = (processor, self.on_error)
         if processor.stage.is_kept:
-            where = [one.locations[:1] for one in self.inputs]
-            return self.workspace.kept_folder(key, where, self._versions)
-        return self.workspace.run_folder((key, self._versions))
+            where = "\n".join(one.locations[0].path for one in self.inputs if one.locations)
+            return self.workspace.kept_folder(key, where, self._version)
+        return self.workspace.run_folder((key, self._version))
 
 
-def _row_numbers(blocks_read: Sequence[BlockRead], first_row: int) -> RowNumbers:
-    if all(block.positions is None for block in blocks_read):
-        return np.arange(first_row, first_row + sum(block.num_rows for block in blocks_read))
+def _row_numbers(blocks_read: Sequence[BlockRead], first_rows: Sequence[int]) -> RowNumbers:
     numbers = []
-    for block in blocks_read:
-        positions = np.arange(block.num_rows) if block.positions is None else block.positions
-        numbers.append(first_row + positions)
-        first_row += block.num_rows
+    for block, first_row in zip(blocks_read, first_rows, strict=True):
+        if block.positions is None:
+            numbers.append(np.arange(first_row, first_row + block.num_rows))
+        else:
+            numbers.append(first_row + block.positions)
     return np.concatenate(numbers)
-
-
-def _holds_any(block_bounds: Sequence[int], rows: RowNumbers) -> bool:
-    start, stop = np.searchsorted(rows, [block_bounds[0], block_bounds[-1]])
-    return bool(start < stop)
 
 
 def _digest_of_input(span_digests: list[str | None]) -> str | None:

@@ -31,25 +31,25 @@ class Pass(Generic[Value]):
 
     def stream(
         self, shards: Sequence[Shard], scratch_of: Callable[[Shard], Scratch], threads: int, progress: Progress
-    ) -> Generator[tuple[Shard, Record[Value]], None, None]:
+    ) -> Generator[Record[Value], None, None]:
         """Read in this thread, and process in `threads` others. The records come in order."""
 
-        def process(load: Load) -> tuple[Shard, Record[Value]]:
-            return load.shard, self.processor.process(load, scratch_of(load.shard))
+        def process(load: Load) -> Record[Value]:
+            return self.processor.process(load, scratch_of(load.shard))
 
         if shards:
             self.processor.stage.prepare()
         loads = chain.from_iterable(cut_loads(shard, progress) for shard in shards)
         columns = ColumnCheck(self.processor.stage, self.processor.text_columns, shards)
         with closing(map_ordered(process, loads, threads)) as records:
-            for shard, record in records:
+            for record in records:
                 if self.processor.mode == "every row" and not self._has_stopping_row(record):
                     columns.see(record)
-                yield shard, record
+                yield record
 
     def resume(
         self, shards: Sequence[Shard], workspace: Workspace, folder: Location, progress: Progress
-    ) -> Iterator[tuple[Shard, Record[Value]]]:
+    ) -> Iterator[Record[Value]]:
         """`stream`, by way of a checkpoint for each shard. Only the missing ones are made."""
         runner = workspace.runner
         finished = workspace.finished(folder, [shard.number for shard in shards])
@@ -66,8 +66,7 @@ class Pass(Generic[Value]):
                     next(storing)
                 if shard.number in finished or runner.is_ray:
                     progress.update(shard.size or 0)
-                for record in read_values(checkpoint_at(folder, shard.number), record_type):
-                    yield shard, record
+                yield from read_values(checkpoint_at(folder, shard.number), record_type)
 
     def _store_one(self, folder: Location, shard: Shard) -> None:
         for _ in self._store([shard], folder, 1, NoProgress()):
@@ -87,12 +86,12 @@ class Pass(Generic[Value]):
             for writer in writers.values():
                 writer.discard()
 
-    def _write(self, writer: CheckpointWriter, extents: int, records: Iterator[tuple[Shard, Record[Value]]]) -> None:
+    def _write(self, writer: CheckpointWriter, extents: int, records: Iterator[Record[Value]]) -> None:
         """Take one shard's records, or those up to a row that stops the job."""
         stage = self.processor.stage
         most_held = stage.batches_combined if isinstance(stage, CombiningStage) else 1
         held: list[Record[Value]] = []
-        for _, record in records:
+        for record in records:
             held.append(record)
             extents -= sum(isinstance(event, ExtentRead) for event in record.events)
             is_stopped = self._has_stopping_row(record)

@@ -17,6 +17,7 @@ class BadRow(NamedTuple):
 
 
 class BlockRead(msgspec.Struct, tag=True, array_like=True):
+    extent_number: int
     input_number: int
     size: int
     num_rows: int  # readable or not
@@ -30,6 +31,7 @@ class BlockRead(msgspec.Struct, tag=True, array_like=True):
 class ExtentRead(msgspec.Struct, tag=True, array_like=True):
     """It follows the last block of a span, or of a whole input."""
 
+    extent_number: int
     input_number: int
     digest: str | None
     lines: int

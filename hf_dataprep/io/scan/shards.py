@@ -13,6 +13,7 @@ _MOST_INPUTS_IN_A_SHARD = 4096
 class Extent:
     """A whole input, or one span of it."""
 
+    number: int
     input_number: int
     input: Input
     span: Span | None
@@ -63,6 +64,6 @@ def _extents(inputs: Sequence[Input]) -> list[Extent]:
     for number, one in enumerate(inputs):
         spans: Sequence[Span | None] = one.spans(SHARD_BYTES) or [None]
         for span in spans:
-            extents.append(Extent(number, one, span, offset))
+            extents.append(Extent(len(extents), number, one, span, offset))
             offset += extents[-1].size or 0
     return extents

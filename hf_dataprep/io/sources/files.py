@@ -112,13 +112,13 @@ class FileInput(Input):
         cause = getattr(error, "strerror", None) or without_credentials(str(error))
         return DataprepError(f"{self.label} cannot be read: {cause}. Check the file and your access to it.")
 
-    def version(self) -> object | None:
+    def version(self) -> str | None:
         stamp = self.location.stamp()
         if stamp is None:
             return None
         source = self._source
         settings = (self._format, source.encoding, source.shared_with, source.delimiter, source.header_line)
-        return self.location.url, stamp, settings, " ".join(sorted(self._wanted_columns))
+        return repr((self.location.url, stamp, settings, sorted(self._wanted_columns)))
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
         size = self.size or 0

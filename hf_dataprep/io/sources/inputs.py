@@ -43,8 +43,8 @@ class Input(ABC):
         """Ranges of about `shard_bytes` that cover it, or None if it must be read whole."""
         return None
 
-    def version(self) -> object | None:
-        """A value for `fingerprint` that changes whenever its rows could, and that costs no reading.
+    def version(self) -> str | None:
+        """A line of text that changes whenever its rows could, and that costs no reading.
 
         None means that there is no such value, and then no stored result is reused for it.
         """
