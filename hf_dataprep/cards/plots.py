@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 _COLOURS = ("#9aa5b1", "#1f6feb", "#d1242f", "#1a7f37")
 _AXES_BOX = (0.12, 0.16, 0.85, 0.8)  # left, bottom, width and height, as shares of the figure
@@ -31,3 +31,20 @@ def plot_histograms(path: Path, edges: Sequence[float], series: Mapping[str, Seq
     with plot(path, x_label, "rows") as axes:
         for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
             axes.stairs(counts, edges, fill=True, label=label, color=colour)
+
+
+def plot_shares(path: Path, names: Sequence[str], series: Mapping[str, Sequence[float]], x_label: str) -> None:
+    """A bar for each name in each series, from the top down."""
+    figure = Figure(figsize=(6.4, 1.1 + 0.45 * len(names)), dpi=100, layout="constrained")
+    axes = figure.add_subplot(xlabel=x_label)
+    thickness = 0.8 / len(series)
+    for number, (label, shares) in enumerate(series.items()):
+        tops = [place - 0.4 + number * thickness for place in range(len(names))]
+        axes.barh(tops, shares, thickness, align="edge", label=label, color=_COLOURS[number])
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+    figure.legend(frameon=False, loc="outside upper right", ncols=len(series))
+    figure.savefig(path, metadata={"Software": None})

@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from hf_dataprep.io.output.parquet import write_parquet
 from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.rows.arrow import text_buffers
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
@@ -21,21 +23,16 @@ from hf_dataprep.io.scan.stage import Outcome, Stage, Work
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.options import JobOptions
+from hf_dataprep.jobs.removals import REMOVED_SCHEMA as REMOVED_SCHEMA
+from hf_dataprep.jobs.removals import Removal as Removal
+from hf_dataprep.jobs.removals import as_numpy, summarize_reasons
+from hf_dataprep.jobs.removals import bytes_report as bytes_report
 from hf_dataprep.jobs.results import DatasetResult
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-REMOVED_SCHEMA = pa.schema({"row": pa.int64(), "reason": pa.string(), "figure": pa.float64(), "match": pa.int64()})
-
-
-@dataclass(frozen=True)
-class Removal:
-    """Why a row is not kept."""
-
-    reason: str
-    figure: float | None = None  # the measurement that failed
-    match: int | None = None  # the number of the row that it duplicates or overlaps
+Kept = TypeVar("Kept", bound="KeptRows")
 
 
 @dataclass(frozen=True)
@@ -63,29 +60,67 @@ class KeptRows(DatasetResult):
 
     @cached_property
     def removed(self) -> "Dataset":
-        """Each removed row's number and reason, the figure that failed, and the row that it matches."""
+        """Each removed row's number and reason, the figure that failed, and the row that it matches.
+
+        `row` counts from 0 through the data. `match` counts through the argument that `match_in` names.
+        """
         return self._removed.to_dataset()
 
-    def _write(self, draft: Draft) -> None:
-        from hf_dataprep.cards.render import write_dataset_card
+    def __str__(self) -> str:
+        return summarize_reasons(self.report) if "bytes_in" in self.report else super().__str__()
 
+    def _write(self, draft: Draft) -> None:
         super()._write(draft)
         write_parquet(draft, self._removed, "removed/rows")
-        write_dataset_card(draft.path, "jobs/kept_rows.md.jinja", self.report, ["filtered"])
+        self._write_card(draft.path)
+
+    def _write_card(self, folder: Path) -> None:
+        from hf_dataprep.cards.render import write_dataset_card
+
+        self._plot_reasons(folder)
+        write_dataset_card(folder, "jobs/kept_rows.md.jinja", self.report, ["filtered"])
+
+    def _plot_reasons(self, folder: Path) -> None:
+        """The plot that `jobs/reasons.md.jinja` shows."""
+        report = self.report
+        sizes = report.get("bytes_left_out")
+        if not sizes:
+            return
+        from hf_dataprep.cards.plots import plot_shares
+
+        shares = {
+            "of the rows": [report["rows_left_out"][reason] / report["rows_in"] for reason in sizes],
+            "of the bytes": [size / max(report["bytes_in"], 1) for size in sizes.values()],
+        }
+        plot_shares(folder / "reasons.png", list(sizes), shares, "removed")
 
 
-def keep_rows(corpus: Corpus, decide: RowFilter | pa.Table, command: str, options: JobOptions) -> KeptRows:
+def keep_rows(
+    corpus: Corpus,
+    decide: RowFilter | pa.Table,
+    command: str,
+    options: JobOptions,
+    *,
+    text_bytes: NDArray[np.int64] | None = None,
+    others: Mapping[str, Corpus] | None = None,
+    other_inputs: Sequence[Mapping[str, object]] = (),
+    sections: Mapping[str, object] | None = None,
+    result_class: type[Kept] = KeptRows,  # type: ignore[assignment]
+) -> Kept:
     """Keep the readable rows that `decide` does not remove.
 
     Args:
         decide: A filter. A job that has already scanned the corpus to compare rows gives its removals instead, as a
             table with `REMOVED_SCHEMA`.
         command, options: The job's, for its report.
+        text_bytes: With a table, the size of each row's text, by row number. The report then counts bytes too.
+        others: The other sets that the job scanned, by their role.
+        other_inputs, sections: More for the report.
     """
     kept = Tables(runner=corpus.runner)
     removed = Tables(REMOVED_SCHEMA)
     if isinstance(decide, RowFilter):
-        indices = _run_filter(corpus, decide, kept, removed)
+        indices, text_bytes = _run_filter(corpus, decide, kept, removed)
     else:
         indices = _fetch_the_rest(corpus, decide, kept, removed)
 
@@ -94,14 +129,29 @@ def keep_rows(corpus: Corpus, decide: RowFilter | pa.Table, command: str, option
     reasons: Counter[str] = Counter()
     for table in removed.load_each():
         reasons.update({entry["values"]: entry["counts"] for entry in table["reason"].value_counts().to_pylist()})
-    report = corpus_report(command, corpus, options=options.settings(), also_left_out=reasons, rows_out=kept.num_rows)
-    return KeptRows(report, [*corpus.locations, *options.named_locations()], kept, indices, removed)
+    sizes = {} if text_bytes is None else bytes_report(removed.load_each(), text_bytes)
+
+    locations = [*corpus.locations, *options.named_locations()]
+    for role, other in (others or {}).items():
+        locations += other.locations
+        other_inputs = [*other_inputs, *({**entry, "role": role} for entry in other.describe())]
+    report = corpus_report(
+        command,
+        corpus,
+        options=options.settings(),
+        also_left_out=reasons,
+        other_inputs=other_inputs,
+        rows_out=kept.num_rows,
+        sections={**sizes, **(sections or {})},
+    )
+    return result_class(report, locations, kept, indices, removed)
 
 
 @dataclass(frozen=True)
 class _Filtered:
     kept: StoredTable
     removals: dict[int, Removal]
+    text_bytes: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -115,7 +165,8 @@ class _ApplyFilter(Stage[Batch, _Filtered]):
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Filtered]:
         removals = {int(index): removal for index, removal in sorted(self.row_filter.decide(batch).items())}
         kept = np.delete(np.arange(len(batch)), list(removals))
-        return Outcome(_Filtered(scratch.store_table(batch.take(kept)), removals))
+        _, offsets = text_buffers(batch.texts)
+        return Outcome(_Filtered(scratch.store_table(batch.take(kept)), removals, np.diff(offsets)))
 
 
 @dataclass(frozen=True)
@@ -126,21 +177,30 @@ class _StoreRows(Stage[NumberedBatch, StoredTable]):
         return Outcome(scratch.store_table(batch.table))
 
 
-def _run_filter(corpus: Corpus, row_filter: RowFilter, kept: Tables, removed: Tables) -> NDArray[np.int64]:
+def _run_filter(
+    corpus: Corpus, row_filter: RowFilter, kept: Tables, removed: Tables
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Returns the numbers of the kept rows, and the size of every row's text."""
     indices = [np.zeros(0, np.int64)]
+    sizes = []
     for scanned in corpus.scan(_ApplyFilter(row_filter)):
         removals = scanned.value.removals
         kept.add(scanned.value.kept)
         indices.append(np.delete(scanned.row_numbers, list(removals)))
         rows = [{"row": scanned.row_numbers[index], **vars(removal)} for index, removal in removals.items()]
         removed.add(pa.Table.from_pylist(rows, REMOVED_SCHEMA))
-    return np.concatenate(indices)
+        sizes.append((scanned.row_numbers, scanned.value.text_bytes))
+
+    text_bytes = np.zeros(corpus.ledger.num_rows, np.int64)
+    for row_numbers, batch_sizes in sizes:
+        text_bytes[row_numbers] = batch_sizes
+    return np.concatenate(indices), text_bytes
 
 
 def _fetch_the_rest(corpus: Corpus, removals: pa.Table, kept: Tables, removed: Tables) -> NDArray[np.int64]:
     is_kept = np.ones(corpus.ledger.num_rows, bool)
     is_kept[np.asarray(corpus.ledger.left_out_rows, np.int64)] = False
-    is_kept[removals["row"].to_numpy()] = False
+    is_kept[as_numpy(removals["row"])] = False
     indices = np.flatnonzero(is_kept)
     for scanned in corpus.fetch(_StoreRows(), indices):
         kept.add(scanned.value)

@@ -47,6 +47,12 @@ def _load(name: str) -> Any:
 
 _TABLE = [
     Job(
+        "dedup",
+        "Remove exact and near-duplicates.",
+        ".cleaning.duplicates.job:dedup",
+        options=".cleaning.duplicates.options:DedupOptions",
+    ),
+    Job(
         "select",
         "Pick the rows of a corpus that most resemble a target.",
         ".dsir.selection:select",

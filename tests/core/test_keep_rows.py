@@ -27,7 +27,8 @@ def test_a_filter_keeps_whole_rows_and_accounts_for_the_rest(tmp_path, engine, r
     short = [row for row in rows if row and len(row["text"]) < 30]
     assert result.dataset.to_list() == kept and result.indices.tolist() == [row["n"] for row in kept]
     assert result.removed.to_list() == [
-        {"row": row["n"], "reason": "too short", "figure": len(row["text"]), "match": None} for row in short
+        {"row": row["n"], "reason": "too short", "figure": len(row["text"]), "match": None, "match_in": None}
+        for row in short
     ]
     assert result.report["rows_left_out"] == {"not a JSON object": 8, "too short": len(short)}
     assert result.report["options"] == {"min_length": 30, "on_error": "skip", "text_columns": None}

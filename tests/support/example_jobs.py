@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.grouping import GroupReducer, Groups, RowGroups, store_entries
 from hf_dataprep.io.scan.scratch import Scratch, StoredBytes
 from hf_dataprep.io.scan.stage import Outcome, Stage
-from hf_dataprep.jobs.keep_rows import REMOVED_SCHEMA, KeptRows, Removal, RowFilter, keep_rows
+from hf_dataprep.jobs.keep_rows import KeptRows, Removal, RowFilter, keep_rows
 from hf_dataprep.jobs.options import DataArgument, TextOptions
+from hf_dataprep.jobs.removals import removal_table
 from hf_dataprep.options import Option, takes
 
 ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
@@ -68,5 +68,5 @@ def drop_copies(options: DropCopiesOptions) -> KeptRows:
     for scanned in corpus.scan(HashTexts()):
         groups.add(scanned.value, scanned.row_numbers)
     copies, originals = np.concatenate(list(groups.reduce(PairWithTheFirst()))).T
-    columns = [copies, ["copy"] * len(copies), pa.nulls(len(copies)), originals]
-    return keep_rows(corpus, pa.table(columns, schema=REMOVED_SCHEMA), "drop-copies", options)
+    removals = removal_table(copies, "copy", matches=originals, match_in="data")
+    return keep_rows(corpus, removals, "drop-copies", options)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.words.characters import ALONE, LETTER, fold_character
 from hf_dataprep.engine.jit import kernel
+from hf_dataprep.io.rows.arrow import text_buffers
 
 # A word's hash is its code points read as digits in this base, modulo 2^64, and then scrambled.
 _BASE = np.uint64(0x9E3779B97F4A7C15)
@@ -50,15 +51,7 @@ class Hashes:
 
 def utf8_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The bytes of strings that have no nulls, and their offsets: text i is `data[offsets[i]:offsets[i + 1]]`."""
-    if texts.type != pa.large_string():
-        texts = texts.cast(pa.large_string())
-    _, offset_buffer, data_buffer = texts.buffers()
-    offsets = np.zeros(1, np.int64)
-    if len(texts):
-        offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
-    data.flags.writeable = False  # numba would compile each kernel twice, for writable bytes and for others
-    return data, offsets - offsets[0]
+    return text_buffers(texts.cast(pa.large_string()))
 
 
 def hash_words(texts: pa.Array) -> Hashes:

@@ -34,6 +34,35 @@ def store_entries(scratch: Scratch, entries: Entries) -> StoredBytes:
     return scratch.store_bytes(entries.tobytes())
 
 
+def order_by_key(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """An order that brings equal keys together, and keeps them as they came. Different keys come in no useful order."""
+    scrambled = keys * _SCRAMBLE
+    index_bits = np.uint64(len(keys).bit_length())
+    order = _stable_order(scrambled >> index_bits)
+    # That left out the keys' lowest bits. A merge sort mends the few places where they matter, in linear time.
+    nearly_sorted = scrambled[order]
+    if (nearly_sorted[1:] < nearly_sorted[:-1]).any():
+        return order[np.argsort(nearly_sorted, kind="stable")]
+    return order
+
+
+def _stable_order(values: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """A stable `argsort` of values that leave room for an index in 64 bits. Sorting both as one is much faster."""
+    index_bits = len(values).bit_length()
+    packed = values << np.uint64(index_bits)
+    packed |= np.arange(len(values), dtype=np.uint64)
+    packed.sort()
+    packed &= np.uint64((1 << index_bits) - 1)
+    return packed.view(np.int64)
+
+
+def bounds_of_groups(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """Where each run of equal keys starts, and where the last one ends."""
+    is_bound = np.ones(len(keys) + 1, bool)
+    is_bound[1:-1] = keys[1:] != keys[:-1]
+    return np.flatnonzero(is_bound)
+
+
 @dataclass(frozen=True)
 class Groups:
     """Whole groups. Group i is `entries[bounds[i]:bounds[i + 1]]`, in order of row number."""
@@ -57,7 +86,7 @@ class _BatchEntries:
     row_numbers: NDArray[np.int64] | None  # None where they simply count up from `first_row`
 
     def load(self, entry_type: np.dtype[np.void]) -> Entries:
-        entries = np.frombuffer(self.stored.load(), entry_type).copy()
+        entries = np.frombuffer(bytearray(self.stored.load()), entry_type)
         if self.row_numbers is None:
             entries["row"] += self.first_row
         else:
@@ -82,10 +111,11 @@ class _MakeRun(Task[Sequence[_BatchEntries], _Run]):
     num_partitions: int
 
     def run(self, item: Sequence[_BatchEntries], scratch: Scratch) -> _Run:
-        entries = np.concatenate([batch.load(self.entry_type) for batch in item])
+        # NumPy would join structured arrays field by field, which is slow.
+        entries = np.concatenate([batch.load(self.entry_type).view(np.uint8) for batch in item]).view(self.entry_type)
         partitions = ((entries["key"] * _SCRAMBLE) >> np.uint64(32)) % np.uint64(self.num_partitions)
         partitions = partitions.astype(np.min_scalar_type(self.num_partitions))  # small integers get a radix sort
-        start = scratch.append(entries[np.argsort(partitions, kind="stable")].tobytes())
+        start = scratch.append(entries.take(np.argsort(partitions, kind="stable")).view(np.uint8).data)
         sizes = np.bincount(partitions, minlength=self.num_partitions) * self.entry_type.itemsize
         return _Run(scratch, start + np.append(0, np.cumsum(sizes)))
 
@@ -102,11 +132,12 @@ class _ReducePartition(Task[int, Value]):
 
     def run(self, item: int, scratch: Scratch) -> Value:
         entries = np.frombuffer(b"".join(run.partition(item) for run in self.runs), self.entry_type)
-        entries = entries[np.lexsort((entries["row"], entries["key"]))]
-        keys = entries["key"]
-        is_first = np.ones(len(keys), bool)
-        is_first[1:] = keys[1:] != keys[:-1]
-        return self.reducer.reduce(Groups(entries, np.append(np.flatnonzero(is_first), len(keys))), scratch)
+        rows = entries["row"]
+        if (rows[1:] < rows[:-1]).any():
+            fits = int(rows.max()).bit_length() + len(rows).bit_length() <= 64
+            entries = entries.take(_stable_order(rows.astype(np.uint64)) if fits else np.argsort(rows, kind="stable"))
+        entries = entries.take(order_by_key(entries["key"]))
+        return self.reducer.reduce(Groups(entries, bounds_of_groups(entries["key"])), scratch)
 
     @property
     def value_type(self) -> type[Value]:
@@ -128,15 +159,22 @@ class RowGroups:
         self._entry_type = entry_type
         self._batches: list[_BatchEntries] = []
 
-    def add(self, entries: StoredBytes, row_numbers: NDArray[np.int64]) -> None:
-        """`row_numbers` ascend, and are those of the batch that the entries were made from."""
+    def add(self, entries: StoredBytes, row_numbers: NDArray[np.int64] | None = None) -> None:
+        """`row_numbers` ascend, and are those of the entries' batch. Without them, "row" is a row number already."""
         if entries.size % self._entry_type.itemsize:
             raise TypeError(f"These entries are not of the type {self._entry_type}.")
         if not entries.size:
             return
+        if row_numbers is None:
+            self._batches.append(_BatchEntries(entries, 0, None))
+            return
         first_row = int(row_numbers[0])
         has_gaps = row_numbers[-1] - first_row + 1 != len(row_numbers)
         self._batches.append(_BatchEntries(entries, first_row, row_numbers if has_gaps else None))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._batches
 
     def reduce(self, reducer: GroupReducer[Value]) -> Iterator[Value]:
         """A value for each partition, of which there is at least one. Every entry of a key is in the same one."""

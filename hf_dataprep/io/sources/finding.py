@@ -15,7 +15,7 @@ from hf_dataprep.io.sources.files import FileInput, PipeInput, StandardInput
 from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.sources.listings import folder_files, glob_files, warn_of_passing_over
 from hf_dataprep.io.sources.memory import MemoryInput
-from hf_dataprep.io.sources.source import Source
+from hf_dataprep.io.sources.source import EVERY_SPLIT, Source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
 
@@ -62,7 +62,8 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
         raise DataprepError(f"{error.filename or path} cannot be read: {error.strerror}. Check the path.") from None
     hub = _as_hub_id(given) if isinstance(source.location, str) else None
     if hub:
-        chosen = replace(source, config=source.config or hub["config"] or None, split=source.split or hub["split"])
+        split = hub["split"] if hub["split"] and source.split in (None, "", EVERY_SPLIT) else source.split
+        chosen = replace(source, config=source.config or hub["config"] or None, split=split)
         return _hub_inputs(hub["id"], chosen, wanted_columns)
     hint = "" if _LOOKS_LIKE_A_PATH.search(path) else ' A string is a location; pass texts as [{"text": ...}].'
     raise DataprepError(f"{path[:200]}: no such file or folder. Check the path.{hint}")
@@ -181,10 +182,13 @@ def _hub_inputs(dataset_id: str, source: Source, wanted_columns: Set[str]) -> li
     urls_by_split = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
     default_split = next(iter(urls_by_split)) if len(urls_by_split) == 1 else "train"
     split = source.split or default_split
-    if split not in urls_by_split:
+    if split != EVERY_SPLIT and split not in urls_by_split:
         raise DataprepError(f"{dataset_id} has no split {split!r}. Choose one of {', '.join(urls_by_split)}.")
-    urls = urls_by_split[split]
+    splits = list(urls_by_split) if split == EVERY_SPLIT else [split]
+    urls = [url for name in splits for url in urls_by_split[name]]
     is_plain = all(getattr(builder.config, key, usual) == usual for key, usual in _PLAIN_BUILDER_SETTINGS.items())
     if builder.name in _FILE_BUILDERS and is_plain and all(map(format_of, urls)):
         return [file for url in urls for file in _remote_inputs(Location.parse(url), source, wanted_columns)]
-    return [MemoryInput(builder.as_streaming_dataset(split), f"{dataset_id}:{source.config or ''}:{split}")]
+    return [
+        MemoryInput(builder.as_streaming_dataset(name), f"{dataset_id}:{source.config or ''}:{name}") for name in splits
+    ]

@@ -8,7 +8,7 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.names import FORMATS, describe_foreign_name, format_of
 from hf_dataprep.io.sources.files import NAME_THE_FORMAT
 from hf_dataprep.io.sources.saved_folders import find_our_outputs, saved_splits, without_stale_arrow_files
-from hf_dataprep.io.sources.source import Source
+from hf_dataprep.io.sources.source import EVERY_SPLIT, Source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.ownership import UNFINISHED
 
@@ -159,6 +159,8 @@ def folder_files(folder: Location, names: Collection[str], source: Source) -> li
     kept = [name for name in visible if name not in set_aside]
     kept = without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
     found = data_files(kept, label, source)
+    if source.split == EVERY_SPLIT:
+        return found
     saved = saved_splits(folder, names)
     if source.split:
         return _named_split(found, label, source.split, saved)

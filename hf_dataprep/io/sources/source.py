@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from hf_dataprep.io.sources.inputs import HasRows, Input
 
+EVERY_SPLIT = "*"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -25,7 +27,7 @@ class Source:
         format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text, document or excel.
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
-        config, split, revision: Of a Hub dataset. A folder also takes `split`.
+        config, split, revision: Of a Hub dataset. A folder also takes `split`. The split "*" is all of them.
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)

@@ -1,0 +1,1 @@
+"""Exact and near-duplicates. `finding.py` explains the method."""

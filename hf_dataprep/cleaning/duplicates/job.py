@@ -1,0 +1,121 @@
+"""The `dedup` job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_dataprep.cleaning.duplicates.finding import NEAR, ShingledRows, find_duplicates
+from hf_dataprep.cleaning.duplicates.options import DedupOptions
+from hf_dataprep.cleaning.duplicates.shingles import StoredShingles, store_shingles
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.reports import fit_to_publish
+from hf_dataprep.io.row_text import Preferred
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.io.sources.source import Data
+from hf_dataprep.jobs.keep_rows import KeptRows, keep_rows
+from hf_dataprep.jobs.removals import as_numpy
+from hf_dataprep.options import takes
+
+_SIMILARITY_BINS = 4
+
+
+class Deduplicated(KeptRows):
+    """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match."""
+
+    def __str__(self) -> str:
+        lines = [super().__str__()]
+        if "against" in self.report:
+            lines.append(f"Compared with {self.report['against']['rows']:,} other rows, and not with one another.")
+        return "\n".join(lines)
+
+    def _write_card(self, folder: Path) -> None:
+        from hf_dataprep.cards.render import write_dataset_card
+
+        self._plot_reasons(folder)
+        write_dataset_card(folder, "cleaning/duplicates/deduplicated.md.jinja", self.report, ["deduplicated"])
+
+
+@dataclass(frozen=True)
+class _StoreShingles(Stage[Batch, StoredShingles]):
+    label = "Hashing"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredShingles]:
+        return Outcome(store_shingles(batch.texts, scratch))
+
+
+@takes(DedupOptions)
+def dedup(options: DedupOptions) -> Deduplicated:
+    """Remove each row whose text repeats that of an earlier row, exactly or nearly.
+
+    Example:
+        result = hd.dedup("crawl/")
+        result.removed[0]  # its number, the reason, the similarity and the row that it matches
+        hd.dedup(train, against=test).save("train-only")
+    """
+    corpus = options.open(options.data)
+    others = {}
+    if options.against is None:
+        rows = _shingle(corpus)
+        removals = find_duplicates(corpus.workspace, rows, options.threshold)
+    else:
+        other = _open_other_set(options.against, options)
+        other_rows = _shingle(other)
+        if not any(batch.is_wanted.any() for batch in other_rows.batches):
+            raise DataprepError("`against` holds no text, so nothing could match it. Check it, and `text_columns`.")
+        rows = _shingle(corpus)
+        # The shingles of a set that is in memory stay in this process, so the comparing must too.
+        workspace = corpus.workspace if other.workspace.has_folder else other.workspace
+        removals = find_duplicates(workspace, rows, options.threshold, against=other_rows)
+        others["against"] = other
+
+    sections: dict[str, object] = {"similarities": _count_similarities(removals, options.threshold)}
+    for role, other in others.items():
+        sections[role] = _describe_other_set(other)
+    return keep_rows(
+        corpus,
+        removals,
+        "dedup",
+        options,
+        text_bytes=rows.text_bytes(corpus.ledger.num_rows),
+        others=others,
+        sections=sections,
+        result_class=Deduplicated,
+    )
+
+
+def _open_other_set(against: Data, options: DedupOptions) -> Corpus:
+    text_columns = Preferred(options.text_columns) if options.text_columns else None
+    return Corpus(against, runner=options.runner, on_error=options.on_error, text_columns=text_columns, read_once=True)
+
+
+def _describe_other_set(other: Corpus) -> dict[str, object]:
+    ledger = other.ledger
+    return {
+        "rows": ledger.num_rows - ledger.left_out.total(),
+        "rows_left_out": dict(ledger.left_out),
+        "skipped_rows": fit_to_publish(ledger.skipped),
+    }
+
+
+def _shingle(corpus: Corpus) -> ShingledRows:
+    rows = ShingledRows()
+    for scanned in corpus.scan(_StoreShingles()):
+        rows.add(scanned.value, scanned.row_numbers)
+    return rows
+
+
+def _count_similarities(removals: pa.Table, threshold: float) -> list[dict[str, float]]:
+    """How many near-duplicates lie in each range, which shows what a higher threshold would keep."""
+    figures = as_numpy(removals.filter(pc.match_substring(removals["reason"], NEAR))["figure"])
+    edges = np.linspace(threshold, 1, _SIMILARITY_BINS + 1 if threshold < 1 else 2).round(12)
+    counts, _ = np.histogram(figures.clip(edges[0]), edges)
+    return [
+        {"from": low, "to": high, "rows": count}
+        for low, high, count in zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Finds the rows that hold an item of a benchmark."""
