@@ -1,5 +1,6 @@
 """Opening a tokenizer argument: an object, a job's result, a folder, a Hub id or a tokenizer file."""
 
+import copy
 import json
 import shutil
 import tempfile
@@ -59,6 +60,8 @@ def load_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     """Open it as a transformers tokenizer. None of a folder's own code is run."""
     if is_result(tokenizer):
         return tokenizer.tokenizer
+    if hasattr(tokenizer, "apply_chat_template") and not hasattr(tokenizer, "get_vocab"):
+        return _from_processor(tokenizer)
     if hasattr(tokenizer, "get_added_vocab") or hasattr(tokenizer, "apply_chat_template"):
         return tokenizer
     if hasattr(tokenizer, "_mergeable_ranks"):
@@ -76,6 +79,18 @@ def load_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     except Exception as error:  # the libraries raise anything for a damaged file, plain Exception included
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         raise DataprepError(f"{tokenizer} did not open as a tokenizer: {cause}. Check that it is whole.") from None
+
+
+def _from_processor(processor: object) -> "PreTrainedTokenizerBase":
+    """Its tokenizer, with the processor's chat template, which is the one that the model was trained with."""
+    tokenizer: PreTrainedTokenizerBase | None = getattr(processor, "tokenizer", None)
+    if tokenizer is None:
+        raise DataprepError(f"The {type(processor).__name__} has no tokenizer. Pass the model's tokenizer.")
+    template = getattr(processor, "chat_template", None)
+    if template and template != tokenizer.chat_template:
+        tokenizer = copy.copy(tokenizer)
+        tokenizer.chat_template = template
+    return tokenizer
 
 
 def _from_tiktoken(encoding: object) -> "PreTrainedTokenizerBase":

@@ -145,7 +145,7 @@ class ChatPacker:
                 fix = '`on_error="skip"` leaves such rows out.'
                 raise DataprepError(f"{row}: {problem.reason}. {problem.detail} {fix}")
         group_by = self._packing.group_by
-        if group_by is not None and group_by not in encoded.columns:
+        if group_by is not None and group_by.lower() not in map(str.lower, encoded.columns):
             raise DataprepError(f"There is no column {group_by!r} to group by.")
 
         row_numbers = range(encoded.num_rows) if indices is None else indices

@@ -21,11 +21,11 @@ _MISMATCH = "media do not match their tags"
 
 
 def place_media(chat: Chat, row: Fields, expects_media: bool) -> None:
-    """Turn the tags in users' turns into marks, each with its medium.
+    """Turn the tags in users' turns, and in results that have media parts, into marks, each with its medium.
 
     A row with no sign of media keeps `<image>` as text, unless the tokenizer or the options expect media.
     """
-    questions = [turn for turn in chat.turns if turn.role == USER and (turn.media or "<" in turn.text)]
+    questions = [turn for turn in chat.turns if turn.media or (turn.role == USER and "<" in turn.text)]
     has_media_columns = not row.keys().isdisjoint(MEDIA_COLUMNS)
     if not questions and not has_media_columns:
         return

@@ -87,7 +87,7 @@ def _read_content(turn: Turn, content: object) -> None:
         turn.content = read_text(content, "A turn")
     elif content is None and turn.role != USER:
         turn.content = None
-    elif turn.role == TOOL and not _is_list_of_text_parts(content):
+    elif turn.role == TOOL and not _is_list_of_parts(content):
         turn.content = json.dumps(content, ensure_ascii=False)  # the tool returned data
     elif isinstance(content, list | tuple):
         _read_parts(turn, content)
@@ -95,10 +95,17 @@ def _read_content(turn: Turn, content: object) -> None:
         turn.content = read_text(content, f"A {turn.role} turn")
 
 
-def _is_list_of_text_parts(content: object) -> bool:
-    if not isinstance(content, list):
+def _is_list_of_parts(content: object) -> bool:
+    return isinstance(content, list) and all(map(_is_result_part, content))
+
+
+def _is_result_part(entry: object) -> bool:
+    """A tool's data may say `"type": "image"` too, but then it has other keys."""
+    if not isinstance(entry, Mapping):
         return False
-    return all(isinstance(part, Mapping) and part.get("type") == "text" for part in content)
+    if entry.get("type") in _IMAGE_PARTS:
+        return entry.keys() <= {"type", "image", "image_url"}
+    return entry.get("type") == "text"
 
 
 def _read_parts(turn: Turn, entries: Sequence[object]) -> None:
@@ -119,7 +126,7 @@ def _read_parts(turn: Turn, entries: Sequence[object]) -> None:
             parts.append(Part("reasoning", read_text(value, "A reasoning part")))
         elif part_type in _CALL_PARTS and turn.role == ASSISTANT:
             turn.calls += read_calls(entry if value is None else value)
-        elif part_type in _IMAGE_PARTS + _VIDEO_PARTS and turn.role == USER:
+        elif part_type in _IMAGE_PARTS + _VIDEO_PARTS and turn.role in (USER, TOOL):
             medium = _read_medium(entry, part_type)
             parts.append(Part(medium.kind, MEDIA_MARK))
             turn.media += (medium,)
