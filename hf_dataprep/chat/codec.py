@@ -97,7 +97,7 @@ class ChatCodec:
 
         self.options = replace(options, template=template_name)
         header = tekken_header(loaded)
-        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {})
+        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {}, str(loaded.chat_template))
         self._template, serialized = build_template(loaded, template_name, self.layout.is_pixtral)
         self._group_by = group_by
         self._num_ids = 1 + max(vocabulary.values())

@@ -14,6 +14,7 @@ row, and each … is `image_token_length` context tokens:
 """
 
 import math
+import re
 from collections.abc import Mapping
 from itertools import product
 from typing import TYPE_CHECKING
@@ -35,6 +36,9 @@ PIXTRAL_TOKENS = ("[IMG]", "[IMG_BREAK]", "[IMG_END]")
 
 Grid = tuple[int, int]  # columns, rows
 ONE_TILE: Grid = (1, 1)
+
+# Such as Qwen-VL's <|image_pad|>, SmolVLM's <fake_token_around_image> and LLaVA's <image>.
+_VISION_TOKEN = re.compile(r"<.*(?<![a-z])(image|img|vision|video)(?![a-z]).*>", re.IGNORECASE)
 
 
 def add_media_tokens(tokenizer: "PreTrainedTokenizerBase") -> int:
@@ -88,7 +92,9 @@ class Layout:
     "pixtral:16".
     """
 
-    def __init__(self, options: EncodingOptions, ids: Mapping[str, int], stated: Mapping[str, int]) -> None:
+    def __init__(
+        self, options: EncodingOptions, ids: Mapping[str, int], stated: Mapping[str, int], chat_template: str = ""
+    ) -> None:
         self._options = options
         self._ids = {token: ids[token] for token in MARKERS + PIXTRAL_TOKENS if token in ids}
         self.has_markers = all(marker in ids for marker in MARKERS)
@@ -96,6 +102,7 @@ class Layout:
             self.is_pixtral = all(token in ids for token in PIXTRAL_TOKENS)
         else:
             self.is_pixtral = options.media_layout == "pixtral"
+        self._foreign_tokens = self._tokens_of_another_layout(ids, chat_template)
 
         stated_patch_size = stated.get("image_patch_size", 16) * stated.get("spatial_merge_size", 1)
         self._patch_size = options.image_patch_size or stated_patch_size
@@ -106,8 +113,24 @@ class Layout:
         else:
             self.name = f"{options.process_type}:{options.image_size}"
 
+    def _tokens_of_another_layout(self, ids: Mapping[str, int], chat_template: str) -> list[str]:
+        """The tokens which show that the tokenizer's model takes pictures in a way of its own."""
+        if self.is_pixtral or self._options.media_layout is not None:
+            return []
+        tokens = sorted(token for token in ids if token not in MARKERS and _VISION_TOKEN.fullmatch(token))
+        if self.has_markers:
+            # Long-VITA adds its markers to Qwen2.5's tokenizer, which has vision tokens that its template never writes.
+            return [token for token in tokens if token in chat_template]
+        return tokens
+
     def check_tokens(self) -> None:
-        """Stop the job if the tokenizer lacks one of the layout's tokens."""
+        """Stop the job if the tokenizer is for another layout, or lacks one of this layout's tokens."""
+        if self._foreign_tokens:
+            detail = (
+                f"The tokenizer marks pictures with {', '.join(self._foreign_tokens[:3])}, and that layout is not "
+                "supported: only Pixtral's and Long-VITA's are. Encode these chats with the model's own processor."
+            )
+            raise Unusable("unsupported media layout", detail, is_fatal=True)
         needed = PIXTRAL_TOKENS if self.is_pixtral else MARKERS
         missing = [token for token in needed if token not in self._ids]
         if missing:

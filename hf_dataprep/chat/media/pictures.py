@@ -11,6 +11,7 @@ from hf_dataprep.chat.model import Unusable
 # Some other formats run outside programs when they are opened.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _JPEG_END_MARKER = b"\xff\xd9"
+_OVERSHOOT = 0.25  # how far resampling may push floats outside the range from 0 to 1
 
 # EXIF orientations, and what turns each of them upright.
 _ALREADY_UPRIGHT = 1
@@ -105,11 +106,10 @@ def decode(data: bytes) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    """Upright, on white where it is transparent, and with 16-bit grey scaled rather than clipped."""
+    """Upright, on white where it is transparent, and with deep grey scaled rather than clipped."""
     correction = _CORRECTIONS.get(_orientation(image))
-    if image.mode.startswith("I"):
-        high_bytes = np.asarray(image).clip(0, 65535) >> 8
-        image = Image.fromarray(high_bytes.astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -117,3 +117,23 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if correction is not None:
         image = image.transpose(correction)
     return image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """32-bit integers and floats state no white, so it is taken from the smallest usual range that holds them."""
+    values = np.asarray(image, np.float64)
+    finite = values[np.isfinite(values)]
+    darkest = finite.min(initial=0)
+    brightest = finite.max(initial=0)
+
+    if image.mode.startswith("I;16"):
+        levels = values // 256
+    elif image.mode == "F" and darkest > -_OVERSHOOT and brightest < 1 + _OVERSHOOT:
+        levels = values * 255
+    elif darkest < 0 or brightest > 65535:
+        levels = (values - darkest) / (brightest - darkest) * 255
+    elif brightest > 255:
+        levels = values // 256
+    else:
+        levels = values
+    return Image.fromarray(np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8))

@@ -1,19 +1,26 @@
-"""Choosing a video's frames, and finding them by seeking."""
+"""Choosing a video's frames, and showing them as a player does."""
 
 import math
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import IO
 
 import av
-from av.container import InputContainer
+import numpy as np
+from PIL import Image
 
 from hf_dataprep.chat.media.pictures import Picture, check_pixels, encode_jpeg
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat.media.playback import Player, unreadable
 
-# Playlists, which FFmpeg would follow to other files and URLs, are not among these formats.
-_SAFE_OPENING = {"format_whitelist": "mov,avi,matroska,flv,mpeg,mpegts,ogg,asf,gif", "protocol_whitelist": "none"}
-_SEEK_BEYOND_SECONDS = 2  # a nearer frame is reached by decoding on
+# A display matrix takes (x, y) to (ax + cy, bx + dy). These are the signs of a, b, c and d.
+_TURNS_AND_FLIPS: dict[tuple[int, ...], Image.Transpose] = {
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
 
 
 def frame_numbers(total: int, fps: float, max_frames: int, max_fps: float) -> list[int]:
@@ -34,76 +41,30 @@ def folder_frame_numbers(total: int, fps: float, max_frames: int, max_fps: float
 
 def read_frames(file: IO[bytes], label: str, max_frames: int, max_fps: float, max_pixels: int) -> list[Picture]:
     """The chosen frames of a video file, upright and encoded as JPEG. `label` names the file in errors."""
+    pictures = []
     try:
-        with av.open(file, "r", container_options=_SAFE_OPENING) as container:
-            video = _Video(container, label, max_pixels)
-            numbers = frame_numbers(video.count_frames(), video.fps, max_frames, max_fps)
-            pictures = [_as_picture(frame) for frame in video.frames_at(numbers)]
+        with Player(file, label, max_pixels) as player:
+            total = max(round(player.duration * player.fps), 1)
+            for number in frame_numbers(total, float(player.fps), max_frames, max_fps):
+                frame = player.frame_at(number / player.fps)
+                image = _as_displayed(frame, player.pixel_aspect, label, max_pixels)
+                pictures.append(Picture(encode_jpeg(image), image.width, image.height))
     except (av.FFmpegError, OSError) as error:
-        raise _unreadable(label, error.strerror or "no video stream") from None
-    if not pictures or len(pictures) < len(numbers):
-        raise Unusable("unreadable video", f"{label} ends before the length that it states. Replace the file.")
+        raise unreadable(label, error.strerror or "no video stream") from None
     return pictures
 
 
-def _unreadable(label: str, cause: str) -> Unusable:
-    return Unusable("unreadable video", f"{label}: {cause}. Replace the file.")
+def _as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction, label: str, max_pixels: int) -> Image.Image:
+    """With square pixels, and turned or mirrored as the file says."""
+    width = max(round(frame.width * pixel_aspect), 1)
+    check_pixels(width, frame.height, label, max_pixels)
+    image: Image.Image = frame.to_image().resize((width, frame.height), Image.Resampling.BICUBIC)
 
-
-def _as_picture(frame: av.VideoFrame) -> Picture:
-    image = frame.to_image().rotate(frame.rotation, expand=True)
-    return Picture(encode_jpeg(image), image.width, image.height)
-
-
-class _Video:
-    """The first video stream of an open file."""
-
-    def __init__(self, container: InputContainer, label: str, max_pixels: int) -> None:
-        if not container.streams.video:
-            raise _unreadable(label, "no video stream")
-        stream = container.streams.video[0]
-        check_pixels(stream.width, stream.height, label, max_pixels)
-        rate = stream.average_rate or stream.guessed_rate
-        if not rate or not stream.time_base:
-            raise _unreadable(label, "it states no frame rate")
-
-        self._container = container
-        self._stream = stream
-        self._seconds_per_tick: Fraction = stream.time_base
-        self._start_seconds = float((stream.start_time or 0) * stream.time_base)
-        self.fps = float(rate)
-
-    def count_frames(self) -> int:
-        """As the file states it, or else from its duration, or else by reading all of its packets."""
-        if self._stream.frames:
-            return self._stream.frames
-        if self._container.duration:
-            return round(self._container.duration / av.time_base * self.fps)
-        total = sum(1 for packet in self._container.demux(self._stream) if packet.size)
-        self._container.seek(0)
-        return total
-
-    def frames_at(self, numbers: list[int]) -> Iterator[av.VideoFrame]:
-        """The frames with these ascending numbers, or fewer if the file ends early."""
-        half_a_frame = 0.5 / self.fps
-        decoded = self._container.decode(self._stream)
-        reached_seconds = self._start_seconds
-        for number in numbers:
-            seconds = self._start_seconds + number / self.fps
-            if seconds - reached_seconds > _SEEK_BEYOND_SECONDS:
-                # This goes to the key frame at or before that time.
-                self._container.seek(int(seconds / self._seconds_per_tick), stream=self._stream)
-                decoded = self._container.decode(self._stream)
-
-            frame = _first_frame_from(decoded, seconds - half_a_frame)
-            if frame is None:
-                return
-            reached_seconds = frame.time
-            yield frame
-
-
-def _first_frame_from(frames: Iterator[av.VideoFrame], seconds: float) -> av.VideoFrame | None:
-    for frame in frames:
-        if frame.time is not None and frame.time >= seconds:
-            return frame
-    return None
+    stated = frame.side_data.get("DISPLAYMATRIX")
+    if stated is None:
+        return image
+    matrix = np.frombuffer(bytes(stated), np.int32).reshape(3, 3)
+    signs = tuple(np.sign(matrix[:2, :2]).flatten().tolist())
+    if signs in _TURNS_AND_FLIPS:
+        return image.transpose(_TURNS_AND_FLIPS[signs])
+    return image.rotate(frame.rotation, expand=True)
