@@ -13,9 +13,24 @@ from hf_dataprep.chat.templates.choice import added_ids, load_chat_tokenizer
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.options import Option, init_takes
 from hf_dataprep.packing.sequences import NOT_LEARNED
+from hf_dataprep.trainset.collating import advice
+from hf_dataprep.trainset.collating.guard import GUARD
+from hf_dataprep.trainset.collating.masks import additive_masks
 from hf_dataprep.trainset.collating.media import MediaCollator, Normalization
 from hf_dataprep.trainset.collating.megatron import MegatronStyle
-from hf_dataprep.trainset.collating.rows import Pack, Row, causal_mask, padded, read_row, same_chat_mask
+from hf_dataprep.trainset.collating.model_traits import ModelTraits, traits_of
+from hf_dataprep.trainset.collating.rows import (
+    Ids,
+    Pack,
+    PackTooLong,
+    Row,
+    joined,
+    may_hold_several_chats,
+    padded,
+    read_row,
+    split_into_chats,
+    states_its_chats,
+)
 
 ModelInputs = dict[str, Any]  # tensors, and a few plain values such as `use_cache`
 
@@ -27,8 +42,13 @@ class CollatorOptions(MegatronStyle):
     style: Annotated[Literal["transformers", "megatron"], Option("Whose names and shapes to give.")] = "transformers"
     max_length: Annotated[int | None, Option("Pad to this, not to the batch's longest pack.", least=1)] = None
     pad_to_multiple_of: Annotated[int, Option("Round the padded length up to a multiple of this.", least=1)] = 1
+    model: Annotated[
+        torch.nn.Module | None, Option("The model to be trained. Batches then take the form that its layers need.")
+    ] = None
+    flatten: Annotated[bool, Option("Join a batch's packs into one row, with no padding between them.")] = False
+    unpack: Annotated[bool, Option("Give each chat a padded row of its own, which suits every model.")] = False
     flash_attention: Annotated[
-        bool, Option("Add `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k`.")
+        bool, Option("Add the chats' bounds for GPU kernels: `cu_seq_lens_*`, `max_length_*` and `seq_idx`.")
     ] = True
     mask_dtype: Annotated[
         torch.dtype | None,
@@ -40,7 +60,11 @@ class CollatorOptions(MegatronStyle):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.flatten and self.unpack:
+            raise DataprepError("Choose one of `flatten=True` and `unpack=True`.")
         if self.style == "megatron":
+            if self.flatten or self.unpack or self.model is not None:
+                raise DataprepError('`model`, `flatten` and `unpack` need `style="transformers"`.')
             if not self.max_length and not self.variable_length:
                 raise DataprepError('`style="megatron"` needs `max_length`, or `variable_length=True`.')
             return
@@ -56,16 +80,19 @@ class PackedCollator:
         labels          -   -   a  </s>  -   -   a  </s>  -   -
         position_ids    0   1   2   3    0   1   2   3    0   1
         cu_seq_lens     0                4                8      10
+        seq_idx         0   0   0   0    1   1   1   1    2   2
+
+    Recurrent, hybrid and Qwen-VL models need more than that. Give `model`, or their first forward pass raises.
 
     Example:
-        collator = hd.PackedCollator(tokenizer)
+        collator = hd.PackedCollator(tokenizer, model=model)
         hd.check_isolation(model, collator)
         Trainer(model, train_dataset=packed.dataset, data_collator=collator).train()
     """
 
     @init_takes(CollatorOptions)
     def __init__(self, options: CollatorOptions) -> None:
-        # The tokenizer is not kept, because a collator is pickled for each of a data loader's workers.
+        # The tokenizer and the model are not kept, because a collator is pickled for each of a data loader's workers.
         tokenizer = load_chat_tokenizer(options.tokenizer)
         # Padding is told by its position, never by its id, so any id will do.
         pad_ids = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
@@ -79,44 +106,88 @@ class PackedCollator:
         self._flash_attention = options.flash_attention
         self._mask_dtype = options.mask_dtype
 
+        traits = ModelTraits() if options.model is None else traits_of(options.model)
+        if traits is None:
+            raise DataprepError(f"`model` must be a transformers model; got {type(options.model).__name__}.")
+        self._traits = traits
+        self._flatten = options.flatten
+        needs_own_rows = traits.is_recurrent or not traits.takes_positions
+        self._unpack = options.unpack or (needs_own_rows and not options.flatten)
+        if not self._megatron and not self._unpack:
+            GUARD.watch(self._bos_id)
+
     def __call__(self, packs: Sequence[Pack]) -> ModelInputs:
         rows = [read_row(pack) for pack in packs]
         if self._megatron:
             rows = [self._megatron.prepare(row, self._bos_id) for row in rows]
             batch: ModelInputs = self._megatron.collate(rows, self._padded_length(rows), self._pad_id)
-            tokens = batch["tokens"]
+            return batch | self._media(packs, batch["tokens"].numpy())
+
+        if self._unpack or not self._traits.takes_positions:
+            self._check_chats_can_be_found(packs, rows)
+        if self._unpack:
+            batch = self._unpacked([chat for row in rows for chat in split_into_chats(row)])
+        elif self._flatten:
+            self._check_lengths(rows)
+            row = joined(rows)
+            batch = self._packed([row], self._rounded_up(len(row.ids)))
         else:
-            batch = self._for_transformers(rows, self._padded_length(rows))
-            tokens = batch["input_ids"]
-        return batch | self._media(packs, tokens.numpy())
+            batch = self._packed(rows, self._padded_length(rows))
+        return batch | self._media(packs, batch["input_ids"].numpy())
+
+    def _check_chats_can_be_found(self, packs: Sequence[Pack], rows: list[Row]) -> None:
+        for pack, row in zip(packs, rows, strict=True):
+            if not states_its_chats(pack) and may_hold_several_chats(row.ids, row.labels, self._bos_id):
+                raise DataprepError(f"A row has neither position_ids nor seq_lengths. {advice.KEEP_COLUMNS}")
+
+    def _check_lengths(self, rows: list[Row]) -> None:
+        length = max(len(row.ids) for row in rows)
+        if self._max_length and length > self._max_length:
+            raise PackTooLong(f"A pack has {length:,} tokens, over the collator's max_length of {self._max_length:,}.")
 
     def _padded_length(self, rows: list[Row]) -> int:
-        length = max(len(row.ids) for row in rows)
-        if self._max_length:
-            if length > self._max_length:
-                raise DataprepError(
-                    f"A pack has {length:,} tokens, over the collator's max_length of {self._max_length:,}."
-                )
-            if not self._variable_length:
-                length = self._max_length
+        self._check_lengths(rows)
+        if self._max_length and not self._variable_length:
+            return self._rounded_up(self._max_length)
+        return self._rounded_up(max(len(row.ids) for row in rows))
+
+    def _rounded_up(self, length: int) -> int:
         to_next_multiple = -length % self._multiple
         return length + to_next_multiple
 
-    def _for_transformers(self, rows: list[Row], length: int) -> ModelInputs:
+    def _ids_and_labels(self, rows: list[Row], length: int) -> ModelInputs:
+        return {
+            "input_ids": torch.from_numpy(padded([row.ids for row in rows], length, self._pad_id)),
+            "labels": torch.from_numpy(padded([row.labels for row in rows], length, NOT_LEARNED)),
+        }
+
+    def _unpacked(self, chats: list[Row]) -> ModelInputs:
+        """An ordinary padded batch."""
+        length = self._padded_length(chats)
+        is_token = padded([np.ones_like(chat.ids) for chat in chats], length, 0)
+        return self._ids_and_labels(chats, length) | {"attention_mask": torch.from_numpy(is_token), "use_cache": False}
+
+    def _packed(self, rows: list[Row], length: int) -> ModelInputs:
         # The padding counts from 0 too, so to the model it is one more chat.
         positions = np.stack([np.append(row.positions, np.arange(length - len(row.ids))) for row in rows])
         starts_chat = positions == 0
-        batch = {
-            "input_ids": torch.from_numpy(padded([row.ids for row in rows], length, self._pad_id)),
-            "labels": torch.from_numpy(padded([row.labels for row in rows], length, NOT_LEARNED)),
-            "position_ids": torch.from_numpy(positions),
-            "use_cache": False,
-        }
+        batch = self._ids_and_labels(rows, length)
+        batch["position_ids"] = self._position_ids(positions)
+        batch["use_cache"] = False
         if self._flash_attention:
             batch |= _flash_attention_arguments(starts_chat)
+            # A hybrid model without its kernels refuses `seq_idx`, and rows of one chat do not need it.
+            if any((row.positions[1:] == 0).any() for row in rows):
+                batch["seq_idx"] = torch.from_numpy(starts_chat.cumsum(axis=1, dtype=np.int32) - 1)
         if self._mask_dtype is not None:
-            batch["attention_mask"] = _additive_mask(starts_chat, self._mask_dtype)
+            batch["attention_mask"] = additive_masks(positions, self._mask_dtype, self._traits)
         return batch
+
+    def _position_ids(self, positions: Ids) -> torch.Tensor:
+        """mRoPE models mask by a first axis, before those of time, height and width. For text all four are alike."""
+        if self._traits.has_mrope:
+            return torch.from_numpy(np.stack([positions] * 4))
+        return torch.from_numpy(positions)
 
 
 def _flash_attention_arguments(starts_chat: NDArray[np.bool_]) -> ModelInputs:
@@ -130,11 +201,3 @@ def _flash_attention_arguments(starts_chat: NDArray[np.bool_]) -> ModelInputs:
         "max_length_q": longest,
         "max_length_k": longest,
     }
-
-
-def _additive_mask(starts_chat: NDArray[np.bool_], dtype: torch.dtype) -> torch.Tensor:
-    """[B, 1, L, L]: zero where a token may attend, and the lowest number elsewhere."""
-    length = starts_chat.shape[1]
-    may_attend = torch.from_numpy(causal_mask(length) & same_chat_mask(starts_chat))[:, None]
-    mask = torch.zeros(may_attend.shape, dtype=dtype)
-    return mask.masked_fill_(~may_attend, torch.finfo(dtype).min)

@@ -1,66 +1,154 @@
 """Proof, on the user's own model, that packed chats do not see each other."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.trainset.collating import advice
+from hf_dataprep.trainset.collating.guard import GUARD, mask_hides_window
+from hf_dataprep.trainset.collating.masks import is_square_mask
+from hf_dataprep.trainset.collating.model_traits import ModelTraits, traits_of
+from hf_dataprep.trainset.collating.rows import PackTooLong
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-Collator = Callable[[list[dict[str, list[int]]]], Mapping[str, object]]
-_Chats = list[list[int]]  # the ids of each chat in a pack
+Batch = Mapping[str, Any]
+Collator = Callable[[list[dict[str, list[int]]]], Batch]
+_Chat = list[int]
 
 _CHAT_LENGTHS = ((9, 6, 5), (7, 8))  # two packs, so that the second is padded
-_FIX = (
-    "Give the model position_ids with no attention_mask and use_cache=False, as PackedCollator does. If it ignores "
-    "position_ids, use PackedCollator(tokenizer, mask_dtype=model.dtype). A recurrent model cannot be packed this way."
-)
+_COMPARED_TOKENS = 16  # at the end of a chat, since all the logits of a long one would take gigabytes
+_KERNELS_ARE_MISSING = "keep packed sequences apart"  # in transformers' own refusal
 
 
-def check_isolation(model: "PreTrainedModel", collator: Collator, *, tolerance: float | None = None) -> float:
+def check_isolation(
+    model: "PreTrainedModel", collator: Collator, *, tolerance: float | None = None, max_length: int = 4096
+) -> float:
     """Compare each chat's logits in a batch from `collator` with its logits alone, and raise if they differ.
 
     Returns the largest difference. `tolerance` is relative to the largest logit, and by default follows the dtype. As
-    half precision can hide a leak, the first chat is also replaced, which must change nothing after it.
+    half precision can hide a leak, the first chat is also replaced, which must change nothing after it. If the model
+    has a sliding window or chunks, a longer chat is tried too, unless its pack would exceed `max_length` tokens.
 
     Example:
         hd.check_isolation(model, hd.PackedCollator(tokenizer))
     """
-    vocab_size = model.get_input_embeddings().num_embeddings
-    generator = torch.Generator().manual_seed(0)
+    check = _Check(model, collator, tolerance)
+    with GUARD.paused(), _evaluating(model):
+        gap = max(check.short_chats(), check.long_chat(max_length))
+    if not check.may_hide_window:
+        GUARD.stop()
+    return gap
 
-    def random_chat(length: int) -> list[int]:
-        # The middle of a vocabulary has no control tokens.
-        return list(torch.randint(vocab_size // 4, vocab_size // 2, (length,), generator=generator).tolist())
 
-    packs = [[random_chat(length) for length in lengths] for lengths in _CHAT_LENGTHS]
-    altered_packs = [[random_chat(len(first)), *others] for first, *others in packs]
-    with _evaluating(model):
-        packed = _packed_logits(model, collator, packs)
-        altered = _packed_logits(model, collator, altered_packs)
-        alone = [_logits_alone(model, chats) for chats in packs]
+class _Check:
+    def __init__(self, model: "PreTrainedModel", collator: Collator, tolerance: float | None) -> None:
+        self._model = model
+        self._collator = collator
+        self._traits = traits_of(model) or ModelTraits()
+        self._generator = torch.Generator().manual_seed(0)
+        self.may_hide_window = False  # whether batches have a mask that is not yet tried beyond the model's window
 
-    # torch's own maximum is used throughout, because it keeps a NaN, which must fail the check.
-    gaps = []
-    leaks = []
-    for number, chats in enumerate(packs):
-        gaps.append(packed[number] - alone[number])
-        after_first_chat = slice(len(chats[0]), None)
-        leaks.append(packed[number][after_first_chat] - altered[number][after_first_chat])
-    gap = _largest(gaps)
-    leak = _largest(leaks)
+        # Relative to the largest logit.
+        precision = torch.finfo(model.dtype).eps
+        self._allowed_gap = tolerance or max(1e-4, 16 * precision)
+        self._allowed_leak = tolerance or max(1e-5, precision)
 
-    scale = _largest(alone)
-    precision = torch.finfo(model.dtype).eps
-    allowed_gap = scale * (tolerance or max(1e-4, 16 * precision))
-    allowed_leak = scale * (tolerance or max(1e-5, precision))
-    if gap <= allowed_gap and leak <= allowed_leak:
+    def short_chats(self) -> float:
+        packs = [[self._random_chat(length) for length in lengths] for lengths in _CHAT_LENGTHS]
+        chats = [chat for pack in packs for chat in pack]
+        batch = self._collate(packs)
+        self.may_hide_window = self._traits.window is not None and is_square_mask(batch.get("attention_mask"))
+        packed = self._logits(batch, chats)
+        alone = torch.cat([self._logits_alone(chat) for chat in chats])
+        gap = self._compare(packed, alone, self._allowed_gap, batch)
+
+        later_chats = [chat for _, *others in packs for chat in others]
+        altered = self._collate([[self._random_chat(len(first)), *others] for first, *others in packs])
+        self._compare(self._logits(batch, later_chats), self._logits(altered, later_chats), self._allowed_leak, batch)
         return gap
-    raise DataprepError(f"Packed chats are not kept apart: their logits move by up to {max(gap, leak):.2g}. {_FIX}")
+
+    def long_chat(self, max_length: int) -> float:
+        """Try a chat that is longer than the model's window, behind one that puts it out of step with the row."""
+        window = self._traits.window
+        if window is None:
+            return 0.0
+        first = self._random_chat(5)
+        room = min(max_length, self._traits.max_positions or max_length) - len(first)
+        for length in (window + max(window // 8, _COMPARED_TOKENS), window + 2):
+            if length > room:
+                continue
+            chat = self._random_chat(length)
+            try:
+                batch = self._collate([[first, chat]])
+            except PackTooLong:
+                continue
+            # A few tokens too many in a wide window move the logits less than rounding does, so read the mask too.
+            if mask_hides_window(self._traits, batch):
+                raise advice.not_kept_apart(advice.MASK_HIDES_WINDOW.format(window=window))
+            self.may_hide_window = False
+            return self._compare(self._logits(batch, [chat]), self._logits_alone(chat), self._allowed_gap, batch)
+        return 0.0
+
+    def _random_chat(self, length: int) -> _Chat:
+        """Ids from the middle of the vocabulary, which has no control tokens."""
+        size = self._model.get_input_embeddings().num_embeddings
+        return list(torch.randint(size // 4, size // 2, (length,), generator=self._generator).tolist())
+
+    def _collate(self, packs: list[list[_Chat]]) -> Batch:
+        batch = self._collator([_as_pack(chats) for chats in packs])
+        if "input_ids" not in batch:
+            raise DataprepError('check_isolation needs batches that a transformers model takes, not style="megatron".')
+        return batch
+
+    def _logits_alone(self, chat: _Chat) -> torch.Tensor:
+        return self._logits({"input_ids": torch.tensor([chat]), "use_cache": False}, [chat])
+
+    def _logits(self, batch: Batch, chats: list[_Chat]) -> torch.Tensor:
+        """The logits of the last tokens of these chats, end to end."""
+        rows, columns = torch.cat([_find_end(chat, batch["input_ids"]) for chat in chats]).T
+        arguments = {name: _moved(value, self._model.device) for name, value in batch.items() if name != "labels"}
+        length = batch["input_ids"].shape[1]
+        if "logits_to_keep" in inspect.signature(self._model.forward).parameters:
+            arguments["logits_to_keep"] = length - int(columns.min())
+        try:
+            logits = self._model(**arguments).logits
+        except ValueError as error:
+            if _KERNELS_ARE_MISSING not in str(error):
+                raise
+            raise advice.not_kept_apart(advice.RECURRENT, ", as the model's kernels are missing") from error
+        return logits[rows, columns - length].float().cpu()  # counted from the end, whatever was kept
+
+    def _compare(self, found: torch.Tensor, expected: torch.Tensor, allowed: float, batch: Batch) -> float:
+        if not expected.isfinite().all():
+            raise DataprepError("The model's logits are not finite, so nothing can be compared. Check its weights.")
+        gap = float((found - expected).abs().max())
+        if gap <= allowed * float(expected.abs().max()):  # a NaN fails this
+            return gap
+        raise advice.not_kept_apart(_advice_for(self._traits, batch), f": their logits move by up to {gap:.2g}")
+
+
+def _advice_for(traits: ModelTraits, batch: Batch) -> str:
+    mask = batch.get("attention_mask")
+    has_own_mask = isinstance(mask, dict) or is_square_mask(mask)
+    if traits.is_recurrent:
+        return advice.RECURRENT
+    if not traits.takes_positions:
+        return advice.NO_POSITIONS
+    if "position_ids" not in batch:
+        return advice.ORDINARY_BATCH
+    if has_own_mask:
+        return advice.LAST_RESORT
+    if mask is not None or batch.get("use_cache") is not False:
+        return advice.ORDINARY_BATCH
+    if traits.has_mrope and batch["position_ids"].ndim == 2:
+        return advice.MROPE
+    return f"{advice.IGNORES_POSITIONS} If that fails too, use unpack=True."
 
 
 @contextmanager
@@ -76,7 +164,7 @@ def _evaluating(model: "PreTrainedModel") -> Iterator[None]:
             module.training = training
 
 
-def _as_pack(chats: _Chats) -> dict[str, list[int]]:
+def _as_pack(chats: list[_Chat]) -> dict[str, list[int]]:
     ids = [token for chat in chats for token in chat]
     return {
         "input_ids": ids,
@@ -86,31 +174,17 @@ def _as_pack(chats: _Chats) -> dict[str, list[int]]:
     }
 
 
-def _logits(model: "PreTrainedModel", batch: Mapping[str, object]) -> torch.Tensor:
-    if "input_ids" not in batch:
-        raise DataprepError('check_isolation needs batches that a transformers model takes, not style="megatron".')
-    arguments = {
-        name: value.to(model.device) if isinstance(value, torch.Tensor) else value
-        for name, value in batch.items()
-        if name != "labels"
-    }
-    return model(**arguments).logits.float().cpu()
+def _find_end(chat: _Chat, ids: torch.Tensor) -> torch.Tensor:
+    """[tokens, 2]: the row and the column of a chat's last tokens, however the collator has arranged the batch."""
+    end = torch.tensor(chat[-_COMPARED_TOKENS:])
+    matches = (ids.cpu().unfold(1, len(end), 1) == end).all(dim=-1).nonzero()
+    if len(matches) == 0:
+        raise DataprepError("The collator cut or changed a chat, so its logits cannot be compared.")
+    row, start = matches[0].tolist()
+    return torch.tensor([(row, start + offset) for offset in range(len(end))])
 
 
-def _packed_logits(model: "PreTrainedModel", collator: Collator, packs: list[_Chats]) -> list[torch.Tensor]:
-    """Each pack's logits, without its padding."""
-    rows = [_as_pack(chats) for chats in packs]
-    lengths = [len(row["input_ids"]) for row in rows]
-    logits = _logits(model, collator(rows))
-    if len(logits) == 1:  # the collator joined the packs into one row
-        return list(logits[0, : sum(lengths)].split(lengths))
-    return [row[:length] for row, length in zip(logits, lengths, strict=True)]
-
-
-def _logits_alone(model: "PreTrainedModel", chats: _Chats) -> torch.Tensor:
-    """The logits of each chat from a pass of its own, end to end."""
-    return torch.cat([_logits(model, {"input_ids": torch.tensor([ids])})[0] for ids in chats])
-
-
-def _largest(tensors: list[torch.Tensor]) -> float:
-    return float(torch.cat(tensors).abs().max())
+def _moved(value: object, device: torch.device) -> object:
+    if isinstance(value, dict):
+        return {name: _moved(item, device) for name, item in value.items()}
+    return value.to(device) if isinstance(value, torch.Tensor) else value

@@ -61,7 +61,8 @@ class MediaCollator:
         """The entries to add to a batch whose final ids are `tokens`."""
         is_context = np.isin(tokens, self._context_ids)
         is_patch = tokens == self._patch_id
-        has_media_tokens = (is_context | is_patch).any(axis=1)
+        media_ids = [*self._context_ids, self._patch_id]
+        has_media_tokens = [np.isin(np.asarray(pack["input_ids"]), media_ids).any() for pack in packs]
 
         pictures: list[_Picture] = []
         for pack, needs_media in zip(packs, has_media_tokens, strict=True):
@@ -71,7 +72,7 @@ class MediaCollator:
                     "Pass remove_unused_columns=False to TrainingArguments."
                 )
             pictures += _pictures_of(pack)
-        if not pictures and not has_media_tokens.any():
+        if not pictures and not any(has_media_tokens):
             return {}
 
         layouts = {picture.layout for picture in pictures}

@@ -13,6 +13,10 @@ Pack = Mapping[str, Any]  # a row of a dataset, whose format decides if its colu
 Ids = NDArray[np.int64]
 
 
+class PackTooLong(DataprepError):
+    """A pack exceeds the collator's `max_length`."""
+
+
 class Row(NamedTuple):
     ids: Ids
     labels: Ids
@@ -34,6 +38,32 @@ def read_row(pack: Pack) -> Row:
     # A chat's first token would be learned from the chat before it.
     labels = np.asarray(pack.get("labels", ids), np.int64)
     return Row(ids, np.where(positions == 0, NOT_LEARNED, labels), positions)
+
+
+def states_its_chats(pack: Pack) -> bool:
+    """Whether its columns say where its chats start, or that it is one chat from `ChatEncoder`."""
+    return pack.get("position_ids") is not None or pack.get("seq_lengths") is not None or "skip_reason" in pack
+
+
+def may_hold_several_chats(ids: Ids, labels: Ids | None, bos_id: int | None) -> bool:
+    """For a row without such columns. Each chat has a BOS, if any has, and a learned run of its own."""
+    if ids[0] == bos_id and np.count_nonzero(ids == bos_id) == 1:
+        return False
+    if labels is None:
+        return True
+    is_learned = labels != NOT_LEARNED
+    learned_runs = int(np.count_nonzero(is_learned[1:] & ~is_learned[:-1]))
+    return learned_runs > 1
+
+
+def split_into_chats(row: Row) -> list[Row]:
+    later_starts = np.flatnonzero(row.positions[1:] == 0) + 1
+    columns = [np.split(column, later_starts) for column in row]
+    return [Row(*chat) for chat in zip(*columns, strict=True)]
+
+
+def joined(rows: Sequence[Row]) -> Row:
+    return Row(*(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
 def padded(rows: Sequence[Ids], length: int, padding: int) -> Ids:
