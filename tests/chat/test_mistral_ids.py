@@ -22,6 +22,12 @@ WORDS = [*WHITE_SPACE, "the", "Yes", ".", *CONTROL_STRINGS, "机", "😀", "می
 
 # "v7m1" and "tekken-mm" differ from their twins only in pictures. test_pixtral.py has them.
 VERSIONS = [version for version in EVERY_MISTRAL if version not in ("v7m1", "tekken-mm")]
+SCHEMA = {"type": "object", "properties": {"z": {"default": None, "title": "机"}, "a": {}}}
+RESPONSE_FORMATS = [
+    {"type": "text"},
+    {"type": "json_object"},
+    {"type": "json_schema", "json_schema": {"name": "n", "schema": SCHEMA}},
+]
 
 
 @cache
@@ -72,9 +78,13 @@ def generated_chat(generator, version):
         if reasons and message["role"] == "assistant" and generator.random() < 0.2:
             message[generator.choice(["reasoning", "reasoning_content"])] = text()
 
+    settings = {}
+    if version == "v15-tekken":
+        choices = {"reasoning_effort": ["none", "high"], "response_format": RESPONSE_FORMATS}
+        settings = {name: generator.choice(values) for name, values in choices.items() if generator.random() < 0.5}
     function = {"parameters": {"type": "object", "default": None}, "name": "f", "strict": True, "description": text()}
     tools = [{"type": "function", "function": function}] * generator.randint(0, 1)
-    return {"messages": messages, "tools": tools}
+    return {"messages": messages, "tools": tools, "chat_template_kwargs": settings}
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -86,8 +96,8 @@ def test_generated_chats_have_mistrals_ids(version):
 
     compared = 0
     for row, ours in zip(rows, encoded, strict=True):
-        theirs = oracle(version, row["messages"], row["tools"])
-        if theirs and ours["skip_reason"] != "empty answer":  # the reader refuses an answer of only reasoning
+        theirs = oracle(version, row["messages"], row["tools"], **row["chat_template_kwargs"])
+        if theirs:
             assert ours["input_ids"] == theirs.tokens, (ours["skip_reason"], row)
             compared += 1
     assert compared > 100
@@ -166,6 +176,12 @@ def test_dropped_reasoning_is_counted(version):
     row = chat("q", [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "a"}])
     changes = hd.pack([row], mistral(version)).report["rows_changed"]
     assert any("reasoning dropped" in change for change in changes) == (CUT_DOWN[version] < 13)
+
+
+def test_an_answer_of_only_reasoning_needs_a_version_that_shows_it():
+    row = chat("q", [{"type": "thinking", "thinking": "hm"}])
+    assert encode([row], mistral("v13-tekken"))[0]["input_ids"] == oracle("v13-tekken", row["messages"]).tokens
+    assert encode([row], mistral("v11-tekken"))[0]["skip_reason"] == "empty answer"
 
 
 @pytest.mark.parametrize("result_ids", [["bbbbbbbbb"], ["bbbbbbbbb", "bbbbbbbbb"], ["aaaaaaaaa", "ccccccccc"]])

@@ -10,7 +10,7 @@ from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Train
 
 import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts
-from tests.support.chats import byte_tokenizer, chat, encode, oracle
+from tests.support.chats import CALL, byte_tokenizer, chat, encode, oracle
 from tests.support.media import noise, plain
 from tests.support.tekken import without_mistral_common
 from tests.support.tokenizers import mistral, tiny_mistral
@@ -45,6 +45,15 @@ def test_pixtral_ids_and_pixels_equal_mistrals(version):
         for number, image in enumerate(theirs.images):
             height, width = batch["image_sizes"][number]
             assert np.abs(batch["pixel_values"][number, :, :height, :width].numpy() - image).max() < 1e-3
+
+
+def test_a_result_holds_pictures_only_from_v15():
+    url = "data:image/png;base64," + base64.b64encode(plain(200, (70, 30))).decode()
+    content = [{"type": "text", "text": "Here: "}, {"type": "image_url", "image_url": {"url": url}}]
+    row = chat("Look.", "Grey.")
+    row["messages"][1:1] = [CALL, {"role": "tool", "tool_call_id": "abcdefghi", "content": content}]
+    assert encode([row], mistral("v15-tekken"))[0]["input_ids"] == oracle("v15-tekken", row["messages"]).tokens
+    assert encode([row], mistral("v13-tekken"))[0]["skip_reason"] == "media in a tool result"
 
 
 def test_a_vision_model_under_a_real_trainer(tmp_path):
