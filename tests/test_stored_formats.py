@@ -41,7 +41,8 @@ def test_tokenizers_and_counts(stored):
     for load in (hd.ManaTokenizer.from_pretrained, partial(AutoTokenizer.from_pretrained, trust_remote_code=False)):
         assert load(stored / "tokenizer-v1").encode("ab cd<|end|>") == [256, 258, 260]
         assert load(stored / "extended-v1").encode("cat<|end|>") == [265, 260]
-    assert hd.train_tokenizer(stored / "counts-v1.csv", 264).tokenizer.encode("ab cd<|end|>") == [256, 258, 260]
+    for counts in ("counts-v1.csv", "counts-v2.csv"):
+        assert hd.train_tokenizer(stored / counts, 264).tokenizer.encode("ab cd<|end|>") == [256, 258, 260]
     again = hd.extend_vocab(stored / "extended-ranks-v1", words=["cats"])
     assert again.encoding.encode("cat<|endoftext|>cats", allowed_special="all") == [258, 256, 259]
 

@@ -51,7 +51,7 @@ def test_counts_follow_first_appearance_and_can_be_trained_on_again(tmp_path, sm
     first = hd.train_tokenizer([{"text": text} for text in texts], 500, pattern="qwen", workers=3)
     counts = Counter(chunk for text in texts for chunk in regex.findall(PATTERNS["qwen"], text))
     table = first.save_counts(tmp_path / "counts.csv")
-    assert table.read_text().startswith("text_chunk,count\n")
+    assert table.read_text().startswith("text_chunk_v2,count\n")
     assert hd.train_tokenizer(table, 500).spec == hd.train_tokenizer(counts, 500, pattern="qwen").spec == first.spec
     with pytest.raises(hd.DataprepError, match="its own pattern"):
         hd.train_tokenizer(table, 500, pattern="gpt4")

@@ -1,13 +1,21 @@
 """Count tables: chunk counts as a CSV file, to train on again. The last row holds the pattern, with the count 0.
 
-text_chunk,count
-" the",9041
-" court",312
-"[a-z]+| ",0
+Each chunk is a JSON string. A spreadsheet runs `=SUM` and rewrites `007` whether or not CSV quotes them, but it
+leaves a cell alone if the cell's own first character is a quote. As a spreadsheet shows it:
+
+    text_chunk_v2    count
+    " the"           9041
+    "=SUM"           312
+    "[a-z]+| "       0
+
+Version 1 has the column `text_chunk`, with each chunk as it is.
 """
 
 import csv
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +24,13 @@ import numpy as np
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable, Counts
 from hf_dataprep.bpe.chunks.frequencies import parse_count
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import Row, text_array, text_buffers
-from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.io.rows.problems import Problem, has_lone_surrogate
 
-_CHUNK_COLUMN = "text_chunk"
+_PLAIN_COLUMN = "text_chunk"
+_JSON_COLUMN = "text_chunk_v2"
+_COLUMN_OF_ANY_VERSION = re.compile(r"text_chunk(_v\d+)?")
 _COUNT_COLUMN = "count"
 
 
@@ -32,11 +43,19 @@ class CountRows(NamedTuple):
 
 
 def is_count_table(columns: Iterable[str]) -> bool:
-    return {_CHUNK_COLUMN, _COUNT_COLUMN} <= {name.lower() for name in columns}
+    names = {name.lower() for name in columns}
+    chunk_columns = set(filter(_COLUMN_OF_ANY_VERSION.fullmatch, names))
+    if not chunk_columns or _COUNT_COLUMN not in names:
+        return False
+    if chunk_columns.isdisjoint({_PLAIN_COLUMN, _JSON_COLUMN}):
+        raise DataprepError(
+            f"A count table with the column {min(chunk_columns)} has a newer format. Upgrade hf_dataprep."
+        )
+    return True
 
 
 def as_rows(counts: Mapping[str, int]) -> list[Row]:
-    return [{_CHUNK_COLUMN: chunk, _COUNT_COLUMN: count} for chunk, count in counts.items()]
+    return [{_PLAIN_COLUMN: chunk, _COUNT_COLUMN: count} for chunk, count in counts.items()]
 
 
 def read_counts(rows: Sequence[Row]) -> CountRows:
@@ -46,11 +65,11 @@ def read_counts(rows: Sequence[Row]) -> CountRows:
     problems = {}
     for index, row in enumerate(rows):
         cells = {name.lower(): value for name, value in row.items()}
-        chunk = cells.get(_CHUNK_COLUMN)
+        chunk = _read_chunk(cells)
         written_count = cells.get(_COUNT_COLUMN)
         count = parse_count(str(written_count).strip(), below=2**63)
-        if not isinstance(chunk, str) or not chunk:
-            problems[index] = Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
+        if isinstance(chunk, Problem):
+            problems[index] = chunk
         elif count is None:
             detail = f"A count is a whole number below 2^63, without separators; got {written_count!r:.40}."
             problems[index] = Problem("bad count", detail)
@@ -64,12 +83,29 @@ def read_counts(rows: Sequence[Row]) -> CountRows:
     return CountRows(Counts(data, bounds, np.array(weights, np.int64)), pattern, problems)
 
 
+def _read_chunk(cells: Row) -> str | Problem:
+    cell = cells.get(_JSON_COLUMN)
+    if cell is None:
+        chunk = cells.get(_PLAIN_COLUMN)
+        if isinstance(chunk, str) and chunk:
+            return chunk
+        return Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
+
+    if isinstance(cell, str) and cell.startswith('"'):
+        with suppress(json.JSONDecodeError):
+            decoded: str = json.loads(cell)
+            if decoded and not has_lone_surrogate(decoded):
+                return decoded
+    return Problem("bad chunk", f"A chunk is a JSON string, with its quotes, and not empty; got {cell!r:.60}.")
+
+
 def write_counts(path: Path, table: ChunkTable, pattern: str) -> None:
+    as_json = json.JSONEncoder(ensure_ascii=False).encode
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(f"{_CHUNK_COLUMN},{_COUNT_COLUMN}\n")
+        file.write(f"{_JSON_COLUMN},{_COUNT_COLUMN}\n")
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(table.items())
-        writer.writerow([pattern, 0])
+        writer.writerows((as_json(chunk), count) for chunk, count in table.items())
+        writer.writerow([as_json(pattern), 0])
 
 
 def _looks_like_pattern(chunk: str) -> bool:
