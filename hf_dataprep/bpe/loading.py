@@ -81,6 +81,17 @@ def load_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
         raise DataprepError(f"{tokenizer} did not open as a tokenizer: {cause}. Check that it is whole.") from None
 
 
+def load_rank_file(tokenizer: TokenizerLike, pattern: str) -> "PreTrainedTokenizerBase":
+    """Open a tokenizer for which the user named a pattern. Only a rank file lacks its own."""
+    path = locate(tokenizer) if is_location(tokenizer) else None
+    if path is None or not path.is_file() or sniff(path) != "tiktoken":
+        raise DataprepError(f"{tokenizer_name(tokenizer)} has its own pattern. `pattern` is for rank files: drop it.")
+
+    from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
+
+    return ManaTokenizer(spec=read_spec(path, pattern))
+
+
 def _from_processor(processor: object) -> "PreTrainedTokenizerBase":
     """Its tokenizer, with the processor's chat template, which is the one that the model was trained with."""
     tokenizer: PreTrainedTokenizerBase | None = getattr(processor, "tokenizer", None)

@@ -45,6 +45,7 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     corpus.require_columns(options.kept_columns or ())
     encoder = TextEncoder(
         options.tokenizer,
+        pattern=options.pattern,
         add_special_tokens=options.add_special_tokens,
         split_special_tokens=options.split_special_tokens,
         append_eos=options.append_eos,

@@ -16,7 +16,11 @@ TokenizerOption = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpecialTokenOptions(Options):
+class EncodingOptions(Options):
+    pattern: Annotated[
+        str | None,
+        Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX"),
+    ] = None
     add_special_tokens: Annotated[bool, Option("Add what the tokenizer puts around a text.")] = True
     split_special_tokens: Annotated[
         bool | None, Option("Read special tokens in the text as text. The default is the tokenizer's own.")
@@ -25,14 +29,14 @@ class SpecialTokenOptions(Options):
 
 
 @dataclass(frozen=True)
-class EncoderOptions(SpecialTokenOptions):
+class EncoderOptions(EncodingOptions):
     tokenizer: TokenizerOption
     _: KW_ONLY
     text_columns: TextColumns = None
 
 
 @dataclass(frozen=True)
-class TokenizeOptions(SpecialTokenOptions, TextOptions):
+class TokenizeOptions(EncodingOptions, TextOptions):
     data: DataArgument
     tokenizer: TokenizerOption
     _: KW_ONLY

@@ -12,7 +12,15 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.encoding.options import EncoderOptions
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, EngineName, Flat, as_lists, flatten
-from hf_dataprep.bpe.loading import PlainFolder, digest, load_tokenizer, read_plain_folder, serialize, tokenizer_name
+from hf_dataprep.bpe.loading import (
+    PlainFolder,
+    digest,
+    load_rank_file,
+    load_tokenizer,
+    read_plain_folder,
+    serialize,
+    tokenizer_name,
+)
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.sources.map_batches import add_columns, batch_texts
@@ -47,8 +55,9 @@ class TextEncoder:
         self._slow_tokenizer: PreTrainedTokenizerBase | None = None  # only where that file does not give the ids
         self._surroundings = _Surroundings()
 
-        folder = read_plain_folder(options.tokenizer)
-        if folder is not None:
+        if options.pattern is not None:
+            end_id = self._use_tokenizer(load_rank_file(options.tokenizer, options.pattern), options)
+        elif (folder := read_plain_folder(options.tokenizer)) is not None:
             end_id = self._use_folder(folder, options)
         else:
             end_id = self._use_tokenizer(load_tokenizer(options.tokenizer), options)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from hf_dataprep.bpe.chunks import patterns
+from hf_dataprep.bpe.formats.known_ranks import pattern_for
 from hf_dataprep.bpe.formats.minbpe import read_model
 from hf_dataprep.bpe.formats.ranks import Ranks, by_rank, implied_merges, read_ranks
 from hf_dataprep.bpe.mana.spec import Spec, build_spec, is_byte_level
@@ -47,7 +48,8 @@ def read_spec(
     path = Path(file)
     kind = sniff(path)
     if kind == "tiktoken":
-        return spec_from_ranks(read_ranks(path), pattern or "qwen", special_tokens or {})
+        ranks = read_ranks(path)
+        return spec_from_ranks(ranks, pattern or pattern_for(ranks, str(path)), special_tokens or {})
     if pattern is not None or special_tokens is not None:
         raise DataprepError(f"{path} has its own pattern and special tokens. Those options are for rank files.")
     if kind == "model":

@@ -89,7 +89,7 @@ class ManaTokenizer(PreTrainedTokenizer):
         pattern: str | None = None,
         special_tokens: Mapping[str, int] | None = None,
     ) -> "ManaTokenizer":
-        """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern ("qwen") and special ids."""
+        """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern and special ids."""
         return cls(spec=_package().read_spec(file, pattern, special_tokens))
 
     def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
