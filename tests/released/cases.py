@@ -3,6 +3,7 @@
 Each case runs in a folder that holds the files of `inputs.py`, and returns plain JSON values.
 """
 
+import csv
 import hashlib
 import json
 from functools import cache, partial
@@ -98,7 +99,19 @@ def train_tokenizer(data="corpus.jsonl", **options):
 
 def train_from_count_table():
     hd.train_tokenizer("corpus.jsonl", 300, pattern="gpt4").save_counts("counts.csv", overwrite=True)
+    _rewrite_as_version_1("counts.csv")  # the report has the table's digest, so its chunks and counts are compared too
     return train_tokenizer("counts.csv")
+
+
+def _rewrite_as_version_1(count_table):
+    with open(count_table, encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    if header[0] == "text_chunk":  # the release wrote it
+        return
+    with open(count_table, "w", encoding="utf-8", newline="") as file:
+        file.write("text_chunk,count\n")
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writerows((json.loads(chunk), int(count)) for chunk, count in rows)
 
 
 def tokenize(data="corpus.jsonl", **options):
