@@ -164,7 +164,7 @@ def speed():
     file, size = sample("all", rows)
     hd.dedup(sample("warm-up", rows[:4000])[0])
     with one_core():
-        ours = size / min(cpu_seconds(lambda: hd.dedup(file)) for _ in range(3))
+        ours = size / min(cpu_seconds(lambda: hd.dedup(file).dataset) for _ in range(3))
         gaoya_file, gaoya_size = sample("gaoya", rows[:6000])
         inserting, whole = gaoya_size / np.min([run_peer(GAOYA, gaoya_file) for _ in range(3)], axis=0)
         datatrove_file, datatrove_size = sample("datatrove", rows[:400])

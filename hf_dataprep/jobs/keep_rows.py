@@ -17,7 +17,7 @@ from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.rows.arrow import text_buffers
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch
-from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.corpus import Corpus, Scanned
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage, Work
 from hf_dataprep.io.storage.location import Location
@@ -101,6 +101,7 @@ def keep_rows(
     command: str,
     options: JobOptions,
     *,
+    stored_rows: Sequence[Scanned[StoredTable]] | None = None,
     text_bytes: NDArray[np.int64] | None = None,
     others: Mapping[str, Corpus] | None = None,
     other_inputs: Sequence[Mapping[str, object]] = (),
@@ -113,6 +114,7 @@ def keep_rows(
         decide: A filter. A job that has already scanned the corpus to compare rows gives its removals instead, as a
             table with `REMOVED_SCHEMA`.
         command, options: The job's, for its report.
+        stored_rows: With a table, every batch, if the scan stored them. The inputs are then not read again.
         text_bytes: With a table, the size of each row's text, by row number. The report then counts bytes too.
         others: The other sets that the job scanned, by their role.
         other_inputs, sections: More for the report.
@@ -122,7 +124,8 @@ def keep_rows(
     if isinstance(decide, RowFilter):
         indices, text_bytes = _run_filter(corpus, decide, kept, removed)
     else:
-        indices = _fetch_the_rest(corpus, decide, kept, removed)
+        indices = _take_the_rest(corpus, decide, stored_rows, kept)
+        removed.add(decide.sort_by("row"))
 
     # Every column of the input is one of the output, even if no kept row has it.
     kept.schema = _in_input_order(kept.schema, corpus.ledger.columns)
@@ -197,15 +200,42 @@ def _run_filter(
     return np.concatenate(indices), text_bytes
 
 
-def _fetch_the_rest(corpus: Corpus, removals: pa.Table, kept: Tables, removed: Tables) -> NDArray[np.int64]:
+def _take_the_rest(
+    corpus: Corpus, removals: pa.Table, stored_rows: Sequence[Scanned[StoredTable]] | None, kept: Tables
+) -> NDArray[np.int64]:
     is_kept = np.ones(corpus.ledger.num_rows, bool)
     is_kept[np.asarray(corpus.ledger.left_out_rows, np.int64)] = False
     is_kept[as_numpy(removals["row"])] = False
     indices = np.flatnonzero(is_kept)
-    for scanned in corpus.fetch(_StoreRows(), indices):
-        kept.add(scanned.value)
-    removed.add(removals.sort_by("row"))
+    if stored_rows is None:
+        for scanned in corpus.fetch(_StoreRows(), indices):
+            kept.add(scanned.value)
+    else:
+        for scanned in stored_rows:
+            kept.add(scanned.value)  # for its schema
+            kept.lazy_tables[-1] = _SomeRows(scanned.value, is_kept[scanned.row_numbers])
     return indices
+
+
+@dataclass(frozen=True)
+class _SomeRows:
+    """A stored table, less the rows that were removed since."""
+
+    stored: StoredTable
+    is_kept: NDArray[np.bool_]
+
+    @property
+    def num_rows(self) -> int:
+        return int(np.count_nonzero(self.is_kept))
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate."""
+        return self.stored.nbytes * self.num_rows // max(self.stored.num_rows, 1)
+
+    def load(self) -> pa.Table:
+        table = self.stored.load()
+        return table if self.is_kept.all() else table.filter(self.is_kept)
 
 
 def _in_input_order(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:

@@ -14,8 +14,8 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import fit_to_publish
 from hf_dataprep.io.row_text import Preferred
 from hf_dataprep.io.scan.batch import Batch
-from hf_dataprep.io.scan.corpus import Corpus
-from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.corpus import Corpus, Scanned
+from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.jobs.keep_rows import KeptRows, keep_rows
@@ -49,6 +49,16 @@ class _StoreShingles(Stage[Batch, StoredShingles]):
         return Outcome(store_shingles(batch.texts, scratch))
 
 
+@dataclass(frozen=True)
+class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, StoredTable]]):
+    """Most rows are kept, so storing them all is cheaper than reading them a second time."""
+
+    label = "Hashing"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[tuple[StoredShingles, StoredTable]]:
+        return Outcome((store_shingles(batch.texts, scratch), scratch.store_table(batch.table)))
+
+
 @takes(DedupOptions)
 def dedup(options: DedupOptions) -> Deduplicated:
     """Remove each row whose text repeats that of an earlier row, exactly or nearly.
@@ -58,21 +68,23 @@ def dedup(options: DedupOptions) -> Deduplicated:
         result.removed[0]  # its number, the reason, the similarity and the row that it matches
         hd.dedup(train, against=test).save("train-only")
     """
-    corpus = options.open(options.data)
+    corpus = options.open(options.data, read_once=True)
+    workspace = corpus.workspace
     others = {}
-    if options.against is None:
-        rows = _shingle(corpus)
-        removals = find_duplicates(corpus.workspace, rows, options.threshold)
-    else:
-        other = _open_other_set(options.against, options)
-        other_rows = _shingle(other)
-        if not any(batch.is_wanted.any() for batch in other_rows.batches):
-            raise DataprepError("`against` holds no text, so nothing could match it. Check it, and `text_columns`.")
-        rows = _shingle(corpus)
-        # The shingles of a set that is in memory stay in this process, so the comparing must too.
-        workspace = corpus.workspace if other.workspace.has_folder else other.workspace
-        removals = find_duplicates(workspace, rows, options.threshold, against=other_rows)
-        others["against"] = other
+    other_rows = None
+    if options.against is not None:
+        other = others["against"] = _open_other_set(options.against, options)
+        other_rows = _shingle_other_set(other)
+        if not other.workspace.has_folder:
+            workspace = other.workspace  # its shingles stay in this process, so the comparing must too
+
+    rows = ShingledRows()
+    stored_rows = []
+    for scanned in corpus.scan(_StoreShinglesAndRows()):
+        shingles, table = scanned.value
+        rows.add(shingles, scanned.row_numbers)
+        stored_rows.append(Scanned(table, scanned.row_numbers))
+    removals = find_duplicates(workspace, rows, options.threshold, against=other_rows)
 
     sections: dict[str, object] = {"similarities": _count_similarities(removals, options.threshold)}
     for role, other in others.items():
@@ -82,6 +94,7 @@ def dedup(options: DedupOptions) -> Deduplicated:
         removals,
         "dedup",
         options,
+        stored_rows=stored_rows,
         text_bytes=rows.text_bytes(corpus.ledger.num_rows),
         others=others,
         sections=sections,
@@ -103,10 +116,12 @@ def _describe_other_set(other: Corpus) -> dict[str, object]:
     }
 
 
-def _shingle(corpus: Corpus) -> ShingledRows:
+def _shingle_other_set(other: Corpus) -> ShingledRows:
     rows = ShingledRows()
-    for scanned in corpus.scan(_StoreShingles()):
+    for scanned in other.scan(_StoreShingles()):
         rows.add(scanned.value, scanned.row_numbers)
+    if not any(batch.is_wanted.any() for batch in rows.batches):
+        raise DataprepError("`against` holds no text, so nothing could match it. Check it, and `text_columns`.")
     return rows
 
 
