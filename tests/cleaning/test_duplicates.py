@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ from datasets import Dataset, load_dataset
 import hf_dataprep as hd
 from hf_dataprep.cleaning.duplicates import candidates, checking, shingles
 from hf_dataprep.cleaning.duplicates.bands import Banding
+from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.scan import grouping
 from tests.reference.duplicates import jaccard, ngrams, similar_rows
 from tests.support.files import FIXTURES, folder_bytes, write_rows
@@ -113,6 +115,22 @@ def test_the_rows_do_not_depend_on_workers_cuts_or_checkpoints(tmp_path, request
         cut = hd.dedup(files, on_error="skip", workers=2, engine=engine)
         assert cut.removed.to_list() == whole.removed.to_list() != []
         assert cut.dataset.to_list() == whole.dataset.to_list()
+
+
+def test_every_task_survives_the_trip_to_another_machine(tmp_path, monkeypatch):
+    """Ray pickles them."""
+    rows = as_rows(families(seed=3))
+    expected = hd.dedup(rows).removed.to_list()
+
+    def map_copies(self, function, items):
+        if self.engine.work_dir:  # any other runner keeps its work in this process
+            function, items = pickle.loads(pickle.dumps((function, items)))
+        yield from map(function, items)
+
+    monkeypatch.setattr(Runner, "map", map_copies)
+    result = hd.dedup(write_rows(tmp_path / "a.jsonl", rows), engine=hd.Engine(work_dir=tmp_path / "work"))
+    assert result.removed.to_list() == expected
+    assert load_dataset(str(result.save(tmp_path / "out")))["train"].to_list() == result.dataset.to_list()
 
 
 def test_planted_edits_are_told_apart_at_the_threshold():

@@ -10,6 +10,7 @@ from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.jobs.options import TextOptions
 from tests.reference.duplicates import overlaps
 from tests.support.files import read_rows, shared, write_rows
+from tests.support.processes import python
 
 
 def sentence(seed, length=20):
@@ -49,6 +50,18 @@ def test_every_split_is_read_unless_one_is_named(tmp_path):
     assert matches(tmp_path, texts) == matches([str(tmp_path)], texts) == {0: 0, 1: 1}
     assert matches(DatasetDict({name: Dataset.from_list(rows) for name, rows in splits.items()}), texts) == {0: 0, 1: 1}
     assert matches(hd.Source(tmp_path, split="train"), texts) == {1: 0}
+
+
+def test_every_split_of_a_hub_dataset_is_read_unless_one_is_named(hub, tmp_path):
+    files = {f"{name}.csv": f"question,label\n{sentence(name)},1\n".encode() for name in ("train", "test")}
+    hub.add("dataset", "me/benchmark", files)
+    code = """
+from hf_dataprep.cleaning.overlap.items import read_benchmark
+from hf_dataprep.jobs.options import TextOptions
+names = ["me/benchmark", "me/benchmark::test"]
+print(json.dumps([read_benchmark(name, TextOptions()).figures["items"] for name in names]))
+"""
+    assert python(code, tmp_path, environment=hub.environment(tmp_path)) == [2, 1]
 
 
 def test_a_template_that_all_items_share_is_no_overlap():

@@ -7,7 +7,6 @@ from hf_dataprep.commands.base import flags_of
 from hf_dataprep.jobs.table import JOBS, Job
 
 EXAMPLES = {
-    "dedup": "{0}raw.jsonl {0}chats.jsonl --threshold 0.3",
     "select": "{0}raw.jsonl --target target.jsonl --count 90 --max-raw-words 4000",
     "fit-dsir": "--raw {0}raw.jsonl --target target.jsonl",
     "train-tokenizer": "{0}raw.jsonl --vocab-size 300 --held-out-share 0.1",
