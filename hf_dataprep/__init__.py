@@ -41,6 +41,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
     from hf_dataprep.chat.media.layouts import add_media_tokens as add_media_tokens
     from hf_dataprep.cleaning.duplicates.job import dedup as dedup
+    from hf_dataprep.cleaning.job import clean as clean
     from hf_dataprep.dsir.auto import DSIRConfig as DSIRConfig
     from hf_dataprep.dsir.auto import DSIRModel as DSIRModel
     from hf_dataprep.dsir.fitting import fit_dsir as fit_dsir

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from measuring import RESULTS, ROOT, Bar
 
 SECTIONS = {
+    "clean": "Cleaning",
     "dedup": "Duplicates and benchmark overlap",
     "dsir": "Selection",
     "bpe": "Tokenizers",

@@ -52,11 +52,18 @@ class KeptRows(DatasetResult):
     indices: NDArray[np.int64]
 
     def __init__(
-        self, report: Report, inputs: Iterable[Location], rows: Tables, indices: NDArray[np.int64], removed: Tables
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        rows: Tables,
+        indices: NDArray[np.int64],
+        removed: Tables,
+        corpus: Corpus,
     ) -> None:
         super().__init__(report, inputs, rows)
         self.indices = indices
         self._removed = removed
+        self._corpus = corpus  # to fetch examples from
 
     @cached_property
     def removed(self) -> "Dataset":
@@ -128,7 +135,7 @@ def keep_rows(
         removed.add(decide.sort_by("row"))
 
     # Every column of the input is one of the output, even if no kept row has it.
-    kept.schema = _in_input_order(kept.schema, corpus.ledger.columns)
+    kept.schema = in_input_order(kept.schema, corpus.ledger.columns)
     reasons: Counter[str] = Counter()
     for table in removed.load_each():
         reasons.update({entry["values"]: entry["counts"] for entry in table["reason"].value_counts().to_pylist()})
@@ -147,7 +154,7 @@ def keep_rows(
         rows_out=kept.num_rows,
         sections={**sizes, **(sections or {})},
     )
-    return result_class(report, locations, kept, indices, removed)
+    return result_class(report, locations, kept, indices, removed, corpus)
 
 
 @dataclass(frozen=True)
@@ -213,12 +220,12 @@ def _take_the_rest(
     else:
         for scanned in stored_rows:
             kept.add(scanned.value)  # for its schema
-            kept.lazy_tables[-1] = _SomeRows(scanned.value, is_kept[scanned.row_numbers])
+            kept.lazy_tables[-1] = SomeRows(scanned.value, is_kept[scanned.row_numbers])
     return indices
 
 
 @dataclass(frozen=True)
-class _SomeRows:
+class SomeRows:
     """A stored table, less the rows that were removed since."""
 
     stored: StoredTable
@@ -238,6 +245,6 @@ class _SomeRows:
         return table if self.is_kept.all() else table.filter(self.is_kept)
 
 
-def _in_input_order(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:
+def in_input_order(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:
     fields = [schema.field(name) if name in schema.names else pa.field(name, pa.null()) for name in columns]
     return pa.schema(fields, metadata=schema.metadata)

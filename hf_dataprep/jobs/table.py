@@ -47,10 +47,18 @@ def _load(name: str) -> Any:
 
 _TABLE = [
     Job(
+        "clean",
+        "Remove junk, copies of a benchmark, and duplicates.",
+        ".cleaning.job:clean",
+        options=".cleaning.options:CleanOptions",
+        command=".commands.cleaning:CleaningCommand",
+    ),
+    Job(
         "dedup",
         "Remove exact and near-duplicates.",
         ".cleaning.duplicates.job:dedup",
         options=".cleaning.duplicates.options:DedupOptions",
+        command=".commands.cleaning:CleaningCommand",
     ),
     Job(
         "select",

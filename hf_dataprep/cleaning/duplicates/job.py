@@ -1,6 +1,8 @@
 """The `dedup` job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,8 @@ import pyarrow.compute as pc
 from hf_dataprep.cleaning.duplicates.finding import NEAR, ShingledRows, find_duplicates
 from hf_dataprep.cleaning.duplicates.options import DedupOptions
 from hf_dataprep.cleaning.duplicates.shingles import StoredShingles, store_shingles
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, format_examples
+from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.output.reports import fit_to_publish
 from hf_dataprep.io.row_text import Preferred
 from hf_dataprep.io.scan.batch import Batch
@@ -23,10 +26,25 @@ from hf_dataprep.jobs.removals import as_numpy
 from hf_dataprep.options import takes
 
 _SIMILARITY_BINS = 4
+_CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to another only just passed
 
 
 class Deduplicated(KeptRows):
     """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match."""
+
+    _find_at: Callable[[float], pa.Table]  # the removals at any threshold
+
+    def examples(self, count: int = 3) -> str:
+        """Some rows for each reason, and those that only just passed. It compares the rows again, to find those."""
+        check_whole("count", count, 1)
+        examples = examples_of_reasons(pa.concat_tables(self._removed.load_each()), count)
+        threshold = self.report["options"]["threshold"]
+        close = self._find_at(max(_CLOSE_SHARE * threshold, 0.1))
+        close = close.filter(pc.is_in(close["row"], pa.array(self.indices)))
+        heading = f"Kept, closest to the threshold ({threshold:g})"
+        for row in close.sort_by([("figure", "descending"), ("row", "ascending")])[:count].to_pylist():
+            examples.append(Example(heading, Place(row["row"]), row["figure"], Place(row["match"]), row["match_in"]))
+        return format_examples(examples, self._corpus)
 
     def __str__(self) -> str:
         lines = [super().__str__()]
@@ -68,7 +86,7 @@ def dedup(options: DedupOptions) -> Deduplicated:
         result.removed[0]  # its number, the reason, the similarity and the row that it matches
         hd.dedup(train, against=test).save("train-only")
     """
-    corpus = options.open(options.data, read_once=True)
+    corpus = options.open(options.data)
     workspace = corpus.workspace
     others = {}
     other_rows = None
@@ -84,12 +102,13 @@ def dedup(options: DedupOptions) -> Deduplicated:
         shingles, table = scanned.value
         rows.add(shingles, scanned.row_numbers)
         stored_rows.append(Scanned(table, scanned.row_numbers))
-    removals = find_duplicates(workspace, rows, options.threshold, against=other_rows)
+    find_at = partial(find_duplicates, workspace, rows, against=other_rows)
+    removals = find_at(options.threshold)
 
     sections: dict[str, object] = {"similarities": _count_similarities(removals, options.threshold)}
     for role, other in others.items():
         sections[role] = _describe_other_set(other)
-    return keep_rows(
+    result = keep_rows(
         corpus,
         removals,
         "dedup",
@@ -100,6 +119,8 @@ def dedup(options: DedupOptions) -> Deduplicated:
         sections=sections,
         result_class=Deduplicated,
     )
+    result._find_at = find_at
+    return result
 
 
 def _open_other_set(against: Data, options: DedupOptions) -> Corpus:

@@ -1,0 +1,1 @@
+"""Strips menus and footers from pages."""

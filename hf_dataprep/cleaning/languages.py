@@ -1,0 +1,44 @@
+"""The language of a text, by CLD2."""
+
+from collections.abc import Collection
+from types import ModuleType
+
+import regex
+
+from hf_dataprep.errors import DataprepError
+
+_ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh"}  # where CLD2's differ
+_REFUSED_BY_CLD2 = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
+
+
+def _cld2() -> ModuleType:
+    try:
+        import pycld2
+    except ImportError:
+        raise DataprepError('`languages` needs pycld2. Run: pip install "hf_dataprep[languages]"') from None
+    module: ModuleType = pycld2
+    return module
+
+
+def _iso_code(code: str) -> str:
+    return _ISO_CODES.get(code, code).lower()
+
+
+def check_languages(wanted: Collection[str]) -> None:
+    cld2 = _cld2()
+    codes = {name.lower(): _iso_code(code) for name, code in cld2.LANGUAGES if name in cld2.DETECTED_LANGUAGES}
+    for code in wanted:
+        if code not in codes.values():
+            meant = codes.get(code) or _iso_code(regex.split("[-_]", code)[0])
+            fix = f"Write {meant!r}." if meant in codes.values() else "Use ISO 639-1 codes, such as en, fa or zh."
+            raise DataprepError(f"`languages` has {code!r}, which is not the code of a language that CLD2 knows. {fix}")
+
+
+def share_in_languages(text: str, wanted: Collection[str]) -> float:
+    """How much of the text is in those languages."""
+    cld2 = _cld2()
+    try:
+        _, _, found = cld2.detect(text, isPlainText=True, bestEffort=True)
+    except cld2.error:
+        _, _, found = cld2.detect(_REFUSED_BY_CLD2.sub(" ", text), isPlainText=True, bestEffort=True)
+    return float(sum(percent for _, code, percent, _ in found if _iso_code(code) in wanted)) / 100

@@ -1,0 +1,1 @@
+"""Tells junk from text: by rules that hold anywhere, and by limits that a sample sets."""

@@ -1,0 +1,123 @@
+"""What `clean` returns: its summary, examples, card and plots."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hf_dataprep.cleaning.accounts import Accounts
+from hf_dataprep.cleaning.editing import Editor, passage_numbers
+from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, format_examples
+from hf_dataprep.cleaning.quality.limits import Fitted, Standard
+from hf_dataprep.errors import check_whole
+from hf_dataprep.io.output.reports import Report
+from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.jobs.keep_rows import KeptRows
+from hf_dataprep.jobs.removals import summarize_reasons
+
+_BINS = 40
+
+
+class Cleaned(KeptRows):
+    """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` says why each other went.
+
+    Where rows are cut, each of the three has an entry for a passage, so a row's number can come several times.
+    """
+
+    def __init__(
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        rows: Tables,
+        indices: NDArray[np.int64],
+        removed: Tables,
+        corpus: Corpus,
+        editor: Editor,
+        standard: Standard,
+        accounts: Accounts,
+    ) -> None:
+        super().__init__(report, inputs, rows, indices, removed, corpus)
+        self._editor = editor
+        self._standard = standard
+        self._accounts = accounts
+
+    def examples(self, count: int = 3) -> str:
+        """Some rows for each reason, and those that came closest to each limit. It reads them from the data again."""
+        check_whole("count", count, 1)
+        examples = examples_of_reasons(pa.concat_tables(self._removed.load_each()), count)
+        rows = self._accounts.rows
+        passages = passage_numbers(rows)
+        for limit in self._standard.limits:
+            figures = self._accounts.figures[limit.reason]
+            candidates = np.flatnonzero(
+                self._accounts.is_kept & (figures > 0 if limit.is_upper else ~np.isnan(figures))
+            )
+            margins = limit.margins(figures[candidates].astype(np.float64))
+            for text in candidates[np.argsort(margins, kind="stable")[:count]]:
+                place = Place(int(rows[text]), int(passages[text]) if self._editor.passage_length else None)
+                heading = f"Kept, closest to the limit for: {limit.reason} ({limit.value:g})"
+                examples.append(Example(heading, place, float(figures[text])))
+        return format_examples(examples, self._corpus, self._editor)
+
+    def __str__(self) -> str:
+        report = self.report
+        if "passages" in report:
+            lines = [f"{report['rows_in']:,} rows in, {report['rows_out']:,} with a passage out"]
+            lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
+            lines.append(f"{report['passages']['rows_cut']:,} rows were cut.")
+            lines.append(summarize_reasons(self._by_text()).replace("rows in", "passages in", 1))
+        else:
+            lines = [summarize_reasons(report)]
+        if report["options"]["strip_boilerplate"]:
+            lines.append(f"Stripped {report['bytes_stripped']:,} bytes from {report['rows_stripped']:,} rows.")
+        lines.append(f"Limits, from {report['like']['texts']:,} sample texts:" if "like" in report else "Limits:")
+        for reason, limit in report["limits"].items():
+            lines.append(f"  {reason}: {limit['figure']} {limit['removed_if']} {limit['limit']:g}")
+        return "\n".join(lines)
+
+    def _by_text(self) -> Report:
+        """The report, with passages in the place of rows if rows were cut."""
+        if "passages" not in self.report:
+            return self.report
+        passages = self.report["passages"]
+        counts = {"rows_in": passages["in"], "rows_out": passages["out"], "rows_left_out": passages["left_out"]}
+        return self.report | counts
+
+    def _write_card(self, folder: Path) -> None:
+        from hf_dataprep.cards.render import write_dataset_card
+        from hf_dataprep.cleaning.quality.plots import plot_limits, plot_reasons
+
+        unit = "passages" if "passages" in self.report else "rows"
+        by_text = self._by_text()
+        if by_text["bytes_left_out"]:
+            plot_reasons(folder / "reasons.png", by_text, unit)
+        plot_limits(folder / "limits.png", self.report["limits"], unit)
+        write_dataset_card(folder, "cleaning/cleaned.md.jinja", self.report, ["cleaned"], by_text=by_text, unit=unit)
+
+
+def describe_limits(standard: Standard, accounts: Accounts, fitted: Fitted | None) -> Report:
+    """Each limit, with histograms of its figure."""
+    described = {}
+    for limit in standard.limits:
+        series: dict[str, np.ndarray] = {"data": accounts.figures[limit.reason]}
+        if fitted:
+            series["like"] = fitted.figures[limit.reason]
+        series = {name: figures[~np.isnan(figures)] for name, figures in series.items()}
+        low = min(0, limit.value, *(float(figures.min(initial=0)) for figures in series.values()))
+        high = max(2 * limit.value, 0.01, *(float(figures.max(initial=0)) for figures in series.values()))
+        edges = np.linspace(low, 4 * limit.value if limit.is_upper else high, _BINS + 1).round(6)
+        described[limit.reason] = {
+            "figure": limit.figure,
+            "removed_if": "above" if limit.is_upper else "below",
+            "limit": limit.value,
+            "edges": edges.tolist(),
+            "counts": {
+                name: np.histogram(figures.astype(np.float64).clip(edges[0], edges[-1]), edges)[0].tolist()
+                for name, figures in series.items()
+            },
+        }
+    return described
