@@ -8,6 +8,9 @@ import regex
 from hf_dataprep.errors import DataprepError
 
 _ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh"}  # where CLD2's differ
+_EXCERPTS = 4
+_EXCERPT_CHARACTERS = 100
+_BEYOND_DOUBT = 0.95
 _REFUSED_BY_CLD2 = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
 
 
@@ -35,7 +38,17 @@ def check_languages(wanted: Collection[str]) -> None:
 
 
 def share_in_languages(text: str, wanted: Collection[str]) -> float:
-    """How much of the text is in those languages."""
+    """How much of the text is in those languages. CLD2 is slow, so excerpts that leave no doubt stand for the whole."""
+    if len(text) > 2 * _EXCERPTS * _EXCERPT_CHARACTERS:
+        step = len(text) // _EXCERPTS
+        starts = range(step // 4, step * _EXCERPTS, step)
+        share = _measure(" ".join(text[start : start + _EXCERPT_CHARACTERS] for start in starts), wanted)
+        if share >= _BEYOND_DOUBT:
+            return share
+    return _measure(text, wanted)
+
+
+def _measure(text: str, wanted: Collection[str]) -> float:
     cld2 = _cld2()
     try:
         _, _, found = cld2.detect(text, isPlainText=True, bestEffort=True)

@@ -16,6 +16,7 @@ from hf_dataprep.io.output.parquet import write_parquet
 from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.rows.columns import take_rows
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch
 from hf_dataprep.io.scan.corpus import Corpus, Scanned
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
@@ -242,7 +243,7 @@ class SomeRows:
 
     def load(self) -> pa.Table:
         table = self.stored.load()
-        return table if self.is_kept.all() else table.filter(self.is_kept)
+        return table if self.is_kept.all() else take_rows(table, np.flatnonzero(self.is_kept).tolist())
 
 
 def in_input_order(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:

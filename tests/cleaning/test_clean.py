@@ -4,9 +4,11 @@ import json
 import sys
 
 import datasets
+import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.cleaning.languages import share_in_languages
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import FIXTURES, folder_bytes, shared, write_rows
 from tests.support.processes import command
@@ -82,6 +84,18 @@ def test_languages(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycld2", None)
     with pytest.raises(hd.DataprepError, match=r"hf_dataprep\[languages\]"):
         hd.clean(rows_of(texts), languages="en")
+
+
+def test_a_long_text_is_judged_by_most_of_it():
+    english = "The weather was fine, so we walked to the harbour and watched boat number {} come in. "
+    german = "Das Wetter war schön, also gingen wir zum Hafen und sahen Boot Nummer {} einlaufen. "
+    texts = [" ".join((english if n < count else german).format(n) for n in range(20)) for count in (20, 16, 4)]
+    assert [share_in_languages(text, ["en"]) >= 0.5 for text in texts] == [True, True, False]
+
+
+def test_columns_of_string_views():
+    table = pa.table({"text": pa.array(GOOD[:2] * 2, pa.string_view())})
+    assert hd.clean(table).dataset["text"][:] == hd.dedup(table).dataset["text"][:] == GOOD[:2]
 
 
 def test_lengths_are_in_characters():

@@ -65,7 +65,7 @@ def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray
         follows_space = True
         position = offsets[line]
         while position < offsets[line + 1]:
-            point = int(data[position])
+            point = int(data[np.uint64(position)])
             size = 1
             if point >= 0x80:
                 point, size = decode_character(data, position)

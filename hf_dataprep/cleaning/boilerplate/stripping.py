@@ -30,7 +30,23 @@ def strip_boilerplate(pages: pa.Array, repeated_lines: NDArray[np.uint64]) -> pa
 
     sizes = np.diff(lines.offsets)
     kept_before = np.append(0, np.cumsum(sizes * is_kept))
-    return texts_from(lines.data[np.repeat(is_kept, sizes)], kept_before[lines.bounds])
+    return texts_from(_join(lines.data, lines.offsets, is_kept, kept_before[-1]), kept_before[lines.bounds])
+
+
+@kernel
+def _join(
+    data: NDArray[np.uint8], offsets: NDArray[np.int64], is_kept: NDArray[np.bool_], size: int
+) -> NDArray[np.uint8]:
+    joined = np.empty(size, np.uint8)
+    filled = 0
+    for line in range(len(is_kept)):
+        if is_kept[line]:
+            content = data[offsets[line] : offsets[line + 1]]
+            rest = joined[filled:]
+            for position in range(len(content)):
+                rest[position] = content[position]
+            filled += len(content)
+    return joined
 
 
 @kernel
