@@ -1,4 +1,4 @@
-"""What `train-tokenizer` has beyond `train_tokenizer`'s options."""
+"""What `train-tokenizer` and `tokenize` have beyond their functions' options."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, cast
@@ -7,13 +7,17 @@ from hf_dataprep.bpe.training.options import MEASURING
 from hf_dataprep.commands.base import Keywords, say
 from hf_dataprep.commands.folder import CorpusCommand
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.storage.location import Location
 from hf_dataprep.jobs.table import Job
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import WRITING
 
 if TYPE_CHECKING:
+    from hf_dataprep.bpe.encoding.job import Tokenized
     from hf_dataprep.bpe.training.result import TrainedTokenizer
     from hf_dataprep.jobs.results import Result
+
+_MEGATRON_PREFIX = "megatron/tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,3 +43,17 @@ class TrainCommand(CorpusCommand):
         if self.save_counts:
             written = cast("TrainedTokenizer", result).save_counts(self.save_counts, self.overwrite)
             say(job, f"Wrote {written}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizeCommand(CorpusCommand):
+    megatron: Annotated[
+        bool, Option(f"Also write {_MEGATRON_PREFIX}.bin and .idx in the folder, for Megatron.", topic=WRITING)
+    ] = False
+
+    def finish(self, job: Job, result: "Result") -> None:
+        if self.megatron:
+            cast("Tokenized", result)._include_megatron(_MEGATRON_PREFIX)
+        super().finish(job, result)
+        if self.megatron:
+            print(f"Megatron's data path is {Location.parse(self.out) / _MEGATRON_PREFIX}")

@@ -86,6 +86,7 @@ _TABLE = [
         "Encode text with any Hugging Face tokenizer.",
         ".bpe.encoding.job:tokenize",
         options=".bpe.encoding.options:TokenizeOptions",
+        command=".commands.bpe:TokenizeCommand",
     ),
     Job(
         "extend-vocab",

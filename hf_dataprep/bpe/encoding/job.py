@@ -1,32 +1,72 @@
 """`tokenize`: every row of a corpus, with its ids."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
+from hf_dataprep.bpe.encoding import megatron_files
 from hf_dataprep.bpe.encoding.options import TokenizeOptions
 from hf_dataprep.bpe.encoding.text_encoder import TextEncoder
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.output.reports import corpus_report
+from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.rows.arrow import text_buffers
 from hf_dataprep.io.rows.columns import find_column, set_columns
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
+
+logger = logging.getLogger(__name__)
 
 
 class Tokenized(DatasetResult):
     """`dataset` has the kept columns and `input_ids`."""
 
+    def __init__(self, report: Report, inputs: Iterable[Location], rows: Tables, encoder: TextEncoder) -> None:
+        super().__init__(report, inputs, rows)
+        self._encoder = encoder
+        self._megatron_prefix: str | None = None  # within a saved folder
+
+    def save_megatron(self, prefix: PathOrUrl, overwrite: bool = False) -> Path | str:
+        """Write PREFIX.bin and PREFIX.idx, for Megatron, with a document for each row. Both appear, or neither.
+
+        Returns the prefix as a `Path`, or the URL that it was given.
+
+        Example:
+            hd.tokenize("picked", "my-tokenizer", keep_columns=[], append_eos=True).save_megatron("data/picked")
+        """
+        megatron_files.save_pair(self._megatron_documents(), prefix, overwrite, self._inputs)
+        return str(prefix) if "://" in str(prefix) else Path(prefix)
+
+    def _include_megatron(self, prefix: str) -> None:
+        """Have `save` write Megatron's files too."""
+        self._megatron_prefix = prefix
+
+    def _megatron_documents(self) -> megatron_files.Documents:
+        if not self.report["tokens"]:
+            raise DataprepError("The rows have no tokens, and Megatron cannot open an empty file. Check the data.")
+        if not self._encoder.ends_rows:
+            logger.warning(
+                "The documents have no end token, so Megatron will run them together. Tokenize with `append_eos=True`."
+            )
+        return megatron_files.Documents(self._rows, megatron_files.id_type_for(self._encoder.vocab_size))
+
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_dataset_card
 
+        if prefix := self._megatron_prefix:
+            documents = self._megatron_documents()
+            (draft.path / prefix).parent.mkdir(exist_ok=True)
+            megatron_files.write_pair(documents, draft.path / f"{prefix}.bin", draft.path / f"{prefix}.idx")
+            self.report["megatron"] = {"prefix": prefix, "dtype": documents.id_type}
         super()._write(draft)
         write_dataset_card(draft.path, "bpe/encoding/tokenized.md.jinja", self.report, ["tokenized"])
 
@@ -70,7 +110,7 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     }
     sections = {"tokens": tokens, "text_bytes": text_bytes, "encoder": encoder.engine}
     report = corpus_report("tokenize", corpus, options=settings, rows_out=rows.num_rows, sections=sections)
-    return Tokenized(report, [*corpus.locations, *options.named_locations()], rows)
+    return Tokenized(report, [*corpus.locations, *options.named_locations()], rows, encoder)
 
 
 @dataclass(frozen=True)

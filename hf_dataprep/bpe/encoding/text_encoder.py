@@ -61,8 +61,9 @@ class TextEncoder:
             end_id = self._use_folder(folder, options)
         else:
             end_id = self._use_tokenizer(load_tokenizer(options.tokenizer), options)
+        self._end_id = end_id
         if options.append_eos:
-            self._end_rows_with(end_id)
+            self._append_end_token()
 
     def __call__(self, batch: object) -> pa.Table | dict[str, list[object]]:
         return add_columns(batch, {"input_ids": self.encode(batch_texts(batch, self._text_columns))})
@@ -87,6 +88,24 @@ class TextEncoder:
     def tokenizer_digest(self) -> str | None:
         """Of its `tokenizer.json`, if it has one."""
         return digest(self._serialized) if self._serialized else None
+
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id that it can give. Ids may have gaps, so this is no count of tokens."""
+        if self._slow_tokenizer is None:
+            vocabulary = Tokenizer.from_str(self._serialized).get_vocab()
+        else:
+            vocabulary = self._slow_tokenizer.get_vocab()
+        ids: list[int] = [*vocabulary.values(), *self._surroundings.before, *self._surroundings.after]
+        return 1 + max(ids)
+
+    @property
+    def ends_rows(self) -> bool:
+        """Whether each row ends with the end token, by `append_eos` or by the tokenizer's own doing."""
+        ending: Sequence[int] = self._surroundings.after
+        if not ending and self._slow_tokenizer is not None:
+            ending = self._call(self._slow_tokenizer, ["a"])[0]
+        return bool(ending) and ending[-1] == self._end_id
 
     def cache_key(self) -> object:
         """What the ids depend on. For a tokenizer that runs code of its own, that cannot be known."""
@@ -140,13 +159,12 @@ class TextEncoder:
         own_positions = [at for at, sequence in enumerate(example.sequence_ids) if sequence is not None] or [0]
         return _Surroundings(tuple(example.ids[: own_positions[0]]), tuple(example.ids[own_positions[-1] + 1 :]))
 
-    def _end_rows_with(self, end_id: int | None) -> None:
-        if end_id is None:
+    def _append_end_token(self) -> None:
+        if self._end_id is None:
             raise DataprepError("`append_eos` needs a tokenizer with an end token. Set its eos_token.")
-        before, after = self._surroundings
-        ending = after if self._slow_tokenizer is None else self._call(self._slow_tokenizer, ["a"])[0]
-        if not ending or ending[-1] != end_id:
-            self._surroundings = _Surroundings(before, (*after, end_id))
+        if not self.ends_rows:
+            before, after = self._surroundings
+            self._surroundings = _Surroundings(before, (*after, self._end_id))
 
     def _call(self, tokenizer: "PreTrainedTokenizerBase", texts: list[str]) -> list[list[int]]:
         if not texts:
