@@ -169,6 +169,8 @@ def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, o
         unit = "rows"
         wanted = round(options.fraction * num_rows) if options.fraction else options.count or 0
         available = int(eligibility.is_eligible.sum())
+        if options.fraction and available:
+            wanted = min(wanted, int(np.count_nonzero(word_counts)))  # nobody means the rows that have no text
 
     if wanted == 0:
         raise DataprepError(f"`fraction={options.fraction}` of {num_rows:,} rows is no row at all. Raise it.")

@@ -12,6 +12,7 @@ import safetensors.numpy
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.dsir.model.checksums import verify_checksum, with_checksum
 from hf_dataprep.dsir.model.settings import FORMAT_VERSION, MODEL_TYPE, Settings
 from hf_dataprep.dsir.model.weights import Weigher
 from hf_dataprep.dsir.options import ModelLike
@@ -74,7 +75,7 @@ class Counts:
             "target_counts": self.targets,
             "raw_counts": self.raw,
         }
-        (folder / _COUNTS_FILE).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        (folder / _COUNTS_FILE).write_bytes(with_checksum(safetensors.numpy.save(tensors, {"format": "pt"})))
         for file in _REMOTE_CODE_FOLDER.glob("*.py"):
             if file.name not in _NOT_REMOTE_CODE:
                 shutil.copyfile(file, folder / file.name)
@@ -139,6 +140,7 @@ def _read_counts(file: Path, settings: Settings, name: str) -> Counts:
             raw = tensors.get_tensor("raw_counts")
     except (safetensors.SafetensorError, OSError, TypeError) as error:  # TypeError is for a type that NumPy lacks
         raise DataprepError(f"{file} is damaged: {error}. Fetch or write it again.") from None
+    verify_checksum(file)
     have_right_shapes = targets.shape[1:] == raw.shape == (settings.num_buckets,)
     if not (have_right_shapes and _holds_counts(targets) and _holds_counts(raw)):
         raise DataprepError(f"{name} is damaged: its counts do not fit its config. Fetch or write it again.")

@@ -146,6 +146,16 @@ def test_amounts_and_proportions():
             hd.select(RAW, TARGET, **options)
 
 
+def test_a_fraction_stops_at_the_rows_that_have_text():
+    raw = [*RAW[:9], {"text": ""}]
+    picked = hd.select(raw, TARGET, fraction=1.0)
+    assert picked.indices.tolist() == list(range(9))
+    assert picked.report["rows_left_out"] == {"no text": 1}
+    assert len(hd.select(raw, TARGET, fraction=0.8).indices) == 8
+    with pytest.raises(hd.DataprepError, match="2-word minimum"):
+        hd.select([*raw, {"text": "court"}], TARGET, fraction=1.0, config=hd.DSIRConfig(min_words=2))
+
+
 def test_sampling_follows_the_weights():
     weights = np.log([[0.6], [0.3], [0.1]])
     wins = sum(pick_rows(weights, np.ones(3, bool), [1], None, seed) == 0 for seed in range(3000))

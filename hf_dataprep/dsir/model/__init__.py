@@ -1,6 +1,7 @@
 """The DSIR model. But for `pipeline`, these files are copied into every saved model, as its remote code.
 
     modeling_dsir, configuration_dsir   what transformers opens
+    checksums                           what proves that saved counts are whole
     documents                           the data that the model's methods take, as batches
     words, features, weights            documents ▶ words ▶ hashed n-grams ▶ weights
     settings, splitters                 the constants and patterns that define those

@@ -1,17 +1,20 @@
 """DSIR as a transformers model: two tables of counts, and the weights that follow from them."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel
-from transformers.utils import ModelOutput
+from transformers.utils import ModelOutput, cached_file
 
+from .checksums import verify_checksum, with_checksum
 from .configuration_dsir import DSIRConfig
 from .documents import Columns, Documents, document_batches
 from .errors import DataprepError
@@ -20,6 +23,8 @@ from .weights import Weigher, normalize
 from .words import Document, words_of_documents
 
 _BATCHES_PER_THREAD = 4  # read ahead of the threads, which bounds the memory
+_ONE_FILE = 2**62  # bytes, as a `max_shard_size`
+_WHERE_TO_LOOK = ("cache_dir", "revision", "subfolder")  # among the options of `from_pretrained`
 
 
 @dataclass
@@ -36,6 +41,18 @@ class _CachedWeigher(NamedTuple):
 def _version(tensor: torch.Tensor) -> tuple[int, int | None]:
     """Differs once the tensor is replaced or changed in place. One made in inference mode does not count changes."""
     return id(tensor), None if tensor.is_inference() else tensor._version
+
+
+def _counts_file_name(variant: str | None) -> str:
+    return "model.safetensors" if variant is None else f"model.{variant}.safetensors"
+
+
+def _add_checksum(file: Path) -> None:
+    if not file.is_file():  # only the main process writes
+        return
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    draft.write_bytes(with_checksum(file.read_bytes()))
+    draft.replace(file)
 
 
 class DSIRModel(PreTrainedModel):
@@ -130,6 +147,35 @@ class DSIRModel(PreTrainedModel):
         """One document's weight."""
         [weight] = self.score([tokens])
         return float(weight)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *arguments: Any, **options: Any) -> Any:
+        """As transformers' own, but counts that do not match their checksum are refused."""
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *arguments, **options)
+        if pretrained_model_name_or_path is None:  # the counts came as a `state_dict`
+            return loaded
+        name = _counts_file_name(options.get("variant"))
+        where = {key: options[key] for key in _WHERE_TO_LOOK if key in options}
+        try:
+            file = cached_file(pretrained_model_name_or_path, name, local_files_only=True, **where)
+        except OSError:  # the counts are in several files, as only a model without a checksum has them
+            return loaded
+        if file is not None:
+            verify_checksum(Path(file))
+        return loaded
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *arguments: Any, **options: Any) -> None:
+        """As transformers' own, but the counts always go in one file, with their checksum."""
+        if len(arguments) < 4:  # or else it was given by position
+            options["max_shard_size"] = _ONE_FILE
+        super().save_pretrained(save_directory, *arguments, **options)
+        _add_checksum(Path(save_directory, _counts_file_name(options.get("variant"))))
+
+    def _upload_modified_files(self, working_dir: str | os.PathLike[str], *arguments: Any, **options: Any) -> Any:
+        # With `push_to_hub=True`, transformers uploads before `save_pretrained` has added the checksum.
+        for file in Path(working_dir).glob("model*.safetensors"):
+            _add_checksum(file)
+        return super()._upload_modified_files(working_dir, *arguments, **options)
 
     def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> str | None:
         """As `hf_dataprep.push`, where the package is installed. A new repository is private unless `private=False`."""
