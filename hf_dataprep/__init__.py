@@ -48,6 +48,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.dsir.scoring import DSIRScorer as DSIRScorer
     from hf_dataprep.dsir.selection import select as select
     from hf_dataprep.engine.choice import Engine as Engine
+    from hf_dataprep.evaluation.job import evaluate as evaluate
     from hf_dataprep.hub import push as push
     from hf_dataprep.io.sources.source import Source as Source
     from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy

@@ -109,6 +109,13 @@ _TABLE = [
         command=".commands.pack:PackCommand",
     ),
     Job(
+        "evaluate",
+        "Compare causal models in bits a byte, whatever their tokenizers.",
+        ".evaluation.job:evaluate",
+        options=".evaluation.options:EvaluateOptions",
+        command=".commands.evaluate:EvaluateCommand",
+    ),
+    Job(
         "meaning",
         "Generate the synthetic meaning language.",
         ".meaning.job:generate_meaning",

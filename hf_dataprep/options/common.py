@@ -13,6 +13,15 @@ OnErrorChoice = Literal["raise", "skip"]
 
 Seed = Annotated[int, Option("The same seed gives the same result.", least=0)]
 OnError = Annotated[OnErrorChoice, Option("Stop at a bad row, or leave it out and list it.", topic=READING)]
+Device = Annotated[
+    str | None,
+    Option(
+        "Where models run, such as cpu or cuda:1. The default is a GPU if there is one.",
+        role="runtime",
+        metavar="NAME",
+        topic=RUNNING,
+    ),
+]
 TextColumns = Annotated[
     str | Sequence[str] | None,
     Option(

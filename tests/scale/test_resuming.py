@@ -12,7 +12,7 @@ from hf_dataprep.io.storage.new_file import NewFile
 from hf_dataprep.jobs.table import JOBS
 from tests.support.chats import byte_tokenizer, random_chats
 from tests.support.files import corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.jobs import EXAMPLE_JOBS, command_line, corpus_jobs
+from tests.support.jobs import EXAMPLE_JOBS, command_line, corpus_jobs, save_example_model
 from tests.support.processes import assert_clean_error, cli, command
 from tests.support.services import Services
 
@@ -26,6 +26,7 @@ def work(tmp_path, monkeypatch):
     write_rows(tmp_path / "target.jsonl", target_rows())
     write_rows(tmp_path / "chats.jsonl", random_chats(200))
     byte_tokenizer().save_pretrained("tokenizer")
+    save_example_model("model")
     return tmp_path
 
 

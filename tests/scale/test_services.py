@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.jobs import command_line, corpus_jobs
+from tests.support.jobs import command_line, corpus_jobs, save_example_model
 from tests.support.services import ADDRESS, Services, free_port, ray_cluster, why_no_namespace
 
 pytestmark = pytest.mark.xdist_group("services")
@@ -46,6 +46,7 @@ def folder(tmp_path):
     write_rows(tmp_path / "chats.jsonl", [*random_chats(200), chat("<image>", "a", image="a.png")])
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     byte_tokenizer(media=True).save_pretrained(tmp_path / "tokenizer")
+    save_example_model(tmp_path / "model")
     return tmp_path
 
 

@@ -5,12 +5,15 @@ A job whose only required option is `data` needs no entry here.
 
 from hf_dataprep.commands.base import flags_of
 from hf_dataprep.jobs.table import JOBS, Job
+from tests.support.chats import byte_tokenizer
+from tests.support.tokenizers import tiny_mistral
 
 EXAMPLES = {
     "select": "{0}raw.jsonl --target target.jsonl --count 90 --max-raw-words 4000",
     "fit-dsir": "--raw {0}raw.jsonl --target target.jsonl",
     "train-tokenizer": "{0}raw.jsonl --vocab-size 300 --held-out-share 0.1",
     "extend-vocab": "tokenizer --corpus {0}raw.jsonl --new-tokens 20",
+    "evaluate": "model --text {0}raw.jsonl --max-bytes 2000 --window-bytes 100",
     "tokenize": "{0}raw.jsonl --tokenizer tokenizer",
     "pack": "{0}chats.jsonl --tokenizer tokenizer --max-length 512",
 }
@@ -24,6 +27,12 @@ EXAMPLE_JOBS = [
 
 def add_example_jobs():
     JOBS.update({job.name: job for job in EXAMPLE_JOBS})
+
+
+def save_example_model(folder):
+    tokenizer = byte_tokenizer()
+    tokenizer.save_pretrained(folder)
+    tiny_mistral(len(tokenizer)).save_pretrained(folder)
 
 
 def corpus_jobs():

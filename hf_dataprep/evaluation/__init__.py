@@ -1,0 +1,1 @@
+"""`evaluate`: bits a byte of causal models, whatever their tokenizers."""

@@ -1,0 +1,185 @@
+"""`evaluate`: sample each text once, and score every model on the same windows."""
+
+import logging
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.engine.progress import progress_bar
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.evaluation.arguments import Entrant, name_models, name_texts
+from hf_dataprep.evaluation.differences import Difference, difference
+from hf_dataprep.evaluation.options import EvaluateOptions
+from hf_dataprep.evaluation.result import Evaluation
+from hf_dataprep.io.output.reports import Report, make_report
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.options import takes
+from hf_dataprep.scoring.windows import Window, sample_windows
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Text:
+    corpus: Corpus
+    windows: list[Window]
+    corpus_bytes: int
+
+    @property
+    def size(self) -> int:
+        return sum(len(window.data) for window in self.windows)
+
+    @property
+    def words(self) -> int:
+        return sum(len(window.text.split()) for window in self.windows)
+
+
+@dataclass
+class _Score:
+    """Of one model on one text."""
+
+    bits: NDArray[np.float64]  # for each window
+    tokens: int
+    altered_windows: int  # whose ids decode to other text
+
+
+_Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
+
+
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Evaluation:
+    """Measure causal models in bits a byte, which compares across tokenizers. Lower is better.
+
+    In Python, a model may also be a pair (model, tokenizer), or a result that holds a model. Dicts give models and
+    texts their names.
+
+    Example:
+        result = hd.evaluate(["openai-community/gpt2", "gpt2-persian"], {"Persian": "fa.jsonl", "news": "en.jsonl"})
+        result.report["bits_per_byte"]["gpt2-persian"]["Persian"]
+    """
+    corpora = {name: options.open(source, read_once=True) for name, source in name_texts(options.texts).items()}
+    entrants = name_models(options.models)
+    texts = {name: _sample(name, corpus, options) for name, corpus in corpora.items()}
+    scores = {name: _score(name, entrant, texts, options.device) for name, entrant in entrants.items()}
+
+    inputs = options.named_locations()
+    for corpus in corpora.values():
+        inputs += corpus.locations
+    return Evaluation(_make_report(options, texts, scores), inputs)
+
+
+def _sample(name: str, corpus: Corpus, options: EvaluateOptions) -> _Text:
+    sample = sample_windows(corpus, window_bytes=options.window_bytes, max_bytes=options.max_bytes, seed=options.seed)
+    text = _Text(corpus, sample.windows, sample.corpus_bytes)
+    if text.words == 0:
+        raise DataprepError(f"{name} holds no text. Check the data and `text_columns`.")
+    return text
+
+
+def _score(name: str, entrant: Entrant, texts: Mapping[str, _Text], device: str | None) -> dict[str, _Score]:
+    from hf_dataprep.scoring.losses import encode_windows, running, sees_ahead, window_bits
+
+    model = entrant.load()
+    encoded = {
+        text_name: encode_windows(model, entrant.tokenizer, [window.text for window in text.windows])
+        for text_name, text in texts.items()
+    }
+    every_window = [ids for windows in encoded.values() for ids in windows]
+    _check_can_score(name, model, every_window)
+
+    scores = {}
+    with running(model, device), progress_bar(name, _count_tokens(every_window), " tokens") as bar:
+        if sees_ahead(model, every_window[0]):
+            raise DataprepError(f"{name} sees later tokens, so its loss would mean nothing. Give a causal model.")
+        for text_name, windows in encoded.items():
+            bits = window_bits(model, windows, bar)
+            if not np.isfinite(bits).all():
+                raise DataprepError(f"{name} has no finite loss on {text_name}. Check its weights and their dtype.")
+            altered = _count_altered(entrant.tokenizer, texts[text_name].windows, windows)
+            if altered:
+                logger.warning(
+                    f"The tokenizer of {name} drops or alters text in {altered:,} of {len(windows):,} windows of "
+                    f"{text_name}. What it drops costs no bits, so its figure there is too low."
+                )
+            scores[text_name] = _Score(bits, _count_tokens(windows), altered)
+    return scores
+
+
+def _count_tokens(windows: list[list[int]]) -> int:
+    return sum(len(ids) - 1 for ids in windows)
+
+
+def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int]]) -> None:
+    from hf_dataprep.scoring.losses import context_length
+
+    if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+        raise DataprepError(f"{name} is a {type(model).__name__}. Give a causal language model, with its head.")
+    rows = len(model.get_input_embeddings().weight)
+    highest_id = max(map(max, windows))
+    if highest_id >= rows:
+        raise DataprepError(
+            f"{name} has {rows:,} embedding rows, and its tokenizer gave the id {highest_id}. Resize the model, or "
+            "give its own tokenizer."
+        )
+    longest = max(map(len, windows)) - 1
+    limit = context_length(model)
+    if limit is not None and longest > limit:
+        raise DataprepError(f"{name} takes {limit:,} tokens, and a window has {longest:,}. Lower `window_bytes`.")
+
+
+def _count_altered(tokenizer: "PreTrainedTokenizerBase", windows: list[Window], encoded: list[list[int]]) -> int:
+    """A space at either end and the normal form do not count: many tokenizers change those, and lose little."""
+    altered = 0
+    for window, ids in zip(windows, encoded, strict=True):
+        decoded = str(tokenizer.decode(ids[1:], clean_up_tokenization_spaces=False))
+        if unicodedata.normalize("NFC", decoded.strip()) != unicodedata.normalize("NFC", window.text.strip()):
+            altered += 1
+    return altered
+
+
+def _make_report(options: EvaluateOptions, texts: Mapping[str, _Text], scores: _Scores) -> Report:
+    def table(figure: Callable[[_Score, _Text], float]) -> dict[str, dict[str, float]]:
+        return {model: {name: figure(row[name], texts[name]) for name in texts} for model, row in scores.items()}
+
+    sections = {
+        "texts": {
+            name: {"bytes": text.size, "of_bytes": text.corpus_bytes, "windows": len(text.windows), "words": text.words}
+            for name, text in texts.items()
+        },
+        "bits_per_byte": table(lambda score, text: float(score.bits.sum()) / text.size),
+        "tokens": table(lambda score, _: score.tokens),
+        "tokens_per_word": table(lambda score, text: score.tokens / text.words),
+        "altered_windows": table(lambda score, _: score.altered_windows),
+        "differences": {model: _differences(model, texts, scores) for model in scores},
+    }
+    ledgers = [text.corpus.ledger for text in texts.values()]
+    rows_in = sum(ledger.num_rows for ledger in ledgers)
+    left_out = sum((ledger.left_out for ledger in ledgers), Counter[str]())
+    return make_report(
+        "evaluate",
+        options=options.settings(),
+        inputs=[{"role": name, **entry} for name, text in texts.items() for entry in text.corpus.describe()],
+        rows_in=rows_in,
+        rows_out=rows_in - left_out.total(),
+        left_out=left_out,
+        skipped=[row for ledger in ledgers for row in ledger.skipped],
+        sections=sections,
+    )
+
+
+def _differences(model: str, texts: Mapping[str, _Text], scores: _Scores) -> dict[str, dict[str, Difference]]:
+    """From each other model, on each text."""
+    own = scores[model]
+    return {
+        other: {name: difference(own[name].bits, row[name].bits, text.windows) for name, text in texts.items()}
+        for other, row in scores.items()
+        if other != model
+    }

@@ -1,0 +1,153 @@
+"""Running a causal model over windows of text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_dataprep.engine.progress import Progress
+from hf_dataprep.errors import DataprepError
+
+Ids = list[int]  # a window's tokens, after the token that starts a text
+
+# A batch's logits are its tokens times the vocabulary. Small batches are no slower on a CPU.
+_CPU_BATCH_TOKENS = 512
+_GPU_BATCH_TOKENS = 4096
+_ROWS_AT_ONCE = 32  # of logits in float32, so that they stay in the processor's cache
+
+
+def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Ids]:
+    """Text that spells a special token stays text. Each window gets a start, so that its first token is scored too."""
+    start = _start_id(model, tokenizer)
+    encoded = tokenizer(
+        list(texts), add_special_tokens=False, split_special_tokens=True, return_attention_mask=False, verbose=False
+    )
+    return [[start, *ids] for ids in encoded["input_ids"]]
+
+
+def _start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    for owner in (tokenizer, model.config.get_text_config()):
+        for setting in ("bos_token_id", "eos_token_id"):
+            token_id = getattr(owner, setting, None)
+            if isinstance(token_id, int) and 0 <= token_id < len(tokenizer):
+                return token_id
+    raise DataprepError("The tokenizer has no token to start a text with. Set its bos_token or its eos_token.")
+
+
+def context_length(model: PreTrainedModel) -> int | None:
+    length = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The one that is named, or else a GPU if there is one."""
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.ones(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError):  # which of them depends on how torch was built
+        raise DataprepError(f"torch cannot use the device {name!r} here. Leave `device` out, or give cpu.") from None
+    return torch.device(name)
+
+
+@contextmanager
+def running(model: PreTrainedModel, device_name: str | None) -> Iterator[None]:
+    """Make the model ready for forward passes. Afterwards it has its own device, dtype and mode again.
+
+    Unless a device is named, a model that is already on a GPU, or is spread over several devices, stays there.
+    """
+    home = model.device
+    is_spread = len({parameter.device for parameter in model.parameters()}) > 1
+    stays = is_spread or (device_name is None and home.type != "cpu")
+    device = home if stays else choose_device(device_name)
+    modes = [(module, module.training) for module in model.modules()]
+    widened = [(parameter, parameter.dtype) for parameter in model.parameters() if _is_slow(parameter.dtype, device)]
+    try:
+        model.eval()
+        if device != home:
+            model.to(device)
+        for parameter, _ in widened:
+            parameter.data = parameter.data.float()
+        yield
+    except torch.OutOfMemoryError:
+        raise DataprepError(f'The model does not fit in the memory of {device}. Use `device="cpu"`.') from None
+    finally:
+        for parameter, dtype in widened:
+            parameter.data = parameter.data.to(dtype)  # which gives back the very same bits
+        if device != home:
+            model.to(home)
+        for module, was_training in modes:
+            module.training = was_training
+
+
+def _is_slow(dtype: torch.dtype, device: torch.device) -> bool:
+    """Most processors only emulate half precision."""
+    if device.type != "cpu":
+        return False
+    if dtype == torch.bfloat16:
+        return not torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return dtype == torch.float16
+
+
+@dataclass
+class Forward:
+    """One batch. Its windows are padded on the right, which a causal model's earlier positions cannot see."""
+
+    numbers: list[int]  # of its windows
+    inputs: Tensor  # [windows, positions]
+    targets: Tensor
+    is_real: Tensor  # False in padding
+    logits: Tensor  # [windows, positions, vocabulary]
+
+
+def forward_passes(model: PreTrainedModel, windows: Sequence[Ids]) -> Iterator[Forward]:
+    batch_tokens = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
+    with_tokens = (number for number, ids in enumerate(windows) if len(ids) > 1)
+    longest_first = sorted(with_tokens, key=lambda number: -len(windows[number]))
+    done = 0
+    while done < len(longest_first):
+        width = len(windows[longest_first[done]])
+        numbers = longest_first[done : done + max(batch_tokens // width, 1)]
+        done += len(numbers)
+
+        rows = [windows[number] for number in numbers]
+        ids = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=model.device)
+        lengths = torch.tensor([len(row) - 1 for row in rows], device=model.device)
+        is_real = torch.arange(width - 1, device=model.device) < lengths[:, None]
+        inputs = ids[:, :-1]
+        with torch.no_grad():
+            logits = model(input_ids=inputs, attention_mask=is_real.long(), use_cache=False).logits
+        yield Forward(numbers, inputs, ids[:, 1:], is_real, logits.to(ids.device))
+
+
+def log_normalizers(logits: Tensor) -> Tensor:
+    """The log of the sum of the exponentials at each position, in float32."""
+    rows = logits.flatten(0, -2)
+    step = _ROWS_AT_ONCE if rows.device.type == "cpu" else len(rows)
+    return torch.cat([some.float().logsumexp(-1) for some in rows.split(step)]).view(logits.shape[:-1])
+
+
+def window_bits(model: PreTrainedModel, windows: Sequence[Ids], progress: Progress) -> NDArray[np.float64]:
+    """The loss on each window, summed over its tokens. `progress` is told of tokens."""
+    bits = np.zeros(len(windows))
+    for batch in forward_passes(model, windows):
+        chosen = batch.logits.gather(-1, batch.targets[..., None])[..., 0]
+        nats = torch.where(batch.is_real, log_normalizers(batch.logits) - chosen.float(), 0)
+        bits[batch.numbers] = nats.cpu().double().sum(1).numpy() / math.log(2)
+        progress.update(int(batch.is_real.sum()))
+    return bits
+
+
+def sees_ahead(model: PreTrainedModel, ids: Ids) -> bool:
+    """Whether a later token changes the first prediction, as in a masked model, whose loss would then mean nothing."""
+    first, last = ids[0], ids[-1]
+    other = 0 if last else 1
+    one, two = (next(forward_passes(model, [[first, later, later]])).logits[0, 0].float() for later in (last, other))
+    rounding = max(100 * torch.finfo(torch.float32).eps, 4 * torch.finfo(model.dtype).eps)
+    return bool((one - two).abs().max() > rounding * one.abs().max())

@@ -1,0 +1,99 @@
+"""A random sample of a corpus, as windows that are cut by bytes and so are the same for every tokenizer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.stage import CombiningStage, Outcome
+
+_HASH_BITS = 63  # so that a hash can be stored as a signed integer
+
+
+class Window(NamedTuple):
+    draw: int  # a hash, which orders the windows at random
+    document: int  # a hash of the row's text, which copies of the row share
+    data: bytes  # whole UTF-8 characters
+
+    @property
+    def text(self) -> str:
+        return self.data.decode()
+
+
+class Sample(NamedTuple):
+    windows: list[Window]  # in random order, so any start of the list is a sample too
+    corpus_bytes: int
+
+
+def cut(data: bytes, window_bytes: int) -> Iterator[bytes]:
+    """Cut before a space or a newline in the window's second half if there is one, and else between characters."""
+    start = 0
+    while len(data) - start > window_bytes:
+        limit = start + window_bytes
+        middle = start + window_bytes // 2
+        end = max(data.rfind(b" ", middle, limit + 1), data.rfind(b"\n", middle, limit + 1))
+        if end < 0:
+            end = limit
+            while data[end] & 0xC0 == 0x80:  # inside a character
+                end -= 1
+        yield data[start:end]
+        start = end
+    if start < len(data):
+        yield data[start:]
+
+
+def windows_of(documents: Iterable[bytes], window_bytes: int, seed: int) -> Iterator[Window]:
+    for data in documents:
+        document = _hash(data, seed)
+        for number, window in enumerate(cut(data, window_bytes)):
+            yield Window(_hash(number.to_bytes(8, "little"), document), document, window)
+
+
+def first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
+    """The windows with the lowest draws, up to and including the one that reaches `max_bytes`."""
+    kept = []
+    size = 0
+    for window in sorted(windows):
+        if size >= max_bytes:
+            break
+        kept.append(window)
+        size += len(window.data)
+    return kept
+
+
+@dataclass(frozen=True)
+class DrawWindows(CombiningStage[Batch, Sample]):
+    label = "Sampling"
+    window_bytes: int
+    max_bytes: int
+    seed: int
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Sample]:
+        documents = batch.texts.cast(pa.large_binary()).to_pylist()
+        windows = windows_of(documents, self.window_bytes, self.seed)
+        return Outcome(Sample(first_drawn(windows, self.max_bytes), sum(map(len, documents))))
+
+    def combine(self, values: Sequence[Sample]) -> Sample:
+        windows = (window for sample in values for window in sample.windows)
+        return Sample(first_drawn(windows, self.max_bytes), sum(sample.corpus_bytes for sample in values))
+
+
+def sample_windows(corpus: Corpus, *, window_bytes: int, max_bytes: int, seed: int = 0) -> Sample:
+    """Every window has the same chance. The sample depends on the texts alone, not on their order or their files."""
+    stage = DrawWindows(window_bytes, max_bytes, seed)
+    sample = Sample([], 0)
+    for scanned in corpus.scan(stage):
+        sample = stage.combine([sample, scanned.value])
+    windows = sample.windows
+    if sum(len(window.data) for window in windows) > max_bytes:
+        windows = windows[:-1]
+    return Sample(windows, sample.corpus_bytes)
+
+
+def _hash(data: bytes, seed: int) -> int:
+    return xxhash.xxh3_64_intdigest(data, seed % 2**64) >> (64 - _HASH_BITS)
