@@ -15,6 +15,8 @@ from hf_dataprep.bpe.editing.chunking import CountedText
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.flat_text import flatten
 from hf_dataprep.bpe.editing.opening import open_base
+from hf_dataprep.bpe.extend.advice import advise
+from hf_dataprep.bpe.extend.arabic_letters import fold_arabic_letters
 from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart, learn_from_corpus
 from hf_dataprep.bpe.extend.figures import Comparison
 from hf_dataprep.bpe.extend.options import ExtendOptions
@@ -148,6 +150,8 @@ def _learn_corpus(options: ExtendOptions, base: Base, start_id: int, corpus: Cor
     assert wanted is not None  # the options refuse a corpus without it
     split_digits = keeps_digits_apart(base) if options.split_digits is None else options.split_digits
     chunks = cut_digits(text.counted.chunks) if split_digits else text.counted.chunks
+    if options.fold_arabic_letters:
+        chunks = fold_arabic_letters(chunks)
     extension = learn_from_corpus(
         base, chunks, new_tokens=wanted, start_id=start_id, max_token_length=options.max_token_length
     )
@@ -185,6 +189,7 @@ def _make_report(
     measured = texts.get(_HELD_OUT, learned.text)
     control = texts.get(_CONTROL) or built_in_control(base.chunker)
     other_corpora = {role: corpus for role, corpus in corpora.items() if role != _TRAINING}
+    savings = comparison.savings(measured.name, measured.counted)
     sections = {
         "skipped_other_rows": {role: fit_to_publish(corpus.ledger.skipped) for role, corpus in other_corpora.items()},
         "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
@@ -192,7 +197,8 @@ def _make_report(
         "new_tokens": len(extension.tokens),
         "new_merges": len(extension.merges),
         "vocab_size": extension.end_id if extension.tokens else base.first_free_id,
-        "savings": comparison.savings(measured.name, measured.counted),
+        "savings": savings,
+        "advice": advise(extension.tokens, savings, is_from_corpus=word_list is None, is_held_out=_HELD_OUT in texts),
         "control": comparison.changes(control.name, control.counted),
         "model": None,
     }

@@ -56,6 +56,9 @@ class ExtendOptions(TextOptions):
         bool | None,
         Option("Learn no token that joins a digit to anything. The default follows the base.", topic=_FROM_CORPUS),
     ] = None
+    fold_arabic_letters: Annotated[
+        bool, Option("For Persian: learn as if Arabic yeh and kaf were the Persian letters.", topic=_FROM_CORPUS)
+    ] = False
     pattern: Pattern = None
     special_tokens: Annotated[
         Mapping[str, int] | None,
@@ -87,6 +90,10 @@ class ExtendOptions(TextOptions):
                 raise DataprepError("`leading_space` is for word lists; a corpus has its own spaces. Leave it out.")
         elif (self.new_tokens, self.max_token_length, self.split_digits) != (None, None, None):
             raise DataprepError("`new_tokens`, `max_token_length` and `split_digits` are for a corpus. Leave them out.")
+        elif self.fold_arabic_letters:
+            raise DataprepError(
+                "`fold_arabic_letters` is for a corpus; listed words are added as written. Leave it out."
+            )
 
     def named_locations(self) -> list[Location]:
         """The items of a list of words name no files, whatever they look like."""

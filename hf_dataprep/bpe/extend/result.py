@@ -122,6 +122,7 @@ class ExtendedTokenizer(Result):
             f"{savings['text']}: {savings['tokens_before']:,} tokens before, {savings['tokens_after']:,} after; "
             f"{len(savings['unused_tokens']):,} new tokens never used",
             f"{control['text']}: {control['share_changed']:.2%} tokenized differently",
+            *self.report["advice"]["notes"],
         ]
         return "\n".join(lines)
 
