@@ -28,6 +28,11 @@ def shorten(message: str) -> str:
     return f"{message[:550]} [...] {message[-340:]}"
 
 
+def first_line(error: Exception) -> str:
+    """The start of a library's message, to quote inside a sentence of ours."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".")
+
+
 def suggest(word: str, known: Collection[str]) -> str:
     """A sentence to append for a likely typo, or nothing."""
     matches = difflib.get_close_matches(word, list(known), 1)

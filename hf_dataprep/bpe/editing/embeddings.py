@@ -1,61 +1,58 @@
 """A model's rows for new tokens: each starts as the mean of the rows of the sub-tokens that it replaces."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
+from hf_dataprep.bpe.editing.token_tables import TokenTable, find_layout, refusal
+from hf_dataprep.bpe.editing.token_tables import nested_configs as nested_configs
 from hf_dataprep.errors import DataprepError, check_whole
 
 SubTokenIds = Mapping[int, Sequence[int]]  # for each new id, the old ids that spell its token
+
+_EXPERTS_BY_TOKEN = "tid2eid"  # DeepSeek V4 looks up each token's experts in a table of whole numbers
+_PLACEHOLDER = re.compile("image|video|audio")  # a model replaces such a token, so it needs no row for it
 
 
 @torch.no_grad()
 def add_rows(
     model: PreTrainedModel, sub_token_ids: SubTokenIds, *, base_rows: int, vocab_size: int, pad_to_multiple_of: int
 ) -> None:
-    """Give the model at least `vocab_size` rows, in place. The old ids are all below `base_rows`."""
-    if not hasattr(model, "resize_token_embeddings"):
-        raise DataprepError(f"resize takes a transformers model; got {type(model).__name__}. Load it first.")
-    multiple = check_whole("pad_to_multiple_of", pad_to_multiple_of, 1)
-    if any(table.is_meta or not table.is_floating_point() for table in token_tables(model)):
-        raise DataprepError("The model's embedding or head is offloaded or quantised. Load it in full to resize it.")
-    old_lengths = [len(table) for table in token_tables(model)]
-    _check_fits_base(model, min(old_lengths), base_rows, sub_token_ids.keys())
+    """Give the model at least `vocab_size` rows, in place. The old ids are all below `base_rows`.
 
-    rows = math.ceil(max(vocab_size, *old_lengths) / multiple) * multiple
-    if vocab_size > min(old_lengths) or rows > max(old_lengths):
-        _grow(model, rows)
-    for table, old_length in zip(token_tables(model), old_lengths, strict=True):
-        if len(table) > old_length:
-            # Rows that belong to no token, in a gap or in padding, are left as the mean of all.
-            table[old_length:] = table[:base_rows].mean(0, dtype=_summing_dtype(table)).to(table.dtype)
-        _set_rows_to_means(table, sub_token_ids)
+    A model that is refused is left as it was.
+    """
+    multiple = check_whole("pad_to_multiple_of", pad_to_multiple_of, 1)
+    layout = find_layout(model)
+    old_size = max(layout.sizes)
+    _check_fits_base(model, old_size, base_rows, sub_token_ids.keys())
+    for table in layout.tables:
+        _check_can_grow(model, table, base_rows)
+
+    # A lower size leaves out padding, so it gets none.
+    new_sizes = {size: max(size, vocab_size) for size in layout.sizes}
+    new_sizes[old_size] = math.ceil(new_sizes[old_size] / multiple) * multiple
+    for table in layout.tables:
+        _grow(table, new_sizes[table.size] - table.size, base_rows, old_size)
+        if table.tensor.is_floating_point():
+            _set_rows_to_means(table.rows, sub_token_ids)
+        else:
+            _copy_rows_of_last_sub_tokens(table.rows, sub_token_ids)
+    layout.record_sizes(new_sizes)
 
 
 def token_tables(model: PreTrainedModel) -> list[Tensor]:
-    """The tensors that have a row for each token: the embedding, then any head of its own and the head's bias."""
-    head = model.get_output_embeddings()
-    tables = [model.get_input_embeddings().weight]
-    if not has_tied_head(model):
-        tables.append(getattr(head, "weight", None))
-    tables.append(getattr(head, "bias", None))
-    return [table for table in tables if table is not None]
+    """Every tensor that has a row for each token, as a view that is indexed by id. A tied one is listed once."""
+    return [table.rows for table in find_layout(model).tables]
 
 
 def has_tied_head(model: PreTrainedModel) -> bool:
     """Whether the head and the embedding really are one tensor, whatever the config says."""
     return getattr(model.get_output_embeddings(), "weight", None) is model.get_input_embeddings().weight
-
-
-def nested_configs(config: PreTrainedConfig) -> Iterator[PreTrainedConfig]:
-    """The config itself and all within it, such as a vision-language model's `text_config`."""
-    yield config
-    for value in vars(config).values():
-        if isinstance(value, PreTrainedConfig):
-            yield from nested_configs(value)
 
 
 def _check_fits_base(model: PreTrainedModel, rows: int, base_rows: int, new_ids: Collection[int]) -> None:
@@ -65,9 +62,12 @@ def _check_fits_base(model: PreTrainedModel, rows: int, base_rows: int, new_ids:
             "model, resized for every earlier extension."
         )
     for setting, token_id in _ids_in_configs(model):
-        if token_id in new_ids and token_id < rows:
+        # Any other id without a row is a class's default that was never used.
+        is_in_use = token_id in range(rows) or _PLACEHOLDER.search(setting)
+        if token_id in new_ids and is_in_use:
             raise DataprepError(
-                f"The new id {token_id} is already the model's {setting}. Extend again with `start_id={rows}`."
+                f"The new id {token_id} is already the model's {setting}. "
+                f"Extend again with `start_id={max(rows, token_id + 1)}`."
             )
 
 
@@ -78,25 +78,31 @@ def _ids_in_configs(model: PreTrainedModel) -> Iterator[tuple[str, int]]:
             if setting.endswith(("_token_id", "_token_index")):
                 token_ids = value if isinstance(value, list | tuple) else [value]
                 for token_id in token_ids:
-                    yield setting, token_id
+                    if token_id is not None:
+                        yield setting, token_id
 
 
-def _grow(model: PreTrainedModel, rows: int) -> None:
-    old_rows = len(model.get_input_embeddings().weight)
-    old_head = model.get_output_embeddings()
-    own_head_weight = None if old_head is None or has_tied_head(model) else old_head.weight
+def _check_can_grow(model: PreTrainedModel, table: TokenTable, base_rows: int) -> None:
+    if table.size < base_rows:
+        raise refusal(model, f"its {table.name} covers only the first {table.size:,} of the base's {base_rows:,} ids")
+    if not table.tensor.is_floating_point() and not table.name.endswith(_EXPERTS_BY_TOKEN):
+        raise refusal(model, f"its {table.name} holds whole numbers, which have no mean")
 
-    model.resize_token_embeddings(rows, mean_resizing=False)
 
-    if own_head_weight is not None and has_tied_head(model):
-        # The config says that they are tied, so transformers has just tied them. That would change every logit.
-        padding = own_head_weight.new_zeros(rows - len(own_head_weight), own_head_weight.shape[1])
-        weight = torch.nn.Parameter(torch.cat([own_head_weight, padding]), own_head_weight.requires_grad)
-        model.get_output_embeddings().weight = weight
-    # Configs and modules keep copies of the size, which their losses read.
-    for owner in (*nested_configs(model.config), *model.modules()):
-        if vars(owner).get("vocab_size") == old_rows:
-            owner.vocab_size = rows
+def _grow(table: TokenTable, count: int, base_rows: int, model_size: int) -> None:
+    """Add `count` rows. Those that no token will take, in a gap or in padding, stay as the mean of all."""
+    if count == 0:
+        return
+    rows = table.rows
+    if rows.is_floating_point():
+        filler = rows[:base_rows].mean(0, dtype=_summing_dtype(rows)).to(rows.dtype)
+    else:
+        filler = rows[0]
+    grown = torch.cat([rows, filler.expand(count, *filler.shape)])
+    if isinstance(table.slots[0].owner, torch.nn.Embedding):
+        # Gemma 3n's table for each layer ends early, and the old ids beyond it have been reading its first row.
+        grown[len(rows) : model_size] = rows[0]
+    table.replace(grown)
 
 
 def _set_rows_to_means(table: Tensor, sub_token_ids: SubTokenIds) -> None:
@@ -107,9 +113,13 @@ def _set_rows_to_means(table: Tensor, sub_token_ids: SubTokenIds) -> None:
 
     old_rows = table[old_ids.to(table.device)].to("cpu", _summing_dtype(table))
     sums = old_rows.new_zeros(len(new_ids), *table.shape[1:]).index_add_(0, owners, old_rows)
-    is_bias = table.dim() == 1
-    means = sums / (counts if is_bias else counts.unsqueeze(1))
+    means = (sums.movedim(0, -1) / counts).movedim(-1, 0)  # a row may be one number, as in a bias
     table[new_ids.to(table.device)] = means.to(table)
+
+
+def _copy_rows_of_last_sub_tokens(table: Tensor, sub_token_ids: SubTokenIds) -> None:
+    """A new token predicts what its last sub-token did, so it goes to the same experts."""
+    table[list(sub_token_ids)] = table[[ids[-1] for ids in sub_token_ids.values()]]
 
 
 def _summing_dtype(table: Tensor) -> torch.dtype:

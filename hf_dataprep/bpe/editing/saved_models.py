@@ -1,15 +1,19 @@
 """Opening the model that belongs to a base, and saving it beside the changed tokenizer."""
 
+import logging
 import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
 import transformers
 from transformers import PreTrainedModel
 
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.storage.artifacts import local_folder
+
+logger = logging.getLogger(__name__)
 
 _PROCESSOR_FILES = "*processor_config.json"
 _FILES = ["config.json", "generation_config.json", _PROCESSOR_FILES, "model*.safetensors", "model*.index.json"]
@@ -32,7 +36,7 @@ def open_model(location: str | os.PathLike[str]) -> OpenedModel:
             folder, dtype="auto", use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # the errors of transformers and safetensors share no base class
-        cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        cause = first_line(error)
         raise DataprepError(
             f"{location} did not open as a model: {cause}. Load it yourself, and call .resize(model) on the result."
         ) from None
@@ -43,6 +47,47 @@ def open_model(location: str | os.PathLike[str]) -> OpenedModel:
 
 
 def save_model(folder: Path, model: PreTrainedModel, processor_files: list[Path]) -> None:
+    """Write the model, and check that it loads again with the same weights."""
     model.save_pretrained(folder)
     for file in processor_files:
         shutil.copyfile(file, folder / file.name)
+
+    usual_file = next(folder.glob("*config.json"))
+    for file in folder.glob("*.safetensors"):
+        shutil.copymode(usual_file, file)  # safetensors leaves a file readable by its owner alone
+
+    if not (folder / "config.json").is_file():
+        logger.warning("Only the model's adapter was saved, so it was not reloaded. Merge it to save a whole model.")
+        return
+    fault = _reload_fault(folder, getattr(model, "_orig_mod", model))  # `torch.compile` wraps a model
+    if fault is not None:
+        raise DataprepError(
+            f"The resized {type(model).__name__} failed its check, so nothing was written: {fault}. "
+            "Save the tokenizer without the model, and use .resize(model)."
+        )
+
+
+def _reload_fault(folder: Path, model: PreTrainedModel) -> str | None:
+    try:
+        loaded = type(model).from_pretrained(folder, dtype="auto", use_safetensors=True, trust_remote_code=False)
+    except Exception as error:  # as in `open_model`
+        return f"transformers cannot load it again: {first_line(error)}"
+
+    weights = model.state_dict()
+    loaded_weights = loaded.state_dict()
+    unmatched = weights.keys() ^ loaded_weights.keys()
+    if unmatched:
+        return f"its config and its weights disagree on whether it has {min(unmatched)}"
+    for name, weight in weights.items():
+        is_offloaded = weight.is_meta
+        if not is_offloaded and not _is_same(weight, loaded_weights[name]):
+            return f"its {name} is different after loading"
+    return None
+
+
+def _is_same(weight: torch.Tensor, loaded: torch.Tensor) -> bool:
+    """Loading may cast a weight to the dtype of the others."""
+    expected = weight.to(loaded)
+    if expected.shape != loaded.shape:
+        return False
+    return torch.equal(expected, loaded) or torch.allclose(expected, loaded, rtol=0, atol=0, equal_nan=True)
