@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
@@ -70,7 +71,8 @@ def test_mistral_words(version, tmp_path):
     assert reloaded.tokenize("(饕餮 饕餮") == ["▁(", "饕餮", "▁饕餮"]
     assert list(result.new_tokens)[:2] == ["饕".encode(), "餮".encode()]
     assert [row["word"] for row in result.report["skipped_rows"]] == ["the", "New York", "<0x41>"]
-    assert not (tmp_path / "out" / "tokenizer.model").exists()
+    sentencepiece = SentencePieceProcessor(str(tmp_path / "out" / "tokenizer.model"))
+    assert sentencepiece.encode("to Shiraz (饕餮") == encode(reloaded, "to Shiraz (饕餮")
     assert_extends(base, reloaded)
 
 

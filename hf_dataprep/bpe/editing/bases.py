@@ -8,6 +8,7 @@ import tiktoken
 
 from hf_dataprep.bpe.editing.chunking import Chunker
 from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.file_rules import FileRules
 from hf_dataprep.bpe.editing.segmenting import MergeSegmenter, RankSegmenter, Segmenter
 from hf_dataprep.bpe.formats.files import spec_from_ranks
 from hf_dataprep.bpe.mana.spec import Spec, merges_of, spell, with_added_tokens, without_gaps
@@ -68,6 +69,7 @@ class MergeBase(Base):
     segmenter: MergeSegmenter
     tokenizer: "PreTrainedTokenizerBase"
     spec: Spec
+    file_rules: FileRules | None = None  # those of its own `tokenizer.json`, if transformers has replaced them
 
     def extended_spec(self, extension: Extension) -> Spec:
         model = self.spec["model"]

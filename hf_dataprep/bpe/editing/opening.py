@@ -11,6 +11,7 @@ import xxhash
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.chunking import SPACE_MARK, Chunker, PipelineChunker
+from hf_dataprep.bpe.editing.file_rules import replaced_rules
 from hf_dataprep.bpe.editing.rank_folder import ALL_RANKS, RANK_SETTINGS, read_rank_folder
 from hf_dataprep.bpe.editing.segmenting import NO_ID, MergeSegmenter, RankSegmenter, merge_rows
 from hf_dataprep.bpe.formats.files import sniff
@@ -102,6 +103,7 @@ def _from_tokenizer(name: str, tokenizer: "PreTrainedTokenizerBase") -> MergeBas
         first_free_id=1 + max(vocabulary.values()),
         tokenizer=tokenizer,
         spec=spec,
+        file_rules=replaced_rules(tokenizer, spec),
     )
 
 

@@ -1,6 +1,7 @@
 """A changed tokenizer's files. They are reloaded and checked before the folder counts as written."""
 
 import json
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -8,16 +9,28 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenizers import Tokenizer
+
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.file_rules import has_own_class
 from hf_dataprep.bpe.editing.rank_folder import write_rank_folder
-from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_folder_fault, reload_fault, spec_fault
+from hf_dataprep.bpe.editing.verifying import (
+    Words,
+    raise_if_faulty,
+    rank_folder_fault,
+    reload_fault,
+    spec_fault,
+    words_fault,
+)
 from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec
 from hf_dataprep.bpe.mana_folder import REMOTE_CODE, save_mana
 from hf_dataprep.io.storage.json_files import read_json, write_json
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
 
 TokenizerConfig = dict[str, object]  # the content of `tokenizer_config.json`
 
@@ -39,9 +52,8 @@ def save_extended(folder: Path, base: Base, extension: Extension, spec: Spec, wo
         raise_if_faulty(rank_folder_fault(folder, base, extension, words))
         raise_if_faulty(reload_fault(folder, spec, base, words))
     elif isinstance(base, MergeBase):
-        file = folder / "tokenizer.json"
-        file.write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
-        raise_if_faulty(spec_fault(read_json(file), base, extension))
+        _write_spec(folder, spec)
+        raise_if_faulty(spec_fault(read_json(folder / "tokenizer.json"), base, extension))
         save_settings(folder, base, spec, words)
     else:
         raise TypeError(f"No way to save a {type(base).__name__}.")
@@ -55,12 +67,37 @@ def save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> No
         write_json(folder / "tokenizer_config.json", config)
         if "auto_map" in config:
             _copy_mana_code(folder)
+        is_own_class = config["tokenizer_class"] == type(base.tokenizer).__name__
+        if is_own_class and _keep_file_rules(folder, base, spec, words):
+            return
         fault = reload_fault(folder, spec, base, words)
         if fault is None:
             return
     if (folder / "config.json").exists():
         fault = f"beside this model, {fault}. Save the tokenizer without the model, and use .resize(model)"
     raise_if_faulty(fault)
+
+
+def _keep_file_rules(folder: Path, base: MergeBase, spec: Spec, words: Words) -> bool:
+    """Put back the rules of the base's own file, if `AutoTokenizer` then replaces them as it did for the base."""
+    if base.file_rules is None:
+        return False
+    as_stored = base.file_rules.applied_to(spec)
+    _write_spec(folder, as_stored)
+    if reload_fault(folder, spec, base, words) is not None:
+        _write_spec(folder, spec)
+        return False
+    fault = words_fault(Tokenizer.from_str(json.dumps(as_stored)), spec["model"]["vocab"], base, words)
+    if fault is not None:
+        logger.warning(
+            f"Outside transformers, {fault}: the base's tokenizer.json has a rule that transformers drops. "
+            "Give that file as the base to follow the rule everywhere."
+        )
+    return True
+
+
+def _write_spec(folder: Path, spec: Spec) -> None:
+    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
 
 
 def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> TokenizerConfig:
@@ -78,11 +115,10 @@ def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> Toke
 
 def _configs_to_try(base: MergeBase, settings: TokenizerConfig) -> Iterator[TokenizerConfig]:
     """From the base's own class to the one that transformers is least likely to override."""
-    own_class = type(base.tokenizer)
     is_mana = "mana_format_version" in settings
     if not is_mana:
-        if own_class.__module__.startswith("transformers.models."):
-            yield {**settings, "tokenizer_class": own_class.__name__}
+        if has_own_class(base.tokenizer):
+            yield {**settings, "tokenizer_class": type(base.tokenizer).__name__}
         yield {**settings, "tokenizer_class": "PreTrainedTokenizerFast"}
     if base.kind == "byte-level":
         yield {**settings, **LOADING_CONFIG, "model_input_names": settings["model_input_names"]}

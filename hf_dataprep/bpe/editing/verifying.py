@@ -112,7 +112,7 @@ def reload_fault(folder: Path, spec: Spec, base: Base, words: Words) -> str | No
     if loaded_ids != [encoded.ids for encoded in intended.encode_batch_fast(texts)]:
         return f"{class_name} encodes text differently from tokenizer.json"
 
-    fault = _words_fault(loaded.backend_tokenizer, vocabulary, base, words)
+    fault = words_fault(loaded.backend_tokenizer, vocabulary, base, words)
     if fault is None and isinstance(base, MergeBase):
         return _settings_fault(loaded, base.tokenizer)
     return fault
@@ -129,7 +129,7 @@ def _pipeline_state(tokenizer: Tokenizer) -> list[object]:
     return [tokenizer.model.ignore_merges, *step_states]
 
 
-def _words_fault(tokenizer: Tokenizer, vocabulary: dict[str, int], base: Base, words: Words) -> str | None:
+def words_fault(tokenizer: Tokenizer, vocabulary: dict[str, int], base: Base, words: Words) -> str | None:
     if base.kind == "sentencepiece":
         # Such bases differ on whether a text starts with ▁, so the chunks go straight to the merges.
         word_ids = [_model_ids(tokenizer.model, token.decode()) for token in words]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import tiktoken
 
-from hf_dataprep.bpe.editing.bases import Base, RankBase
+from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
 from hf_dataprep.bpe.editing.saving import save_extended
@@ -138,7 +138,10 @@ class ExtendedTokenizer(Result):
     def _as_base(self) -> Base:
         """To be changed again. Ranks stay ranks, as they do through a saved folder."""
         if not isinstance(self._base, RankBase):
-            return open_base(self.tokenizer)
+            base = open_base(self.tokenizer)
+            if isinstance(base, MergeBase) and isinstance(self._base, MergeBase):
+                base.file_rules = self._base.file_rules  # the file that `.tokenizer` came from has gone
+            return base
         ranks = self._base.extended_ranks(self._extension)
         return open_ranks(f"<{type(self).__name__}>", ranks, self._base.pattern, self._base.added)
 
@@ -158,6 +161,7 @@ class ExtendedTokenizer(Result):
         }
 
     def _write(self, draft: Draft) -> None:
+        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
@@ -166,6 +170,7 @@ class ExtendedTokenizer(Result):
 
             save_model(folder, self.model, self._processor_files)
         self._write_tokenizer(folder)
+        prepare_for_llama_cpp(folder, self._base, self._spec)
         _plot_savings(folder / "savings.png", self.report["savings"])
         write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, ["tokenizer", "vocabulary-extension"])
 
