@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,18 +21,23 @@ from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, read_chat
 from hf_dataprep.chat.reading.tools import without_nulls
 from hf_dataprep.chat.templates.choice import (
+    OWN_TEMPLATE,
     added_ids,
+    allowed_tokens,
     build_template,
     detect_template,
     load_chat_tokenizer,
     tekken_header,
+    template_source,
 )
-from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT
+from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
+from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT, special_ids
 from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
+SPELLED_OUT = "special token in the text spelled out (see `allowed_special`)"
 TOO_LONG = "too long"
 TOO_MANY_IMAGES = "too many images"
 
@@ -93,23 +99,29 @@ class ChatCodec:
     def __init__(self, tokenizer: TokenizerLike, options: EncodingOptions, group_by: str | None = None) -> None:
         loaded = load_chat_tokenizer(tokenizer)
         vocabulary = loaded.get_vocab()
-        template_name = options.template or detect_template(loaded)
+        source = template_source(loaded, options.chat_template)
+        template_name = options.template or (OWN_TEMPLATE if options.chat_template else detect_template(loaded))
 
-        self.options = replace(options, template=template_name)
+        # A template that was given counts by its content, in the digests below, and not by its file's name.
+        self.options = replace(options, template=template_name, chat_template=None)
+        self.template_digest = digest(repr(source)) if options.chat_template else None
         header = tekken_header(loaded)
-        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {}, str(loaded.chat_template))
-        self._template, serialized = build_template(loaded, template_name, self.layout.is_pixtral)
+        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {}, str(source))
+        self._template, serialized = build_template(loaded, self.options, source, self.layout.is_pixtral)
+        allowed = allowed_tokens(loaded, options.allowed_special)
+        self._spelled_out = any_token_pattern([token for token in special_ids(loaded) if token not in allowed])
         self._group_by = group_by
         self._num_ids = 1 + max(vocabulary.values())
         self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
-        self._version = 1  # raise this when results change
+        self._version = 2  # raise this when results change
 
         # A chat with more characters could not fit even if it were made of the longest token.
         longest_token = max(map(len, vocabulary))
         self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * longest_token)
 
         self.tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
-        self._format_digest = digest(repr([loaded.chat_template, loaded.special_tokens_map, header, vars(self.layout)]))
+        today = date.today() if "strftime_now" in str(source) else None  # some templates show it
+        self._format_digest = digest(repr([source, today, loaded.special_tokens_map, header, vars(self.layout)]))
 
     def cache_key(self) -> tuple[object, ...]:
         return self._version, self.options, self._group_by, self.tokenizer_digest, self._format_digest
@@ -169,7 +181,12 @@ class ChatCodec:
     def _prepare(self, row: Row, reader: MediaReader, scratch: Scratch) -> _ReadyChat:
         chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
         media = [self._place(medium, reader, scratch) for turn in chat.turns for medium in turn.media]
-        return _ReadyChat(chat, media, self._template.draft(chat))
+        if any(self._spelled_out.search(turn.text) for turn in chat.turns):
+            chat.notes.add(SPELLED_OUT)
+        return _ReadyChat(chat, media, self._draft(chat))
+
+    def _draft(self, chat: Chat) -> object:
+        return self._template.draft(chat.with_last_answer_learned() if self.options.learn == "last" else chat)
 
     def _worth_encoding(self, chat: Chat) -> Chat:
         """Cut or refuse a chat that cannot fit, before encoding it takes gigabytes."""
@@ -202,6 +219,8 @@ class ChatCodec:
 
     def _with_media(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
         """Put each medium's tokens in the slot that the template left for it."""
+        if self.options.learn == "all":
+            ids = _all_learned(ids)
         if media:  # a chat that was cut has only the first of them
             media = media[: sum(len(turn.media) for turn in chat.turns)]
         if not media:
@@ -226,7 +245,7 @@ class ChatCodec:
 
         def encode_up_to(end: int) -> EncodedSequence:
             shorter = chat.cut(end)
-            [ids] = self._template.tokenize([self._template.draft(shorter)])
+            [ids] = self._template.tokenize([self._draft(shorter)])
             return self._with_media(ids, shorter, media)
 
         def overflows(end: int) -> bool:
@@ -287,6 +306,13 @@ class _RowTidier:
         if self._aliases:
             row = {alias: row[column] for alias, column in self._aliases.items() if column in row} | row
         return row
+
+
+def _all_learned(ids: SignedIds) -> SignedIds:
+    """But for media, and the first token, which in a pack would be learned from the chat before."""
+    learned = np.where((ids < 0) & (ids != MEDIA_SLOT), ~ids, ids)
+    learned[0] = ids[0]
+    return learned
 
 
 def _is_nan(value: object) -> bool:

@@ -123,6 +123,12 @@ class Chat:
                 ends.append(end)
         return ends
 
+    def with_last_answer_learned(self) -> "Chat":
+        """A copy in which the answers before the last other turn have weight 0. It shares the notes."""
+        last_other = max((number for number, turn in enumerate(self.turns) if turn.role != ASSISTANT), default=0)
+        earlier = [replace(turn, weight=0) if turn.role == ASSISTANT else turn for turn in self.turns[:last_other]]
+        return replace(self, turns=earlier + self.turns[last_other:])
+
     def cut(self, end: int) -> "Chat":
         """A copy with the first `end` turns."""
         return replace(self, turns=self.turns[:end], notes=self.notes | {"truncated"}, is_cut=True)

@@ -1,10 +1,12 @@
-"""How a row becomes tokens. docs/pack.md and docs/media.md say more about each option."""
+"""How a row becomes tokens. docs/pack.md, docs/templates.md and docs/media.md say more about each option."""
 
+import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from hf_dataprep.errors import check_whole
+from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.options import Option, Options
 
@@ -29,6 +31,23 @@ class ChatOptions(Options):
     template: Annotated[
         TemplateName | None, Option("The chat format. By default it is told from the tokenizer.", topic=CHATS)
     ] = None
+    chat_template: Annotated[
+        PathOrUrl | None,
+        Option(
+            "A Jinja template, or its file, in place of the tokenizer's.", role="artifact", metavar="FILE", topic=CHATS
+        ),
+    ] = None
+    chat_template_kwargs: Annotated[
+        Mapping[str, object] | str | None,
+        Option('Arguments for the template, such as {"enable_thinking": false}.', metavar="JSON", topic=CHATS),
+    ] = None
+    learn: Annotated[
+        Literal["answers", "last", "all"], Option("Learn every answer, only the last, or all the text.", topic=CHATS)
+    ] = "answers"
+    allowed_special: Annotated[
+        str | Sequence[str],
+        Option("A special token that the chats' own text may spell, or all.", metavar="TOKEN|all", topic=CHATS),
+    ] = ()
     messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=CHATS)] = None
     label_column: Annotated[
         str | None, Option("Rows that this column marks as bad are left out.", metavar="NAME", topic=CHATS)
@@ -75,11 +94,26 @@ class ChatOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_whole("`max_patch_grid`", self.max_patch_grid, self.min_patch_grid, _MAX_GRID)
+        if self.chat_template is not None and self.template not in (None, "chat_template"):
+            raise DataprepError(f'Give either `chat_template` or `template="{self.template}"`.')
+        object.__setattr__(self, "chat_template_kwargs", _as_arguments(self.chat_template_kwargs))
         if self.media_root is not None:
             root = os.fsdecode(self.media_root)
             # Workers may have another working folder, and caches must tell two roots apart.
             absolute_root = root.rstrip("/") if "://" in root else Location.parse(root).path
             object.__setattr__(self, "media_root", absolute_root)
+
+
+def _as_arguments(given: Mapping[str, object] | str | None) -> dict[str, object] | None:
+    """They go into the report and into cache keys, so they must be JSON."""
+    try:
+        arguments = json.loads(given if isinstance(given, str) else json.dumps(dict(given or {})))
+    except (ValueError, TypeError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        example = '{"enable_thinking": false}'
+        raise DataprepError(f"`chat_template_kwargs` must be a JSON object, such as {example}; got {given!r:.80}.")
+    return arguments or None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """The options that jobs inherit. Importing this loads nothing slow."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,8 @@ from hf_dataprep.options.common import RUNNING, OnError, TextColumns, as_column_
 
 if TYPE_CHECKING:
     from hf_dataprep.io.scan.corpus import Corpus
+
+_URL = re.compile(r"[\w+:]+://")
 
 DataArgument = Annotated[Data, Option("Files, globs, folders, URLs or Hub datasets.", role="data", is_argument=True)]
 
@@ -76,4 +79,4 @@ def named_locations(values: Iterable[object]) -> list[Location]:
 
 
 def _names_storage(name: str) -> bool:
-    return "://" in name or os.path.lexists(os.path.expanduser(name))
+    return bool(_URL.match(name)) or os.path.lexists(os.path.expanduser(name))

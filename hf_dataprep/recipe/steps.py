@@ -1,6 +1,7 @@
 """One step of a recipe, checked against its command's declared options."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -103,6 +104,8 @@ def _read_value(value: object, declared: Declared, earlier: Earlier, default_fol
 def _as_word(value: object, declared: Declared) -> object:
     if isinstance(value, bool) and declared.word_type is not bool:
         raise DataprepError(f"YAML reads this value as {value}. Put it in quotes if it is text.")
+    if isinstance(value, dict) and declared.option.metavar == "JSON":
+        return json.dumps(value)
     if not isinstance(value, str | int | float):
         raise DataprepError(f"it takes text or a number; got {value!r:.80}.")
     if declared.word_type is str:

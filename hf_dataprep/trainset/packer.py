@@ -72,6 +72,7 @@ class Packer:
             "tokenizer": self._tokenizer_name,
             "tokenizer_digest": self.codec.tokenizer_digest,
             **self.codec.options.settings(),
+            "chat_template_digest": self.codec.template_digest,
             "media_root": media_root and public_name(media_root),
             **self._packing.settings(),
             "mix": self._mix_name,

@@ -1,22 +1,30 @@
 """Which chat format a tokenizer is for, and the template that encodes it."""
 
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from hf_dataprep.bpe.loading import load_tokenizer
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.chat.options import TemplateName
+from hf_dataprep.chat.media.layouts import MARKERS, PIXTRAL_TOKENS
+from hf_dataprep.chat.model import Fields
+from hf_dataprep.chat.options import ChatOptions, TemplateName
 from hf_dataprep.chat.templates.interface import Template
 from hf_dataprep.chat.templates.jinja.template import JinjaTemplate
 from hf_dataprep.chat.templates.mistral.detection import detect_format
 from hf_dataprep.chat.templates.mistral.detection import tekken_header as tekken_header
 from hf_dataprep.chat.templates.mistral.template import MistralTemplate
 from hf_dataprep.chat.templates.tokenizing import added_ids as added_ids
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.chat.templates.tokenizing import special_ids
+from hf_dataprep.errors import DataprepError, suggest
+from hf_dataprep.io.sources.small_files import label_of, read_text
+from hf_dataprep.io.storage.location import PathOrUrl
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja template
+_JINJA = re.compile(r"\{[{%]")
 
 
 def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
@@ -32,17 +40,47 @@ def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName:
     if tokenizer.chat_template:
         return OWN_TEMPLATE
     raise DataprepError(
-        "The tokenizer is not Mistral's, and has no chat template. Set its chat_template, or `template`."
+        "The tokenizer is not Mistral's, and has no chat template. Give `chat_template`, or `template`."
     )
 
 
+def template_source(tokenizer: "PreTrainedTokenizerBase", given: PathOrUrl | None) -> str | Mapping[str, str] | None:
+    """The Jinja template to use: the text or the file that was given, or else the tokenizer's."""
+    if given is None:
+        own: str | Mapping[str, str] | None = tokenizer.chat_template
+        return own
+    text = given if isinstance(given, str) and _JINJA.search(given) else read_text(given)
+    if not _JINJA.search(text) or text.lstrip().startswith(('{"', "{\n")):
+        raise DataprepError(f"{label_of(given)} is not a Jinja template. Give a file that holds only the template.")
+    return text
+
+
+def allowed_tokens(tokenizer: "PreTrainedTokenizerBase", given: str | Sequence[str]) -> list[str]:
+    """The special tokens that `allowed_special` names. Those of a media layout can never come from text."""
+    names = [given] if isinstance(given, str) else list(given)
+    known = special_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}
+    if names == ["all"]:
+        return sorted(known)
+    for name in names:
+        if name not in known and name not in added_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}:
+            raise DataprepError(
+                f"`allowed_special`: {name!r} is not a special token that text may give.{suggest(name, known)}"
+            )
+    return names
+
+
 def build_template(
-    tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool
+    tokenizer: "PreTrainedTokenizerBase",
+    options: ChatOptions,
+    source: str | Mapping[str, str] | None,
+    puts_images_first: bool,
 ) -> tuple[Template[Any], str | None]:
-    """The template of that name, and the `tokenizer.json` that it encodes with, if there is one."""
+    """The template that `options.template` names, and the `tokenizer.json` that it encodes with, if there is one."""
+    arguments = cast(Fields, options.chat_template_kwargs or {})
+    allowed = allowed_tokens(tokenizer, options.allowed_special)
     template: JinjaTemplate | MistralTemplate
-    if name == OWN_TEMPLATE:
-        template = JinjaTemplate(tokenizer)
+    if options.template is None or options.template == OWN_TEMPLATE:
+        template = JinjaTemplate(tokenizer, source, arguments, allowed)
     else:
-        template = MistralTemplate(tokenizer, name, puts_images_first, arguments={}, allowed_special=())
+        template = MistralTemplate(tokenizer, options.template, puts_images_first, arguments, allowed)
     return template, template.serialized

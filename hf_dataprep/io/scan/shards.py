@@ -62,8 +62,8 @@ def _extents(inputs: Sequence[Input]) -> list[Extent]:
     extents = []
     offset = 0
     for number, one in enumerate(inputs):
-        spans: Sequence[Span | None] = one.spans(SHARD_BYTES) or [None]
-        for span in spans:
+        spans: list[Span | None] = [*(one.spans(SHARD_BYTES) or ())]
+        for span in spans or [None]:
             extents.append(Extent(len(extents), number, one, span, offset))
             offset += extents[-1].size or 0
     return extents

@@ -1,108 +1,128 @@
-"""Finds each answer in a rendered chat, from its first character through the special token that ends it.
+"""Finds what a model must generate for each answer: from the end of its prompt through the token that stops it.
 
-Three methods are tried in turn:
+    prompt for the answer     …Hi<|end|><|start|>assistant
+    the whole chat            …Hi<|end|><|start|>assistant<|channel|>final<|message|>Hello<|end|><|start|>user…
+                               ▲ anchor                   └────────────────── learned ───────────┘
 
-1. The template's `{% generation %}` tags, if they give one span for each answer.
-2. Marks around each answer's text, in one more rendering. This is for answers that are plain text.
-3. Comparing the chat up to each answer with the prompt for that answer, which takes two renderings an answer.
+The two are compared from the last anchor that they share, because a template may show earlier turns differently once
+more follow. Where the chat leaves the prompt early, as when old reasoning is dropped, the answer starts there.
 """
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from hf_dataprep.chat.model import ASSISTANT, Unusable
-from hf_dataprep.chat.templates.jinja.messages import Message
-from hf_dataprep.chat.templates.jinja.rendering import Rendered, Renderer, Span
-from hf_dataprep.chat.templates.jinja.special_tokens import ANSWER_END, ANSWER_START, SpecialTokens
+from hf_dataprep.chat.model import ASSISTANT, Turn
+from hf_dataprep.chat.templates.jinja.anchors import MARKUP, Anchor, Anchored, find_anchors, shared_length
+from hf_dataprep.chat.templates.jinja.rendering import Message, Renderer, Span
+from hf_dataprep.chat.templates.jinja.stops import Stops
 
-_ANSWER_MARK = re.compile(f"[{ANSWER_START}{ANSWER_END}]")
-
-
-def render_with_answers(renderer: Renderer, messages: list[Message], special: SpecialTokens) -> Rendered:
-    """The chat's text, with one span for each of the assistant's messages."""
-    answers = [number for number, message in enumerate(messages) if message["role"] == ASSISTANT]
-    text, tagged_spans = renderer.text_and_tagged_spans(messages)
-    if len(tagged_spans) == len(answers):
-        return Rendered(text, tagged_spans)
-
-    spans = _spans_by_marks(renderer, messages, answers, text, special)
-    if spans is None:
-        spans = [_span_by_prompt(renderer, messages[: number + 1], text, special) for number in answers]
-    return Rendered(text, spans)
+# For each answer, its span. It has more if the template shows some of its text after a tool's result.
+AnswerSpans = list[list[Span]]
 
 
-def _spans_by_marks(
-    renderer: Renderer, messages: list[Message], answers: list[int], text: str, special: SpecialTokens
-) -> list[Span] | None:
-    """None if an answer is more than plain text, or if the marks change what the template does."""
-    marked_messages = list(messages)
-    margins = []
-    for number in answers:
-        content = messages[number]["content"]
-        is_plain_text = messages[number].keys() == {"role", "content"}
-        if not is_plain_text or not isinstance(content, str) or not content.strip():
-            return None
-        # The marks go inside the answer's white space, as templates often trim that.
-        leading, core, trailing = content.partition(content.strip())
-        marked_content = f"{leading}{ANSWER_START}{core}{ANSWER_END}{trailing}"
-        marked_messages[number] = {"role": ASSISTANT, "content": marked_content}
-        margins.append((leading, trailing))
-
-    # These alternate: the text before an answer, the answer, the text before the next, and so on.
-    stretches = _ANSWER_MARK.split(renderer.text(marked_messages))
-    if len(stretches) != 2 * len(answers) + 1 or "".join(stretches) != text:
-        return None
-
-    spans = []
-    core_end = 0
-    for answer_number, (leading, trailing) in enumerate(margins):
-        before = stretches[2 * answer_number]
-        core = stretches[2 * answer_number + 1]
-        core_start = core_end + len(before)
-        core_end = core_start + len(core)
-        start = core_start - len(leading) if before.endswith(leading) else core_start
-        spans.append(Span(start, _end_of_answer(text, core_end, trailing, special)))
-    return spans
+def find_answers(
+    renderer: Renderer, turns: Sequence[Turn], messages: Sequence[Message], text: str, stops: Stops
+) -> AnswerSpans:
+    """`text` is what the messages render as."""
+    finder = _Finder(renderer, turns, text, find_anchors(renderer, messages, text), stops)
+    numbers = [number for number, turn in enumerate(turns) if turn.role == ASSISTANT]
+    answers = []
+    earliest = 0
+    for number in numbers:
+        answers.append(finder.spans_of(number, earliest))
+        earliest = max(span.end for span in answers[-1])
+    return answers
 
 
-def _end_of_answer(text: str, core_end: int, trailing: str, special: SpecialTokens) -> int:
-    """After the special token that follows the answer, or else after its own white space if the template kept that."""
-    end_of_turn = special.after_white_space.match(text, core_end)
-    if end_of_turn:
-        return end_of_turn.end()
-    if text.startswith(trailing, core_end):
-        return core_end + len(trailing)
-    return core_end
+@dataclass(frozen=True)
+class _Finder:
+    renderer: Renderer
+    turns: Sequence[Turn]
+    text: str
+    anchored: Anchored
+    stops: Stops
+
+    def spans_of(self, number: int, earliest: int) -> list[Span]:
+        own = [anchor for anchor in self.anchored.anchors.values() if anchor.message_number == number]
+        start = max(self._end_of_prompt(number), earliest)
+        for anchor in own:
+            # An answer may begin with the prompt's last words by chance. Markup, such as <think>, is no chance.
+            if earliest <= anchor.extent.start < start and not MARKUP.match(self.text, anchor.extent.start):
+                start = anchor.extent.start
+
+        limit = self._next_foreign_text(number, start)
+        body_end = self._end_of_body(number, start, limit, [anchor for anchor in own if anchor.position <= limit])
+        has_calls = bool(self.turns[number].calls)
+        stop = self.stops.pattern(has_calls).search(self.text, body_end, limit)
+        if stop:
+            end = stop.end()
+        elif has_calls and limit == len(self.text):
+            end = len(self.text.rstrip())  # the calls' arguments have no anchor
+        elif has_calls:
+            end = self._end_of_calls(number, start, limit)
+        else:
+            end = body_end
+        late = [self._with_its_stop(anchor.extent) for anchor in own if anchor.position > limit]
+        return [Span(start, end), *late]
+
+    def _end_of_prompt(self, number: int) -> int:
+        if number == 0:
+            return min((anchor.extent.start for anchor in self.anchored.anchors.values()), default=0)
+        prompt = self.renderer.prompt(self.anchored.marked_messages[:number])
+        pattern = self.anchored.mark_pattern
+        position = 0
+        for mark in reversed(list(pattern.finditer(prompt))):
+            anchor = self.anchored.anchors.get(int(mark[1]))
+            if anchor is not None:
+                position = anchor.position
+                prompt = prompt[mark.end() :]
+                break
+        tail = pattern.sub("", prompt)
+        length = shared_length(tail, self.text[position : position + len(tail)])
+        return position + _outside_markup(tail, length)
+
+    def _next_foreign_text(self, number: int, start: int) -> int:
+        """Where the next text of another message starts. The answer's stop must come before that."""
+        others = (anchor for anchor in self.anchored.anchors.values() if anchor.message_number != number)
+        starts = (max(anchor.extent.start, start) for anchor in others if anchor.position > start)
+        return min(starts, default=len(self.text))
+
+    def _end_of_body(self, number: int, start: int, limit: int, own: list[Anchor]) -> int:
+        """After the answer's texts and its calls' names. An earlier stop closes only a part, such as reasoning."""
+        end_of_texts = max((anchor.extent.end for anchor in own), default=start)
+        position = start
+        for call in self.turns[number].calls:
+            for name in re.compile(re.escape(call.name)).finditer(self.text, position, limit):
+                is_only_mentioned = any(one.extent.start <= name.start() < one.extent.end for one in own)
+                if not is_only_mentioned and not self._follows_a_stop(position, name.start(), start):
+                    position = name.end()
+                    break
+        return max(position, end_of_texts)
+
+    def _follows_a_stop(self, last_name_end: int, position: int, start: int) -> bool:
+        """A name that comes after a call has been closed is in the heading of that call's result."""
+        return last_name_end > start and bool(self.stops.pattern(True).search(self.text, last_name_end, position))
+
+    def _end_of_calls(self, number: int, start: int, limit: int) -> int:
+        """With no stop to go by: as far as the chat is like one that ends here."""
+        ending_here = self.anchored.mark_pattern.sub(
+            "", self.renderer.text(self.anchored.marked_messages[: number + 1])
+        )
+        return max(start, min(shared_length(ending_here.rstrip(), self.text), limit))
+
+    def _with_its_stop(self, extent: Span) -> Span:
+        stop = self.stops.pattern(False).search(self.text, extent.end)
+        if stop and not self.text[extent.end : stop.start()].strip():
+            return Span(extent.start, stop.end())
+        return extent
 
 
-def _span_by_prompt(renderer: Renderer, messages: list[Message], text: str, special: SpecialTokens) -> Span:
-    """What the last of `messages` adds to the prompt for it, as far as its last special token."""
-    earlier = messages[:-1]
-    prompt = renderer.prompt(earlier) if earlier else ""
-    answered = renderer.text(messages)
-
-    start = _shared_length(prompt, answered)
-    tokens = list(special.pattern.finditer(answered, start))
-    end = tokens[-1].end() if tokens else len(answered)
-    if text.startswith(answered[:end]):
-        return Span(start, end)
-
-    # Some templates show an answer differently once more turns follow, as without its reasoning. It then starts where
-    # the whole text leaves the prompt, and runs to the same end token.
-    if tokens:
-        end_token = tokens[-1][0]
-        start = _shared_length(prompt, text)
-        end_token_start = text.find(end_token, start)
-        earlier_turns_are_unchanged = start >= prompt.rfind(end_token)
-        if earlier_turns_are_unchanged and end_token_start > start:
-            return Span(start, end_token_start + len(end_token))
-    raise Unusable("answer not found", "Put {% generation %} tags around the answers in the chat template.")
-
-
-def _shared_length(prompt: str, text: str) -> int:
-    """How many characters the two have in common at their start."""
-    if text.startswith(prompt):  # the usual case, and much faster to check
-        return len(prompt)
-    for position, (in_prompt, in_text) in enumerate(zip(prompt, text, strict=False)):
-        if in_prompt != in_text:
-            return position
-    return len(text)
+def _outside_markup(prompt: str, length: int) -> int:
+    """`<think>` and `</think>` begin alike, but the chat has left the prompt before the `<`."""
+    if length == len(prompt):
+        return length
+    for tag in MARKUP.finditer(prompt):
+        if tag.start() < length < tag.end():
+            return tag.start()
+    return length

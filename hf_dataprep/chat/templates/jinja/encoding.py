@@ -14,6 +14,7 @@ from hf_dataprep.chat.model import MEDIA_MARK
 from hf_dataprep.chat.templates.interface import MEDIA_SLOT, SignedIds
 from hf_dataprep.chat.templates.jinja.rendering import Rendered, Span
 from hf_dataprep.chat.templates.jinja.special_tokens import SpecialTokens, any_token_pattern
+from hf_dataprep.chat.templates.jinja.stretches import StretchEncoder, can_encode_in_stretches
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, plain_text_ids, respelled
 
 if TYPE_CHECKING:
@@ -42,14 +43,18 @@ class RenderedEncoder:
         self._ids_by_spelling[MEDIA_MARK] = MEDIA_ID
 
     def signed_ids(self, chats: list[Rendered]) -> list[SignedIds]:
-        return [_signed(tokens, chat.spans) for tokens, chat in zip(self._encode(chats), chats, strict=True)]
+        fast = _stretch_encoder(self._serialized, self._spellings) if self._serialized else None
+        found = fast.signed_ids(chats) if fast else [None] * len(chats)
+        others = [chat for chat, ids in zip(chats, found, strict=True) if ids is None]
+        slow = (_signed(tokens, chat.spans) for tokens, chat in zip(self._encode(others), others, strict=True))
+        return [next(slow) if ids is None else ids for ids in found]
 
     def text_ids(self, text: str) -> list[int]:
-        [tokens] = self._encode([Rendered(text, spans=[])])
-        return tokens.ids
+        [ids] = self.signed_ids([Rendered(text, spans=[])])
+        return (~ids).tolist()
 
     def _encode(self, chats: list[Rendered]) -> list[_Tokens]:
-        if self._serialized is None:
+        if self._serialized is None or not chats:
             return [self._encode_slowly(chat) for chat in chats]
 
         tokenizer = _respelled_tokenizer(self._serialized, self._spellings)
@@ -97,8 +102,14 @@ def _signed(tokens: _Tokens, learned_spans: list[Span]) -> SignedIds:
 
 
 @lru_cache(maxsize=2)
+def _stretch_encoder(serialized: str, spellings: tuple[tuple[str, str], ...]) -> StretchEncoder | None:
+    """Like the tokenizer below, it is kept here so that templates stay small to pickle."""
+    spec = json.loads(serialized)
+    return StretchEncoder(spec, dict(spellings)) if can_encode_in_stretches(spec) else None
+
+
+@lru_cache(maxsize=2)
 def _respelled_tokenizer(serialized: str, spellings: tuple[tuple[str, str], ...]) -> Tokenizer:
-    """It is kept here so that templates stay small to pickle."""
     spec = respelled(json.loads(serialized), dict(spellings))
     mark = added_token(2**31 - 1, MEDIA_MARK)  # `tokenizers` gives it the next free id, whichever is stated
     spec["added_tokens"] = [*spec["added_tokens"], mark]

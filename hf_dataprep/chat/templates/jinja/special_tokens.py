@@ -11,7 +11,7 @@ No length changes, so a span in one form is the same span in the next.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TypeVar, cast
 
 from hf_dataprep.chat.model import Unusable
@@ -35,9 +35,11 @@ def any_token_pattern(tokens: Collection[str]) -> re.Pattern[str]:
 
 
 class SpecialTokens:
-    def __init__(self, tokens: Collection[str]) -> None:
+    """Those that are `allowed` are not hidden, so in users' text too they become tokens."""
+
+    def __init__(self, tokens: Collection[str], allowed: Collection[str] = ()) -> None:
         self.pattern = any_token_pattern(tokens)
-        self.after_white_space = re.compile(rf"\s*(?:{self.pattern.pattern})")
+        self._hidden_pattern = any_token_pattern([token for token in tokens if token not in allowed])
 
         initials = sorted({token[0] for token in tokens})
         self._for_templates = {initial: chr(_FIRST_FOR_TEMPLATES + n) for n, initial in enumerate(initials)}
@@ -50,18 +52,18 @@ class SpecialTokens:
     def hide(self, value: Value) -> Value:
         """A copy of users' data in which no text, at any depth, holds a special token."""
         if isinstance(value, str):
-            return cast(Value, self._hide_in_text(value))
-        if isinstance(value, dict):
+            return cast(Value, self.hide_in_text(value))
+        if isinstance(value, dict | Mapping):  # `dict` comes first as its check is much the faster
             return cast(Value, {self.hide(key): self.hide(item) for key, item in value.items()})
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return cast(Value, [self.hide(item) for item in value])
         return value
 
-    def _hide_in_text(self, text: str) -> str:
+    def hide_in_text(self, text: str) -> str:
         if not text.isascii() and _RESERVED.search(text):
             raise Unusable("reserved character", "It holds a private character from U+10FDFD up. Remove it.")
-        while self.pattern.search(text):  # hiding one token can uncover another that overlaps it
-            text = self.pattern.sub(self._hidden_spelling, text)
+        while self._hidden_pattern.search(text):  # hiding one token can uncover another that overlaps it
+            text = self._hidden_pattern.sub(self._hidden_spelling, text)
         return text
 
     def _hidden_spelling(self, match: re.Match[str]) -> str:

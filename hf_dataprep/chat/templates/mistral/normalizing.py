@@ -241,6 +241,11 @@ def _is_valid(call_id: str | None) -> bool:
     return call_id is not None and _VALID_ID.fullmatch(call_id) is not None
 
 
+def made_up_call_id(call: Call, turn_number: int, call_number: int) -> str:
+    """For a call that has none. It has the nine characters that the strictest templates ask for."""
+    return _new_id(_parsed_call(call), turn_number, call_number)
+
+
 def _new_id(call: Call, turn_number: int, call_number: int) -> str:
     """The model learns these ids, so they should look random. A hash keeps them the same from run to run."""
     # Any change to this text changes the ids in users' packs.

@@ -1,0 +1,117 @@
+"""The fast way from rendered chats to signed ids, for byte-level tokenizers.
+
+A tokenizer cuts a text at its added tokens, and encodes each stretch between them alone. So can we, with the bulk
+engine. That gives no offsets, but here each token stands for a known number of bytes, and those add up.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hf_dataprep.bpe.engines.bulk import BulkEncoder
+from hf_dataprep.bpe.mana.spec import Spec
+from hf_dataprep.chat.model import MEDIA_MARK
+from hf_dataprep.chat.templates.interface import SignedIds
+from hf_dataprep.chat.templates.jinja.rendering import Rendered
+from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
+
+
+def can_encode_in_stretches(spec: Spec) -> bool:
+    is_byte_level = spec["model"].get("type") == "BPE" and '"ByteLevel"' in json.dumps(spec.get("pre_tokenizer"))
+    return is_byte_level and (spec.get("normalizer") or {"type": "NFC"})["type"] == "NFC"
+
+
+class StretchEncoder:
+    """`spellings` gives the private spelling of each special token, by which the rendered chats have it."""
+
+    def __init__(self, spec: Spec, spellings: Mapping[str, str]) -> None:
+        self._encoder = BulkEncoder(json.dumps(spec | {"added_tokens": [], "post_processor": None}))
+        added = {spellings.get(token["content"], token["content"]): token for token in spec["added_tokens"]}
+        self._added_ids = {spelling: token["id"] for spelling, token in added.items()}
+        self._splitter = re.compile(f"({any_token_pattern(added).pattern})")
+
+        # Tokens that swallow white space or must be whole words follow rules that only the tokenizer has.
+        unusual = [name for name, token in added.items() if token["lstrip"] or token["rstrip"] or token["single_word"]]
+        self._needs_tokenizer = any_token_pattern([*unusual, MEDIA_MARK])
+
+        vocabulary = spec["model"]["vocab"]
+        self._token_bytes = np.zeros(1 + max(*vocabulary.values(), *self._added_ids.values(), 0), np.int64)
+        self._token_bytes[list(vocabulary.values())] = list(map(len, vocabulary))  # a character for each byte
+        self._added_bytes = {spelling: len(spelling.encode()) for spelling in added}
+
+    def signed_ids(self, chats: list[Rendered]) -> list[SignedIds | None]:
+        """None for a chat that is left to the tokenizer."""
+        ids, sizes, first_tokens = self._encode([chat.text for chat in chats])
+        token_bounds = np.append(0, np.cumsum(sizes))
+        chat_bounds = token_bounds[first_tokens].tolist()
+
+        is_encoded = []
+        byte_spans = []
+        for chat, (start, end) in zip(chats, pairwise(chat_bounds), strict=True):
+            # The sizes do not add up where the tokenizer normalised the text, or dropped a byte.
+            adds_up = end - start == _size(chat.text)
+            is_encoded.append(adds_up and not self._needs_tokenizer.search(chat.text))
+            if is_encoded[-1]:
+                byte_spans += _in_bytes(chat, start)
+
+        is_learned = _overlaps(token_bounds, np.array(byte_spans, np.int64).reshape(-1, 2))
+        is_learned[first_tokens[:-1]] = False  # in a pack, it would be learned from the chat before
+        signed_ids = np.where(is_learned[:-1], ids, ~ids)
+        bounds = pairwise(first_tokens.tolist())
+        return [signed_ids[start:end] if ok else None for ok, (start, end) in zip(is_encoded, bounds, strict=True)]
+
+    def _encode(self, texts: list[str]) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]:
+        """All the ids end to end, the bytes of each, and where each text's ids start."""
+        numbers: dict[str, int] = {}  # of the distinct stretches and tokens
+        sequence: list[int] = []
+        first_entries = [0]
+        for text in texts:
+            sequence += [numbers.setdefault(entry, len(numbers)) for entry in self._splitter.split(text)]
+            first_entries.append(len(sequence))
+
+        # An added token is encoded as a stand-in of one token, whose id is then replaced.
+        added = [(number, entry) for entry, number in numbers.items() if entry in self._added_ids]
+        stretches = ["a" if entry in self._added_ids else entry for entry in numbers]
+        own_ids, offsets = self._encoder(pa.array(stretches, pa.large_string()))
+        distinct_ids = own_ids.astype(np.int32)
+        distinct_sizes = self._token_bytes[distinct_ids]
+        lengths = np.diff(offsets)
+        for number, entry in added:
+            distinct_ids[offsets[number]] = self._added_ids[entry]
+            distinct_sizes[offsets[number]] = self._added_bytes[entry]
+            lengths[number] = 1
+
+        entries = np.array(sequence, np.int64)
+        entry_bounds = np.append(0, np.cumsum(lengths[entries]))
+        sources = np.arange(entry_bounds[-1]) + np.repeat(offsets[entries] - entry_bounds[:-1], lengths[entries])
+        return distinct_ids[sources], distinct_sizes[sources], entry_bounds[first_entries]
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def _in_bytes(chat: Rendered, first_byte: int) -> list[int]:
+    """The start and the end of each span, one after the other."""
+    positions = []
+    last_character = 0
+    byte = first_byte
+    for span in chat.spans:
+        for character in span:
+            byte += _size(chat.text[last_character:character])
+            last_character = character
+            positions.append(byte)
+    return positions
+
+
+def _overlaps(token_bounds: NDArray[np.int64], spans: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether any of a token's bytes is in a span. There is one spare entry at the end."""
+    changes = np.zeros(len(token_bounds), np.int8)
+    np.add.at(changes, np.searchsorted(token_bounds, spans[:, 0], side="right") - 1, 1)
+    np.add.at(changes, np.searchsorted(token_bounds, spans[:, 1]), -1)
+    return np.cumsum(changes, dtype=np.int8) > 0
