@@ -15,6 +15,7 @@ from hf_dataprep.bpe.editing.file_rules import replaced_rules
 from hf_dataprep.bpe.editing.rank_folder import ALL_RANKS, RANK_SETTINGS, read_rank_folder
 from hf_dataprep.bpe.editing.segmenting import NO_ID, MergeSegmenter, RankSegmenter, merge_rows
 from hf_dataprep.bpe.formats.files import sniff
+from hf_dataprep.bpe.formats.known_ranks import pattern_for
 from hf_dataprep.bpe.formats.ranks import MAX_ID, read_ranks
 from hf_dataprep.bpe.loading import digest, load_tokenizer, locate, serialize, tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, merges_of, spell, unspell
@@ -37,7 +38,8 @@ def open_base(base: TokenizerLike, pattern: str | None = None, special_tokens: M
     name = tokenizer_name(base)
     path = locate(base) if is_location(base) else None
     if path is not None and path.is_file() and sniff(path) == "tiktoken":
-        return open_ranks(name, read_ranks(path), patterns.resolve(pattern or "qwen"), special_tokens)
+        ranks = read_ranks(path)
+        return open_ranks(name, ranks, patterns.resolve(pattern or pattern_for(ranks, name)), special_tokens)
     if pattern is not None or special_tokens is not None:
         raise DataprepError(f"{name} has its own pattern and special tokens. Those options are for rank files.")
     if isinstance(base, tiktoken.Encoding):

@@ -29,7 +29,7 @@ START_ID_HELP = "The first new id. The default is the first above every token an
 LeadingSpace = Annotated[bool, Option("Also add each word with a space before it.", topic=_FROM_WORDS)]
 Pattern = Annotated[
     str | None,
-    Option("A rank file's pattern. The default is qwen.", metavar="NAME|REGEX", topic=RANK_FILES),
+    Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX", topic=RANK_FILES),
 ]
 
 
