@@ -20,6 +20,7 @@ SECTIONS = {
     "bpe": "Tokenizers",
     "extend": "Extension",
     "pack": "Packing",
+    "chat": "Chat templates",
     "meaning": "The meaning language",
     "scale": "Scale",
     "release": "Whole commands",

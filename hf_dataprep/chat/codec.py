@@ -37,7 +37,7 @@ from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
-SPELLED_OUT = "special token in the text spelled out (see `allowed_special`)"
+SPELLED_OUT = "special token in the text spelled out"
 TOO_LONG = "too long"
 TOO_MANY_IMAGES = "too many images"
 

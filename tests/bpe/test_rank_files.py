@@ -23,6 +23,10 @@ def ids(tokenizer, **options):
     return list(hd.tokenize(ROWS, tokenizer, **options).dataset["input_ids"])
 
 
+def extend(base):
+    return hd.extend_vocab(base, words=["estoppel"])
+
+
 def test_gpt2s_ranks_get_its_pattern_whatever_the_name_and_order(tmp_path, caplog):
     folder = from_hub("openai-community/gpt2")
     exported = hd.ManaTokenizer.from_file(f"{folder}/tokenizer.json").export(tmp_path / "a.tiktoken")
@@ -30,6 +34,7 @@ def test_gpt2s_ranks_get_its_pattern_whatever_the_name_and_order(tmp_path, caplo
     random.Random(0).shuffle(lines)
     (file := tmp_path / "qwen.tiktoken").write_bytes(b"\r\n".join(lines))
     assert ids(file) == AutoTokenizer.from_pretrained(folder)(TEXTS)["input_ids"]
+    assert extend(file).encoding.encode("in 2024") == ids(file)[0]
     assert WARNING not in caplog.text
 
 
@@ -58,7 +63,7 @@ def test_unknown_ranks_take_a_pattern_and_warn_without_one(tmp_path, caplog):
     assert WARNING not in caplog.text
 
     assert ids(file) == ids(file, pattern="qwen") != expected
-    for open_it in (ids, hd.TextEncoder, hd.ManaTokenizer.from_file, load_tokenizer):
+    for open_it in (ids, hd.TextEncoder, hd.ManaTokenizer.from_file, load_tokenizer, extend):
         caplog.clear()
         open_it(file)
         assert caplog.text.count(WARNING) == 1

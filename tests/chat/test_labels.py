@@ -61,7 +61,11 @@ def test_a_call_ends_in_the_token_that_hands_over_to_the_tool():
 TURNS = "{% for m in messages %}BODY{% endfor %}{% if add_generation_prompt %}PROMPT{% endif %}"
 AWKWARD = {
     "plain text": ("### {{ m.role }}:\n{{ m.content }}\n\n", "### assistant:\n", ["A1", f"A2\n\n{EOS}"]),
-    "JSON": ("{{ m.role }}={{ m.content | tojson }}<|eot|>", "assistant=", ['"A1"<|eot|>', '"A2"<|eot|>']),
+    "JSON": (
+        "{{ m.role }}={{ m.content | tojson }}<|eot|>",
+        "assistant=",
+        ['"A1"<|eot|>', '"A2"<|eot|>'],
+    ),
     "numbered turns": (
         "{{ loop.index }}:{{ m.content }}<|eot|>",
         "{{ messages | length + 1 }}:",
@@ -108,7 +112,7 @@ def test_the_user_s_own_forms_reach_the_template():
     ]
     shows_all = "{{ tools | tojson }}" + TURNS.replace(
         "BODY",
-        "{{ m | tojson(sort_keys=true) if m.role != 'user' else m.content | tojson }}<|eot|>",
+        "{{ m | tojson(sort_keys=true) if m.role != 'user' else m.content | map(attribute='text') | join('+') }}<|eot|>",
     ).replace("PROMPT", "")
     [packed] = pack(shows_all, [{"messages": messages, "tools": [tool]}])
     assert packed.ids == stock.tokenizer().apply_chat_template(messages, [tool], chat_template=shows_all)["input_ids"]

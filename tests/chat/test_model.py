@@ -3,9 +3,11 @@
 import copy
 
 import pytest
+from transformers.utils.chat_template_utils import _alias_reasoning_fields, _normalize_chat_messages
 
 from hf_dataprep.chat.model import MEDIA_MARK, Media, Part
-from hf_dataprep.chat.templates.jinja.messages import as_message
+from hf_dataprep.chat.templates.jinja.forms import Forms
+from hf_dataprep.chat.templates.jinja.messages import as_messages
 from hf_dataprep.chat.templates.mistral.normalizing import normalize
 from tests.support.chats import chat, read
 
@@ -19,12 +21,14 @@ MESSAGES = [
     {"role": "tool", "content": "seen", "tool_call_id": "call_1", "name": "look"},
     {"role": "assistant", "content": "a", "reasoning_content": "hm"},
 ]
+TAKES_ANYTHING = Forms(dict.fromkeys(["system", "user", "assistant", "tool"], ("text", "parts")))
 ROW = {"messages": MESSAGES, "tools": [TOOL]}
 
 
 def test_a_chat_gives_back_the_users_messages_and_tools():
     found = read(ROW)
-    assert [as_message(turn) for turn in found.turns] == MESSAGES
+    # As transformers hands them to a template: without nulls, and with reasoning under both of its names.
+    assert as_messages(found, TAKES_ANYTHING) == _alias_reasoning_fields(_normalize_chat_messages(MESSAGES))
     assert [tool.given for tool in found.tools] == [TOOL]
 
 
@@ -50,13 +54,13 @@ def test_mistrals_rules_change_only_a_copy():
     normalized = normalize(original)
     assert original == before
 
-    system, question, calling, result, _ = map(as_message, normalized.turns)
-    [call] = calling["tool_calls"]
-    assert system["role"] == "system"
-    assert question["content"] == "ab\n\ncd"
-    assert calling["content"] == ""
-    assert call["function"] == {"name": "look", "arguments": {"k": 1}}
-    assert call["id"] == result["tool_call_id"] == "GlzT9OlL2"  # as the first release hashed it
+    system, question, calling, result, _ = normalized.turns
+    [call] = calling.calls
+    assert (system.role, system.given_role) == ("system", None)
+    assert question.content == "ab\n\ncd"
+    assert calling.content == ""
+    assert (call.name, call.arguments) == ("look", {"k": 1})
+    assert call.id == result.call_id == "GlzT9OlL2"  # as the first release hashed it
 
     trimmed = {"name": "look", "description": "", "parameters": {"type": "object"}}
     assert [tool.given for tool in normalized.tools] == [{"type": "function", "function": trimmed}]

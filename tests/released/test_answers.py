@@ -19,6 +19,8 @@ RELEASED = json.loads((FIXTURES / "answers-v1.json").read_text(encoding="utf-8")
 FREE_VALUES = {"package_version", "detail"}
 # Keys that are data, so that a new one is a different answer.
 CLOSED_TABLES = {"rows_left_out", "rows_changed", "splits"}
+# The release did this too, but did not count it.
+NEW_NOTES = {"special token in the text spelled out"}
 
 
 def differences(today, released, path="answer"):
@@ -26,6 +28,8 @@ def differences(today, released, path="answer"):
     name = path.rpartition(".")[2]
     if name in FREE_VALUES:
         return
+    if name == "rows_changed":
+        today = {note: count for note, count in today.items() if note not in NEW_NOTES}
     if (
         isinstance(released, dict)
         and isinstance(today, dict)

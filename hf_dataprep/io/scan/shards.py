@@ -59,7 +59,7 @@ def cut_into_shards(inputs: Sequence[Input]) -> list[Shard]:
 
 
 def _extents(inputs: Sequence[Input]) -> list[Extent]:
-    extents = []
+    extents: list[Extent] = []
     offset = 0
     for number, one in enumerate(inputs):
         spans: list[Span | None] = [*(one.spans(SHARD_BYTES) or ())]

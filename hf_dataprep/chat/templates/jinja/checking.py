@@ -147,7 +147,10 @@ def _check_calls(answer: Turn, shown: str, halves: _Halves, is_shown: Callable[[
         raise Unusable("tool calls without a template", "This chat template does not show tool calls.")
     # A dropped call may have the name of one that is shown, so its arguments are looked for as well.
     for call in answer.calls[1:]:
-        if not (all(map(is_shown, _plain_values(call.arguments))) and halves.hide(call.name) in shown):
+        # A value that the tools' own descriptions hold, as one of an enum, shows nothing by being in the context.
+        values = _plain_values(call.arguments)
+        found = [value in shown or (value not in str(halves.chat.tools) and is_shown(value)) for value in values]
+        if not all(found) or halves.hide(call.name) not in shown:
             halves.chat.notes.add("tool call dropped by the template")
 
 

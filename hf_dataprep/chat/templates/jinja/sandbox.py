@@ -43,7 +43,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return attr[0] != "_"
         return super().is_safe_attribute(obj, attr, value)
 
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(obj) is BuiltinMethodType and type(obj.__self__) is str:
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
