@@ -2,15 +2,17 @@
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_dataprep.bpe.loading import digest
+from hf_dataprep.bpe.loading import digest, serialize
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.media.files import MediaReader
 from hf_dataprep.chat.media.layouts import Layout
@@ -21,6 +23,7 @@ from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, read_chat
 from hf_dataprep.chat.reading.tools import without_nulls
 from hf_dataprep.chat.templates.choice import (
+    NO_TEMPLATE,
     OWN_TEMPLATE,
     added_ids,
     allowed_tokens,
@@ -30,8 +33,10 @@ from hf_dataprep.chat.templates.choice import (
     tekken_header,
     template_source,
 )
+from hf_dataprep.chat.templates.interface import Template
 from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
 from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT, special_ids
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.scratch import Scratch
@@ -62,12 +67,14 @@ class EncodedRows:
     problems: dict[int, Problem] = field(default_factory=dict)
     media_folders: set[str] = field(default_factory=set)  # those that were read from, which no output may replace
     media_files: set[str] = field(default_factory=set)  # those that were read or looked for
+    tokens_left_out: Counter[str] = field(default_factory=Counter)  # of rows that were encoded, by reason
 
     def add(self, later: "EncodedRows") -> None:
         self.sequences |= later.sequences
         self.problems |= later.problems
         self.media_folders |= later.media_folders
         self.media_files |= later.media_files
+        self.tokens_left_out += later.tokens_left_out
 
 
 class _PlacedMedium(NamedTuple):
@@ -107,7 +114,11 @@ class ChatCodec:
         self.template_digest = digest(repr(source)) if options.chat_template else None
         header = tekken_header(loaded)
         self.layout = Layout(options, added_ids(loaded), header["image"] if header else {}, str(source))
-        self._template, serialized = build_template(loaded, self.options, source, self.layout.is_pixtral)
+        self._built_template: Template[Any] | None = None  # rows that already have ids need none
+        if template_name is None:
+            serialized = serialize(loaded)
+        else:
+            self._built_template, serialized = build_template(loaded, self.options, source, self.layout.is_pixtral)
         allowed = allowed_tokens(loaded, options.allowed_special)
         self._spelled_out = any_token_pattern([token for token in special_ids(loaded) if token not in allowed])
         self._group_by = group_by
@@ -123,12 +134,36 @@ class ChatCodec:
         today = date.today() if "strftime_now" in str(source) else None  # some templates show it
         self._format_digest = digest(repr([source, today, loaded.special_tokens_map, header, vars(self.layout)]))
 
+    @property
+    def has_template(self) -> bool:
+        return self._built_template is not None
+
+    @property
+    def may_read_media(self) -> bool:
+        return self.options.media is not False and (self.layout.has_markers or self.layout.is_pixtral)
+
+    @property
+    def _template(self) -> Template[Any]:
+        if self._built_template is None:
+            raise DataprepError(NO_TEMPLATE)
+        return self._built_template
+
     def cache_key(self) -> tuple[object, ...]:
         return self._version, self.options, self._group_by, self.tokenizer_digest, self._format_digest
 
     def warm_up(self) -> None:
         """Build the engine before the workers start, so that they do not each build one."""
-        self._template.text_ids("a")
+        if self.has_template:
+            self._template.text_ids("a")
+
+    def names_media(self, given: InputRows) -> bool:
+        """Whether any of the rows has a picture or a video. None is opened."""
+        tidy = _RowTidier(given, self.options, self._group_by)
+        for row in given.rows.values():
+            with suppress(Unusable):
+                if any(turn.media for turn in read_chat(tidy(row), self.options, self._expects_media).turns):
+                    return True
+        return False
 
     def has_media(self, columns: Iterable[str]) -> bool:
         """Whether packs get media columns whatever they hold, which keeps the schema the same for every batch."""
@@ -136,15 +171,8 @@ class ChatCodec:
             return False
         return self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
 
-    def encode(self, given: InputRows, scratch: Scratch) -> EncodedRows:
-        """Encode all the rows at once. Pictures are written to `scratch`."""
-        whole = EncodedRows()
-        for some in self.encode_gradually(given, scratch):
-            whole.add(some)
-        return whole
-
     def encode_gradually(self, given: InputRows, scratch: Scratch) -> Iterator[EncodedRows]:
-        """Encode the rows a thousand at a time, so that the caller can set each lot aside."""
+        """A thousand rows at a time, so that the caller can set each lot aside. Pictures go to `scratch`."""
         tidy = _RowTidier(given, self.options, self._group_by)
         rows = list(given.rows.items())
         for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -154,12 +182,21 @@ class ChatCodec:
     def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Scratch) -> EncodedRows:
         sequences: dict[int, EncodedSequence] = {}
         problems: dict[int, Problem] = {}
+        tokens_left_out: Counter[str] = Counter()
+
+        def keep_if_fit(position: int, sequence: EncodedSequence, may_be_cut: bool = False) -> None:
+            try:
+                sequences[position] = self._checked(sequence, may_be_cut)
+            except Unusable as error:
+                problems[position] = error.problem
+                tokens_left_out[error.problem.reason] += len(sequence.signed_ids)
 
         ready: dict[int, _ReadyChat] = {}
         for position, row in rows.items():
             try:
                 if is_encoded(row, self.options.messages_column):
-                    sequences[position] = self._checked(read_encoded(row, scratch, self.layout, self._num_ids))
+                    sequence = read_encoded(row, scratch, self.layout, self._num_ids)
+                    keep_if_fit(position, sequence, self.options.overflow == "split" and not sequence.pictures)
                 else:
                     ready[position] = self._prepare(row, reader, scratch)
             except Unusable as error:
@@ -169,14 +206,20 @@ class ChatCodec:
         all_ids = self._template.tokenize([chat.draft for chat in ready.values()]) if ready else []
         for (position, (chat, media, _)), ids in zip(ready.items(), all_ids, strict=True):
             try:
-                sequences[position] = self._finish(ids, chat, media)
+                whole = self._with_media(ids, chat, media)
+                sequence = self._truncated(whole, chat, media)
             except Unusable as error:
                 problems[position] = error.problem
+                continue
+            if sequence is not whole:
+                tokens_left_out["truncated"] += len(whole.signed_ids) - len(sequence.signed_ids)
+            keep_if_fit(position, sequence)
 
         if self._group_by:
             for position, sequence in sequences.items():
-                sequence.group = _as_group(rows[position].get(self._group_by))
-        return EncodedRows(dict(sorted(sequences.items())), problems, reader.folders_read, reader.files_sought)
+                sequence.group = as_group(rows[position].get(self._group_by))
+        in_order = dict(sorted(sequences.items()))
+        return EncodedRows(in_order, problems, reader.folders_read, reader.files_sought, tokens_left_out)
 
     def _prepare(self, row: Row, reader: MediaReader, scratch: Scratch) -> _ReadyChat:
         chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
@@ -211,11 +254,10 @@ class ChatCodec:
             pictures.append(StoredPicture(scratch.store_bytes(picture.data), grid))
         return _PlacedMedium(~np.array(ids, np.int32), pictures)  # none of them is learned
 
-    def _finish(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
-        sequence = self._with_media(ids, chat, media)
-        if self.options.overflow == "truncate" and self._excess(sequence):
-            sequence = self._longest_fitting_start(chat, media) or sequence
-        return self._checked(sequence)
+    def _truncated(self, whole: EncodedSequence, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
+        if self.options.overflow == "truncate" and self._excess(whole):
+            return self._longest_fitting_start(chat, media) or whole
+        return whole
 
     def _with_media(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
         """Put each medium's tokens in the slot that the template left for it."""
@@ -255,10 +297,10 @@ class ChatCodec:
         num_fitting = bisect_left(ends, True, key=overflows)
         return encode_up_to(ends[num_fitting - 1]) if num_fitting else None
 
-    def _checked(self, sequence: EncodedSequence) -> EncodedSequence:
+    def _checked(self, sequence: EncodedSequence, may_be_cut: bool) -> EncodedSequence:
         """Refuse a sequence that does not fit, or that teaches nothing."""
         excess = self._excess(sequence)
-        if excess:
+        if excess and not may_be_cut:
             raise self._overflow(excess)
         ids = sequence.signed_ids
         # The last token is nearly always learned, which spares a look at the others.
@@ -319,6 +361,8 @@ def _is_nan(value: object) -> bool:
     return type(value) is float and math.isnan(value)
 
 
-def _as_group(value: object) -> Hashable:
+def as_group(value: object) -> Hashable:
     """Lists and objects cannot be hashed, so they are told apart by their text."""
+    if _is_nan(value):
+        return None
     return repr(value) if isinstance(value, list | dict) else value

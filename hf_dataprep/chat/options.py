@@ -16,7 +16,7 @@ TILED = "The tiled layout"
 PIXTRAL = "Pixtral's layout"
 
 TemplateName = Literal["v1", "v2", "v3", "v7", "v11", "v13", "v15", "tekken", "chat_template"]
-Overflow = Literal["skip", "truncate", "raise"]
+Overflow = Literal["skip", "truncate", "split", "raise"]
 TEMPLATES = get_args(TemplateName)
 
 MAX_LENGTH = 2**24
@@ -58,7 +58,8 @@ class ChatOptions(Options):
         Option("System text goes where the template puts it, or before every later user turn.", topic=CHATS),
     ] = "template"
     overflow: Annotated[
-        Overflow, Option("Leave out a chat that is too long, cut it by whole exchanges, or stop.", topic=CHATS)
+        Overflow,
+        Option("For a row that is too long: leave it out, keep its start, cut it into pieces, or stop.", topic=CHATS),
     ] = "skip"
 
     media: Annotated[bool | None, Option("Always, or never, read <image> and <video> as media.", topic=MEDIA)] = None

@@ -25,7 +25,7 @@ class PackCommand(CorpusCommand):
     out: Annotated[
         str | None, Option("The folder to write, or its URL. --show needs none.", role="output folder", topic=WRITING)
     ] = None  # type: ignore[assignment]  # only this command can do without a folder
-    show: Annotated[int, Option("Print N chats, with the learned tokens highlighted.", role="runtime", least=0)] = 0
+    show: Annotated[int, Option("Print N rows, with the learned tokens highlighted.", role="runtime", least=0)] = 0
 
     def keywords(self, job: Job, given: Keywords) -> Keywords:
         """The reading flags hold for the named files, for the mix file, and for the files that it lists."""
@@ -36,7 +36,7 @@ class PackCommand(CorpusCommand):
         from hf_dataprep.packing.mix import read_mix
 
         mix = self.source(cast(str, given["mix"]))
-        all_chats = [*chats, *(entry.source for entry in read_mix(mix))]
+        all_chats = [*chats, *read_mix(mix).sources]
         [mix] = _shared_among([mix], all_chats)
         return given | {"chats": _shared_among(chats, all_chats) or None, "mix": mix}
 
@@ -47,7 +47,7 @@ class PackCommand(CorpusCommand):
         from hf_dataprep.packing.mix import read_mix
 
         mix = Source(str(values["mix"]), encoding=cast(str | None, values.get("encoding")), shared_with="other kinds")
-        return [os.fsdecode(entry.source.location) for entry in read_mix(mix)]
+        return [os.fsdecode(source.location) for source in read_mix(mix).sources]
 
     def run(self, job: Job, given: Keywords) -> OtherFiles:
         if not self.out and not self.show:

@@ -103,7 +103,7 @@ _TABLE = [
     ),
     Job(
         "pack",
-        "Pack chats for fine-tuning.",
+        "Pack documents or chats for training.",
         ".trainset.job:pack",
         options=".trainset.options:PackOptions",
         command=".commands.pack:PackCommand",

@@ -35,7 +35,7 @@ def assign(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int | None,
     A pack holds at most `capacity` tokens, and at most `max_tiles` tiles of pictures.
     """
     tile_limit = max_tiles or _NO_LIMIT
-    if strategy == "in_order":
+    if strategy != "best_fit":  # what is concatenated is already cut so that each pack comes out full
         return np.asarray(_in_order(lengths, tiles, capacity, tile_limit))
 
     # The kernel's tables grow with the capacity, which a small group cannot use.

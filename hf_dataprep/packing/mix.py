@@ -1,110 +1,151 @@
-"""A mix draws a number of rows from each of several files.
+"""The mix file: how much to draw from each of several sources, by rows or by tokens.
 
-dataset:
-  general: {data_paths: [chats.jsonl], ratio: 0.5, num: 10000}
-  scarce: {data_paths: [scarce.jsonl], ratio: 3}
+dataset:                                                      tokens: 50M
+  general: {data_paths: [a.jsonl], ratio: 0.5, num: 10000}    dataset:
+  scarce: {data_paths: [b.jsonl], ratio: 3}                     persian: {data_paths: [fa], share: 0.8}
+                                                                replay: {data_paths: [en], share: 0.2}
 """
 
 import glob
+import logging
 import math
 import os
-from collections.abc import Sequence
+import re
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import cast, get_args
 
-import numpy as np
-from numpy.typing import NDArray
-
-from hf_dataprep.errors import DataprepError, check_whole, suggest
+from hf_dataprep.errors import DataprepError, check_choice, check_whole, suggest
 from hf_dataprep.io.sources.small_files import label_of
 from hf_dataprep.io.sources.source import Source, as_source
 from hf_dataprep.io.sources.yaml_files import read_yaml
 from hf_dataprep.io.storage.location import PathOrUrl
+from hf_dataprep.packing.options import Kind
 
-_ENTRY_KEYS = ("data_paths", "ratio", "num")
-_MAX_RATIO = 10_000
-_DRAW_STREAM = 0  # with the seed, it names the generator that draws rows; packs are shuffled from stream 1
+logger = logging.getLogger(__name__)
+
+MAX_EPOCHS = 10_000
+
+_ENTRY_KEYS = ("data_paths", "ratio", "num", "share", "kind", "text_column")
+_COUNT = re.compile(r"(?P<number>[\d_,]*\.?\d+(e\d+)?)\s*(?P<unit>[kmbt]|thousand|million|billion|trillion)?")
+_UNITS = {"k": 10**3, "th": 10**3, "m": 10**6, "mi": 10**6, "b": 10**9, "bi": 10**9, "t": 10**12, "tr": 10**12}
 
 
-class Quota(NamedTuple):
-    """How much to draw from one input: `ratio` times its rows, but at most `num`."""
+@dataclass(frozen=True)
+class MixEntry:
+    """By rows, each input gives `ratio` times its rows, but at most `num`. By tokens, together they give `share`."""
 
+    name: str
+    sources: tuple[Source, ...] = ()
     ratio: float = 1
     num: int | None = None
+    share: float | None = None  # the shares of a mix add up to 1
+    kind: Kind | None = None
+    text_column: str | None = None
 
     def rows_from(self, num_rows: int) -> int:
         count = math.floor(round(num_rows * self.ratio, 6))  # 100 × 0.29 is just under 29 in floats
         return count if self.num is None else min(count, self.num)
 
 
-class MixEntry(NamedTuple):
-    """One path of a mix file. Each input that it resolves to gets the whole quota."""
-
-    source: Source
-    ratio: float
-    num: int | None
+@dataclass(frozen=True)
+class Mix:
+    entries: tuple[MixEntry, ...] = ()  # only those that draw anything
+    tokens: int | None = None  # the budget of a mix by tokens
 
     @property
-    def quota(self) -> Quota:
-        return Quota(self.ratio, self.num)
+    def is_by_tokens(self) -> bool:
+        return any(entry.share is not None for entry in self.entries)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for entry in self.entries for source in entry.sources]
 
 
-def read_mix(file: PathOrUrl | Source) -> list[MixEntry]:
-    """The entries that draw any rows. The reading options of a `Source` also hold for the files that it lists."""
-    mix = as_source(file)
-    content = read_yaml(mix)
+def read_mix(file: PathOrUrl | Source) -> Mix:
+    """The reading options of a `Source` also hold for the files that it lists."""
+    source = as_source(file)
+    label = label_of(source)
+    content = read_yaml(source)
     if not isinstance(content, dict) or not isinstance(content.get("dataset"), dict):
-        raise DataprepError(f"{label_of(mix)} needs the key 'dataset', which maps names to data_paths, ratio and num.")
+        raise DataprepError(f"{label} needs the key 'dataset', which maps names to data_paths and a share or a ratio.")
 
     entries = []
     for name, entry in content["dataset"].items():
         try:
-            entries += _read_entry(entry, mix)
+            entries.append(_read_entry(str(name), entry, source))
         except DataprepError as error:
-            raise DataprepError(f"{label_of(mix)}, entry {name!r}: {error}") from None
-    return entries
+            raise DataprepError(f"{label}, entry {name!r}: {error}") from None
+    entries = [entry for entry in entries if 0 not in (entry.ratio, entry.num, entry.share)]
+
+    shares = [entry.share for entry in entries if entry.share is not None]
+    if not shares:
+        if content.get("tokens") is not None:
+            logger.warning("%s: tokens has no effect, since the entries have no share.", label)
+        return Mix(tuple(entries))
+    if len(shares) < len(entries):
+        lacking = next(entry.name for entry in entries if entry.share is None)
+        raise DataprepError(f"{label}, entry {lacking!r}: it has no share, and others do. Give one to every entry.")
+    if abs(sum(shares) - 1) > 0.011:  # three of 0.33 will do
+        raise DataprepError(f"{label}: the shares add up to {sum(shares):g}. Make them add up to 1, or to 100%.")
+    scaled = [replace(entry, share=share / sum(shares)) for entry, share in zip(entries, shares, strict=True)]
+    return Mix(tuple(scaled), _read_budget(content, label))
 
 
-def draw_rows(quotas: Sequence[Quota], rows_per_input: Sequence[int], seed: int) -> NDArray[np.int64]:
-    """The numbers of the rows to pack, shuffled. A quota above an input's size goes through its rows again."""
-    generator = np.random.default_rng([seed, _DRAW_STREAM])
-    drawn = [np.zeros(0, np.int64)]
-    first_row = 0
-    for quota, num_rows in zip(quotas, rows_per_input, strict=True):
-        shuffled = first_row + generator.permutation(num_rows)
-        drawn.append(np.resize(shuffled, quota.rows_from(num_rows)))  # which cuts or repeats
-        first_row += num_rows
-    return generator.permutation(np.concatenate(drawn))
+def _read_budget(content: dict[object, object], label: str) -> int | None:
+    for key in content:
+        if key not in ("dataset", "tokens") and (hint := suggest(str(key).lower(), ["tokens"])):
+            raise DataprepError(f"{label}: unknown key {key!r}.{hint}")
+    given = content.get("tokens")
+    if given is None:
+        return None
+    count = _COUNT.fullmatch(str(given).strip().lower())
+    # 1,5M may be a decimal, and 1,500 is not.
+    if count and re.fullmatch(r"[^,]*(,\d{3})*[^,\d]*|[^,]*", count["number"]):
+        budget = float(re.sub("[_,]", "", count["number"])) * _UNITS.get((count["unit"] or "")[:2], 1)
+        if 1 <= budget < 2**62:
+            return round(budget)
+    raise DataprepError(f"{label}: tokens must be a count, such as 50000000 or 50M; got {given!r:.80}.")
 
 
-def _read_entry(entry: object, mix: Source) -> list[MixEntry]:
+def _read_entry(name: str, entry: object, mix: Source) -> MixEntry:
     if not isinstance(entry, dict) or not entry.get("data_paths"):
         raise DataprepError("it needs data_paths, a list of files.")
     for key in entry:
         if key not in _ENTRY_KEYS:
             raise DataprepError(f"Unknown option {key!r}.{suggest(str(key), _ENTRY_KEYS)}")
+    given = {key: value for key, value in entry.items() if value is not None}
+    if "share" in given and not given.keys().isdisjoint(["ratio", "num"]):
+        raise DataprepError("give it either a share of the tokens, or a ratio and a num of rows.")
+    if "kind" in given:
+        check_choice("kind", given["kind"], get_args(Kind))
 
-    ratio = 1 if entry.get("ratio") is None else _as_number(entry["ratio"])
-    if not isinstance(ratio, int | float) or not 0 <= ratio <= _MAX_RATIO:
-        raise DataprepError(f"ratio must be a number from 0 to {_MAX_RATIO:,}; got {ratio!r}.")
-    num = None if entry.get("num") is None else check_whole("num", _as_number(entry["num"]), 0)
-    if ratio == 0 or num == 0:
-        return []
+    paths = given["data_paths"] if isinstance(given["data_paths"], list) else [given["data_paths"]]
+    return MixEntry(
+        name,
+        sources=tuple(_locate(str(path), mix) for path in paths),
+        ratio=_in_range("ratio", given.get("ratio", 1), MAX_EPOCHS),
+        num=check_whole("num", _as_number(given["num"]), 0) if "num" in given else None,
+        share=_in_range("share", given["share"], 1) if "share" in given else None,
+        kind=cast(Kind | None, given.get("kind")),
+        text_column=str(given["text_column"]) if "text_column" in given else None,
+    )
 
-    paths = entry["data_paths"]
-    if not isinstance(paths, list):
-        paths = [paths]
-    return [MixEntry(_locate(str(path), mix), ratio, num) for path in paths]
+
+def _in_range(name: str, value: object, most: int) -> float:
+    number = _as_number(value)
+    if not isinstance(number, int | float) or not 0 <= number <= most:
+        raise DataprepError(f"{name} must be a number from 0 to {most:,}, or a percentage; got {value!r}.")
+    return number
 
 
 def _as_number(value: object) -> object:
-    """Our YAML reader leaves `0.50` and `10_000` as text, since they could be names."""
+    """Our YAML reader leaves `0.50`, `10_000` and `80%` as text, since they could be names."""
     if isinstance(value, str):
         with suppress(ValueError):
             return int(value)
         with suppress(ValueError):
-            return float(value)
+            return float(value[:-1]) / 100 if value.endswith("%") else float(value)
     return value
 
 

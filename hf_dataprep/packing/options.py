@@ -8,14 +8,17 @@ from hf_dataprep.options.common import Seed
 
 PACKING = "Packing"
 
-Strategy = Literal["best_fit", "in_order"]
+Strategy = Literal["best_fit", "in_order", "concatenate"]
+Kind = Literal["documents", "chats", "completions"]  # what an input's rows are
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPackingOptions(Options):
     """The options that make sense within one batch of `.map`."""
 
-    strategy: Annotated[Strategy, Option("Fill the packs, or keep the order.", topic=PACKING)] = "best_fit"
+    strategy: Annotated[
+        Strategy, Option("Fill the packs, keep the order, or join all and cut it into full packs.", topic=PACKING)
+    ] = "best_fit"
     group_by: Annotated[
         str | None, Option("Keep this column's values in separate packs.", metavar="NAME", topic=PACKING)
     ] = None

@@ -3,6 +3,7 @@
 A worker calls `set_aside` on each batch. The driver joins the results into one `SequenceStore`.
 """
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.io.rows.arrow import rows_to_table, table_to_rows
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable, TemporaryScratch
-from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
+from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture, input_ids_of
 
 Numbers = NDArray[np.int64]
 
@@ -35,6 +37,7 @@ class SetAside:
     starts: Numbers  # in scratch, in bytes
     lengths: Numbers
     learned: Numbers  # how many of its tokens are
+    digests: Numbers  # of its ids, learned or not
     tiles: Numbers
     groups: Numbers  # as positions in `group_values`
     stored_group_values: StoredTable | None  # as Arrow, which keeps dates and the like; None if there are no groups
@@ -70,12 +73,18 @@ def set_aside(numbered: Sequence[NumberedSequence], scratch: Scratch) -> SetAsid
         starts=first_byte + _ID_BYTES * offsets,
         lengths=lengths,
         learned=np.add.reduceat(ids >= 0, offsets, dtype=np.int64),
+        digests=_digests(input_ids_of(ids), offsets, lengths),
         tiles=np.array([sequence.tiles for sequence in sequences], np.int64),
         groups=groups,
         stored_group_values=scratch.store_table(group_table(group_numbers)) if has_groups else None,
         pictures={position: sequence.pictures for position, sequence in enumerate(sequences) if sequence.pictures},
         notes=dict(Counter(note for sequence in sequences for note in sequence.notes)),
     )
+
+
+def _digests(ids: NDArray[np.int32], offsets: Numbers, lengths: Numbers) -> Numbers:
+    bounds = zip(offsets.tolist(), (offsets + lengths).tolist(), strict=True)
+    return np.array([xxhash.xxh3_64_intdigest(ids[start:end].data) >> 1 for start, end in bounds], np.int64)
 
 
 def _number_groups(groups: Iterable[Hashable], numbers: dict[Hashable, int]) -> Numbers:
@@ -125,6 +134,7 @@ class SequenceStore:
             columns["starts"].append(batch.starts)
             columns["lengths"].append(batch.lengths)
             columns["learned"].append(batch.learned)
+            columns["digests"].append(batch.digests)
             columns["tiles"].append(batch.tiles)
             for position, pictures in batch.pictures.items():
                 self.pictures[num_sequences + position] = pictures
@@ -138,6 +148,7 @@ class SequenceStore:
         self.rows = joined("rows")
         self.lengths = joined("lengths")
         self.learned = joined("learned")
+        self.digests = joined("digests")
         self.tiles = joined("tiles")
         self.groups = joined("groups")  # as positions in `group_values`
         self.group_values = list(group_numbers)
@@ -150,6 +161,32 @@ class SequenceStore:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def pieces(self, numbers: Numbers, starts: Numbers, lengths: Numbers) -> "SequenceStore":
+        """A store whose sequences are these stretches of the sequences `numbers`. Those with pictures stay whole."""
+        pieces = copy.copy(self)
+        pieces.rows = self.rows[numbers]
+        pieces.lengths = lengths
+        pieces.digests = self.digests[numbers]
+        pieces.tiles = self.tiles[numbers]
+        pieces.groups = self.groups[numbers]
+        whole = self.ids.take(numbers)
+        pieces.ids = StoredIds(whole.scratches, whole.scratch_numbers, whole.starts + _ID_BYTES * starts, lengths)
+        with_pictures = np.flatnonzero(np.isin(numbers, list(self.pictures))).tolist()
+        pieces.pictures = {piece: self.pictures[int(numbers[piece])] for piece in with_pictures}
+
+        # Of a document every token but a piece's first is learned. Of other sequences that were cut, the ids must tell.
+        is_whole = lengths == whole.lengths
+        pieces.learned = np.where(is_whole, self.learned[numbers], lengths - 1)
+        for piece in np.flatnonzero(~is_whole & (self.learned[numbers] < whole.lengths - 1)):
+            pieces.learned[piece] = np.count_nonzero(pieces.ids.take(np.array([piece])).read()[1:] >= 0)
+        return pieces
+
+    def load(self, number: int) -> NumberedSequence:
+        ids = self.ids.take(np.array([number])).read()
+        group = self.group_values[self.groups[number]]
+        sequence = EncodedSequence(ids, self.pictures.get(number, ()), int(self.tiles[number]), group)
+        return NumberedSequence(int(self.rows[number]), sequence)
 
     def from_rows(self, rows: Numbers) -> Numbers:
         """The numbers of the sequences that came from `rows`, in that order. A row that gave none is passed over."""

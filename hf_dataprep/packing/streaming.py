@@ -1,8 +1,9 @@
 """Packing a stream of sequences, a window of them at a time."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import compress, count, islice
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 
 from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
 from hf_dataprep.packing.options import PackingOptions
+from hf_dataprep.packing.planning import Split, plan_split
 from hf_dataprep.packing.store import NumberedSequence, SequenceStore
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_WINDOW = 10_000
 
@@ -24,17 +28,17 @@ def stream_packs(
 ) -> Iterator[pa.Table]:
     """Tables of packs. `extra_columns` is asked for each window, since it may depend on what has been read."""
     to_skip = options.skip_packs
-    for store, arrangement in _arrange_windows(sequences, limits, options):
+    for pieces, arrangement in _arrange_windows(sequences, limits, options):
         skipped = min(to_skip, arrangement.num_packs)
         to_skip -= skipped
         kept = arrangement.packs(skipped, arrangement.num_packs)
-        yield from pack_tables(store, kept, extra_columns()).load_each()
+        yield from pack_tables(pieces, kept, extra_columns()).load_each()
 
 
 def _arrange_windows(
     sequences: Iterator[NumberedSequence], limits: PackLimits, options: PackingOptions
 ) -> Iterator[tuple[SequenceStore, Arrangement]]:
-    """`in_order` carries its open packs into the next window, so its packs are the same for any size of window."""
+    """Strategies that keep the order carry their open packs on, so their packs are the same for any size of window."""
     within_window = replace(options, window=None, skip_packs=0)
     carried: list[NumberedSequence] = []
     for window_number in count():
@@ -43,20 +47,29 @@ def _arrange_windows(
         if not window:
             return
         store = SequenceStore.of(window)
-        arrangement = arrange(store, limits, replace(within_window, seed=options.seed + window_number))
+        seeded = replace(within_window, seed=options.seed + window_number)
+        split = plan_split(store, np.arange(len(store)), limits, seeded)
+        pieces = split.pieces
+        arrangement = split.arrangement
 
-        carried = []
+        waiting = split.left_over
         if options.strategy == "in_order" and arrived:
-            is_in_open_pack = _in_open_packs(store, arrangement)
-            carried = list(compress(window, is_in_open_pack))
-            arrangement = arrange(store, limits, within_window, drawn=np.flatnonzero(~is_in_open_pack))
-        yield store, arrangement
+            is_in_open_pack = _in_open_packs(split)
+            waiting = np.flatnonzero(is_in_open_pack)
+            arrangement = arrange(pieces, limits, within_window, drawn=np.flatnonzero(~is_in_open_pack))
+        yield pieces, arrangement
+
+        if len(waiting) and not arrived:
+            logger.warning("Left out %d tokens after the last full pack.", pieces.lengths[waiting].sum())
+            return
+        carried = [pieces.load(number) for number in waiting.tolist()]
 
 
-def _in_open_packs(store: SequenceStore, arrangement: Arrangement) -> NDArray[np.bool_]:
-    """Mark the sequences whose packs may still grow. Each group has one such pack, which holds its last sequence."""
-    pack_of = np.empty(len(store), np.int64)
+def _in_open_packs(split: Split) -> NDArray[np.bool_]:
+    """Mark the pieces whose packs may still grow. Each group has one such pack, which holds its last piece."""
+    arrangement = split.arrangement
+    pack_of = np.empty(len(split.pieces), np.int64)
     pack_of[arrangement.members] = np.repeat(np.arange(arrangement.num_packs), np.diff(arrangement.bounds))
-    last_of_group = {group: number for number, group in enumerate(store.groups.tolist())}
+    last_of_group = {group: number for number, group in enumerate(split.pieces.groups.tolist())}
     open_packs = pack_of[list(last_of_group.values())]
     return np.isin(pack_of, open_packs)

@@ -20,7 +20,7 @@ import pyarrow as pa
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.packing.arranging import Arrangement
-from hf_dataprep.packing.sequences import StoredPicture, input_ids_of, labels_of
+from hf_dataprep.packing.sequences import NOT_LEARNED, StoredPicture, input_ids_of, labels_of
 from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds, group_table
 
 _INTEGERS = pa.list_(pa.int32())
@@ -77,11 +77,14 @@ class PackTable:
         first_tokens = np.append(0, np.cumsum(lengths)).astype(np.int32)
         positions = np.arange(len(signed_ids), dtype=np.int32) - np.repeat(first_tokens[:-1], lengths)
 
+        labels = labels_of(signed_ids)
+        labels[first_tokens[:-1]] = NOT_LEARNED  # nothing predicts the first token of a piece
+
         token_bounds = first_tokens[self.bounds]
         sequence_bounds = self.bounds.astype(np.int32)
         columns = [
             pa.ListArray.from_arrays(token_bounds, input_ids_of(signed_ids)),
-            pa.ListArray.from_arrays(token_bounds, labels_of(signed_ids)),
+            pa.ListArray.from_arrays(token_bounds, labels),
             pa.ListArray.from_arrays(token_bounds, positions),
             pa.ListArray.from_arrays(sequence_bounds, lengths),
             pa.ListArray.from_arrays(sequence_bounds, self.source_rows),

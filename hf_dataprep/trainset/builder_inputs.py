@@ -3,19 +3,24 @@
 import os
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from datasets import DatasetInfo, Features
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
+from hf_dataprep.chat.codec import InputRows
+from hf_dataprep.engine.choice import Runner
+from hf_dataprep.engine.progress import NoProgress
 from hf_dataprep.io.fingerprints import file_digest, fingerprint
+from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.sources.files import FileInput
 from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.storage.location import PathOrUrl
 from hf_dataprep.options import Option, Options
 from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, CorpusPackingOptions, MaxLength
 from hf_dataprep.trainset.packer import Packer
+from hf_dataprep.trainset.row_codec import RowCodec
 
 Files = PathOrUrl | Sequence[PathOrUrl]
 
@@ -44,7 +49,7 @@ class BuilderOptions(DatasetBuilderOptions, CorpusPackingOptions):
         TokenizerLike | None, Option("An object, a folder, a Hub id or a tokenizer file.", role="artifact")
     ] = None
     data_files: Annotated[
-        Files | Mapping[str, Files] | None, Option("The chats, or a dict of them by split.", role="data")
+        Files | Mapping[str, Files] | None, Option("The files, or a dict of them by split.", role="data")
     ] = None
     data_dir: Annotated[
         str | None, Option("The folder that `data_files` are in, or else the one to read.", role="data")
@@ -69,15 +74,33 @@ def cache_key(packer: Packer, options: BuilderOptions, version: str) -> str:
     """It follows the content of the files and of the tokenizer, and not their times or the tokenizer's name."""
     contents = {}
     for split, files in options.files_by_split().items():
-        inputs, quotas = packer.find_inputs(files)
-        contents[split] = [(_content_key(one), quota) for one, quota in zip(inputs, quotas, strict=True)]
+        opened = packer.open(files, Runner())
+        digests = [_content_key(one, opened.codec) for one in opened.corpus.inputs]
+        entries = [replace(entry, sources=()) for entry in opened.entries]
+        contents[split] = (digests, entries, opened.codec)
     how_to_read = repr([options.data_files, options.mix])  # a `Source` may name an encoding, say
-    return fingerprint(version, contents, how_to_read, options.settings(), packer.codec, repr(options.features))
+    return fingerprint(version, contents, how_to_read, packer.mix.tokens, options.settings(), repr(options.features))
 
 
-def _content_key(one: Input) -> object:
-    """A local file's digest. Reading a remote one would defeat streaming, so its server's word is taken."""
-    if isinstance(one, FileInput) and one.location.is_local and one.can_be_read_again:
-        with one.location.open() as file:
+def _content_key(one: Input, codec: RowCodec) -> object:
+    """A local file's digest. Reading a remote one would defeat streaming, so its server's word is taken.
+
+    The pictures that rows name are known only once they are packed, so the packs of such rows are never reused.
+    """
+    is_local = isinstance(one, FileInput) and one.location.is_local and one.can_be_read_again
+    if codec.may_read_media and (not is_local or _names_media(one, codec)):
+        return uuid.uuid4().hex
+    if is_local:
+        with one.locations[0].open() as file:
             return file_digest(file), one.name, one.folder
     return one.version() or uuid.uuid4().hex
+
+
+def _names_media(one: Input, codec: RowCodec) -> bool:
+    for block in one.read(None, NoProgress()):
+        if isinstance(block, Block) and codec.chat:
+            parsed = block.rows()
+            rows = dict(enumerate(filter(None, parsed.values)))
+            if codec.chat.names_media(InputRows(rows, parsed.columns, block.has_padded_objects)):
+                return True
+    return False

@@ -1,26 +1,39 @@
-"""`pack`: chats in, packs out."""
+"""`pack`: documents or chats in, packs out."""
 
-import logging
-import math
-
-import numpy as np
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.output.reports import Report, corpus_report, summarize_rows
+from hf_dataprep.io.output.parquet import write_parquet
+from hf_dataprep.io.output.reports import Report, summarize_rows
+from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.options import named_locations
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
 from hf_dataprep.trainset.options import PackOptions
-from hf_dataprep.trainset.packer import PackedChats, Packer
+from hf_dataprep.trainset.packer import Packer
+from hf_dataprep.trainset.reporting import contents, pack_report, summary_lines
 
-logger = logging.getLogger(__name__)
-
-_HISTOGRAM_BINS = 64
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 
 class Packed(DatasetResult):
-    """`dataset` has a row for each pack."""
+    """`dataset` has a row for each pack to train on."""
+
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], splits: dict[str, Tables], other_files: Collection[str]
+    ) -> None:
+        super().__init__(report, inputs, splits["train"], other_files)
+        self._splits = splits
+
+    @cached_property
+    def validation(self) -> "Dataset | None":
+        """The packs that `validation_share` set aside, or None if it was not given."""
+        return self._splits["validation"].to_dataset() if "validation" in self._splits else None
 
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.plots import plot_histograms
@@ -28,76 +41,31 @@ class Packed(DatasetResult):
 
         if not self.report["packs"]:
             raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
+        for name, tables in self._splits.items():
+            write_parquet(draft, tables, f"data/{name}")
+
+        name = contents(self.report)
         lengths = self.report["chat_lengths"]
-        super()._write(draft)
-        plot_histograms(draft.path / "lengths.png", lengths["edges"], {"chats": lengths["counts"]}, "tokens")
-        write_dataset_card(draft.path, "trainset/packs.md.jinja", self.report, ["sft", "packed"])
+        plot_histograms(draft.path / "lengths.png", lengths["edges"], {name: lengths["counts"]}, "tokens")
+        tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
+        write_dataset_card(draft.path, "trainset/packs.md.jinja", self.report, tags, list(self._splits), contents=name)
 
     def __str__(self) -> str:
-        report = self.report
-        changes = [f"  {count:,} changed: {note}" for note, count in report["rows_changed"].items()]
-        figures = (
-            f"{report['packs']:,} packs, {report['fill']:.1%} full; {report['learned_share']:.1%} of tokens learned "
-            f"(template {report['options']['template']})"
-        )
-        return "\n".join([super().__str__(), *changes, figures])
+        return "\n".join([super().__str__(), *summary_lines(self.report)])
 
 
 @takes(PackOptions)
 def pack(options: PackOptions) -> Packed:
-    """Encode chats and pack them into rows of at most `max_length` tokens. Only answers are learned.
+    """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
+
+    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned.
 
     Example:
-        packed = hd.pack("chats.jsonl", "mistralai/Mistral-Nemo-Instruct-2407", max_length=4096)
+        packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
         trainer = Trainer(model, train_dataset=packed.dataset, data_collator=hd.PackedCollator(tokenizer))
     """
     packer = Packer(options.tokenizer, options.max_length, options)
     packed = packer.pack(options.chats, options.runner)
-    inputs = [*packed.corpus.locations, *options.named_locations(), *named_locations(packed.media_folders)]
-    return Packed(pack_report(packer, packed), inputs, packed.tables, packed.corpus.other_files)
-
-
-def pack_report(packer: Packer, packed: PackedChats) -> Report:
-    """It also warns if no row was packed."""
-    rows_out = len(np.unique(packed.arrangement.members))  # a mix may repeat a row
-    report = corpus_report(
-        "pack",
-        packed.corpus,
-        options=packer.settings(),
-        rows_out=rows_out,
-        also_left_out={"not drawn by the mix": packed.rows_not_drawn, "in skipped packs": len(packed.store) - rows_out},
-        sections=_figures(packed, packer.limits.tokens),
-    )
-    if rows_out == 0:
-        _warn_of_no_packs(report)
-    return report
-
-
-def _figures(packed: PackedChats, max_length: int) -> dict[str, object]:
-    store = packed.store
-    members = packed.arrangement.members
-    num_packs = packed.arrangement.num_packs
-    lengths = store.lengths[members]
-    tokens = int(lengths.sum())
-    learned_tokens = int(store.learned[members].sum())
-    counts, edges = np.histogram(lengths, bins=min(_HISTOGRAM_BINS, max_length), range=(0, max_length))
-    return {
-        "packs": num_packs,
-        "fewest_possible_packs": math.ceil(tokens / max_length),
-        "chats_packed": len(members),
-        "tokens": tokens,
-        "fill": tokens / max(num_packs * max_length, 1),
-        "learned_tokens": learned_tokens,
-        "learned_share": learned_tokens / max(tokens, 1),
-        "pictures": len(store.pictures_of(members)),
-        "rows_changed": dict(sorted(store.notes.items())),
-        "chat_lengths": {"edges": edges.tolist(), "counts": counts.tolist()},
-    }
-
-
-def _warn_of_no_packs(report: Report) -> None:
-    counts = [f"{name}: {count:,}" for name, count in {"rows in": report["rows_in"], **report["rows_left_out"]}.items()]
-    message = f"Nothing was packed ({'; '.join(counts)})."
-    if report["skipped_rows"]:
-        message += f" The first: {report['skipped_rows'][0]['detail']}"
-    logger.warning(message)
+    corpus = packed.opened.corpus
+    inputs = [*corpus.locations, *options.named_locations(), *named_locations(packed.media_folders)]
+    return Packed(pack_report(packer, packed), inputs, packed.tables, corpus.other_files)

@@ -1,27 +1,32 @@
 """`ChatEncoder` and `ChatPacker`, for `.map(batched=True)`."""
 
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec, InputRows
-from hf_dataprep.chat.options import ChatOptions, EncodingOptions
+from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec, EncodedRows, InputRows
+from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES
+from hf_dataprep.chat.templates.choice import NO_TEMPLATE
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.problems import Problem
-from hf_dataprep.io.scan.scratch import TemporaryScratch
+from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
 from hf_dataprep.io.sources.map_batches import add_columns, batch_block, is_table
 from hf_dataprep.options import init_takes
-from hf_dataprep.options.common import OnError
-from hf_dataprep.packing.arranging import PackLimits, arrange
+from hf_dataprep.options.common import OnError, as_column_list
+from hf_dataprep.packing.arranging import PackLimits
 from hf_dataprep.packing.options import BatchPackingOptions, PackingOptions
+from hf_dataprep.packing.planning import plan_split
 from hf_dataprep.packing.sequences import EncodedSequence, input_ids_of, labels_of
 from hf_dataprep.packing.store import NumberedSequence, SequenceStore
 from hf_dataprep.packing.tables import ExtraColumns, media_columns, pack_tables
-from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, MaxLength, Tokenizer
+from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
+from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, MaxLength, RowOptions, Tokenizer
+from hf_dataprep.trainset.row_codec import RowCodec
 
 # Columns by name, or a table in the Arrow, pandas or Polars format.
 MapBatch: TypeAlias = Mapping[str, object] | pa.Table
@@ -37,13 +42,20 @@ class _EncodedBatch(NamedTuple):
     problems: dict[int, Problem]  # of all the other rows, likewise
 
 
-def _encode(codec: ChatCodec, batch: MapBatch) -> _EncodedBatch:
+def _encode(batch: MapBatch, encode_rows: Callable[[InputRows, Scratch], Iterable[EncodedRows]]) -> _EncodedBatch:
     block = batch_block(batch)
     parsed = block.rows()
     readable = {position: row for position, row in enumerate(parsed.values) if row is not None}
-    encoded = codec.encode(InputRows(readable, parsed.columns, block.has_padded_objects), TemporaryScratch())
+    encoded = EncodedRows()
+    for some in encode_rows(InputRows(readable, parsed.columns, block.has_padded_objects), TemporaryScratch()):
+        encoded.add(some)
     problems = dict(sorted({**parsed.problems, **encoded.problems}.items()))
     return _EncodedBatch(len(parsed.values), parsed.columns, encoded.sequences, problems)
+
+
+def _pickled_state(function: object, may_read_media: bool) -> dict[str, object]:
+    """`.map` caches by it. Pictures may change while the rows that name them do not, so such results are not reused."""
+    return vars(function) | {"_never_the_same": uuid.uuid4().hex} if may_read_media else vars(function)
 
 
 @dataclass(frozen=True)
@@ -64,9 +76,14 @@ class ChatEncoder:
     @init_takes(ChatEncoderOptions)
     def __init__(self, options: ChatEncoderOptions) -> None:
         self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions))
+        if not self._codec.has_template:
+            raise DataprepError(NO_TEMPLATE)
+
+    def __getstate__(self) -> dict[str, object]:
+        return _pickled_state(self, self._codec.may_read_media)
 
     def __call__(self, batch: MapBatch) -> MapResult:
-        encoded = _encode(self._codec, batch)
+        encoded = _encode(batch, self._codec.encode_gradually)
 
         skip_reasons: list[str | None] = [None] * encoded.num_rows
         for position, problem in encoded.problems.items():
@@ -96,7 +113,7 @@ def _id_columns(sequences: Sequence[EncodedSequence]) -> dict[str, pa.Array]:
 
 
 @dataclass(frozen=True)
-class ChatPackerOptions(BatchPackingOptions, ChatOptions):
+class ChatPackerOptions(BatchPackingOptions, RowOptions):
     tokenizer: Tokenizer
     max_length: MaxLength = DEFAULT_MAX_LENGTH
     _: KW_ONLY
@@ -114,7 +131,7 @@ class ChatPackerOptions(BatchPackingOptions, ChatOptions):
 
 
 class ChatPacker:
-    """Packs the raw or encoded chats of each batch, so a larger `batch_size` fills the packs better.
+    """Packs the documents, chats or encoded rows of each batch, so a larger `batch_size` fills the packs better.
 
     It has no report, so any row that it cannot pack is an error, unless you pass `on_error="skip"`. Passing
     `overflow="skip"` allows just those that are too long. It shuffles only if you pass `shuffle`. `source_rows` are
@@ -126,7 +143,11 @@ class ChatPacker:
 
     @init_takes(ChatPackerOptions)
     def __init__(self, options: ChatPackerOptions) -> None:
-        self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions), options.group_by)
+        kind = options.stated_kind
+        text_columns = as_column_list(options.text_columns)
+        self._reading = Reading(kind, tuple(text_columns) if text_columns else None) if kind else None
+        kinds: list[SeenKind] = [kind] if kind else ["chats", "documents"]
+        self._codec = RowCodec(options.tokenizer, options.only(EncodingOptions), options, kinds)
         self._limits = PackLimits(options.max_length, options.max_num_image)
         self._packing = PackingOptions(
             strategy=options.strategy,
@@ -137,8 +158,11 @@ class ChatPacker:
         self._skips_any_problem = options.on_error == "skip"
         self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
 
+    def __getstate__(self) -> dict[str, object]:
+        return _pickled_state(self, self._codec.may_read_media)
+
     def __call__(self, batch: MapBatch, indices: Sequence[int] | None = None) -> MapResult:
-        encoded = _encode(self._codec, batch)
+        encoded = _encode(batch, self._encode_rows)
         for position, problem in encoded.problems.items():
             if not self._may_skip(problem):
                 row = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
@@ -152,12 +176,19 @@ class ChatPacker:
         store = SequenceStore.of(
             [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
         )
-        extra_columns = ExtraColumns(group_by, self._codec.layout.name, self._codec.has_media(encoded.columns))
-        packs = pack_tables(store, arrange(store, self._limits, self._packing), extra_columns)
+        extra_columns = ExtraColumns(group_by)
+        if chat := self._codec.chat:
+            extra_columns = ExtraColumns(group_by, chat.layout.name, chat.has_media(encoded.columns))
+        split = plan_split(store, np.arange(len(store)), self._limits, self._packing, keeps_short_packs=True)
+        packs = pack_tables(split.pieces, split.arrangement, extra_columns)
         table = pa.concat_tables([packs.schema.empty_table(), *packs.load_each()])
 
         takes_tables = is_table(batch) or hasattr(batch, "pa_table")  # a stream's `.map` wants lists
         return table if takes_tables else table.to_pydict()
+
+    def _encode_rows(self, given: InputRows, scratch: Scratch) -> Iterable[EncodedRows]:
+        reading = self._reading or Reading(kind_of(next(iter(given.rows.values()), None)))
+        return self._codec.encode_gradually(given, reading, scratch)
 
     def _may_skip(self, problem: Problem) -> bool:
         if problem.is_fatal:

@@ -1,16 +1,16 @@
-"""Reads and encodes a corpus of chats, then packs it: all at once, or a window at a time."""
+"""Reads and encodes a corpus, then packs it: all at once, or a window at a time."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.chat.codec import ChatCodec
 from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
@@ -20,32 +20,47 @@ from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.source import Data, as_source
 from hf_dataprep.io.storage.names import public_name
-from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
-from hf_dataprep.packing.mix import Quota, draw_rows, read_mix
-from hf_dataprep.packing.options import PackingOptions
+from hf_dataprep.options.common import as_column_list
+from hf_dataprep.packing.arranging import PackLimits
+from hf_dataprep.packing.drawing import draw_rows
+from hf_dataprep.packing.mix import Mix, MixEntry, read_mix
+from hf_dataprep.packing.options import Kind, PackingOptions
+from hf_dataprep.packing.planning import InputRange, Plan, plan_packs
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside
 from hf_dataprep.packing.streaming import stream_packs
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
+from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
 from hf_dataprep.trainset.options import CorpusPackingOptions
-from hf_dataprep.trainset.stages import ChatsOfBatch, InputNaming, StoreChats, StreamChats
+from hf_dataprep.trainset.row_codec import RowCodec
+from hf_dataprep.trainset.stages import InputNaming, SequencesOfBatch, StoreRows, StreamRows
 
 logger = logging.getLogger(__name__)
 
 SOURCE_GROUP = "source"  # to group by it needs no such column, since the name of a row's input stands in
 
-
-class ChatInputs(NamedTuple):
-    inputs: list[Input]
-    quotas: list[Quota]  # for each input
+_WHOLE = MixEntry("(given apart from the mix)")  # for what the job is given directly
 
 
 @dataclass(frozen=True)
-class PackedChats:
+class Opened:
+    """A corpus, and how to encode it. The lists have an item for each input."""
+
     corpus: Corpus
-    store: SequenceStore
-    arrangement: Arrangement
-    tables: Tables
-    rows_not_drawn: int
+    entries: list[MixEntry]
+    readings: list[Reading]
+    codec: RowCodec
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [self.codec.resolve(reading.kind) for reading in self.readings]
+
+
+@dataclass(frozen=True)
+class PackedRows:
+    opened: Opened
+    plan: Plan
+    tables: dict[str, Tables]  # by split
+    tokens_left_out: Counter[str]  # while encoding
     media_folders: set[str]  # those that were read from
 
 
@@ -53,117 +68,161 @@ class Packer:
     """What `pack`, the builder and the preview share."""
 
     def __init__(self, tokenizer: TokenizerLike, max_length: int, options: CorpusPackingOptions) -> None:
-        self._packing = options.only(PackingOptions)
-        self._on_error = options.on_error
-        self._mix_name = None if options.mix is None else public_name(as_source(options.mix).location)
-        self._mix = [] if options.mix is None else read_mix(options.mix)
-        self._tokenizer_name = tokenizer_name(tokenizer)
-        self.codec = ChatCodec(tokenizer, options.only(EncodingOptions), options.group_by)
+        self.options = options
         self.limits = PackLimits(max_length, options.max_num_image)
+        self.mix = Mix() if options.mix is None else read_mix(options.mix)
+        self._tokenizer = tokenizer
+        self._packing = options.only(PackingOptions)
+        self._codecs: dict[frozenset[SeenKind], RowCodec] = {}
 
     @property
-    def has_mix(self) -> bool:
-        return bool(self._mix)
+    def needs_all_rows(self) -> bool:
+        """Whether not even a stream can be packed a window at a time."""
+        return bool(self.mix.entries or self.options.validation_share)
 
-    def settings(self) -> dict[str, object]:
+    def settings(self, codec: RowCodec) -> dict[str, object]:
         """The options as the report records them."""
-        media_root = self.codec.options.media_root
+        options = self.options
+        encoding = codec.chat.options if codec.chat else options.only(EncodingOptions)
         return {
-            "tokenizer": self._tokenizer_name,
-            "tokenizer_digest": self.codec.tokenizer_digest,
-            **self.codec.options.settings(),
-            "chat_template_digest": self.codec.template_digest,
-            "media_root": media_root and public_name(media_root),
+            "tokenizer": tokenizer_name(self._tokenizer),
+            "tokenizer_digest": codec.tokenizer_digest,
+            **encoding.settings(),
+            "chat_template_digest": codec.chat.template_digest if codec.chat else None,
+            "media_root": options.media_root and public_name(options.media_root),
             **self._packing.settings(),
-            "mix": self._mix_name,
-            "on_error": self._on_error,
+            "kind": options.kind,
+            "text_columns": as_column_list(options.text_columns),
+            "validation_share": options.validation_share,
+            "mix": None if options.mix is None else public_name(as_source(options.mix).location),
+            "on_error": options.on_error,
         }
 
-    def find_inputs(self, chats: Data | None) -> ChatInputs:
-        """`chats` come first, and are taken whole. Then come the files of the mix."""
-        sources: list[tuple[Data, Quota]] = [] if chats is None else [(chats, Quota())]
-        sources += [(entry.source, entry.quota) for entry in self._mix]
-        usable_columns = ["input_ids", self.codec.options.messages_column or "messages"]
+    def open(self, data: Data | None, runner: Runner) -> Opened:
+        """`data` comes first, and is taken whole. Then come the files of the mix."""
+        inputs, entries = self._find_inputs(data)
+        counts_first = bool(self.mix.entries)
+        corpus = Corpus(inputs, runner=runner, on_error=self.options.on_error, read_once=not counts_first)
 
-        found = ChatInputs([], [])
-        for source, quota in sources:
-            for one in resolve(source, usable_columns):
-                found.inputs.append(one)
-                found.quotas.append(quota)
-        if not found.inputs:
-            raise DataprepError("There are no chats to pack. Give files, or a mix that draws from some.")
-        return found
+        readings = [self._stated_reading(entry) for entry in entries]
+        named = {name.partition(".")[0] for reading in readings if reading for name in reading.text_columns or ()}
+        if self._packing.group_by is not None and self._packing.group_by != SOURCE_GROUP:
+            named.add(self._packing.group_by)
+        corpus.require_columns(sorted(named))
+        seen = corpus.first_rows(kind_of) if None in readings else []
+        settled = [reading or Reading(seen[number]) for number, reading in enumerate(readings)]
 
-    def pack(self, chats: Data | None, runner: Runner) -> PackedChats:
-        """Encode every chat, or those that the mix draws, and then pack them all together."""
-        inputs, quotas = self.find_inputs(chats)
-        corpus = self._open(inputs, runner)
-        if self.has_mix:
-            rows_per_input = corpus.count_rows()
-            drawn_rows = draw_rows(quotas, rows_per_input, self._packing.seed)
-            distinct_rows = np.unique(drawn_rows)
-            rows_not_drawn = sum(rows_per_input) - len(distinct_rows)
-            store, media_folders = self._store(corpus, distinct_rows)
-            arrangement = arrange(store, self.limits, self._packing, store.from_rows(drawn_rows))
-        else:
-            rows_not_drawn = 0
-            store, media_folders = self._store(corpus, rows=None)
-            arrangement = arrange(store, self.limits, self._packing)
-        tables = pack_tables(store, arrangement, self._extra_columns(corpus.ledger.columns), corpus.runner)
-        return PackedChats(corpus, store, arrangement, tables, rows_not_drawn, media_folders)
+        kinds = frozenset(reading.kind for reading in settled)
+        if kinds not in self._codecs:
+            self._codecs[kinds] = RowCodec(self._tokenizer, self.options.only(EncodingOptions), self._packing, kinds)
+        return Opened(corpus, entries, settled, self._codecs[kinds])
 
-    def stream(self, chats: Data | None, runner: Runner) -> Iterator[pa.Table]:
-        """Packs from a window of chats at a time."""
-        corpus = self._open(self.find_inputs(chats).inputs, runner)
+    def pack(self, data: Data | None, runner: Runner) -> PackedRows:
+        """Encode every row, or those that a mix by rows draws, and then pack them all together."""
+        opened = self.open(data, runner)
+        corpus = opened.corpus
+        rows = None
+        if self.mix.entries and not self.mix.is_by_tokens and not self.options.validation_share:
+            rows_by_input = [one.rows for one in _input_ranges(opened)]
+            rows = np.unique(draw_rows(opened.entries, rows_by_input, self._packing.seed))
+
+        tokens_left_out: Counter[str] = Counter()
+        media_folders: set[str] = set()
+        store = SequenceStore(self._stored_batches(opened, rows, tokens_left_out, media_folders))
+        plan = plan_packs(
+            store, _input_ranges(opened), self.mix, self.limits, self._packing, self.options.validation_share
+        )
+
+        extra_columns = self._extra_columns(opened.codec, corpus.ledger.columns, has_pictures=bool(store.pictures))
+        tables = {
+            name: pack_tables(split.pieces, split.arrangement, extra_columns, corpus.runner)
+            for name, split in plan.splits.items()
+        }
+        return PackedRows(opened, plan, tables, tokens_left_out, media_folders)
+
+    def stream(self, data: Data | None, runner: Runner) -> Iterator[pa.Table]:
+        """Packs from a window of rows at a time."""
+        opened = self.open(data, runner)
         columns_so_far: set[str] = set()
 
         def sequences() -> Iterator[NumberedSequence]:
-            for batch in self._batches(corpus):
+            for batch in self._batches(opened):
                 columns_so_far.update(batch.columns)
                 yield from batch.sequences
 
-        yield from stream_packs(sequences(), self.limits, self._packing, lambda: self._extra_columns(columns_so_far))
-        log_left_out(corpus.ledger.num_rows, corpus.ledger.left_out)
+        def extra_columns() -> ExtraColumns:
+            return self._extra_columns(opened.codec, columns_so_far)
 
-    def sequences(self, chats: Data | None) -> Iterator[NumberedSequence]:
-        """Each usable chat in turn, whether or not the mix draws it."""
-        for batch in self._batches(self._open(self.find_inputs(chats).inputs, Runner())):
+        yield from stream_packs(sequences(), self.limits, self._packing, extra_columns)
+        log_left_out(opened.corpus.ledger.num_rows, opened.corpus.ledger.left_out)
+
+    def sequences(self, data: Data | None) -> Iterator[NumberedSequence]:
+        """Each usable row in turn, whether or not the mix draws it."""
+        for batch in self._batches(self.open(data, Runner())):
             yield from batch.sequences
 
-    def _open(self, inputs: list[Input], runner: Runner) -> Corpus:
-        corpus = Corpus(inputs, runner=runner, on_error=self._on_error, read_once=not self.has_mix)
-        if self._packing.group_by is not None and self._packing.group_by != SOURCE_GROUP:
-            corpus.require_columns([self._packing.group_by])
-        return corpus
+    def _find_inputs(self, data: Data | None) -> tuple[list[Input], list[MixEntry]]:
+        if data is not None and self.mix.is_by_tokens:
+            raise DataprepError("A mix by tokens needs a share for everything. List all the data in it.")
+        sources: list[tuple[Data, MixEntry]] = [] if data is None else [(data, _WHOLE)]
+        sources += [(source, entry) for entry in self.mix.entries for source in entry.sources]
 
-    def _store(self, corpus: Corpus, rows: Numbers | None) -> tuple[SequenceStore, set[str]]:
-        """Encode some rows, or with None all. It also gives the folders that media were read from."""
-        stage = StoreChats(self.codec, self._input_naming)
-        scan = corpus.scan(stage) if rows is None else corpus.scan_rows(stage, rows)
-        media_folders: set[str] = set()
+        inputs = []
+        entries = []
+        for source, entry in sources:
+            usable_columns = ["input_ids", self.options.messages_column or "messages", *self._text_columns(entry)]
+            for one in resolve(source, usable_columns):
+                inputs.append(one)
+                entries.append(entry)
+        if not inputs:
+            raise DataprepError("There are no chats or documents to pack. Give files, or a mix that draws from some.")
+        return inputs, entries
 
-        def numbered_batches() -> Iterator[SetAside]:
-            for scanned in scan:
-                media_folders.update(scanned.value.media_folders)
-                for some in scanned.value.sequences:
-                    yield replace(some, rows=scanned.row_numbers[some.rows])
+    def _text_columns(self, entry: MixEntry) -> list[str]:
+        return as_column_list(entry.text_column or self.options.text_columns) or []
 
-        return SequenceStore(numbered_batches()), media_folders
+    def _stated_reading(self, entry: MixEntry) -> Reading | None:
+        """None if the input's first row is to decide."""
+        text_columns = tuple(self._text_columns(entry)) or None
+        kind = entry.kind or ("documents" if entry.text_column else self.options.stated_kind)
+        if kind is None:
+            return None
+        return Reading(kind, text_columns if kind == "documents" else None)
 
-    def _batches(self, corpus: Corpus) -> Iterator[ChatsOfBatch]:
-        for scanned in corpus.scan(StreamChats(self.codec, self._input_naming)):
+    def _stored_batches(
+        self, opened: Opened, rows: Numbers | None, tokens_left_out: Counter[str], media_folders: set[str]
+    ) -> Iterator[SetAside]:
+        """Encode some rows, or with None all. It adds to the two collections as it goes."""
+        stage = StoreRows(opened.codec, opened.readings, self._input_naming)
+        for scanned in opened.corpus.scan(stage) if rows is None else opened.corpus.scan_rows(stage, rows):
+            media_folders.update(scanned.value.media_folders)
+            tokens_left_out.update(scanned.value.tokens_left_out)
+            for some in scanned.value.sequences:
+                yield replace(some, rows=scanned.row_numbers[some.rows])
+
+    def _batches(self, opened: Opened) -> Iterator[SequencesOfBatch]:
+        for scanned in opened.corpus.scan(StreamRows(opened.codec, opened.readings, self._input_naming)):
             row_numbers = scanned.row_numbers.tolist()
             numbered = [NumberedSequence(row_numbers[index], sequence) for index, sequence in scanned.value.sequences]
-            yield ChatsOfBatch(numbered, scanned.value.columns)
+            yield SequencesOfBatch(numbered, scanned.value.columns)
 
     @property
     def _input_naming(self) -> InputNaming:
         if self._packing.group_by != SOURCE_GROUP:
             return "never"
-        return "always" if self.has_mix else "where missing"
+        return "always" if self.mix.entries else "where missing"
 
-    def _extra_columns(self, input_columns: Collection[str]) -> ExtraColumns:
-        return ExtraColumns(self._packing.group_by, self.codec.layout.name, self.codec.has_media(input_columns))
+    def _extra_columns(self, codec: RowCodec, columns: Collection[str], has_pictures: bool = False) -> ExtraColumns:
+        if codec.chat is None:
+            return ExtraColumns(self._packing.group_by)
+        return ExtraColumns(
+            self._packing.group_by, codec.chat.layout.name, has_pictures or codec.chat.has_media(columns)
+        )
+
+
+def _input_ranges(opened: Opened) -> list[InputRange]:
+    bounds = list(accumulate(opened.corpus.count_rows(), initial=0))
+    return [InputRange(entry, bounds[number], bounds[number + 1]) for number, entry in enumerate(opened.entries)]
 
 
 def log_left_out(rows_in: int, left_out: Mapping[str, int]) -> None:

@@ -1,30 +1,34 @@
-"""The stages that encode a batch of chats: into scratch for packing a whole corpus, or into memory for a stream."""
+"""The stages that encode a batch of rows: into scratch for packing a whole corpus, or into memory for a stream."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
-from hf_dataprep.chat.codec import ChatCodec, EncodedRows, InputRows
+from hf_dataprep.chat.codec import EncodedRows, InputRows
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.packing.store import NumberedSequence, SetAside, set_aside
+from hf_dataprep.trainset.kinds import Reading
+from hf_dataprep.trainset.row_codec import RowCodec
 
 Value = TypeVar("Value")
 
-# When the name of a chat's input is its group, in place of a column's value.
+# When the name of a row's input is its group, in place of a column's value.
 InputNaming = Literal["never", "where missing", "always"]
 
 
 @dataclass(frozen=True)
-class _EncodeChats(Stage[Batch, Value]):
+class _EncodeRows(Stage[Batch, Value]):
     """Sequences are numbered by their index in the batch, which the driver turns into their row's number."""
 
     label = "Encoding"
     reads = "rows"
 
-    codec: ChatCodec
+    codec: RowCodec
+    readings: Sequence[Reading]  # for each input
     input_naming: InputNaming
 
     def prepare(self) -> None:
@@ -34,7 +38,7 @@ class _EncodeChats(Stage[Batch, Value]):
         for first_index, segment in batch.numbered_segments():
             rows = dict(enumerate(segment.rows, first_index))
             given = InputRows(rows, segment.columns, segment.has_padded_objects, segment.folder)
-            for encoded in self.codec.encode_gradually(given, scratch):
+            for encoded in self.codec.encode_gradually(given, self.readings[segment.input_number], scratch):
                 self._group_by_input(encoded, segment.input_name)
                 yield encoded
 
@@ -46,44 +50,48 @@ class _EncodeChats(Stage[Batch, Value]):
                 sequence.group = input_name
 
 
-class StoredChats(NamedTuple):
+class StoredRows(NamedTuple):
     sequences: list[SetAside]
     media_folders: list[str]
+    tokens_left_out: dict[str, int]
 
 
 @dataclass(frozen=True)
-class StoreChats(_EncodeChats[StoredChats]):
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredChats]:
+class StoreRows(_EncodeRows[StoredRows]):
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredRows]:
         stored = []
         problems: dict[int, Problem] = {}
         media_folders: set[str] = set()
         media_files: set[str] = set()
+        tokens_left_out: Counter[str] = Counter()
         for encoded in self._encode(batch, scratch):
             stored.append(set_aside(_numbered(encoded), scratch))
             problems |= encoded.problems
             media_folders |= encoded.media_folders
             media_files |= encoded.media_files
-        return Outcome(StoredChats(stored, sorted(media_folders)), rejected=problems, other_files=media_files)
+            tokens_left_out += encoded.tokens_left_out
+        value = StoredRows(stored, sorted(media_folders), dict(tokens_left_out))
+        return Outcome(value, rejected=problems, other_files=media_files)
 
 
-class ChatsOfBatch(NamedTuple):
+class SequencesOfBatch(NamedTuple):
     sequences: list[NumberedSequence]
     columns: list[str]
 
 
 @dataclass(frozen=True)
-class StreamChats(_EncodeChats[ChatsOfBatch]):
+class StreamRows(_EncodeRows[SequencesOfBatch]):
     """Its values stay in this process, so it needs a runner that keeps no checkpoints."""
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[ChatsOfBatch]:
-        # The scan's scratch would grow for as long as the stream lasts. This one goes with the batch's last chat.
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[SequencesOfBatch]:
+        # The scan's scratch would grow for as long as the stream lasts. This one goes with the batch's last row.
         own_scratch = TemporaryScratch()
         sequences = []
         problems: dict[int, Problem] = {}
         for encoded in self._encode(batch, own_scratch):
             sequences += _numbered(encoded)
             problems |= encoded.problems
-        return Outcome(ChatsOfBatch(sequences, batch.columns), rejected=problems)
+        return Outcome(SequencesOfBatch(sequences, batch.columns), rejected=problems)
 
 
 def _numbered(encoded: EncodedRows) -> list[NumberedSequence]:

@@ -112,7 +112,7 @@ def test_the_user_s_own_forms_reach_the_template():
     ]
     shows_all = "{{ tools | tojson }}" + TURNS.replace(
         "BODY",
-        "{{ m | tojson(sort_keys=true) if m.role != 'user' else m.content | map(attribute='text') | join('+') }}<|eot|>",
+        "{{ m | tojson(sort_keys=true) if m.role != 'user' else m.content | join('+', 'text') }}<|eot|>",
     ).replace("PROMPT", "")
     [packed] = pack(shows_all, [{"messages": messages, "tools": [tool]}])
     assert packed.ids == stock.tokenizer().apply_chat_template(messages, [tool], chat_template=shows_all)["input_ids"]

@@ -42,7 +42,7 @@ def counts(source):
 
 
 def mix(source):
-    return [(share.source.location, share.ratio, share.num) for share in read_mix(source)]
+    return [(one.location, entry.ratio, entry.num) for entry in read_mix(source).entries for one in entry.sources]
 
 
 def recipe(source):

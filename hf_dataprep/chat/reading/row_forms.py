@@ -56,7 +56,9 @@ def count_prompt_messages(row: Fields, messages: list[object]) -> int:
 
 def _not_a_chat(row: Fields, wanted: str) -> Unusable:
     columns = ", ".join(map(str, row))
-    return Unusable("not a chat", f"It has no {wanted}, only: {columns}. See `messages_column`.")
+    return Unusable(
+        "not a chat", f"It has no {wanted}, only: {columns}. See `messages_column`, or `text_columns` for documents."
+    )
 
 
 def _message(role: Role, content: object) -> Fields:

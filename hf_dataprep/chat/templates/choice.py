@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja template
+NO_TEMPLATE = "The tokenizer is not Mistral's, and has no chat template. Give `chat_template`, or `template`."
 _JINJA = re.compile(r"\{[{%]")
 
 
@@ -32,16 +33,12 @@ def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     return load_tokenizer(getattr(tokenizer, "_tokenizer_path", tokenizer))
 
 
-def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName:
-    """The value of the option `template` that suits a tokenizer."""
+def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
+    """The value of the option `template` that suits a tokenizer, or None for a base model's."""
     mistral_format = detect_format(tokenizer)
     if mistral_format is not None:
         return mistral_format
-    if tokenizer.chat_template:
-        return OWN_TEMPLATE
-    raise DataprepError(
-        "The tokenizer is not Mistral's, and has no chat template. Give `chat_template`, or `template`."
-    )
+    return OWN_TEMPLATE if tokenizer.chat_template else None
 
 
 def template_source(tokenizer: "PreTrainedTokenizerBase", given: PathOrUrl | None) -> str | Mapping[str, str] | None:

@@ -20,6 +20,7 @@ from hf_dataprep.io.rows.schemas import conform, merge_schemas
 class Segment:
     """The rows of a batch that come from one input. A batch has several only where inputs are small."""
 
+    input_number: int
     input_name: str  # as reports give it
     folder: str | None  # from which the paths in its rows start
     offset: int  # roughly how many bytes of the corpus come before it

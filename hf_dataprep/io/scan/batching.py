@@ -176,7 +176,16 @@ class Processor(Generic[Value]):
         source = cut.extent.input
         opened = _Opened(
             Segment(
-                source.name, source.folder, cut.offset, columns, positions, cut.block, self.text_columns, texts, rows
+                cut.extent.input_number,
+                source.name,
+                source.folder,
+                cut.offset,
+                columns,
+                positions,
+                cut.block,
+                self.text_columns,
+                texts,
+                rows,
             ),
             _event(cut, num_rows, columns, positions),
             parsed.lines,
@@ -198,7 +207,14 @@ class Processor(Generic[Value]):
         everything = np.arange(len(positions))
         columns = table.column_names
         segment = Segment(
-            source.name, source.folder, cut.offset, columns, everything, TableBlock(table), self.text_columns
+            cut.extent.input_number,
+            source.name,
+            source.folder,
+            cut.offset,
+            columns,
+            everything,
+            TableBlock(table),
+            self.text_columns,
         )
         return _Opened(segment, _event(cut, num_rows, [], positions), row_numbers=first_row + positions)
 

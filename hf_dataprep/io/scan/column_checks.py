@@ -1,14 +1,16 @@
-"""Finds a mistyped column name early: at once where the format has a header, and otherwise within the first shard."""
+"""Looks at the start of each input: to find a mistyped column name early, or to tell what its rows are."""
 
 from collections.abc import Collection, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from hf_dataprep.engine.progress import NoProgress
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.rows.columns import find_column
 from hf_dataprep.io.scan import shards
 from hf_dataprep.io.scan.batch import NumberedBatch
+from hf_dataprep.io.scan.one_shot import OneShotInput
 from hf_dataprep.io.scan.records import BlockRead, Record
 from hf_dataprep.io.scan.shards import Shard
 from hf_dataprep.io.scan.stage import Stage
@@ -65,6 +67,20 @@ def peek_at_columns(inputs: Sequence[Input], wanted: Collection[str]) -> list[st
             if (block.has_header and parsed.columns) or bytes_seen >= shards.SHARD_BYTES:
                 break
     return list(columns)
+
+
+def first_row(source: Input) -> Row | None:
+    """The first that is readable and holds anything."""
+    is_unread = isinstance(source, OneShotInput) and not source.can_be_read_again
+    bytes_seen = 0
+    for block in cast(OneShotInput, source).peek() if is_unread else source.read(None, NoProgress()):
+        if not isinstance(block, Block) or bytes_seen >= shards.SHARD_BYTES:
+            break
+        for row in block.rows().values:
+            if row and any(value is not None for value in row.values()):
+                return row
+        bytes_seen += block.size
+    return None
 
 
 def check_present(wanted: Collection[str], columns: Collection[str]) -> None:

@@ -3,9 +3,10 @@
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Generic, TypedDict, TypeVar
 
 import numpy as np
@@ -17,9 +18,10 @@ from hf_dataprep.engine.progress import progress_bar
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.fingerprints import fingerprint
 from hf_dataprep.io.formats import blocks
+from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch
 from hf_dataprep.io.scan.batching import Mode, Processor
-from hf_dataprep.io.scan.column_checks import check_present, peek_at_columns
+from hf_dataprep.io.scan.column_checks import check_present, first_row, peek_at_columns
 from hf_dataprep.io.scan.ledger import Ledger
 from hf_dataprep.io.scan.one_shot import OneShotInput
 from hf_dataprep.io.scan.passes import Pass
@@ -131,6 +133,15 @@ class Corpus:
         else:
             self._required_columns += names
 
+    def first_rows(self, describe: Callable[[Row | None], Value]) -> list[Value]:
+        """What `describe` says of each input's first row. The workers call it, so it must give a plain value."""
+
+        def describe_shard(shard: Shard) -> list[Value]:
+            return [describe(first_row(extent.input)) for extent in shard.extents if extent.starts_its_input]
+
+        shards = [shard for shard in self.shards if shard.extents[0].starts_its_input]
+        return list(chain.from_iterable(self.runner.map(describe_shard, shards)))
+
     def scan(self, stage: Stage[Batch, Value]) -> Iterator[Scanned[Value]]:
         """Give every readable row to the stage."""
         return self._scan(Processor(stage, self.text_columns))
@@ -163,11 +174,11 @@ class Corpus:
     def describe(self) -> list[InputEntry]:
         """The report's entry for each input, with the range of row numbers that it holds."""
         entries = []
-        first_row = 0
+        rows_before = 0
         for number, (one, rows) in enumerate(zip(self.inputs, self.ledger.input_rows, strict=True)):
             digest = _digest_of_input(list(self._digests[number].values())) or one.stated_digest
-            entries.append(InputEntry(name=one.name, bytes=one.size, digest=digest, first_row=first_row, rows=rows))
-            first_row += rows
+            entries.append(InputEntry(name=one.name, bytes=one.size, digest=digest, first_row=rows_before, rows=rows))
+            rows_before += rows
         return entries
 
     def _shards_holding(self, rows: RowNumbers) -> list[Shard]:
@@ -260,11 +271,11 @@ class Corpus:
 
 def _row_numbers(blocks_read: Sequence[BlockRead], first_rows: Sequence[int]) -> RowNumbers:
     numbers = []
-    for block, first_row in zip(blocks_read, first_rows, strict=True):
+    for block, first in zip(blocks_read, first_rows, strict=True):
         if block.positions is None:
-            numbers.append(np.arange(first_row, first_row + block.num_rows))
+            numbers.append(np.arange(first, first + block.num_rows))
         else:
-            numbers.append(first_row + block.positions)
+            numbers.append(first + block.positions)
     return np.concatenate(numbers)
 
 

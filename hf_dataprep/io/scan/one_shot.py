@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.engine.progress import Progress
+from hf_dataprep.engine.progress import NoProgress, Progress
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.formats.tables import TableBlock
 from hf_dataprep.io.rows.problems import Problem
@@ -41,11 +42,27 @@ class OneShotInput(Input):
         self.locations = original.locations
         self.stated_digest = original.stated_digest
         self.can_be_read_again = False  # not before the first reading is over
-        self._original = original
+        self._unread = original.read(None, NoProgress())
+        self._peeked: list[Block | EndOfSpan] = []
         self._keeps_rows = keeps_rows
         self._is_started = False
         self._blocks: list[_StoredBlock] = []
         self._end = EndOfSpan()
+
+    def peek(self) -> Iterator[Block | EndOfSpan]:
+        """Read from the start, but so that the first real reading still gets everything."""
+        yield from self._peeked
+        for item in self._unread:
+            self._peeked.append(item)
+            yield item
+
+    def _read_original(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        peeked = self._peeked
+        self._peeked = []
+        for item in chain(peeked, self._unread):
+            if isinstance(item, Block):
+                progress.update(item.size)
+            yield item
 
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
         if self.can_be_read_again:
@@ -55,11 +72,11 @@ class OneShotInput(Input):
         self._is_started = True
         if self._keeps_rows:
             return self._read_and_keep(progress)
-        return self._original.read(None, progress)
+        return self._read_original(progress)
 
     def _read_and_keep(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
         scratch = TemporaryScratch()
-        for item in self._original.read(None, progress):
+        for item in self._read_original(progress):
             if isinstance(item, EndOfSpan):
                 self._end = item
                 self.can_be_read_again = True

@@ -1,0 +1,178 @@
+"""The report of `pack`, and its summary."""
+
+import logging
+import math
+from collections import Counter
+
+import numpy as np
+
+from hf_dataprep.chat.codec import TOO_LONG
+from hf_dataprep.io.output.reports import Report, corpus_report
+from hf_dataprep.packing.planning import LEFT_OVER, NOT_DRAWN, Plan, Split
+from hf_dataprep.trainset.packer import PackedRows, Packer
+
+logger = logging.getLogger(__name__)
+
+_HISTOGRAM_BINS = 64
+_LOSS_WORTH_A_WARNING = 0.03  # of the tokens
+_SHARE_TOLERANCE = 0.01
+
+_HOW_TO_KEEP = {
+    TOO_LONG: 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
+    "truncated": 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
+    "too many images": "A larger `max_num_image` would keep them.",
+    LEFT_OVER: '`strategy="best_fit"` would keep them.',
+}
+
+
+def pack_report(packer: Packer, packed: PackedRows) -> Report:
+    """It also warns if no row was packed."""
+    plan = packed.plan
+    ledger = packed.opened.corpus.ledger
+    rows_left_out, tokens_left_out = plan.left_out()
+    rows_left_out[NOT_DRAWN] += ledger.num_rows - ledger.left_out.total() - len(plan.store)  # never even encoded
+
+    sections = {
+        "kinds": sorted(set(packed.opened.kinds)),
+        **_figures(plan.train, packer.limits.tokens),
+        "rows_changed": dict(sorted(plan.store.notes.items())),
+        **_token_accounts(plan, packed.tokens_left_out, tokens_left_out),
+        "validation": _split_size(plan.validation) if plan.validation else None,
+        "sources": _sources(plan, packer) if packer.mix.entries else None,
+        "token_budget": packer.mix.tokens,
+    }
+    report = corpus_report(
+        "pack",
+        packed.opened.corpus,
+        options=packer.settings(packed.opened.codec),
+        rows_out=len(plan.rows_out),
+        also_left_out=rows_left_out,
+        sections=sections,
+    )
+    if not report["rows_out"]:
+        _warn_of_no_packs(report)
+    return report
+
+
+def _split_size(split: Split) -> dict[str, int]:
+    rows = len(np.unique(split.rows))
+    return {"rows": rows, "packs": split.arrangement.num_packs, "tokens": int(split.lengths.sum())}
+
+
+def _figures(train: Split, max_length: int) -> dict[str, object]:
+    """The keys that say chat count each piece of a document as one."""
+    members = train.arrangement.members
+    num_packs = train.arrangement.num_packs
+    tokens = int(train.lengths.sum())
+    learned_tokens = int(train.pieces.learned[members].sum())
+    counts, edges = np.histogram(train.lengths, bins=min(_HISTOGRAM_BINS, max_length), range=(0, max_length))
+    return {
+        "packs": num_packs,
+        "fewest_possible_packs": math.ceil(tokens / max_length),
+        "chats_packed": len(members),
+        "tokens": tokens,
+        "fill": tokens / max(num_packs * max_length, 1),
+        "learned_tokens": learned_tokens,
+        "learned_share": learned_tokens / max(tokens, 1),
+        "pictures": len(train.pieces.pictures_of(members)),
+        "chat_lengths": {"edges": edges.tolist(), "counts": counts.tolist()},
+    }
+
+
+def _token_accounts(plan: Plan, while_encoding: Counter[str], while_packing: Counter[str]) -> dict[str, object]:
+    tokens_in = int(plan.store.lengths.sum()) + while_encoding.total()
+    tokens_out = sum(int(split.lengths.sum()) for split in plan.splits.values())
+    left_out = while_encoding + while_packing
+    if tokens_in + plan.tokens_repeated != tokens_out + left_out.total():
+        raise RuntimeError(f"Tokens are unaccounted for: {tokens_in} in, {tokens_out} out, left out {dict(left_out)}.")
+    return {
+        "tokens_in": tokens_in,
+        "tokens_repeated": plan.tokens_repeated,
+        "tokens_out": tokens_out,
+        "tokens_left_out": dict(sorted(left_out.items())),
+    }
+
+
+def _sources(plan: Plan, packer: Packer) -> list[dict[str, object]]:
+    """What each entry of the mix gave to training."""
+    store = plan.store
+    tokens = plan.by_entry(plan.train.rows, plan.train.lengths)
+    held_out = plan.by_entry(store.rows[plan.held_out], store.lengths[plan.held_out])
+    if packer.mix.is_by_tokens:
+        encoded = plan.by_entry(store.rows, store.lengths)
+        epochs = {name: tokens[name] / (encoded[name] - held_out[name]) for name in tokens}
+    else:  # the rows that were not drawn may never have been encoded, so rows are what can be counted
+        drawn = plan.by_entry(store.rows[plan.drawn], np.ones(len(plan.drawn), np.int64))
+        held_out_rows = plan.by_entry(store.rows[plan.held_out], np.ones(len(plan.held_out), np.int64))
+        rows: Counter[str] = Counter()
+        for one in plan.inputs:
+            rows[one.entry.name] += one.end_row - one.first_row
+        epochs = {name: drawn[name] / max(rows[name] - held_out_rows[name], 1) for name in tokens}
+
+    shares_asked = {entry.name: entry.share for entry in packer.mix.entries}
+    total = max(sum(tokens.values()), 1)
+    return [
+        {
+            "name": name,
+            "tokens": tokens[name],
+            "share": tokens[name] / total,
+            "share_asked": shares_asked.get(name),
+            "epochs": epochs[name],
+            "validation_tokens": held_out[name],
+        }
+        for name in tokens
+    ]
+
+
+def _warn_of_no_packs(report: Report) -> None:
+    counts = [f"{name}: {count:,}" for name, count in {"rows in": report["rows_in"], **report["rows_left_out"]}.items()]
+    message = f"Nothing was packed ({'; '.join(counts)})."
+    if report["skipped_rows"]:
+        message += f" The first: {report['skipped_rows'][0]['detail']}"
+    logger.warning(message)
+
+
+def contents(report: Report) -> str:
+    """Such as "documents", or "chats and documents"."""
+    return " and ".join(report["kinds"])
+
+
+def summary_lines(report: Report) -> list[str]:
+    """Those that follow the count of rows."""
+    lines = [f"  {count:,} changed: {note}" for note, count in report["rows_changed"].items()]
+    repeated = f", {report['tokens_repeated']:,} repeated" if report["tokens_repeated"] else ""
+    lines.append(f"{report['tokens_in']:,} tokens in{repeated}, {report['tokens_out']:,} packed")
+    lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
+
+    template = report["options"]["template"]
+    lines.append(
+        f"{report['packs']:,} packs, {report['fill']:.1%} full; {report['learned_share']:.1%} of tokens learned "
+        f"({f'template {template}' if template and report['kinds'] == ['chats'] else contents(report)})"
+    )
+    for source in report["sources"] or ():
+        lines.append(
+            f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {source['epochs']:.2f} epochs"
+        )
+    if validation := report["validation"]:
+        lines.append(f"Validation: {validation['packs']:,} packs, from {validation['rows']:,} rows")
+    return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
+
+
+def warnings_of(report: Report) -> list[str]:
+    """Tokens that the user asked to leave out, by a mix or by skipping packs, are no loss."""
+    warnings = []
+    wanted = report["tokens_in"] + report["tokens_repeated"] - report["tokens_left_out"].get(NOT_DRAWN, 0)
+    lost = {reason: count for reason, count in report["tokens_left_out"].items() if reason in _HOW_TO_KEEP}
+    if sum(lost.values()) > _LOSS_WORTH_A_WARNING * wanted:
+        reason = max(lost, key=lost.__getitem__)
+        warnings.append(
+            f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {_HOW_TO_KEEP[reason]}"
+        )
+    for source in report["sources"] or ():
+        asked = source["share_asked"]
+        if asked is not None and abs(source["share"] - asked) > _SHARE_TOLERANCE:
+            warnings.append(
+                f"{source['name']} has {source['share']:.1%} of the tokens, not {asked:.1%}. Whole rows are drawn, "
+                "so a larger budget, or shorter rows, would come nearer."
+            )
+    return warnings
