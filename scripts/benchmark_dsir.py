@@ -1,4 +1,7 @@
-"""DSIR against `data-selection`. Usage: python scripts/benchmark_dsir.py [agreement|scoring|files|quality|memory]"""
+"""DSIR against `data-selection`.
+
+Usage: python scripts/benchmark_dsir.py [agreement|scoring|files|quality|warnings|memory]
+"""
 
 import os
 import shutil
@@ -135,6 +138,28 @@ def quality():
             show(f"Quality, {config} settings, {size} target documents", figure, target)
 
 
+def warnings():
+    rows = read_rows(CORPUS)
+    persian = read_rows("persian/test.jsonl.zst")
+    for size in (500, 20):
+        reports = [
+            hd.select(DATA / CORPUS, read_rows(f"mixed/targets/{domain}.jsonl.zst")[:size], count).report
+            for domain, domain_rows in Counter(row["domain"] for row in rows).items()
+            for count in (100, domain_rows // 2)
+        ]
+        alarms = sum(bool(report["warnings"]) for report in reports)
+        likeness = min(report["checks"]["likeness"][0] for report in reports)
+        random_kl = max(report["kl_reduction"]["blended"]["random"] for report in reports)
+        figure = (
+            f"{alarms} of {len(reports)}; likeness {likeness:.2f} or more; a random pick's KL {random_kl:.3f} or less"
+        )
+        show(f"Warnings on clean domains, {size} target documents", figure, "None")
+
+        report = hd.select(DATA / CORPUS, persian[:size], 1000).report
+        figure = f"{len(report['warnings'])}; likeness {report['checks']['likeness'][0]:.2f}"
+        show(f"Warnings for {size} Persian target documents on English", figure, "1")
+
+
 def memory():
     rows = read_rows(CORPUS)
     peaks = {}
@@ -147,4 +172,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_named(agreement, scoring, files, quality, memory)
+    run_named(agreement, scoring, files, quality, warnings, memory)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 _COLOURS = ("#9aa5b1", "#1f6feb", "#d1242f", "#1a7f37")
 _AXES_BOX = (0.12, 0.16, 0.85, 0.8)  # left, bottom, width and height, as shares of the figure
 
 
 @contextmanager
-def plot(path: Path, x_label: str, y_label: str) -> Iterator[Axes]:
+def plot(path: Path, x_label: str, y_label: str, legend_columns: int = 1) -> Iterator[Axes]:
     """Give axes to draw on, then save them with a legend."""
     figure = Figure(figsize=(6.4, 3), dpi=100)
     axes = figure.add_axes(_AXES_BOX, xlabel=x_label, ylabel=y_label)
@@ -22,7 +22,7 @@ def plot(path: Path, x_label: str, y_label: str) -> Iterator[Axes]:
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.yaxis.set_major_locator(MaxNLocator(4))
     yield axes
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="upper right", ncols=legend_columns)
     figure.savefig(path, metadata={"Software": None})  # or matplotlib's version would change the file
 
 
@@ -31,6 +31,31 @@ def plot_histograms(path: Path, edges: Sequence[float], series: Mapping[str, Seq
     with plot(path, x_label, "rows") as axes:
         for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
             axes.stairs(counts, edges, fill=True, label=label, color=colour)
+
+
+def plot_cut_off(
+    path: Path, edges: Sequence[float], series: Mapping[str, Sequence[int]], cut_off: float, x_label: str
+) -> None:
+    """As `plot_histograms`, with a line at `cut_off`. Its scale is logarithmic, so a few rows show beside millions."""
+    tallest = max(max(counts) for counts in series.values())
+    digits = len(str(tallest))
+    ticks = [10**power for power in range(0, digits, 1 + digits // 6)]
+    with plot(path, x_label, "rows (log scale)", legend_columns=len(series) + 1) as axes:
+        axes.set_yscale("log")
+        axes.set_ylim(0.5, (2 * tallest) ** 1.2)  # with room for the legend
+        # The scale's own labels are typeset as mathematics, which is slow, and so is drawing its minor ticks.
+        axes.set_yticks(ticks, [_short_number(tick) for tick in ticks])
+        axes.yaxis.set_minor_locator(NullLocator())
+        for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
+            axes.stairs(counts, edges, fill=True, label=label, color=colour)
+        axes.axvline(cut_off, ymax=0.85, color=_COLOURS[2], linestyle="--", label=f"cut-off, {cut_off:.4g}")
+
+
+def _short_number(power_of_ten: int) -> str:
+    for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if power_of_ten >= size:
+            return f"{power_of_ten // size}{suffix}"
+    return str(power_of_ten)
 
 
 def plot_shares(path: Path, names: Sequence[str], series: Mapping[str, Sequence[float]], x_label: str) -> None:

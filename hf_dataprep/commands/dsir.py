@@ -36,12 +36,16 @@ class FitCommand(CorpusCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectCommand(FitCommand):
-    one_of = (("count", "fraction", "max_words"),)
+    one_of = (("count", "fraction", "max_words", "min_weight"),)
 
     save_model: Annotated[str | None, Option("Also write the model.", role="output folder", topic=WRITING)] = None
+    show: Annotated[int, Option("Print N rows on each side of the cut-off.", role="runtime", least=0, most=10)] = 0
 
     def finish(self, job: Job, result: "Result") -> None:
         super().finish(job, result)
         if self.save_model:
             cast("Selection", result).save_model(self.save_model, self.overwrite)
             say(job, f"Wrote {self.save_model}")
+        if self.show:
+            # Not `say`, which would take a row's text for the names of options.
+            print(cast("Selection", result).examples(self.show))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.dsir.featurizing import featurize
@@ -14,6 +13,7 @@ from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.dsir.model.weights import Weigher, normalize, witten_bell
 from hf_dataprep.dsir.model.words import Words, words_of_documents
 from hf_dataprep.dsir.storage import Counts
+from hf_dataprep.io.scan.batch import NumberedBatch
 
 _SAMPLE_ROWS = 5000
 _NAMING_WORDS = 30_000  # a hash cannot be reversed, so this much of a sample's text is kept to name buckets by
@@ -22,6 +22,7 @@ _TELLING_NGRAMS = 15
 _OCCURRENCES_COMPARED = 40  # to find a bucket's commonest n-gram
 _LONGEST_NAME = 80
 _HISTOGRAM_BINS = 50
+_BLEND_HALVINGS = 14
 _QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
@@ -51,14 +52,15 @@ class Sample:
         num_naming = np.searchsorted(np.cumsum(word_counts[drawn]), _NAMING_WORDS) + 1
         return cls(rows=np.sort(drawn), naming_rows=np.sort(drawn[:num_naming]))
 
-    def look(self, row_numbers: NDArray[np.int64], texts: pa.Array, settings: Settings) -> Sighting:
+    def featurize(self, batch: NumberedBatch, settings: Settings) -> Features:
         """Hash those of a batch's texts that are in the sample."""
-        in_sample = texts.filter(np.isin(row_numbers, self.rows))
-        naming = np.flatnonzero(np.isin(row_numbers, self.naming_rows)).tolist()
-        return Sighting(
-            buckets=featurize(in_sample, settings).buckets.ravel(),
-            naming_texts={int(row_numbers[index]): texts[index].as_py()[:_NAMING_CHARACTERS] for index in naming},
-        )
+        return featurize(batch.texts.filter(np.isin(batch.row_numbers, self.rows)), settings)
+
+    def look(self, batch: NumberedBatch, features: Features) -> Sighting:
+        """`features` is what `featurize` gave for the batch."""
+        naming = np.flatnonzero(np.isin(batch.row_numbers, self.naming_rows)).tolist()
+        texts = {int(batch.row_numbers[index]): batch.texts[index].as_py()[:_NAMING_CHARACTERS] for index in naming}
+        return Sighting(features.buckets.ravel(), texts)
 
 
 class SampleContent:
@@ -78,6 +80,25 @@ class SampleContent:
         shares = witten_bell(self._counts[:-1], background=raw)
         used = np.flatnonzero(target)
         return float((target[used] * np.log(shares[used] / raw[used])).sum())
+
+    def blended_kl_reduction(self, target: NDArray[np.float64], raw: NDArray[np.float64]) -> float:
+        """The same, for the blend of the sample and the corpus that is closest to the target.
+
+        A fixed smoothing trusts a small sample's noise, which puts a random pick far below zero. Here a sample that
+        knows nothing of the target gets no part in the blend, and so scores zero.
+        """
+        used = np.flatnonzero(target)
+        target = target[used]
+        excess = self._counts[used] / self._counts[:-1].sum() / raw[used] - 1
+        # The reduction is concave in the sample's part, so the best part is where its slope is zero.
+        low, high = 0.0, 1.0
+        for _ in range(_BLEND_HALVINGS):
+            part = (low + high) / 2
+            if (target * excess / (1 + part * excess)).sum() > 0:
+                low = part
+            else:
+                high = part
+        return float((target * np.log1p(low * excess)).sum())
 
     def telling_ngrams(self, evidence: NDArray[np.float64], weigher: Weigher) -> list[TellingNgram]:
         """The buckets of the kept texts that have the most `evidence` above zero."""
@@ -116,6 +137,10 @@ def compare_samples(picked: SampleContent, random: SampleContent, counts: Counts
             "selected": picked.kl_reduction(target, raw),
             "random": random.kl_reduction(target, raw),
             "rows_measured": len(picked.sample.rows),
+            "blended": {
+                "selected": picked.blended_kl_reduction(target, raw),
+                "random": random.blended_kl_reduction(target, raw),
+            },
         },
         "ngrams": {
             "favoured": picked.telling_ngrams(evidence, weigher),
@@ -127,14 +152,25 @@ def compare_samples(picked: SampleContent, random: SampleContent, counts: Counts
 def describe_weights(eligible: NDArray[np.float64], selected: NDArray[np.float64]) -> dict[str, object]:
     """The report's `weights`."""
     low, high = np.quantile(eligible, [0.001, 0.999])  # a few outliers would squeeze the plot into one bar
-    eligible_bars, edges = np.histogram(np.clip(eligible, low, high), _HISTOGRAM_BINS, (low, high))
-    selected_bars, _ = np.histogram(np.clip(selected, low, high), _HISTOGRAM_BINS, (low, high))
+    # Those outliers may be the picks, if few are picked, so the card's plot reaches further.
+    plot_low = min(low, selected.min())
+    plot_high = max(high, float(np.quantile(selected, 0.99)))
     return {
         "eligible": _spread(eligible),
         "selected": _spread(selected),
         "cut_off": float(selected.min()),
-        "histogram": {"edges": edges.tolist(), "eligible": eligible_bars.tolist(), "selected": selected_bars.tolist()},
+        "histogram": _histogram(eligible, selected, low, high),
+        "plot": _histogram(eligible, selected, plot_low, plot_high),
     }
+
+
+def _histogram(
+    eligible: NDArray[np.float64], selected: NDArray[np.float64], low: float, high: float
+) -> dict[str, object]:
+    """The first and last bars also hold the weights beyond them."""
+    eligible_bars, edges = np.histogram(np.clip(eligible, low, high), _HISTOGRAM_BINS, (low, high))
+    selected_bars, _ = np.histogram(np.clip(selected, low, high), _HISTOGRAM_BINS, (low, high))
+    return {"edges": edges.tolist(), "eligible": eligible_bars.tolist(), "selected": selected_bars.tolist()}
 
 
 def describe_lengths(eligible: NDArray[np.int32], selected: NDArray[np.int32]) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The options of `fit_dsir` and `select`."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -86,6 +87,7 @@ class SelectOptions(CountingOptions):
     _: KW_ONLY
     fraction: Annotated[float | None, Option("Pick this share of the rows.", above=0, most=1, topic=AMOUNT)] = None
     max_words: Annotated[int | None, Option("Pick up to this many words.", least=1, topic=AMOUNT)] = None
+    min_weight: Annotated[float | None, Option("Pick every row of at least this weight.", topic=AMOUNT)] = None
     method: Annotated[Literal["sample", "top"], Option("Draw by weight, or keep the highest weights.")] = "sample"
     model: Annotated[
         ModelLike | None,
@@ -103,11 +105,18 @@ class SelectOptions(CountingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        amounts = [amount for amount in (self.count, self.fraction, self.max_words) if amount is not None]
-        if len(amounts) > 1:
-            raise DataprepError("Give only one of `count`, `fraction` and `max_words`.")
-        if not amounts:
+        amounts = (self.count, self.fraction, self.max_words, self.min_weight)
+        num_given = sum(amount is not None for amount in amounts)
+        if num_given > 1:
+            raise DataprepError("Give only one of `count`, `fraction`, `max_words` and `min_weight`.")
+        if num_given == 0:
             object.__setattr__(self, "count", _DEFAULT_COUNT)
+        if self.min_weight is not None and not math.isfinite(self.min_weight):
+            raise DataprepError(f"`min_weight` must be a finite number; got {self.min_weight}.")
+        if self.min_weight is not None and self.proportions is not None:
+            raise DataprepError(
+                "`min_weight` leaves no shares to set. Give `separate_targets=True`, not `proportions`."
+            )
 
         if (self.target is None) == (self.model is None):
             raise DataprepError("Give either a `target`, or a `model`, which brings its own target.")

@@ -56,14 +56,22 @@ def pick_rows(
             keys = keys + np.random.default_rng([seed, target]).gumbel(size=len(keys))
         candidates = np.flatnonzero(is_eligible & (picked_by == NOT_PICKED))
         if word_counts is None:
-            picks = _highest(keys[candidates], quota)
+            picks = highest(keys[candidates], quota)
         else:
             picks = _highest_within_budget(keys[candidates], word_counts[candidates], quota)
         picked_by[candidates[picks]] = target
     return picked_by
 
 
-def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+def pick_rows_from(
+    min_weight: float, weights: NDArray[np.float64], is_eligible: NDArray[np.bool_]
+) -> NDArray[np.int32]:
+    """As `pick_rows`, for every row that reaches `min_weight`. It goes to the target that weighs it highest."""
+    is_picked = is_eligible & (weights.max(axis=1) >= min_weight)
+    return np.where(is_picked, weights.argmax(axis=1), NOT_PICKED).astype(np.int32)
+
+
+def highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp]:
     """The positions of the `count` highest keys, found without a full sort. Ties go to the earliest."""
     rank = len(keys) - count
     cut_off = np.partition(keys, rank)[rank]

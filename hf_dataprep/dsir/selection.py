@@ -1,7 +1,7 @@
 """`select`: count, score, pick, and fetch the picks. Only a few numbers for each row stay in memory."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.dsir.checks import judge_picks
 from hf_dataprep.dsir.diagnostics import Sample, compare_samples, describe_lengths, describe_weights
+from hf_dataprep.dsir.examples import NearCutOff, find_near_cut_off
 from hf_dataprep.dsir.fetching import FetchPicks, fetch_picks
 from hf_dataprep.dsir.fitting import Fit, FitResult, describe_inputs, fit_raw, fit_targets
 from hf_dataprep.dsir.options import FitOptions, SelectOptions
-from hf_dataprep.dsir.resampling import NOT_PICKED, check_proportions, pick_rows, split_quota
+from hf_dataprep.dsir.resampling import NOT_PICKED, check_proportions, pick_rows, pick_rows_from, split_quota
 from hf_dataprep.dsir.scoring import WEIGHT_COLUMN, Scores, score_corpus
 from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts, model_name
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.scan.corpus import Corpus
@@ -37,12 +39,21 @@ class Selection(DatasetResult, FittedResult):
     indices: NDArray[np.int64]
 
     def __init__(
-        self, report: Report, inputs: Iterable[Location], rows: Tables, indices: NDArray[np.int64], fitted: FitResult
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        rows: Tables,
+        indices: NDArray[np.int64],
+        fitted: FitResult,
+        near_cut_off: NearCutOff,
+        excerpts: Mapping[int, str],
     ) -> None:
         super().__init__(report, inputs, rows)
         self.indices = indices
         self._fitted = fitted
         self._counts = load_counts(fitted)
+        self._near_cut_off = near_cut_off
+        self._excerpts = excerpts
 
     @property
     def model(self) -> "DSIRModel":
@@ -52,19 +63,27 @@ class Selection(DatasetResult, FittedResult):
         """Write the model as a finished folder, as the result of `fit_dsir` does."""
         return self._fitted.save(folder, overwrite)
 
+    def examples(self, count: int = 3) -> str:
+        """The starts of `count` rows on each side of the cut-off, and at most 10, to print."""
+        check_whole("count", count, 1)
+        return self._near_cut_off.describe(self._excerpts, count)
+
     def _write(self, draft: Draft) -> None:
-        from hf_dataprep.cards.plots import plot_histograms
+        from hf_dataprep.cards.plots import plot_cut_off
         from hf_dataprep.cards.render import write_dataset_card
 
         super()._write(draft)
-        histogram = self.report["weights"]["histogram"]
-        series = {group: histogram[group] for group in ("eligible", "selected")}
-        plot_histograms(draft.path / "weights.png", histogram["edges"], series, "DSIR weight")
+        weights = self.report["weights"]
+        series = {group: weights["plot"][group] for group in ("eligible", "selected")}
+        plot_cut_off(draft.path / "weights.png", weights["plot"]["edges"], series, weights["cut_off"], "DSIR weight")
         write_dataset_card(draft.path, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
 
     def __str__(self) -> str:
-        kl = self.report["kl_reduction"]
-        return f"{super().__str__()}\nKL reduction {kl['selected']:.3f} (a random pick: {kl['random']:.3f})"
+        kl = self.report["kl_reduction"]["blended"]
+        cut_off = self.report["weights"]["cut_off"]
+        figures = f"KL reduction {kl['selected']:.3f} (a random pick: {kl['random']:.3f}); lowest weight {cut_off:.4g}"
+        warnings = [f"Warning: {warning}" for warning in self.report["warnings"]]
+        return "\n".join([super().__str__(), figures, *warnings])
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,10 @@ class _Eligibility:
     is_eligible: NDArray[np.bool_]
     left_out: Counter[str]
     advice: str  # for someone who asks for more than is eligible
+
+    def describe(self) -> str:
+        reasons = "".join(f"; {reason}: {count:,}" for reason, count in self.left_out.items())
+        return f"rows in: {len(self.is_eligible):,}{reasons}"
 
 
 @dataclass(frozen=True)
@@ -87,8 +110,9 @@ class _Picks:
 def select(options: SelectOptions) -> Selection:
     """Pick the rows of `raw` that most resemble `target`.
 
-    Give one of `count`, `fraction` and `max_words`; the default is 1,000 rows. `model` is a `DSIRModel`, its folder,
-    its Hub id, or the result of `fit_dsir` or `select`. Its raw counts are used if it has any, unless `refit_raw`.
+    Give one of `count`, `fraction`, `max_words` and `min_weight`; the default is 1,000 rows. `model` is a `DSIRModel`,
+    its folder, its Hub id, or the result of `fit_dsir` or `select`. Its raw counts are used if it has any, unless
+    `refit_raw`. If the picks are bad, the result's summary and `report["warnings"]` say so.
 
     Example:
         picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl", count=1500)
@@ -101,21 +125,39 @@ def select(options: SelectOptions) -> Selection:
     eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
     picks = _pick(scores, eligibility, fit.counts, options)
 
-    samples = [
-        Sample.draw(population, len(picks.rows), scores.word_counts, options.seed)
-        for population in (picks.rows, np.flatnonzero(eligibility.is_eligible))
-    ]
+    weights = _row_weights(scores, picks)
+    near_cut_off = find_near_cut_off(weights, eligibility.is_eligible, picks.rows)
+    eligible_rows = np.flatnonzero(eligibility.is_eligible)
     new_columns: dict[str, np.ndarray] = {WEIGHT_COLUMN: picks.weights}
     if options.separate_targets:
         new_columns[TARGET_COLUMN] = picks.targets
-    rows, (picked_sample, random_sample) = fetch_picks(corpus, FetchPicks(picks.rows, new_columns, samples, settings))
+    stage = FetchPicks(
+        picked_rows=picks.rows,
+        new_columns=new_columns,
+        picked_sample=Sample.draw(picks.rows, len(picks.rows), scores.word_counts, options.seed),
+        random_sample=Sample.draw(eligible_rows, len(picks.rows), scores.word_counts, options.seed),
+        example_rows=near_cut_off.rows(),
+        counts=fit.counts,
+        separate_targets=options.separate_targets,
+    )
+    fetched = fetch_picks(corpus, stage)
 
-    figures = _describe_picks(scores, eligibility, picks) | compare_samples(picked_sample, random_sample, fit.counts)
-    not_selected = int(eligibility.is_eligible.sum()) - len(picks.rows)
-    left_out = eligibility.left_out + Counter({"not selected": not_selected})
-    report = _report(options, corpus, fit, rows.num_rows, left_out, figures)
+    rows_per_target = np.bincount(picks.targets, minlength=scores.weights.shape[1]).tolist()
+    verdict = judge_picks(fetched.evidence, picks.rows, stage.picked_sample.rows, stage.yardsticks, rows_per_target)
+    figures = {
+        "rows_per_target": rows_per_target,
+        "weights": describe_weights(weights[eligible_rows], picks.weights),
+        "words": describe_lengths(scores.word_counts[eligible_rows], scores.word_counts[picks.rows]),
+        **compare_samples(fetched.picked_sample, fetched.random_sample, fit.counts),
+        "near_cut_off": near_cut_off.for_report(fetched.excerpts),
+        "checks": verdict.checks,
+        "warnings": verdict.warnings,
+    }
+    left_out = eligibility.left_out + Counter({"not selected": len(eligible_rows) - len(picks.rows)})
+    report = _report(options, corpus, fit, fetched.picks.num_rows, left_out, figures)
     inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
-    return Selection(report, inputs, rows, picks.rows, fit.result(options.only(FitOptions), inputs))
+    fitted = fit.result(options.only(FitOptions), inputs)
+    return Selection(report, inputs, fetched.picks, picks.rows, fitted, near_cut_off, fetched.excerpts)
 
 
 def _fit(corpus: Corpus, options: SelectOptions) -> Fit:
@@ -140,6 +182,28 @@ def _find_eligible(corpus: Corpus, word_counts: NDArray[np.int32], min_words: in
 
 
 def _pick(scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions) -> _Picks:
+    if options.min_weight is None:
+        picked_by = _pick_amount(scores, eligibility, counts, options)
+    else:
+        picked_by = _pick_from_weight(scores, eligibility, options.min_weight)
+    rows = np.flatnonzero(picked_by != NOT_PICKED)
+    targets = picked_by[rows]
+    return _Picks(rows, targets, scores.weights[rows, targets])
+
+
+def _pick_from_weight(scores: Scores, eligibility: _Eligibility, min_weight: float) -> NDArray[np.int32]:
+    if not eligibility.is_eligible.any():
+        raise DataprepError(f"No row is eligible ({eligibility.describe()}). Check the data, and `min_words`.")
+    picked_by = pick_rows_from(min_weight, scores.weights, eligibility.is_eligible)
+    if (picked_by == NOT_PICKED).all():
+        highest = scores.weights[eligibility.is_eligible].max()
+        raise DataprepError(f"No row reaches `min_weight={min_weight}`: the highest weight is {highest:.6g}. Lower it.")
+    return picked_by
+
+
+def _pick_amount(
+    scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions
+) -> NDArray[np.int32]:
     quotas = [_amount_to_pick(scores.word_counts, eligibility, options)]
     if options.separate_targets:
         target_sizes = counts.targets.sum(axis=1).tolist()
@@ -151,11 +215,9 @@ def _pick(scores: Scores, eligibility: _Eligibility, counts: Counts, options: Se
         word_counts=None if options.max_words is None else scores.word_counts,
         seed=options.seed if options.method == "sample" else None,
     )
-    rows = np.flatnonzero(picked_by != NOT_PICKED)
-    if not len(rows):
+    if (picked_by == NOT_PICKED).all():
         raise DataprepError(f"The best document alone is over `max_words={options.max_words}`. Raise it.")
-    targets = picked_by[rows]
-    return _Picks(rows, targets, scores.weights[rows, targets])
+    return picked_by
 
 
 def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, options: SelectOptions) -> int:
@@ -175,24 +237,18 @@ def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, o
     if wanted == 0:
         raise DataprepError(f"`fraction={options.fraction}` of {num_rows:,} rows is no row at all. Raise it.")
     if wanted > available:
-        reasons = "".join(f"; {reason}: {count:,}" for reason, count in eligibility.left_out.items())
         raise DataprepError(
-            f"Asked for {wanted:,} {unit}, but only {available:,} are eligible (rows in: {num_rows:,}{reasons}). "
+            f"Asked for {wanted:,} {unit}, but only {available:,} are eligible ({eligibility.describe()}). "
             f"{eligibility.advice}"
         )
     return wanted
 
 
-def _describe_picks(scores: Scores, eligibility: _Eligibility, picks: _Picks) -> dict[str, object]:
-    # A pick has its own target's weight, and any other row the highest that it has.
+def _row_weights(scores: Scores, picks: _Picks) -> NDArray[np.float64]:
+    """A pick has its own target's weight, and any other row the highest that it has."""
     weights = scores.weights.max(axis=1)
     weights[picks.rows] = picks.weights
-    num_targets = scores.weights.shape[1]
-    return {
-        "rows_per_target": np.bincount(picks.targets, minlength=num_targets).tolist(),
-        "weights": describe_weights(weights[eligibility.is_eligible], picks.weights),
-        "words": describe_lengths(scores.word_counts[eligibility.is_eligible], scores.word_counts[picks.rows]),
-    }
+    return weights
 
 
 def _report(

@@ -6,6 +6,7 @@ import hf_dataprep as hd
 from hf_dataprep.commands.base import run_command
 from hf_dataprep.jobs.table import JOBS
 from tests.support.files import corpus_rows, target_rows, write_rows
+from tests.support.processes import command
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +47,10 @@ def test_refusals_name_the_flags(tmp_path, values, message):
     with pytest.raises(hd.DataprepError, match=message):
         select(target=["target.jsonl"], **values)
     assert not (tmp_path / "picked").exists()
+
+
+def test_a_negative_min_weight_and_examples(capsys):
+    command("select raw.jsonl --target target.jsonl --min-weight -20.5 --show 2 --out picked")
+    printed = capsys.readouterr().out
+    assert "200 rows in, 50 out" in printed
+    assert printed.count(", weight ") == 4
