@@ -1,6 +1,8 @@
 """The packer against mistral-common and TRL. Usage: python scripts/benchmark_pack.py [agreement|fill|speed|bins|...]"""
 
+import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +15,19 @@ import av
 import datasets
 import numpy as np
 import pyarrow as pa
-from measuring import DATA, Bar, in_new_process, race, read_rows, read_texts, run_named, seconds, show, write_rows
+from measuring import (
+    DATA,
+    Bar,
+    enciphered_copies,
+    in_new_process,
+    race,
+    read_rows,
+    read_texts,
+    run_named,
+    seconds,
+    show,
+    write_rows,
+)
 from PIL import Image
 from trl import pack_dataset
 
@@ -22,7 +36,7 @@ from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
 from hf_dataprep.chat.templates.mistral.template import text_encoder
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
-from tests.support.tokenizers import EVERY_MISTRAL, mistral
+from tests.support.tokenizers import EVERY_MISTRAL, from_hub, mistral
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -95,6 +109,45 @@ def speed():
     ours, theirs = np.median([(time_ours(), time_theirs()) for _ in range(3)], axis=0)
     figure = f"{ours:.2f} s against {theirs:.1f}: **{theirs / ours:.1f}×**; loading tekken takes {loading:.0f} s"
     show(f"{len(table):,} chats with tekken, against TRL", figure, "5×", Bar("Packing chats", theirs / ours, 5))
+
+
+PEER_ON_DOCUMENTS = """
+import sys, datasets, transformers, trl
+file, model, out = sys.argv[1:]
+tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+def encode(batch):
+    return {"input_ids": [[*ids, tokenizer.eos_token_id] for ids in tokenizer(batch["text"], verbose=False)["input_ids"]]}
+rows = datasets.load_dataset("json", data_files=file, split="train", cache_dir=f"{out}/cache")
+encoded = rows.map(encode, batched=True, remove_columns=rows.column_names)
+trl.pack_dataset(encoded, 1024, "bfd_split").to_parquet(f"{out}/packs.parquet")
+"""
+
+
+def documents():
+    """Whole processes, on `COPIES` times the mixed corpus."""
+    copies = int(os.environ.get("COPIES", 10))
+    model = from_hub("openai-community/gpt2")
+    rows = read_rows("mixed/corpus.jsonl.zst")
+    file = write_rows(WORK / "documents.jsonl", enciphered_copies(rows, copies))
+    few = write_rows(WORK / "few.jsonl", rows[:100])
+
+    def arguments(source):
+        return f"pack {source} --tokenizer {model} --max-length 1024 --out {tempfile.mkdtemp(dir=WORK)}/out".split()
+
+    def run(*words):
+        subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+    run("-m", "hf_dataprep", *arguments(few))  # this compiles the kernels
+    ours = seconds(lambda: run("-m", "hf_dataprep", *arguments(file)))
+    theirs = seconds(lambda: run("-c", PEER_ON_DOCUMENTS, file, model, tempfile.mkdtemp(dir=WORK)))
+    in_process = "from hf_dataprep.cli import app; app({!r}, standalone_mode=False)"
+    memory = in_new_process(in_process.format(arguments(file)), setup=in_process.format(arguments(few)))
+    show(
+        f"{os.path.getsize(file) / 1e6:.0f} MB of documents to a folder with GPT-2, against TRL, as whole processes",
+        f"{ours:.1f} s against {theirs:.0f}: **{theirs / ours:.1f}×**; {memory['added']:.0f} MB added",
+        "8×; 1 GB",
+        Bar("Packing documents", theirs / ours, 8),
+    )
 
 
 def bins():
@@ -188,4 +241,4 @@ def video():
 
 
 if __name__ == "__main__":
-    run_named(agreement, fill, speed, bins, photos, video)
+    run_named(agreement, fill, speed, documents, bins, photos, video)

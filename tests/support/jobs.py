@@ -15,7 +15,7 @@ EXAMPLES = {
     "extend-vocab": "tokenizer --corpus {0}raw.jsonl --new-tokens 20",
     "evaluate": "model --text {0}raw.jsonl --max-bytes 2000 --window-bytes 100",
     "tokenize": "{0}raw.jsonl --tokenizer tokenizer",
-    "pack": "{0}chats.jsonl --tokenizer tokenizer --max-length 512",
+    "pack": "{0}chats.jsonl --tokenizer tokenizer --max-length 512 {0}raw.jsonl --validation-share 0.1",
 }
 
 # As a contributor would add them to the table, but from outside the package.
