@@ -26,9 +26,12 @@ class Entrant:
     tokenizer: "PreTrainedTokenizerBase"
 
     def load(self) -> "PreTrainedModel":
+        if not is_location(self.model):
+            return self.model
+
         from hf_dataprep.bpe.editing.saved_models import open_model
 
-        return open_model(self.model).model if is_location(self.model) else self.model
+        return open_model(self.model).model
 
 
 def name_models(models: object) -> dict[str, Entrant]:

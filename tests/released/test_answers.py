@@ -10,6 +10,7 @@ import json
 
 import pytest
 
+from hf_dataprep.bpe.extend.control import EVERYDAY_PAGE
 from tests.released import cases, inputs
 from tests.support.files import FIXTURES
 
@@ -63,6 +64,8 @@ def input_folder(tmp_path_factory):
 @pytest.mark.parametrize("name", RELEASED)
 def test_same_as_released(name, input_folder, monkeypatch):
     monkeypatch.chdir(input_folder)
+    # The release's default control text was this page alone. Its figures on that page must still be the same.
+    monkeypatch.setattr("hf_dataprep.bpe.extend.texts.control_documents", lambda: (EVERYDAY_PAGE,))
     found = list(differences(cases.answer(name), RELEASED[name]))
     assert not found, "\n".join(found[:20])
 

@@ -1,6 +1,12 @@
-"""The control text that is used when none is given: everyday English, numbers and code."""
+"""The control text that is used when none is given: a page of everyday English, and Python's own manual and code."""
 
-CONTROL_TEXT = '''\
+import inspect
+from functools import cache
+from importlib import import_module
+
+_MODULES = ("calendar", "heapq", "textwrap")
+
+EVERYDAY_PAGE = '''\
 The town council met on Tuesday evening to discuss the budget for the coming year. Members agreed to repair the old
 bridge, hire two more teachers, and keep the library open until 9 p.m. on weekdays. "We can't do everything at once,"
 the mayor said, "but this is a start." The plan will cost about $4.2 million, or 3% more than in 2023.
@@ -31,3 +37,24 @@ def average(values):
 for (let i = 0; i < items.length; i++) { console.log(items[i].name); }
 SELECT name, COUNT(*) FROM orders WHERE total >= 100 GROUP BY name;
 '''
+
+
+@cache
+def control_documents() -> tuple[str, ...]:
+    """About half a megabyte, which differs a little between versions of Python. The everyday page comes first."""
+    from pydoc_data.topics import topics
+
+    # Some topics repeat others, paragraph for paragraph.
+    seen: set[str] = set()
+    manual = []
+    for topic in topics.values():
+        paragraphs = [paragraph for paragraph in topic.split("\n\n") if paragraph not in seen]
+        seen.update(paragraphs)
+        manual.append("\n\n".join(map(_unwrapped, paragraphs)))
+    code = [inspect.getsource(import_module(name)) for name in _MODULES]
+    return (EVERYDAY_PAGE, *filter(None, manual), *code)
+
+
+def _unwrapped(paragraph: str) -> str:
+    """Prose as it is usually stored, on one line. Indented examples keep their lines."""
+    return paragraph if paragraph.startswith(" ") else " ".join(paragraph.split())

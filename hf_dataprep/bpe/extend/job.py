@@ -21,7 +21,7 @@ from hf_dataprep.bpe.extend.corpus_merges import cut_digits, keeps_digits_apart,
 from hf_dataprep.bpe.extend.figures import Comparison
 from hf_dataprep.bpe.extend.options import ExtendOptions
 from hf_dataprep.bpe.extend.result import ExtendedTokenizer
-from hf_dataprep.bpe.extend.texts import NamedText, built_in_control, count_corpus
+from hf_dataprep.bpe.extend.texts import CalibrationSources, NamedText, built_in_control, count_corpus
 from hf_dataprep.bpe.extend.words.choosing import choose_words
 from hf_dataprep.bpe.extend.words.merging import learn_from_words
 from hf_dataprep.bpe.extend.words.reading import WordList, read_words
@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 _TRAINING = "training text"
 _HELD_OUT = "held-out text"
 _CONTROL = "control text"
+_CALIBRATION = "calibration text"
 
 _MAX_GAP = 2**20  # between the base's ids and the new ones; each id in it gets an entry in tokenizer.json
 
@@ -83,16 +84,24 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     inputs = options.named_locations()
     for corpus in corpora.values():
         inputs += corpus.locations
-    result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words)
+    calibration_text = corpora.get(_CALIBRATION) or corpora.get(_TRAINING)
+    sources = CalibrationSources(options, calibration_text, corpora.get(_CONTROL))
+    result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words, sources)
     if options.resize_model is not None:
-        result._include_model(options.resize_model)
+        result._include_model(options.resize_model, options)
     return result
 
 
 def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
     """Those that were given, by role."""
-    sources = {_TRAINING: options.corpus, _HELD_OUT: options.held_out, _CONTROL: options.control}
-    return {role: options.open(source, read_once=True) for role, source in sources.items() if source is not None}
+    sources = {
+        _TRAINING: options.corpus,
+        _HELD_OUT: options.held_out,
+        _CONTROL: options.control,
+        _CALIBRATION: options.calibration_text,
+    }
+    read_once = options.init == "mean"
+    return {role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None}
 
 
 def _open_base(options: ExtendOptions) -> Base:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, TypeAlias, Union
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, Union
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.errors import DataprepError
@@ -11,6 +11,7 @@ from hf_dataprep.io.sources.source import Data, Source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.jobs.options import TextOptions, named_locations
 from hf_dataprep.options import Option
+from hf_dataprep.options.common import Device
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -21,7 +22,12 @@ WordSource: TypeAlias = str | os.PathLike[str] | Source | Mapping[str, int] | It
 _FROM_WORDS = "From a word list"
 _FROM_CORPUS = "From a corpus"
 _MEASURING = "Measuring"
+_MODEL = "The model"
 RANK_FILES = "Rank files"
+
+Init = Literal["mean", "calibrated"]
+CALIBRATION_TOKENS = 20_000
+FEWEST_CALIBRATION_TOKENS = 1000
 
 # add-merges has these too.
 WORDS_HELP = "A word on each line, with its frequency after a tab. Each becomes one token."
@@ -71,18 +77,35 @@ class ExtendOptions(TextOptions):
     control: Annotated[
         Data | None,
         Option(
-            "Text that should not change. The default is a page of English and code.", role="data", topic=_MEASURING
+            "Text that should not change. The default is Python's manual and some code.", role="data", topic=_MEASURING
         ),
     ] = None
     resize_model: Annotated[
         Union[str, os.PathLike[str], "PreTrainedModel", None],
-        Option("The base's model, to resize and save beside the tokenizer.", role="artifact", metavar="DIR|ID"),
+        Option(
+            "The base's model, to resize and save beside the tokenizer.",
+            role="artifact",
+            metavar="DIR|ID",
+            topic=_MODEL,
+        ),
     ] = None
+    init: Annotated[
+        Init,
+        Option("The new rows: their sub-tokens' mean, or fitted to text, which is better and slower.", topic=_MODEL),
+    ] = "mean"
+    calibration_text: Annotated[
+        Data | None, Option("Text to fit the new rows to. The default is the corpus.", role="data", topic=_MODEL)
+    ] = None
+    calibration_tokens: Annotated[
+        int, Option("How many tokens of it the model reads.", least=FEWEST_CALIBRATION_TOKENS, topic=_MODEL)
+    ] = CALIBRATION_TOKENS
+    device: Device = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.words is None) == (self.corpus is None):
             raise DataprepError("Give either `words`, or `corpus` with `new_tokens`. `held_out` is text to measure on.")
+        self._check_calibration()
         if self.corpus is not None:
             if self.new_tokens is None:
                 raise DataprepError("A corpus needs `new_tokens`: the number of tokens to learn.")
@@ -95,7 +118,17 @@ class ExtendOptions(TextOptions):
                 "`fold_arabic_letters` is for a corpus; listed words are added as written. Leave it out."
             )
 
+    def _check_calibration(self) -> None:
+        if self.init == "mean":
+            if self.calibration_text is not None or self.calibration_tokens != CALIBRATION_TOKENS:
+                raise DataprepError('`calibration_text` and `calibration_tokens` go with `init="calibrated"`.')
+        elif self.resize_model is None:
+            raise DataprepError('`init="calibrated"` needs `resize_model`: the model to calibrate.')
+        elif self.corpus is None and self.calibration_text is None:
+            raise DataprepError("A word list has no text to calibrate on. Give `calibration_text` that uses the words.")
+
     def named_locations(self) -> list[Location]:
         """The items of a list of words name no files, whatever they look like."""
         word_file = None if isinstance(self.words, list | tuple) else self.words
-        return named_locations([self.base, word_file, self.corpus, self.held_out, self.control, self.resize_model])
+        texts = [self.corpus, self.held_out, self.control, self.calibration_text]
+        return named_locations([self.base, word_file, *texts, self.resize_model])

@@ -1,25 +1,30 @@
 """What `extend_vocab` returns."""
 
+import logging
 import os
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import tiktoken
 
+from hf_dataprep.bpe.calibration.figures import Calibration, describe
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
 from hf_dataprep.bpe.editing.saving import save_extended
 from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_fault
 from hf_dataprep.bpe.extend.figures import Changes, Savings
+from hf_dataprep.bpe.extend.options import CALIBRATION_TOKENS, FEWEST_CALIBRATION_TOKENS, ExtendOptions, Init
+from hf_dataprep.bpe.extend.texts import CalibrationSources
 from hf_dataprep.bpe.formats.ranks import format_ranks
 from hf_dataprep.bpe.loading import load_tokenizer, tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.tokenizer_like import is_location
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.output.reports import Report
+from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft, finished_file
 from hf_dataprep.jobs.results import Result
@@ -27,9 +32,18 @@ from hf_dataprep.jobs.results import Result
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+logger = logging.getLogger(__name__)
+
+_ADVICE_ON_MEANS = (
+    'The new rows are means, which leave the model much worse on text that uses them. `init="calibrated"` does '
+    "better, and `evaluate` measures it."
+)
+
 
 class ExtendedTokenizer(Result):
     """`new_tokens` maps each new token's bytes to its id. `model` is the resized model that `save` writes, if any.
+
+    `calibration` has the figures of the last `resize`, if that calibrated.
 
     Example:
         extended = hd.extend_vocab("openai-community/gpt2", words={" cardiomyopathy": 10})
@@ -38,11 +52,22 @@ class ExtendedTokenizer(Result):
 
     new_tokens: dict[bytes, int]
     model: "PreTrainedModel | None"
+    calibration: Calibration | None
 
-    def __init__(self, report: Report, inputs: list[Location], base: Base, extension: Extension, words: Words) -> None:
+    def __init__(
+        self,
+        report: Report,
+        inputs: list[Location],
+        base: Base,
+        extension: Extension,
+        words: Words,
+        sources: CalibrationSources,
+    ) -> None:
         super().__init__(report, inputs)
         self.new_tokens = extension.ids
         self.model = None
+        self.calibration = None
+        self._sources = sources
         self._base = base
         self._extension = extension
         self._words = words
@@ -89,16 +114,40 @@ class ExtendedTokenizer(Result):
             draft.write_bytes(format_ranks(self.new_tokens))
         return str(file) if "://" in str(file) else Path(file)
 
-    def resize(self, model: "PreTrainedModel", *, pad_to_multiple_of: int = 1) -> "PreTrainedModel":
+    def resize(
+        self,
+        model: "PreTrainedModel",
+        *,
+        pad_to_multiple_of: int = 1,
+        init: Init = "mean",
+        calibration_text: Data | None = None,
+        calibration_tokens: int = CALIBRATION_TOKENS,
+        device: str | None = None,
+    ) -> "PreTrainedModel":
         """Give the base's model rows for the new tokens, in place, and return it.
 
         In the embedding and the head, a new row is the mean of the rows of the sub-tokens that its token replaces. Old
         rows do not change, and no matrix shrinks.
 
+        `init="calibrated"` is better, and takes minutes on a CPU: it fits the new rows to `calibration_text`, which is
+        the corpus by default, and keeps the means unless it beats them on held-out text.
+
         Example:
             model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         """
+        from hf_dataprep.bpe.calibration.rounds import calibrate, check_can_calibrate
+        from hf_dataprep.bpe.calibration.texts import prepare_texts
         from hf_dataprep.bpe.editing.embeddings import add_rows
+
+        check_choice("init", init, get_args(Init))
+        if init == "mean" and calibration_text is not None:
+            raise DataprepError('`calibration_text` goes with `init="calibrated"`.')
+        texts = None
+        if init == "calibrated" and self.new_tokens:  # what can be refused is refused before the model changes
+            budget = check_whole("calibration_tokens", calibration_tokens, FEWEST_CALIBRATION_TOKENS)
+            check_can_calibrate(model, device)
+            corpus = self._sources.open_text(calibration_text)
+            texts = prepare_texts(model, self.tokenizer, corpus, self._sources.open_control(), budget)
 
         old = self._base.segmenter
         sub_token_ids = {}
@@ -111,6 +160,9 @@ class ExtendedTokenizer(Result):
             vocab_size=self.report["vocab_size"],
             pad_to_multiple_of=pad_to_multiple_of,
         )
+        self.calibration = None if texts is None else calibrate(model, sub_token_ids, texts, device)
+        if self.calibration and self.calibration["strength"] == 0:
+            logger.warning(describe(self.calibration))
         return model
 
     def __str__(self) -> str:
@@ -124,6 +176,11 @@ class ExtendedTokenizer(Result):
             f"{control['text']}: {control['share_changed']:.2%} tokenized differently",
             *self.report["advice"]["notes"],
         ]
+        if model := self.report["model"]:
+            if model["calibration"]:
+                lines.append(describe(model["calibration"]))
+            elif self.new_tokens:
+                lines.append(_ADVICE_ON_MEANS)
         return "\n".join(lines)
 
     @cached_property
@@ -145,19 +202,22 @@ class ExtendedTokenizer(Result):
         ranks = self._base.extended_ranks(self._extension)
         return open_ranks(f"<{type(self).__name__}>", ranks, self._base.pattern, self._base.added)
 
-    def _include_model(self, given: "str | os.PathLike[str] | PreTrainedModel") -> None:
+    def _include_model(self, given: "str | os.PathLike[str] | PreTrainedModel", options: ExtendOptions) -> None:
         """Resize the base's model, and keep it to be saved with the tokenizer."""
         from hf_dataprep.bpe.editing.embeddings import has_tied_head
         from hf_dataprep.bpe.editing.saved_models import OpenedModel, open_model
 
         opened = open_model(given) if is_location(given) else OpenedModel(given)
-        self.model = self.resize(opened.model)
+        self.model = self.resize(
+            opened.model, init=options.init, calibration_tokens=options.calibration_tokens, device=options.device
+        )
         self._processor_files = opened.processor_files
         self.report["model"] = {
             "name": tokenizer_name(given),
             "class": type(opened.model).__name__,
             "rows": len(opened.model.get_input_embeddings().weight),
             "tied": has_tied_head(opened.model),
+            "calibration": self.calibration,
         }
 
     def _write(self, draft: Draft) -> None:

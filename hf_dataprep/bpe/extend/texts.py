@@ -5,19 +5,50 @@ from dataclasses import dataclass
 
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
 from hf_dataprep.bpe.editing.chunking import Chunker, CountedText
-from hf_dataprep.bpe.extend.control import CONTROL_TEXT
+from hf_dataprep.bpe.extend.control import control_documents
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import text_array
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.io.scan.stage import CombiningStage, Outcome
+from hf_dataprep.io.sources.source import Data
+from hf_dataprep.jobs.options import TextOptions
 
 
 @dataclass
 class NamedText:
     name: str  # its role, as the report calls it
     counted: CountedText
+
+
+@dataclass
+class CalibrationSources:
+    """What the job read, kept in case a model is calibrated later."""
+
+    options: TextOptions
+    text: Corpus | None
+    control: Corpus | None
+
+    def open_text(self, given: Data | None) -> Corpus:
+        if given is not None:
+            return self.options.open(given, read_once=True)
+        if self.text is None:
+            raise DataprepError("A word list has no text to calibrate on. Give `calibration_text` that uses the words.")
+        if not _can_read_again(self.text):
+            raise DataprepError("The corpus was a stream, and is used up. Give `calibration_text`.")
+        return self.text
+
+    def open_control(self) -> Corpus | Sequence[str]:
+        if self.control is None:
+            return control_documents()
+        if not _can_read_again(self.control):
+            raise DataprepError("`control` was a stream, and is used up. To calibrate, give it as a list or a file.")
+        return self.control
+
+
+def _can_read_again(corpus: Corpus) -> bool:
+    return all(one.can_be_read_again for one in corpus.inputs)
 
 
 @dataclass(frozen=True)
@@ -43,7 +74,7 @@ def count_corpus(name: str, corpus: Corpus, chunker: Chunker) -> NamedText:
 
 
 def built_in_control(chunker: Chunker) -> NamedText:
-    return NamedText("built-in control text", chunker.count(text_array([CONTROL_TEXT])))
+    return NamedText("built-in control text", chunker.count(text_array(control_documents())))
 
 
 def _add_up(parts: Iterable[CountedText]) -> CountedText:
