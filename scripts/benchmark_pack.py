@@ -116,7 +116,8 @@ import sys, datasets, transformers, trl
 file, model, out = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(model)
 def encode(batch):
-    return {"input_ids": [[*ids, tokenizer.eos_token_id] for ids in tokenizer(batch["text"], verbose=False)["input_ids"]]}
+    documents = tokenizer(batch["text"], verbose=False)["input_ids"]
+    return {"input_ids": [[*ids, tokenizer.eos_token_id] for ids in documents]}
 rows = datasets.load_dataset("json", data_files=file, split="train", cache_dir=f"{out}/cache")
 encoded = rows.map(encode, batched=True, remove_columns=rows.column_names)
 trl.pack_dataset(encoded, 1024, "bfd_split").to_parquet(f"{out}/packs.parquet")
