@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.encoding.text_encoder import TextEncoder as TextEncoder
     from hf_dataprep.bpe.extend.job import extend_vocab as extend_vocab
     from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer as ManaTokenizer
+    from hf_dataprep.bpe.prune.job import prune_vocab as prune_vocab
     from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
     from hf_dataprep.chat.media.layouts import add_media_tokens as add_media_tokens
     from hf_dataprep.cleaning.duplicates.job import dedup as dedup

@@ -96,6 +96,13 @@ _TABLE = [
         command=".commands.extend:ExtendCommand",
     ),
     Job(
+        "prune-vocab",
+        "Shrink a tokenizer, and its model, to what a corpus needs.",
+        ".bpe.prune.job:prune_vocab",
+        options=".bpe.prune.options:PruneOptions",
+        command=".commands.extend:ExtendCommand",
+    ),
+    Job(
         "add-merges",
         "Write the new ranks for a word list, as Qwen's add_merges.py does.",
         None,

@@ -14,6 +14,7 @@ EXAMPLES = {
     "train-tokenizer": "{0}raw.jsonl --vocab-size 300 --held-out-share 0.1",
     "extend-vocab": "tokenizer --corpus {0}raw.jsonl --new-tokens 20",
     "evaluate": "model --text {0}raw.jsonl --max-bytes 2000 --window-bytes 100",
+    "prune-vocab": "tokenizer --corpus {0}raw.jsonl --vocab-size 270",
     "tokenize": "{0}raw.jsonl --tokenizer tokenizer",
     "pack": "{0}chats.jsonl --tokenizer tokenizer --max-length 512 {0}raw.jsonl --validation-share 0.1",
 }

@@ -26,6 +26,7 @@ from hf_dataprep.bpe.extend.words.choosing import choose_words
 from hf_dataprep.bpe.extend.words.merging import learn_from_words
 from hf_dataprep.bpe.extend.words.reading import WordList, read_words
 from hf_dataprep.bpe.formats.ranks import MAX_ID
+from hf_dataprep.bpe.prune.result import PrunedTokenizer
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
 from hf_dataprep.io.scan.corpus import Corpus
@@ -106,7 +107,7 @@ def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
 
 def _open_base(options: ExtendOptions) -> Base:
     has_rank_file_options = options.pattern is not None or options.special_tokens is not None
-    if isinstance(options.base, ExtendedTokenizer) and not has_rank_file_options:
+    if isinstance(options.base, ExtendedTokenizer | PrunedTokenizer) and not has_rank_file_options:
         return options.base._as_base()
     return open_base(options.base, options.pattern, options.special_tokens)
 

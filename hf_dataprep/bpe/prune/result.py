@@ -1,0 +1,151 @@
+"""What `prune_vocab` returns."""
+
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+import tiktoken
+
+from hf_dataprep.bpe.editing.bases import Base, RankBase
+from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.saving import save_extended
+from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.bpe.prune.named_ids import renumbered_settings
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.reports import Report
+from hf_dataprep.io.storage.json_files import read_json, write_json
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.results import Result
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from hf_dataprep.bpe.editing.saved_models import OpenedModel
+
+ID_MAP_FILE = "id_map.json"
+ID_MAP_VERSION = 1
+
+
+class Cost(TypedDict):
+    """The report's `cost` and `control`."""
+
+    text: str
+    tokens_before: int
+    tokens_after: int
+    share_added: float
+
+
+class PrunedTokenizer(Result):
+    """`id_map` takes each kept token's old id to its new one. `model` is the shrunk model that `save` writes, if any.
+
+    Example:
+        pruned = hd.prune_vocab("openai-community/gpt2", "corpus.jsonl", 30_000)
+        pruned.id_map[50256] == pruned.tokenizer.eos_token_id
+    """
+
+    id_map: dict[int, int]
+    model: "PreTrainedModel | None"
+
+    def __init__(
+        self, report: Report, inputs: list[Location], pruned: Base, id_map: dict[int, int], base_rows: int
+    ) -> None:
+        super().__init__(report, inputs)
+        self.id_map = id_map
+        self.model = None
+        self._pruned = pruned
+        self._base_rows = base_rows
+        self._processor_files: list[Path] = []
+
+    @cached_property
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        """The transformers tokenizer, as a saved folder gives it.
+
+        Example:
+            pruned.tokenizer("some text")["input_ids"]
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            self._write_tokenizer(Path(folder))
+            tokenizer = load_tokenizer(folder)
+        tokenizer.name_or_path = ""
+        tokenizer.init_kwargs["name_or_path"] = ""
+        return tokenizer
+
+    @cached_property
+    def encoding(self) -> tiktoken.Encoding:
+        """The `tiktoken.Encoding`, if the base was a rank file or an `Encoding`.
+
+        Example:
+            hd.prune_vocab(tiktoken.get_encoding("cl100k_base"), "corpus.jsonl", 30_000).encoding.encode("text")
+        """
+        if not isinstance(self._pruned, RankBase):
+            raise DataprepError(f"{self._pruned.name} is not a rank file. Use .tokenizer or .save.")
+        return self._pruned.encoding_with(self._pruned.segmenter.ids)
+
+    def resize(self, model: "PreTrainedModel") -> "PreTrainedModel":
+        """Remove the rows of the pruned tokens from the base's model, in place, and return it.
+
+        Kept tokens keep their logits, and the ids in its configs are renumbered.
+
+        Example:
+            model = pruned.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
+        """
+        from hf_dataprep.bpe.prune.rows import remove_rows
+
+        remove_rows(model, self.id_map, base_rows=self._base_rows)
+        return model
+
+    def __str__(self) -> str:
+        report = self.report
+        lines = [
+            super().__str__(),
+            f"{report['vocab_size']:,} of {report['base']['vocab_size']:,} tokens kept; "
+            f"the corpus used {report['removed']['used_by_corpus']:,} of the others",
+        ]
+        for cost in (report["cost"], report["control"]):
+            lines.append(
+                f"{cost['text']}: {cost['tokens_before']:,} tokens before, {cost['tokens_after']:,} after "
+                f"({cost['share_added']:+.2%})"
+            )
+        if model := report["model"]:
+            lines.append(f"{model['parameters_before']:,} parameters before, {model['parameters_after']:,} after")
+        else:
+            lines.append("Ids have changed, so the base's model needs `resize_model` or .resize(model).")
+        return "\n".join(lines)
+
+    def _as_base(self) -> Base:
+        """To be changed again."""
+        return self._pruned
+
+    def _include_model(self, opened: "OpenedModel", name: str) -> None:
+        """Shrink the base's model, and keep it to be saved with the tokenizer."""
+        parameters_before = opened.model.num_parameters()
+        self.model = self.resize(opened.model)
+        self._processor_files = opened.processor_files
+        self.report["model"] = {
+            "name": name,
+            "class": type(self.model).__name__,
+            "parameters_before": parameters_before,
+            "parameters_after": self.model.num_parameters(),
+        }
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.cards.render import write_model_card
+
+        folder = draft.path
+        if self.model is not None:
+            from hf_dataprep.bpe.editing.saved_models import save_model
+
+            save_model(folder, self.model, self._processor_files)
+            for file in self._processor_files:
+                settings = read_json(file)
+                write_json(folder / file.name, settings | renumbered_settings(settings, self.id_map, self._base_rows))
+        self._write_tokenizer(folder)
+        write_json(folder / ID_MAP_FILE, {"format_version": ID_MAP_VERSION, "old_ids": list(self.id_map)})
+        write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, ["tokenizer", "vocabulary-pruning"])
+
+    def _write_tokenizer(self, folder: Path) -> None:
+        """It is written, reloaded and checked as an extension with no new tokens."""
+        nothing = Extension(start_id=self._pruned.first_free_id)
+        save_extended(folder, self._pruned, nothing, self._pruned.extended_spec(nothing), {})
