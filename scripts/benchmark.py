@@ -19,6 +19,7 @@ SECTIONS = {
     "dsir": "Selection",
     "bpe": "Tokenizers",
     "extend": "Extension",
+    "prune": "Pruning",
     "pack": "Packing",
     "chat": "Chat templates",
     "meaning": "The meaning language",

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 import tiktoken
+from sentencepiece import SentencePieceProcessor
 from tokenizers import processors
 from transformers import AutoTokenizer
 
@@ -73,6 +74,8 @@ def test_a_sentencepiece_style_base_falls_back_on_bytes(tmp_path):
     assert "机" in base.get_vocab()
     assert loaded.tokenize("机")[-3:] == ["<0xE6>", "<0x9C>", "<0xBA>"]
     assert pruned.report["cost"]["share_added"] == 0
+    processor = SentencePieceProcessor(str(tmp_path / "out" / "tokenizer.model"))
+    assert processor.encode(SAMPLE[1]) == encode(loaded, SAMPLE[1])
 
 
 def test_ranks_stay_ranks(tmp_path, monkeypatch):

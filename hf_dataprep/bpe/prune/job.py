@@ -81,7 +81,7 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
         sections=sections,
     )
     inputs = [*options.named_locations(), *(location for corpus in corpora.values() for location in corpus.locations)]
-    result = PrunedTokenizer(report, inputs, pruned, id_map, base.rows_needed)
+    result = PrunedTokenizer(report, inputs, base, pruned, id_map)
     if opened is not None:
         result._include_model(opened, tokenizer_name(options.resize_model))
     return result

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
@@ -28,7 +28,8 @@ def pruned_base(base: Base, id_map: IdMap) -> Base:
     spec = _pruned_spec(base, id_map)
     with tempfile.TemporaryDirectory() as folder:
         _write_with_old_settings(Path(folder), base, spec, id_map)
-        return replace(open_base(folder), name=base.name)
+        pruned = cast(MergeBase, open_base(folder))
+    return replace(pruned, name=base.name, file_rules=base.file_rules)
 
 
 def post_processor_ids(base: Base) -> set[int]:

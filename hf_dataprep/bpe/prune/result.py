@@ -11,6 +11,7 @@ from hf_dataprep.bpe.editing.bases import Base, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.saving import save_extended
 from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.prune.named_ids import renumbered_settings
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report
@@ -49,13 +50,13 @@ class PrunedTokenizer(Result):
     model: "PreTrainedModel | None"
 
     def __init__(
-        self, report: Report, inputs: list[Location], pruned: Base, id_map: dict[int, int], base_rows: int
+        self, report: Report, inputs: list[Location], base: Base, pruned: Base, id_map: dict[int, int]
     ) -> None:
         super().__init__(report, inputs)
         self.id_map = id_map
         self.model = None
+        self._base = base
         self._pruned = pruned
-        self._base_rows = base_rows
         self._processor_files: list[Path] = []
 
     @cached_property
@@ -93,7 +94,7 @@ class PrunedTokenizer(Result):
         """
         from hf_dataprep.bpe.prune.rows import remove_rows
 
-        remove_rows(model, self.id_map, base_rows=self._base_rows)
+        remove_rows(model, self.id_map, base_rows=self._base.rows_needed)
         return model
 
     def __str__(self) -> str:
@@ -114,6 +115,10 @@ class PrunedTokenizer(Result):
             lines.append("Ids have changed, so the base's model needs `resize_model` or .resize(model).")
         return "\n".join(lines)
 
+    @cached_property
+    def _spec(self) -> Spec:
+        return self._pruned.extended_spec(Extension(len(self.id_map)))
+
     def _as_base(self) -> Base:
         """To be changed again."""
         return self._pruned
@@ -131,6 +136,7 @@ class PrunedTokenizer(Result):
         }
 
     def _write(self, draft: Draft) -> None:
+        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
@@ -140,12 +146,15 @@ class PrunedTokenizer(Result):
             save_model(folder, self.model, self._processor_files)
             for file in self._processor_files:
                 settings = read_json(file)
-                write_json(folder / file.name, settings | renumbered_settings(settings, self.id_map, self._base_rows))
+                settings |= renumbered_settings(settings, self.id_map, self._base.first_free_id)
+                write_json(folder / file.name, settings)
         self._write_tokenizer(folder)
+        # The converter knows a byte-level tokenizer by the base's ids. A tokenizer.model must have the new ones.
+        reference = self._pruned if self._pruned.kind == "sentencepiece" else self._base
+        prepare_for_llama_cpp(folder, reference, self._spec)
         write_json(folder / ID_MAP_FILE, {"format_version": ID_MAP_VERSION, "old_ids": list(self.id_map)})
         write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, ["tokenizer", "vocabulary-pruning"])
 
     def _write_tokenizer(self, folder: Path) -> None:
         """It is written, reloaded and checked as an extension with no new tokens."""
-        nothing = Extension(start_id=self._pruned.first_free_id)
-        save_extended(folder, self._pruned, nothing, self._pruned.extended_spec(nothing), {})
+        save_extended(folder, self._pruned, Extension(len(self.id_map)), self._spec, {})
