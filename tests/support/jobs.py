@@ -3,8 +3,11 @@
 A job whose only required option is `data` needs no entry here.
 """
 
+import shlex
+
 from hf_dataprep.commands.base import flags_of
 from hf_dataprep.jobs.table import JOBS, Job
+from tests.support.files import FIXTURES
 from tests.support.chats import byte_tokenizer
 from tests.support.tokenizers import tiny_mistral
 
@@ -14,7 +17,7 @@ EXAMPLES = {
     "train-tokenizer": "{0}raw.jsonl --vocab-size 300 --held-out-share 0.1",
     "extend-vocab": "tokenizer --corpus {0}raw.jsonl --new-tokens 20",
     "evaluate": "model --text {0}raw.jsonl --max-bytes 2000 --window-bytes 100",
-    "prune-vocab": "tokenizer --corpus {0}raw.jsonl --vocab-size 270",
+    "prune-vocab": shlex.quote(str(FIXTURES / "pruned-v1")) + " --corpus {0}raw.jsonl --vocab-size 257",
     "tokenize": "{0}raw.jsonl --tokenizer tokenizer",
     "pack": "{0}chats.jsonl --tokenizer tokenizer --max-length 512 {0}raw.jsonl --validation-share 0.1",
 }
