@@ -7,8 +7,8 @@ import shlex
 
 from hf_dataprep.commands.base import flags_of
 from hf_dataprep.jobs.table import JOBS, Job
-from tests.support.files import FIXTURES
 from tests.support.chats import byte_tokenizer
+from tests.support.files import FIXTURES
 from tests.support.tokenizers import tiny_mistral
 
 EXAMPLES = {
