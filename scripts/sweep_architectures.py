@@ -64,19 +64,26 @@ SETTINGS = {
     "bamba": _MAMBA | {"attn_layer_indices": [1]},
     "blt": {"encoder_hash_byte_group_vocab": 64},
     "chameleon": _IMAGE_TOKENS,
+    "cohere_compass_text": {"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}},
     "dbrx": {"attn_config": {"kv_n_heads": 1, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_ocr2_text": {"mlp_layer_types": ["dense", "dense"]},
+    "diffusion_gemma_text": {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32},
     "emu3": _IMAGE_TOKENS,
+    "emu3_vqgan": {"base_channels": 32, "hidden_size": 32, "channel_multiplier": [1, 1, 1, 1]},
     # As in the published models, the table for each layer is shorter than the embedding.
     "gemma3n_text": {"num_kv_shared_layers": 0, "vocab_size_per_layer_input": 280},
     "glm4v_text": _GLM_ROPE,
     "glm4v_moe_text": _GLM_ROPE | {"head_dim": 128},
+    "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"},
     "granitemoehybrid": _MAMBA,
-    "mamba2": {"n_groups": 1, "num_heads": 2, "head_dim": 256},
+    "kolibri1_1": {"index_layers": None, "index_num_heads": 1},
+    "mamba2": {"n_groups": 1, "hidden_size": 64, "num_heads": 2, "head_dim": 64},
     "nemotron": {"num_key_value_heads": 2},
     "qwen2_5_omni_thinker": {"vision_start_token_id": 299},
     "qwen3_omni_moe_thinker": {"vision_start_token_id": 299},
     "reformer": {"is_decoder": True},
+    "wavtokenizer": {"codebook_dim": 128, "hidden_size": 128},
+    "xlstm": {"num_blocks": 2, "hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
 }
@@ -121,6 +128,8 @@ def shrink(settings, recipe, token_ids):
         small[name] = value
     small.pop("per_layer_config", None)  # the config derives it again
     match_text_width(settings, small)
+    if "adapter_in_dim" in small:
+        small["adapter_in_dim"] = small.get("hidden_size") or small.get("embed_dim")
     return small | SETTINGS.get(settings.get("model_type"), {})
 
 
@@ -134,7 +143,7 @@ def match_text_width(settings, small):
 
 
 def shrink_number(name, value, recipe, heads):
-    if name in ("vocab_size", "vocab_size_per_layer_input", "decoder_vocab_size"):
+    if name in ("vocab_size", "vocab_size_per_layer_input", "decoder_vocab_size", "unpadded_vocab_size"):
         return VOCAB_SIZE
     if LAYERS.fullmatch(name):
         return min(value, recipe.layers or value)
@@ -212,7 +221,8 @@ def logits_if_it_runs(model):
 def run(model, token_id, with_labels=False):
     ids = torch.tensor([[40, token_id, 99, token_id, 50, 61, 72, 83]])
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
-    if model.config.is_encoder_decoder:
+    # A diffusion model would draw its decoder's ids at random, from the whole vocabulary.
+    if model.config.is_encoder_decoder or "Diffusion" in type(model).__name__:
         inputs["decoder_input_ids"] = ids
     if with_labels:
         inputs["labels"] = ids

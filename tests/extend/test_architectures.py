@@ -10,6 +10,7 @@ import transformers
 import hf_dataprep as hd
 from scripts import sweep_architectures as sweep
 from tests.extend import bases
+from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import tiny_mistral
 
 WORDS = ["zq", "zx", "qx", "jq"]
@@ -29,6 +30,7 @@ def extend(**options):
     ],
 )
 def test_an_architecture_is_resized_rightly(name):
+    only_in_full_suite("it builds, saves and loads a model")
     assert sweep.try_architecture(name) == sweep.Outcome(sweep.RESIZED)
 
 
@@ -74,6 +76,13 @@ def test_a_bias_with_tokens_along_its_second_axis():
     bias = result.resize(model).final_logits_bias
     assert bias.shape == (1, 304)
     torch.testing.assert_close(bias[0, result.new_tokens[b"zq"]], old[0, list(b"zq")].mean())
+
+
+def test_a_head_without_padding_grows_inside_a_padded_vocabulary(monkeypatch):
+    monkeypatch.setitem(sweep.SETTINGS, "inkling2_text", {"vocab_size": 320})
+    model = extend().resize(sweep.build(transformers.Inkling2ForCausalLM, sweep.RECIPES[0]))
+    assert (model.config.vocab_size, model.config.unpadded_vocab_size) == (320, 304)
+    assert sweep.run(model, 303).logits.shape[-1] == 304
 
 
 def test_a_matrix_that_only_happens_to_have_as_many_rows_is_left_alone():

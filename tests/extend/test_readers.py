@@ -12,6 +12,7 @@ from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.editing import llama_cpp
 from tests.extend import bases
 from tests.extend.bases import encode
+from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import MISTRAL, from_hub, mistral
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -57,6 +58,7 @@ def test_a_word_that_only_the_file_splits_is_warned_of(like_smol, tmp_path, capl
 
 
 def test_tokenizer_model_gives_the_same_ids(tmp_path):
+    only_in_full_suite("it checks a whole vocabulary")
     folder = hd.extend_vocab(mistral("v1"), words=["marlinspike", "饕餮"]).save(tmp_path / "out")
     old = SentencePieceProcessor(str(MISTRAL["v1"]))
     new = SentencePieceProcessor(str(folder / "tokenizer.model"))
@@ -68,6 +70,7 @@ def test_tokenizer_model_gives_the_same_ids(tmp_path):
 
 
 def test_a_tokenizer_model_with_other_ids_is_not_written(tmp_path, monkeypatch, caplog):
+    only_in_full_suite("it checks a whole vocabulary")
     in_order = llama_cpp.merges_of
     monkeypatch.setattr(llama_cpp, "merges_of", lambda spec: in_order(spec)[::-1])
     folder = hd.extend_vocab(mistral("v1"), words=["marlinspike"]).save(tmp_path / "out")
