@@ -43,6 +43,14 @@ INNER_WIDTHS = re.compile(
 EXPERTS = re.compile(r"(moe_)?(num|n)_(local_|routed_)?experts")
 ACTIVE_EXPERTS = re.compile(r"num_experts_per_tok(en)?|moe_top_?k|moe_k|top_k_experts")
 TOKEN_IDS = re.compile(r"\w+_(token_id|token_index|token_ids)|pad_index")
+PROJECTED_WIDTHS = (
+    "out_hidden_size",
+    "text_hidden_size",
+    "output_dim",
+    "projection_dim",
+    "adapter_out_dim",
+    "adapter_output_size",
+)
 # These hash the ids themselves, so no row can make one token read like another.
 HASHES_IDS = re.compile("Blt|Qwen4")
 
@@ -60,7 +68,18 @@ RECIPES = [Recipe(2, True), Recipe(6, True), Recipe(None, True), Recipe(1, False
 _MAMBA = {"mamba_d_head": "auto", "mamba_d_state": 8, "mamba_chunk_size": 8}
 _GLM_ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}}
 _IMAGE_TOKENS = {"vocabulary_map": {"<image>": 290, "<|extra_200|>": 291}}
+_GEMMA_ASSISTANT = {
+    "model_type": "gemma4_text",
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "hidden_size_per_layer_input": 0,
+    "vocab_size_per_layer_input": 0,
+}
 SETTINGS = {
+    "apertus1p5": {"image_token_offset": 264, "audio_token_offset": 280},
+    "apertus1p5_vision_tokenizer": {"codebook_size": 16, "base_channels": 32},
     "bamba": _MAMBA | {"attn_layer_indices": [1]},
     "blt": {"encoder_hash_byte_group_vocab": 64},
     "chameleon": _IMAGE_TOKENS,
@@ -72,6 +91,7 @@ SETTINGS = {
     "emu3_vqgan": {"base_channels": 32, "hidden_size": 32, "channel_multiplier": [1, 1, 1, 1]},
     # As in the published models, the table for each layer is shorter than the embedding.
     "gemma3n_text": {"num_kv_shared_layers": 0, "vocab_size_per_layer_input": 280},
+    "gemma4_assistant": {"use_ordered_embeddings": True, "num_centroids": 10},
     "glm4v_text": _GLM_ROPE,
     "glm4v_moe_text": _GLM_ROPE | {"head_dim": 128},
     "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"},
@@ -82,7 +102,8 @@ SETTINGS = {
     "qwen2_5_omni_thinker": {"vision_start_token_id": 299},
     "qwen3_omni_moe_thinker": {"vision_start_token_id": 299},
     "reformer": {"is_decoder": True},
-    "wavtokenizer": {"codebook_dim": 128, "hidden_size": 128},
+    "wavtokenizer": {"codebook_size": 16},
+    "wavtokenizer_encoder": {"codebook_size": 16},
     "xlstm": {"num_blocks": 2, "hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
@@ -128,8 +149,9 @@ def shrink(settings, recipe, token_ids):
         small[name] = value
     small.pop("per_layer_config", None)  # the config derives it again
     match_text_width(settings, small)
-    if "adapter_in_dim" in small:
-        small["adapter_in_dim"] = small.get("hidden_size") or small.get("embed_dim")
+    for name in small.keys() & {"adapter_in_dim", "adapter_input_size", "codebook_dim"}:
+        if settings[name] == settings.get("hidden_size"):
+            small[name] = small["hidden_size"]
     return small | SETTINGS.get(settings.get("model_type"), {})
 
 
@@ -137,14 +159,14 @@ def match_text_width(settings, small):
     """A vision or audio encoder projects to the text model's width."""
     width = (settings.get("text_config") or {}).get("hidden_size")
     for part in small.values():
-        for name in ("out_hidden_size", "text_hidden_size", "output_dim", "projection_dim"):
+        for name in PROJECTED_WIDTHS:
             if width and isinstance(part, dict) and part.get(name) == width:
                 part[name] = small["text_config"]["hidden_size"]
 
 
 def shrink_number(name, value, recipe, heads):
     if name in ("vocab_size", "vocab_size_per_layer_input", "decoder_vocab_size", "unpadded_vocab_size"):
-        return VOCAB_SIZE
+        return min(value, VOCAB_SIZE) if name == "vocab_size_per_layer_input" else VOCAB_SIZE
     if LAYERS.fullmatch(name):
         return min(value, recipe.layers or value)
     if INNER_WIDTHS.fullmatch(name):
@@ -172,7 +194,8 @@ def renumber(value, token_ids):
 
 
 def build(model_class, recipe):
-    default = model_class.config_class()
+    is_assistant = model_class.config_class.model_type == "gemma4_assistant"  # its own defaults are not valid
+    default = model_class.config_class(**({"text_config": dict(_GEMMA_ASSISTANT)} if is_assistant else {}))
     config = model_class.config_class(**shrink(default.to_dict(), recipe, {}))
     with torch.device("meta"):
         parameters = model_class(copy.deepcopy(config)).num_parameters()

@@ -128,8 +128,8 @@ def _is_sentencepiece_style(spec: Spec, chunker: Chunker) -> bool:
 
 def _refusal(name: str, cause: str) -> DataprepError:
     return DataprepError(
-        f"{name} cannot be extended: {cause}. Give a byte-level BPE, a SentencePiece-style BPE with byte fallback, "
-        "or a tiktoken rank file."
+        f"{name} cannot be extended or pruned: {cause}. Give a byte-level BPE, a SentencePiece-style BPE with byte "
+        "fallback, or a tiktoken rank file."
     )
 
 

@@ -28,7 +28,7 @@ _WORDS_IN_PROBE = 200
 
 def raise_if_faulty(fault: str | None) -> None:
     if fault is not None:
-        raise DataprepError(f"The extended tokenizer failed its check, so nothing was written: {fault}.")
+        raise DataprepError(f"The changed tokenizer failed its check, so nothing was written: {fault}.")
 
 
 def rank_fault(ranks: dict[bytes, int], base: RankBase, extension: Extension, words: Words) -> str | None:
