@@ -110,7 +110,7 @@ class HeadFit:
                 gradient = self._gradient(shared + self._own, text)
                 self._own.grad = gradient.add(self._own, alpha=2 * penalty)
             shared.backward(gradient)
-            self._directions.grad += 2 * penalty * self._directions.detach()  # type: ignore[operator]
+            self._directions.grad += 2 * penalty * self._directions.detach()
             optimizer.step()
             schedule.step()
 
