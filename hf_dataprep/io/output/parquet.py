@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,8 @@ from hf_dataprep.io.storage.writing import Draft
 
 OUTPUT_FILE_BYTES = 128 << 20  # before compression
 _ROW_GROUP_BYTES = 16 << 20
+_TOKEN_COLUMNS = ("input_ids", "labels", "position_ids")
+_TOKEN_LIST = pa.list_(pa.int32())
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,7 @@ class _OutputFile:
 
     def write(self) -> int:
         """Returns its number of rows."""
-        with (
-            NewFile(self.location) as file,
-            pq.ParquetWriter(file, self.schema, compression="snappy", write_page_checksum=True) as writer,
-        ):
+        with NewFile(self.location) as file, _open_writer(file, self.schema) as writer:
             for group in in_groups_of(self.tables, _ROW_GROUP_BYTES, _size):
                 writer.write_table(pa.concat_tables(conform(table.load(), self.schema) for table in group))
         num_rows = sum(table.num_rows for table in self.tables)
@@ -75,6 +75,20 @@ def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> Non
     if elsewhere:
         for file in files:
             draft.adopt(file.name, file.location)
+
+
+def _open_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
+    """Token columns are stored as differences, which is as small as a dictionary and much quicker to write."""
+    token_lists = [field.name for field in schema if field.name in _TOKEN_COLUMNS and field.type == _TOKEN_LIST]
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="snappy",
+        write_page_checksum=True,
+        use_dictionary=not token_lists,
+        write_statistics=[name for name in schema.names if name not in token_lists] if token_lists else True,
+        column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in token_lists} or None,
+    )
 
 
 def _size(table: LazyTable) -> int:
