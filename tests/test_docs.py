@@ -56,6 +56,6 @@ def test_code_blocks_run(name, sample, hub, tmp_path):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for name, page in PAGES.items():
-        for link in re.findall(r"\]\(([^)#]+)", page):
+        for link in re.findall(r"\]\((?!https://)([^)#]+)", page):
             assert (ROOT / ("" if name == "README.md" else "docs") / link).exists(), (name, link)
         assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"]

@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from functools import cache
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from datasets import Dataset, load_dataset
@@ -241,3 +242,11 @@ def test_the_mixed_corpus_takes_no_more_packs_than_trl_makes():
     assert report["tokens"] == report["tokens_in"] and report["rows_out"] == len(rows)
     # TRL makes 13,239 from these ids, and 13,214 when the documents have no end token.
     assert report["tokens"] == 13_406_993 and report["packs"] <= 13_214
+
+
+def test_token_columns_are_stored_as_differences(tmp_path):
+    packed = hd.pack(documents(), base(), 32)
+    [file] = (packed.save(tmp_path / "out") / "data").iterdir()
+    row_group = pq.read_metadata(file).row_group(0)
+    assert all("DELTA_BINARY_PACKED" in row_group.column(number).encodings for number in range(3))
+    assert pq.read_table(file).to_pydict() == packed.dataset[:]

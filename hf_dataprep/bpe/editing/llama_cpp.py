@@ -6,8 +6,10 @@ byte-level tokenizer by a hash of the ids of one text, so a change to those ids 
 
 import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
+import regex
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
 from tokenizers import Tokenizer
@@ -15,20 +17,15 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.editing.bases import Base, MergeBase
 from hf_dataprep.bpe.editing.chunking import SPACE_MARK
-from hf_dataprep.bpe.mana.spec import Spec, merges_of, unused_token
+from hf_dataprep.bpe.mana.spec import Spec, merges_of, unspell, unused_token
 from hf_dataprep.errors import first_line
 
 logger = logging.getLogger(__name__)
 
 SENTENCEPIECE_FILE = "tokenizer.model"
 
-# The text that the converter hashes: `chktxt` in llama.cpp, which is under the MIT licence.
-_HASHED_TEXT = (
-    "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫️ (multiple emojis concatenated) ✅ 🦙🦙 "
-    "3 33 333 3333 33333 333333 3333333 33333333 3.3 3..3 3...3 កាន់តែពិសេសអាច😁 ?我想在apple工作1314151天～ "
-    "------======= нещо на Български ''''''```````\"\"\"\"......!!!!!!?????? I've been 'told he's there, 'RE you sure? "
-    "'M not sure I'll make it, 'D you like some tea? We'Ve a'lL"
-)
+# What the converter's text holds besides English: Cyrillic, Khmer, Chinese, emoji, and runs of digits, marks or spaces.
+_MAY_BE_IN_HASHED_TEXT = regex.compile(r"[\p{Cyrillic}\p{Khmer}\p{Han}\p{Extended_Pictographic}]|^[ -@`\t\n]+$")
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 _Type = ModelProto.SentencePiece
 
@@ -37,14 +34,20 @@ def prepare_for_llama_cpp(folder: Path, base: Base, spec: Spec) -> None:
     """Write `tokenizer.model` beside the tokenizer that `spec` describes, or warn of what the converter will do."""
     if not isinstance(base, MergeBase) or "mana_format_version" in base.tokenizer.init_kwargs:
         return  # the converter does not know such a base either
-    tokenizer = Tokenizer.from_str(json.dumps(spec))
     if base.kind == "sentencepiece":
-        _write_sentencepiece(folder, base, spec, tokenizer)
-    elif _ids(tokenizer, _HASHED_TEXT) != base.tokenizer.encode(_HASHED_TEXT, add_special_tokens=False, verbose=False):
+        _write_sentencepiece(folder, base, spec, Tokenizer.from_str(json.dumps(spec)))
+    elif _may_change_the_hash(base.spec["model"]["vocab"], spec["model"]["vocab"]):
         logger.warning(
-            'llama.cpp\'s converter will say "BPE pre-tokenizer was not recognized": it knows a tokenizer by the ids '
-            "of one text, and those have changed. docs/models.md shows how to convert it as the base."
+            'llama.cpp\'s converter may say "BPE pre-tokenizer was not recognized": it knows a tokenizer by the ids '
+            "of one text, and those may have changed. docs/models.md shows how to convert it as the base."
         )
+
+
+def _may_change_the_hash(old_ids: Mapping[str, int], new_ids: Mapping[str, int]) -> bool:
+    if any(new_ids.get(token) != old_id for token, old_id in old_ids.items()):
+        return True
+    new_tokens = (unspell(token) or b"" for token in new_ids.keys() - old_ids.keys())
+    return any(_MAY_BE_IN_HASHED_TEXT.search(token.decode(errors="ignore")) for token in new_tokens)
 
 
 def _write_sentencepiece(folder: Path, base: MergeBase, spec: Spec, tokenizer: Tokenizer) -> None:
@@ -118,7 +121,3 @@ def _sentencepiece_fault(content: bytes, base: MergeBase, tokenizer: Tokenizer) 
         if ids != encoded.ids:
             return f"SentencePiece would give {text[:30]!r} other ids"
     return None
-
-
-def _ids(tokenizer: Tokenizer, text: str) -> list[int]:
-    return tokenizer.encode(text, add_special_tokens=False).ids
