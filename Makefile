@@ -24,7 +24,7 @@ cards: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
-	$(BIN)/python scripts/benchmark.py
+	$(BIN)/python scripts/benchmarks/benchmark.py
 
 check-install:
 	$(PYTHON) scripts/check_install.py

@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from measuring import read_rows, write_rows  # noqa: E402
+from benchmarks.measuring import read_rows, write_rows  # noqa: E402
 
 from tests.support.hub import running_hub  # noqa: E402
 from tests.support.tokenizers import from_hub  # noqa: E402

@@ -37,7 +37,7 @@ def shared_rows():
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_shared_chats_have_mistrals_ids(version):
-    """Each version has its own sample; scripts/benchmark_pack.py compares all the rows with all of them."""
+    """Each version has its own sample; scripts/benchmarks/benchmark_pack.py compares all the rows with all of them."""
     outcomes = list(compare_with_oracle(version, shared_rows()[VERSIONS.index(version) :: 60]))
     assert len(outcomes) > 170 and all(outcomes)
 

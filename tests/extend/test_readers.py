@@ -77,7 +77,9 @@ def test_a_tokenizer_model_with_other_ids_is_not_written(tmp_path, monkeypatch, 
     assert "No tokenizer.model was written" in caplog.text and not (folder / "tokenizer.model").exists()
 
 
-@pytest.mark.parametrize(("word", "warns"), [("工作", True), (" нещо", True), ("33333", True), ("zq", False), ("کتاب", False)])
+@pytest.mark.parametrize(
+    ("word", "warns"), [("工作", True), (" нещо", True), ("33333", True), ("zq", False), ("کتاب", False)]
+)
 def test_a_warning_if_llama_cpp_may_not_recognise_the_tokenizer(word, warns, tmp_path, caplog):
     hd.extend_vocab(bases.gpt2(), words=[word]).save(tmp_path / "out")
     assert ("BPE pre-tokenizer was not recognized" in caplog.text) == warns

@@ -46,7 +46,7 @@ def prepare_for_llama_cpp(folder: Path, base: Base, spec: Spec) -> None:
 def _may_change_the_hash(old_ids: Mapping[str, int], new_ids: Mapping[str, int]) -> bool:
     if any(new_ids.get(token) != old_id for token, old_id in old_ids.items()):
         return True
-    new_tokens = (unspell(token) or b"" for token in new_ids.keys() - old_ids.keys())
+    new_tokens = (unspell(token) for token in new_ids.keys() - old_ids.keys())
     return any(_MAY_BE_IN_HASHED_TEXT.search(token.decode(errors="ignore")) for token in new_tokens)
 
 

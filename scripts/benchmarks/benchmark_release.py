@@ -1,4 +1,7 @@
-"""Whole commands, against the last release. Usage: python scripts/benchmark_release.py [commands|small_files]"""
+"""Whole commands, against the last release.
+
+Usage: python scripts/benchmarks/benchmark_release.py [commands|small_files]
+"""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""Vocabulary extension. Usage: python scripts/benchmark_extend.py [golden|twin|scaling|persian|loss]"""
+"""Vocabulary extension. Usage: python scripts/benchmarks/benchmark_extend.py [golden|twin|scaling|persian|loss]"""
 
 import copy
 import math
@@ -17,7 +17,7 @@ from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.extend.words.reading import read_words
 from hf_dataprep.bpe.formats.ranks import read_ranks
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.reference import extend as reference
 
 GOLDEN = SHARED / "golden" / "extend"

@@ -1,6 +1,6 @@
 """DSIR against `data-selection`.
 
-Usage: python scripts/benchmark_dsir.py [agreement|scoring|files|quality|warnings|memory]
+Usage: python scripts/benchmarks/benchmark_dsir.py [agreement|scoring|files|quality|warnings|memory]
 """
 
 import os

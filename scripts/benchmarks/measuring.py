@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / ".benchmarks"
 SHARED = Path(os.environ.get("HF_DATAPREP_TEST_DATA", ROOT.parent / "shared"))
 DATA = SHARED / "data"

@@ -1,4 +1,7 @@
-"""The packer against mistral-common and TRL. Usage: python scripts/benchmark_pack.py [agreement|fill|speed|bins|...]"""
+"""The packer against mistral-common and TRL.
+
+Usage: python scripts/benchmarks/benchmark_pack.py [agreement|fill|speed|bins|...]
+"""
 
 import os
 import random
@@ -9,7 +12,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import av
 import datasets

@@ -1,11 +1,14 @@
-"""Packing with a Jinja chat template, against transformers and TRL. Usage: python scripts/benchmark_chat.py [speed]"""
+"""Packing with a Jinja chat template, against transformers and TRL.
+
+Usage: python scripts/benchmarks/benchmark_chat.py [speed]
+"""
 
 import statistics
 import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import datasets
 import trl

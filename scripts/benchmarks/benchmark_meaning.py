@@ -1,4 +1,7 @@
-"""The meaning language against its twin. Usage: python scripts/benchmark_meaning.py [agreement|default|large]"""
+"""The meaning language against its twin.
+
+Usage: python scripts/benchmarks/benchmark_meaning.py [agreement|default|large]
+"""
 
 import hashlib
 import json

@@ -1,6 +1,6 @@
 """Cleaning: what it keeps and removes, and its speed against datatrove.
 
-Usage: python scripts/benchmark_clean.py [picks|unseen_picks|clean_text|menus|speed|growth|footers]
+Usage: python scripts/benchmarks/benchmark_clean.py [picks|unseen_picks|clean_text|menus|speed|growth|footers]
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Growth, interruptions and Ray. Usage: python scripts/benchmark_scale.py [growth|interruptions|on_ray]"""
+"""Growth, interruptions and Ray. Usage: python scripts/benchmarks/benchmark_scale.py [growth|interruptions|on_ray]"""
 
 import json
 import random
@@ -11,7 +11,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from measuring import DATA, enciphered_copies, in_new_process, read_rows, run_named, seconds, show, write_rows
 

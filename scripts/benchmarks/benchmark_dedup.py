@@ -1,6 +1,6 @@
 """Deduplication against gaoya and datatrove, and benchmark overlap.
 
-Usage: python scripts/benchmark_dedup.py [accuracy|speed|overlap|growth|copies|near_copies]
+Usage: python scripts/benchmarks/benchmark_dedup.py [accuracy|speed|overlap|growth|copies|near_copies]
 """
 
 import os

@@ -1,4 +1,7 @@
-"""The Mana tokenizer against its peers. Usage: python scripts/benchmark_bpe.py [training|compression|encoding|...]"""
+"""The Mana tokenizer against its peers.
+
+Usage: python scripts/benchmarks/benchmark_bpe.py [training|compression|encoding|...]
+"""
 
 import random
 import tempfile

@@ -1,6 +1,6 @@
 """Run every benchmark, and renew the table and the chart of docs/benchmarks.md.
 
-Usage: python scripts/benchmark.py [--publish-only]
+Usage: python scripts/benchmarks/benchmark.py [--publish-only]
 
 The flag publishes the rows that the last runs left, for when single measures were run again by their own scripts.
 """
@@ -70,5 +70,5 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         shutil.rmtree(RESULTS, ignore_errors=True)
         for section in SECTIONS:
-            subprocess.run([sys.executable, ROOT / "scripts" / f"benchmark_{section}.py"], check=True)
+            subprocess.run([sys.executable, ROOT / "scripts" / "benchmarks" / f"benchmark_{section}.py"], check=True)
     publish()

@@ -1,6 +1,6 @@
 """Calibrated rows against the mean and the original model, in bits a byte.
 
-Usage: python scripts/benchmark_calibration.py CASE... [--train] [--max-bytes N]
+Usage: python scripts/benchmarks/benchmark_calibration.py CASE... [--train] [--max-bytes N]
 """
 
 import argparse
