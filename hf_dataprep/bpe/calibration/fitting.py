@@ -10,7 +10,7 @@ Logits are linear in all of these, so the loss is convex.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -32,6 +32,10 @@ _UNTIED_DAMPING = 0.002
 _SHARP_PENALTY = 150.0
 _SMOOTH_PENALTY = 15.0
 
+# New tokens are fitted to stay this many nats further below the control's than they need to, so that they stay unlikely
+# in text that is only somewhat like it. It is scaled by how much more of the text than of the control they make up.
+_CONTROL_MARGIN = 9.0
+
 
 @dataclass
 class NewRows:
@@ -51,7 +55,8 @@ class HeadFit:
 
     def __init__(self, new: NewRows, start: Tensor, text: States, control: States, followers: Followers) -> None:
         self._new = new
-        self._control = control
+        distinctness = max(_share_of_new(text, new.ids) - _share_of_new(control, new.ids), 0)
+        self._control = replace(control, old_mass=control.old_mass - _CONTROL_MARGIN * distinctness)
         self._followers = followers
         self._generator = torch.Generator().manual_seed(0)
         self.smoothing = 0.0  # the share of each target that comes from `followers`
@@ -173,6 +178,10 @@ class HeadFit:
 
     def _draw(self, states: States, count: int) -> States:
         return states[torch.randint(len(states), (count,), generator=self._generator)]
+
+
+def _share_of_new(states: States, new_ids: range) -> float:
+    return float((outcomes_of(states.targets, new_ids) < len(new_ids)).float().mean())
 
 
 def _batches(states: States) -> list[States]:

@@ -18,7 +18,7 @@ _FEWEST_WINDOWS = 20
 
 # As shares of the budget of tokens.
 _HELD_OUT_SHARE = 0.08
-_CONTROL_SHARE = 0.12
+_CONTROL_SHARE = 0.25
 _HELD_OUT_CONTROL_SHARE = 0.04
 
 
