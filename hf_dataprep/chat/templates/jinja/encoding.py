@@ -16,6 +16,7 @@ from hf_dataprep.chat.templates.jinja.rendering import Rendered, Span
 from hf_dataprep.chat.templates.jinja.special_tokens import SpecialTokens, any_token_pattern
 from hf_dataprep.chat.templates.jinja.stretches import StretchEncoder, can_encode_in_stretches
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, plain_text_ids, respelled
+from hf_dataprep.errors import DataprepError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -113,4 +114,7 @@ def _respelled_tokenizer(serialized: str, spellings: tuple[tuple[str, str], ...]
     spec = respelled(json.loads(serialized), dict(spellings))
     mark = added_token(2**31 - 1, MEDIA_MARK)  # `tokenizers` gives it the next free id, whichever is stated
     spec["added_tokens"] = [*spec["added_tokens"], mark]
-    return Tokenizer.from_str(json.dumps(spec))
+    try:
+        return Tokenizer.from_str(json.dumps(spec))
+    except Exception as error:  # `tokenizers` raises nothing narrower
+        raise DataprepError(f"The tokenizer.json is damaged: {error}. Fetch or write it again.") from None

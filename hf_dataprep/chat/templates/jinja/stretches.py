@@ -23,7 +23,7 @@ from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
 
 def can_encode_in_stretches(spec: Spec) -> bool:
     is_byte_level = spec["model"].get("type") == "BPE" and '"ByteLevel"' in json.dumps(spec.get("pre_tokenizer"))
-    return is_byte_level and (spec.get("normalizer") or {"type": "NFC"})["type"] == "NFC"
+    return is_byte_level and spec.get("normalizer") in (None, {"type": "NFC"})
 
 
 class StretchEncoder:
