@@ -10,7 +10,7 @@ Logits are linear in all of these, so the loss is convex.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -32,8 +32,8 @@ _UNTIED_DAMPING = 0.002
 _SHARP_PENALTY = 150.0
 _SMOOTH_PENALTY = 15.0
 
-# New tokens are fitted to stay this many nats further below the control's than they need to, so that they stay unlikely
-# in text that is only somewhat like it. It is scaled by how much more of the text than of the control they make up.
+# In the control, foreign tokens are fitted to stay this many nats lower than they need to, so that they stay unlikely
+# in text that is only somewhat like it. It is scaled by the new tokens' share of the text, less that of the control.
 _CONTROL_MARGIN = 9.0
 
 
@@ -45,6 +45,7 @@ class NewRows:
     is_tied: bool
     blends: list[Tensor]  # such as each token's first sub-token's row
     traits: Tensor
+    is_foreign: Tensor  # to the control text
     bias: Tensor  # the head's, which stays
     logit_cap: float | None
     old_variance: float  # the mean square of an entry in the old rows
@@ -56,7 +57,8 @@ class HeadFit:
     def __init__(self, new: NewRows, start: Tensor, text: States, control: States, followers: Followers) -> None:
         self._new = new
         distinctness = max(_share_of_new(text, new.ids) - _share_of_new(control, new.ids), 0)
-        self._control = replace(control, old_mass=control.old_mass - _CONTROL_MARGIN * distinctness)
+        self._control = control
+        self._margins = _CONTROL_MARGIN * distinctness * new.is_foreign
         self._followers = followers
         self._generator = torch.Generator().manual_seed(0)
         self.smoothing = 0.0  # the share of each target that comes from `followers`
@@ -155,7 +157,9 @@ class HeadFit:
         batch = States.joined([self._draw(text, _BATCH), self._draw(self._control, _CONTROL_BATCH)])
         white = batch.hidden @ self._whiten
         logits = self._logits(white, rows, batch.old_mass)
-        errors = logits.softmax(1)
+        raised = logits.clone()
+        raised[_BATCH:, :-1] += self._margins
+        errors = raised.softmax(1)
 
         sharp_shares = torch.ones_like(batch.old_mass)
         if self.smoothing:

@@ -184,12 +184,17 @@ def _describe(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range
         new_counts / family_counts[firsts],
         [len(ids) for ids in spellings],
     ]
+    control_ids = set(chain.from_iterable(texts.control))
+    is_foreign = [
+        token_id not in control_ids and not control_ids.issuperset(sub_token_ids[token_id]) for token_id in new_ids
+    ]
     bias = torch.zeros(len(new_ids)) if head.bias is None else head.bias[new_ids.start : new_ids.stop]
     return NewRows(
         ids=new_ids,
         is_tied=has_tied_head(model),
         blends=[means, head.weight[firsts].to(means), head.weight[lasts].to(means)],
         traits=torch.from_numpy(np.log(traits).T).to(means),
+        is_foreign=torch.tensor(is_foreign).to(means),
         bias=bias.to(means),
         logit_cap=logit_cap(model),
         old_variance=float(head.weight[: new_ids.start : max(new_ids.start // 2000, 1)].float().square().mean()),
