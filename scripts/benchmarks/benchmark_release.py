@@ -16,7 +16,7 @@ from pathlib import Path
 from measuring import DATA, ROOT, race, read_rows, run_named, show, write_rows
 
 RELEASE = "ab7c58f"
-ROUNDS = 5
+ROUNDS = 3
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 TARGET = DATA / "mixed" / "targets" / "legal.jsonl.zst"
