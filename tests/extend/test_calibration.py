@@ -57,7 +57,7 @@ def test_it_beats_the_mean_on_unseen_text_and_writes_only_new_rows(extended, tie
 
 @pytest.mark.parametrize("damage", [1000.0, float("nan")])
 def test_a_fit_that_is_worse_leaves_the_means(extended, monkeypatch, caplog, damage):
-    def bad_fit(model, sub_token_ids, new_ids, texts, bar):
+    def bad_fit(model, sub_token_ids, new_ids, texts, margin, bar):
         rows = rounds._read_rows(model, new_ids)
         return rounds._Rows(rows.inputs, rows.outputs * damage)
 

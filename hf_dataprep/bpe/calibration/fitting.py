@@ -32,10 +32,6 @@ _UNTIED_DAMPING = 0.002
 _SHARP_PENALTY = 150.0
 _SMOOTH_PENALTY = 15.0
 
-# In the control, foreign tokens are fitted to stay this many nats lower than they need to, so that they stay unlikely
-# in text that is only somewhat like it. It is scaled by the new tokens' share of the text, less that of the control.
-_CONTROL_MARGIN = 9.0
-
 
 @dataclass
 class NewRows:
@@ -54,11 +50,13 @@ class NewRows:
 class HeadFit:
     """It works in coordinates in which the first states are white, where plain gradient steps converge quickly."""
 
-    def __init__(self, new: NewRows, start: Tensor, text: States, control: States, followers: Followers) -> None:
+    def __init__(
+        self, new: NewRows, start: Tensor, text: States, control: States, followers: Followers, margin: float
+    ) -> None:
         self._new = new
         distinctness = max(_share_of_new(text, new.ids) - _share_of_new(control, new.ids), 0)
         self._control = control
-        self._margins = _CONTROL_MARGIN * distinctness * new.is_foreign
+        self._margins = margin * distinctness * new.is_foreign
         self._followers = followers
         self._generator = torch.Generator().manual_seed(0)
         self.smoothing = 0.0  # the share of each target that comes from `followers`

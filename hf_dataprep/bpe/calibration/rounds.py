@@ -5,7 +5,7 @@ text is read in rounds, each with the rows of the round before.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -38,6 +38,11 @@ _LEAN = 0.5  # how far a row starts from the mean towards one of its sub-tokens
 
 _STRENGTHS = (1.0, 0.5, 0.25)  # how far from the mean towards the fitted rows, in the order that they are tried
 _CONTROL_TOLERANCE = 0.003
+
+# In the control, foreign tokens are fitted to stay this many nats lower than they need to, so that they stay unlikely
+# in text that is only somewhat like it. It is scaled by the new tokens' share of the text, less that of the control.
+# A model whose states hardly tell the two texts apart cannot afford that, so no margin is tried next.
+_CONTROL_MARGINS = (9.0, 0.0)
 
 
 @dataclass
@@ -93,11 +98,9 @@ def calibrate(model: PreTrainedModel, sub_token_ids: SubTokenIds, texts: Texts, 
         kept = means
         try:
             before = _Verdict.of(model, texts, bar)
-            fitted = _fit(model, sub_token_ids, new_ids, texts, bar)
             after = before
             kept_strength = 0.0
-            for strength in _STRENGTHS:
-                rows = means.towards(fitted, strength)
+            for strength, rows in _candidates(model, sub_token_ids, new_ids, texts, bar):
                 rows = _Rows(rows.inputs.to(stored_dtype), rows.outputs.to(stored_dtype))  # judged as they are stored
                 _write_rows(model, new_ids, rows)
                 verdict = _Verdict.of(model, texts, bar)
@@ -118,7 +121,21 @@ def calibrate(model: PreTrainedModel, sub_token_ids: SubTokenIds, texts: Texts, 
     )
 
 
-def _fit(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, texts: Texts, bar: Progress) -> _Rows:
+def _candidates(
+    model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, texts: Texts, bar: Progress
+) -> Iterator[tuple[float, _Rows]]:
+    """Each strength with its rows, in the order to try them. A later fit is made only if it is reached."""
+    means = _read_rows(model, new_ids)
+    for margin in _CONTROL_MARGINS:
+        _write_rows(model, new_ids, means)
+        fitted = _fit(model, sub_token_ids, new_ids, texts, margin, bar)
+        for strength in _STRENGTHS:
+            yield strength, means.towards(fitted, strength)
+
+
+def _fit(
+    model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, texts: Texts, margin: float, bar: Progress
+) -> _Rows:
     is_tied = has_tied_head(model)
     first, *later = _into_rounds(texts.read)
     new = _describe(model, sub_token_ids, new_ids, texts)
@@ -129,7 +146,7 @@ def _fit(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, tex
     def attempt(start: _Rows) -> _Attempt:
         _write_rows(model, new_ids, start)
         states = collect_states(model, first, new_ids, bar)
-        fit = HeadFit(new, start.outputs, states, control, followers)
+        fit = HeadFit(new, start.outputs, states, control, followers, margin)
         fit.fit(states, _FIRST_STEPS, own_rows=False)
         return _Attempt(fit.loss(states), start, fit, states)
 
