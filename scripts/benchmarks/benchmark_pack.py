@@ -32,6 +32,7 @@ from measuring import (
     write_rows,
 )
 from PIL import Image
+from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 from trl import pack_dataset
 
 import hf_dataprep as hd
@@ -39,7 +40,7 @@ from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
 from hf_dataprep.chat.templates.mistral.template import text_encoder
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
-from tests.support.tokenizers import EVERY_MISTRAL, from_hub, mistral
+from tests.support.tokenizers import EVERY_MISTRAL, from_hub, mistral, mistral_file
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -97,9 +98,10 @@ def speed():
     text_encoder.cache_clear()
     loading = seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
     tokenizer = mistral("tekken")
+    their_tokenizer = convert_tekken_tokenizer(str(mistral_file("tekken")))  # transformers gives it a Jinja template
 
     def encode(batch):
-        return {"input_ids": tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
+        return {"input_ids": their_tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
 
     def time_theirs():
         return seconds(lambda: pack_dataset(table.map(encode, batched=True, remove_columns="messages"), 4096))
