@@ -60,6 +60,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.meaning.map import MeaningMap as MeaningMap
     from hf_dataprep.meaning.sampler import EqualLengthBatchSampler as EqualLengthBatchSampler
     from hf_dataprep.registration import register as register
+    from hf_dataprep.training.job import train_model as train_model
     from hf_dataprep.trainset.builder import MistralPackBuilder as MistralPackBuilder
     from hf_dataprep.trainset.collating.collator import PackedCollator as PackedCollator
     from hf_dataprep.trainset.collating.isolation import check_isolation as check_isolation

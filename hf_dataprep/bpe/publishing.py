@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import msgspec
 import xxhash
 
-from hf_dataprep.bpe.mana.spec import Spec
+from hf_dataprep.bpe.mana.spec import Spec, unspell
 from hf_dataprep.bpe.mana_folder import save_mana
+from hf_dataprep.cards.about import typical_words
 from hf_dataprep.io.output.reports import Report, bare_report, stated_origin
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.results import Result
@@ -31,10 +32,17 @@ def spec_digest(spec: Spec) -> str:
     return f"xxh3-128:{xxhash.xxh3_128_hexdigest(msgspec.json.encode(spec))}"
 
 
-def write_card(folder: Path, report: Report) -> None:
+def example_words(spec: Spec, **options: int) -> str:
+    """The first merges are the commonest."""
+    return typical_words((unspell(token).decode(errors="replace") for token in spec["model"]["vocab"]), **options)
+
+
+def write_card(folder: Path, report: Report, spec: Spec) -> None:
     from hf_dataprep.cards.render import write_model_card
 
-    write_model_card(folder, "bpe/tokenizer.md.jinja", report, ["tokenizer", "bpe", "mana"])
+    write_model_card(
+        folder, "bpe/tokenizer.md.jinja", report, ["tokenizer", "bpe", "mana"], example=example_words(spec)
+    )
 
 
 class TokenizerArtifact(Result):
@@ -52,7 +60,7 @@ class TokenizerArtifact(Result):
             save_mana(self._tokenizer.spec, draft.path)
         else:
             self._tokenizer.save_pretrained(draft.path)
-        write_card(draft.path, self.report)
+        write_card(draft.path, self.report, self._tokenizer.spec)
 
     def _has_usual_settings(self) -> bool:
         usual = type(self._tokenizer)(spec=self._tokenizer.spec)

@@ -7,13 +7,16 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import xxhash
 import yaml
 
-from hf_dataprep.cards.escaping import Verbatim, escape
+from hf_dataprep.cards.escaping import Verbatim, as_literal, escape
+from hf_dataprep.cards.names import in_a_title
 from hf_dataprep.io.fingerprints import file_digest
+from hf_dataprep.io.output.older_readers import NEWER_DATASETS, columns_needing_newer_datasets
 
 CARD_FILE = "README.md"
 PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its place
@@ -31,25 +34,69 @@ def write_dataset_card(
     **values: object,
 ) -> None:
     """Call it once the output files are in `folder`."""
+    import pyarrow.parquet as pq
+
+    files = sorted(folder.glob("data/*.parquet"))
+    num_rows = sum(pq.read_metadata(file).num_rows for file in files)
     default_config = {
         "config_name": "default",
-        "data_files": [{"split": split, "path": f"data/{split}-*-of-*.parquet"} for split in splits],
-        "description": f"Content {_content_digest(folder, report)}",
+        "data_files": split_entries(splits),
+        "description": f"Content {_content_digest(files, report)}",
     }
-    metadata = {"task_categories": ["text-generation"], "tags": [_OUR_TAG, *tags], "configs": [default_config]}
+    metadata = {
+        "language": report.get("languages"),
+        "task_categories": ["text-generation"],
+        "size_categories": [_size_category(num_rows)],
+        "tags": [_OUR_TAG, *tags],
+        "configs": [default_config],
+    }
+    newer_columns = columns_needing_newer_datasets(pq.read_schema(files[0]))
+    values = {
+        "example": "",
+        "first_look": "",
+        "newer_columns": newer_columns,
+        "newer_datasets": NEWER_DATASETS,
+        **values,
+    }
     _write_card(folder, metadata, template, {"report": report, **values})
 
 
+def split_entries(splits: Sequence[str], prefix: str = "") -> list[dict[str, str]]:
+    return [{"split": split, "path": f"{prefix}data/{split}-*-of-*.parquet"} for split in splits]
+
+
+def _size_category(num_rows: int) -> str:
+    """As the Hub spells it."""
+    bounds = ["1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T"]
+    position = min(len(str(num_rows)) - 3, len(bounds) - 1)
+    return "n<1K" if position < 1 else f"{bounds[position - 1]}<n<{bounds[position]}"
+
+
 def write_model_card(
-    folder: Path, template: str, report: Mapping[str, object], tags: list[str], **values: object
+    folder: Path,
+    template: str,
+    report: Mapping[str, Any],
+    tags: list[str],
+    pipeline_tag: str | None = None,
+    **values: object,
 ) -> None:
-    metadata = {"library_name": "transformers", "tags": [_OUR_TAG, *tags]}
+    model_class = (report.get("model") or {}).get("class", "")
+    writes_text = model_class.endswith(("ForCausalLM", "LMHeadModel"))
+    metadata = {
+        "language": report.get("languages"),
+        "library_name": "transformers",
+        "pipeline_tag": "text-generation" if writes_text else pipeline_tag,
+        "base_model": report.get("base_model"),
+        "tags": [_OUR_TAG, *tags],
+    }
     _write_card(folder, metadata, template, {"report": report, **values})
 
 
 def _write_card(folder: Path, metadata: Mapping[str, object], template: str, values: Mapping[str, object]) -> None:
     # huggingface_hub's card classes write the same, but importing them would cost every command 0.2 s.
-    header = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
+    header = yaml.safe_dump(
+        {key: value for key, value in metadata.items() if value}, sort_keys=False, allow_unicode=True
+    )
     body = _templates().get_template(template).render(values)
     (folder / CARD_FILE).write_text(f"---\n{header}---\n\n{body}", encoding="utf-8", newline="\n")
 
@@ -66,15 +113,17 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["percent"] = "{:.2%}".format
     environment.filters["verbatim"] = Verbatim
+    environment.filters["literal"] = as_literal
+    environment.filters["named"] = in_a_title
     environment.globals["location"] = Verbatim(PLACEHOLDER)
     return environment
 
 
-def _content_digest(folder: Path, report: Mapping[str, object]) -> str:
+def _content_digest(files: Sequence[Path], report: Mapping[str, object]) -> str:
     """`datasets` caches a local folder by its name and card metadata alone, so new rows must change the metadata."""
     provenance = {"inputs": report["inputs"], "options": report["options"]}
     digest = xxhash.xxh3_64(json.dumps(provenance).encode())
-    for output_file in sorted(folder.glob("data/*.parquet")):
+    for output_file in files:
         with output_file.open("rb") as file:
             digest.update(file_digest(file).encode())
     return digest.hexdigest()

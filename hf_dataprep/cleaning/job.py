@@ -22,6 +22,7 @@ from hf_dataprep.io.output.reports import corpus_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.row_text import Preferred, as_column_list
 from hf_dataprep.io.scan.corpus import Corpus, Scanned
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.keep_rows import SomeRows, in_input_order
 from hf_dataprep.jobs.removals import as_numpy
 from hf_dataprep.options import takes
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 @takes(CleanOptions)
+@records_history(text_from=["data"])
 def clean(options: CleanOptions) -> Cleaned:
     """Remove junk, rows that hold a benchmark's items, and duplicates.
 

@@ -5,13 +5,12 @@ from types import ModuleType
 
 import regex
 
+from hf_dataprep.cards.about import ISO_CODES, REFUSED_BY_CLD2
 from hf_dataprep.errors import DataprepError
 
-_ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh"}  # where CLD2's differ
 _EXCERPTS = 4
 _EXCERPT_CHARACTERS = 100
 _BEYOND_DOUBT = 0.95
-_REFUSED_BY_CLD2 = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
 
 
 def _cld2() -> ModuleType:
@@ -24,7 +23,7 @@ def _cld2() -> ModuleType:
 
 
 def _iso_code(code: str) -> str:
-    return _ISO_CODES.get(code, code).lower()
+    return ISO_CODES.get(code, code).lower()
 
 
 def check_languages(wanted: Collection[str]) -> None:
@@ -53,5 +52,5 @@ def _measure(text: str, wanted: Collection[str]) -> float:
     try:
         _, _, found = cld2.detect(text, isPlainText=True, bestEffort=True)
     except cld2.error:
-        _, _, found = cld2.detect(_REFUSED_BY_CLD2.sub(" ", text), isPlainText=True, bestEffort=True)
+        _, _, found = cld2.detect(REFUSED_BY_CLD2.sub(" ", text), isPlainText=True, bestEffort=True)
     return float(sum(percent for _, code, percent, _ in found if _iso_code(code) in wanted)) / 100

@@ -96,7 +96,15 @@ class Cleaned(KeptRows):
         if by_text["bytes_left_out"]:
             plot_reasons(folder / "reasons.png", by_text, unit)
         plot_limits(folder / "limits.png", self.report["limits"], unit)
-        write_dataset_card(folder, "cleaning/cleaned.md.jinja", self.report, ["cleaned"], by_text=by_text, unit=unit)
+        write_dataset_card(
+            folder,
+            "cleaning/cleaned.md.jinja",
+            self.report,
+            ["cleaned"],
+            by_text=by_text,
+            unit=unit,
+            example=self._example,
+        )
 
 
 def describe_limits(standard: Standard, accounts: Accounts, fitted: Fitted | None) -> Report:

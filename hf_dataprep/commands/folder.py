@@ -20,7 +20,7 @@ from hf_dataprep.io.storage.work_folder import WorkFolder
 from hf_dataprep.io.storage.writing import remove_leftovers
 from hf_dataprep.jobs.options import JobOptions, named_locations
 from hf_dataprep.jobs.table import Job
-from hf_dataprep.options import Option
+from hf_dataprep.options import Option, Options
 from hf_dataprep.options.common import RUNNING, WRITING
 from hf_dataprep.options.declaration import declarations
 
@@ -33,7 +33,7 @@ Overwrite = Annotated[bool, Option("Replace existing output.", role="runtime", t
 
 
 @dataclass(frozen=True, kw_only=True)
-class FolderCommand(Command):
+class SavingCommand(Command):
     """A subclass adds flags, and overrides `keywords` or `finish` to use them."""
 
     out: Annotated[str, Option("The folder to write, or its URL.", role="output folder", topic=WRITING)]
@@ -41,6 +41,77 @@ class FolderCommand(Command):
     push_to: Annotated[str | None, Option("Then push the folder to the Hub.", metavar="REPO_ID", topic=WRITING)] = None
     public: Public = False
     license: License = None
+
+    def keywords(self, job: Job, given: Keywords) -> Keywords:
+        """The arguments for the job's function."""
+        return given
+
+    def finish(self, job: Job, result: "Result") -> None:
+        result.save(self.out, self.overwrite)
+        say(job, f"{result}\nWrote {self.out}")
+
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
+        self._check_pushing()
+        keywords = self.keywords(job, given)
+        options_class = cast(Callable[..., Options], job.load_options())
+        options = options_class(**keywords)  # bad ones are refused before any work
+        out = Location.parse(self.out)
+        self._check_outputs([*self._inputs_of(options), *named_locations(self.inputs())])
+        with exclusive(out):
+            remove_leftovers(out)
+            self._check_outputs([])  # a leftover may have been the old folder, now put back
+            with self._running(out, options) as more_keywords:
+                result = cast("Result", job.load_function()(**keywords | more_keywords))
+                self.finish(job, result)
+        self._push()
+        return result._other_files
+
+    def _inputs_of(self, options: Options) -> list[Location]:
+        return named_locations(options.inputs())
+
+    @contextmanager
+    def _running(self, out: Location, options: Options) -> Iterator[Keywords]:
+        """It lasts until the result is saved, and may give the job more arguments."""
+        yield {}
+
+    def _check_outputs(self, inputs: Sequence[Location]) -> None:
+        outputs = {}
+        for name, declared in declarations(type(self)).items():
+            if declared.is_output and getattr(self, name):
+                outputs[name] = Location.parse(getattr(self, name))
+                check = check_file if declared.option.role == "output file" else check_folder
+                check(outputs[name], self.overwrite, inputs)
+        for first, second in itertools.combinations(outputs, 2):
+            if overlap(outputs[first], outputs[second]):
+                raise DataprepError(f"`{first}` and `{second}` must be two places, neither inside the other.")
+
+    def _check_pushing(self) -> None:
+        if self.push_to is None:
+            if self.public or self.license:
+                raise DataprepError("`public` and `license` go with `push_to`.")
+            return
+        from hf_dataprep.hub import check_repo_id, checked_license
+
+        check_repo_id(self.push_to)
+        checked_license(self.license)
+        if not Location.parse(self.out).is_local:
+            raise DataprepError("`push_to` needs a local `out`.")
+
+    def _push(self) -> None:
+        if self.push_to is None:
+            return
+        from hf_dataprep.hub import push
+
+        try:
+            print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
+        except DataprepError as error:
+            raise DataprepError(f"{error} The folder is whole: `hf-dataprep push` can send it.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderCommand(SavingCommand):
+    """For a job that takes an engine, and so can resume."""
+
     ray_address: Annotated[
         str | None, Option("The Ray cluster to join.", role="runtime", metavar="HOST:PORT", topic=RUNNING)
     ] = None
@@ -54,52 +125,21 @@ class FolderCommand(Command):
         ),
     ] = None
 
-    def keywords(self, job: Job, given: Keywords) -> Keywords:
-        """The arguments for the job's function."""
-        return given
-
-    def finish(self, job: Job, result: "Result") -> None:
-        result.save(self.out, self.overwrite)
-        say(job, f"{result}\nWrote {self.out}")
-
-    def run(self, job: Job, given: Keywords) -> OtherFiles:
-        self._check_pushing()
-        keywords = self.keywords(job, given)
-        options_class = cast(Callable[..., JobOptions], job.load_options())
-        options = options_class(**keywords)  # bad ones are refused before any work
-        out = Location.parse(self.out)
-        self._check_outputs([*options.named_locations(), *named_locations(self.inputs())])
-        with exclusive(out):
-            remove_leftovers(out)
-            self._check_outputs([])  # a leftover may have been the old folder, now put back
-            with self._engine(out, cast(EngineName, options.engine)) as engine:
-                result = cast("Result", job.load_function()(**keywords | {"engine": engine}))
-                self.finish(job, result)
-        self._push()
-        return result._other_files
-
-    def _check_outputs(self, inputs: Sequence[Location]) -> None:
-        outputs = {}
-        for name, declared in declarations(type(self)).items():
-            if declared.is_output and getattr(self, name):
-                outputs[name] = Location.parse(getattr(self, name))
-                check = check_file if declared.option.role == "output file" else check_folder
-                check(outputs[name], self.overwrite, inputs)
-        for first, second in itertools.combinations(outputs, 2):
-            if overlap(outputs[first], outputs[second]):
-                raise DataprepError(f"`{first}` and `{second}` must be two places, neither inside the other.")
+    def _inputs_of(self, options: Options) -> list[Location]:
+        return cast(JobOptions, options).named_locations()
 
     @contextmanager
-    def _engine(self, out: Location, name: EngineName) -> Iterator[Engine]:
-        """One that keeps checkpoints. They stay if the block fails, so that the next run goes on from them."""
+    def _running(self, out: Location, options: Options) -> Iterator[Keywords]:
+        """Give the job an engine that keeps checkpoints. They stay if it fails, for the next run to go on from."""
         import xxhash
 
         work = WorkFolder(Location.parse(self.work_dir) if self.work_dir else out.parent / work_folder.DEFAULT_NAME)
         if first_held(out, [work.location]):
             raise DataprepError("`work_dir` cannot be inside `out`.")
         run_name = xxhash.xxh3_64_hexdigest(out.url.encode(errors="replace"))
+        name = cast(EngineName, cast(JobOptions, options).engine)
         try:
-            yield Engine(name, address=self.ray_address, work_dir=work.location.url, run_name=run_name)
+            yield {"engine": Engine(name, address=self.ray_address, work_dir=work.location.url, run_name=run_name)}
             work.run(run_name).remove_folder()
         except OSError as error:
             if error.errno != errno.ENOSPC:
@@ -113,27 +153,6 @@ class FolderCommand(Command):
         kept_bytes = work.kept_bytes()
         if kept_bytes >= _KEPT_BYTES_WORTH_A_NOTE:
             print(f"{work.location} keeps {kept_bytes / 1e6:,.0f} MB of scores for later runs. It is safe to delete.")
-
-    def _check_pushing(self) -> None:
-        if self.push_to is None:
-            if self.public or self.license:
-                raise DataprepError("`public` and `license` go with `push_to`.")
-            return
-        from hf_dataprep.hub import check_repo_id
-
-        check_repo_id(self.push_to)
-        if not Location.parse(self.out).is_local:
-            raise DataprepError("`push_to` needs a local `out`.")
-
-    def _push(self) -> None:
-        if self.push_to is None:
-            return
-        from hf_dataprep.hub import push
-
-        try:
-            print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
-        except DataprepError as error:
-            raise DataprepError(f"{error} The folder is whole: `hf-dataprep push` can send it.") from None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,6 +30,11 @@ class PackCommand(CorpusCommand):
     def keywords(self, job: Job, given: Keywords) -> Keywords:
         """The reading flags hold for the named files, for the mix file, and for the files that it lists."""
         chats = [self.source(location) for location in self.data or ()]
+        if given.get("replay"):
+            replay = [self.source(location) for location in cast(list[str], given["replay"])]
+            everything = [*chats, *replay]
+            sources = {"chats": _shared_among(chats, everything) or None, "replay": _shared_among(replay, everything)}
+            return given | sources
         if given.get("mix") is None:
             return given | {"chats": _shared_among(chats, chats) or None}
 

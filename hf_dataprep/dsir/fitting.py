@@ -8,21 +8,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hf_dataprep.cards.about import typical_words
 from hf_dataprep.dsir.counting import Counted, count_sample, count_whole
+from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
+from hf_dataprep.dsir.model.splitters import split_text
+from hf_dataprep.dsir.model.words import words_of_documents
 from hf_dataprep.dsir.options import FitOptions
 from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.texts import Preferred
 from hf_dataprep.io.output.reports import Report, bare_report, make_report, stated_origin
+from hf_dataprep.io.scan.column_checks import first_row
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.sources.resolve import list_sources
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 if TYPE_CHECKING:
     from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
+
+_EXAMPLE_CHARACTERS = 3000
+_LEAST_COUNT = 3  # a rarer word could be someone's name
 
 
 class FitResult(FittedResult):
@@ -42,10 +51,17 @@ class FitResult(FittedResult):
         from hf_dataprep.cards.render import write_model_card
 
         self._counts.save(draft.path)
-        write_model_card(draft.path, "dsir/model.md.jinja", self.report, ["dsir", "data-selection", "custom_code"])
+        write_model_card(
+            draft.path,
+            "dsir/model.md.jinja",
+            self.report,
+            ["dsir", "data-selection", "custom_code"],
+            pipeline_tag="text-classification",
+        )
 
 
 @takes(FitOptions)
+@records_history(text_from=["target"])
 def fit_dsir(options: FitOptions) -> FitResult:
     """Fit a DSIR model. Without `raw`, whoever loads it fits their own corpus.
 
@@ -89,6 +105,20 @@ class Fit:
     def locations(self) -> list[Location]:
         return [location for _, counted in self._by_role() for location in counted.corpus.locations]
 
+    def _example(self) -> str:
+        """The commonest long words of the target's first row. The counts give away as much, and a quote would more."""
+        if not self.targets or not all(one.can_be_read_again for one in self.targets[0].corpus.inputs):
+            return ""
+        corpus = self.targets[0].corpus
+        settings = self.counts.settings
+        row = first_row(corpus.inputs[0]) or {}
+        text = " ".join(value[:_EXAMPLE_CHARACTERS] for value in row.values() if isinstance(value, str))
+        words = list(dict.fromkeys(split_text(text.encode(errors="replace").decode(), settings.splitter)))
+        buckets = Features(words_of_documents([words], settings.splitter), settings).buckets[0]
+        counts = self.counts.targets[0][buckets]
+        commonest = (words[place] for place in np.argsort(-counts, kind="stable") if counts[place] >= _LEAST_COUNT)
+        return typical_words(f" {word}" for word in commonest)
+
     def result(self, options: FitOptions, other_inputs: Sequence[Location] = ()) -> FitResult:
         ledgers = [counted.corpus.ledger for _, counted in self._by_role()]
         rows_in = sum(ledger.num_rows for ledger in ledgers)
@@ -102,7 +132,7 @@ class Fit:
             left_out=left_out,
             skipped=[row for ledger in ledgers for row in ledger.skipped],
             flagged=sum((ledger.flagged for ledger in ledgers), Counter[str]()),
-            sections={"words_counted": self.words_counted(), **self.counts.describe()},
+            sections={"words_counted": self.words_counted(), **self.counts.describe(), "example": self._example()},
         )
         return FitResult(report, [*self.locations(), *other_inputs], self.counts)
 

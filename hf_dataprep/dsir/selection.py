@@ -24,6 +24,7 @@ from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.history import add_history, records_history
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
 
@@ -76,7 +77,9 @@ class Selection(DatasetResult, FittedResult):
         weights = self.report["weights"]
         series = {group: weights["plot"][group] for group in ("eligible", "selected")}
         plot_cut_off(draft.path / "weights.png", weights["plot"]["edges"], series, weights["cut_off"], "DSIR weight")
-        write_dataset_card(draft.path, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"])
+        write_dataset_card(
+            draft.path, "dsir/selection.md.jinja", self.report, ["dsir", "data-selection"], example=self._example
+        )
 
     def __str__(self) -> str:
         kl = self.report["kl_reduction"]["blended"]
@@ -107,6 +110,7 @@ class _Picks:
 
 
 @takes(SelectOptions)
+@records_history(text_from=["target"])
 def select(options: SelectOptions) -> Selection:
     """Pick the rows of `raw` that most resemble `target`.
 
@@ -157,6 +161,7 @@ def select(options: SelectOptions) -> Selection:
     report = _report(options, corpus, fit, fetched.picks.num_rows, left_out, figures)
     inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
     fitted = fit.result(options.only(FitOptions), inputs)
+    add_history(fitted, options.only(FitOptions), text_from=["target"])
     return Selection(report, inputs, fetched.picks, picks.rows, fitted, near_cut_off, fetched.excerpts)
 
 

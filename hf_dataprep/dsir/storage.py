@@ -1,6 +1,5 @@
 """A fitted model without torch: its counts, and the folder that `AutoModel` opens."""
 
-import shutil
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +12,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.dsir.model.checksums import verify_checksum, with_checksum
-from hf_dataprep.dsir.model.settings import FORMAT_VERSION, MODEL_TYPE, Settings
+from hf_dataprep.dsir.model.settings import AUTO_MAP, FORMAT_VERSION, MODEL_TYPE, Settings
 from hf_dataprep.dsir.model.weights import Weigher
 from hf_dataprep.dsir.options import ModelLike
+from hf_dataprep.dsir.saved_code import write_dsir_code
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.storage.artifacts import local_folder
 from hf_dataprep.io.storage.json_files import read_json, write_json
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _CONFIG_FILE = "config.json"
 _COUNTS_FILE = "model.safetensors"
-_REMOTE_CODE_FOLDER = Path(__file__).with_name("model")
-_NOT_REMOTE_CODE = ("__init__.py", "pipeline.py")
 
 
 class ModelFigures(TypedDict):
@@ -65,7 +63,7 @@ class Counts:
         config = {
             "model_type": MODEL_TYPE,
             "architectures": ["DSIRModel"],
-            "auto_map": {"AutoConfig": "configuration_dsir.DSIRConfig", "AutoModel": "modeling_dsir.DSIRModel"},
+            "auto_map": AUTO_MAP,
             "format_version": FORMAT_VERSION,
             "num_targets": len(self.targets),
         }
@@ -76,9 +74,7 @@ class Counts:
             "raw_counts": self.raw,
         }
         (folder / _COUNTS_FILE).write_bytes(with_checksum(safetensors.numpy.save(tensors, {"format": "pt"})))
-        for file in _REMOTE_CODE_FOLDER.glob("*.py"):
-            if file.name not in _NOT_REMOTE_CODE:
-                shutil.copyfile(file, folder / file.name)
+        write_dsir_code(folder)
 
     def to_model(self) -> "DSIRModel":
         import torch

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.bpe.model_like import ModelWithTokenizer
 from hf_dataprep.engine.progress import progress_bar
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.evaluation.arguments import Entrant, name_models, name_texts
+from hf_dataprep.evaluation.arguments import name_models, name_texts
 from hf_dataprep.evaluation.differences import Difference, difference
 from hf_dataprep.evaluation.options import EvaluateOptions
 from hf_dataprep.evaluation.result import Evaluation
 from hf_dataprep.io.output.reports import Report, make_report
 from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 from hf_dataprep.scoring.windows import Window, sample_windows
 
@@ -55,6 +57,7 @@ _Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
 
 
 @takes(EvaluateOptions)
+@records_history()
 def evaluate(options: EvaluateOptions) -> Evaluation:
     """Measure causal models in bits a byte, which compares across tokenizers. Lower is better.
 
@@ -84,7 +87,7 @@ def _sample(name: str, corpus: Corpus, options: EvaluateOptions) -> _Text:
     return text
 
 
-def _score(name: str, entrant: Entrant, texts: Mapping[str, _Text], device: str | None) -> dict[str, _Score]:
+def _score(name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], device: str | None) -> dict[str, _Score]:
     from hf_dataprep.scoring.losses import encode_windows, running, sees_ahead, window_bits
 
     model = entrant.load()
@@ -118,10 +121,9 @@ def _count_tokens(windows: list[list[int]]) -> int:
 
 
 def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int]]) -> None:
-    from hf_dataprep.scoring.losses import context_length
+    from hf_dataprep.scoring.losses import check_is_causal, context_length
 
-    if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
-        raise DataprepError(f"{name} is a {type(model).__name__}. Give a causal language model, with its head.")
+    check_is_causal(model, name)
     rows = len(model.get_input_embeddings().weight)
     highest_id = max(map(max, windows))
     if highest_id >= rows:

@@ -1,24 +1,16 @@
 """The options of `evaluate`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, TypeAlias, Union
+from typing import Annotated
 
-from hf_dataprep.bpe.tokenizer_like import TokenizerLike, TokenizerResult
+from hf_dataprep.bpe.model_like import ModelLike
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.jobs.options import TextOptions, named_locations
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import Device, Seed
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
-
-_Weights: TypeAlias = Union[str, os.PathLike[str], "PreTrainedModel"]
-# A folder or a Hub id, a job's result that holds a model, or a model with its tokenizer.
-ModelLike: TypeAlias = str | os.PathLike[str] | TokenizerResult | tuple[_Weights, TokenizerLike]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -16,6 +18,22 @@ _OUTPUT_FILE = re.compile(r"data/(?P<split>.+)-\d{5}-of-\d{5}\.parquet")
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
 _IN_PLACE_OF_A_TOKEN = "[token removed]"
 _SHORTEST_TOKEN = 9  # a shorter one could be an ordinary word of the card
+_MOST_FILES = 10_000  # in one folder of a repository
+
+_TOKENIZER_FILES = (
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tekken.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+)
+_WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json", "adapter_config.json")
 
 
 @dataclass(frozen=True)
@@ -34,35 +52,40 @@ class Contents:
         return cls(files, card, report)
 
     @property
+    def data_files(self) -> list[str]:
+        return [name for name in self.files if _OUTPUT_FILE.fullmatch(name)]
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(match["split"] for match in map(_OUTPUT_FILE.fullmatch, self.files) if match))
+
+    @property
     def repo_type(self) -> Literal["dataset", "model"]:
-        return "dataset" if self._splits() else "model"
+        return "dataset" if self.data_files else "model"
 
     def sizes(self) -> dict[str, int]:
         return {name: path.stat().st_size for name, path in self.files.items()}
 
-    def stale_files(self, remote_names: Iterable[str], remote_report: str | None) -> list[str]:
-        """The remote files that these replace: what our last push listed, and output files of the same splits."""
-        pushed_before = _names_in_report(remote_report)
-        splits = self._splits()
-        return [
-            name
-            for name in remote_names
-            if name not in self.files and (name in pushed_before or _split_of(name) in splits)
-        ]
+    def stale_model_files(self, remote_names: Iterable[str], pushed_before: Collection[str]) -> list[str]:
+        """What our last push listed, and the files of an older tokenizer or model, which would mix with ours."""
+        patterns: list[str] = []
+        if "tokenizer.json" in self.files:
+            patterns += _TOKENIZER_FILES
+        if any(name.endswith(".safetensors") for name in self.files):
+            patterns += _WEIGHT_FILES
 
-    def _splits(self) -> set[str]:
-        return {split for split in map(_split_of, self.files) if split is not None}
+        def is_replaced(name: str) -> bool:
+            return name in pushed_before or any(fnmatchcase(name, pattern) for pattern in patterns)
 
-
-def _split_of(name: str) -> str | None:
-    match = _OUTPUT_FILE.fullmatch(name)
-    return match["split"] if match else None
+        return [name for name in remote_names if name not in self.files and is_replaced(name)]
 
 
 def _listed_files(folder: Path) -> dict[str, Path]:
     names = [str(name) for name in read_report(folder)["files"]]
     if CARD_FILE not in names or REPORT_FILE not in names:
         raise DataprepError(f"{folder / REPORT_FILE} does not list the folder's files. Write the folder again.")
+    if len(names) > _MOST_FILES:
+        raise DataprepError(f"{folder} has {len(names):,} files, and the Hub takes {_MOST_FILES:,}. Make it in parts.")
 
     files = {}
     for name in names:
@@ -87,11 +110,10 @@ def _read_without_tokens(path: Path, token: str | None) -> str:
     return text
 
 
-def _names_in_report(report: str | None) -> Collection[str]:
-    """A remote report may be absent, damaged or another tool's. Then it lists nothing."""
-    if report is None:
-        return set()
-    try:
-        return set(json.loads(report)["files"])
-    except (ValueError, LookupError, TypeError):
-        return set()
+def listed_names(*listings: str | None) -> set[str]:
+    """The files that a remote report or mark lists. One that is damaged, or another tool's, lists none."""
+    names: set[str] = set()
+    for listing in filter(None, listings):
+        with suppress(ValueError, LookupError, TypeError):
+            names.update(json.loads(listing)["files"])
+    return names

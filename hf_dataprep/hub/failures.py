@@ -1,15 +1,24 @@
 """What a failed request to the Hub means, and whether to try again."""
 
+import json
+import re
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib import import_module
+from typing import Any
 
-import httpx2
-from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+import huggingface_hub
+from huggingface_hub.errors import OfflineModeIsEnabled
 
+from hf_dataprep.errors import first_line
+from hf_dataprep.io.storage.hub_quota import causes, wait_asked
 from hf_dataprep.io.storage.names import without_secrets
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a write token."
-_LONGEST_WAIT = 300  # seconds, whatever the Hub asks for
+
+_http = import_module("httpx" if huggingface_hub.__version__.startswith("1.") else "httpx2")  # the client's own
+_XET_FAILURE = re.compile(r"Data processing error|CAS (service|client) error|\bxet\b", re.IGNORECASE)
+_XET_STATUS = re.compile(r"\b(?P<status>401|403) (Unauthorized|Forbidden)")
 
 
 @dataclass(frozen=True)
@@ -22,27 +31,44 @@ class Failure:
 
 def network_failure(error: BaseException, repo_id: str) -> Failure | None:
     """None if `error` does not come from the network."""
+    return next(filter(None, (_failure(cause, repo_id) for cause in causes(error))), None)
+
+
+def _failure(error: BaseException, repo_id: str) -> Failure | None:
     if isinstance(error, OfflineModeIsEnabled):
         return Failure("HF_HUB_OFFLINE is set", "Unset it.")
-    if isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError):
-        return _refusal(error, repo_id)
-    if isinstance(error, httpx2.HTTPError):
+    if isinstance(error, _http.TimeoutException):
+        return Failure("the Hub did not answer in time", "Push again later.", may_pass=True)
+    if isinstance(error, _http.HTTPError):
+        response = getattr(error, "response", None)
+        if response is not None:
+            return _refusal(response, getattr(error, "server_message", None), repo_id)
         cause = f"the connection failed ({type(error).__name__})"
         return Failure(cause, "Check the network, and push again.", may_pass=True)
-    if error.__cause__ is not None:  # the client wraps some failures, such as those of large files, in other errors
-        return network_failure(error.__cause__, repo_id)
+    if isinstance(error, json.JSONDecodeError):  # a proxy's error page, where the client expects the Hub's answer
+        return Failure("the Hub's answer was not JSON", "Push again later.", may_pass=True)
+    # Xet is compiled code, which raises only built-in errors.
+    is_from_xet = isinstance(error, RuntimeError | OSError) and _XET_FAILURE.search(str(error))
+    if is_from_xet or isinstance(error, ConnectionError | TimeoutError):
+        return _xet_failure(error, repo_id)
     return None
 
 
-def _refusal(error: HfHubHTTPError | httpx2.HTTPStatusError, repo_id: str) -> Failure:
-    response = error.response
+def _xet_failure(error: Any, repo_id: str) -> Failure:
+    if _XET_STATUS.search(str(error)):
+        return Failure(f"the Hub's file storage does not let the token write to {repo_id}", LOG_IN)
+    cause = f"the upload to the Hub's file storage failed ({without_secrets(first_line(error))})"
+    return Failure(cause, "Push again, or set HF_HUB_DISABLE_XET=1 to upload another way.", may_pass=True)
+
+
+def _refusal(response: Any, server_message: str | None, repo_id: str) -> Failure:
     status = response.status_code
-    server_message = without_secrets(str(getattr(error, "server_message", None) or ""))[:200]
+    reason = without_secrets(server_message or "")[:200]
 
     if status == HTTPStatus.UNAUTHORIZED:
         return Failure("the Hub refused the token", LOG_IN)
     if status == HTTPStatus.FORBIDDEN:
-        cause = f"the token may not write to {repo_id} ({server_message})"
+        cause = f"the token may not write to {repo_id} ({reason})"
         return Failure(cause, "Check the owner's name and the token's rights.")
 
     if status == HTTPStatus.TOO_MANY_REQUESTS:
@@ -52,8 +78,6 @@ def _refusal(error: HfHubHTTPError | httpx2.HTTPStatusError, repo_id: str) -> Fa
     elif status == HTTPStatus.REQUEST_TIMEOUT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         trouble = "failed"
     else:
-        return Failure(f"the Hub answered HTTP {status}: {server_message or response.reason_phrase}")
-
-    retry_after = response.headers.get("Retry-After", "")
-    least_wait = min(int(retry_after), _LONGEST_WAIT) if retry_after.isdigit() else 0
-    return Failure(f"the Hub {trouble} (HTTP {status})", "Push again later.", may_pass=True, least_wait=least_wait)
+        return Failure(f"the Hub answered HTTP {status}: {reason or response.reason_phrase}")
+    cause = f"the Hub {trouble} (HTTP {status})"
+    return Failure(cause, "Push again later.", may_pass=True, least_wait=wait_asked(response.headers))

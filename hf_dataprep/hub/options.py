@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.hub.licenses import KNOWN_LICENSES
 from hf_dataprep.options import Option, Options
 from hf_dataprep.options.common import WRITING
 
@@ -30,6 +31,9 @@ class PushOptions(Options):
     commit_message: Annotated[str | None, Option("The commit's subject.", metavar="TEXT")] = None
     commit_description: Annotated[str | None, Option("The commit's body.", is_python_only=True)] = None
     license: License = None
+    language: Annotated[Sequence[str] | None, Option("The card's languages, as codes such as fa.", metavar="CODE")] = (
+        None
+    )
     tags: Annotated[Sequence[str] | None, Option("More tags for the card.", is_python_only=True)] = None
     token: Annotated[
         str | bool | None,
@@ -38,8 +42,23 @@ class PushOptions(Options):
     dry_run: Annotated[bool, Option("List the files, and send nothing.")] = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.language, str):
+            object.__setattr__(self, "language", [self.language])
         super().__post_init__()
         check_repo_id(self.repo_id)
+        object.__setattr__(self, "license", checked_license(self.license, self.token, may_ask=not self.dry_run))
+
+
+def checked_license(given: str | None, token: str | bool | None = None, may_ask: bool = True) -> str | None:
+    """The id as the Hub spells it."""
+    if not given:
+        return None
+    license = "-".join(given.lower().split())
+    if license not in KNOWN_LICENSES:
+        from hf_dataprep.hub.validation import check_unknown_license
+
+        check_unknown_license(license, token, may_ask)
+    return license
 
 
 def check_repo_id(repo_id: str) -> None:

@@ -86,7 +86,7 @@ class KeptRows(DatasetResult):
         from hf_dataprep.cards.render import write_dataset_card
 
         self._plot_reasons(folder)
-        write_dataset_card(folder, "jobs/kept_rows.md.jinja", self.report, ["filtered"])
+        write_dataset_card(folder, "jobs/kept_rows.md.jinja", self.report, ["filtered"], example=self._example)
 
     def _plot_reasons(self, folder: Path) -> None:
         """The plot that `jobs/reasons.md.jinja` shows."""

@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from hf_dataprep.cards.about import detect_languages
 from hf_dataprep.io.output.as_input import TablesInput
 from hf_dataprep.io.output.parquet import write_parquet
 from hf_dataprep.io.output.reports import Report, summarize_rows
 from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.rows.arrow import is_text
+from hf_dataprep.io.rows.columns import find_column
 from hf_dataprep.io.sources.inputs import HasRows, Input
 from hf_dataprep.io.storage.json_files import write_json
 from hf_dataprep.io.storage.location import Location, PathOrUrl
@@ -18,6 +21,10 @@ from hf_dataprep.io.storage.writing import Draft, finished_folder
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+_SAMPLED_TABLES = 4
+_SAMPLED_ROWS = 25  # of each
+_SAMPLED_CHARACTERS = 240
 
 
 class Result(ABC):
@@ -54,6 +61,10 @@ class Result(ABC):
     def _write(self, draft: Draft) -> None:
         """Everything but the report."""
 
+    def _languages(self) -> list[str]:
+        """Those that its own content shows."""
+        return []
+
     def __str__(self) -> str:
         return summarize_rows(self.report)
 
@@ -74,6 +85,30 @@ class DatasetResult(Result, HasRows):
     @cached_property
     def dataset(self) -> "Dataset":
         return self._rows.to_dataset()
+
+    @cached_property
+    def _sample_texts(self) -> list[str]:
+        """The starts of some rows' texts, from a few places in the result."""
+        tables = [table for table in self._rows.lazy_tables if table.num_rows]
+        columns = self.report["options"].get("text_columns") or ["text"]
+        name = find_column(columns[0], self._rows.schema.names)
+        if name is None or not is_text(self._rows.schema.field(name).type):
+            return []
+        texts = []
+        for lazy_table in tables[:: len(tables) // _SAMPLED_TABLES + 1]:
+            table = lazy_table.load()
+            if name in table.column_names:
+                step = table.num_rows // _SAMPLED_ROWS + 1
+                texts += [table[name][row].as_py() for row in range(0, table.num_rows, step)]
+        return [" ".join(text[:_SAMPLED_CHARACTERS].split()) for text in texts if text and not text.isspace()]
+
+    @property
+    def _example(self) -> str:
+        """For the card."""
+        return next(iter(self._sample_texts), "")
+
+    def _languages(self) -> list[str]:
+        return self.report["options"].get("languages") or detect_languages(" ".join(self._sample_texts))
 
     def _as_input(self) -> Input:
         return TablesInput(self._rows, f"<result of {self.report['command']}>", self._inputs)

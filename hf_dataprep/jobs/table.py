@@ -116,6 +116,13 @@ _TABLE = [
         command=".commands.pack:PackCommand",
     ),
     Job(
+        "train",
+        "Train a model on packs, in a short run on one device.",
+        ".training.job:train_model",
+        options=".training.options:TrainModelOptions",
+        command=".commands.folder:SavingCommand",
+    ),
+    Job(
         "evaluate",
         "Compare causal models in bits a byte, whatever their tokenizers.",
         ".evaluation.job:evaluate",

@@ -30,7 +30,9 @@ def token_targets(mix: Mix, tokens_by_entry: Sequence[int]) -> list[float]:
     for entry, tokens in zip(mix.entries, tokens_by_entry, strict=True):
         if not tokens:
             raise DataprepError(f"The mix's entry {entry.name!r} has no row that can be packed. Mend it, or remove it.")
-    budget = mix.tokens or min(tokens / share for tokens, share in zip(tokens_by_entry, shares, strict=True))
+    # The size of the mix in which an entry is used exactly once.
+    sizes = [tokens / share for tokens, share in zip(tokens_by_entry, shares, strict=True)]
+    budget = sizes[mix.entries.index(mix.leader)] if mix.leader else mix.tokens or min(sizes)
     return [share * budget for share in shares]
 
 

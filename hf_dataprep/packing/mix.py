@@ -52,6 +52,13 @@ class MixEntry:
 class Mix:
     entries: tuple[MixEntry, ...] = ()  # only those that draw anything
     tokens: int | None = None  # the budget of a mix by tokens
+    leader: MixEntry | None = None  # or the entry that is used exactly once, to which the others are scaled
+
+    @classmethod
+    def with_replay(cls, share: float) -> "Mix":
+        """Its entries have no sources, since the job is given those apart."""
+        data = MixEntry("data", share=1 - share)
+        return cls((data, MixEntry("replay", share=share)), leader=data)
 
     @property
     def is_by_tokens(self) -> bool:

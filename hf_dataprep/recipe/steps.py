@@ -7,9 +7,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from hf_dataprep.commands.base import check_required, flags_of
 from hf_dataprep.errors import DataprepError, suggest
+from hf_dataprep.hub import checked_license
 from hf_dataprep.io.sources.resolve import may_be_remote
 from hf_dataprep.io.storage.artifacts import may_be_hub_id
 from hf_dataprep.jobs.table import JOBS, Job
@@ -69,6 +71,7 @@ def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) 
         values["out"] = str(default_folder / name)
     values = {option: value for option, value in values.items() if value is not None}
     check_required(job, values)
+    checked_license(cast(str | None, values.get("license")))  # or it would fail only after every step before it
     return Step(name, job, values)
 
 

@@ -40,6 +40,11 @@ def _start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int
     raise DataprepError("The tokenizer has no token to start a text with. Set its bos_token or its eos_token.")
 
 
+def check_is_causal(model: PreTrainedModel, name: str) -> None:
+    if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+        raise DataprepError(f"{name} is a {type(model).__name__}. Give a causal language model, with its head.")
+
+
 def context_length(model: PreTrainedModel) -> int | None:
     length = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     return length if isinstance(length, int) and length > 0 else None
@@ -91,8 +96,13 @@ def _is_slow(dtype: torch.dtype, device: torch.device) -> bool:
     if device.type != "cpu":
         return False
     if dtype == torch.bfloat16:
-        return not torch.cpu.get_capabilities().get("avx512_bf16", False)
+        return not cpu_has_bfloat16()
     return dtype == torch.float16
+
+
+def cpu_has_bfloat16() -> bool:
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
+    return bool(capabilities.get("avx512_bf16"))
 
 
 @dataclass

@@ -10,6 +10,7 @@ from hf_dataprep.io.output.reports import Report, summarize_rows
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.options import named_locations
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
@@ -36,7 +37,7 @@ class Packed(DatasetResult):
         return self._splits["validation"].to_dataset() if "validation" in self._splits else None
 
     def _write(self, draft: Draft) -> None:
-        from hf_dataprep.cards.plots import plot_histograms
+        from hf_dataprep.cards.plots import plot_histogram
         from hf_dataprep.cards.render import write_dataset_card
 
         if not self.report["packs"]:
@@ -46,7 +47,7 @@ class Packed(DatasetResult):
 
         name = contents(self.report)
         lengths = self.report["chat_lengths"]
-        plot_histograms(draft.path / "lengths.png", lengths["edges"], {name: lengths["counts"]}, "tokens")
+        plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
         tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
         write_dataset_card(draft.path, "trainset/packs.md.jinja", self.report, tags, list(self._splits), contents=name)
 
@@ -55,6 +56,7 @@ class Packed(DatasetResult):
 
 
 @takes(PackOptions)
+@records_history(text_from=["chats", "replay"])
 def pack(options: PackOptions) -> Packed:
     """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
 

@@ -1,10 +1,11 @@
 """The options of `pack`, and what the builder and the `.map` functions share with it. It loads nothing slow."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.options import MAX_LENGTH, ChatOptions
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.sources.source import Data, Source
 from hf_dataprep.io.storage.location import PathOrUrl
 from hf_dataprep.jobs.options import JobOptions
@@ -13,6 +14,7 @@ from hf_dataprep.options.common import READING, OnError, TextColumns
 from hf_dataprep.packing.options import PACKING, Kind, PackingOptions
 
 DEFAULT_MAX_LENGTH = 4096
+DEFAULT_REPLAY_SHARE = 0.2
 
 Tokenizer = Annotated[TokenizerLike, Option("A tokenizer's folder, Hub id or file.", role="artifact")]
 MaxLength = Annotated[int, Option("The most tokens in a pack.", least=2, most=MAX_LENGTH)]
@@ -58,3 +60,22 @@ class PackOptions(JobOptions, CorpusPackingOptions):
     ]
     tokenizer: Tokenizer
     max_length: MaxLength = DEFAULT_MAX_LENGTH
+    _: KW_ONLY
+    replay: Annotated[
+        Data | None,
+        Option(
+            "Text like the model's old training data, mixed in so that it forgets less.", role="data", topic=PACKING
+        ),
+    ] = None
+    replay_share: Annotated[
+        float, Option("The share of the tokens that `replay` gives.", above=0, below=1, topic=PACKING)
+    ] = DEFAULT_REPLAY_SHARE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.replay is None and self.replay_share != DEFAULT_REPLAY_SHARE:
+            raise DataprepError("`replay_share` goes with `replay`.")
+        if self.replay is not None and self.mix is not None:
+            raise DataprepError("Give `replay` or `mix`, not both. A mix can list the replay text as an entry.")
+        if self.replay is not None and self.chats is None:
+            raise DataprepError("`replay` is mixed into other data. Name that too.")

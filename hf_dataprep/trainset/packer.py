@@ -30,7 +30,7 @@ from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, 
 from hf_dataprep.packing.streaming import stream_packs
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
 from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
-from hf_dataprep.trainset.options import CorpusPackingOptions
+from hf_dataprep.trainset.options import CorpusPackingOptions, PackOptions
 from hf_dataprep.trainset.row_codec import RowCodec
 from hf_dataprep.trainset.stages import InputNaming, SequencesOfBatch, StoreRows, StreamRows
 
@@ -71,6 +71,10 @@ class Packer:
         self.options = options
         self.limits = PackLimits(max_length, options.max_num_image)
         self.mix = Mix() if options.mix is None else read_mix(options.mix)
+        self._replay = None
+        if isinstance(options, PackOptions) and options.replay is not None:
+            self._replay = options.replay
+            self.mix = Mix.with_replay(options.replay_share)
         self._tokenizer = tokenizer
         self._packing = options.only(PackingOptions)
         self._codecs: dict[frozenset[SeenKind], RowCodec] = {}
@@ -161,15 +165,18 @@ class Packer:
         for batch in self._batches(self.open(data, Runner())):
             yield from batch.sequences
 
-    def _find_inputs(self, data: Data | None) -> tuple[list[Input], list[MixEntry]]:
+    def _sources(self, data: Data | None) -> list[tuple[Data, MixEntry]]:
+        if data is not None and self._replay is not None:
+            return list(zip([data, self._replay], self.mix.entries, strict=True))
         if data is not None and self.mix.is_by_tokens:
             raise DataprepError("A mix by tokens needs a share for everything. List all the data in it.")
         sources: list[tuple[Data, MixEntry]] = [] if data is None else [(data, _WHOLE)]
-        sources += [(source, entry) for entry in self.mix.entries for source in entry.sources]
+        return sources + [(source, entry) for entry in self.mix.entries for source in entry.sources]
 
+    def _find_inputs(self, data: Data | None) -> tuple[list[Input], list[MixEntry]]:
         inputs = []
         entries = []
-        for source, entry in sources:
+        for source, entry in self._sources(data):
             usable_columns = ["input_ids", self.options.messages_column or "messages", *self._text_columns(entry)]
             for one in resolve(source, usable_columns):
                 inputs.append(one)

@@ -1,12 +1,18 @@
-"""A Hub on loopback: enough of the protocol for the real clients to create, push and load repositories."""
+"""A Hub on loopback: enough of the protocol for the real clients to create, push and load repositories.
+
+It keeps the real Hub's documented rules: a quota of API calls, listings in pages, `.gitignore`, commits of under 100
+files, and valid card metadata. Xet storage is there only to fail.
+"""
 
 import base64
 import hashlib
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -15,6 +21,15 @@ import yaml
 TOKEN = "hf_loopback"
 _API = r"/api/(?P<kind>model|dataset)s/(?P<name>[^/]+/[^/]+)"
 _SITE = r"/(?:(?P<kind>dataset)s/)?(?P<name>[^/]+/[^/]+?)"
+_QUOTA_WINDOW = 300  # seconds
+_MOST_FILES_IN_A_COMMIT = 99
+_VALID_METADATA = {
+    "license": r"apache-2\.0|mit|cc0-1\.0|cc-by(-nc)?(-sa)?-4\.0|other|added-last-week-1\.0",
+    "language": r"[a-z]{2,3}|multilingual|code",
+    "base_model": r"\w[\w.-]*/\w[\w.-]*",
+    "size_categories": r"n<1K|\d+[KMB]<n<\d+[KMBT]|n>1T",
+    "pipeline_tag": r"text-generation|text-classification|feature-extraction",
+}
 
 
 class Refusal(Exception):
@@ -67,6 +82,15 @@ class Handler(BaseHTTPRequestHandler):
 
         fault = self.server.take_fault(request)
         if fault == "drop":
+            return
+        if fault == "stall":
+            time.sleep(1)
+            return
+        if fault == "html":
+            self.reply(b"<html><h1>502 Bad Gateway</h1></html>", 502)
+            return
+        if fault == "quota" or ("/api/" in request and not self.server.spend_quota()):
+            self.reply({"error": "We had to rate limit you"}, 429, RateLimit='"api";r=0;t=200')
             return
         if fault:
             self.reply({"error": "Injected"}, fault, Retry_After=0)
@@ -144,7 +168,10 @@ class Handler(BaseHTTPRequestHandler):
         is_recursive = self.query.get("recursive", [""])[0].lower() in ("true", "1")
         if not is_recursive:
             below = [entry for entry in below if "/" not in entry["path"].removeprefix(prefix)]
-        self.reply(below)
+        start = int(self.query.get("cursor", [0])[0])
+        end = start + self.server.page_size
+        following = f"{self.server.url}{urlsplit(self.path).path}?recursive={is_recursive}&cursor={end}"
+        self.reply(below[start:end], **({"Link": f'<{following}>; rel="next"'} if end < len(below) else {}))
 
     def paths_info(self, kind, name, revision):
         wanted = parse_qs(self.body.decode()).get("paths", [])
@@ -156,23 +183,35 @@ class Handler(BaseHTTPRequestHandler):
         if data is None:
             raise Refusal(404, "EntryNotFound")
         headers = {"ETag": f'"{_blob_id(data)}"', "X_Repo_Commit": repository.sha(revision), "Accept_Ranges": "bytes"}
-        if span := re.fullmatch(r"bytes=(?P<first>\d+)-(?P<last>\d*)", self.headers.get("Range", "")):
+        span = re.fullmatch(r"bytes=(?P<first>\d+)-(?P<last>\d*)", self.headers.get("Range", ""))
+        if span and self.server.serves_ranges:
             last = int(span["last"] or len(data))
             self.reply(data[int(span["first"]) : last + 1], 206, **headers)
         else:
             self.reply(data, **headers)
 
     def validate_card(self):
-        yaml.safe_load(json.loads(self.body)["content"].split("---\n")[1])
-        self.reply({"errors": [], "warnings": []})
+        errors = [{"message": message} for message in _card_errors(json.loads(self.body)["content"].encode())]
+        self.reply({"errors": errors, "warnings": []}, 400 if errors else 200)
 
     def preupload(self, kind, name, revision):
-        self.repository(kind, name)
+        patterns = self.repository(kind, name).files(revision).get(".gitignore", b"").decode().split()
         files = []
         for file in json.loads(self.body)["files"]:
             is_large = file["path"].endswith((".parquet", ".safetensors", ".png"))
-            files.append({"path": file["path"], "uploadMode": "lfs" if is_large else "regular", "shouldIgnore": False})
+            is_ignored = any(fnmatchcase(part, pattern) for part in file["path"].split("/") for pattern in patterns)
+            mode = "lfs" if is_large else "regular"
+            files.append({"path": file["path"], "uploadMode": mode, "shouldIgnore": is_ignored})
         self.reply({"files": files})
+
+    def xet_token(self, kind, name, revision):
+        expiry = int(time.time()) + 3600
+        storage = f"{self.server.url}/xet"
+        headers = {"X_Xet_Cas_Url": storage, "X_Xet_Access_Token": "xet", "X_Xet_Token_Expiration": expiry}
+        self.reply({"casUrl": storage, "accessToken": "xet", "exp": expiry}, **headers)
+
+    def xet_storage(self):
+        raise Refusal(self.server.xet_status, "Xet storage failed")
 
     def large_files(self, kind, name):
         objects = json.loads(self.body)["objects"]
@@ -196,12 +235,17 @@ class Handler(BaseHTTPRequestHandler):
         repository = self.repository(kind, name)
         files = dict(repository.files(revision))
         header = {}
-        for line in map(json.loads, self.body.splitlines()):
+        lines = list(map(json.loads, self.body.splitlines()))
+        if len(lines) - 1 > _MOST_FILES_IN_A_COMMIT:
+            raise Refusal(504, "The commit took too long")
+        for line in lines:
             value = line["value"]
             if line["key"] == "header":
                 header = value
             elif line["key"] == "deletedFile":
                 del files[value["path"]]
+            elif line["key"] == "deletedFolder":
+                files = {path: data for path, data in files.items() if not path.startswith(value["path"])}
             elif line["key"] == "lfsFile":
                 files[value["path"]] = self.server.blobs[value["oid"]]
             else:
@@ -229,6 +273,15 @@ def _card_data(card):
     return metadata if isinstance(metadata, dict) else None
 
 
+def _card_errors(card):
+    metadata = _card_data(card) or {}
+    for key, pattern in _VALID_METADATA.items():
+        values = metadata.get(key, [])
+        for value in values if isinstance(values, list) else [values]:
+            if not re.fullmatch(pattern, str(value)):
+                yield f'"{key}" with value "{value}" is not valid'
+
+
 def _blob_id(data):
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
 
@@ -243,13 +296,24 @@ ROUTES = [
     (f"POST {_API}/branch/(?P<revision>[^/]+)", Handler.branch),
     (f"POST {_API}/commit/(?P<revision>[^/]+)", Handler.commit),
     (rf"POST {_SITE}\.git/info/lfs/objects/batch", Handler.large_files),
+    (f"GET {_API}/xet-write-token/(?P<revision>[^/]+)", Handler.xet_token),
+    (r"\w+ /xet/.*", Handler.xet_storage),
     ("PUT /blobs/(?P<oid>.+)", Handler.put_blob),
     (f"GET {_SITE}/resolve/(?P<revision>[^/]+)/(?P<path>.+)", Handler.download),
 ]
 
 
 class Hub(ThreadingHTTPServer):
-    """Append (part of "METHOD /path", a status or "drop") to `faults` to make the next such request fail."""
+    """Append (part of "METHOD /path", an outcome) to `faults` to make the next such request fail.
+
+    An outcome is a status, "drop", "stall", "html" for a proxy's error page, or "quota".
+    """
+
+    request_queue_size = 64
+    quota = 1000  # API calls in a window
+    page_size = 1000
+    serves_ranges = True
+    xet_status = 400
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -258,6 +322,17 @@ class Hub(ThreadingHTTPServer):
         self.blobs = {}  # large files, by their SHA-256
         self.requests = []
         self.faults = []
+        self.renew_quota()
+
+    def renew_quota(self):
+        self._calls = 0
+        self._window_end = time.monotonic() + _QUOTA_WINDOW
+
+    def spend_quota(self):
+        if time.monotonic() > self._window_end:
+            self.renew_quota()
+        self._calls += 1
+        return self._calls <= self.quota
 
     def add(self, kind, name, files, private=False):
         self.repositories[kind, name] = Repository(private)

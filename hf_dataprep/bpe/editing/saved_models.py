@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 import transformers
 from transformers import PreTrainedModel
 
+from hf_dataprep.bpe.editing.older_configs import with_older_keys
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.storage.artifacts import local_folder
+from hf_dataprep.io.storage.json_files import read_json, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +62,42 @@ def save_model(folder: Path, model: PreTrainedModel, processor_files: list[Path]
     if not (folder / "config.json").is_file():
         logger.warning("Only the model's adapter was saved, so it was not reloaded. Merge it to save a whole model.")
         return
+    _add_older_keys(folder / "config.json")
     fault = _reload_fault(folder, getattr(model, "_orig_mod", model))  # `torch.compile` wraps a model
     if fault is not None:
         raise DataprepError(
-            f"The resized {type(model).__name__} failed its check, so nothing was written: {fault}. "
+            f"The {type(model).__name__} failed its check, so nothing was written: {fault}. "
             "Save the tokenizer without the model, and use .resize(model)."
         )
+
+
+def _add_older_keys(config_file: Path) -> None:
+    """Unless this transformers would then read other settings for RoPE, as it can for a model that 4 never had."""
+    saved = read_json(config_file)
+    amended = with_older_keys(saved)
+    if amended == saved:
+        return
+    settings = _rope_settings(config_file)
+    write_json(config_file, amended)
+    if _rope_settings(config_file) != settings:
+        write_json(config_file, saved)
+        logger.warning("This model's config is for transformers 5. An older release would get its RoPE wrong.")
+
+
+def _rope_settings(config_file: Path) -> object:
+    try:
+        config = transformers.AutoConfig.from_pretrained(config_file.parent, trust_remote_code=False)
+    except Exception:  # as in `open_model`
+        return None
+    return list(_values_under("rope_parameters", config.to_dict()))
+
+
+def _values_under(key: str, config: dict[str, object]) -> Iterator[object]:
+    for name, value in sorted(config.items()):
+        if name == key:
+            yield value
+        elif isinstance(value, dict) and name.endswith("_config"):
+            yield from _values_under(key, value)
 
 
 def _reload_fault(folder: Path, model: PreTrainedModel) -> str | None:

@@ -23,7 +23,7 @@ from hf_dataprep.bpe.editing.verifying import (
     spec_fault,
     words_fault,
 )
-from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec
+from hf_dataprep.bpe.mana.spec import LOADING_CONFIG, Spec, portable_config
 from hf_dataprep.bpe.mana_folder import REMOTE_CODE, save_mana
 from hf_dataprep.io.storage.json_files import read_json, write_json
 
@@ -64,7 +64,7 @@ def save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> No
     settings = _export_settings(base.tokenizer, folder)
     fault = None
     for config in _configs_to_try(base, settings):
-        write_json(folder / "tokenizer_config.json", config)
+        write_json(folder / "tokenizer_config.json", portable_config(config))
         if "auto_map" in config:
             _copy_mana_code(folder)
         is_own_class = config["tokenizer_class"] == type(base.tokenizer).__name__

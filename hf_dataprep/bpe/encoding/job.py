@@ -21,6 +21,7 @@ from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
 
@@ -68,13 +69,16 @@ class Tokenized(DatasetResult):
             megatron_files.write_pair(documents, draft.path / f"{prefix}.bin", draft.path / f"{prefix}.idx")
             self.report["megatron"] = {"prefix": prefix, "dtype": documents.id_type}
         super()._write(draft)
-        write_dataset_card(draft.path, "bpe/encoding/tokenized.md.jinja", self.report, ["tokenized"])
+        write_dataset_card(
+            draft.path, "bpe/encoding/tokenized.md.jinja", self.report, ["tokenized"], example=self._example
+        )
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n{self.report['tokens']:,} tokens, encoded by {self.report['encoder']}"
 
 
 @takes(TokenizeOptions)
+@records_history(text_from=["data"])
 def tokenize(options: TokenizeOptions) -> Tokenized:
     """Add `input_ids` to every row, as `tokenizer(text)` gives them.
 

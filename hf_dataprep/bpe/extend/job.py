@@ -30,6 +30,7 @@ from hf_dataprep.bpe.prune.result import PrunedTokenizer
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
 from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class _Learned:
 
 
 @takes(ExtendOptions)
+@records_history(text_from=["corpus"], model_from=["resize_model", "base"])
 def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
 

@@ -37,6 +37,9 @@ Pattern = Annotated[
     str | None,
     Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX", topic=RANK_FILES),
 ]
+SpecialTokens = Annotated[
+    Mapping[str, int] | None, Option("A rank file's special tokens, with their ids.", topic=RANK_FILES)
+]
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,7 @@ class ExtendOptions(TextOptions):
         bool, Option("For Persian: learn as if Arabic yeh and kaf were the Persian letters.", topic=_FROM_CORPUS)
     ] = False
     pattern: Pattern = None
-    special_tokens: Annotated[
-        Mapping[str, int] | None,
-        Option("A rank file's special tokens, with their ids.", topic=RANK_FILES),
-    ] = None
+    special_tokens: SpecialTokens = None
     held_out: Annotated[
         Data | None,
         Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=_MEASURING),

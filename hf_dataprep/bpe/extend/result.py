@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -13,21 +12,22 @@ from hf_dataprep.bpe.calibration.figures import Calibration, describe
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
+from hf_dataprep.bpe.editing.result import ChangedTokenizer
 from hf_dataprep.bpe.editing.saving import save_extended
 from hf_dataprep.bpe.editing.verifying import Words, raise_if_faulty, rank_fault
 from hf_dataprep.bpe.extend.figures import Changes, Savings
 from hf_dataprep.bpe.extend.options import CALIBRATION_TOKENS, FEWEST_CALIBRATION_TOKENS, ExtendOptions, Init
 from hf_dataprep.bpe.extend.texts import CalibrationSources
 from hf_dataprep.bpe.formats.ranks import format_ranks
-from hf_dataprep.bpe.loading import load_tokenizer, tokenizer_name
+from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.tokenizer_like import is_location
+from hf_dataprep.cards.about import WORDS_TO_DETECT_BY, detect_languages, typical_words
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft, finished_file
-from hf_dataprep.jobs.results import Result
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -40,7 +40,7 @@ _ADVICE_ON_MEANS = (
 )
 
 
-class ExtendedTokenizer(Result):
+class ExtendedTokenizer(ChangedTokenizer):
     """`new_tokens` maps each new token's bytes to its id. `model` is the resized model that `save` writes, if any.
 
     `calibration` has the figures of the last `resize`, if that calibrated.
@@ -51,7 +51,6 @@ class ExtendedTokenizer(Result):
     """
 
     new_tokens: dict[bytes, int]
-    model: "PreTrainedModel | None"
     calibration: Calibration | None
 
     def __init__(
@@ -63,15 +62,12 @@ class ExtendedTokenizer(Result):
         words: Words,
         sources: CalibrationSources,
     ) -> None:
-        super().__init__(report, inputs)
+        super().__init__(report, inputs, base)
         self.new_tokens = extension.ids
-        self.model = None
         self.calibration = None
         self._sources = sources
-        self._base = base
         self._extension = extension
         self._words = words
-        self._processor_files: list[Path] = []
 
     @cached_property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
@@ -84,13 +80,7 @@ class ExtendedTokenizer(Result):
             from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
             return ManaTokenizer(spec=self._spec)
-        # It is loaded from files, so that it is the very tokenizer that a saved folder gives.
-        with tempfile.TemporaryDirectory() as folder:
-            self._write_tokenizer(Path(folder))
-            tokenizer = load_tokenizer(folder)
-        tokenizer.name_or_path = ""
-        tokenizer.init_kwargs["name_or_path"] = ""
-        return tokenizer
+        return self._reloaded_tokenizer()
 
     @cached_property
     def encoding(self) -> tiktoken.Encoding:
@@ -225,25 +215,26 @@ class ExtendedTokenizer(Result):
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
-        if self.model is not None:
-            from hf_dataprep.bpe.editing.saved_models import save_model
-
-            save_model(folder, self.model, self._processor_files)
+        self._write_model(folder)
         self._write_tokenizer(folder)
         prepare_for_llama_cpp(folder, self._base, self._spec)
         _plot_savings(folder / "savings.png", self.report["savings"])
-        write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, ["tokenizer", "vocabulary-extension"])
+        tags = ["tokenizer", "vocabulary-extension"]
+        write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, tags, example=self._example())
+
+    def _example(self, **options: int) -> str:
+        return typical_words((token.decode(errors="replace").replace("▁", " ") for token in self.new_tokens), **options)
+
+    def _languages(self) -> list[str]:
+        return detect_languages(self._example(count=WORDS_TO_DETECT_BY))
 
     def _write_tokenizer(self, folder: Path) -> None:
         save_extended(folder, self._base, self._extension, self._spec, self._words)
 
 
 def _plot_savings(file: Path, savings: Savings) -> None:
-    from hf_dataprep.cards.plots import plot
+    from hf_dataprep.cards.plots import plot_curve
 
     tokens_before = max(savings["tokens_before"], 1)
-    tokens_added = [point["new_tokens"] for point in savings["curve"]]
-    percent_saved = [100 * (1 - point["tokens"] / tokens_before) for point in savings["curve"]]
-    with plot(file, "tokens added", "tokens saved, %") as axes:
-        axes.plot(tokens_added, percent_saved, "C1", label=savings["text"])
-        axes.set_ylim(0, 1.25 * max(*percent_saved, 1))  # room for the legend
+    points = [(point["new_tokens"], 100 * (1 - point["tokens"] / tokens_before)) for point in savings["curve"]]
+    plot_curve(file, points, "tokens added", f"% of the tokens saved, on the {savings['text']}")

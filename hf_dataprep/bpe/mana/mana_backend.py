@@ -1,8 +1,10 @@
 """How `ManaTokenizer` encodes: plain texts by the quickest route, and everything else as a fast tokenizer would."""
 
 import json
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -29,6 +31,33 @@ _NEEDS_ENCODINGS = (  # options that want more than the ids
 _SHARED_SETTINGS = ("padding_side", "truncation_side", "pad_token", "model_max_length", "model_input_names")
 
 
+class Library:
+    """All that we ask of `tokenizers`. From its release 1.0, a tokenizer encodes only once it is compiled."""
+
+    def __init__(self, serialized: str, special_tokens_as_text: bool) -> None:
+        self._special_tokens_as_text = special_tokens_as_text
+        self._tokenizer = Tokenizer.from_str(serialized)
+        self._is_compiled = hasattr(self._tokenizer, "compile")
+        if self._is_compiled:
+            self._tokenizer = self._tokenizer.compile()
+        else:
+            self._tokenizer.encode_special_tokens = special_tokens_as_text
+
+    def ids(self, texts: Sequence[str]) -> IdLists:
+        if self._is_compiled:
+            as_text = self._special_tokens_as_text
+            encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False, encode_special_tokens=as_text)
+        else:
+            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def tokens_added(self, pair: bool) -> int:
+        """Around one text, or a pair."""
+        if self._is_compiled:
+            return len(self._tokenizer.encode(("", "") if pair else "").ids)
+        return self._tokenizer.num_special_tokens_to_add(pair)
+
+
 class Backend:
     """Encodes for one choice of special tokens. `allowed` is those to read in text, or None for all."""
 
@@ -41,9 +70,8 @@ class Backend:
             ]
             spec = spec | {"added_tokens": added_tokens}
         self._serialized = json.dumps(spec)
-        self.tokenizer = Tokenizer.from_str(self._serialized)
-        self.tokenizer.encode_special_tokens = self._special_tokens_as_text
-        self._surrounds_texts = self.tokenizer.num_special_tokens_to_add(False) > 0
+        self.library = Library(self._serialized, self._special_tokens_as_text)
+        self._surrounds_texts = self.library.tokens_added(pair=False) > 0
 
     def encode(
         self, owner: PreTrainedTokenizer, text: TextInput, text_pair: TextInput | None, options: Keywords
@@ -76,7 +104,7 @@ class Backend:
         try:
             if sum(map(len, texts)) >= _BULK_CHARACTERS and self._encode_in_bulk is not None:
                 return self._encode_in_bulk(texts)
-            return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+            return self.library.ids(texts)
         except (TypeError, UnicodeEncodeError):  # as `tokenizers` and Arrow each report it
             raise DataprepError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
 
@@ -91,15 +119,20 @@ class Backend:
 
     @cached_property
     def _fast_tokenizer(self) -> PreTrainedTokenizerFast:
-        return PreTrainedTokenizerFast(
-            tokenizer_object=self.tokenizer, split_special_tokens=self._special_tokens_as_text
-        )
+        """It is given a file, since which object it takes depends on its release."""
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "tokenizer.json")
+            file.write_text(self._serialized, encoding="utf-8")
+            return PreTrainedTokenizerFast(tokenizer_file=str(file), split_special_tokens=self._special_tokens_as_text)
 
     def _encode_as_fast_tokenizer(
         self, owner: PreTrainedTokenizer, text: TextInput, text_pair: TextInput | None, options: Keywords
     ) -> BatchEncoding:
         for name in _SHARED_SETTINGS:
             setattr(self._fast_tokenizer, name, getattr(owner, name))
+        is_words_of_one = options.get("is_split_into_words") and all(isinstance(word, str) for word in text)
+        if hasattr(self._fast_tokenizer, "_batch_encode_plus") and not isinstance(text, str) and not is_words_of_one:
+            return self._fast_tokenizer._batch_encode_plus(text, **options)  # transformers 4
         return self._fast_tokenizer._encode_plus(text, text_pair, **options)
 
 

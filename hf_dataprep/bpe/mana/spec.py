@@ -209,6 +209,26 @@ def pattern_of(spec: Spec) -> str | None:
     return splitter["pattern"].get("Regex")
 
 
+def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of a `tokenizer_config.json`, in the names that transformers 4 and 5 both read."""
+    portable = {key: value for key, value in config.items() if key != "model_specific_special_tokens"}
+    extra_tokens = portable.pop("extra_special_tokens", None)
+    named_tokens = config.get("model_specific_special_tokens") or {}
+    if isinstance(extra_tokens, dict):
+        named_tokens = named_tokens | extra_tokens
+    elif extra_tokens:
+        portable["additional_special_tokens"] = extra_tokens  # 4 takes only a dict under the newer name
+    if named_tokens:
+        portable |= named_tokens
+        if "additional_special_tokens" not in portable:  # 5 would take the dict in the list's place
+            portable["extra_special_tokens"] = named_tokens
+    if portable.get("tokenizer_class") == "TokenizersBackend":
+        portable["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if portable.get("tokenizer_class") == "PreTrainedTokenizerFast":
+        portable.setdefault("model_input_names", ["input_ids", "attention_mask"])  # 4 would add token_type_ids
+    return portable
+
+
 def usual_settings(spec: Spec) -> Settings:
     """The start and end tokens and the chat template that follow from a tokenizer's special tokens."""
     special = [token["content"] for token in spec["added_tokens"] if token["special"]]

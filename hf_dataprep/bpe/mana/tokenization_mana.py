@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
+import transformers
 from transformers import AddedToken, BatchEncoding, PreTrainedTokenizer
 
 from .mana_backend import Backend, Keywords, TextInput
@@ -22,6 +23,7 @@ from .spec import (
     added_token,
     is_byte_level,
     pattern_of,
+    portable_config,
     unspell,
     usual_settings,
     with_added_tokens,
@@ -29,6 +31,7 @@ from .spec import (
 
 AllowedTokens = frozenset[str] | None  # the special tokens to read in text, or None for all
 
+_IS_TRANSFORMERS_4 = transformers.__version__.startswith("4.")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Kept outside the tokenizers, so that using one changes neither its pickle nor its `.map` fingerprint.
 _BACKENDS: WeakKeyDictionary["ManaTokenizer", dict[AllowedTokens, Backend]] = WeakKeyDictionary()
@@ -75,6 +78,8 @@ class ManaTokenizer(PreTrainedTokenizer):
         if not is_from_folder:
             settings.update(usual_settings(spec))
         settings.update(kwargs)
+        if _IS_TRANSFORMERS_4:
+            settings = portable_config(settings)
         for name in ("vocab_file", "backend"):  # in the config of a fast tokenizer
             settings.pop(name, None)
         super().__init__(**settings)
@@ -197,7 +202,12 @@ class ManaTokenizer(PreTrainedTokenizer):
         self._added_tokens_encoder[text] = token_id
         self._added_tokens_decoder[token_id] = AddedToken(text, **flags)
         if is_special and not is_listed:
-            self._extra_special_tokens.append(text)
+            self._listed_special_tokens().append(text)
+
+    def _listed_special_tokens(self) -> list[str | AddedToken]:
+        if hasattr(self, "_extra_special_tokens"):
+            return self._extra_special_tokens
+        return self._special_tokens_map["additional_special_tokens"]  # transformers 4
 
     # Encoding
 
@@ -224,13 +234,17 @@ class ManaTokenizer(PreTrainedTokenizer):
         return self.convert_ids_to_tokens(self.encode(text, **options))
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return self._backend(allowed=None).tokenizer.num_special_tokens_to_add(pair)
+        return self._backend(allowed=None).library.tokens_added(pair)
 
     def _encode_plus(self, text: TextInput, text_pair: TextInput | None = None, **options: object) -> BatchEncoding:
         choice = self._pop_special_token_choice(options)
         if choice == "none_raise":
             _refuse_special([text, text_pair], self._special_token_texts())
         return self._backend(self._allowed_tokens(choice)).encode(self, text, text_pair, options)
+
+    def _batch_encode_plus(self, batch_text_or_text_pairs: Sequence[TextInput], **options: object) -> BatchEncoding:
+        """Only transformers 4 calls this."""
+        return self._encode_plus(list(batch_text_or_text_pairs), **options)
 
     def _pop_special_token_choice(self, options: Keywords) -> str | Iterable[str]:
         """`allowed_special`, or else what transformers' own `split_special_tokens` comes to."""
@@ -296,7 +310,7 @@ class ManaTokenizer(PreTrainedTokenizer):
     ) -> tuple[str, ...]:
         """Amend the config that the base class has just written, so that the folder opens without remote code too."""
         config_file = Path(file_names[0])
-        config = json.loads(config_file.read_text(encoding="utf-8")) | LOADING_CONFIG
+        config = portable_config(json.loads(config_file.read_text(encoding="utf-8")) | LOADING_CONFIG)
         for name in ("backend", "is_local", "local_files_only"):  # these tell only how this object was loaded
             config.pop(name, None)
         content = json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False)

@@ -19,6 +19,7 @@ from hf_dataprep.bpe.prune.result import Cost, PrunedTokenizer
 from hf_dataprep.bpe.tokenizer_like import is_location
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import corpus_report, fit_to_publish
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ _CONTROL = "control text"
 
 
 @takes(PruneOptions)
+@records_history(text_from=["corpus"], model_from=["resize_model", "base"])
 def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
     """Shrink a BPE tokenizer to the `vocab_size` tokens that a corpus needs most. Any text still makes a round trip.
 

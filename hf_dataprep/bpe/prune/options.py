@@ -1,11 +1,11 @@
 """The options of `prune_vocab`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Union
 
-from hf_dataprep.bpe.extend.options import RANK_FILES, Pattern
+from hf_dataprep.bpe.extend.options import Pattern, SpecialTokens
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.jobs.options import TextOptions
@@ -32,10 +32,7 @@ class PruneOptions(TextOptions):
         Option("An id of the base to keep, however rare.", least=0, flags=("--keep-id",), topic=_KEEPING),
     ] = None
     pattern: Pattern = None
-    special_tokens: Annotated[
-        Mapping[str, int] | None,
-        Option("A rank file's special tokens, with their ids.", topic=RANK_FILES),
-    ] = None
+    special_tokens: SpecialTokens = None
     held_out: Annotated[
         Data | None, Option("Text to measure the cost on, in place of the corpus.", role="data", topic=_MEASURING)
     ] = None

@@ -1,6 +1,5 @@
 """What `prune_vocab` returns."""
 
-import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
@@ -9,16 +8,16 @@ import tiktoken
 
 from hf_dataprep.bpe.editing.bases import Base, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
+from hf_dataprep.bpe.editing.result import ChangedTokenizer
 from hf_dataprep.bpe.editing.saving import save_extended
-from hf_dataprep.bpe.loading import load_tokenizer
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.prune.named_ids import renumbered_settings
+from hf_dataprep.cards.about import typical_words
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.json_files import read_json, write_json
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
-from hf_dataprep.jobs.results import Result
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -38,7 +37,7 @@ class Cost(TypedDict):
     share_added: float
 
 
-class PrunedTokenizer(Result):
+class PrunedTokenizer(ChangedTokenizer):
     """`id_map` takes each kept token's old id to its new one. `model` is the shrunk model that `save` writes, if any.
 
     Example:
@@ -47,17 +46,13 @@ class PrunedTokenizer(Result):
     """
 
     id_map: dict[int, int]
-    model: "PreTrainedModel | None"
 
     def __init__(
         self, report: Report, inputs: list[Location], base: Base, pruned: Base, id_map: dict[int, int]
     ) -> None:
-        super().__init__(report, inputs)
+        super().__init__(report, inputs, base)
         self.id_map = id_map
-        self.model = None
-        self._base = base
         self._pruned = pruned
-        self._processor_files: list[Path] = []
 
     @cached_property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
@@ -66,12 +61,7 @@ class PrunedTokenizer(Result):
         Example:
             pruned.tokenizer("some text")["input_ids"]
         """
-        with tempfile.TemporaryDirectory() as folder:
-            self._write_tokenizer(Path(folder))
-            tokenizer = load_tokenizer(folder)
-        tokenizer.name_or_path = ""
-        tokenizer.init_kwargs["name_or_path"] = ""
-        return tokenizer
+        return self._reloaded_tokenizer()
 
     @cached_property
     def encoding(self) -> tiktoken.Encoding:
@@ -140,20 +130,22 @@ class PrunedTokenizer(Result):
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
-        if self.model is not None:
-            from hf_dataprep.bpe.editing.saved_models import save_model
-
-            save_model(folder, self.model, self._processor_files)
-            for file in self._processor_files:
-                settings = read_json(file)
-                settings |= renumbered_settings(settings, self.id_map, self._base.first_free_id)
-                write_json(folder / file.name, settings)
+        self._write_model(folder)
+        for file in self._processor_files:
+            settings = read_json(file)
+            settings |= renumbered_settings(settings, self.id_map, self._base.first_free_id)
+            write_json(folder / file.name, settings)
         self._write_tokenizer(folder)
         # The converter knows a byte-level tokenizer by the base's ids. A tokenizer.model must have the new ones.
         reference = self._pruned if self._pruned.kind == "sentencepiece" else self._base
         prepare_for_llama_cpp(folder, reference, self._spec)
         write_json(folder / ID_MAP_FILE, {"format_version": ID_MAP_VERSION, "old_ids": list(self.id_map)})
-        write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, ["tokenizer", "vocabulary-pruning"])
+        # The tokens that come last were rare for the base, so it is the corpus that has kept them.
+        latest_first = (
+            token.decode(errors="replace").replace("▁", " ") for token in reversed(self._pruned.segmenter.ids)
+        )
+        tags = ["tokenizer", "vocabulary-pruning"]
+        write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, tags, example=typical_words(latest_first))
 
     def _write_tokenizer(self, folder: Path) -> None:
         """It is written, reloaded and checked as an extension with no new tokens."""

@@ -20,6 +20,7 @@ from hf_dataprep.io.output.reports import corpus_report, fit_to_publish
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.sources.memory import is_dataset
 from hf_dataprep.io.sources.source import Data
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class _Learned(NamedTuple):
 
 
 @takes(TrainOptions)
+@records_history(text_from=["data"])
 def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
     """Train a Mana tokenizer on a source, a dict of chunk counts, or a saved count table.
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.bpe.mana_folder import save_mana
-from hf_dataprep.bpe.publishing import write_card
+from hf_dataprep.bpe.publishing import example_words, write_card
 from hf_dataprep.bpe.training.count_tables import write_counts
+from hf_dataprep.cards.about import WORDS_TO_DETECT_BY, detect_languages
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.writing import Draft, finished_file
@@ -54,7 +55,10 @@ class TrainedTokenizer(Result):
 
     def _write(self, draft: Draft) -> None:
         save_mana(self.spec, draft.path)
-        write_card(draft.path, self.report)
+        write_card(draft.path, self.report, self.spec)
+
+    def _languages(self) -> list[str]:
+        return detect_languages(example_words(self.spec, count=WORDS_TO_DETECT_BY))
 
     def __str__(self) -> str:
         report = self.report

@@ -21,6 +21,7 @@ from hf_dataprep.io.scan.corpus import Corpus, Scanned
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.sources.source import Data
+from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.keep_rows import KeptRows, keep_rows
 from hf_dataprep.jobs.removals import as_numpy
 from hf_dataprep.options import takes
@@ -56,7 +57,9 @@ class Deduplicated(KeptRows):
         from hf_dataprep.cards.render import write_dataset_card
 
         self._plot_reasons(folder)
-        write_dataset_card(folder, "cleaning/duplicates/deduplicated.md.jinja", self.report, ["deduplicated"])
+        write_dataset_card(
+            folder, "cleaning/duplicates/deduplicated.md.jinja", self.report, ["deduplicated"], example=self._example
+        )
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, StoredTable]]):
 
 
 @takes(DedupOptions)
+@records_history(text_from=["data"])
 def dedup(options: DedupOptions) -> Deduplicated:
     """Remove each row whose text repeats that of an earlier row, exactly or nearly.
 

@@ -1,12 +1,15 @@
 """The plots on the card of `clean`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
-
-from hf_dataprep.cards.plots import plot_shares
+from hf_dataprep.cards.canvas import Axes, Box, Canvas, Scale
+from hf_dataprep.cards.plots import BLUE, GREY, WIDTH, count_scale, plot_shares
 from hf_dataprep.io.output.reports import Report
+
+_PALE_RED = "#f8dee0"
+_PANEL_HEIGHT = 250
+_LEGEND_HEIGHT = 30
 
 
 def plot_reasons(path: Path, report: Report, unit: str) -> None:
@@ -19,22 +22,23 @@ def plot_reasons(path: Path, report: Report, unit: str) -> None:
 
 
 def plot_limits(path: Path, limits: Report, unit: str) -> None:
-    """A histogram for each limit. The scale is logarithmic, since junk may be one row in thousands."""
-    num_rows = len(limits) // 2
-    figure = Figure(figsize=(7.6, 0.5 + 2.2 * num_rows), dpi=100, layout="constrained")
-    for axes, (reason, limit) in zip(figure.subplots(num_rows, 2, squeeze=False).flat, limits.items(), strict=True):
+    """A histogram for each limit, two in a row."""
+    canvas = Canvas(WIDTH, _LEGEND_HEIGHT + _PANEL_HEIGHT * (len(limits) // 2))
+    colours = {"removed": _PALE_RED, f"{unit} (log scale)": GREY}
+    for number, (reason, limit) in enumerate(limits.items()):
+        left = number % 2 * WIDTH // 2
+        top = _LEGEND_HEIGHT + number // 2 * _PANEL_HEIGHT
+        box = Box(left + 58, top + 40, left + WIDTH // 2 - 24, top + _PANEL_HEIGHT - 58)
         edges = limit["edges"]
         counts = limit["counts"]
-        removed = (limit["limit"], edges[-1]) if limit["removed_if"] == "above" else (edges[0], limit["limit"])
-        axes.axvspan(*removed, color="#d1242f", alpha=0.15, linewidth=0, label="removed")
-        axes.stairs(counts["data"], edges, fill=True, color="#9aa5b1", label="data")
+        heights = replace(count_scale(counts, unit), label=reason)
+        axes = Axes(canvas, box, Scale(edges[0], edges[-1], limit["figure"]), heights)
+
+        low, high = (limit["limit"], edges[-1]) if limit["removed_if"] == "above" else (edges[0], limit["limit"])
+        axes.rectangle(low, heights.low, high, heights.high, _PALE_RED)
+        axes.bars(edges, counts["data"], GREY)
         if "like" in counts:
-            axes.stairs(counts["like"], edges, color="#1f6feb", label="sample")
-        axes.set_ylim(0.7, 2 * max(5, *map(max, counts.values())))
-        axes.set(title=reason, xlabel=limit["figure"], ylabel=unit, yscale="log")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.yaxis.set_minor_locator(NullLocator())
-    figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside upper right", ncols=3)
-    figure.savefig(path, metadata={"Software": None})
+            axes.outline(edges, counts["like"], BLUE)
+            colours["sample"] = BLUE
+    canvas.legend(colours)
+    canvas.save(path)

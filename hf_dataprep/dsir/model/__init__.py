@@ -1,4 +1,4 @@
-"""The DSIR model. But for `pipeline`, these files are copied into every saved model, as its remote code.
+"""The DSIR model. But for `pipeline`, these files go into every saved model, as its remote code.
 
     modeling_dsir, configuration_dsir   what transformers opens
     checksums                           what proves that saved counts are whole
@@ -9,5 +9,6 @@
 
 They have to run where this package and numba are absent. So they import one another as `from .name import ...`, and
 import numba and `hf_dataprep.for_saved_code` only inside `try`. Any other import, even one for type checking, becomes
-a requirement of the saved model.
+a requirement of the saved model. `dsir/saved_code.py` joins them into three files, so no two may give one name
+different meanings.
 """

@@ -1,14 +1,16 @@
 """The transformers config of a DSIR model."""
 
+import os
 from dataclasses import asdict
+from importlib import import_module
 from typing import Any, Self
 
-from transformers import PreTrainedConfig
+from transformers import PretrainedConfig  # the spelling that transformers 4 has too
 
-from .settings import FORMAT_VERSION, MODEL_TYPE, PRESETS, Settings
+from .settings import AUTO_MAP, FORMAT_VERSION, MODEL_TYPE, PRESETS, Settings
 
 
-class DSIRConfig(PreTrainedConfig):
+class DSIRConfig(PretrainedConfig):
     """How documents become features, and features become weights. Every field is saved, defaults too.
 
     Args:
@@ -43,5 +45,10 @@ class DSIRConfig(PreTrainedConfig):
         """The current values, checked and frozen."""
         return Settings.from_config(vars(self))
 
-
-DSIRConfig.register_for_auto_class()
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *arguments: Any, **options: Any) -> None:
+        """As transformers' own. The model's code is written too, so that it opens where the package is absent."""
+        self.auto_map = dict(AUTO_MAP)
+        if __name__.startswith("hf_dataprep."):  # a saved copy of the code is copied again by transformers
+            os.makedirs(save_directory, exist_ok=True)
+            import_module("hf_dataprep.for_saved_code").write_dsir_code(save_directory)
+        super().save_pretrained(save_directory, *arguments, **options)

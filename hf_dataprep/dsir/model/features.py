@@ -5,13 +5,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from .ngrams_plain import add_counts, add_values, hash_ngrams
 from .settings import Settings
 from .words import HAS_KERNEL, Words
 
 if HAS_KERNEL:
     from .ngrams_kernel import add_counts, add_values, hash_ngrams
-else:
-    from .ngrams_plain import add_counts, add_values, hash_ngrams
 
 
 class Features:

@@ -228,6 +228,3 @@ class DSIRModel(PreTrainedModel):
             targets, raw = self.counts()
             self._cached = _CachedWeigher(made_from, Weigher(settings, targets.sum(axis=0), raw))
         return self._cached.weigher
-
-
-DSIRModel.register_for_auto_class("AutoModel")

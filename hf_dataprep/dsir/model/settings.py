@@ -9,6 +9,7 @@ from .errors import DataprepError
 
 MODEL_TYPE = "dsir"
 FORMAT_VERSION = 1
+AUTO_MAP = {"AutoConfig": "configuration_dsir.DSIRConfig", "AutoModel": "modeling_dsir.DSIRModel"}
 
 Splitter = Literal["default", "wordpunct", "word_tokenize"]
 Smoothing = Literal["witten_bell", "epsilon"]

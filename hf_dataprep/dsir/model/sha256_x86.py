@@ -19,8 +19,8 @@ except ImportError as error:
 ONE_BLOCK = 55  # the most bytes that leave room in a block for the closing 0x80 and the length
 FINISHED = -9  # as a lane's remaining bytes: its state is kept as it is
 
-_WORDS = ir.VectorType(I32, 4)
-_BYTES = ir.VectorType(I8, 16)
+_FOUR_WORDS = ir.VectorType(I32, 4)
+_SIXTEEN_BYTES = ir.VectorType(I8, 16)
 
 # The instructions hold the state's words A to H in two vectors, in this order.
 _FEBA = (5, 4, 1, 0)
@@ -96,7 +96,7 @@ class _Body:
         """Four lanes are one vector of each word of the state, so they are loaded and stored together."""
         emit = self.emit
         state_indices = [self._plus(first_lane, word * self.num_lanes) for word in range(8)]
-        before = [load(emit, self.lanes.state, index, _WORDS) for index in state_indices]
+        before = [load(emit, self.lanes.state, index, _FOUR_WORDS) for index in state_indices]
         feba = self._transpose([before[word] for word in _FEBA])
         hgdc = self._transpose([before[word] for word in _HGDC])
 
@@ -110,9 +110,11 @@ class _Body:
 
         changes = self._transpose([message.feba for message in messages])
         changes += self._transpose([message.hgdc for message in messages])
-        is_active = emit.icmp_signed(">", load(emit, self.lanes.remaining, first_lane, _WORDS), _WORDS(FINISHED))
+        is_active = emit.icmp_signed(
+            ">", load(emit, self.lanes.remaining, first_lane, _FOUR_WORDS), _FOUR_WORDS(FINISHED)
+        )
         for word, change in zip(_FEBA + _HGDC, changes, strict=True):
-            after = emit.add(before[word], emit.select(is_active, change, _WORDS(0)))
+            after = emit.add(before[word], emit.select(is_active, change, _FOUR_WORDS(0)))
             store(emit, self.lanes.state, state_indices[word], after)
 
     def _padded_block(self, lane: ir.Value) -> list[ir.Value]:
@@ -125,16 +127,16 @@ class _Body:
 
         block = []
         for offset in range(0, 64, 16):
-            keep = load(emit, self.keep_mask, self._plus(mask_start, offset), _BYTES)
-            close = load(emit, self.close_mask, self._plus(mask_start, offset), _BYTES)
-            data = load(emit, self.lanes.data, self._plus(start, offset), _BYTES)
+            keep = load(emit, self.keep_mask, self._plus(mask_start, offset), _SIXTEEN_BYTES)
+            close = load(emit, self.close_mask, self._plus(mask_start, offset), _SIXTEEN_BYTES)
+            data = load(emit, self.lanes.data, self._plus(start, offset), _SIXTEEN_BYTES)
             padded = emit.or_(emit.and_(data, keep), close)
             big_endian = shuffle(emit, padded, padded, [position ^ 3 for position in range(16)])
-            block.append(emit.bitcast(big_endian, _WORDS))
+            block.append(emit.bitcast(big_endian, _FOUR_WORDS))
 
         is_last = emit.icmp_signed("<=", remaining, I32(ONE_BLOCK))
         length = emit.select(is_last, load(emit, self.lanes.bit_lengths, lane, I32), I32(0))
-        block[3] = emit.or_(block[3], emit.insert_element(_WORDS(0), length, I32(3)))
+        block[3] = emit.or_(block[3], emit.insert_element(_FOUR_WORDS(0), length, I32(3)))
         return block
 
     def _four_rounds(self, message: _Message, step: int) -> None:
@@ -144,14 +146,14 @@ class _Body:
             seven_back = shuffle(emit, schedule[step - 2], schedule[step - 1], (1, 2, 3, 4))
             partial = emit.add(self._instruction("msg1", schedule[step - 4], schedule[step - 3]), seven_back)
             schedule.append(self._instruction("msg2", partial, schedule[step - 1]))
-        words = emit.add(schedule[step], _WORDS(list(self.round_constants[4 * step : 4 * step + 4])))
+        words = emit.add(schedule[step], _FOUR_WORDS(list(self.round_constants[4 * step : 4 * step + 4])))
         last_two_words = shuffle(emit, words, words, (2, 3, 2, 3))
         # Two rounds turn the old FEBA into the new HGDC, so the vectors trade roles, and then trade back.
         message.hgdc = self._instruction("rnds2", message.hgdc, message.feba, words)
         message.feba = self._instruction("rnds2", message.feba, message.hgdc, last_two_words)
 
     def _instruction(self, name: str, *operands: ir.Value) -> ir.Value:
-        signature = ir.FunctionType(_WORDS, [_WORDS] * len(operands))
+        signature = ir.FunctionType(_FOUR_WORDS, [_FOUR_WORDS] * len(operands))
         function = cgutils.get_or_insert_function(self.emit.module, signature, f"llvm.x86.sha256{name}")
         return self.emit.call(function, operands)
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from hf_dataprep.engine.progress import progress_bar
 from hf_dataprep.engine.splitting import in_groups_of
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.older_readers import for_older_readers
 from hf_dataprep.io.output.tables import LazyTable, Tables
 from hf_dataprep.io.rows.schemas import conform
 from hf_dataprep.io.scan.workspace import Workspace
@@ -82,9 +83,10 @@ def _open_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
     token_lists = [field.name for field in schema if field.name in _TOKEN_COLUMNS and field.type == _TOKEN_LIST]
     return pq.ParquetWriter(
         file,
-        schema,
+        for_older_readers(schema),
         compression="snappy",
         write_page_checksum=True,
+        write_page_index=True,  # with which the Hub's viewer shows rows without reading a whole row group
         use_dictionary=not token_lists,
         write_statistics=[name for name in schema.names if name not in token_lists] if token_lists else True,
         column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in token_lists} or None,

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.names import describe_foreign_name, format_of
 from hf_dataprep.io.sources.files import FileInput, PipeInput, StandardInput
+from hf_dataprep.io.sources.hub_datasets import HubDataset, at_one_commit
 from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.sources.listings import folder_files, glob_files, warn_of_passing_over
 from hf_dataprep.io.sources.memory import MemoryInput
 from hf_dataprep.io.sources.source import EVERY_SPLIT, Source
+from hf_dataprep.io.storage.hub_quota import patiently
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
 
@@ -23,8 +25,6 @@ logger = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
 _LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|\.\w+$")
-_FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
-_PLAIN_BUILDER_SETTINGS = {"field": None, "sep": ",", "column_names": None, "columns": None, "filters": None}
 
 
 class _LocalFile(NamedTuple):
@@ -132,7 +132,8 @@ def _local_input(file: _LocalFile, source: Source, wanted_columns: Set[str]) -> 
 
 def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str]) -> list[Input]:
     try:
-        sizes, named_folder = _list_remote(location, source)
+        location = patiently(lambda: at_one_commit(location))
+        sizes, named_folder = patiently(lambda: _list_remote(location, source))
     except DataprepError:
         raise
     except FileNotFoundError:
@@ -150,9 +151,7 @@ def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str])
 
 def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | None], Location | None]:
     """The size of each file to read, by its path, and the location itself if it is a folder."""
-    filesystem = location.filesystem
-    assert filesystem is not None
-    filesystem.invalidate_cache()
+    filesystem = location.fresh_filesystem()
     path = location.path
     is_web = path.startswith(("http://", "https://"))  # no listing there, and "?" is no wildcard
     if not is_web and glob.has_magic(path):
@@ -169,26 +168,11 @@ def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | No
 
 def _hub_inputs(dataset_id: str, source: Source, wanted_columns: Set[str]) -> list[Input]:
     """Plain data files go through our own reader, which retypes nothing. The rest is streamed by `datasets`."""
-    import datasets
-
-    try:
-        builder = datasets.load_dataset_builder(dataset_id, source.config, revision=source.revision)
-    except Exception as error:  # the libraries raise many unrelated types here
-        cause = str(error).strip().partition("\nExample")[0].replace("\n", " ").rstrip(".")
-        raise DataprepError(
-            f"{dataset_id} is not a local path, and did not open as a Hub dataset: {cause}. "
-            "The form is OWNER/NAME[:CONFIG[:SPLIT]]."
-        ) from None
-    urls_by_split = {str(name): urls for name, urls in (builder.config.data_files or {}).items()}
-    default_split = next(iter(urls_by_split)) if len(urls_by_split) == 1 else "train"
-    split = source.split or default_split
-    if split != EVERY_SPLIT and split not in urls_by_split:
-        raise DataprepError(f"{dataset_id} has no split {split!r}. Choose one of {', '.join(urls_by_split)}.")
-    splits = list(urls_by_split) if split == EVERY_SPLIT else [split]
-    urls = [url for name in splits for url in urls_by_split[name]]
-    is_plain = all(getattr(builder.config, key, usual) == usual for key, usual in _PLAIN_BUILDER_SETTINGS.items())
-    if builder.name in _FILE_BUILDERS and is_plain and all(map(format_of, urls)):
-        return [file for url in urls for file in _remote_inputs(Location.parse(url), source, wanted_columns)]
-    return [
-        MemoryInput(builder.as_streaming_dataset(name), f"{dataset_id}:{source.config or ''}:{name}") for name in splits
-    ]
+    dataset = HubDataset.open(dataset_id, source)
+    if not dataset.is_plain:
+        return [
+            MemoryInput(dataset.builder.as_streaming_dataset(split), f"{dataset_id}:{source.config or ''}:{split}")
+            for split in dataset.urls_by_split
+        ]
+    dataset.list_files()
+    return [file for url in dataset.urls for file in _remote_inputs(Location.parse(url), source, wanted_columns)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.storage.hub_quota import patiently
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -25,7 +26,7 @@ def local_folder(
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(given, allow_patterns=file_patterns, repo_type=repo_type))
+        return Path(patiently(lambda: snapshot_download(given, allow_patterns=file_patterns, repo_type=repo_type)))
     except Exception as error:  # HTTP, network and validation errors share no base class
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise DataprepError(f"{given} is not a folder, and did not open as a {kind} on the Hub: {cause}.") from None

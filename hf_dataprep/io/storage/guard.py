@@ -91,6 +91,11 @@ def _with_parents(path: str) -> Iterator[str]:
 def _check_plain(destination: Location) -> None:
     if destination.container is not None:
         raise DataprepError(f"{destination} is a chained URL, which cannot be written. Name the storage itself.")
+    if destination.is_in_hub_repository:
+        raise DataprepError(
+            f"{destination} is a Hub repository, which takes whole commits. Save to a folder and `push` that, or "
+            "give a command `push_to`."
+        )
     if destination.url.startswith(("http://", "https://")):
         raise DataprepError(f"{destination} is a web address, which cannot be written. Name a folder or a bucket.")
 

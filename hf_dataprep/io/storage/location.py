@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.storage.names import public_name, without_credentials
+from hf_dataprep.io.storage.remote_files import open_remote
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 PathOrUrl: TypeAlias = str | os.PathLike[str]
 
 _LOCAL_SCHEMES = ("file://", "local://")
+_HUB_COMMIT = re.compile(r"@[0-9a-f]{40}(/|$)")
 
 # What the various stores call a file's checksum or its time of change, in lower case.
 _CHECKSUMS = ("etag", "content-md5", "digest", "blob_id", "generation")
@@ -70,6 +73,14 @@ class Location:
         return self.filesystem is None
 
     @property
+    def is_in_hub_repository(self) -> bool:
+        return getattr(self.filesystem, "protocol", None) == "hf" and not self.path.startswith("buckets/")
+
+    @property
+    def is_at_hub_commit(self) -> bool:
+        return self.is_in_hub_repository and _HUB_COMMIT.search(self.path) is not None
+
+    @property
     def local_path(self) -> Path:
         if not self.is_local:
             raise TypeError(f"{self} is not on this machine.")
@@ -110,16 +121,18 @@ class Location:
     def cache_key(self) -> str:
         return self.url
 
-    def _fresh_filesystem(self) -> "AbstractFileSystem":
+    def fresh_filesystem(self) -> "AbstractFileSystem":
         filesystem = cast("AbstractFileSystem", self.filesystem)
-        filesystem.invalidate_cache()  # other processes write there too
+        # Other processes write there too. A commit never changes, and listing it again would use up the Hub's quota.
+        if not self.is_at_hub_commit:
+            filesystem.invalidate_cache()
         return filesystem
 
     def open(self) -> BinaryIO:
         """For reading. To write, use `storage.writing`."""
         if self.is_local:
             return open(self.path, "rb")
-        return cast(BinaryIO, self._fresh_filesystem().open(self.path, "rb"))
+        return open_remote(self.fresh_filesystem(), self.path)
 
     def read_bytes(self) -> bytes:
         with self.open() as file:
@@ -128,7 +141,7 @@ class Location:
     def is_file(self) -> bool:
         if self.is_local:
             return os.path.isfile(self.path)
-        return bool(self._fresh_filesystem().isfile(self.path))
+        return bool(self.fresh_filesystem().isfile(self.path))
 
     def stamp(self) -> str | None:
         """It changes whenever the file does, and costs no reading. None if the storage offers no such thing."""
@@ -138,7 +151,7 @@ class Location:
                 return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             if self.container is not None and self.container.is_file():  # as for a file in a zip archive
                 return self.container.stamp()
-            facts = {name.lower(): value for name, value in self._fresh_filesystem().info(self.path).items()}
+            facts = {name.lower(): value for name, value in self.fresh_filesystem().info(self.path).items()}
         except (FileNotFoundError, NotADirectoryError):
             return "absent"
         except (OSError, ValueError):
@@ -151,7 +164,7 @@ class Location:
         try:
             if self.is_local:
                 return set(os.listdir(self.path))
-            paths = self._fresh_filesystem().ls(f"{self.path}/", detail=False)
+            paths = self.fresh_filesystem().ls(f"{self.path}/", detail=False)
         except (FileNotFoundError, NotADirectoryError):
             return set()
         return {posixpath.basename(path.rstrip("/")) for path in paths if path.rstrip("/") != self.path}
@@ -160,7 +173,7 @@ class Location:
         """The relative names of all the files below a folder. Links to folders are not followed."""
         if not self.is_local:
             prefix = f"{self.path}/"
-            paths = self._fresh_filesystem().find(self.path)
+            paths = self.fresh_filesystem().find(self.path)
             return {path.removeprefix(prefix) for path in paths if path.startswith(prefix) and not path.endswith("/")}
         return {
             Path(folder, name).relative_to(self.path).as_posix()
@@ -173,7 +186,7 @@ class Location:
             if self.is_local:
                 os.unlink(self.path)
             else:
-                self._fresh_filesystem().rm_file(self.path)
+                self.fresh_filesystem().rm_file(self.path)
 
     def remove_folder(self) -> None:
         """With all that is in it, so it is only for folders that hold nothing but our own work."""

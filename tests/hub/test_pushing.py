@@ -1,91 +1,17 @@
 import json
-import re
-import socket
 
-import huggingface_hub
 import pytest
-from huggingface_hub import DatasetCard, ModelCard
+from huggingface_hub import DatasetCard
 
 import hf_dataprep as hd
-from tests.support.chats import byte_tokenizer, chat, random_chats
-from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.hub import TOKEN
+from tests.support.chats import byte_tokenizer, random_chats
+from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows
 from tests.support.processes import assert_clean_error, cli, python, run
-from tests.support.tokenizers import ROWS, tiny_mistral
-
-
-@pytest.fixture(autouse=True)
-def point_the_client_at_our_hub(hub, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
-    downloads = hub.url + "/{repo_id}/resolve/{revision}/{filename}"  # fixed at import, apart from the endpoint
-    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setattr("hf_dataprep.hub.upload._WAITS", (0, 0))
-    look_up = socket.getaddrinfo
-
-    def loopback_only(host, *arguments, **options):
-        assert host == "127.0.0.1"
-        return look_up(host, *arguments, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
-    huggingface_hub.close_session()  # an open connection would need no look-up
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return hd.select(corpus_rows(), target_rows(), 40).save(tmp_path / "picked")
+from tests.support.tokenizers import ROWS
 
 
 def files(hub, name="me/x", kind="dataset", revision="main"):
     return hub.repositories[kind, name].files(revision)
-
-
-def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path):
-    raw = write_rows(tmp_path / "raw.jsonl", corpus_rows())
-    trained = hd.train_tokenizer(ROWS, 300)
-    trained.save(tmp_path / "mana")
-    tiny_mistral(300).save_pretrained(tmp_path / "model")
-    results = {
-        "picked": hd.select(raw, raw, 5),
-        "dsir": hd.fit_dsir(raw, raw),
-        "target-only": hd.fit_dsir(raw),
-        "mana": trained,
-        "tokens": hd.tokenize(raw, tmp_path / "mana"),
-        "extended": hd.extend_vocab(tmp_path / "mana", {"zebra": 1}, resize_model=tmp_path / "model"),
-        "meaning": hd.generate_meaning(64, 500, 20, vocab_size=64, validation_share=0.2),
-        "packs": hd.pack(
-            [*random_chats(9), chat("<image>", "a", image=str(tmp_path / "a.png"))],
-            byte_tokenizer(True),
-            256,
-            on_error="skip",
-        ),
-    }
-    snippets = {}
-    for name, result in results.items():
-        pushed = hd.push(result, f"me/{name}")
-        kind = "dataset" if "/datasets/" in pushed.url else "model"
-        content = files(hub, f"me/{name}", kind)
-        card = (DatasetCard if kind == "dataset" else ModelCard)(content["README.md"].decode())
-        assert pushed.is_private and "hf-dataprep" in card.data.tags and card.data.license is None
-        assert all(name in content for name in re.findall(r"!\[.*\]\((.*)\)", card.text))
-        assert not [name for name, data in content.items() if str(tmp_path).encode() in data or TOKEN.encode() in data]
-        snippets[name] = "\n".join(re.findall(r"```python\n(.*?)```", card.text, re.DOTALL))
-        assert pushed.usage in snippets[name]
-    elsewhere = tmp_path / "elsewhere"
-    elsewhere.mkdir()
-    script = "found = {}\n"
-    for name, snippet in snippets.items():
-        value = "dataset.to_list()" if "dataset =" in snippet else "weights.tolist()" if "weights" in snippet else "ids"
-        script += f"{snippet}\nfound[{name!r}] = {value}\n"
-    found = python(script + "print(json.dumps(found))", elsewhere, ["hf_dataprep"], hub.environment(elsewhere))
-    for name in ("picked", "tokens", "meaning", "packs"):
-        assert found[name] == results[name].dataset.to_list()
-    for name in ("mana", "extended"):
-        assert found[name] == results[name].tokenizer.encode("سلام دنیا, hello world")
-    texts = ["Put your own documents here.", "A higher weight means more like the target."]
-    assert found["dsir"] == results["dsir"].model.score(texts).tolist()
-    assert found["target-only"] == results["target-only"].model.fit_raw_dataset(texts).score(texts).tolist()
 
 
 def test_push_to_hub_gives_the_same_repository(hub, tmp_path):
@@ -118,8 +44,8 @@ def test_a_second_push_replaces_only_what_is_ours(hub, folder, monkeypatch):
     assert hd.push(folder, "me/x").deleted
     assert set(files(hub)) == {".gitattributes", *theirs, *folder_bytes(folder)}
     merged = DatasetCard(files(hub)["README.md"].decode())
-    assert merged.text.count("# Text selected") == merged.text.count("40 of 200 rows") == 1
-    assert "# The meaning language" not in merged.text
+    assert merged.text.count("# 40 rows of") == merged.text.count("40 of 200 rows") == 1
+    assert "meaning language" not in merged.text
     assert merged.text.startswith("Their words.") and merged.text.rstrip().endswith("A later note.")
     assert (merged.data.license, merged.data.tags[0], merged.data.get("dataset_info")) == ("mit", "theirs", None)
     assert [config["config_name"] for config in merged.data.configs] == ["default", "extra"]
