@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo quick test lint cards benchmark check-install
+.PHONY: demo quick test lint cards docs benchmark check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/demo.py
@@ -21,6 +21,9 @@ lint: $(VENV)/.installed-dev
 
 cards: $(VENV)/.installed
 	$(BIN)/python scripts/render_cards.py
+
+docs: $(VENV)/.installed
+	$(BIN)/python scripts/render_reference.py
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"

@@ -1,4 +1,9 @@
-"""Every `sh` and `python` block of the README and the docs is run, a page at a time, in a folder of sample data."""
+"""Every `sh` and `python` block of the README and the docs is run, a page at a time, in a folder of sample data.
+
+A block that opens with "```text output" directly after such a block holds what that one prints on standard output. The
+two are compared with their numbers masked, since the sample comes from the installed Python and differs by version.
+A line of "..." stands for any lines.
+"""
 
 import os
 import re
@@ -17,6 +22,10 @@ from tests.support.tokenizers import from_hub
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+OUTPUT = re.compile(r"\n+```text output\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NUMBER = re.compile(r"[-+]?\d[\d,]*(\.\d+)?( (bytes|[kM]B)\b)?")
+END_OF_BLOCK = "=== the end of a block ==="
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +38,35 @@ def sample(tmp_path_factory):
     return folder
 
 
-def as_script(page):
+def as_script(page, mark_ends=False):
     """Python blocks that follow one another share a process. `make` is what runs these tests, so it is left out."""
     script = "set -e\n"
     for language, code in BLOCK.findall(page):
         if language == "python":
-            script += f"python - <<'PYTHON'\n{code}PYTHON\n"
-        elif not code.startswith("make "):
+            mark = f"print('{END_OF_BLOCK}')\n" if mark_ends else ""
+            script += f"python - <<'PYTHON'\n{code}{mark}PYTHON\n"
+            continue
+        if not code.startswith("make "):
             script += code
+        if mark_ends:
+            script += f"echo '{END_OF_BLOCK}'\n"
     return script.replace("PYTHON\npython - <<'PYTHON'\n", "")
+
+
+def stored_outputs(page):
+    """One for each block that is run, or None if the page shows none."""
+    matches = [OUTPUT.match(page, block.end()) for block in BLOCK.finditer(page)]
+    return [match and match[1] for match in matches]
+
+
+def masked_lines(text):
+    """Numbers set the width of columns, so spacing is masked too."""
+    return [" ".join(NUMBER.sub("#", line).split()) for line in text.splitlines() if line.strip()]
+
+
+def shows(stored, printed):
+    pattern = "".join(r"(.*\n)*" if line == "..." else re.escape(f"{line}\n") for line in masked_lines(stored))
+    return re.fullmatch(pattern, "".join(f"{line}\n" for line in masked_lines(printed))) is not None
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page)])
@@ -48,14 +77,39 @@ def test_code_blocks_run(name, sample, hub, tmp_path):
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if name == "tutorial.md":
         environment["MODEL"] = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
-    result = subprocess.run(
-        ["bash", "-c", as_script(PAGES[name])], cwd=folder, env=environment, capture_output=True, text=True
-    )
+    script = as_script(PAGES[name], mark_ends=True)
+    result = subprocess.run(["bash", "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
+    *outputs, _ = result.stdout.split(f"{END_OF_BLOCK}\n")
+    for stored, printed in zip(stored_outputs(PAGES[name]), outputs, strict=True):
+        assert stored is None or shows(stored, printed), f"{name} shows:\n{stored}\nThe block printed:\n{printed}"
+
+
+def test_stored_output_may_differ_only_in_numbers_and_at_dots():
+    printed = "2,512 rows in, 251 out (1.2 MB)\n  2,261 left out: not selected\nWrote picked\n"
+    assert shows("9 rows in, 1 out (700 bytes)\n  8 left out: not selected\nWrote picked\n", printed)
+    assert shows("...\nWrote picked\n", printed)
+    assert not shows("Wrote picked\n", printed)
+    assert not shows("9 rows in, 1 kept (700 bytes)\n...\n", printed)
+
+
+def test_every_block_that_is_marked_as_output_is_compared():
+    for name, page in PAGES.items():
+        compared = [stored for stored in stored_outputs(page) if stored is not None]
+        assert page.count("\n```text output\n") == len(compared), name
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", ANY_BLOCK.sub("", page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for name, page in PAGES.items():
-        for link in re.findall(r"\]\((?!https://)([^)#]+)", page):
-            assert (ROOT / ("" if name == "README.md" else "docs") / link).exists(), (name, link)
+        path = ROOT / name if name == "README.md" else ROOT / "docs" / name
+        for file, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", ANY_BLOCK.sub("", page)):
+            target = path.parent / file if file else path
+            assert target.exists(), (name, file)
+            assert not anchor or anchor in anchors(target.read_text(encoding="utf-8")), (name, file, anchor)
         assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"]
