@@ -17,12 +17,12 @@ from tests.support import stock_templates as stock
 from tests.support.files import ROOT
 
 PAGE = ROOT / "docs" / "templates.md"
-HEADER = "| Family | Templates | Stop tokens | Refused |\n|---|---:|---|---|\n"
 REFUSALS = {
-    "raises": "the template raises",
-    "hides calls": "the template shows no calls",
-    "no stop after a call": "it has no stop after a call",
+    "raises": "The template raises an error",
+    "hides calls": "It shows no calls",
+    "no stop after a call": "It has no stop after a call",
 }
+HEADER = f"| Family | Templates | Stop tokens | {' | '.join(REFUSALS.values())} |\n|---|---:|---|---|---|---|\n"
 SHARED_ROWS_A_FILE = 10
 
 
@@ -31,21 +31,20 @@ def family_of(name):
 
 
 def describe(outcomes):
-    """Which chats a family's templates cannot take, and why."""
+    """Which chats a family's templates cannot take: a cell for each cause."""
     by_reason = defaultdict(set)
     counts = Counter()
     for of_template in outcomes:
         counts.update(set(of_template.values()))
         for kind, outcome in of_template.items():
             by_reason[outcome].add(kind)
-    notes = []
-    for outcome, reason in REFUSALS.items():
+    cells = []
+    for outcome in REFUSALS:
         kinds = {"tool chats" if "tools" in stock.CHATS[kind] else f"{kind} chats" for kind in by_reason[outcome]}
         if by_reason[outcome] == {"parallel calls"}:
             kinds = {"parallel calls"}
-        if kinds:
-            notes.append(f"{' and '.join(sorted(kinds)).capitalize()}, in {counts[outcome]}: {reason}.")
-    return " ".join(notes) or "Nothing"
+        cells.append(f"{' and '.join(sorted(kinds)).capitalize()}, in {counts[outcome]}" if kinds else "")
+    return " | ".join(cells)
 
 
 def table(outcomes_by_name):

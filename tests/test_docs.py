@@ -12,9 +12,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.cli import app
 from scripts.sample import write_sample
 from tests.support.files import ROOT
 from tests.support.tiers import only_in_full_suite
@@ -25,6 +27,7 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 OUTPUT = re.compile(r"\n+```text output\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"[-+]?\d[\d,]*(\.\d+)?( (bytes|[kM]B)\b)?")
+SHOWN_COMMAND = re.compile(r"^(?:\$ )?hf-dataprep ([a-z][\w-]*)(.*)", re.MULTILINE)
 END_OF_BLOCK = "=== the end of a block ==="
 
 
@@ -97,6 +100,17 @@ def test_every_block_that_is_marked_as_output_is_compared():
     for name, page in PAGES.items():
         compared = [stored for stored in stored_outputs(page) if stored is not None]
         assert page.count("\n```text output\n") == len(compared), name
+
+
+def test_commands_that_are_only_shown_have_real_flags():
+    """A plain `text` block is not run, because it needs a download or would slow the suite. Its flags must exist."""
+    context = click.Context(app)
+    shown = [found for page in PAGES.values() for found in SHOWN_COMMAND.findall(page.replace("\\\n", " "))]
+    assert shown
+    for name, arguments in shown:
+        parameters = app.get_command(context, name).get_params(context)
+        known = {flag for parameter in parameters for flag in [*parameter.opts, *parameter.secondary_opts]}
+        assert set(re.findall(r"(?<= )--[\w-]+", arguments)) <= known, (name, arguments)
 
 
 def anchors(page):
