@@ -16,6 +16,8 @@ from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import corpus_rows, write_rows
 from tests.support.processes import python
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps need /proc and RLIMIT_AS")
+
 # Each command may add 1.5 GB of address space and 20 s of processor time to a warm process, which is killed otherwise.
 CAPPED = """
 import re, resource

@@ -1,4 +1,5 @@
 import random
+import sys
 from collections import Counter
 
 import pytest
@@ -109,6 +110,7 @@ def test_text_and_a_count_table_train_alike_with_checkpoints(tmp_path, small_blo
     assert len(direct.report["compression"]["tokenizers"]) == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory from /proc")
 def test_two_million_distinct_words_stay_under_the_limit(tmp_path):
     code = """
 import re, numpy as np, hf_dataprep as hd

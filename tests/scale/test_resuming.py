@@ -114,7 +114,8 @@ def test_many_small_files_leave_little_in_the_work_folder(work):
     assert folder_bytes(work / "many" / "data") == folder_bytes(work / "one" / "data")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes and POSIX signals")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_second_run_is_refused_until_the_first_is_stopped(work, stop):
     os.mkfifo("pipe.jsonl")
     words = ["fit-dsir", "--out", "out", "--target"]
@@ -124,7 +125,7 @@ def test_a_second_run_is_refused_until_the_first_is_stopped(work, stop):
         )
         with open("pipe.jsonl", "w"):  # returns once the run is reading, and so holds its lock
             assert_clean_error(cli(*words, "target.jsonl"), "Another run is writing out")
-            first.send_signal(stop)
+            first.send_signal(signal.Signals[stop])
             assert "Traceback" not in first.communicate(timeout=60)[1] and first.returncode != 0
     (leftover := work / ".out.partial-0123abcd").mkdir()
     assert not (work / "out").exists()

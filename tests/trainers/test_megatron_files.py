@@ -1,4 +1,5 @@
 import json
+import os
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -149,16 +150,16 @@ def test_a_failure_while_writing_keeps_the_old_pair(tmp_path, monkeypatch):
 @pytest.mark.parametrize("failing", [".bin", ".idx"])
 def test_a_failure_while_placing_leaves_neither_file(tmp_path, monkeypatch, failing):
     tokenized(ROWS[:2]).save_megatron(tmp_path / "a")
-    replace = Path.replace
+    replace = os.replace
     had_index = []
 
     def replace_or_fail(draft, target):
         had_index.append((tmp_path / "a.idx").exists())  # what a kill at this moment would leave
-        if target.suffix == failing:
+        if Path(target).suffix == failing:
             raise OSError(5, "Input/output error")
         return replace(draft, target)
 
-    monkeypatch.setattr(Path, "replace", replace_or_fail)
+    monkeypatch.setattr(os, "replace", replace_or_fail)
     with pytest.raises(hd.DataprepError, match="was not written"):
         tokenized().save_megatron(tmp_path / "a", overwrite=True)
     assert not list(tmp_path.iterdir())

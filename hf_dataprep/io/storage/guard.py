@@ -80,6 +80,8 @@ def _identity(path: str) -> tuple[int, int] | None:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
+    if not status.st_ino:  # some of Windows' network drives number no files
+        return None
     return status.st_dev, status.st_ino
 
 

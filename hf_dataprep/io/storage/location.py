@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.storage.names import public_name, without_credentials
+from hf_dataprep.io.storage.names import path_in_file_url, public_name, without_credentials
 from hf_dataprep.io.storage.remote_files import open_remote
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Location:
             return given
         text = os.fsdecode(given)
         if text.startswith(_LOCAL_SCHEMES):
-            return cls._parse_path(text.partition("://")[2].removeprefix("localhost"))
+            return cls._parse_path(path_in_file_url(text))
         if "://" in text:
             return cls._parse_url(text)
         return cls._parse_path(text)
@@ -113,7 +113,8 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         """`name` is relative, and may have several parts with slashes between them."""
         join = os.path.join if self.is_local else posixpath.join
-        return Location(join(self.path, name), self.filesystem, self.container, join(self.label, name))
+        path = join(self.path, name.replace("/", os.sep) if self.is_local else name)  # as `parse` would spell it
+        return Location(path, self.filesystem, self.container, join(self.label, name))
 
     def __str__(self) -> str:
         return self.label

@@ -2,16 +2,26 @@
 
 import os
 import re
+import sys
 from urllib.parse import urlsplit
 
 _PASSWORD = r"(?<=://)[^/\s]*@"
 _QUERY = r"(?<=\w)\?\w+=[^\s'\"]*"
-_FOLDERS_OF_AN_ABSOLUTE_PATH = r"""(?<![\w:/.<])(?:/|~/|[A-Z]:\\)(?:[^/\\'"\n]*[/\\])+"""
+_FOLDERS_OF_AN_ABSOLUTE_PATH = r"""(?<![\w:/.<])(?:/|~/|[A-Z]:\\|[A-Z]:/(?!/))(?:[^/\\'"\n]*[/\\])+"""
+_SLASH_BEFORE_A_DRIVE = r"^/(?=[A-Za-z]:)"
+
+
+def path_in_file_url(url: str) -> str:
+    """The path that `file://` or `local://` names. On Windows, `file:///C:/data` is `C:/data`."""
+    path = url.partition("://")[2].removeprefix("localhost")
+    return re.sub(_SLASH_BEFORE_A_DRIVE, "", path) if sys.platform == "win32" else path
 
 
 def public_name(location: str | os.PathLike[str]) -> str:
     """A name for a report that may be published: no absolute path, password or query string."""
-    text = os.fsdecode(location).rpartition("::")[2].removeprefix("file://")
+    text = os.fsdecode(location).rpartition("::")[2]
+    if text.startswith("file://"):
+        text = path_in_file_url(text)
     text = text.encode(errors="replace").decode()  # a file's name need not be valid Unicode
     if "://" in text:
         url = urlsplit(text)
@@ -19,7 +29,7 @@ def public_name(location: str | os.PathLike[str]) -> str:
         return f"{url.scheme}://{host}{url.path}"
     path = os.path.abspath(text)
     working_folder = os.path.join(os.getcwd(), "")
-    if os.path.join(path, "").startswith(working_folder):
+    if os.path.normcase(os.path.join(path, "")).startswith(os.path.normcase(working_folder)):
         return path[len(working_folder) :].replace(os.sep, "/") or "."
     return os.path.basename(path)
 

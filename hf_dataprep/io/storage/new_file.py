@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import BinaryIO
 
 from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.renaming import rename
 
 PARTIAL_MARK = ".partial-"
 
@@ -29,7 +30,7 @@ class NewFile:
     def commit(self) -> None:
         self.file.close()
         if self._location.is_local:
-            os.replace(self._partial_path, self._location.path)
+            rename(self._partial_path, self._location.path)
         else:
             self.file.commit()  # type: ignore[attr-defined]
 

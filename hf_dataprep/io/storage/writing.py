@@ -23,6 +23,7 @@ from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.io.storage.locks import exclusive
 from hf_dataprep.io.storage.new_file import NewFile, move_file
 from hf_dataprep.io.storage.ownership import REPORT_FILE, UNFINISHED, own_files
+from hf_dataprep.io.storage.renaming import rename
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def finished_file(file: PathOrUrl | Location, overwrite: bool, inputs: Sequence[
         draft = folder / destination.name
         yield draft
         if destination.is_local:
-            draft.replace(_real_path(destination))
+            rename(draft, _real_path(destination))
         else:
             move_file(Location.parse(draft), destination)
 
@@ -127,8 +128,8 @@ def _rename_into_place(draft: Draft, overwrite: bool) -> None:
     replaced = _hidden_sibling(path, "replaced")
     try:
         if path.exists() and (overwrite or not any(path.iterdir())):
-            path.rename(replaced)
-        draft.path.rename(path)  # fails if something else has filled it meanwhile
+            rename(path, replaced)
+        rename(draft.path, path)  # fails if something else has filled it meanwhile
     finally:
         if replaced.exists():
             _settle_replaced(replaced, draft.destination)
@@ -138,13 +139,13 @@ def _settle_replaced(replaced: Path, destination: Location) -> None:
     """Put the old folder back if the new one never arrived. Otherwise delete what we wrote, and keep the rest."""
     path = _real_path(destination)
     if not path.exists():
-        replaced.rename(path)
+        rename(replaced, path)
         return
     old = Location.parse(replaced)
     _remove_own_files(old, own_files(old))
     if any(entry.is_symlink() or not entry.is_dir() for entry in replaced.rglob("*")):
         kept = _folder_for_kept_files(Location.parse(path))
-        replaced.rename(kept.path)
+        rename(replaced, kept.path)
         _warn_of_kept_files(destination, kept)
     else:
         old.remove_empty_folders()
