@@ -29,8 +29,8 @@ benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
 	$(BIN)/python scripts/benchmarks/benchmark.py
 
-check-install:
-	$(PYTHON) scripts/check_install.py
+check-install: $(VENV)/.installed-dev
+	$(BIN)/python scripts/check_install.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

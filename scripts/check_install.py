@@ -1,32 +1,56 @@
-"""Install the package in a new environment outside the clone, and run every command there.
+"""Install the last commit in new environments outside the clone, and use it as users and visitors would.
 
-Usage: python scripts/check_install.py [wheel] [git] [lowest]
+Usage: python scripts/check_install.py [wheel] [lowest] [visitors] [lowest-tests]
 
-`wheel` and `git` install the last commit with the newest dependencies. `lowest` pins each to the start of its range,
-and also runs the tests. All take the torch of constraints.txt, as others are gigabytes, or the version in $TORCH.
+wheel         With the newest dependencies and no extra, every command runs. A git URL installs the same files.
+lowest        With each dependency at the start of its range, every command runs.
+visitors      What we save gives the same values under older libraries, where our package is absent.
+lowest-tests  The whole test suite, with the lowest dependencies. It is slow, so it runs only if it is named.
+
+Run it from the development install, which has uv. Every environment takes the torch of constraints.txt, as others are
+gigabytes, or the version in $TORCH.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sample import write_sample
 
 ROOT = Path(__file__).resolve().parents[1]
+UV = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+VISITORS = {
+    "transformers-4": ["transformers==4.57.*", "datasets==3.6.*", "torch"],
+    "transformers-5": ["transformers==5.0.*", "datasets==4.5.*", "torch", "numba"],  # for a DSIR model's kernels
+}
 COMMANDS = """
+python -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("matplotlib") and "matplotlib is installed")'
 hf-dataprep --help
+hf-dataprep clean corpus.jsonl --like target.jsonl --out cleaned
+hf-dataprep dedup corpus.jsonl --out unique
 hf-dataprep fit-dsir --target target.jsonl --out dsir
-hf-dataprep select corpus.jsonl --model dsir --count 200 --out picked
+hf-dataprep select unique --model dsir --count 200 --out picked
 hf-dataprep train-tokenizer corpus.jsonl --vocab-size 1024 --out mana
-hf-dataprep extend-vocab mana --corpus picked --new-tokens 50 --out extended
-python -c 'import hf_dataprep as hd; hd.ManaTokenizer.from_pretrained("mana").export("mana.tiktoken")'
+python -c '
+import hf_dataprep as hd, transformers
+tokenizer = hd.ManaTokenizer.from_pretrained("mana")
+tokenizer.export("mana.tiktoken")
+sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
+transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained("model")'
+hf-dataprep extend-vocab mana --corpus picked --new-tokens 50 --resize-model model --out extended
+hf-dataprep prune-vocab mana --corpus picked --vocab-size 800 --out pruned
 hf-dataprep add-merges mana.tiktoken extra.tiktoken words.tsv
 hf-dataprep tokenize picked --tokenizer extended --out tokens
 hf-dataprep pack chats.jsonl --tokenizer extended --max-length 1024 --out packs
+hf-dataprep train packs --model extended --steps 2 --batch-size 2 --out trained
+hf-dataprep evaluate extended trained --text target.jsonl --max-bytes 5000 --out scores
 hf-dataprep meaning --size 100 --out meaning
 hf-dataprep meaning-tree 5000 --map meaning
 hf-dataprep push packs me/packs --dry-run
@@ -36,56 +60,126 @@ hf-dataprep run recipe.yaml
 
 
 def run(*command, **options):
-    subprocess.run(list(map(str, command)), check=True, **options)
+    """Its output is shown only if it fails, since checks run side by side."""
+    command = list(map(str, command))
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)[:200]}\n{done.stdout[-8000:]}")
+    return done.stdout
 
 
-def pins(lowest):
-    torch = os.environ.get("TORCH") or re.search(r"torch==(\S+)", (ROOT / "constraints.txt").read_text())[1]
-    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    floors = dict(re.match(r"([\w-]+).*?>=([\d.]+)", line).groups() for line in dependencies) if lowest else {}
-    return "".join(f"{name}=={version}\n" for name, version in (floors | {"torch": torch}).items())
+def pinned(name):
+    return re.search(rf"^{name}==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
 
 
-def run_commands(work):
-    """With the environment read-only, which for root takes a mount, and with an empty home folder."""
-    (folder := work / "data").mkdir()
-    write_sample(folder)
-    protect = 'mount --bind -o ro "$0" "$0"' if os.geteuid() == 0 else 'chmod -R a-w "$0"'
-    script = f'{protect}\nif touch "$0/probe" 2>/dev/null; then exit 1; fi\n{COMMANDS}'
-    environment = {"PATH": f"{work}/venv/bin:{os.defpath}", "HOME": str(work / "home"), "HF_HUB_OFFLINE": "1"}
-    try:
-        shell = [*["unshare", "-m"] * (os.geteuid() == 0), "sh", "-ec", script, work / "venv"]
-        run(*shell, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
-    finally:
-        run("chmod", "-R", "u+w", work / "venv")
+def floors():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    return dict(re.match(r"([\w-]+).*?>=([\d.]+)", line).groups() for line in dependencies)
 
 
-def check(way, work):
-    python, clone = work / "venv" / "bin" / "python", work / "clone"
-    run("git", "clone", "--quiet", ROOT, clone)
-    run(sys.executable, "-m", "venv", work / "venv")
-    (work / "pins.txt").write_text(pins(way == "lowest"))
-    install = [python, "-m", "pip", "install", "--quiet", "-c", work / "pins.txt"]
-    if way == "lowest":  # pip searches for many minutes for test tools that fit these pins
-        run(*install, "uv")
+class Environment:
+    """uv links each package from its cache, so that a second copy of torch costs nothing."""
+
+    def __init__(self, folder, versions=None):
+        self.folder = folder
+        self.python = folder / "bin" / "python"
+        self._pins = folder / "pins.txt"
+        run(UV, "venv", "--quiet", "--python", sys.executable, folder)
+        versions = (versions or {}) | {"torch": os.environ.get("TORCH") or pinned("torch")}
+        self._pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
+
+    def install(self, *arguments):
         links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
-        install = [python, "-m", "uv", *install[2:], "--compile-bytecode", *links]
-    if way == "git":
-        run(*install, f"git+{ROOT.as_uri()}")
-    else:
-        run(python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", work, clone)
-        run(*install, f"{next(work.glob('*.whl'))}{'[dev]' * (way == 'lowest')}")
-    run_commands(work)
-    if way == "lowest":
-        data = {"HF_DATAPREP_TEST_DATA": str(ROOT.parent / "shared")}
-        run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadgroup", cwd=clone, env=data | os.environ)
-    print(f"{way}: every command ran", flush=True)
+        run(UV, "pip", "install", "--quiet", "--python", self.python, "-c", self._pins, *links, *arguments)
+        return self
+
+    def package_files(self):
+        [package] = self.folder.glob("lib/*/site-packages/hf_dataprep")
+        files = (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc")
+        return {file.relative_to(package): file.read_bytes() for file in files}
+
+    def run_commands(self):
+        """With the environment read-only, which for root takes a mount, and with an empty home folder."""
+        work = Path(f"{self.folder}-work")
+        (work / "data").mkdir(parents=True)
+        write_sample(work / "data")
+        is_root = os.geteuid() == 0
+        protect = 'mount --bind -o ro "$0" "$0"' if is_root else 'find "$0" -type d -exec chmod a-w {} +'
+        script = f'{protect}\nif touch "$0/probe" 2>/dev/null; then exit 1; fi\n{COMMANDS}'
+        shell = ["unshare", "-m", "sh"] if is_root else ["sh"]
+        variables = {
+            "PATH": f"{self.folder}/bin:{os.defpath}",
+            "HOME": str(work / "home"),
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "1",
+            "PYTHONPYCACHEPREFIX": str(work / "bytecode"),  # which spares compiling the modules that nothing imports
+        }
+        try:
+            run(*shell, "-exc", script, self.folder, cwd=work / "data", env=variables)
+        finally:
+            run("find", self.folder, "-type", "d", "-exec", "chmod", "u+w", "{}", "+")
+
+
+def check_wheel(work, wheel):
+    from_wheel = Environment(work / "wheel").install(wheel)
+    from_git = Environment(work / "git").install("--no-deps", f"hf_dataprep @ git+{(work / 'clone').as_uri()}")
+    if from_git.package_files() != from_wheel.package_files():
+        raise RuntimeError("The git URL and the wheel install different files.")
+    from_wheel.run_commands()
+    return "every command ran"
+
+
+def check_lowest(work, wheel):
+    Environment(work / "lowest", floors()).install(wheel).run_commands()
+    return "every command ran"
+
+
+def check_visitors(work, wheel):
+    artifacts = work / "artifacts"
+    run(sys.executable, "-m", "scripts.visitors.write", artifacts, cwd=ROOT)
+    pythons = [Environment(work / name).install(*packages).python for name, packages in VISITORS.items()]
+    output = run(sys.executable, "-m", "scripts.visitors.host", artifacts, *pythons, cwd=ROOT)
+
+    transformers = f"transformers=={pinned('transformers')}"
+    future = Environment(work / "tokenizers-1").install(transformers, "jinja2")
+    future.install("--no-deps", "tokenizers==1.0.*")  # which transformers does not allow yet
+    output += run(future.python, "-E", ROOT / "scripts/visitors/visit_with_tokenizers_1.py", artifacts)
+    return "".join(f"\n  {line}" for line in output.splitlines() if re.search("^Not checked|checks passed$", line))
+
+
+def check_lowest_tests(work, wheel):
+    python = Environment(work / "lowest-tests", floors()).install(f"{wheel}[dev]").python
+    variables = {"HF_DATAPREP_TEST_DATA": str(ROOT.parent / "shared")} | os.environ
+    output = run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadgroup", cwd=work / "clone", env=variables)
+    return output.splitlines()[-1]
+
+
+CHECKS = {"visitors": check_visitors, "wheel": check_wheel, "lowest": check_lowest, "lowest-tests": check_lowest_tests}
+
+
+def passes(name, work, wheel):
+    start = time.monotonic()
+    try:
+        summary = CHECKS[name](work, wheel)
+    except RuntimeError as error:
+        print(f"{name} FAILED: {error}", flush=True)
+        return False
+    print(f"{name}, {time.monotonic() - start:.0f} s: {summary}", flush=True)
+    return True
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        run("git", "clone", "--quiet", ROOT, work / "clone")
+        run(UV, "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", work, work / "clone")
+        [wheel] = work.glob("*.whl")
+        with ThreadPoolExecutor(len(names)) as pool:
+            outcomes = list(pool.map(lambda name: passes(name, work, wheel), names))
+    sys.exit(not all(outcomes))
 
 
 if __name__ == "__main__":
-    ways = ["wheel", "git", "lowest"]
-    if not set(sys.argv[1:]) <= set(ways):
+    if UV is None or not set(sys.argv[1:]) <= set(CHECKS):
         sys.exit(__doc__)
-    for way in sys.argv[1:] or ways:
-        with tempfile.TemporaryDirectory() as scratch:
-            check(way, Path(scratch))
+    main(list(dict.fromkeys(sys.argv[1:])) or ["visitors", "wheel", "lowest"])

@@ -89,7 +89,14 @@ def _rope_settings(config_file: Path) -> object:
         config = transformers.AutoConfig.from_pretrained(config_file.parent, trust_remote_code=False)
     except Exception:  # as in `open_model`
         return None
-    return list(_values_under("rope_parameters", config.to_dict()))
+    return [_without_older_name(rope) for rope in _values_under("rope_parameters", config.to_dict())]
+
+
+def _without_older_name(rope: object) -> object:
+    """`type` is the older name of `rope_type`, and stays beside it once it has been read."""
+    if not isinstance(rope, dict):
+        return rope
+    return {key: value for key, value in rope.items() if key != "type"}
 
 
 def _values_under(key: str, config: dict[str, object]) -> Iterator[object]:

@@ -130,6 +130,7 @@ class Backend:
     ) -> BatchEncoding:
         for name in _SHARED_SETTINGS:
             setattr(self._fast_tokenizer, name, getattr(owner, name))
+        options = {name: value for name, value in options.items() if name != "keep_encodings"}  # which is ours
         is_words_of_one = options.get("is_split_into_words") and all(isinstance(word, str) for word in text)
         if hasattr(self._fast_tokenizer, "_batch_encode_plus") and not isinstance(text, str) and not is_words_of_one:
             return self._fast_tokenizer._batch_encode_plus(text, **options)  # transformers 4

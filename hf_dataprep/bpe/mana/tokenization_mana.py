@@ -163,6 +163,7 @@ class ManaTokenizer(PreTrainedTokenizer):
 
     def _add_tokens(self, new_tokens: Sequence[str | AddedToken] | None, special_tokens: bool = False) -> int:
         """Returns how many tokens got a new id."""
+        self._update_total_vocab_size()  # transformers 4 and 5.0 add tokens before they have set the length
         first_new_id = next_id = len(self)
         for token in new_tokens or ():
             text = str(token)
@@ -281,6 +282,11 @@ class ManaTokenizer(PreTrainedTokenizer):
     def _convert_id_to_token(self, index: int) -> str | None:
         return self._tokens.get(index)
 
+    def _decode(self, *arguments: object, **options: object) -> str:
+        if _IS_TRANSFORMERS_4:  # which would put spaces around added tokens
+            options.setdefault("spaces_between_special_tokens", False)
+        return super()._decode(*arguments, **options)
+
     def convert_tokens_to_string(self, tokens: Sequence[str | None]) -> str:
         """Invalid UTF-8 is replaced. An id that has no token, such as a padded embedding's, gives nothing."""
         added = self._added_tokens_encoder
@@ -314,7 +320,7 @@ class ManaTokenizer(PreTrainedTokenizer):
         for name in ("backend", "is_local", "local_files_only"):  # these tell only how this object was loaded
             config.pop(name, None)
         content = json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False)
-        config_file.write_text(content + "\n", encoding="utf-8")
+        config_file.write_text(content + "\n", encoding="utf-8", newline="\n")
         return file_names + self.save_vocabulary(save_directory, filename_prefix)
 
 
