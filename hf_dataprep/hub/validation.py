@@ -17,10 +17,13 @@ SECONDS_OF_SILENCE = 90  # the Hub itself gives a commit up after 60
 
 @contextmanager
 def limited_waiting() -> Iterator[None]:
-    """The Hub's client would wait for ever on a stalled request. A limit that the user has set stays."""
+    """The Hub's client would wait for ever on a stalled request, and its older releases too briefly for a commit.
+
+    A limit that the user has set stays.
+    """
     session = get_session()
     earlier = session.timeout
-    if earlier.read is None:
+    if earlier.read in (None, constants.DEFAULT_REQUEST_TIMEOUT):
         session.timeout = SECONDS_OF_SILENCE  # type: ignore[assignment]  # a number stands for every kind of wait
     try:
         yield

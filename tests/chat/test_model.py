@@ -3,13 +3,14 @@
 import copy
 
 import pytest
-from transformers.utils.chat_template_utils import _alias_reasoning_fields, _normalize_chat_messages
+from transformers.utils import chat_template_utils
 
 from hf_dataprep.chat.model import MEDIA_MARK, Media, Part
 from hf_dataprep.chat.templates.jinja.forms import Forms
 from hf_dataprep.chat.templates.jinja.messages import as_messages
 from hf_dataprep.chat.templates.mistral.normalizing import normalize
 from tests.support.chats import chat, read
+from tests.support.releases import from_transformers
 
 TOOL = {"name": "look", "strict": True, "parameters": '{"type": "object"}', "return": {"type": "string"}}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": '{"k":1}'}}
@@ -27,9 +28,11 @@ ROW = {"messages": MESSAGES, "tools": [TOOL]}
 
 def test_a_chat_gives_back_the_users_messages_and_tools():
     found = read(ROW)
-    # As transformers hands them to a template: without nulls, and with reasoning under both of its names.
-    assert as_messages(found, TAKES_ANYTHING) == _alias_reasoning_fields(_normalize_chat_messages(MESSAGES))
     assert [tool.given for tool in found.tools] == [TOOL]
+    # As transformers hands them to a template: without nulls, and with reasoning under both of its names.
+    without_nulls = from_transformers("_normalize_chat_messages", chat_template_utils)
+    with_both_names = from_transformers("_alias_reasoning_fields", chat_template_utils)
+    assert as_messages(found, TAKES_ANYTHING) == with_both_names(without_nulls(MESSAGES))
 
 
 def test_a_turn_keeps_its_own_spelling_and_unknown_keys():

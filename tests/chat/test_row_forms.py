@@ -4,8 +4,8 @@ import copy
 import json
 
 import pytest
+import transformers
 from datasets import Dataset
-from transformers import CLIPImageProcessorPil, LlavaProcessor
 
 import hf_dataprep as hd
 from hf_dataprep.chat.model import Unusable
@@ -175,7 +175,8 @@ def test_chat_packer_groups_by_a_column_in_another_case(tokenizer):
 def test_a_processor_stands_for_its_tokenizer_with_its_own_template():
     tokenizer = with_untagged_template(byte_tokenizer(), "</s>")
     expected = hd.pack([chat("q", "a")], tokenizer, template="chat_template").dataset.to_list()
-    processor = LlavaProcessor(CLIPImageProcessorPil(), tokenizer, chat_template=tokenizer.chat_template)
+    on_pillow = getattr(transformers, "CLIPImageProcessorPil", None) or transformers.CLIPImageProcessor
+    processor = transformers.LlavaProcessor(on_pillow(), tokenizer, chat_template=tokenizer.chat_template)
     tokenizer.chat_template = None
     assert hd.pack([chat("q", "a")], processor, template="chat_template").dataset.to_list() == expected
     assert hd.PackedCollator(processor, unpack=True)(expected)["input_ids"].tolist() == [expected[0]["input_ids"]]

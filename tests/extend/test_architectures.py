@@ -10,6 +10,7 @@ import transformers
 import hf_dataprep as hd
 from scripts import sweep_architectures as sweep
 from tests.extend import bases
+from tests.support.releases import from_transformers
 from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import tiny_mistral
 
@@ -31,6 +32,7 @@ def extend(**options):
 )
 def test_an_architecture_is_resized_rightly(name):
     only_in_full_suite("it builds, saves and loads a model")
+    from_transformers(name)
     assert sweep.try_architecture(name) == sweep.Outcome(sweep.RESIZED)
 
 
@@ -40,7 +42,7 @@ def test_the_sweep_notices_a_wrong_row(monkeypatch):
 
 
 def test_gemma_4_gets_the_mean_in_its_table_for_each_layer():
-    model = sweep.tiny_model("Gemma4ForCausalLM")
+    model = sweep.tiny_model(from_transformers("Gemma4ForCausalLM").__name__)
     old = model.model.embed_tokens_per_layer.weight.clone()
     result = hd.extend_vocab(bases.plain(), words=[" lantern"])
     table = result.resize(model).model.embed_tokens_per_layer.weight
@@ -80,7 +82,7 @@ def test_a_bias_with_tokens_along_its_second_axis():
 
 def test_a_head_without_padding_grows_inside_a_padded_vocabulary(monkeypatch):
     monkeypatch.setitem(sweep.SETTINGS, "inkling2_text", {"vocab_size": 320})
-    model = extend().resize(sweep.build(transformers.Inkling2ForCausalLM, sweep.RECIPES[0]))
+    model = extend().resize(sweep.build(from_transformers("Inkling2ForCausalLM"), sweep.RECIPES[0]))
     assert (model.config.vocab_size, model.config.unpadded_vocab_size) == (320, 304)
     assert sweep.run(model, 303).logits.shape[-1] == 304
 
@@ -109,7 +111,7 @@ def test_a_subclass_that_needs_more_than_a_config():
 def test_a_refused_model_is_left_as_it_was(name, cause):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
     own = {"ffn_dim": 16} if "Moshi" in name else {"intermediate_size": 16, "output_vocab_size": 200}
-    model_class = getattr(transformers, name)
+    model_class = from_transformers(name)
     model = model_class(model_class.config_class(vocab_size=300, **sizes, **own))
     old = copy.deepcopy(model)
     with pytest.raises(hd.DataprepError, match=f"cannot be resized.*{cause}"):

@@ -42,7 +42,7 @@ def test_new_rows_are_means_and_padding_stays(tied, rows, dtype):
 
 
 def test_a_head_with_a_bias_and_padding_to_a_multiple():
-    old = transformers.PhiForCausalLM(transformers.PhiConfig(vocab_size=300, **SIZES))
+    old = transformers.PhiForCausalLM(transformers.PhiConfig(vocab_size=300, pad_token_id=None, **SIZES))
     torch.nn.init.normal_(old.lm_head.bias)
     model = hd.extend_vocab(bases.plain(), words=["zq"]).resize(copy.deepcopy(old), pad_to_multiple_of=64)
     assert model.config.vocab_size == len(model.lm_head.bias) == 320

@@ -3,7 +3,7 @@ import threading
 import time
 
 import datasets
-import huggingface_hub
+import huggingface_hub.hf_api
 import pytest
 from huggingface_hub import HfFileSystem
 
@@ -15,6 +15,7 @@ from tests.support.hub import TOKEN
 @pytest.fixture(autouse=True)
 def point_the_client_at_our_hub(hub, monkeypatch, tmp_path):
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", hub.url)  # behind functions such as `model_info`
     downloads = hub.url + "/{repo_id}/resolve/{revision}/{filename}"  # fixed at import, apart from the endpoint
     monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)

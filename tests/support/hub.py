@@ -214,11 +214,13 @@ class Handler(BaseHTTPRequestHandler):
         raise Refusal(self.server.xet_status, "Xet storage failed")
 
     def large_files(self, kind, name):
-        objects = json.loads(self.body)["objects"]
+        request = json.loads(self.body)
+        objects = request["objects"]
         for one in objects:
             if one["oid"] not in self.server.blobs:
                 one["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{one['oid']}"}}
-        self.reply({"transfer": "basic", "objects": objects})
+        transfer = "xet" if "xet" in request["transfers"] else "basic"  # older clients let the Hub choose
+        self.reply({"transfer": transfer, "objects": objects})
 
     def put_blob(self, oid):
         self.server.blobs[hashlib.sha256(self.body).hexdigest()] = self.body

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tokenizers import AddedToken, Tokenizer
 from transformers import PreTrainedTokenizerFast
+from transformers.utils import chat_template_utils
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import hf_dataprep as hd
@@ -144,8 +145,17 @@ def _apply_with_nulls(name, messages, tools, tokenize=True, **options):
     return tokenizer()(text, add_special_tokens=False) if tokenize else text
 
 
+def _with_both_names(message):
+    """Later releases of transformers give a template the reasoning under both names. We do so under any release."""
+    reasoning = message.get("reasoning_content")
+    if reasoning is None or hasattr(chat_template_utils, "_alias_reasoning_fields"):
+        return message
+    return {"thinking": reasoning} | message
+
+
 def apply(name, messages, tools=None, **options):
     """What transformers makes of a chat, or None if the template raises."""
+    messages = list(map(_with_both_names, messages))
     try:
         if any(message.get("content", "") is None for message in messages):
             return _apply_with_nulls(name, messages, tools, **options)
