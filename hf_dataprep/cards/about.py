@@ -33,4 +33,4 @@ def typical_words(candidates: Iterable[str], count: int = _EXAMPLE_WORDS) -> str
     long_words = [word for word in words if len(word.encode()) >= _LONG_WORD_BYTES]
     whole_words = [word for word in long_words if word.startswith(" ")]
     chosen = next((some for some in (whole_words, long_words) if len(some) >= _EXAMPLE_WORDS), words[::-1])
-    return " ".join(word.strip() for word in chosen[:count])
+    return " ".join(islice(dict.fromkeys(word.strip() for word in chosen), count))

@@ -42,6 +42,7 @@ class Scale:
     label: str = ""
     is_logarithmic: bool = False
     spell: Callable[[float], str] = short_number
+    least_step: float = 0  # between ticks
 
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1."""
@@ -54,7 +55,7 @@ class Scale:
         if self.is_logarithmic:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
             return [10**power for power in powers[:: 1 + len(powers) // _MOST_TICKS]]
-        least_step = (self.high - self.low) / _MOST_TICKS or 1
+        least_step = max((self.high - self.low) / _MOST_TICKS, self.least_step) or 1
         unit = 10 ** math.floor(math.log10(least_step))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least_step)
         return [step * number for number in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]

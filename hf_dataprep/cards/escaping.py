@@ -13,8 +13,8 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
-# Control characters, line separators, and the marks that change the direction of text.
-_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control characters, line separators, the marks that change the direction of text, and runs of Persian's non-joiner.
+_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\u200c(?=\u200c)|(?<=\u200c)\u200c")
 
 
 class Verbatim(str):

@@ -34,20 +34,21 @@ def plot_cut_off(
     """Two histograms, the second over the first, and a line at `cut_off`."""
     canvas = Canvas(WIDTH, _HEIGHT)
     axes = Axes(canvas, _BOX, Scale(edges[0], edges[-1], x_label), count_scale(series, "rows"))
-    colours = dict(zip(series, (GREY, BLUE), strict=True))
-    for label, counts in series.items():
-        axes.bars(edges, counts, colours[label])
+    every_row, picks = series.values()
+    axes.bars(edges, every_row, GREY)
+    axes.bars([max(edge, cut_off) for edge in edges], picks, BLUE)  # no pick lies below the cut-off, even within a bar
     axes.upright_line(cut_off, RED)
-    canvas.legend(colours | {f"cut-off, {cut_off:.4g}": RED})
+    labels = [f"{sum(counts):,} {label}" for label, counts in series.items()]
+    canvas.legend(dict(zip([*labels, f"cut-off at {cut_off:.4g}"], (GREY, BLUE, RED), strict=True)))
     canvas.save(path)
 
 
 def plot_curve(path: Path, points: Sequence[Point], x_label: str, y_label: str) -> None:
-    """Both axes start at zero."""
+    """Both axes start at zero, and the one across is a count."""
     canvas = Canvas(WIDTH, _HEIGHT)
     widest = max(1, *(x for x, _ in points))
     highest = max(1, *(y for _, y in points))
-    Axes(canvas, _BOX, Scale(0, widest, x_label), Scale(0, 1.1 * highest, y_label)).curve(points, BLUE)
+    Axes(canvas, _BOX, Scale(0, widest, x_label, least_step=1), Scale(0, 1.1 * highest, y_label)).curve(points, BLUE)
     canvas.save(path)
 
 

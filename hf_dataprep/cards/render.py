@@ -89,7 +89,7 @@ def write_model_card(
         "base_model": report.get("base_model"),
         "tags": [_OUR_TAG, *tags],
     }
-    _write_card(folder, metadata, template, {"report": report, **values})
+    _write_card(folder, metadata, template, {"report": report, "writes_text": writes_text, **values})
 
 
 def _write_card(folder: Path, metadata: Mapping[str, object], template: str, values: Mapping[str, object]) -> None:

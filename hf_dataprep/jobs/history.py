@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypedDict, TypeVar
 
-from hf_dataprep.cards.names import source_name
+from hf_dataprep.cards.names import origin_of, source_name
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report, read_report
 from hf_dataprep.io.sources.source import Source
@@ -28,6 +28,7 @@ class Step(TypedDict):
     command: str
     output: str | None  # its folder, if it was saved
     inputs: list[str]
+    origin: str  # of its rows, for the titles of later cards
     rows_in: int
     rows_out: int
 
@@ -109,6 +110,7 @@ def _as_step(earlier: _Earlier) -> Step:
         command=report["command"],
         output=earlier.folder,
         inputs=list(dict.fromkeys(map(source_name, names)))[:_MOST_NAMES],
+        origin=origin_of(report),
         rows_in=report.get("rows_in", 0),
         rows_out=report.get("rows_out", 0),
     )

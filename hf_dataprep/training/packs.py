@@ -1,11 +1,14 @@
 """Opening what `pack` made, and checking that it fits a model."""
 
-import glob
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from hf_dataprep.bpe.loading import digest, serialize
 from hf_dataprep.errors import DataprepError, first_line
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+_PACKS_AT_ONCE = 256
+_OPENING_TOKENS = 64
+_OPENING_WORDS = 6
+_OPENING_CHARACTERS = 60
+
 
 @dataclass(frozen=True)
 class Packs:
@@ -31,27 +39,23 @@ class Packs:
     def open(cls, given: object, scratch: Path) -> "Packs":
         """A folder's rows are mapped from a copy in `scratch`, so they need not fit in memory."""
         if isinstance(given, Packed):
-            packs = cls("result of pack", given.report, given.dataset, given.validation)
+            packs = cls("<result of pack>", given.report, given.dataset, given.validation)
         else:
             folder = local_folder(given, "set of packs", [REPORT_FILE, "data/*"], repo_type="dataset")
-            report = read_report(folder)
-            if report["command"] != "pack":
-                raise DataprepError(f"{given} was made by {report['command']}, and holds no packs. Pack it first.")
-            train, validation = (_read_split(folder, report, split, scratch) for split in ("train", "validation"))
-            packs = cls(public_name(str(given)), report, train, validation)
+            packs = _read_folder(folder, public_name(str(given)), scratch)
         if not packs.train:
             raise DataprepError(f"{packs.name} has no packs to train on.")
-        if packs.report["pictures"]:
+        if packs.report.get("pictures"):
             raise DataprepError(f"{packs.name} holds pictures. Train on those with `Trainer` and `PackedCollator`.")
         return packs
 
     def check_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", model_name: str) -> None:
         made_with = self.report["options"]
         serialized = serialize(tokenizer)
-        if serialized and made_with["tokenizer_digest"] != digest(serialized):
+        if serialized and made_with.get("tokenizer_digest") != digest(serialized):
             raise DataprepError(
-                f"{self.name} was packed with {made_with['tokenizer']}, which is not the tokenizer of {model_name}. "
-                "Pack again with that one. If the ids do mean the same, give `check_tokenizer=False`."
+                f"{self.name} was packed with {made_with.get('tokenizer')}, which is not the tokenizer of "
+                f"{model_name}. Pack again with that one. If the ids do mean the same, give `check_tokenizer=False`."
             )
 
     def check_model(self, model: "PreTrainedModel", model_name: str) -> None:
@@ -74,19 +78,54 @@ class Packs:
                     f"Pack again, with a max_length of at most {limit}."
                 )
 
+    def opening(self, tokenizer: "PreTrainedTokenizerBase") -> str:
+        """A few words for the card's prompt. They are from the earliest row, since replay text follows the data."""
+        rows = self.train.data.column("source_rows")
+        earliest = int(pc.list_flatten(rows).to_numpy().argmin())
+        pack = self.train[pc.list_parent_indices(rows)[earliest].as_py()]
+        number = pack["source_rows"].index(min(pack["source_rows"]))
+        start = sum(pack["seq_lengths"][:number])
+        ids = pack["input_ids"][start : start + min(pack["seq_lengths"][number], _OPENING_TOKENS)]
+        words = str(tokenizer.decode(ids, skip_special_tokens=True)).replace("\ufffd", "").split()
+        return " ".join(words[:_OPENING_WORDS])[:_OPENING_CHARACTERS]
+
 
 def _highest(split: "Dataset", column: str) -> int:
     return int(pc.max(pc.list_flatten(split.data.column(column))).as_py())
 
 
+def _read_folder(folder: Path, name: str, scratch: Path) -> Packs:
+    report = read_report(folder)
+    if report["command"] != "pack":
+        raise DataprepError(f"{name} was made by {report['command']}, and holds no packs. Pack it first.")
+    train = _read_split(folder, report, "train", scratch)
+    if train is None or len(train) != report.get("packs"):
+        raise DataprepError(f"The packs in {name} are not those that its report lists. Fetch or write them again.")
+    return Packs(name, report, train, _read_split(folder, report, "validation", scratch))
+
+
 def _read_split(folder: Path, report: Report, split: str, scratch: Path) -> "Dataset | None":
+    """`Dataset.from_parquet` would not notice a changed byte, since it checks no page's checksum."""
     from datasets import Dataset
 
-    files = [folder / name for name in report["files"] if name.startswith(f"data/{split}-")]
-    if not files:
+    names = [name for name in report["files"] if name.startswith(f"data/{split}-")]
+    if not names:
         return None
+    batches = (batch for name in names for batch in _read_file(folder / name))
+    first = next(batches, None)
+    if first is None:
+        return None
+    copy = str(scratch / f"{split}.arrow")
+    with pa.OSFile(copy, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+    return Dataset.from_file(copy)
+
+
+def _read_file(file: Path) -> Iterator[pa.RecordBatch]:
     try:
-        return Dataset.from_parquet([glob.escape(str(file)) for file in files], cache_dir=str(scratch))
-    except Exception as error:  # `datasets` wraps whatever went wrong in an error of its own
-        cause = first_line(error.__cause__ if isinstance(error.__cause__, Exception) else error)
-        raise DataprepError(f"The packs in {folder} cannot be read: {cause}. Fetch or write them again.") from None
+        with pq.ParquetFile(file, page_checksum_verification=True) as reader:
+            yield from reader.iter_batches(_PACKS_AT_ONCE)
+    except (OSError, pa.ArrowException) as error:
+        cause = first_line(error) if file.exists() else "it is missing"
+        raise DataprepError(f"{file} cannot be read: {cause}. Fetch or write the packs again.") from None

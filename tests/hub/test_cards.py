@@ -3,12 +3,15 @@
 import json
 import re
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
+from PIL import Image, ImageColor
 
 import hf_dataprep as hd
 from hf_dataprep.cards.escaping import as_literal
+from hf_dataprep.cards.plots import BLUE, RED, plot_cut_off
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import corpus_rows, target_rows, write_rows
 from tests.support.hub import TOKEN
@@ -88,15 +91,16 @@ def test_a_card_says_what_this_one_is_and_what_led_to_it(tmp_path, monkeypatch):
     command("train packs --model extended --steps 1 --out trained")
 
     picked = DatasetCard.load("picked/README.md")
-    assert "# 10 rows of unique, picked to resemble news.jsonl" in picked.text and "> “دانشجویان" in picked.text
+    assert "# 10 rows of crawl.jsonl, picked to resemble news.jsonl" in picked.text and "> “دانشجویان" in picked.text
     assert (picked.data.language, picked.data.size_categories) == (["fa"], ["n<1K"])
-    assert re.search(r'tokenizer\("[\u0600-\u06ff\u200c ]+"\)', ModelCard.load("extended/README.md").text)
+    assert re.search(r'prompt = "[\u0600-\u06ff\u200c ]+"', ModelCard.load("extended/README.md").text)
     trained = ModelCard.load("trained/README.md")
     assert (trained.data.language, trained.data.pipeline_tag, trained.data.base_model) == (
         ["fa"],
         "text-generation",
         None,
     )
+    assert re.search(r"# A model, trained on \d+ tokens of a selection from crawl.jsonl\n", trained.text)
     assert re.findall(r"\| \d\. ([\w-]+) \| ([^|]+) \|", trained.text) == [
         ("dedup", "crawl.jsonl"),
         ("select", "unique, news.jsonl"),
@@ -113,6 +117,23 @@ def test_a_base_model_from_the_hub_is_named_through_later_steps(hub, tmp_path):
     extended = hd.extend_vocab("them/base", ["zebra"], resize_model="them/base").save(tmp_path / "extended")
     trained = hd.train_model(hd.pack(target_rows(), extended, 32), extended, steps=1).save(tmp_path / "trained")
     assert ModelCard.load(trained / "README.md").data.base_model == "them/base"
+
+
+def test_a_title_follows_results_in_memory_but_does_not_guess_between_two(tmp_path):
+    first, second = (hd.dedup(write_rows(tmp_path / name, corpus_rows(9))) for name in ("a.jsonl", "b.jsonl"))
+    one = hd.tokenize(first, byte_tokenizer()).save(tmp_path / "one")
+    both = hd.select(first, second, 2).save(tmp_path / "both")
+    assert " tokens of a.jsonl\n" in (one / "README.md").read_text()
+    assert "# 2 rows of a corpus, picked to resemble a target\n" in (both / "README.md").read_text()
+
+
+def test_the_weights_plot_shows_a_few_picks_and_none_below_the_cut_off(tmp_path):
+    series = {"eligible": [900_000, 90_000, 9000, 30], "selected": [0, 0, 20, 30]}
+    plot_cut_off(tmp_path / "plot.png", [0, 1, 2, 3, 4], series, 2.5, "weight")
+    pixels = np.asarray(Image.open(tmp_path / "plot.png"))[40:]  # below the legend
+    picks, line = ((pixels == ImageColor.getrgb(colour)).all(axis=2) for colour in (BLUE, RED))
+    assert picks.mean() > 0.03
+    assert line.nonzero()[1].max() + 1 == picks.nonzero()[1].min()
 
 
 def test_an_example_in_a_snippet_stays_text():

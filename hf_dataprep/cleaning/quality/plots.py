@@ -13,7 +13,7 @@ _LEGEND_HEIGHT = 30
 
 
 def plot_reasons(path: Path, report: Report, unit: str) -> None:
-    sizes = report["bytes_left_out"]
+    sizes = dict(sorted(report["bytes_left_out"].items(), key=lambda reason: -reason[1]))
     shares = {
         f"of the {unit}": [report["rows_left_out"][reason] / report["rows_in"] for reason in sizes],
         "of the bytes": [size / max(report["bytes_in"], 1) for size in sizes.values()],
@@ -39,6 +39,6 @@ def plot_limits(path: Path, limits: Report, unit: str) -> None:
         axes.bars(edges, counts["data"], GREY)
         if "like" in counts:
             axes.outline(edges, counts["like"], BLUE)
-            colours["sample"] = BLUE
+            colours["sample of good text"] = BLUE
     canvas.legend(colours)
     canvas.save(path)
