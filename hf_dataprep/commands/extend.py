@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from hf_dataprep.bpe.extend.options import RANK_FILES, START_ID_HELP, WORDS_HELP, LeadingSpace, Pattern
-from hf_dataprep.commands.base import Command, Keywords, say
+from hf_dataprep.commands.base import Command, Keywords, OtherFiles, say
 from hf_dataprep.commands.folder import CorpusCommand, Overwrite
 from hf_dataprep.commands.reading import ReadingFlags
 from hf_dataprep.errors import DataprepError
@@ -14,6 +14,7 @@ from hf_dataprep.jobs.options import named_locations
 from hf_dataprep.jobs.table import Job
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import OnError
+from hf_dataprep.scoring.quiet import quiet_transformers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,12 @@ class ExtendCommand(CorpusCommand):
         if self.special_tokens:
             keywords["special_tokens"] = dict(map(_parse_special_token, self.special_tokens))
         return keywords
+
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
+        if not given.get("resize_model"):
+            return super().run(job, given)
+        with quiet_transformers():
+            return super().run(job, given)
 
 
 def _parse_special_token(argument: str) -> tuple[str, int]:

@@ -21,6 +21,7 @@ from hf_dataprep.io.output.reports import Report, make_report
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
+from hf_dataprep.scoring.quiet import quiet_transformers
 from hf_dataprep.scoring.windows import Window, sample_windows
 
 if TYPE_CHECKING:
@@ -90,7 +91,8 @@ def _sample(name: str, corpus: Corpus, options: EvaluateOptions) -> _Text:
 def _score(name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], device: str | None) -> dict[str, _Score]:
     from hf_dataprep.scoring.losses import encode_windows, running, sees_ahead, window_bits
 
-    model = entrant.load()
+    with quiet_transformers():
+        model = entrant.load()
     encoded = {
         text_name: encode_windows(model, entrant.tokenizer, [window.text for window in text.windows])
         for text_name, text in texts.items()

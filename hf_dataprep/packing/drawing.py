@@ -1,5 +1,6 @@
 """Which sequences go into the validation split, and which a mix draws for training. It works on numbers alone."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,10 @@ from numpy.typing import NDArray
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.packing.mix import MAX_EPOCHS, Mix, MixEntry
 from hf_dataprep.packing.store import Numbers, SequenceStore
+
+logger = logging.getLogger(__name__)
+
+_MOST_REPLAY_EPOCHS = 4  # a rule of thumb, beyond which there is a warning
 
 # With the seed, these name the random generators. Packs are shuffled from stream 1.
 _DRAW_STREAM = 0
@@ -28,6 +33,9 @@ def token_targets(mix: Mix, tokens_by_entry: Sequence[int]) -> list[float]:
     """How many tokens each entry is to give. Without a budget, it is the largest mix that repeats nothing."""
     shares = [entry.share or 0 for entry in mix.entries]
     for entry, tokens in zip(mix.entries, tokens_by_entry, strict=True):
+        if not tokens and mix.leader:
+            name = "The data" if entry is mix.leader else "`replay`"
+            raise DataprepError(f"{name} has no row that can be packed. Check it, or leave out `replay`.")
         if not tokens:
             raise DataprepError(f"The mix's entry {entry.name!r} has no row that can be packed. Mend it, or remove it.")
     # The size of the mix in which an entry is used exactly once.
@@ -48,6 +56,11 @@ def draw_tokens(mix: Mix, candidates_by_entry: Sequence[Numbers], lengths: Numbe
         if epochs > MAX_EPOCHS:
             raise DataprepError(
                 f"The mix would repeat {entry.name!r} {epochs:,} times. Lower its share, or the tokens."
+            )
+        if mix.leader and target > _MOST_REPLAY_EPOCHS * tokens:
+            logger.warning(
+                f"The replay text is repeated {target / tokens:,.1f} times, so a model may learn it by heart. "
+                "Give more of it, or lower `replay_share`."
             )
         shuffled = generator.permutation(candidates)
         drawn += [np.tile(candidates, epochs), shuffled[_nearest_total(lengths[shuffled], rest)]]

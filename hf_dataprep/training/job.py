@@ -10,11 +10,10 @@ from hf_dataprep.io.output.reports import make_report
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.options import named_locations
 from hf_dataprep.options import takes
+from hf_dataprep.scoring.quiet import quiet_transformers
 from hf_dataprep.training.options import TrainModelOptions
 from hf_dataprep.training.packs import Packs
 from hf_dataprep.training.result import TrainedModel
-
-_PROMPT_TOKENS = 8
 
 
 @takes(TrainModelOptions)
@@ -34,13 +33,14 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         start = ModelWithTokenizer.open(options.model, name)
         if options.check_tokenizer:
             packs.check_tokenizer(start.tokenizer, name)
-        model = start.load()
+        with quiet_transformers():
+            model = start.load()
         packs.check_model(model, name)
 
         from hf_dataprep.training.running import run_trainer
 
         run = run_trainer(model, start.tokenizer, packs, options, Path(scratch))
-        opening = start.tokenizer.decode(packs.train[0]["input_ids"][:_PROMPT_TOKENS], skip_special_tokens=True)
+        opening = packs.opening(start.tokenizer)
         num_packs = len(packs.train)
 
     report = make_report(
@@ -54,7 +54,7 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         sections={
             "model": {"name": name, "class": type(model).__name__},
             "training": run,
-            "example": opening.replace("\ufffd", "").strip(),
+            "example": opening,
         },
     )
     return TrainedModel(

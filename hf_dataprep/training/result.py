@@ -1,13 +1,16 @@
 """What `train_model` returns."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.results import Result
+from hf_dataprep.scoring.quiet import quiet_transformers
 from hf_dataprep.training.tokenizer_files import save_tokenizer
 
 if TYPE_CHECKING:
@@ -38,15 +41,20 @@ class TrainedModel(Result):
 
     def __str__(self) -> str:
         run = self.report["training"]
+        losses = [point["loss"] for point in run["losses"]]
+        few = math.ceil(len(losses) / 10)  # a single step's loss says more about its batch than about the model
+        reached = f"{run['packs_used']:,}" if run["epochs"] < 1 else "all"
         lines = [
-            f"{run['steps']:,} steps on {run['tokens']:,} tokens in {run['precision']}: "
-            f"{run['epochs']:.2f} epochs of {self.report['rows_in']:,} packs",
-            f"Training loss: {run['losses'][0]['loss']:.3f} at first, {run['losses'][-1]['loss']:.3f} at the end",
+            f"{run['steps']:,} steps in {run['precision']}, on {run['tokens']:,} tokens "
+            f"({reached} of the {self.report['rows_in']:,} packs)",
+            f"Training loss: {fmean(losses[:few]):.3f} at first, {fmean(losses[-few:]):.3f} at the end",
         ]
+        if run["epochs"] > 1:
+            lines[0] = f"{run['epochs']:.3g} epochs: {lines[0]}"
         if validation := run["validation"]:
             lines.append(
-                f"Validation loss on {validation['packs']:,} packs: {validation['loss_before']:.3f} before, "
-                f"{validation['loss_after']:.3f} after"
+                f"Validation loss: {validation['loss_before']:.3f} before, {validation['loss_after']:.3f} after "
+                f"({validation['packs']:,} packs)"
             )
         return "\n".join(lines)
 
@@ -55,7 +63,8 @@ class TrainedModel(Result):
         from hf_dataprep.cards.plots import plot_curve
         from hf_dataprep.cards.render import write_model_card
 
-        save_model(draft.path, self.model, [])
+        with quiet_transformers():
+            save_model(draft.path, self.model, [])
         save_tokenizer(draft.path, self._tokenizer, self._tokenizer_folder)
         points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
         plot_curve(draft.path / "loss.png", points, "step", "training loss, in nats a token")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback, TrainingArguments
-from transformers.trainer_callback import PrinterCallback, TrainerState
+from transformers.trainer_callback import PrinterCallback, TrainerControl, TrainerState
 
 from hf_dataprep.engine.progress import Progress, progress_bar
 from hf_dataprep.errors import DataprepError
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 _LOSSES_RECORDED = 100
+_NOT_LEARNED = -100
 
 
 class Loss(TypedDict):
@@ -51,6 +52,8 @@ class _CountingTrainer(Trainer):
 
     tokens = 0
     packs = 0
+    _validation_nats = 0.0
+    _validation_tokens = 0
 
     def training_step(self, model: torch.nn.Module, inputs: ModelInputs, *others: object) -> torch.Tensor:
         self.tokens += sum(inputs["pack_lengths"])
@@ -58,7 +61,18 @@ class _CountingTrainer(Trainer):
         return super().training_step(model, _for_the_model(inputs), *others)
 
     def prediction_step(self, model: torch.nn.Module, inputs: ModelInputs, *others: object, **named: object) -> object:
-        return super().prediction_step(model, _for_the_model(inputs), *others, **named)
+        loss, *rest = super().prediction_step(model, _for_the_model(inputs), *others, **named)
+        if learned := int((inputs["labels"][:, 1:] != _NOT_LEARNED).sum()):
+            self._validation_nats += float(loss) * learned
+            self._validation_tokens += learned
+        return loss, *rest
+
+    def validation_loss(self) -> float:
+        """In nats a token. `evaluate` gives a mean of the batches' means, which changes with the batch size."""
+        self._validation_nats = 0.0
+        self._validation_tokens = 0
+        self.evaluate()
+        return self._validation_nats / max(self._validation_tokens, 1)
 
 
 def _for_the_model(inputs: ModelInputs) -> ModelInputs:
@@ -70,8 +84,10 @@ class _Watcher(TrainerCallback):
         self._progress = progress
         self.losses: list[Loss] = []
 
-    def on_step_end(self, *_: object, **__: object) -> None:
+    def on_step_end(self, _: object, state: TrainerState, control: TrainerControl, **__: object) -> None:
         self._progress.update(1)
+        if state.global_step == state.max_steps:
+            control.should_log = True
 
     def on_log(self, _: object, state: TrainerState, __: object, logs: dict[str, float], **___: object) -> None:
         if "loss" not in logs:
@@ -87,6 +103,8 @@ def run_trainer(
     """It changes `model`, which ends in float32 on the device where it began."""
     home = model.device
     model.float()  # half-precision weights would round most small updates away
+    if getattr(model, "loss_type", "") is None:
+        model.loss_type = "ForCausalLM"  # what transformers falls back to for GPT-2, with a notice
     collator = PackedCollator(tokenizer, model=model)
     check_isolation(model, collator)
 
@@ -98,12 +116,12 @@ def run_trainer(
     uses_cache = getattr(model.config, "use_cache", None)
     with progress_bar("Training", arguments.max_steps, " steps") as bar:
         watcher = _Watcher(bar)
-        trainer = _CountingTrainer(model, arguments, collate, packs.train, validation, callbacks=[watcher])
-        trainer.remove_callback(PrinterCallback)
         try:
-            loss_before = trainer.evaluate()["eval_loss"] if validation else 0
+            trainer = _CountingTrainer(model, arguments, collate, packs.train, validation, callbacks=[watcher])
+            trainer.remove_callback(PrinterCallback)
+            loss_before = trainer.validation_loss() if validation else 0
             trainer.train()
-            loss_after = trainer.evaluate()["eval_loss"] if validation else 0
+            loss_after = trainer.validation_loss() if validation else 0
         except torch.OutOfMemoryError:
             raise DataprepError("The GPU ran out of memory. Lower `batch_size`, and raise `accumulate`.") from None
     trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)  # or it would stay in mixed precision
