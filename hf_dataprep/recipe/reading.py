@@ -14,6 +14,7 @@ from hf_dataprep.recipe.steps import Step, read_step
 
 FORMAT_VERSION = 1
 _KEYS = ("version", "out", "steps")
+_BRACE_IN_BRACKETS = "but got '{'"  # what YAML says of [a, ${b}]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,12 @@ def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
 
 
 def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
-    content = read_yaml(Source(file, encoding=encoding, shared_with="other kinds"))  # so UTF-8 is still read as that
+    try:
+        content = read_yaml(Source(file, encoding=encoding, shared_with="other kinds"))  # UTF-8 is still read as that
+    except DataprepError as error:
+        if _BRACE_IN_BRACKETS in str(error):
+            raise DataprepError(f'{error} Inside brackets or braces, a reference needs quotes: "${{NAME}}".') from None
+        raise
     if not isinstance(content, dict):
         raise DataprepError(f"{file.name} must hold `steps`, which maps names to commands and their options.")
     for key in content:

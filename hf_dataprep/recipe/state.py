@@ -121,9 +121,20 @@ def _remote_version(word: str) -> str:
 
 
 def _model_commit(repo_id: str) -> str | None:
-    from huggingface_hub import model_info
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     try:
-        return model_info(repo_id).sha
+        return HfApi().model_info(repo_id).sha
+    except OfflineModeIsEnabled:
+        return _cached_commit(repo_id)
     except Exception:  # HTTP and network errors share no base class, and the id may be a dataset's
         return None
+
+
+def _cached_commit(repo_id: str) -> str | None:
+    """The one that a step would load offline."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = (try_to_load_from_cache(repo_id, name) for name in ("config.json", "tokenizer_config.json"))
+    return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
