@@ -1,33 +1,50 @@
-# `make demo` runs this beside a sample that scripts/sample.py writes.
+# `make demo` runs this beside the files of scripts/messy_sample.py, and a tiny model that has read only English.
 out: .
 steps:
+  cleaned:
+    command: clean
+    data: crawl.jsonl
+    like: target.jsonl
   picked:
     command: select
-    raw: corpus.jsonl
+    raw: ${cleaned}
     target: target.jsonl
-    count: 200
-    save-model: dsir
-  mana:
-    command: train-tokenizer
-    data: corpus.jsonl
-    vocab-size: 2048
-    held-out: target.jsonl
+    count: 350
   extended:
     command: extend-vocab
-    base: ${mana}
+    base: base
     corpus: ${picked}
     new-tokens: 256
     held-out: target.jsonl
+    control: english.jsonl
+    resize-model: base
+    init: calibrated
+    calibration-tokens: 8000
   packs:
     command: pack
-    data: chats.jsonl
+    data: ${picked}
+    replay: english.jsonl
     tokenizer: ${extended}
-    max-length: 512
-  meaning:
-    command: meaning
-    size: 2000
-  publish:
+    max-length: 128
+    validation-share: 0.03
+  trained:
+    command: train
+    packs: ${packs}
+    model: ${extended}
+    batch-size: 4
+    learning-rate: 0.002
+  measured:
+    command: evaluate
+    models:
+      - base
+      - ${trained}
+    text:
+      - held-out.jsonl
+      - control.jsonl
+    window-bytes: 250
+    max-bytes: 40000
+  published:
     command: push
-    folder: ${packs}
-    repo-id: your-name/docstring-chats
+    folder: ${trained}
+    repo-id: your-name/tiny-python
     dry-run: true

@@ -1,39 +1,58 @@
-"""Renew the example cards in model_cards/, from the docstrings of Python's library. Usage: make cards"""
+"""Renew the example cards in model_cards/, from the demo and a few more commands. Usage: make cards"""
 
+import shlex
 import shutil
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-from sample import TARGET_MODULES, chats, docstrings
+import demo
+from sample import chats, docstrings
 
-import hf_dataprep as hd
+from hf_dataprep.cli import app
+from tests.support.files import write_rows
 
 CARDS = Path(__file__).resolve().parents[1] / "model_cards"
 
+# By the card's name: the demo's folder that has it, or the command that makes it from the demo's files.
+OF_THE_DEMO = {
+    "cleaned": "cleaned",
+    "selection": "picked",
+    "extended-tokenizer": "extended",
+    "document-packs": "packs",
+    "trained-model": "trained",
+    "evaluation": "measured",
+}
+COMMANDS = {
+    "deduplicated": "dedup crawl.jsonl",
+    "dsir-model": "fit-dsir --target target.jsonl --raw cleaned",
+    "tokenizer": "train-tokenizer picked --vocab-size 2048 --held-out held-out.jsonl",
+    "tokenized": "tokenize picked --tokenizer extended",
+    "pruned-tokenizer": "prune-vocab base --corpus picked --vocab-size 768 --resize-model base",
+    "chat-packs": "pack chats.jsonl --tokenizer base --max-length 2048",
+    "meaning": "meaning --start 64 --end 2000 --size 500 --vocab-size 64 --ground-truth",
+}
 
-def examples():
-    rows = list(docstrings())
-    raw = [row for row in rows if row["module"] not in TARGET_MODULES]
-    target = [row for row in rows if row["module"] in TARGET_MODULES]
-    yield "selection", hd.select(raw, target, 200)
-    yield "dsir-model", hd.fit_dsir(target, raw)
-    trained = hd.train_tokenizer(raw, 4096, held_out=target)
-    yield "tokenizer", trained
-    yield "tokenized", hd.tokenize(target, trained.tokenizer)
-    yield "extended-tokenizer", hd.extend_vocab(trained.tokenizer, corpus=target, new_tokens=200, control=raw[:200])
-    yield "packs", hd.pack(chats(raw), trained.tokenizer, 512)
-    yield "meaning", hd.generate_meaning(64, 2000, 500, vocab_size=64, ground_truth=True)
+
+def make_folders(scratch):
+    """Each card's name, with the folder that holds it."""
+    demo.main(scratch)
+    write_rows(scratch / "chats.jsonl", chats(docstrings()))
+    with chdir(scratch):
+        for name, line in COMMANDS.items():
+            app([*shlex.split(line), "--out", name], standalone_mode=False)
+    return {name: scratch / OF_THE_DEMO.get(name, name) for name in [*OF_THE_DEMO, *COMMANDS]}
 
 
 def main():
-    for name, result in examples():
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = result.save(Path(scratch) / name)
-            shutil.rmtree(CARDS / name, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = make_folders(Path(scratch))
+        shutil.rmtree(CARDS, ignore_errors=True)
+        for name, folder in folders.items():
             (CARDS / name).mkdir(parents=True)
             for file in [folder / "README.md", *folder.glob("*.png")]:
                 shutil.copyfile(file, CARDS / name / file.name)
-        print(f"Wrote model_cards/{name}")
+    print(f"Wrote {len(folders)} cards in {CARDS}")
 
 
 if __name__ == "__main__":
