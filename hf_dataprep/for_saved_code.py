@@ -16,6 +16,7 @@ _HOMES = {
     "read_spec": "hf_dataprep.bpe.formats",
     "row_text": "hf_dataprep.io.row_text",
     "train_tokenizer": "hf_dataprep.bpe.training",
+    "wants_dsir_kernels": "hf_dataprep.dsir.kernel_choice",
     "write_dsir_code": "hf_dataprep.dsir.saved_code",
     "write_spec": "hf_dataprep.bpe.formats",
 }
@@ -25,6 +26,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.formats import read_spec as read_spec
     from hf_dataprep.bpe.formats import write_spec as write_spec
     from hf_dataprep.bpe.training.job import train_tokenizer as train_tokenizer
+    from hf_dataprep.dsir.kernel_choice import wants_dsir_kernels as wants_dsir_kernels
     from hf_dataprep.dsir.saved_code import write_dsir_code as write_dsir_code
     from hf_dataprep.engine.jit import kernel as kernel
     from hf_dataprep.errors import DataprepError as DataprepError

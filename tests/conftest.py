@@ -31,6 +31,10 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["NUMBA_CACHE_DIR"] = str(
     _ROOT / ".pytest_cache" / "numba" / hashlib.sha256(b"".join(_KERNELS)).hexdigest()[:16]
 )
+# Tests use small inputs, which would otherwise never reach a kernel. Those of the twins unset this.
+os.environ["HF_DATAPREP_ALWAYS_KERNELS"] = "1"
+os.environ["HF_DATAPREP_QUIET_COMPILING"] = "1"
+os.environ["HF_DATAPREP_CACHE"] = os.path.join(os.environ["HF_DATASETS_CACHE"], "hf_dataprep")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

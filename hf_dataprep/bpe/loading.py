@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 # What is downloaded of a Hub repository, which may hold a large model as well.
-_FILES = [
+FILE_PATTERNS = [
     "config.json",
     "*token*.json",
     "tekken.json",
@@ -53,7 +53,7 @@ def locate(tokenizer: TokenizerLike) -> Path:
         path = Path(tokenizer).expanduser()
         if path.is_file():
             return path
-    return local_folder(tokenizer, "tokenizer", _FILES)
+    return local_folder(tokenizer, "tokenizer", FILE_PATTERNS)
 
 
 def load_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
@@ -185,6 +185,8 @@ def _from_file(file: Path) -> "PreTrainedTokenizerBase":
 
 def serialize(tokenizer: "PreTrainedTokenizerBase") -> str | None:
     """The `tokenizer.json` that alone decides a loaded tokenizer's ids, if there is one."""
+    if isinstance(kept := getattr(tokenizer, "serialized", None), str):  # by a snapshot
+        return kept
     spec = getattr(tokenizer, "spec", None)
     if isinstance(spec, dict):
         return json.dumps(spec)

@@ -29,7 +29,7 @@ from hf_dataprep.chat.templates.choice import (
     allowed_tokens,
     build_template,
     detect_template,
-    load_chat_tokenizer,
+    load_for_encoding,
     tekken_header,
     template_source,
 )
@@ -104,7 +104,7 @@ class ChatCodec:
     """
 
     def __init__(self, tokenizer: TokenizerLike, options: EncodingOptions, group_by: str | None = None) -> None:
-        loaded = load_chat_tokenizer(tokenizer)
+        loaded = load_for_encoding(tokenizer)
         vocabulary = loaded.get_vocab()
         source = template_source(loaded, options.chat_template)
         template_name = options.template or (OWN_TEMPLATE if options.chat_template else detect_template(loaded))

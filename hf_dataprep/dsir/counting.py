@@ -23,10 +23,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.dsir.featurizing import featurize
-from hf_dataprep.dsir.model.features import add_counts
 from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.rows.arrow import number_array, text_buffers
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.scan.scratch import Scratch
@@ -58,7 +57,7 @@ class Tally:
         if other.table is not None:
             self.table += other.table
         if other.listed is not None:
-            add_counts(other.listed, self.table)
+            np.add.at(self.table, other.listed, 1)
         self.words += other.words
 
 
@@ -86,12 +85,11 @@ class CountNgrams(CombiningStage[Batch, Levels]):
 
     def tally(self, texts: pa.Array) -> Tally:
         features = featurize(texts, self.settings)
-        listed = Tally(features.num_words, listed=features.buckets.ravel())
         if features.buckets.size < self.settings.num_buckets:
-            return listed
-        tabled = Tally()
-        tabled.add(listed, self.settings.num_buckets)
-        return tabled
+            return Tally(features.num_words, listed=features.buckets.ravel())
+        table = np.zeros(self.settings.num_buckets + 1, np.int64)
+        features.count_into(table)
+        return Tally(features.num_words, table)
 
     def combine(self, values: Sequence[Levels]) -> Levels:
         """Add the counts in place, into the first tally of each level. A level that any value skipped is dropped."""
@@ -121,7 +119,9 @@ class CountSample(CountNgrams):
         lowest = self._guess_lowest_level(batch) if self.lowest_level is None else self.lowest_level
         levels = self._levels(batch.texts)
         wanted = np.unique(levels[levels >= lowest]).tolist()
-        return Outcome(Levels(lowest, {level: self.tally(batch.texts.filter(levels == level)) for level in wanted}))
+        return Outcome(
+            Levels(lowest, {level: self.tally(batch.texts.filter(number_array(levels == level))) for level in wanted})
+        )
 
     def _guess_lowest_level(self, batch: Batch) -> int:
         """The highest level from which the sample should still be over the limit."""

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.dsir.featurizing import featurize
-from hf_dataprep.dsir.model.features import Features, add_counts
+from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.dsir.model.weights import Weigher, normalize, witten_bell
 from hf_dataprep.dsir.model.words import Words, words_of_documents
 from hf_dataprep.dsir.storage import Counts
+from hf_dataprep.io.rows.arrow import number_array
 from hf_dataprep.io.scan.batch import NumberedBatch
 
 _SAMPLE_ROWS = 5000
@@ -54,7 +55,7 @@ class Sample:
 
     def featurize(self, batch: NumberedBatch, settings: Settings) -> Features:
         """Hash those of a batch's texts that are in the sample."""
-        return featurize(batch.texts.filter(np.isin(batch.row_numbers, self.rows)), settings)
+        return featurize(batch.texts.filter(number_array(np.isin(batch.row_numbers, self.rows))), settings)
 
     def look(self, batch: NumberedBatch, features: Features) -> Sighting:
         """`features` is what `featurize` gave for the batch."""
@@ -72,7 +73,7 @@ class SampleContent:
         self._naming_texts: dict[int, str] = {}
 
     def add(self, sighting: Sighting) -> None:
-        add_counts(sighting.buckets, self._counts)
+        np.add.at(self._counts, sighting.buckets, 1)
         self._naming_texts |= sighting.naming_texts
 
     def kl_reduction(self, target: NDArray[np.float64], raw: NDArray[np.float64]) -> float:

@@ -14,6 +14,7 @@ from hf_dataprep.dsir.diagnostics import Sample, SampleContent, Sighting
 from hf_dataprep.dsir.examples import EXCERPT_CHARACTERS
 from hf_dataprep.dsir.storage import Counts
 from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.rows.arrow import number_array
 from hf_dataprep.io.rows.columns import set_columns
 from hf_dataprep.io.scan.batch import NumberedBatch
 from hf_dataprep.io.scan.corpus import Corpus
@@ -56,7 +57,7 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
         start = np.searchsorted(self.picked_rows, batch.row_numbers[0], side="left")
         end = np.searchsorted(self.picked_rows, batch.row_numbers[-1], side="right")
         places = np.searchsorted(batch.row_numbers, self.picked_rows[start:end])
-        new_columns = {name: pa.array(values[start:end]) for name, values in self.new_columns.items()}
+        new_columns = {name: number_array(values[start:end]) for name, values in self.new_columns.items()}
         picks = set_columns(batch.take(places), new_columns)
 
         picked_features = self.picked_sample.featurize(batch, self.counts.settings)
@@ -65,7 +66,7 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
             picks=scratch.store_table(picks),
             picked_sighting=self.picked_sample.look(batch, picked_features),
             random_sighting=self.random_sample.look(batch, random_features),
-            evidence=gather_evidence(batch.texts.take(places), picked_features, self.yardsticks),
+            evidence=gather_evidence(batch.texts.take(number_array(places)), picked_features, self.yardsticks),
             excerpts=self._excerpts(batch),
         )
         return Outcome(fetched)

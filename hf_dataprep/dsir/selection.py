@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hf_dataprep.dsir.checks import judge_picks
 from hf_dataprep.dsir.diagnostics import Sample, compare_samples, describe_lengths, describe_weights
 from hf_dataprep.dsir.examples import NearCutOff, find_near_cut_off
+from hf_dataprep.dsir.featurizing import hashing_once
 from hf_dataprep.dsir.fetching import FetchPicks, fetch_picks
 from hf_dataprep.dsir.fitting import Fit, FitResult, describe_inputs, fit_raw, fit_targets
 from hf_dataprep.dsir.options import FitOptions, SelectOptions
@@ -123,9 +124,12 @@ def select(options: SelectOptions) -> Selection:
         picked.save("picked")
     """
     corpus = options.open(options.raw)
-    fit = _fit(corpus, options)
+    with hashing_once() as memory:
+        memory.is_learning = options.max_raw_words is None  # a sample's batches do not come again
+        fit = _fit(corpus, options)
+        memory.is_learning = False
+        scores = score_corpus(corpus, fit.counts, options.separate_targets)
     settings = fit.counts.settings
-    scores = score_corpus(corpus, fit.counts, options.separate_targets)
     eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
     picks = _pick(scores, eligibility, fit.counts, options)
 

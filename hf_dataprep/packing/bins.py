@@ -14,10 +14,14 @@ room form a stack, and a bit set of the rooms whose stacks are not empty gives t
 `tests/reference/bins.py` is the plain twin.
 """
 
+from bisect import bisect_left, insort
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.engine.jit import kernel
+from hf_dataprep.engine.twins import TwinChoice
 from hf_dataprep.packing.options import Strategy
 
 Counts = NDArray[np.int64]
@@ -27,6 +31,7 @@ Bits = NDArray[np.uint64]
 _NONE = -1  # no pack, or no room
 _NO_LIMIT = 2**62
 _MAX_PROBES = 256  # packs looked at for one with room for the tiles too, before a new one is opened
+_CHOICE = TwinChoice("packing/bins.py", twin_speed=200_000, load_seconds=0.5, compile_seconds=2, is_of_bytes=False)
 
 
 def assign(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int | None, strategy: Strategy) -> PackNumbers:
@@ -35,8 +40,12 @@ def assign(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int | None,
     A pack holds at most `capacity` tokens, and at most `max_tiles` tiles of pictures.
     """
     tile_limit = max_tiles or _NO_LIMIT
+    wants_kernel = _CHOICE.wants_kernel(len(lengths))
     if strategy != "best_fit":  # what is concatenated is already cut so that each pack comes out full
-        return np.asarray(_in_order(lengths, tiles, capacity, tile_limit))
+        in_order = _in_order if wants_kernel else _in_order.py_func
+        return np.asarray(in_order(lengths, tiles, capacity, tile_limit))
+    if not wants_kernel and not max_tiles:
+        return _best_fit_in_python(lengths, capacity)
 
     # The kernel's tables grow with the capacity, which a small group cannot use.
     capacity = min(capacity, int(lengths.sum()))
@@ -52,6 +61,29 @@ def assign(lengths: Counts, tiles: Counts, capacity: int, max_tiles: int | None,
 
     packs = below  # the stacks are done with, so their memory holds the answer
     _in_given_order(sorted_packs, lengths, first_ranks, packs)
+    return packs
+
+
+def _best_fit_in_python(lengths: Counts, capacity: int) -> PackNumbers:
+    """The same packs, for inputs that are not worth loading the kernels for."""
+    packs = np.empty(len(lengths), np.int32)
+    stacks: dict[int, list[int]] = defaultdict(list)  # by room
+    rooms: list[int] = []  # in order, one for each pack that has any
+    num_packs = 0
+    order = np.argsort(-lengths, kind="stable")
+    for sequence, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
+        place = bisect_left(rooms, length)
+        if place < len(rooms):
+            room = rooms.pop(place)
+            pack = stacks[room].pop()
+        else:
+            room = capacity
+            pack = num_packs
+            num_packs += 1
+        packs[sequence] = pack
+        if room > length:
+            stacks[room - length].append(pack)
+            insort(rooms, room - length)
     return packs
 
 

@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.io.output.tables import Tables
+from hf_dataprep.io.rows.arrow import list_array
 from hf_dataprep.packing.arranging import Arrangement
 from hf_dataprep.packing.sequences import NOT_LEARNED, StoredPicture, input_ids_of, labels_of
 from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds, group_table
@@ -83,11 +84,11 @@ class PackTable:
         token_bounds = first_tokens[self.bounds]
         sequence_bounds = self.bounds.astype(np.int32)
         columns = [
-            pa.ListArray.from_arrays(token_bounds, input_ids_of(signed_ids)),
-            pa.ListArray.from_arrays(token_bounds, labels),
-            pa.ListArray.from_arrays(token_bounds, positions),
-            pa.ListArray.from_arrays(sequence_bounds, lengths),
-            pa.ListArray.from_arrays(sequence_bounds, self.source_rows),
+            list_array(input_ids_of(signed_ids), token_bounds),
+            list_array(labels, token_bounds),
+            list_array(positions, token_bounds),
+            list_array(lengths, sequence_bounds),
+            list_array(self.source_rows, sequence_bounds),
         ]
         if self.pictures is not None:
             columns += media_columns(self.pictures, self.media_layout).values()

@@ -35,7 +35,7 @@ class PlainCodec:
         return self._encoder, self._max_length, self._overflow
 
     def warm_up(self) -> None:
-        self._encoder.encode(["a"])
+        self._encoder.encode(text_array(["a"]))
 
     def encode_documents(self, rows: Mapping[int, Row], text_columns: Sequence[str] | None) -> EncodedRows:
         """Every token is learned but the first. A long document stays whole here, and is cut when it is packed."""
@@ -81,7 +81,7 @@ class PlainCodec:
 
     def _encode(self, texts: list[str]) -> list[SignedIds]:
         lists = self._encoder.encode(text_array(texts))
-        ids = lists.values.to_numpy().copy()  # Arrow's own are read-only
+        ids = np.frombuffer(lists.values.buffers()[1], np.int32, len(lists.values)).copy()  # Arrow's are read-only
         return [ids[start:end] for start, end in pairwise(lists.offsets.to_pylist())]
 
     def _add(self, encoded: EncodedRows, position: int, sequence: EncodedSequence, overflow: Overflow) -> None:

@@ -8,7 +8,7 @@ from hf_dataprep.chat.codec import ChatCodec, EncodedRows, InputRows, as_group
 from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import is_encoded
-from hf_dataprep.chat.templates.choice import load_chat_tokenizer
+from hf_dataprep.chat.templates.choice import load_for_encoding
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.columns import find_column
 from hf_dataprep.io.scan.scratch import Scratch
@@ -36,7 +36,7 @@ class RowCodec:
         self._plain: PlainCodec | None = None
         has_end_token = True
         if "chats" in kinds or "chats or completions" in kinds:
-            tokenizer = load_chat_tokenizer(tokenizer)
+            tokenizer = load_for_encoding(tokenizer)
             has_end_token = tokenizer.eos_token_id is not None
             self.chat = ChatCodec(tokenizer, encoding, packing.group_by)
         if has_end_token and any(self.resolve(kind) != "chats" for kind in kinds):

@@ -1,12 +1,14 @@
 """The class of each character in UTF-8 text, as the `regex` module sees it."""
 
 import unicodedata
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 import regex
 
 from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int64s
+from hf_dataprep.engine.cache import cached_bytes
 from hf_dataprep.engine.jit import kernel
 
 # Each class is a bit, so that one `&` tests for several.
@@ -16,16 +18,23 @@ OTHER = 4
 SPACE = 8
 NEWLINE = 16
 JOINER = 32  # a combining mark, ZWNJ or ZWJ, which is also OTHER
+UPPER = 64  # a letter that is not lower case, or a mark
+LOWER = 128  # a letter that is not upper or title case, or a mark
 BLANK = SPACE | NEWLINE
 
 _CODE_POINTS = 0x110000
 _CLASS_RULES = {  # a later rule wins over an earlier one
-    r"\p{L}+": LETTER,
+    r"\p{L}+": LETTER | UPPER | LOWER,
+    r"[\p{Lu}\p{Lt}]+": LETTER | UPPER,
+    r"\p{Ll}+": LETTER | LOWER,
     r"\p{N}+": NUMBER,
     r"\s+": SPACE,
     r"[\r\n]": NEWLINE,
-    "[\\p{M}\u200c\u200d]+": OTHER | JOINER,
+    r"\p{M}+": OTHER | JOINER | UPPER | LOWER,
+    "[\u200c\u200d]": OTHER | JOINER,
 }
+_LETTER_CLASSES = {"Lu": LETTER | UPPER, "Lt": LETTER | UPPER, "Ll": LETTER | LOWER}
+_MAY_CHANGE_UNDER_NFC = r"[\P{NFC_QC=Y}\P{ccc=0}]+"
 
 
 def classify(data: Bytes) -> Bytes:
@@ -43,22 +52,44 @@ def has_recent_characters(data: Bytes, offsets: Int64s) -> Bools:
     return _any_marked(data, offsets, _recent_table())
 
 
-@cache
-def _class_table() -> Bytes:
+def may_change_under_nfc(data: Bytes, offsets: Int64s) -> Bools:
+    return _any_marked(data, offsets, _nfc_table())
+
+
+def _kept_on_disk(make: Callable[[], Bytes]) -> Callable[[], Bytes]:
+    """Each table takes a pass over every character, which would add up to a third of a second in every process."""
+    key = (make.__name__, _CLASS_RULES, regex.__version__, unicodedata.unidata_version)
+    return cache(lambda: np.frombuffer(cached_bytes(key, lambda: make().tobytes()), np.uint8))
+
+
+def _table_of(rules: dict[str, int], otherwise: int) -> Bytes:
     every_character = np.arange(_CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    table = np.full(_CODE_POINTS, OTHER, np.uint8)
-    for pattern, character_class in _CLASS_RULES.items():
+    table = np.full(_CODE_POINTS, otherwise, np.uint8)
+    for pattern, value in rules.items():
         for match in regex.finditer(pattern, every_character):
-            table[match.start() : match.end()] = character_class
+            table[match.start() : match.end()] = value
     return table
 
 
-@cache
+@_kept_on_disk
+def _class_table() -> Bytes:
+    return _table_of(_CLASS_RULES, otherwise=OTHER)
+
+
+@_kept_on_disk
+def _nfc_table() -> Bytes:
+    return _table_of({_MAY_CHANGE_UNDER_NFC: 1}, otherwise=0)
+
+
+@_kept_on_disk
 def _recent_table() -> Bytes:
-    known_to_regex = np.flatnonzero(_class_table() & (LETTER | NUMBER | JOINER)).tolist()
-    unassigned_in_python = [point for point in known_to_regex if unicodedata.category(chr(point)) == "Cn"]
+    """A letter whose case has changed since counts too."""
+    classes = _class_table()
     table = np.zeros(_CODE_POINTS, np.uint8)
-    table[unassigned_in_python] = 1
+    for point in np.flatnonzero(classes & (LETTER | NUMBER | JOINER)).tolist():
+        category = unicodedata.category(chr(point))
+        has_other_case = category[0] == "L" and classes[point] != _LETTER_CLASSES.get(category, LETTER | UPPER | LOWER)
+        table[point] = category == "Cn" or has_other_case
     return table
 
 
@@ -110,14 +141,11 @@ def _look_up(data: Bytes, table: Bytes, values: Bytes) -> None:
 def _any_marked(data: Bytes, offsets: Int64s, table: Bytes) -> Bools:
     found = np.zeros(len(offsets) - 1, np.bool_)
     marks = np.empty(len(data), np.uint8)
-    for number in range(len(found)):
-        text = data[offsets[number] : offsets[number + 1]]
-        highest_byte = np.uint8(0)
-        for at in range(np.uint64(len(text))):
-            highest_byte = max(highest_byte, text[at])
-        if highest_byte < 0xE0:  # no character of one or two bytes is recent
-            continue
-        _look_up(text, table, marks)
-        for at in range(np.uint64(len(text))):
-            found[number] |= marks[at] != 0
+    _look_up(data, table, marks)
+    text = 0
+    for at in range(np.uint64(len(data))):
+        if marks[at]:
+            while np.uint64(offsets[text + 1]) <= at:
+                text += 1
+            found[text] = True
     return found

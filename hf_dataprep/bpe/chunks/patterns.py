@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import zip_longest
+from typing import Literal, NamedTuple
 
 import regex
 from tokenizers import Regex, pre_tokenizers
@@ -28,6 +29,39 @@ PATTERNS = {
     "gpt2": GPT2_PATTERN,
 }
 NAMES = {pattern: name for name, pattern in PATTERNS.items()}
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_CONTRACTION}"  # a word ends where lower case turns to upper
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_CONTRACTION}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+class Rules(NamedTuple):
+    """How a pattern that needs no regex engine differs from `gpt4`."""
+
+    is_gpt2: bool = False
+    max_digits: int = 3
+    words: Literal["letters", "with marks", "with joiners", "cased"] = "letters"
+    has_contractions: bool = True
+
+
+_LLAMA3 = _GPT4.replace(r"\s*[\r\n]", r"\s*[\r\n]+")  # another spelling of the same
+_QWEN35 = PATTERNS["qwen"].replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_TEKKEN = O200K.replace(_CONTRACTION, "").replace(r"\p{N}{1,3}", r"\p{N}")
+KERNEL_RULES = {
+    PATTERNS["persian"]: Rules(words="with joiners"),
+    PATTERNS["gpt4"]: Rules(),
+    PATTERNS["qwen"]: Rules(max_digits=1),
+    PATTERNS["gpt2"]: Rules(is_gpt2=True),
+    _LLAMA3: Rules(),
+    _QWEN35: Rules(max_digits=1, words="with marks"),
+    O200K: Rules(words="cased"),
+    _TEKKEN: Rules(max_digits=1, words="cased", has_contractions=False),
+}
+
 MAX_PATTERN_SIZE = 50_000
 SECONDS_PER_MEGABYTE = 10  # what a custom pattern may take; ordinary ones need about 0.1
 _ASCII_SIGN = re.compile(r"[!-/:-@\[-^`{-~]")  # all but the underscore

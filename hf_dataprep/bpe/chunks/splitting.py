@@ -1,4 +1,4 @@
-"""Cutting texts into chunks. The named patterns need no regex engine: the class of each character is enough.
+"""Cutting texts into chunks. The well-known patterns need no regex engine: the class of each character is enough.
 
 `gpt4` cuts "I'll pay 12345 now!" into "I", "'ll", " pay", " ", "123", "45", " now" and "!".
 """
@@ -15,9 +15,11 @@ from hf_dataprep.bpe.chunks.characters import (
     BLANK,
     JOINER,
     LETTER,
+    LOWER,
     NEWLINE,
     NUMBER,
     OTHER,
+    UPPER,
     character_size,
     classify,
     starts_character,
@@ -29,6 +31,14 @@ _APOSTROPHE = ord("'")
 _D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
 _LONG_S_FIRST, _LONG_S_SECOND = "ſ".encode()
 _LOWER_CASE_BIT = 0x20
+_SLASH = ord("/")
+# For each kind of word, its characters' classes, and those of them that cannot also stand among signs.
+_WORD_CLASSES = {
+    "letters": (LETTER, 0),
+    "with joiners": (LETTER | JOINER, 0),
+    "with marks": (UPPER | LOWER, UPPER | LOWER),
+    "cased": (0, 0),
+}
 
 
 @dataclass
@@ -42,13 +52,13 @@ class Chunks:
 
 def split_texts(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
     """`data` and `offsets` are valid UTF-8 texts in Arrow's layout."""
-    name = patterns.NAMES.get(pattern)
-    if name is None:
+    rules = patterns.KERNEL_RULES.get(pattern)
+    if rules is None:
         return _split_by_regex(data, offsets, pattern)
-    word_classes = LETTER | JOINER if name == "persian" else LETTER
-    max_digits = 1 if name == "qwen" else 3
     bounds = np.empty(len(data) + 1, np.uint32)
-    firsts = _find_bounds(data, offsets, classify(data), word_classes, max_digits, name == "gpt2", bounds)
+    word_classes, not_signs = _WORD_CLASSES[rules.words]
+    settings = (rules.max_digits, rules.is_gpt2, rules.words == "cased", rules.has_contractions)
+    firsts = _find_bounds(data, offsets, classify(data), word_classes, not_signs, *settings, bounds)
     return Chunks(data, bounds[: firsts[-1] + 1], firsts)
 
 
@@ -70,8 +80,11 @@ def _find_bounds(
     offsets: Int64s,
     classes: Bytes,
     word_classes: int,
+    not_signs: int,
     max_digits: int,
     is_gpt2: bool,
+    is_cased: bool,
+    has_contractions: bool,
     bounds: NDArray[np.uint32],
 ) -> Int64s:
     """Fill `bounds`, and return each text's first chunk. The branches are the pattern's alternatives, in order."""
@@ -87,13 +100,22 @@ def _find_bounds(
             first = classes[start]
             second = classes[end] if end < text_end else np.uint8(0)
             is_space = lead == _SPACE_BYTE
-            contraction = _contraction_size(data, start, text_end, not is_gpt2) if lead == _APOSTROPHE else ZERO
+            known_end = ZERO
+            if is_cased:
+                known_end = _end_of_cased_word(classes, start, end, text_end)
+                if known_end and has_contractions and known_end < text_end and data[known_end] == _APOSTROPHE:
+                    known_end += _contraction_size(data, known_end, text_end, is_cased)
+            elif lead == _APOSTROPHE:
+                size = _contraction_size(data, start, text_end, not is_gpt2)
+                known_end = start + size if size else ZERO
 
-            if contraction:
-                end = start + contraction
+            if known_end:
+                end = known_end
             elif is_gpt2 and (not first & BLANK or (is_space and second & (LETTER | NUMBER | OTHER))):
                 # A run of one class, perhaps after a space.
-                end = _end_of_run(classes, end, text_end, second if is_space else first)
+                end = _end_of_run(
+                    classes, end, text_end, np.int64((second if is_space else first) & (LETTER | NUMBER | OTHER))
+                )
             elif not is_gpt2 and (first & word_classes or (second & word_classes and not first & (NEWLINE | NUMBER))):
                 # A word, perhaps after one space or sign.
                 end = _end_of_run(classes, end, text_end, word_classes)
@@ -103,8 +125,10 @@ def _find_bounds(
                         end += character_size(data[end])
             elif first & OTHER or (is_space and second & OTHER):
                 # Signs, perhaps after a space, and the newlines that follow them.
-                end = _end_of_run(classes, end, text_end, OTHER)
-                end = _end_of_run(classes, end, text_end, NEWLINE)
+                while end < text_end and classes[end] & OTHER and not classes[end] & not_signs:
+                    end += ONE
+                while end < text_end and (classes[end] & NEWLINE or (is_cased and data[end] == _SLASH)):
+                    end += ONE
             else:
                 end = _end_of_blanks(data, classes, start, text_end, not is_gpt2)
 
@@ -120,6 +144,31 @@ def _end_of_run(classes: Bytes, at: np.uint64, text_end: np.uint64, wanted: int)
     while at < text_end and classes[at] & wanted:
         at += ONE
     return at
+
+
+@kernel
+def _end_of_cased_word(classes: Bytes, start: np.uint64, second: np.uint64, text_end: np.uint64) -> np.uint64:
+    """Upper case and then lower, perhaps after a space or sign. Letters without case count as both. 0 is for no word."""
+    first = classes[start]
+    if first & (NEWLINE | NUMBER):
+        return ZERO
+    letters = start if first & LETTER else second
+    end = letters
+    after_last_lower = ZERO
+    while end < text_end and classes[end] & UPPER:
+        end += ONE
+        if classes[end - ONE] & LOWER:
+            after_last_lower = end
+    if end < text_end and classes[end] & LOWER:
+        while end < text_end and classes[end] & LOWER:
+            end += ONE
+        return end
+    # A match that ends in lower case comes first, even if that is only a mark at the start.
+    if after_last_lower:
+        return after_last_lower
+    if first & LOWER:
+        return second
+    return end if end > letters else ZERO
 
 
 @kernel

@@ -14,7 +14,7 @@ from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
-from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.rows.arrow import text_array, text_buffers
 from hf_dataprep.io.rows.columns import find_column, set_columns
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
@@ -74,7 +74,7 @@ class Tokenized(DatasetResult):
         )
 
     def __str__(self) -> str:
-        return f"{super().__str__()}\n{self.report['tokens']:,} tokens, encoded by {self.report['encoder']}"
+        return f"{super().__str__()}\n{self.report['tokens']:,} tokens"
 
 
 @takes(TokenizeOptions)
@@ -131,7 +131,7 @@ class EncodeTexts(Stage[Batch, Encoded]):
     kept_columns: list[str] | None  # None for all
 
     def prepare(self) -> None:
-        self.encoder.encode([""])  # which builds its engine
+        self.encoder.encode(text_array([""]))  # which builds its engine, if the input is worth that
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Encoded]:
         ids = self.encoder.encode(batch.texts)

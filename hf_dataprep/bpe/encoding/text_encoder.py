@@ -1,5 +1,6 @@
 """`TextEncoder`: texts to Arrow lists of ids, with any Hugging Face tokenizer."""
 
+import sys
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,14 +17,14 @@ from hf_dataprep.bpe.loading import (
     PlainFolder,
     digest,
     load_rank_file,
-    load_tokenizer,
     read_plain_folder,
     serialize,
     tokenizer_name,
 )
+from hf_dataprep.bpe.snapshots import TokenizerSnapshot, load_quickly
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.sources.map_batches import add_columns, batch_texts
+from hf_dataprep.io.sources.map_batches import add_columns, batch_texts, goes_to_the_writer, lists_for_the_writer
 from hf_dataprep.options import init_takes
 from hf_dataprep.options.common import as_column_list
 
@@ -60,17 +61,22 @@ class TextEncoder:
         elif (folder := read_plain_folder(options.tokenizer)) is not None:
             end_id = self._use_folder(folder, options)
         else:
-            end_id = self._use_tokenizer(load_tokenizer(options.tokenizer), options)
+            end_id = self._use_tokenizer(load_quickly(options.tokenizer), options)
         self._end_id = end_id
         if options.append_eos:
             self._append_end_token()
 
     def __call__(self, batch: object) -> pa.Table | dict[str, list[object]]:
-        return add_columns(batch, {"input_ids": self.encode(batch_texts(batch, self._text_columns))})
+        ids = self.encode(batch_texts(batch, self._text_columns))
+        if len(ids) and goes_to_the_writer(batch, sys._getframe().f_back):
+            return {"input_ids": lists_for_the_writer(ids)}  # type: ignore[dict-item]  # no user sees it
+        return add_columns(batch, {"input_ids": ids})
 
     def encode(self, texts: pa.Array | Sequence[str]) -> pa.Array:
         """An Arrow list of int32 ids for each text."""
-        array = texts.cast(pa.large_string()) if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
+        array = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
+        if array.type != pa.large_string():
+            array = array.cast(pa.large_string())
         if array.null_count:
             array = array.fill_null("")
         if self._slow_tokenizer is None:
@@ -112,11 +118,11 @@ class TextEncoder:
         return self.__getstate__() if self._slow_tokenizer is None else uuid.uuid4().hex
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_bulk"}
+        return {name: value for name, value in vars(self).items() if name not in ("_bulk", "_backend")}
 
     @cached_property
     def _bulk(self) -> BulkEncoder:
-        return BulkEncoder(str(self._serialized), self._special_tokens_as_text)
+        return BulkEncoder(str(self._serialized), self._special_tokens_as_text, vars(self).pop("_backend", None))
 
     def _use_folder(self, folder: PlainFolder, options: EncoderOptions) -> int | None:
         """Returns the id of the end token, if there is one."""
@@ -138,7 +144,8 @@ class TextEncoder:
                 [*surroundings.before, *backend.encode(text, add_special_tokens=False).ids, *surroundings.after]
                 for text in PROBES
             ]
-            if by_file == self._call(tokenizer, PROBES):  # some classes do more than their file says
+            # Some classes do more than their file says. A snapshot is made of none of those.
+            if isinstance(tokenizer, TokenizerSnapshot) or by_file == self._call(tokenizer, PROBES):
                 self._slow_tokenizer = None
                 self._surroundings = surroundings
         return getattr(tokenizer, "eos_token_id", None)
@@ -149,6 +156,7 @@ class TextEncoder:
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise DataprepError(f"{tokenizer_name(given)} is damaged: {error}. Fetch or write it again.") from None
         backend.encode_special_tokens = self._special_tokens_as_text
+        self._backend = backend  # the bulk encoder takes it over, since opening a large one is slow
         return backend
 
     def _surroundings_of(self, backend: Tokenizer) -> _Surroundings:

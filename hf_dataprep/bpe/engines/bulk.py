@@ -1,36 +1,38 @@
 """Encoding many texts at once with a `tokenizers.Tokenizer`'s ids, on the fastest engine that gives them."""
 
-import json
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
 from hf_dataprep.bpe.arrays import Bools, Int32s, Int64s
-from hf_dataprep.bpe.chunks.characters import has_recent_characters
-from hf_dataprep.bpe.chunks.patterns import PROBES, any_of
-from hf_dataprep.bpe.engines.chunk_encoder import ChunkEncoder
+from hf_dataprep.bpe.chunks.patterns import PROBES
+from hf_dataprep.bpe.engines.added_tokens import TokenFinder
 from hf_dataprep.bpe.engines.fastokens_encoder import FastokensEncoder
+from hf_dataprep.bpe.engines.suitability import suits_kernel
 from hf_dataprep.bpe.mana.spec import Spec
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.threads import map_ordered
-from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.engine.twins import TwinChoice
+from hf_dataprep.io.rows.arrow import list_array, text_array
 
 logger = logging.getLogger(__name__)
 
 Flat = tuple[Int32s, Int64s]  # the ids of all texts end to end, and where each text's ids start
-FastEngine = ChunkEncoder | FastokensEncoder
+FastEngine = Callable[[pa.Array], tuple[Int32s, Int64s, Bools]]  # it also says which texts it declines
 EngineName = Literal["kernel", "fastokens", "tokenizers"]
 
-_CHECK_EVERY_BYTES = 1 << 20
+_CHECK_EVERY_BYTES = 8 << 20
 _CHECKED_CHARACTERS = 1000
 _BATCH_CHARACTERS = 1 << 20
+_CHOICE = TwinChoice("bpe/engines/segment_cache.py", twin_speed=3e6, load_seconds=0.7, compile_seconds=8)
 
 
 def flatten(lists: Sequence[Sequence[int]]) -> Flat:
@@ -41,55 +43,59 @@ def flatten(lists: Sequence[Sequence[int]]) -> Flat:
 
 def as_lists(flat: Flat) -> pa.Array:
     ids, offsets = flat
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), ids)
+    return list_array(ids.astype(np.int32, copy=False), offsets)
 
 
 class BulkEncoder:
     """Gives the ids of `tokenizer.encode(text, add_special_tokens=False)`, with no truncation or padding.
 
-    The fast engine never sees a text with an added token in it, or with characters so new that engines class them
-    differently: the tokenizer encodes those itself. The engine is compared with the tokenizer on awkward texts at the
-    start, and on a sample of every megabyte. If it ever differs or fails, the tokenizer takes over, and that is logged.
+    The tokenizer itself encodes a small input, a text with an added token in it, and one that the fast engine declines.
+    The engine is compared with the tokenizer on awkward texts at the start, and on a sample of every 8 MB. If
+    it ever differs or fails, the tokenizer takes over, and that is logged.
+
+    `tokenizer` is that of `serialized`, if the caller has one to spare.
     """
 
-    def __init__(self, serialized: str, special_tokens_as_text: bool = False) -> None:
-        self._tokenizer = Tokenizer.from_str(serialized)
+    def __init__(
+        self, serialized: str, special_tokens_as_text: bool = False, tokenizer: Tokenizer | None = None
+    ) -> None:
+        self._serialized = serialized
+        self._special_tokens_as_text = special_tokens_as_text
+        self._tokenizer = tokenizer or Tokenizer.from_str(serialized)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = special_tokens_as_text
 
-        spec = json.loads(serialized)
-        added_tokens = spec["added_tokens"]
-        if special_tokens_as_text:
-            added_tokens = [token for token in added_tokens if not token["special"]]
-        self._added_pattern = any_of(token["content"] for token in added_tokens)
-
+        self._lock = threading.Lock()
         self._bytes_until_check = 0
-        self._check_lock = threading.Lock()
-
-        # A token that is matched after normalising cannot be found in the raw text.
-        may_miss_added_tokens = spec.get("normalizer") and any(token["normalized"] for token in added_tokens)
-        self._fast = None if may_miss_added_tokens else self._choose_engine(spec)
+        self._is_built = False
+        self._fast: FastEngine | None = None
+        self._added = TokenFinder([])
 
     @property
     def engine(self) -> EngineName:
-        if self._fast is None:
-            return "tokenizers"
-        return _name_of(self._fast)
+        """The one for large inputs."""
+        if self._candidate == "fastokens":
+            self._build()  # only trying shows whether it takes the tokenizer
+        return "tokenizers" if self._is_built and self._fast is None else self._candidate
 
     def __call__(self, texts: pa.Array) -> Flat:
         """`texts` is a `large_string` array without nulls."""
-        if self._fast is None:
+        if self._is_built or _CHOICE.wants_kernel(texts.nbytes):
+            self._build()
+        fast = self._fast  # another thread may drop it meanwhile
+        is_unsafe = isinstance(fast, FastokensEncoder) and not FastokensEncoder.is_safe_here()
+        if fast is None or is_unsafe or not len(texts):
             return self._tokenizer_ids(texts)
-        needs_tokenizer = self._needs_tokenizer(texts)
-        if not needs_tokenizer.any():
-            return self._fast_ids(texts)
-
-        fast_lists = as_lists(self._fast_ids(texts.filter(~needs_tokenizer)))
-        other_lists = as_lists(self._tokenizer_ids(texts.filter(needs_tokenizer)))
-        text_of_list = np.argsort(needs_tokenizer, kind="stable")
-        lists = pa.concat_arrays([fast_lists, other_lists]).take(np.argsort(text_of_list))
-        return lists.values.to_numpy(), lists.offsets.to_numpy().astype(np.int64)
+        try:
+            flat = self._ids_with(fast, texts)
+            if self._passes_spot_check(fast, texts):
+                return flat
+            logger.warning("%s differs from the tokenizer on this text, so the tokenizer takes over.", self._candidate)
+            self._fast = None
+        except (ValueError, RuntimeError) as error:  # such as a regex engine's limit, on one extreme text
+            logger.info("%s failed on a batch: %s", self._candidate, error)
+        return self._tokenizer_ids(texts)
 
     def encode_lists(self, texts: Sequence[str]) -> list[list[int]]:
         """For callers that have no workers of their own. Saved tokenizers call this: keep its signature."""
@@ -100,60 +106,81 @@ class BulkEncoder:
             lists += (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))
         return lists
 
-    def _choose_engine(self, spec: Spec) -> FastEngine | None:
-        if spec["model"].get("dropout"):  # the ids are random
-            return None
-        if ChunkEncoder.suits(spec):
-            return self._if_it_agrees(ChunkEncoder(spec))
-        if "merges" in spec["model"] and FastokensEncoder.is_safe_here():
+    @cached_property
+    def _spec(self) -> Spec:
+        spec: Spec = msgspec.json.decode(self._serialized)
+        return spec
+
+    @cached_property
+    def _candidate(self) -> EngineName:
+        spec = self._spec
+        # A token that is matched after normalising cannot be found in the raw text.
+        may_miss_added_tokens = spec.get("normalizer") and any(token["normalized"] for token in self._added_tokens())
+        if may_miss_added_tokens or spec["model"].get("dropout") or "merges" not in spec["model"]:
+            return "tokenizers"
+        return "kernel" if suits_kernel(spec) else "fastokens"
+
+    def _added_tokens(self) -> list[Spec]:
+        """Those that are read in text."""
+        return [
+            token for token in self._spec["added_tokens"] if not (self._special_tokens_as_text and token["special"])
+        ]
+
+    def _build(self) -> None:
+        with self._lock:
+            if self._is_built:
+                return
+            self._added = TokenFinder([token["content"] for token in self._added_tokens()])
+            fast = self._new_engine()
+            if fast is not None and not self._agrees(fast, PROBES):
+                logger.info("%s differs from the tokenizer on the probes, so it is not used.", self._candidate)
+                fast = None
+            self._fast = fast
+            self._is_built = True
+            del self._spec  # which is large, and no longer needed
+
+    def _new_engine(self) -> FastEngine | None:
+        if self._candidate == "kernel":
+            from hf_dataprep.bpe.engines.cached_encoder import CachedEncoder
+
+            return CachedEncoder(self._spec)
+        if self._candidate == "fastokens" and FastokensEncoder.is_safe_here():
             try:
-                return self._if_it_agrees(FastokensEncoder(spec))
+                engine = FastokensEncoder(self._spec)
+                engine(text_array(PROBES))
             except (ValueError, RuntimeError) as error:
                 logger.info("fastokens cannot take this tokenizer: %s", error)
+            else:
+                return engine
         return None
 
-    def _if_it_agrees(self, fast: FastEngine) -> FastEngine | None:
-        if self._agrees(fast, PROBES):
-            return fast
-        logger.info("%s differs from the tokenizer on the probes, so it is not used.", _name_of(fast))
-        return None
+    def _ids_with(self, fast: FastEngine, texts: pa.Array) -> Flat:
+        ids, offsets, is_declined = fast(texts)
+        others = np.flatnonzero(is_declined | self._added.texts_with_any(texts)).tolist()
+        if not others:
+            return ids, offsets
+
+        parts = []
+        lengths = np.diff(offsets)
+        encodings = self._tokenizer.encode_batch_fast([texts[at].as_py() for at in others], add_special_tokens=False)
+        for (earlier, number), encoding in zip(pairwise([-1, *others]), encodings, strict=True):
+            parts += [ids[offsets[earlier + 1] : offsets[number]], np.array(encoding.ids, np.int32)]
+            lengths[number] = len(encoding)
+        parts.append(ids[offsets[others[-1] + 1] :])
+        return np.concatenate(parts), np.append(0, np.cumsum(lengths))
 
     def _agrees(self, fast: FastEngine, samples: list[str]) -> bool:
-        texts = pa.array(samples, pa.large_string())
-        texts = texts.filter(~self._needs_tokenizer(texts))
         # One by one, since a batch would start the threads of `tokenizers`.
-        expected = [self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts.to_pylist()]
-        expected_ids, expected_offsets = flatten(expected)
-        ids, offsets = fast(texts)
-        return np.array_equal(ids, expected_ids) and np.array_equal(offsets, expected_offsets)
-
-    def _needs_tokenizer(self, texts: pa.Array) -> Bools:
-        has_recent = has_recent_characters(*text_buffers(texts))
-        if not self._added_pattern:
-            return has_recent
-        return has_recent | np.asarray(pc.match_substring_regex(texts, self._added_pattern))
+        expected = flatten([self._tokenizer.encode(text, add_special_tokens=False).ids for text in samples])
+        return all(map(np.array_equal, self._ids_with(fast, text_array(samples)), expected))
 
     def _tokenizer_ids(self, texts: pa.Array) -> Flat:
         encodings = self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)
         return flatten([encoding.ids for encoding in encodings])
 
-    def _fast_ids(self, texts: pa.Array) -> Flat:
-        fast = self._fast  # another thread may drop it meanwhile
-        is_unsafe = isinstance(fast, FastokensEncoder) and not FastokensEncoder.is_safe_here()
-        if fast is None or is_unsafe or not len(texts):
-            return self._tokenizer_ids(texts)
-        try:
-            if self._passes_spot_check(fast, texts):
-                return fast(texts)
-            logger.warning("%s differs from the tokenizer on this text, so the tokenizer takes over.", _name_of(fast))
-            self._fast = None
-        except (ValueError, RuntimeError) as error:  # such as a regex engine's limit, on one extreme text
-            logger.info("%s failed on a batch: %s", _name_of(fast), error)
-        return self._tokenizer_ids(texts)
-
     def _passes_spot_check(self, fast: FastEngine, texts: pa.Array) -> bool:
         """Compare the start of a batch's middle text, if a check is due."""
-        with self._check_lock:
+        with self._lock:
             is_due = self._bytes_until_check <= 0
             if is_due:
                 self._bytes_until_check = _CHECK_EVERY_BYTES
@@ -164,14 +191,10 @@ class BulkEncoder:
         return self._agrees(fast, [middle_text[:_CHECKED_CHARACTERS]])
 
 
-def _name_of(fast: FastEngine) -> EngineName:
-    return "kernel" if isinstance(fast, ChunkEncoder) else "fastokens"
-
-
 def _in_batches(texts: Sequence[str]) -> list[pa.Array]:
     """At least one batch, of about a million characters each."""
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     batch_of_text = np.cumsum(lengths) // _BATCH_CHARACTERS
     later_starts = np.flatnonzero(np.diff(batch_of_text)) + 1
     bounds = [0, *later_starts.tolist(), len(texts)]
-    return [pa.array(texts[start:end], pa.large_string()) for start, end in pairwise(bounds)]
+    return [text_array(texts[start:end]) for start, end in pairwise(bounds)]

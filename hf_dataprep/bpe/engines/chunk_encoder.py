@@ -1,49 +1,50 @@
-"""Our BPE encoder: the trainer's splitter finds a batch's distinct chunks, and each is merged only once."""
+"""Encoding with no memory of earlier batches: the trainer's splitter finds a batch's distinct chunks, and each is merged only once."""
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bools, Int32s, Int64s
-from hf_dataprep.bpe.chunks import patterns
+from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
 from hf_dataprep.bpe.chunks.splitting import split_texts
 from hf_dataprep.bpe.engines.kernel import NOT_A_TOKEN, merge_chunks, merge_table
-from hf_dataprep.bpe.mana.spec import BYTE_TOKENS, Spec, is_byte_level, merges_of, pattern_of, spell, unspell
+from hf_dataprep.bpe.mana.spec import BYTE_TOKENS, Spec, merges_of, pattern_of, spell
 from hf_dataprep.engine.jit import kernel
 from hf_dataprep.io.rows.arrow import text_buffers
 
 
 class ChunkEncoder:
-    """For a byte-level BPE that has every byte. It knows nothing of added tokens or normalisers."""
+    """For a byte-level BPE. It knows nothing of added tokens or normalisers."""
 
     def __init__(self, spec: Spec) -> None:
         vocabulary = spec["model"]["vocab"]
-        merges = [(vocabulary[left], vocabulary[right], vocabulary[left + right]) for left, right in merges_of(spec)]
+        merges = (vocabulary[token] for left, right in merges_of(spec) for token in (left, right, left + right))
         self._pattern = str(pattern_of(spec))
-        self._byte_ids = np.array([vocabulary[spell(byte)] for byte in BYTE_TOKENS], np.int32)
-        self._merges = merge_table(np.array(merges, np.int64).reshape(-1, 3))
+        self._is_missing = np.array([spell(byte) not in vocabulary for byte in BYTE_TOKENS])
+        self._byte_ids = np.array([vocabulary.get(spell(byte), 0) for byte in BYTE_TOKENS], np.int32)
+        self._merges = merge_table(np.fromiter(merges, np.int64).reshape(-1, 3))
 
         # Most chunks are a token, and can be looked up with no merging.
-        token_ids = {unspell(token): token_id for token, token_id in vocabulary.items() if token}
-        self._tokens = ChunkTable(len(token_ids))
-        self._tokens.add(*text_buffers(pa.array(list(token_ids), pa.large_binary())))
-        whole_ids = np.array(list(token_ids.values()), np.int32)
+        data, bounds, whole_ids = _tokens_of_bytes(vocabulary)
+        self._tokens = ChunkTable(len(whole_ids))
+        self._tokens.add(data, bounds)
         if not spec["model"].get("ignore_merges"):
             whole_ids[~self._is_reached_by_merges()] = NOT_A_TOKEN
         self._whole_ids = np.append(whole_ids, np.int32(NOT_A_TOKEN))  # the last is for any chunk that is not found
 
-    @staticmethod
-    def suits(spec: Spec) -> bool:
-        """Whether it gives this tokenizer's ids with no regex engine."""
-        if not is_byte_level(spec) or spec.get("normalizer") or spec["model"].get("dropout"):
-            return False
-        has_every_byte = all(spell(byte) in spec["model"]["vocab"] for byte in BYTE_TOKENS)
-        return has_every_byte and pattern_of(spec) in patterns.NAMES
+    def lacks_bytes(self, data: Bytes, offsets: Int64s) -> Bools:
+        """For each text, whether it has a byte that is no token. Tokenizers differ in what they do with one."""
+        found = np.zeros(len(offsets) - 1, bool)
+        if self._is_missing.any():
+            found[np.searchsorted(offsets, np.flatnonzero(self._is_missing[data]), side="right") - 1] = True
+        return found
 
     def __call__(self, texts: pa.Array) -> tuple[Int32s, Int64s]:
+        return self.encode(*text_buffers(texts))
+
+    def encode(self, data: Bytes, offsets: Int64s, are_distinct: bool = False) -> tuple[Int32s, Int64s]:
         """The ids of all texts end to end, and where each text's ids start."""
-        chunks = split_texts(*text_buffers(texts), self._pattern)
-        distinct = ChunkTable.for_text(len(chunks.bounds))
+        chunks = split_texts(data, offsets, self._pattern)
+        distinct = ChunkTable(len(chunks.bounds)) if are_distinct else ChunkTable.for_text(len(chunks.bounds))
         numbers = distinct.add(chunks.data, chunks.bounds)
 
         whole_ids = self._whole_ids[self._tokens.find(distinct)]
@@ -60,6 +61,19 @@ class ChunkEncoder:
         no_shortcuts = np.full(len(tokens), NOT_A_TOKEN, np.int32)
         _, starts = merge_chunks(self._merges, self._byte_ids, tokens.data, tokens.bounds, no_shortcuts)
         return np.diff(starts) == 1
+
+
+def _tokens_of_bytes(vocabulary: dict[str, int]) -> tuple[Bytes, Int64s, Int32s]:
+    """The tokens that spell bytes, end to end, with their bounds and their ids. No chunk can be one of the others."""
+    byte_of_character = np.full(0x110000, -1, np.int16)
+    byte_of_character[[ord(spell(byte)) for byte in BYTE_TOKENS]] = range(256)
+    spelled = byte_of_character[np.frombuffer("".join(vocabulary).encode("utf-32-le"), "<u4")]
+    lengths = np.fromiter(map(len, vocabulary), np.int64, len(vocabulary))
+    is_kept = lengths > 0
+    is_kept[np.searchsorted(np.cumsum(lengths), np.flatnonzero(spelled < 0), side="right")] = False
+    data = spelled[np.repeat(is_kept, lengths)].astype(np.uint8)
+    ids = np.fromiter(vocabulary.values(), np.int32, len(vocabulary))
+    return data, np.append(0, np.cumsum(lengths[is_kept])), ids[is_kept]
 
 
 @kernel

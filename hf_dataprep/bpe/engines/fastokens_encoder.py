@@ -7,8 +7,10 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.bpe.arrays import Int32s, Int64s
+from hf_dataprep.bpe.arrays import Bools, Int32s, Int64s
+from hf_dataprep.bpe.chunks.characters import has_recent_characters
 from hf_dataprep.bpe.mana.spec import Spec
+from hf_dataprep.io.rows.arrow import text_buffers
 
 
 class FastokensEncoder:
@@ -29,6 +31,11 @@ class FastokensEncoder:
             cls._first_process = os.getpid()
         return cls._first_process == os.getpid()
 
-    def __call__(self, texts: pa.Array) -> tuple[Int32s, Int64s]:
+    def __call__(self, texts: pa.Array) -> tuple[Int32s, Int64s, Bools]:
+        """It declines texts with characters so new that engines class them differently."""
         ids, offsets = self._tokenizer.encode_batch_flat(texts.to_pylist())
-        return np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64)
+        return (
+            np.frombuffer(ids, np.int32),
+            np.frombuffer(offsets, np.int64),
+            has_recent_characters(*text_buffers(texts)),
+        )

@@ -4,15 +4,10 @@ import hashlib
 import logging
 from typing import NamedTuple
 
+from hf_dataprep.bpe.chunks.patterns import O200K
 from hf_dataprep.bpe.formats.ranks import Ranks, format_ranks
 
 logger = logging.getLogger(__name__)
-
-_O200K = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 class KnownRanks(NamedTuple):
@@ -25,9 +20,9 @@ KNOWN_RANKS = {
     "r50k_base": KnownRanks("306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930", "gpt2"),  # GPT-2's
     "p50k_base": KnownRanks("94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069", "gpt2"),
     "cl100k_base": KnownRanks("223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7", "gpt4"),
-    "o200k_base": KnownRanks("446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d", _O200K),
+    "o200k_base": KnownRanks("446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d", O200K),
     "Llama 3": KnownRanks("82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55", "gpt4"),
-    "Llama 4": KnownRanks("d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed", _O200K),
+    "Llama 4": KnownRanks("d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed", O200K),
     "Qwen": KnownRanks("b2b1b8dfb5cc5f024bafc373121c6aba3f66f9a5a0269e243470a1de16a33186", "qwen"),
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.bpe.snapshots import load_quickly
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.media.layouts import MARKERS, PIXTRAL_TOKENS
 from hf_dataprep.chat.model import Fields
@@ -31,6 +32,11 @@ _JINJA = re.compile(r"\{[{%]")
 def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
     """Load any tokenizer argument. transformers' wrapper of `mistral-common` hides its vocabulary, so use its file."""
     return load_tokenizer(getattr(tokenizer, "_tokenizer_path", tokenizer))
+
+
+def load_for_encoding(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
+    """The same, or a snapshot of it where that spares importing transformers."""
+    return load_quickly(getattr(tokenizer, "_tokenizer_path", tokenizer))
 
 
 def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:

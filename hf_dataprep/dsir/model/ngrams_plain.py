@@ -1,4 +1,4 @@
-"""The plain twin of `ngrams_kernel`, which saved models use where numba is absent."""
+"""The plain twin of `ngrams_kernel`, for small inputs, and for saved models where numba is absent."""
 
 import hashlib
 from functools import lru_cache
@@ -12,7 +12,7 @@ def _digest(ngram: bytes) -> int:
     return int.from_bytes(hashlib.sha256(ngram).digest(), "big")
 
 
-def hash_ngrams(
+def hash_ngrams_plainly(
     joined: NDArray[np.uint8], starts: NDArray[np.int32], num_buckets: int, buckets: NDArray[np.uint32]
 ) -> None:
     """Set `buckets[k, i]` to the bucket of the k + 1 words from word i, wherever there are that many."""
@@ -25,12 +25,12 @@ def hash_ngrams(
         row[: len(found)] = found
 
 
-def add_counts(buckets: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
+def add_counts_plainly(buckets: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
     """Add one to the count of each of `buckets`."""
     np.add.at(counts, buckets, 1)
 
 
-def add_values(
+def add_values_plainly(
     buckets: NDArray[np.uint32], first_words: NDArray[np.int64], values: NDArray[np.float64], sums: NDArray[np.float64]
 ) -> None:
     """Add the values of each document's buckets to its sum."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import pairwise
 
 import numpy as np
@@ -12,11 +13,12 @@ from .settings import Splitter
 from .splitters import character_table, split_text
 
 try:
-    from .words_kernel import classify, join_words, pair_table
+    from hf_dataprep.for_saved_code import wants_dsir_kernels as wants_kernels
+except ImportError:  # a saved model, where the package is absent
 
-    HAS_KERNEL = True
-except ImportError:  # a saved model, where numba is absent
-    HAS_KERNEL = False
+    def wants_kernels(num_bytes: int) -> bool:
+        return find_spec("numba") is not None
+
 
 Document = str | Sequence[str]  # a text, or its words
 
@@ -37,6 +39,7 @@ class Words:
     joined: NDArray[np.uint8]
     starts: NDArray[np.int32]
     first_words: NDArray[np.int64]
+    is_for_kernels: bool  # whether they are worth their start-up, for this batch
 
     def ngram(self, first_word: int, size: int) -> str:
         start = self.starts[first_word]
@@ -47,33 +50,37 @@ class Words:
 def words_of_documents(documents: Sequence[Document], splitter: Splitter) -> Words:
     """Texts are lowered and split. Lists of words are used as given."""
     texts = [document for document in documents if isinstance(document, str)]
-    if not _kernel_splits(splitter) or len(texts) < len(documents):
-        return _split_in_python(documents, splitter)
+    is_for_kernels = wants_kernels(sum(map(len, documents)))
+    if not is_for_kernels or splitter == "word_tokenize" or len(texts) < len(documents):
+        return split_in_python(documents, splitter, is_for_kernels)
     encoded = _encode(texts)
-    return _split_in_kernel(np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded), splitter)
+    return split_in_kernel(np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded), splitter)
 
 
 def words_of_utf8(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitter: Splitter) -> Words:
     """Lower and split texts in Arrow's layout, which must be valid UTF-8."""
-    if _kernel_splits(splitter):
-        return _split_in_kernel(data, offsets, splitter)
+    is_for_kernels = wants_kernels(len(data))
+    if is_for_kernels and splitter != "word_tokenize":
+        return split_in_kernel(data, offsets, splitter)
     texts = [data[start:end].tobytes().decode() for start, end in pairwise(offsets)]
-    return _split_in_python(texts, splitter)
+    return split_in_python(texts, splitter, is_for_kernels)
 
 
-def _kernel_splits(splitter: Splitter) -> bool:
-    return HAS_KERNEL and splitter != "word_tokenize"
-
-
-def _split_in_python(documents: Sequence[Document], splitter: Splitter) -> Words:
+def split_in_python(documents: Sequence[Document], splitter: Splitter, is_for_kernels: bool) -> Words:
     word_lists = [split_text(document, splitter) if isinstance(document, str) else document for document in documents]
     words = _encode([word for word_list in word_lists for word in word_list])
     joined = np.frombuffer(bytearray(b" ").join([*words, bytes(SLACK)]), np.uint8)
     _check_size(len(joined) // 2)  # the spaces can double a text's size
-    return Words(joined, starts=_offsets(words, gap=1).astype(np.int32), first_words=_offsets(word_lists))
+    return Words(joined, _offsets(words, gap=1).astype(np.int32), _offsets(word_lists), is_for_kernels)
 
 
-def _split_in_kernel(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitter: Splitter) -> Words:
+def split_in_kernel(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitter: Splitter) -> Words:
+    try:  # only inside `try` is this no requirement of a saved model
+        from .words_kernel import classify, join_words, pair_table
+    except ImportError:  # numba is there, but does not work with this NumPy
+        texts = [data[start:end].tobytes().decode() for start, end in pairwise(offsets)]
+        return split_in_python(texts, splitter, is_for_kernels=False)
+
     _check_size(len(data))
     characters = character_table(splitter)
     pairs = pair_table(splitter)
@@ -88,7 +95,7 @@ def _split_in_kernel(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitt
     starts = np.empty(len(data) + SLACK, np.int32)
     first_words = join_words(lowered, kinds, offsets, joined, starts)
     num_words = first_words[-1]
-    return Words(joined, starts[: num_words + 1], first_words)
+    return Words(joined, starts[: num_words + 1], first_words, is_for_kernels=True)
 
 
 def _lower_in_python(

@@ -7,6 +7,7 @@ gets Arrow's JSON type, which `datasets` decodes back to the original values.
 import json
 import logging
 import re
+import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -135,13 +136,23 @@ def json_array(name: str, values: Sequence[object]) -> pa.Array:
     return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.string()))
 
 
+def _plain_array(values: list[object], kind: pa.DataType) -> pa.Array:
+    """`pa.array` imports pandas, which outlasts a small job. Until something else has, the usual columns do without."""
+    if "pandas" not in sys.modules and None not in values:
+        if kind == pa.string():
+            return text_array(cast(list[str], values)).cast(kind)
+        if kind in (pa.int64(), pa.float64(), pa.bool_()):
+            return number_array(np.array(values, {pa.int64(): np.int64, pa.bool_(): bool}.get(kind, np.float64)))
+    return pa.array(values, kind)
+
+
 def rows_to_table(rows: Sequence[Mapping[str, object]]) -> pa.Table:
     """Columns come in order of first appearance, and a key that a row lacks is null there."""
     columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
         values = [row.get(name) for row in rows]
         kind = _exact_type(values)
-        columns[str(name)] = json_array(name, values) if kind == JSON else pa.array(values, kind)
+        columns[str(name)] = json_array(name, values) if kind == JSON else _plain_array(values, kind)
     if not columns:  # a table keeps its number of rows when it loses its last column
         return pa.table({"": pa.nulls(len(rows))}).select([])
     return pa.table(columns)
@@ -193,6 +204,21 @@ def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]
     content = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     content.flags.writeable = False  # numba would compile once more for a writable array
     return content, offsets - offsets[0]
+
+
+def number_array(values: np.ndarray) -> pa.Array:
+    """`pa.array(values)`, without importing pandas, as giving a NumPy array to `take` or `filter` also would."""
+    content = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(content)])
+
+
+def list_array(values: np.ndarray, offsets: NDArray[np.integer]) -> pa.Array:
+    """Lists of numbers, without a copy of the values."""
+    if offsets[-1] >= 2**31:
+        raise DataprepError("One batch has over two billion tokens. Use smaller batches.")
+    items = number_array(values)
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32))]
+    return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+import numpy as np
 import pyarrow as pa
+
+from hf_dataprep.io.rows.arrow import number_array
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
@@ -24,7 +27,7 @@ def set_columns(table: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
 
 def take_rows(table: pa.Table, positions: Collection[int]) -> pa.Table:
     try:
-        return table.take(pa.array(positions, pa.int64()))
+        return table.take(number_array(np.fromiter(positions, np.int64, len(positions))))
     except pa.ArrowException:  # Arrow has no `take` for view types
         rows = [table.slice(position, 1) for position in positions]
         return pa.concat_tables([table.slice(0, 0), *rows])

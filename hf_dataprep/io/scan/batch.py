@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.io.formats.blocks import Block, Parsed
 from hf_dataprep.io.formats.texts import read_texts
-from hf_dataprep.io.rows.arrow import Row
+from hf_dataprep.io.rows.arrow import Row, number_array
 from hf_dataprep.io.rows.schemas import conform, merge_schemas
 
 
@@ -41,7 +41,7 @@ class Segment:
             return parsed.values
         if not parsed.problems.keys().isdisjoint(self.positions.tolist()):
             raise RuntimeError('A stage that uses texts must say so, with reads = "texts".')
-        return parsed.values.take(self.positions)
+        return parsed.values.take(number_array(self.positions))
 
     @cached_property
     def rows(self) -> Sequence[Row]:

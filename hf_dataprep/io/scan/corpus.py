@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.progress import progress_bar
+from hf_dataprep.engine.twins import expecting
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.fingerprints import fingerprint
 from hf_dataprep.io.formats import blocks
@@ -30,7 +31,9 @@ from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.io.scan.shards import Shard, cut_into_shards
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.scan.workspace import Workspace
+from hf_dataprep.io.sources.files import FileInput
 from hf_dataprep.io.sources.inputs import Input
+from hf_dataprep.io.sources.replays import Replays
 from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location
@@ -98,6 +101,11 @@ class Corpus:
         if not all(one.can_travel for one in self.inputs):
             runner = runner.in_process()
         self.workspace = Workspace(runner)
+        if not read_once and not runner.is_ray:
+            replays = Replays()
+            for one in self.inputs:
+                if isinstance(one, FileInput):
+                    one.replays = replays
 
         self._ledger: Ledger | None = None
         self._block_bounds: dict[int, list[int]] = {}  # by extent: each block's first row, and then the end
@@ -228,7 +236,7 @@ class Corpus:
         folder = self._checkpoint_folder(processor)
         sizes = [shard.size for shard in shards]
         total_size = None if None in sizes else sum(filter(None, sizes))
-        with progress_bar(processor.stage.label, total_size) as bar:
+        with progress_bar(processor.stage.label, total_size) as bar, expecting(total_size):
             if folder is None:
                 scratch = self.workspace.scratch
                 records = work.stream(shards, lambda _: scratch, self.runner.threads, bar)

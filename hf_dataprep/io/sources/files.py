@@ -33,6 +33,7 @@ from hf_dataprep.io.formats.streams import (
 from hf_dataprep.io.formats.tables import RowsBlock
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.sources.inputs import EndOfSpan, Input, Span
+from hf_dataprep.io.sources.replays import SLOW_TO_DECOMPRESS, Replays
 from hf_dataprep.io.sources.source import Source, format_for
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
@@ -70,6 +71,7 @@ class FileInput(Input):
     """`wanted_columns` are in lower case. `named_folder` is the source in which the file was found."""
 
     can_travel = True
+    replays: Replays | None = None  # set by a corpus that may read it again
 
     def __init__(
         self,
@@ -172,7 +174,7 @@ class FileInput(Input):
     def _read_whole(self, file: BinaryIO, tally: _Tally) -> Iterator[Block]:
         source = self._source
         encoding = NamedEncoding(source.encoding, source.shared_with, self._warn) if source.encoding else None
-        content = utf8_bytes(WatchedReader(file, tally.add), encoding)
+        content = self._content(WatchedReader(file, tally.add), encoding)
         match self._format:
             case "text":
                 return line_blocks(content)
@@ -184,6 +186,20 @@ class FileInput(Input):
                 return json_blocks(_only_if_json(content), self._settings("json"))
             case _:
                 return json_blocks(content, self._settings(self._format))
+
+    def _content(self, file: WatchedReader, encoding: NamedEncoding | None) -> Iterator[bytes]:
+        is_worth_keeping = self.replays is not None and self.location.path.lower().endswith(SLOW_TO_DECOMPRESS)
+        version = self.version() if is_worth_keeping else None
+        if self.replays is None or version is None:
+            yield from utf8_bytes(file, encoding)
+        elif (kept := self.replays.replay(version)) is None:
+            yield from self.replays.record(version, utf8_bytes(file, encoding))
+        else:
+            for data in kept:
+                file.read()  # the file is still read, for its digest and the progress bar
+                yield data
+            for _ in plain_bytes(file):
+                pass
 
     def _read_lines_in(self, file: BinaryIO, span: Span, tally: _Tally) -> Iterator[Block]:
         """Those that start in the span."""

@@ -1,8 +1,12 @@
 """What `.map(batched=True)` hands to a function, and what it wants back."""
 
 from collections.abc import Mapping, Sequence, Sized
+from itertools import pairwise
+from types import FrameType
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.blocks import Block
@@ -65,6 +69,18 @@ class _TypedList(list[object]):
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
         return pa.array(list(self), type or self._type)
+
+
+def lists_for_the_writer(column: pa.ListArray) -> NDArray[np.object_]:
+    """Rows as NumPy arrays, which `Dataset.map` writes without making a Python number of each item."""
+    values = column.values.to_numpy()
+    rows = (values[start:end] for start, end in pairwise(column.offsets.to_pylist()))
+    return np.fromiter(rows, object, len(column))
+
+
+def goes_to_the_writer(batch: object, caller: FrameType | None) -> bool:
+    """Whether `Dataset.map` itself called the function. A user's own function in between may rely on lists."""
+    return caller is not None and caller.f_globals["__name__"] == "datasets.arrow_dataset" and not is_table(batch)
 
 
 def add_columns(batch: object, columns: Mapping[str, pa.Array]) -> pa.Table | dict[str, list[object]]:

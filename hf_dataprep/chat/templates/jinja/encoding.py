@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 import numpy as np
 from tokenizers import Tokenizer
 
@@ -105,7 +106,7 @@ def _signed(tokens: _Tokens, learned_spans: list[Span]) -> SignedIds:
 @lru_cache(maxsize=2)
 def _stretch_encoder(serialized: str, spellings: tuple[tuple[str, str], ...]) -> StretchEncoder | None:
     """Like the tokenizer below, it is kept here so that templates stay small to pickle."""
-    spec = json.loads(serialized)
+    spec = msgspec.json.decode(serialized)
     return StretchEncoder(spec, dict(spellings)) if can_encode_in_stretches(spec) else None
 
 

@@ -17,6 +17,7 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from hf_dataprep.chat.templates.jinja.helpers import FILTERS, GLOBALS
 from hf_dataprep.chat.templates.jinja.special_tokens import ANSWER_END, ANSWER_START
 from hf_dataprep.errors import DataprepError
 
@@ -77,12 +78,9 @@ class Compiled(NamedTuple):
 
 @cache
 def environment() -> _Sandbox:
-    from transformers.utils.chat_template_utils import _compile_jinja_template  # slow to import
-
-    theirs = _compile_jinja_template("").environment
     ours = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
-    ours.filters.update(theirs.filters)
-    ours.globals.update(theirs.globals)
+    ours.filters.update(FILTERS)
+    ours.globals.update(GLOBALS)
     return ours
 
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from itertools import pairwise
 
+import msgspec
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.engines.bulk import BulkEncoder
@@ -19,6 +19,7 @@ from hf_dataprep.chat.model import MEDIA_MARK
 from hf_dataprep.chat.templates.interface import SignedIds
 from hf_dataprep.chat.templates.jinja.rendering import Rendered
 from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
+from hf_dataprep.io.rows.arrow import text_array
 
 
 def can_encode_in_stretches(spec: Spec) -> bool:
@@ -30,7 +31,7 @@ class StretchEncoder:
     """`spellings` gives the private spelling of each special token, by which the rendered chats have it."""
 
     def __init__(self, spec: Spec, spellings: Mapping[str, str]) -> None:
-        self._encoder = BulkEncoder(json.dumps(spec | {"added_tokens": [], "post_processor": None}))
+        self._encoder = BulkEncoder(msgspec.json.encode(spec | {"added_tokens": [], "post_processor": None}).decode())
         added = {spellings.get(token["content"], token["content"]): token for token in spec["added_tokens"]}
         self._added_ids = {spelling: token["id"] for spelling, token in added.items()}
         self._splitter = re.compile(f"({any_token_pattern(added).pattern})")
@@ -77,7 +78,7 @@ class StretchEncoder:
         # An added token is encoded as a stand-in of one token, whose id is then replaced.
         added = [(number, entry) for entry, number in numbers.items() if entry in self._added_ids]
         stretches = ["a" if entry in self._added_ids else entry for entry in numbers]
-        own_ids, offsets = self._encoder(pa.array(stretches, pa.large_string()))
+        own_ids, offsets = self._encoder(text_array(stretches))
         distinct_ids = own_ids.astype(np.int32)
         distinct_sizes = self._token_bytes[distinct_ids]
         lengths = np.diff(offsets)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hf_dataprep.bpe.formats.tekken import Header
 from hf_dataprep.bpe.loading import load_tokenizer, serialize, tokenizer_name
 from hf_dataprep.bpe.mana.spec import build_spec
+from hf_dataprep.bpe.snapshots import TokenizerSnapshot
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -42,8 +43,10 @@ def _with_pattern(serialized: str, pattern: str) -> str:
 
 def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
     """`LlamaTokenizer` treats leading white space differently from Mistral, so rebuild it from its original file."""
-    if not type(tokenizer).__name__.startswith("LlamaTokenizer"):
+    if not getattr(tokenizer, "class_name", type(tokenizer).__name__).startswith("LlamaTokenizer"):
         return tokenizer
+    if isinstance(tokenizer, TokenizerSnapshot):
+        tokenizer = load_tokenizer(tokenizer.name_or_path)
 
     for file in _sentencepiece_files(tokenizer):
         rebuilt = load_tokenizer(file)

@@ -1,13 +1,12 @@
 """Encodes the segments of many chats at once."""
 
-import json
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, flatten
@@ -20,7 +19,7 @@ from hf_dataprep.chat.templates.mistral.segments import MistralFormat, Segment
 from hf_dataprep.chat.templates.mistral.settings import ModelSettings
 from hf_dataprep.chat.templates.mistral.versions import VERSIONS, control_ids
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, added_ids, plain_text_ids, respelled, special_ids
-from hf_dataprep.engine.jit import kernel
+from hf_dataprep.io.rows.arrow import text_array
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -59,15 +58,7 @@ class MistralTemplate:
 
     def tokenize(self, drafts: list[list[Segment]]) -> list[SignedIds]:
         texts, segments = _tabulate(drafts)
-        text_ids, text_offsets = self._encode(texts)
-
-        # The extra length at the end is the one that `_NO_TEXT` picks: such a segment is one id.
-        lengths = np.append(np.diff(text_offsets), 1)
-        segment_starts = np.append(0, np.cumsum(lengths[segments[:, _TEXT_NUMBER]]))
-        signed_ids = np.empty(segment_starts[-1], np.int32)
-        # Some engines give read-only arrays. Copies have one numba type, so the kernel compiles once.
-        _write_signed_ids(segments, text_ids.copy(), text_offsets.copy(), signed_ids)
-
+        signed_ids, segment_starts = _signed_ids(segments, *self._encode(texts))
         first_segments = np.cumsum([0, *map(len, drafts)])
         chat_starts = segment_starts[first_segments].tolist()
         return [signed_ids[start:end] for start, end in pairwise(chat_starts)]
@@ -80,7 +71,7 @@ class MistralTemplate:
         if self.serialized is None:
             return flatten([plain_text_ids(self._slow_tokenizer, text) for text in texts])
         encoder = text_encoder(self.serialized, self._reserved_tokens)
-        return encoder(pa.array(texts, pa.large_string()))
+        return encoder(text_array(texts))
 
 
 def _tabulate(drafts: list[list[Segment]]) -> tuple[list[str], NDArray[np.int64]]:
@@ -97,31 +88,27 @@ def _tabulate(drafts: list[list[Segment]]) -> tuple[list[str], NDArray[np.int64]
     return list(text_numbers), np.array(cells, np.int64).reshape(-1, 3)
 
 
-@kernel
-def _write_signed_ids(
-    segments: NDArray[np.int64], text_ids: NDArray[np.int32], text_offsets: NDArray[np.int64], signed_ids: SignedIds
-) -> None:
-    """Write the ids of every segment end to end."""
-    written = 0
-    for segment in range(len(segments)):
-        # `id ^ 0` is the id and `id ^ -1` its complement, so the inner loop needs no branch.
-        sign = np.int32(0) if segments[segment, _IS_LEARNED] else np.int32(-1)
-        text_number = segments[segment, _TEXT_NUMBER]
-        if text_number == _NO_TEXT:
-            token_id = np.int32(segments[segment, _ID])
-            signed_ids[written] = MEDIA_SLOT if token_id == MEDIA_ID else token_id ^ sign
-            written += 1
-        else:
-            for position in range(text_offsets[text_number], text_offsets[text_number + 1]):
-                signed_ids[written] = text_ids[position] ^ sign
-                written += 1
+def _signed_ids(segments: NDArray[np.int64], text_ids: NDArray[np.int32], text_offsets: NDArray[np.int64]) -> Flat:
+    """The ids of every segment end to end, and where each segment's start."""
+    text_numbers = segments[:, _TEXT_NUMBER]
+    is_text = text_numbers != _NO_TEXT
+    # A segment that is one id is copied from the end of the pool, as a text is from its start.
+    pool = np.concatenate([text_ids, segments[:, _ID].astype(np.int32)])
+    pool_starts = np.where(is_text, text_offsets[text_numbers], len(text_ids) + np.arange(len(segments)))
+    lengths = np.append(np.diff(text_offsets), 1)[text_numbers]
+    starts = np.append(0, np.cumsum(lengths))
+
+    ids = pool[np.arange(starts[-1]) + np.repeat(pool_starts - starts[:-1], lengths)]
+    ids ^= np.repeat(segments[:, _IS_LEARNED].astype(np.int32) - 1, lengths)  # `id ^ -1` is its complement
+    ids[starts[:-1][~is_text & (segments[:, _ID] == MEDIA_ID)]] = MEDIA_SLOT
+    return ids, starts
 
 
 @lru_cache(maxsize=2)
 def text_encoder(serialized: str, reserved_tokens: tuple[str, ...]) -> BulkEncoder:
     """An encoder that gives none of the reserved tokens. It is kept here so that templates stay small to pickle."""
     # No text holds the mark by now, so none can spell a token that starts with it.
-    spec = respelled(json.loads(serialized), {token: MEDIA_MARK + token for token in reserved_tokens})
+    spec = respelled(msgspec.json.decode(serialized), {token: MEDIA_MARK + token for token in reserved_tokens})
     for token in spec["added_tokens"]:
         token["special"] = token["content"].startswith(MEDIA_MARK)
-    return BulkEncoder(json.dumps(spec), special_tokens_as_text=True)
+    return BulkEncoder(msgspec.json.encode(spec).decode(), special_tokens_as_text=True)

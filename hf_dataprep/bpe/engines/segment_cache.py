@@ -1,0 +1,292 @@
+"""The ids of every segment that has been met, kept from one batch to the next.
+
+Segments are numbered in order of first appearance, so the common ones' ids lie close together. A slot of the hash
+table is four words: a key of three, and the number. A segment of up to 23 bytes is its own key:
+
+    bytes 0 to 7 | bytes 8 to 15 | bytes 16 to 22, and the length | number
+
+A longer one has a hash of the rest in the third word, and is compared with its stored spelling.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
+from hf_dataprep.bpe.engines.segments import SPARE_BYTES, Padded
+from hf_dataprep.engine.intrinsics import copy_eight_plus, prefetch, word_at
+from hf_dataprep.engine.jit import kernel
+
+Words = NDArray[np.uint64]
+Positions = NDArray[np.uint32]
+
+# Past either, the cache starts afresh. The common segments are soon back.
+MOST_SEGMENTS = 500_000
+MOST_BYTES = 8 << 20
+
+_U = np.uint64
+_FIRST_SLOTS = 1 << 13
+_SLOT_WORDS = _U(4)
+_LARGE_WORDS = 1 << 20  # up to here, the table grows in large steps
+_LONG = _U(24)
+_STRIDE = 256  # segments that are tried before their misses are dealt with
+_SPARE_IDS = 16
+_MIX = _U(0x9E3779B97F4A7C15)
+_OTHER_MIX = _U(0xC2B2AE3D27D4EB4F)
+_HASHED = _U(0xFF << 56)  # in place of a long segment's length
+
+
+def _key_masks(length: int) -> list[int]:
+    """Those that keep a key's bytes in each of its three words, and then its length in the top byte."""
+    kept = [min(max(min(length, 23) - 8 * word, 0), 8) for word in range(3)]
+    return [*(2 ** (8 * count) - 1 for count in kept), length << 56]
+
+
+_KEY_MASKS = np.array([_key_masks(length) for length in range(25)], np.uint64).ravel()
+
+
+class SegmentCache:
+    """For one thread at a time. `look_up` a batch, `learn` the ids of its new segments, and then `expand` it."""
+
+    def __init__(self) -> None:
+        self._padded = Padded()
+        self._size = 0
+        self._learned = 0
+        self._slots = _empty_slots(_FIRST_SLOTS)
+        self._spellings = np.zeros(SPARE_BYTES, np.uint8)  # of all segments, end to end
+        self._spelling_starts = np.zeros(_FIRST_SLOTS, np.int64)
+        self._ids = np.zeros(_SPARE_IDS, np.int32)
+        self._id_starts = np.zeros(1, np.uint32)
+        self._is_declined = np.zeros(0, bool)
+        self._declines_any = False
+        self._expanded = np.zeros(0, np.int32)
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > MOST_SEGMENTS or self._spelling_starts[self._size] > MOST_BYTES
+
+    def look_up(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Positions, Int64s]:
+        """The number of each segment of the texts, and each text's first segment."""
+        padded, bounds, firsts = self._padded.cut(data, offsets, is_gpt2)
+        self._spellings = _with_room(self._spellings, self._spelling_starts[self._size] + len(data) + SPARE_BYTES)
+        numbers = np.empty(len(bounds) - 1, np.uint32)
+        done = 0
+        while True:
+            table = (self._slots, self._spellings, self._spelling_starts, self._size)
+            done, self._size = _number_segments(padded, bounds, _KEY_MASKS, numbers, done, *table)
+            if done == len(numbers):
+                return numbers, firsts
+            self._grow()
+
+    def new_segments(self) -> tuple[Bytes, Int64s]:
+        """Those that have no ids yet, in Arrow's layout."""
+        starts = self._spelling_starts[self._learned : self._size + 1]
+        data = self._spellings[starts[0] : starts[-1]]
+        data.flags.writeable = False  # as Arrow's is, or numba would compile its readers once more
+        return data, starts - starts[0]
+
+    def learn(self, ids: Int32s, offsets: Int64s, is_declined: Bools) -> None:
+        first = self._learned
+        end = int(self._id_starts[first])
+        self._ids = _with_room(self._ids, end + len(ids) + _SPARE_IDS)
+        self._ids[end : end + len(ids)] = ids
+        self._id_starts = _with_room(self._id_starts, self._size + 1)
+        self._id_starts[first : self._size + 1] = end + offsets
+        self._is_declined = _with_room(self._is_declined, self._size)
+        self._is_declined[first : self._size] = is_declined
+        self._declines_any |= bool(is_declined.any())
+        self._learned = self._size
+
+    def expand(self, numbers: Positions, firsts: Int64s, most_ids: int) -> tuple[Int32s, Int64s]:
+        """The ids of all texts end to end, and where each text's ids start."""
+        if len(self._expanded) < most_ids + _SPARE_IDS:
+            self._expanded = np.empty(most_ids + most_ids // 4 + _SPARE_IDS, np.int32)
+        offsets = _copy_ids(self._ids, self._id_starts, numbers, firsts, self._expanded)
+        return self._expanded[: offsets[-1]].copy(), offsets
+
+    def declined_texts(self, numbers: Positions, firsts: Int64s) -> Bools:
+        found = np.zeros(len(firsts) - 1, bool)
+        if self._declines_any:
+            found[np.searchsorted(firsts, np.flatnonzero(self._is_declined[numbers]), side="right") - 1] = True
+        return found
+
+    def _grow(self) -> None:
+        old_slots = self._slots
+        count = len(old_slots) // 4 * (8 if len(old_slots) < _LARGE_WORDS else 2)
+        self._slots = _empty_slots(count)
+        _move_slots(old_slots, self._slots, self._size)
+        self._spelling_starts = _with_room(self._spelling_starts, count // 2)
+
+
+def _empty_slots(count: int) -> Words:
+    """None straddles two of the processor's cache lines."""
+    words = np.zeros(4 * count + 8, np.uint64)
+    first = -words.ctypes.data % 64 // 8
+    return words[first : first + 4 * count]
+
+
+def _with_room(array: NDArray, size: int) -> NDArray:
+    if size <= len(array):
+        return array
+    larger = np.empty(2 * size, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+@kernel
+def _home(low: np.uint64, middle: np.uint64, high: np.uint64, num_words: np.uint64) -> np.uint64:
+    """The index of the first word of the slot where a key's search starts. A product's top bits are its best."""
+    mixed = low * _MIX ^ (middle + high) * _OTHER_MIX
+    return (mixed >> _U(32)) * num_words >> _U(34) << TWO
+
+
+@kernel
+def _number_segments(
+    data: Bytes,
+    bounds: Positions,
+    key_masks: Words,
+    numbers: Positions,
+    done: int,
+    slots: Words,
+    spellings: Bytes,
+    spelling_starts: Int64s,
+    size: int,
+) -> tuple[int, int]:
+    """Go on from segment `done`, until the end or until half the slots are taken. Returns `done` and `size` anew."""
+    keys = np.empty(4 * _STRIDE, np.uint64)  # each with the index of its slot
+    misses = np.empty(_STRIDE, np.uint32)
+    while done < len(numbers) and size + _STRIDE < len(slots) // 8:
+        end = min(done + _STRIDE, len(numbers))
+        for miss in range(_try_first_slots(data, bounds, key_masks, slots, _U(done), _U(end), numbers, keys, misses)):
+            segment = _U(misses[miss])
+            start = _U(bounds[segment])
+            length = _U(bounds[segment + ONE]) - start
+            low, middle, high = _short_key(data, start, length, key_masks)
+            if length >= _LONG:
+                for at in range(_U(16), length - _U(7), _U(8)):
+                    high = (high ^ high >> _U(31)) * _MIX + word_at(data, start + at)
+                high = ((high ^ high >> _U(31)) * _MIX + word_at(data, start + length - _U(8))) * _MIX >> _U(
+                    8
+                ) | _HASHED
+
+            slot = _home(low, middle, high, _U(len(slots)))
+            while slots[slot + TWO] != 0:
+                difference = (slots[slot] ^ low) | (slots[slot + ONE] ^ middle) | (slots[slot + TWO] ^ high)
+                if difference == 0 and length >= _LONG:
+                    stored = _U(spelling_starts[slots[slot + THREE]])
+                    difference = (_U(spelling_starts[slots[slot + THREE] + ONE]) - stored) ^ length
+                    for at in range(_U(16), length if difference == 0 else ZERO):
+                        difference |= _U(spellings[stored + at] ^ data[start + at])
+                if difference == 0:
+                    break
+                slot = (slot + _SLOT_WORDS) & (_U(len(slots)) - _SLOT_WORDS)
+
+            if slots[slot + TWO] == 0:
+                stored = _U(spelling_starts[size])
+                for at in range(length):
+                    spellings[stored + at] = data[start + at]
+                slots[slot] = low
+                slots[slot + ONE] = middle
+                slots[slot + TWO] = high
+                slots[slot + THREE] = size
+                size += 1
+                spelling_starts[size] = stored + length
+            numbers[segment] = slots[slot + THREE]
+        done = end
+    return done, size
+
+
+@kernel
+def _try_first_slots(
+    data: Bytes,
+    bounds: Positions,
+    key_masks: Words,
+    slots: Words,
+    first: np.uint64,
+    end: np.uint64,
+    numbers: Positions,
+    keys: Words,
+    misses: Positions,
+) -> np.uint64:
+    """Most segments are in the first slot that they try. List the others in `misses`, and return their count.
+
+    The table is larger than the processor's cache, so all the slots are asked for before any is read.
+    """
+    for segment in range(first, end):
+        start = _U(bounds[segment])
+        low, middle, high = _short_key(data, start, _U(bounds[segment + ONE]) - start, key_masks)
+        slot = _home(low, middle, high, _U(len(slots)))
+        prefetch(slots, slot)
+        key = (segment - first) * _SLOT_WORDS
+        keys[key] = low
+        keys[key + ONE] = middle
+        keys[key + TWO] = high
+        keys[key + THREE] = slot
+    num_misses = ZERO
+    for segment in range(first, end):
+        key = (segment - first) * _SLOT_WORDS
+        slot = keys[key + THREE]
+        numbers[segment] = slots[slot + THREE]
+        difference = (slots[slot] ^ keys[key]) | (slots[slot + ONE] ^ keys[key + ONE])
+        if difference | (slots[slot + TWO] ^ keys[key + TWO]):
+            misses[num_misses] = segment
+            num_misses += ONE
+    return num_misses
+
+
+@kernel
+def _short_key(
+    data: Bytes, start: np.uint64, length: np.uint64, key_masks: Words
+) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """For a long segment, it is a key that no slot has."""
+    row = min(length, _LONG) * _SLOT_WORDS
+    high = word_at(data, start + _U(16)) & key_masks[row + TWO] | key_masks[row + THREE]
+    return word_at(data, start) & key_masks[row], word_at(data, start + _U(8)) & key_masks[row + ONE], high
+
+
+@kernel
+def _move_slots(old: Words, new: Words, size: int) -> None:
+    """In the order of their numbers, so that the common segments again get the first slot that they try."""
+    old_slots = np.empty(size + 1, np.uint64)
+    for at in range(ZERO, _U(len(old)), _SLOT_WORDS):
+        old_slots[old[at + THREE] if old[at + TWO] else _U(size)] = at
+    for at in old_slots[:size]:
+        slot = _home(old[at], old[at + ONE], old[at + TWO], _U(len(new)))
+        while new[slot + TWO] != 0:
+            slot = (slot + _SLOT_WORDS) & (_U(len(new)) - _SLOT_WORDS)
+        for word in range(_SLOT_WORDS):
+            new[slot + word] = old[at + word]
+
+
+@kernel
+def _copy_ids(known_ids: Int32s, id_starts: Positions, numbers: Positions, firsts: Int64s, ids: Int32s) -> Int64s:
+    """Ids are copied eight at a time. The next segment's overwrite those that are too many."""
+    offsets = np.zeros(len(firsts), np.int64)
+    starts = np.empty(_STRIDE, np.uint32)
+    places = np.zeros(_STRIDE + 1, np.uint32)  # in `ids`, from `written` on
+    written = ZERO
+    for text in range(len(firsts) - 1):
+        for first in range(firsts[text], firsts[text + 1], _STRIDE):
+            count = _U(min(_STRIDE, firsts[text + 1] - first))
+            total = ZERO
+            longest = ZERO
+            for step in range(count):
+                number = _U(numbers[_U(first) + step])
+                start = _U(id_starts[number])
+                length = _U(id_starts[number + ONE]) - start
+                total += length
+                longest = max(longest, length)
+                prefetch(known_ids, start)
+                starts[step] = start
+                places[step + ONE] = total
+            if longest <= _U(16):
+                for step in range(count):
+                    copy_eight_plus(known_ids, _U(starts[step]), ids, written + places[step], ZERO)
+                    if longest > _U(8):
+                        copy_eight_plus(known_ids, starts[step] + _U(8), ids, written + places[step] + _U(8), ZERO)
+            else:
+                for step in range(count):
+                    for copied in range(ZERO, _U(places[step + ONE] - places[step]), _U(8)):
+                        copy_eight_plus(known_ids, starts[step] + copied, ids, written + places[step] + copied, ZERO)
+            written += total
+        offsets[text + 1] = written
+    return offsets

@@ -1,0 +1,125 @@
+"""Cutting text into segments: short stretches whose ids do not depend on the text around them.
+
+A segment is one or more of a pattern's chunks. It is found from a few neighbouring bytes, with no decoding and no
+branch, so only the places where every named pattern surely cuts are used:
+
+    He said: "no".⏎⏎Then         He | ␣said | : | ␣"no | ".⏎⏎ | Then
+
+- Before a space, if what stands on either side of it is surely no white space.
+- Between an ASCII letter or digit and an ASCII sign. An apostrophe may belong to the word.
+- Between a newline and a letter or digit. GPT-2's pattern also cuts before that newline.
+
+Each of these places is beside an ASCII character that nothing joins to, so NFC can be applied to each segment alone.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bytes, Int64s
+from hf_dataprep.engine.intrinsics import copy_eight_plus, word_at
+from hf_dataprep.engine.jit import kernel
+
+SPARE_BYTES = 32  # after the data, for kernels that read several words at any place in it
+
+_B = np.uint8
+_EIGHT = np.uint64(8)
+_WINDOW = 1 << 14  # bytes whose marks are made at once, which then stay in the processor's cache
+_GATHER_LOW_BITS = np.uint64(0x0102040810204080)  # as a factor, it takes a bit of each byte into the top byte
+_BIT_COUNTS = np.array([mask.bit_count() for mask in range(256)], np.uint8)
+_BIT_PLACES = np.array(
+    [sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32
+).ravel()
+
+
+class Padded:
+    """Texts with a zero byte before them and `SPARE_BYTES` after, in memory that the next batch uses again."""
+
+    def __init__(self) -> None:
+        self._bytes = np.zeros(0, np.uint8)
+        self._bounds = np.zeros(0, np.uint32)
+
+    def cut(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Bytes, NDArray[np.uint32], Int64s]:
+        """The data, where each segment starts and the last ends, and each text's first segment."""
+        room = 1 + len(data) + SPARE_BYTES
+        if room > len(self._bytes):
+            self._bytes = np.zeros(room + room // 4, np.uint8)
+            self._bounds = np.empty(len(self._bytes), np.uint32)
+        self._bytes[1 : 1 + len(data)] = data
+        count = _find_cuts(self._bytes, offsets, is_gpt2, _BIT_COUNTS, _BIT_PLACES, self._bounds)
+        bounds = self._bounds[:count]
+        return self._bytes[1:], bounds, np.searchsorted(bounds, offsets.astype(np.uint32))
+
+
+@kernel
+def _find_cuts(
+    padded: Bytes,
+    offsets: Int64s,
+    is_gpt2: bool,
+    bit_counts: Bytes,
+    bit_places: NDArray[np.uint32],
+    bounds: NDArray[np.uint32],
+) -> np.uint64:
+    size = offsets[-1]
+    marks = np.empty(_WINDOW + 8, np.uint8)
+    masks = np.empty(_WINDOW // 8, np.uint8)
+    places = np.empty(_WINDOW // 8, np.uint32)
+    count = ZERO
+    text = 0
+    for first in range(0, size + 1, _WINDOW):
+        length = min(_WINDOW, size + 1 - first)
+        _mark_cuts(padded[first : first + length + 2], is_gpt2, marks)
+        for spare in range(8):
+            marks[length + spare] = 0
+
+        # A text's ends are cuts. The marks beside them looked into another text, and are taken back.
+        while text < len(offsets) and offsets[text] <= first + length:
+            at = offsets[text] - first
+            if at > 0 and (text == 0 or offsets[text - 1] < offsets[text] - 1):
+                marks[at - 1] = 0
+            if at == length:
+                break
+            marks[at] = 1
+            text += 1
+
+        # Eight marks at a time become a mask, and that the list of its bits.
+        num_masks = np.uint64(length + 7) >> np.uint64(3)
+        for number in range(num_masks):
+            mask = word_at(marks, number * _EIGHT) * _GATHER_LOW_BITS >> np.uint64(56)
+            masks[number] = mask
+            places[number] = count
+            count += np.uint64(bit_counts[mask])
+        for number in range(num_masks):
+            start = np.uint64(first) + number * _EIGHT
+            copy_eight_plus(bit_places, masks[number] * _EIGHT, bounds, np.uint64(places[number]), start)
+    return count
+
+
+@kernel
+def _mark_cuts(around: Bytes, is_gpt2: bool, marks: Bytes) -> None:
+    """Set `marks[i]` if there is a cut before `around[i + 1]`. Arithmetic on single bytes lets the loop vectorise."""
+    for at in range(np.uint64(len(around) - 2)):
+        before = around[at]
+        byte = around[at + ONE]
+        after = around[at + TWO]
+
+        # The white space beyond ASCII starts with C2, E1, E2 or E3.
+        after_is_solid = (after > _B(32)) & (after != _B(0xC2)) & (_B(after - _B(0xE1)) > _B(2))
+        before_space = (byte == _B(32)) & ((_B(before - _B(33)) < _B(94)) | after_is_solid)
+
+        is_sign = (_B(byte - _B(33)) < _B(94)) & (byte != _B(39)) & ~_is_alphanumeric(byte)
+        before_sign = is_sign & _is_alphanumeric(before)
+
+        after_newline = (before == _B(10)) & _starts_word(byte)
+        before_newline = is_gpt2 & (byte == _B(10)) & _starts_word(after)
+        marks[at] = before_space | before_sign | after_newline | before_newline
+
+
+@kernel
+def _is_alphanumeric(byte: np.uint8) -> np.bool_:
+    return (_B(_B(byte | _B(32)) - _B(97)) < _B(26)) | (_B(byte - _B(48)) < _B(10))
+
+
+@kernel
+def _starts_word(byte: np.uint8) -> np.bool_:
+    """Or some other character of two bytes, from U+00C0 on. None of those is white space, or a slash."""
+    return _is_alphanumeric(byte) | (_B(byte - _B(0xC3)) < _B(0xE0 - 0xC3))
