@@ -1,5 +1,6 @@
 """The `hf-dataprep` command."""
 
+import atexit
 import gc
 import io
 import os
@@ -19,6 +20,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _unwind)
     # Imports and rows make millions of objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or the last collection would walk them all once more
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and we use none
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script
     try:

@@ -9,8 +9,7 @@ import numpy as np
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.twins import TwinChoice
 
-# A selection goes over its input several times, so the twin's speed here is a part of what it is in one pass.
-_CHOICE = TwinChoice("dsir/model/ngrams_kernel.py", twin_speed=1e6, load_seconds=0.5, compile_seconds=5)
+_CHOICE = TwinChoice("dsir/model/ngrams_kernel.py", twin_speed=1.5e6, load_seconds=0.5, compile_seconds=5)
 _LOCK = threading.Lock()
 _is_ready = threading.Event()
 

@@ -19,7 +19,7 @@ def user_cache_root() -> Path:
 
 
 def cached_bytes(key: object, make: Callable[[], bytes]) -> bytes:
-    """`key` is known by its `repr`. An entry that is damaged is made again, and one that cannot be written is not kept."""
+    """`key` is known by its `repr`. A damaged entry is made again, and one that cannot be written is not kept."""
     folder = Path(os.environ.get("HF_DATAPREP_CACHE") or user_cache_root() / "hf_dataprep")
     file = folder / f"{xxhash.xxh3_128_hexdigest(repr((__version__, key)).encode())}.entry"
     with suppress(OSError):

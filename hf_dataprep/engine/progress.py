@@ -1,9 +1,8 @@
 """Progress bars: on a terminal only, and only once the work has taken a second."""
 
-from typing import TYPE_CHECKING, NoReturn, Protocol
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 
 class Progress(Protocol):
@@ -19,7 +18,9 @@ class NoProgress:
         pass
 
 
-def progress_bar(label: str, total: int | None, unit: str = "B") -> "tqdm[NoReturn]":
+def progress_bar(label: str, total: int | None, unit: str = "B") -> AbstractContextManager[Progress]:
+    if sys.stderr is None or not sys.stderr.isatty():
+        return nullcontext(NoProgress())
     from tqdm import tqdm
 
-    return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
+    return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False)

@@ -24,10 +24,10 @@ TOKENIZERS = {
     "stop words": (lambda: mana(stop_list_size=9), "kernel"),
     "custom pattern": (lambda: mana(pattern=r"\p{L}+|[0-9]"), "fastokens"),
     "gpt2": (lambda: AutoTokenizer.from_pretrained(from_hub("openai-community/gpt2")), "kernel"),
-    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), "fastokens"),
+    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), "kernel"),
     "bert": (lambda: AutoTokenizer.from_pretrained(from_hub("google-bert/bert-base-uncased")), "tokenizers"),
     "mistral v3": (lambda: mistral("v3"), "tokenizers"),
-    "tekken": (lambda: mistral("tekken"), "fastokens"),
+    "tekken": (lambda: mistral("tekken"), "kernel"),
     "no backend": (ByT5Tokenizer, "transformers"),
 }
 
@@ -97,7 +97,7 @@ def test_a_broken_kernel_fails_these_tests_though_users_get_the_right_ids(
     tokenizer = mana()
     encoder = hd.TextEncoder(tokenizer)
     if passed_the_probes:
-        assert encoder.engine == "kernel"
+        encoder._bulk._build()
     monkeypatch.setattr(chunk_encoder, "merge_chunks", broken_kernel)
 
     with pytest.raises(AssertionError, match="took over|kernel"):
@@ -110,10 +110,12 @@ def test_an_engine_that_differs_is_dropped(monkeypatch, caplog):
     tokenizer = mana()
     encoder = hd.TextEncoder(tokenizer)
     expected = tokenizer(SAMPLE)["input_ids"]
+    encoder._bulk._build()
     assert encoder.engine == "kernel"
     monkeypatch.setattr(chunk_encoder, "merge_chunks", return_garbage)
-    assert encoder.encode(SAMPLE).to_pylist() == expected
-    assert encoder.engine == hd.TextEncoder(tokenizer).engine == "tokenizers"
+    for one in (encoder, hd.TextEncoder(tokenizer)):
+        assert one.encode(SAMPLE).to_pylist() == expected
+        assert one.engine == "tokenizers"
     assert "differs" in caplog.text
 
 
@@ -128,6 +130,9 @@ def test_in_map_with_processes_after_use_in_the_parent(name):
     for mapped in (
         dataset.map(encoder, batched=True),
         dataset.map(encoder, batched=True, num_proc=2),
+        dataset.map(
+            lambda batch: {"input_ids": [ids[:1] + ids[1:] for ids in encoder(batch)["input_ids"]]}, batched=True
+        ),
         dataset.to_iterable_dataset().map(encoder, batched=True),
     ):
         assert [row["input_ids"] for row in mapped] == expected

@@ -10,28 +10,33 @@ import hf_dataprep as hd
 from hf_dataprep.bpe.chunks import patterns
 from hf_dataprep.bpe.chunks.splitting import split_texts
 from hf_dataprep.io.rows.arrow import text_buffers
-from tests.support.tokenizers import AWKWARD
+from tests.support.tokenizers import AWKWARD, CASED, EVERY_PATTERN
 
 
 def split(texts, pattern):
-    found = split_texts(*text_buffers(pa.array(texts, pa.large_string())), patterns.resolve(pattern))
+    found = split_texts(
+        *text_buffers(pa.array(texts, pa.large_string())),
+        pattern if pattern in patterns.KERNEL_RULES else patterns.resolve(pattern),
+    )
     data = found.data.tobytes()
     chunks = [data[start:end].decode() for start, end in pairwise(found.bounds.tolist())]
     return [chunks[start:end] for start, end in pairwise(found.firsts)]
 
 
-@pytest.mark.parametrize("name", patterns.PATTERNS)
-@given(st.lists(AWKWARD | st.text(), max_size=30))
-def test_kernel_agrees_with_regex(name, texts):
-    assert split(texts, name) == [regex.findall(patterns.PATTERNS[name], text) for text in texts]
+@EVERY_PATTERN
+@given(st.lists(AWKWARD | CASED | st.text(), max_size=30))
+def test_kernel_agrees_with_regex(pattern, texts):
+    assert split(texts, pattern) == [regex.findall(pattern, text) for text in texts]
 
 
-@pytest.mark.parametrize("name", patterns.PATTERNS)
-def test_kernel_agrees_with_regex_on_every_code_point(name):
+@EVERY_PATTERN
+def test_kernel_agrees_with_regex_on_every_code_point(pattern):
     for start in range(0, 0x110000, 0x8000):
+        if start >= 0x20000 and pattern not in patterns.NAMES:
+            continue  # the higher planes have no letters with case
         points = [chr(point) for point in range(start, start + 0x8000) if not 0xD800 <= point < 0xE000]
         text = "".join(f"a'{point}a{point}1{point}" for point in points)
-        assert split([text], name) == [regex.findall(patterns.PATTERNS[name], text)]
+        assert split([text], pattern) == [regex.findall(pattern, text)]
 
 
 def test_persian_words_stay_whole():

@@ -25,8 +25,11 @@ def counts_of(documents, **settings):
 
 def test_the_kernels_run_and_not_their_twins(monkeypatch):
     """The twins take over if a kernel cannot be imported, and the other tests would then pass without one."""
-    assert features.hash_ngrams is ngrams_kernel.hash_ngrams
-    monkeypatch.delattr("hf_dataprep.dsir.model.words._split_in_python")
+    assert (
+        features.operations(words_of_documents(["a"], "default").is_for_kernels).hash_ngrams
+        is ngrams_kernel.hash_ngrams
+    )
+    monkeypatch.delattr("hf_dataprep.dsir.model.words.split_in_python")
     for splitter in SPLITTERS:
         assert words_of_documents(["The CAT, ΟΔΟΣ"], splitter).ngram(0, 4) == "the cat , οδος"
 
@@ -74,7 +77,7 @@ def test_hashing_agrees_with_its_twin_at_every_length(num_buckets, monkeypatch):
     words = words_of_documents([["".join(generator.choice(list("ab\0"), length)) for length in lengths]], "default")
     fast, plain = np.zeros((2, 3, len(lengths)), np.uint32)
     ngrams_kernel.hash_ngrams(words.joined, words.starts, num_buckets, fast)
-    ngrams_plain.hash_ngrams(words.joined, words.starts, num_buckets, plain)
+    ngrams_plain.hash_ngrams_plainly(words.joined, words.starts, num_buckets, plain)
     assert fast.tolist() == plain.tolist()
 
 

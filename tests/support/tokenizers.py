@@ -13,7 +13,7 @@ from huggingface_hub import snapshot_download
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import PROBES
+from hf_dataprep.bpe.chunks.patterns import KERNEL_RULES, PROBES
 from hf_dataprep.bpe.engines import bulk
 from hf_dataprep.bpe.loading import load_tokenizer
 from tests.support.files import corpus_rows
@@ -26,6 +26,9 @@ AWKWARD = st.lists(
     st.sampled_from([*"aAsSſtlLre'’ \t\n\r\xa0\u2003\x85\u200c\u0301م۱1½.!机😀\0\U00011db0", " the", "<|end|>", "'ll"]),
     max_size=25,
 ).map("".join)
+CASED_ITEMS = [*"aAsSǅʰſt'’ \t\n\r\xa0\u2003\x85\u200c\u0301\u0338م۱1½.!/<机😀é", "  ", "\n\n", "'ll", "'T", " the"]
+CASED = st.lists(st.sampled_from(CASED_ITEMS), max_size=14).map("".join)
+EVERY_PATTERN = pytest.mark.parametrize("pattern", KERNEL_RULES, ids=range(len(KERNEL_RULES)))
 # It rightly declines some kinds of tokenizer, and a text with a byte that the vocabulary lacks, as SmolLM2's does.
 _FASTOKENS_REFUSAL = re.compile(r"fastokens (cannot take this tokenizer|.* byte 0x\w+ has no token in vocabulary)")
 _MISTRAL_FILES = {

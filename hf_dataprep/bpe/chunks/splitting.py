@@ -148,7 +148,7 @@ def _end_of_run(classes: Bytes, at: np.uint64, text_end: np.uint64, wanted: int)
 
 @kernel
 def _end_of_cased_word(classes: Bytes, start: np.uint64, second: np.uint64, text_end: np.uint64) -> np.uint64:
-    """Upper case and then lower, perhaps after a space or sign. Letters without case count as both. 0 is for no word."""
+    """Upper case and then lower, perhaps after a space or sign, or 0. Letters without case count as both."""
     first = classes[start]
     if first & (NEWLINE | NUMBER):
         return ZERO

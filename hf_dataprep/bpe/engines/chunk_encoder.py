@@ -1,4 +1,4 @@
-"""Encoding with no memory of earlier batches: the trainer's splitter finds a batch's distinct chunks, and each is merged only once."""
+"""Encoding with no memory of earlier batches: each of a batch's distinct chunks is merged once."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,6 +1,7 @@
 """What the templates need of a tokenizer: its special tokens, and ways to keep users' text from giving them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from hf_dataprep.bpe.mana.spec import Spec, merges_of, with_added_tokens
@@ -47,7 +48,7 @@ def respelled(spec: Spec, spellings: Mapping[str, str]) -> Spec:
         return spec | {"model": model, "added_tokens": added, "post_processor": None}
 
     # A token that a merge names must stay in the vocabulary as it is, or the file would not load.
-    in_merges = _tokens_in_merges(spec)
+    in_merges = _named_by_merges(spellings, spec)
     renamed = {old: new for old, new in spellings.items() if old not in in_merges}
     model["vocab"] = {renamed.get(token, token): token_id for token, token_id in model["vocab"].items()}
     if model.get("unk_token") in renamed:
@@ -55,10 +56,7 @@ def respelled(spec: Spec, spellings: Mapping[str, str]) -> Spec:
     return with_added_tokens(spec | {"model": model, "post_processor": None}, added)
 
 
-def _tokens_in_merges(spec: Spec) -> set[str]:
-    tokens: set[str] = set()
-    if "merges" in spec["model"]:
-        for merge in merges_of(spec):
-            tokens.update(merge)
-            tokens.add("".join(merge))
-    return tokens
+def _named_by_merges(tokens: Iterable[str], spec: Spec) -> set[str]:
+    """Those of the tokens that are a part or the result of a merge."""
+    merges = merges_of(spec) if "merges" in spec["model"] else []
+    return set(tokens).intersection(chain(chain.from_iterable(merges), map("".join, merges)))

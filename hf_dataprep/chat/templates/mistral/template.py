@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, Flat, flatten
+from hf_dataprep.bpe.loading import digest
 from hf_dataprep.chat.model import MEDIA_MARK, Chat, Fields
 from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.templates.interface import MEDIA_SLOT, SignedIds
@@ -19,6 +20,7 @@ from hf_dataprep.chat.templates.mistral.segments import MistralFormat, Segment
 from hf_dataprep.chat.templates.mistral.settings import ModelSettings
 from hf_dataprep.chat.templates.mistral.versions import VERSIONS, control_ids
 from hf_dataprep.chat.templates.tokenizing import MEDIA_ID, added_ids, plain_text_ids, respelled, special_ids
+from hf_dataprep.engine.cache import cached_bytes
 from hf_dataprep.io.rows.arrow import text_array
 
 if TYPE_CHECKING:
@@ -107,8 +109,13 @@ def _signed_ids(segments: NDArray[np.int64], text_ids: NDArray[np.int32], text_o
 @lru_cache(maxsize=2)
 def text_encoder(serialized: str, reserved_tokens: tuple[str, ...]) -> BulkEncoder:
     """An encoder that gives none of the reserved tokens. It is kept here so that templates stay small to pickle."""
-    # No text holds the mark by now, so none can spell a token that starts with it.
-    spec = respelled(msgspec.json.decode(serialized), {token: MEDIA_MARK + token for token in reserved_tokens})
-    for token in spec["added_tokens"]:
-        token["special"] = token["content"].startswith(MEDIA_MARK)
-    return BulkEncoder(msgspec.json.encode(spec).decode(), special_tokens_as_text=True)
+
+    def without_reserved_tokens() -> bytes:
+        # No text holds the mark by now, so none can spell a token that starts with it.
+        spec = respelled(msgspec.json.decode(serialized), {token: MEDIA_MARK + token for token in reserved_tokens})
+        for token in spec["added_tokens"]:
+            token["special"] = token["content"].startswith(MEDIA_MARK)
+        return msgspec.json.encode(spec)
+
+    content = cached_bytes(("without reserved tokens", digest(serialized), reserved_tokens), without_reserved_tokens)
+    return BulkEncoder(content.decode(), special_tokens_as_text=True)
