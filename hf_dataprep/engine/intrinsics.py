@@ -45,7 +45,9 @@ def prefetch(_: Context, array: types.Array, index: types.Integer) -> Definition
         kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(emit.module, kind, "llvm.prefetch.p0")
         for_reading, keep_close, is_data = _INT(0), _INT(3), _INT(1)
-        emit.call(function, [_address(context, emit, array, *values, of=_BYTE), for_reading, keep_close, is_data])
+        emit.call(
+            function, [_address(context, emit, array, values[0], values[1], _BYTE), for_reading, keep_close, is_data]
+        )
         return context.get_dummy_value()
 
     return types.void(array, types.uint64), generate

@@ -35,6 +35,12 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._dispatcher or self.dispatcher)(*arguments, **keywords)
 
+    def __getattr__(self, name: str) -> Any:
+        """The dispatcher's own, such as `signatures`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.dispatcher, name)
+
     def __reduce__(self) -> str:
         """By name, as for any function."""
         return self.py_func.__name__

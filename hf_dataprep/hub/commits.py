@@ -56,7 +56,10 @@ class Push:
         if self.data_files:
             folder = f"{STAGING_FOLDER}/{self.staging_name}"
             staged: Commit = [CommitOperationAdd(f"{folder}/{name}", self.files[name]) for name in self.data_files]
-            first = [*_in_batches(staged), [CommitOperationAdd(CARD_FILE, self.staged_card(folder).encode()), mark]]
+            first: list[Commit] = [
+                *_in_batches(staged),
+                [CommitOperationAdd(CARD_FILE, self.staged_card(folder).encode()), mark],
+            ]
             leftovers = self._leftovers([UNFINISHED, f"{folder}/"])
         else:
             # A model has no such detour. Without its config it does not load, which is better than with mixed weights.

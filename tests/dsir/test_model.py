@@ -118,12 +118,12 @@ from datasets import Dataset
 from transformers import AutoModel
 model = AutoModel.from_pretrained("model", trust_remote_code=True)
 model.fit_raw_dataset(Dataset.from_dict(dict(text={texts!r})), num_proc=2)
-saved_code = sys.modules[type(model).__module__]
+has_kernel = type(model).__module__.replace("modeling_dsir", "kernels_dsir") in sys.modules
 try:
     refusal = AutoModel.from_pretrained("damaged", trust_remote_code=True) and "none"
 except ValueError as error:
     refusal = str(error)
-print(json.dumps([saved_code.HAS_KERNEL, model.score({texts!r}).tolist(), refusal]))
+print(json.dumps([has_kernel, model.score({texts!r}).tolist(), refusal]))
 """
     has_kernel, scores, refusal = python(code, tmp_path, without=["hf_dataprep", *without])
     assert "do not match their checksum" in refusal

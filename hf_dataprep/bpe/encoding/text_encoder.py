@@ -69,7 +69,7 @@ class TextEncoder:
     def __call__(self, batch: object) -> pa.Table | dict[str, list[object]]:
         ids = self.encode(batch_texts(batch, self._text_columns))
         if len(ids) and goes_to_the_writer(batch, sys._getframe().f_back):
-            return {"input_ids": lists_for_the_writer(ids)}  # type: ignore[dict-item]  # no user sees it
+            return {"input_ids": lists_for_the_writer(ids)}
         return add_columns(batch, {"input_ids": ids})
 
     def encode(self, texts: pa.Array | Sequence[str]) -> pa.Array:

@@ -171,8 +171,10 @@ class BulkEncoder:
 
     def _agrees(self, fast: FastEngine, samples: list[str]) -> bool:
         # One by one, since a batch would start the threads of `tokenizers`.
-        expected = flatten([self._tokenizer.encode(text, add_special_tokens=False).ids for text in samples])
-        return all(map(np.array_equal, self._ids_with(fast, text_array(samples)), expected))
+        encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text in samples]
+        expected_ids, expected_offsets = flatten([encoding.ids for encoding in encodings])
+        ids, offsets = self._ids_with(fast, text_array(samples))
+        return np.array_equal(ids, expected_ids) and np.array_equal(offsets, expected_offsets)
 
     def _tokenizer_ids(self, texts: pa.Array) -> Flat:
         encodings = self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)

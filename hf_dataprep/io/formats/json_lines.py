@@ -72,7 +72,7 @@ def _parse_refused_line(line: bytes) -> Row | Problem:
     except RecursionError:
         return TOO_DEEP
     except json.JSONDecodeError as error:
-        return Problem("invalid JSON", f"{error.msg}, column {error.colno}. Correct the line.")
+        return Problem("invalid JSON", f"{error.msg.removesuffix(' at')} at column {error.colno}. Correct the line.")
     except ValueError as error:  # a number with thousands of digits
         return Problem("invalid JSON", f"{error}. Correct the line.")
 

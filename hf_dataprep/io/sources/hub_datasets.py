@@ -14,6 +14,7 @@ from hf_dataprep.io.storage.location import Location
 if TYPE_CHECKING:
     from datasets import DatasetBuilder
     from huggingface_hub import HfFileSystem
+    from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 
 _FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
 # The fields of a builder's config that do not change which rows its files give.
@@ -76,7 +77,7 @@ def at_one_commit(location: Location) -> Location:
     from huggingface_hub import HfApi
 
     filesystem = cast("HfFileSystem", location.fresh_filesystem())
-    named = filesystem.resolve_path(location.path)
+    named = cast("HfFileSystemResolvedRepositoryPath", filesystem.resolve_path(location.path))
     api = HfApi(endpoint=filesystem.endpoint, token=filesystem.token)
     commit = api.repo_info(named.repo_id, repo_type=named.repo_type, revision=named.revision).sha
     kind = "" if named.repo_type == "model" else f"{named.repo_type}s/"
