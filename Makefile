@@ -11,6 +11,7 @@ quick: $(VENV)/.installed-dev
 	HF_DATAPREP_QUICK=1 $(BIN)/pytest -n 2 -q -rfE
 
 test: lint
+	$(BIN)/python -m compileall -q hf_dataprep  # many tests start a new process
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.installed-dev
@@ -26,7 +27,6 @@ docs: $(VENV)/.installed
 	$(BIN)/python scripts/render_reference.py
 
 benchmark: $(VENV)/.installed-dev
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
 	$(BIN)/python scripts/benchmarks/benchmark.py
 
 check-install: $(VENV)/.installed-dev

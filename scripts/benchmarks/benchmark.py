@@ -1,74 +1,73 @@
-"""Run every benchmark, and renew the table and the chart of docs/benchmarks.md.
+"""Run the measures that docs/benchmarks.md names, and renew its tables and its chart.
 
 Usage: python scripts/benchmarks/benchmark.py [--publish-only]
 
-The flag publishes the rows that the last runs left, for when single measures were run again by their own scripts.
+A comment before each table names its measures, as `script.measure`. The flag publishes the rows that the last runs
+left, for when single measures were run again by their own scripts.
 """
 
 import json
-import shutil
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 from matplotlib.figure import Figure
-from measuring import RESULTS, ROOT, Bar
+from measuring import ROOT, Bar, rows_file
 
-SECTIONS = {
-    "clean": "Cleaning",
-    "dedup": "Duplicates and benchmark overlap",
-    "dsir": "Selection",
-    "bpe": "Tokenizers",
-    "extend": "Extension",
-    "prune": "Pruning",
-    "pack": "Packing",
-    "chat": "Chat templates",
-    "meaning": "The meaning language",
-    "scale": "Scale",
-    "release": "Whole commands",
-}
-PAGE, HEADER = ROOT / "docs" / "benchmarks.md", "| Measure | Result | Target |\n|---|---|---|\n"
+PAGE = ROOT / "docs" / "benchmarks.md"
+TABLE = re.compile(r"(?P<head><!-- measures: (?P<measures>[^>]+) -->\n\|.*\n\|.*\n)(?:\|.*\n)*")
+FASTER, SLOWER = "#7aa6d6", "#d6927a"
 
 
-def rows_of(section):
-    files = sorted(RESULTS.glob(f"benchmark_{section}/*.json"))
-    if not files:
-        sys.exit(f"benchmark_{section}.py has not been run.")
-    return [row for file in files for row in json.loads(file.read_text())]
+def measures_of(table):
+    return [name.split(".") for name in table["measures"].split()]
+
+
+def rows_of(table):
+    rows = []
+    for script, measure in measures_of(table):
+        file = rows_file(f"benchmark_{script}", measure)
+        if not file.exists():
+            sys.exit(f"Run `python scripts/benchmarks/benchmark_{script}.py {measure}` first.")
+        rows += json.loads(file.read_text())
+    return rows
+
+
+def renewed(table):
+    return table["head"] + "".join(f"| {' | '.join(row['cells'])} |\n" for row in rows_of(table))
 
 
 def draw(bars):
-    figure = Figure(figsize=(8, 0.34 * len(bars) + 1), layout="constrained")
-    names, ratios, targets = zip(*bars, strict=True)
+    figure = Figure(figsize=(9, 0.34 * len(bars) + 0.8), layout="constrained")
+    names, ratios = zip(*bars, strict=True)
     axes = figure.subplots()
-    axes.barh(names, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#7aa6d6", label="measured")
-    axes.plot(targets, names, "k|", markersize=16, markeredgewidth=2, label="target")
-    for place, bar in enumerate(bars):
-        axes.text(1.08 * max(bar.ratio, bar.target), place, f"{bar.ratio:.{bar.ratio < 10:d}f}×", va="center")
-    axes.set(xscale="log", xlim=(1, 2 * max(ratios)), xlabel="times as fast as the peer, in the same run")
-    axes.xaxis.set_major_formatter("{x:.0f}×")
+    colours = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
+    axes.barh(names, [ratio - 1 for ratio in ratios], 0.6, left=1, color=colours)
+    axes.axvline(1, color="black", linewidth=0.8)
+    for place, ratio in enumerate(ratios):
+        axes.text(1.08 * max(ratio, 1), place, f"{ratio:.{1 if ratio < 10 else 0}f}×", va="center")
+    axes.set(xscale="log", xlim=(min(*ratios, 1) / 1.5, 2 * max(ratios)), xlabel="times as fast as the peer")
+    axes.xaxis.set_major_formatter("{x:g}×")
     axes.invert_yaxis()
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PAGE.with_suffix(".png"), dpi=100)
 
 
-def publish():
-    table, bars = HEADER, []
-    for section, title in SECTIONS.items():
-        table += f"| **{title}** | | |\n"
-        for row in rows_of(section):
-            table += f"| {row['label']} | {row['figure']} | {row['target']} |\n"
-            bars += [Bar(*row["bar"])] if row["bar"] else []
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(HEADER)
-    PAGE.write_text(before + table + "\n" + rest.partition("\n\n")[2], encoding="utf-8")
-    draw(bars)
+def measure_all(page):
+    for table in TABLE.finditer(page):
+        for script, measure in measures_of(table):
+            subprocess.run([sys.executable, Path(__file__).with_name(f"benchmark_{script}.py"), measure], check=True)
+
+
+def publish(page):
+    PAGE.write_text(TABLE.sub(renewed, page), encoding="utf-8")
+    draw([Bar(*row["bar"]) for table in TABLE.finditer(page) for row in rows_of(table) if row["bar"]])
 
 
 if __name__ == "__main__":
     if sys.argv[1:] not in ([], ["--publish-only"]):
         sys.exit(__doc__)
     if not sys.argv[1:]:
-        shutil.rmtree(RESULTS, ignore_errors=True)
-        for section in SECTIONS:
-            subprocess.run([sys.executable, ROOT / "scripts" / "benchmarks" / f"benchmark_{section}.py"], check=True)
-    publish()
+        measure_all(PAGE.read_text(encoding="utf-8"))
+    publish(PAGE.read_text(encoding="utf-8"))

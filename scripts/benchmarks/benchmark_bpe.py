@@ -1,27 +1,22 @@
 """The Mana tokenizer against its peers.
 
-Usage: python scripts/benchmarks/benchmark_bpe.py [training|compression|encoding|...]
+Usage: python scripts/benchmarks/benchmark_bpe.py [training|compression|calling|...]
 """
 
 import random
+import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
-import fastokens
-import gigatoken
 import numpy as np
 import pyarrow as pa
-import rustbpe
-import tiktoken
-from measuring import DATA, Bar, in_new_process, megabytes, race, read_texts, run_named, seconds, show, write_rows
-from tokenizers import Tokenizer
+from installing import libraries_folder
+from measuring import DATA, in_new_process, megabytes, race, read_texts, run_named, show, write_rows
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PATTERNS
-from hf_dataprep.bpe.formats.ranks import read_ranks
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -52,7 +47,8 @@ def measure_trainer(name, path, size):
     small = write_rows(WORK / "small.jsonl", ({"text": text} for text in HELD_OUT[:20]))
     imports, train = TRAINERS[name]
     setup = f"{imports}\ndef train(path, size): {train}\ntrain({small!r}, 400)"
-    return in_new_process(f"train({path!r}, {size})", setup)
+    libraries = {} if name == "ours" else {"PYTHONPATH": str(libraries_folder())}
+    return in_new_process(f"train({path!r}, {size})", setup, **libraries)
 
 
 def training():
@@ -65,17 +61,10 @@ def training():
         name: {key: np.median([run[key] for who, run in runs if who == name]) for key in runs[0][1]}
         for name in TRAINERS
     }
-    targets = {"rustbpe": "2×; no more memory", "gigatoken": "Aim: over 1×"}
     for name, run in medians.items():
         ratio = run["seconds"] / medians["ours"]["seconds"]
         figure = f"{run['seconds']:.2f} s" + (f": ours is **{ratio:.1f}×**" if name != "ours" else "")
-        bar = Bar("Training a tokenizer", ratio, 2) if name == "rustbpe" else None
-        show(
-            f"Training, {name}",
-            f"{figure}; {run['added']:.0f} MB added, {run['peak']:.0f} in all",
-            targets.get(name, ""),
-            bar,
-        )
+        show(f"Training, {name}", f"{figure}; {run['added']:.0f} MB added, {run['peak']:.0f} in all")
 
 
 def large_vocabulary():
@@ -96,52 +85,15 @@ def count_tokens(tokenizer, texts):
 
 
 def compression():
+    sys.path.append(str(libraries_folder()))
+    import rustbpe
+
     peer = rustbpe.Tokenizer()
     peer.train_from_iterator(iter(TEXTS), SIZE, pattern=GPT4)
     ours, theirs = count_tokens(trained(), HELD_OUT), sum(len(peer.encode(text)) for text in HELD_OUT)
-    show("Held-out tokens against rustbpe", f"{ours / theirs - 1:+.3%}", "Within 0.5%")
+    show("Held-out tokens against rustbpe", f"{ours / theirs - 1:+.3%}")
     ours, plain = (count_tokens(trained(name), read_texts("persian/test.jsonl.zst")) for name in ("persian", "gpt4"))
-    show("Persian test tokens, default pattern against `gpt4`", f"{ours / plain - 1:+.2%}", "Fewer")
-
-
-def encoding():
-    tokenizer = trained()
-    tokenizer.save_pretrained(WORK / "saved")
-    serialized = (WORK / "saved" / "tokenizer.json").read_text()
-    ranks = read_ranks(tokenizer.export(WORK / "a.tiktoken"))
-    batches = [TEXTS[start : start + 1000] for start in range(0, len(TEXTS), 1000)]
-
-    def in_batches(encode):
-        for batch in batches:
-            encode(batch)
-
-    def on_two_threads(encode):
-        with ThreadPoolExecutor(2) as pool:
-            return sum(map(len, pool.map(encode, batches)))
-
-    def fresh_engines():
-        """Built anew for each round, so that no cache has seen the text."""
-        peer = tiktoken.Encoding("peer", pat_str=GPT4, mergeable_ranks=ranks, special_tokens={})
-        ours = hd.TextEncoder(tokenizer)
-        ours.encode(["load"])
-        return {
-            "ours": partial(on_two_threads, ours.encode),
-            "`hd.tokenize` with its loading": lambda: hd.tokenize(TABLE, WORK / "saved", keep_columns=[], workers=2),
-            "tiktoken": partial(in_batches, partial(peer.encode_ordinary_batch, num_threads=2)),
-            "fastokens": partial(in_batches, fastokens.Tokenizer.from_json_str(serialized).encode_batch_flat),
-            "gigatoken": partial(in_batches, gigatoken.Tokenizer.from_json(serialized).encode_batch),
-        }
-
-    rounds = [race(fresh_engines(), 1) for _ in range(3)]
-    times = {name: np.median([one[name] for one in rounds]) for name in rounds[0]}
-    times["tokenizers"] = seconds(partial(in_batches, Tokenizer.from_str(serialized).encode_batch_fast))
-    for name, time in times.items():
-        ratio = time / times["ours"]
-        figure = f"{megabytes(TEXTS) / time:.0f} MB/s"
-        if name in ("tiktoken", "fastokens", "gigatoken", "tokenizers"):
-            figure += f": ours is **{ratio:.1f}×**"
-        goal = ("3×", Bar("Encoding in bulk", ratio, 3)) if name == "tiktoken" else ()
-        show(f"Encoding, {name}", figure, *goal)
+    show("Persian test tokens, default pattern against `gpt4`", f"{ours / plain - 1:+.2%}")
 
 
 def call_each(tokenizer, calls):
@@ -158,7 +110,7 @@ def calling():
         ("short lines", [text[:60] for text in texts]),
     ]:
         times = race({name: partial(call_each, tokenizer, calls) for name, tokenizer in pair.items()}, 3)
-        show(f"`tokenizer(texts)` against a fast tokenizer, {label}", f"{times['fast'] / times['ours']:.1f}×", "1×")
+        show(f"`tokenizer(texts)` against a fast tokenizer, {label}", f"{times['fast'] / times['ours']:.1f}×")
 
 
 def long_chunks():
@@ -169,7 +121,6 @@ def long_chunks():
     show(
         "Training on one line of `ACGT`, 5 MB against 2.5",
         f"{times[5_000_000]:.1f} s: {times[5_000_000] / times[2_500_000]:.1f}× the time",
-        "About 2×",
     )
     for letter in "aه":
         tokenizer = hd.train_tokenizer([{"text": letter * 1000}], 268).tokenizer
@@ -177,9 +128,8 @@ def long_chunks():
         show(
             f"Encoding a letter of {len(letter.encode())} byte(s) 400,000 times, against 200,000",
             f"{times[400_000] / times[200_000]:.1f}× the time",
-            "About 2×",
         )
 
 
 if __name__ == "__main__":
-    run_named(training, large_vocabulary, compression, encoding, calling, long_chunks)
+    run_named(training, large_vocabulary, compression, calling, long_chunks)

@@ -12,8 +12,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import datasets
 import trl
-from benchmark_pack import distinct_chats
-from measuring import Bar, run_named, show
+from inputs import distinct_chats
+from measuring import run_named, show
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
@@ -24,7 +24,6 @@ MAX_LENGTH = 4096
 ROUNDS = 3
 CHATS_A_ROUND = 4500
 WARM_UP_CHATS = 20
-TARGET = 3
 
 
 def tokenizers_by_template():
@@ -90,8 +89,6 @@ def speed():
         show(
             f"{CHATS_A_ROUND:,} chats with {name}'s Jinja template, against TRL",
             f"{ours:.2f} s against {theirs:.1f}: **{theirs / ours:.1f}×**",
-            f"{TARGET}×",
-            Bar(f"Packing chats, {name}'s template", theirs / ours, TARGET),
         )
 
 

@@ -16,7 +16,6 @@ from benchmark_dedup import CORPUS, DATATROVE, GSM8K, WORK, cpu_seconds, run_pee
 from measuring import (
     DATA,
     ROOT,
-    Bar,
     enciphered_copies,
     in_new_process,
     megabytes,
@@ -76,7 +75,7 @@ def show_picks(label, good, domain, target):
         f"{junk.total() / len(after):.1%} (uncleaned: {np.mean([kind != 'good' for kind in before]):.0%}); "
         f"{np.mean([text in kept for text in domain]):.1%} of the domain, {len(kept) / len(good):.1%} of all"
     )
-    show(f"`clean --like`, then `select`, {label}: junk picked; good rows kept", figure, "at most 1%; 97%")
+    show(f"`clean --like`, then `select`, {label}: junk picked; good rows kept", figure)
     print(f"  junk picked: {dict(junk)}", file=sys.stderr)
 
 
@@ -112,7 +111,7 @@ def clean_text():
         }
         worst = f"; at most {max(shares.values()):.2%}, in {max(shares, key=shares.get)}" if shares else ""
         label = f"Clean text removed with no `like`, but for duplicates: {name.partition('/')[0]}"
-        show(label, f"{len(removed)} of {len(groups):,} rows{worst}", "at most 1%")
+        show(label, f"{len(removed)} of {len(groups):,} rows{worst}")
 
 
 def menus():
@@ -131,7 +130,7 @@ def menus():
             counts = Counter(row["is_wrapped"] for row in picked if row["domain"] == domain)
             figures.append(f"{counts[True] / totals[True]:.0%} against {counts[False] / totals[False]:.0%}")
         label = f"Pages picked inside real menus (lines under {paragraph_words} words), against bare ones: {domain}"
-        show(label, f"{figures[0]} (uncleaned: {figures[1]})", "within 15 points")
+        show(label, f"{figures[0]} (uncleaned: {figures[1]})")
 
 
 def speed():
@@ -150,9 +149,8 @@ def speed():
         for label, options in contenders.items():
             seconds = min(cpu_seconds(partial(hd.clean, file, **options)) for _ in range(2))
             ours = megabytes(row["text"] for row in rows) / seconds
-            bar = Bar("clean / datatrove", ours / peer, 200) if options is WITH_EVERYTHING else None
             figure = f"{ours:.0f} MB/s against {peer:.3f}: {ours / peer:.0f}×"
-            show(f"`clean` per CPU second with {label}, against datatrove's filters and MinHash", figure, "200×", bar)
+            show(f"`clean` per CPU second with {label}, against datatrove's filters and MinHash", figure)
 
 
 def run_on(rows, options):
@@ -166,7 +164,7 @@ def growth():
     rows = read_rows(CORPUS)
     options = {**WITH_EVERYTHING, "like": None}
     small, large = (run_on(enciphered_copies(rows, copies), options) for copies in (1, 10))
-    show_growth("`clean` on ten times the text", small, large, "11×, under 1 GB")
+    show_growth("`clean` on ten times the text", small, large)
 
 
 def footers():
@@ -178,7 +176,7 @@ def footers():
         return ({"text": f"{' '.join(rng.choices(words, k=20))}.\n{footer}"} for _ in range(count))
 
     small, large = (run_on(pages(count), {"strip_boilerplate": True}) for count in (100_000, 1_000_000))
-    show_growth("A million pages with one footer against 100,000", small, large, "linear")
+    show_growth("A million pages with one footer against 100,000", small, large)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,9 @@ os.environ["TQDM_DISABLE"] = "1"
 import numpy as np
 import pyarrow as pa
 import regex
+from installing import python_apart
 from measuring import (
     DATA,
-    RESULTS,
-    Bar,
     enciphered_copies,
     in_new_process,
     megabytes,
@@ -52,8 +51,6 @@ import hf_dataprep as hd
 hd.dedup([{"text": "a b c d e f " * 9 + end} for end in "xy"]).dataset
 """
 
-# datatrove needs an older xxhash than we do, so the peers get an environment of their own.
-PEERS = ["gaoya==0.2.2", "datatrove==0.10.1", "xxhash<4", "orjson", "regex", "spacy", "tokenizers"]
 
 GAOYA = """
 import json, sys, time
@@ -95,12 +92,7 @@ print(time.process_time() - start)
 
 def run_peer(code, file):
     """The CPU seconds that it prints."""
-    folder = RESULTS / "dedup-peers"
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "--no-compile", *PEERS], check=True)
-        (folder / "ready").touch()
+    python = python_apart()
     environment = os.environ | {"LOGURU_LEVEL": "ERROR"}
     run = subprocess.run([python, "-c", code, file], stdout=subprocess.PIPE, text=True, check=True, env=environment)
     return [float(word) for word in run.stdout.splitlines()[-1].split()]
@@ -148,7 +140,7 @@ def accuracy():
         high = is_flagged[similarities >= 0.83]
         low = is_flagged[similarities < 0.76]
         figure = f"{high.mean():.2%} of {len(high):,}; {low.mean():.2%} of {len(low):,}"
-        show(f"Planted edits in {label}: found from Jaccard 0.83; flagged below 0.76", figure, "99%; at most 2%")
+        show(f"Planted edits in {label}: found from Jaccard 0.83; flagged below 0.76", figure)
 
 
 def speed():
@@ -177,7 +169,7 @@ def speed():
     command_seconds = after.children_user + after.children_system - before.children_user - before.children_system
 
     figure = f"{ours:.0f} MB/s against {whole:.1f}: {ours / whole:.1f}× ({ours / inserting:.1f}× its indexing alone)"
-    show("`dedup` per CPU second, against gaoya", figure, "4×; aim 8×", Bar("dedup / gaoya", ours / whole, 4))
+    show("`dedup` per CPU second, against gaoya", figure)
     show("The same, against datatrove's MinHash", f"{datatrove:.2f} MB/s: {ours / datatrove:.0f}×")
     show(f"The whole command on those {size:.0f} MB, with imports, Parquet and card", f"{command_seconds:.1f} CPU s")
 
@@ -199,8 +191,8 @@ def overlap():
 
     rate = megabytes(texts) / min(cpu_seconds(search) for _ in range(3))
     figure = f"{len(found & holders)} of {len(holders)}, and {len(found - holders)} more"
-    show("Rows that hold a GSM8K test question", figure, "all, and at most 2 more")
-    show("Indexing GSM8K and searching texts in memory, per CPU second", f"{rate:.0f} MB/s", "25 MB/s")
+    show("Rows that hold a GSM8K test question", figure)
+    show("Indexing GSM8K and searching texts in memory, per CPU second", f"{rate:.0f} MB/s")
 
 
 def run_on(rows):
@@ -211,22 +203,22 @@ def run_on(rows):
     return measured | {"kept": int(count.read_text())}
 
 
-def show_growth(label, small, large, target):
+def show_growth(label, small, large):
     ratio = large["seconds"] / small["seconds"]
-    show(label, f"{ratio:.1f}× the time ({large['seconds']:.1f} s), {large['added']:.0f} MB above the imports", target)
+    show(label, f"{ratio:.1f}× the time ({large['seconds']:.1f} s), {large['added']:.0f} MB above the imports")
 
 
 def growth():
     rows = read_rows(CORPUS)
     small = run_on(rows)
     large = run_on(enciphered_copies(rows, 10))
-    show_growth("`dedup` on ten times the text", small, large, "11×, under 1 GB")
+    show_growth("`dedup` on ten times the text", small, large)
 
 
 def one_page(label, ending):
     page = " ".join(read_texts(CORPUS)[0].split()[:60])
     small, large = (run_on({"text": page + ending(row)} for row in range(count)) for count in (100_000, 1_000_000))
-    show_growth(f"A million {label} of one page against 100,000 (kept: {large['kept']:,})", small, large, "linear")
+    show_growth(f"A million {label} of one page against 100,000 (kept: {large['kept']:,})", small, large)
 
 
 def copies():

@@ -1,10 +1,9 @@
 """DSIR against `data-selection`.
 
-Usage: python scripts/benchmarks/benchmark_dsir.py [agreement|scoring|files|quality|warnings|memory]
+Usage: python scripts/benchmarks/benchmark_dsir.py [agreement|scoring|quality|warnings|memory]
 """
 
 import os
-import shutil
 import tempfile
 from collections import Counter
 from functools import partial
@@ -16,7 +15,6 @@ import numpy as np
 from data_selection import HashedNgramDSIR
 from measuring import (
     DATA,
-    Bar,
     enciphered_copies,
     in_new_process,
     megabytes,
@@ -25,7 +23,6 @@ from measuring import (
     read_rows,
     read_texts,
     run_named,
-    seconds,
     show,
     write_rows,
 )
@@ -64,7 +61,7 @@ def agreement():
         picked = hd.select(raw, target, 200, method="top", config="reference")
         error = np.abs(picked.model.score(raw) / peer_scores(peer, [row["text"] for row in raw]) - 1).max()
         figure = f"Within {error:.0e}; {len(theirs & set(picked.dataset['id']))} of the top 200"
-        show(f"Weights against `data-selection`, {name}", figure, "1e-6; all")
+        show(f"Weights against `data-selection`, {name}", figure)
 
 
 def scoring():
@@ -81,43 +78,7 @@ def scoring():
         ours = megabytes(texts) / times["ours"]
         theirs = megabytes(some) / times["peer"]
         figure = f"{ours:.0f} MB/s against {theirs:.2f}: **{ours / theirs:.0f}×**"
-        show(f"Scoring on one core, {name}", figure, "60×; aim 100×", Bar(f"Scoring {name} text", ours / theirs, 60))
-
-
-def our_selection(raw, target, workers):
-    hd.select(raw, target, 1500, config="reference", workers=workers).save(WORK / "ours", overwrite=True)
-
-
-def peer_selection(raw, target):
-    peer = fitted_peer(raw, target)
-    peer.compute_importance_weights()
-    peer.resample(str(WORK / "theirs"), 1500)
-    shutil.rmtree(WORK / "theirs")
-
-
-def files():
-    target = write_rows(WORK / "target.jsonl", read_rows(LEGAL))
-    for copies in (1, 4):
-        raw = write_rows(WORK / "raw.jsonl", enciphered_copies(read_rows(CORPUS), copies))
-        size = f"{os.path.getsize(raw) / 1e6:.0f} MB"
-
-        # Warm up: imports, compilation and the peer's worker processes.
-        our_selection(raw, target, workers=2)
-        fitted_peer(target, target)
-
-        times = race({workers: partial(our_selection, raw, target, workers) for workers in (1, 2)}, 9)
-        if copies == 1:
-            peer = seconds(partial(peer_selection, raw, target))
-            figure = f"{times[2]:.2f} s against {peer:.0f}: **{peer / times[2]:.0f}×**"
-            bar = Bar("Selecting, file to folder", peer / times[2], 30)
-            show(f"A file of {size} to a finished folder", figure, "30×", bar)
-        figure = f"{times[2]:.2f} s against {times[1]:.2f}: {times[1] / times[2]:.2f}×"
-        show(f"Two workers against one, {size}", figure, "1.7×")
-
-    tiny = f"import hf_dataprep as hd; hd.select({target!r}, {target!r}, 10).save({str(WORK / 'ours')!r}, True)"
-    first = in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"]
-    later = in_new_process(tiny, NUMBA_CACHE_DIR=str(WORK / "numba"))["seconds"]
-    show("Start-up", f"{later:.1f} s, and {first - later:.1f} s more to compile on the first run")
+        show(f"Scoring on one core, {name}", figure)
 
 
 def quality():
@@ -133,9 +94,8 @@ def quality():
                 picks = hd.select(DATA / CORPUS, target, count // 2, config=config).indices
                 shares.append(np.mean(domains[picks] == domain))
                 lengths.append(words[picks].mean() / words[domains == domain].mean())
-            figure = f"Share {np.mean(shares):.3f}; length {min(lengths):.2f} to {max(lengths):.2f}"
-            target = f"{0.985 if size == 500 else 0.95}; 0.8 to 1.25" if config == "default" else ""
-            show(f"Quality, {config} settings, {size} target documents", figure, target)
+            figure = f"{np.mean(shares):.1%}; {min(lengths):.2f} to {max(lengths):.2f} times the domain's length"
+            show(f"Picks from the right domain, {config} settings, {size} target documents", figure)
 
 
 def warnings():
@@ -153,11 +113,11 @@ def warnings():
         figure = (
             f"{alarms} of {len(reports)}; likeness {likeness:.2f} or more; a random pick's KL {random_kl:.3f} or less"
         )
-        show(f"Warnings on clean domains, {size} target documents", figure, "None")
+        show(f"Warnings on clean domains, {size} target documents", figure)
 
         report = hd.select(DATA / CORPUS, persian[:size], 1000).report
         figure = f"{len(report['warnings'])}; likeness {report['checks']['likeness'][0]:.2f}"
-        show(f"Warnings for {size} Persian target documents on English", figure, "1")
+        show(f"Warnings for {size} Persian target documents on English", figure)
 
 
 def memory():
@@ -168,8 +128,8 @@ def memory():
         work = f"hd.select({raw!r}, {str(DATA / LEGAL)!r}, 1500).save({str(WORK / 'ours')!r}, True)"
         peaks[copies] = np.median([in_new_process(work, "import hf_dataprep as hd")["peak"] for _ in range(3)])
     label = f"Peak memory for 1,500 picks from {len(rows):,} and {10 * len(rows):,} rows"
-    show(label, f"{peaks[1]:.0f} MB and {peaks[10]:.0f} MB", "A few numbers a row")
+    show(label, f"{peaks[1]:.0f} MB and {peaks[10]:.0f} MB")
 
 
 if __name__ == "__main__":
-    run_named(agreement, scoring, files, quality, warnings, memory)
+    run_named(agreement, scoring, quality, warnings, memory)

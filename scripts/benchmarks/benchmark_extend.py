@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tiktoken
 import torch
-from measuring import DATA, SHARED, Bar, race, read_texts, run_named, seconds, show
+from measuring import DATA, SHARED, race, read_texts, run_named, seconds, show
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
@@ -48,7 +48,7 @@ def golden():
         with tempfile.TemporaryDirectory() as folder:
             file = hd.extend_vocab(GOLDEN / "qwen.tiktoken", words=GOLDEN / words).save_ranks(Path(folder, name))
             is_same = file.read_bytes() == (GOLDEN / name).read_bytes()
-            show(f"Against Qwen's script, `{words}`", "Byte-identical" if is_same else "Different", "Byte-identical")
+            show(f"Against Qwen's script, `{words}`", "Byte-identical" if is_same else "Different")
 
 
 def twin(count=2000):
@@ -63,7 +63,7 @@ def twin(count=2000):
     figure = (
         f"{times['ours']:.3f} s against {slow:.1f}: **{ratio:.0f}×**; loading the base takes {times['loading']:.2f} s"
     )
-    show(f"{len(words):,} words on Qwen, against a plain twin", figure, "30×", Bar("Extending from words", ratio, 30))
+    show(f"{len(words):,} words on Qwen, against a plain twin", figure)
 
 
 def scaling(count=50000):
@@ -75,7 +75,7 @@ def scaling(count=50000):
         jobs = {name: partial(hd.extend_vocab, base, words=some) for name, some in lists.items()}
         times = race(jobs, 5)
         ratios = ", ".join(f"{times['all'] / times[name]:.1f}× {name}" for name in list(lists)[1:])
-        show(f"{count:,} words against a tenth of them, {label}", f"{times['all']:.2f} s: {ratios}", "At most 15×")
+        show(f"{count:,} words against a tenth of them, {label}", f"{times['all']:.2f} s: {ratios}")
     show(
         "Words in those lists that Qwen lacks",
         "; ".join(f"{name}: {job().report['rows_out']:,}" for name, job in jobs.items()),
@@ -90,16 +90,12 @@ def persian(new_tokens=4000, train=TRAIN):
     with tempfile.TemporaryDirectory() as folder:
         saving = seconds(lambda: result.save(Path(folder, "out")))
         extended = AutoTokenizer.from_pretrained(Path(folder, "out"))
-    show(
-        f"GPT-2 plus {new_tokens:,} Persian tokens",
-        f"{time:.2f} s, and {saving:.1f} s to save and verify",
-        "Aim: under 2 s",
-    )
+    show(f"GPT-2 plus {new_tokens:,} Persian tokens", f"{time:.2f} s, and {saving:.1f} s to save and verify")
     before = sum(map(len, encode(base, TEST)))
     after = sum(map(len, encode(extended, TEST)))
-    show("Its tokens on Persian test text", f"{after:,}, from {before:,}", "At most 289,500")
+    show("Its tokens on Persian test text", f"{after:,}, from {before:,}")
     is_changed = [old != new for old, new in zip(encode(base, NEWS), encode(extended, NEWS), strict=True)]
-    show("English articles that it changes", f"{sum(is_changed)} of {len(is_changed)}", "None")
+    show("English articles that it changes", f"{sum(is_changed)} of {len(is_changed)}")
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pyarrow.compute as pc
-from measuring import ROOT, Bar, in_new_process, one_core, run_named, show
+from measuring import ROOT, in_new_process, one_core, run_named, show
 
 import hf_dataprep as hd
 
@@ -51,7 +51,7 @@ def agreement():
     same_lengths = digest(pc.list_value_length(ids)) == expected["sha256_of_lengths_int32_le"]
     same_tokens = digest(pc.list_flatten(ids)) == expected["sha256_of_tokens_int32_le"]
     figure = "Identical" if same_lengths and same_tokens else "Different"
-    show("The default dataset's digests, against the original's", figure, "Identical")
+    show("The default dataset's digests, against the original's", figure)
 
 
 def default():
@@ -60,11 +60,11 @@ def default():
 
     ratio = plain["seconds"] / fast["seconds"]
     figure = f"{fast['seconds']:.2f} s against {plain['seconds']:.1f}: **{ratio:.0f}×**"
-    show("Generating it on one core, against a plain twin", figure, "30×", Bar("The meaning language", ratio, 30))
+    show("Generating it on one core, against a plain twin", figure)
 
     added = f"{fast['added']:,.0f} MB against {plain['added']:,.0f}"
     peak = f"{fast['peak']:,.0f} MB against {plain['peak']:,.0f}"
-    show("Its memory", f"Added, {added}; in all, {peak}", "A tenth")
+    show("Its memory", f"Added, {added}; in all, {peak}")
 
 
 def large():
@@ -75,7 +75,7 @@ def large():
 
     measure = f"`end={LARGE['end']}`, {lengths.sum() / 1e9:.1f} billion tokens if expanded"
     figure = f"{wrong} wrong lengths; {big['peak']:,.0f} MB in all; {slowdown:.1f}× the time"
-    show(measure, figure, "None; 2 GB; at most 20×")
+    show(measure, figure)
 
 
 if __name__ == "__main__":

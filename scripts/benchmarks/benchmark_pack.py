@@ -1,11 +1,9 @@
 """The packer against mistral-common and TRL.
 
-Usage: python scripts/benchmarks/benchmark_pack.py [agreement|fill|speed|bins|...]
+Usage: python scripts/benchmarks/benchmark_pack.py [agreement|fill|bins|photos|video]
 """
 
-import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,27 +18,22 @@ import numpy as np
 import pyarrow as pa
 from measuring import (
     DATA,
-    Bar,
-    enciphered_copies,
     in_new_process,
     race,
     read_rows,
-    read_texts,
     run_named,
     seconds,
     show,
     write_rows,
 )
 from PIL import Image
-from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 from trl import pack_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
-from hf_dataprep.chat.templates.mistral.template import text_encoder
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
-from tests.support.tokenizers import EVERY_MISTRAL, from_hub, mistral, mistral_file
+from tests.support.tokenizers import EVERY_MISTRAL, mistral
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
@@ -56,7 +49,7 @@ def agreement():
         print(f"{version}: {sum(of_version):,} identical of {len(of_version):,}", file=sys.stderr)
         outcomes += of_version
     label = f"Ids against `mistral-common`: the chats that it accepts, with {len(EVERY_MISTRAL)} tokenizers, v1 to v15"
-    show(label, f"{sum(outcomes):,} identical of {len(outcomes):,}", "All")
+    show(label, f"{sum(outcomes):,} identical of {len(outcomes):,}")
 
 
 def rows_of_lengths(lengths):
@@ -76,84 +69,7 @@ def fill():
 
     report = packed.report
     figure = f"{report['packs']:,}; the bound is {report['fewest_possible_packs']:,}, and TRL makes {theirs:,}"
-    show("Packs of 4,096 from the test chats", figure, "Within 0.2% plus one; at most TRL's")
-
-
-def distinct_chats(count):
-    """Alpaca rows, and passages of the mixed corpus cut into a question and an answer, so that no text repeats."""
-    rows = []
-    for language in ("en", "zh"):
-        alpaca = read_rows(f"chat/alpaca/alpaca_{language}.jsonl.zst")
-        rows += [chat(row["instruction"], row["output"]) for row in alpaca]
-    passages = [text[start : start + 1400] for text in read_texts("mixed/corpus.jsonl.zst") for start in (0, 1400)]
-    from_passages = [chat(text[:200], text[200:]) for text in passages if len(text) > 300]
-    rows += from_passages[: count - len(rows)]
-    random.Random(0).shuffle(rows)
-    return rows
-
-
-def speed():
-    table = datasets.Dataset.from_list(distinct_chats(30_000))
-    mistral.cache_clear()
-    text_encoder.cache_clear()
-    loading = seconds(lambda: hd.pack([chat("a", "b")], mistral("tekken")))
-    tokenizer = mistral("tekken")
-    their_tokenizer = convert_tekken_tokenizer(str(mistral_file("tekken")))  # transformers gives it a Jinja template
-
-    def encode(batch):
-        return {"input_ids": their_tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
-
-    def time_theirs():
-        return seconds(lambda: pack_dataset(table.map(encode, batched=True, remove_columns="messages"), 4096))
-
-    def time_ours():
-        text_encoder.cache_clear()  # or the engine's own cache would have seen the text
-        hd.pack([chat("a", "b")], tokenizer)
-        return seconds(lambda: hd.pack(table, tokenizer, 4096).dataset)
-
-    ours, theirs = np.median([(time_ours(), time_theirs()) for _ in range(3)], axis=0)
-    figure = f"{ours:.2f} s against {theirs:.1f}: **{theirs / ours:.1f}×**; loading tekken takes {loading:.0f} s"
-    show(f"{len(table):,} chats with tekken, against TRL", figure, "5×", Bar("Packing chats", theirs / ours, 5))
-
-
-PEER_ON_DOCUMENTS = """
-import sys, datasets, transformers, trl
-file, model, out = sys.argv[1:]
-tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-def encode(batch):
-    documents = tokenizer(batch["text"], verbose=False)["input_ids"]
-    return {"input_ids": [[*ids, tokenizer.eos_token_id] for ids in documents]}
-rows = datasets.load_dataset("json", data_files=file, split="train", cache_dir=f"{out}/cache")
-encoded = rows.map(encode, batched=True, remove_columns=rows.column_names)
-trl.pack_dataset(encoded, 1024, "bfd_split").to_parquet(f"{out}/packs.parquet")
-"""
-
-
-def documents():
-    """Whole processes, on `COPIES` times the mixed corpus."""
-    copies = int(os.environ.get("COPIES", 10))
-    model = from_hub("openai-community/gpt2")
-    rows = read_rows("mixed/corpus.jsonl.zst")
-    file = write_rows(WORK / "documents.jsonl", enciphered_copies(rows, copies))
-    few = write_rows(WORK / "few.jsonl", rows[:100])
-
-    def arguments(source):
-        return f"pack {source} --tokenizer {model} --max-length 1024 --out {tempfile.mkdtemp(dir=WORK)}/out".split()
-
-    def run(*words):
-        subprocess.run([sys.executable, *words], check=True, capture_output=True)
-
-    run("-m", "hf_dataprep", *arguments(few))  # this compiles the kernels
-    ours = seconds(lambda: run("-m", "hf_dataprep", *arguments(file)))
-    theirs = seconds(lambda: run("-c", PEER_ON_DOCUMENTS, file, model, tempfile.mkdtemp(dir=WORK)))
-    in_process = "from hf_dataprep.cli import app; app({!r}, standalone_mode=False)"
-    memory = in_new_process(in_process.format(arguments(file)), setup=in_process.format(arguments(few)))
-    show(
-        f"{os.path.getsize(file) / 1e6:.0f} MB of documents to a folder with GPT-2, against TRL, as whole processes",
-        f"{ours:.1f} s against {theirs:.0f}: **{theirs / ours:.1f}×**; {memory['added']:.0f} MB added",
-        "8×; 1 GB",
-        Bar("Packing documents", theirs / ours, 8),
-    )
+    show("Packs of 4,096 from the test chats", figure)
 
 
 def bins():
@@ -175,7 +91,7 @@ def bins():
     ours = f"{times[million]:.3f} s, {our_packs:,} packs"
     theirs = f"{their_time:.1f} s, {their_packs:,} packs"
     show("Bin packing a million lengths", f"{ours}; TRL, which also moves the ids: {theirs}")
-    show("Ten million lengths", f"{times[10 * million] / times[million]:.1f}× that time", "At most 12×")
+    show("Ten million lengths", f"{times[10 * million] / times[million]:.1f}× that time")
 
 
 def photo_chats(count):
@@ -210,15 +126,14 @@ def photos():
     ours = race({"ours": partial(pack_to_folder, 2000)}, 3)["ours"]
     plain = seconds(decode_and_tile)
     figure = f"{ours:.2f} s against {plain:.0f}: **{plain / ours:.0f}×**"
-    bar = Bar("Packing photo chats", plain / ours, 10)
-    show("2,000 photo chats to a folder, against decoding and tiling them", figure, "10×", bar)
+    show("2,000 photo chats to a folder, against decoding and tiling them", figure)
 
     def packing_code(count):
         return f"hd.pack({paths[count]!r}, {str(WORK / 'tokenizer')!r}).save({str(WORK / 'packs')!r}, True)"
 
     warm_up = f"import hf_dataprep as hd\n{packing_code(2)}"
     added = [f"{in_new_process(packing_code(count), warm_up)['added']:.0f} MB" for count in (2000, 8000, 32000)]
-    show("Memory added for 2,000, 8,000 and 32,000 photo chats", ", ".join(added), "Flat")
+    show("Memory added for 2,000, 8,000 and 32,000 photo chats", ", ".join(added))
 
 
 def video():
@@ -239,12 +154,8 @@ def video():
             return sum(1 for _ in container.decode(video=0))
 
     times = race({"seek": seek, "all": decode_all}, 3)
-    show(
-        "8 frames of a ten-minute video",
-        f"{times['seek']:.2f} s against {times['all']:.1f} to decode it all",
-        "By seeking",
-    )
+    show("8 frames of a ten-minute video", f"{times['seek']:.2f} s against {times['all']:.1f} to decode it all")
 
 
 if __name__ == "__main__":
-    run_named(agreement, fill, speed, documents, bins, photos, video)
+    run_named(agreement, fill, bins, photos, video)

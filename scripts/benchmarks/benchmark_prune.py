@@ -45,7 +45,6 @@ def distilgpt2():
         "distilgpt2 pruned to 30,000: bits a byte, held out",
         f"{before.sum() / num_bytes:.3f} to {after.sum() / num_bytes:.3f} "
         f"({after.sum() / before.sum() - 1:+.1%}; 95% interval {low:+.1%} to {high:+.1%})",
-        "within 3%",
     )
     cost, sizes = pruned.report["cost"], pruned.report["model"]
     show("The same: tokens", f"{cost['tokens_before']:,} to {cost['tokens_after']:,} ({cost['share_added']:+.1%})")

@@ -3,22 +3,14 @@
 Usage: python scripts/benchmarks/benchmark_release.py [commands|small_files]
 """
 
-import io
-import os
 import shutil
 import subprocess
-import sys
-import tarfile
-import tempfile
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
-from measuring import DATA, ROOT, race, read_rows, run_named, show, write_rows
+from measuring import DATA, race, read_rows, run_named, show, write_rows
+from processes import WORK, released_code, run_ours
 
-RELEASE = "ab7c58f"
 ROUNDS = 3
-SCRATCH = tempfile.TemporaryDirectory()
-WORK = Path(SCRATCH.name)
 TARGET = DATA / "mixed" / "targets" / "legal.jsonl.zst"
 COMMANDS = {
     "select": f"select text.jsonl --target {TARGET} --count 1500",
@@ -29,21 +21,6 @@ COMMANDS = {
     "pack": "pack chats.jsonl --tokenizer mana --on-error skip",
     "meaning": "meaning",
 }
-
-
-@cache
-def released_code():
-    archive = subprocess.run(["git", "archive", RELEASE, "hf_dataprep"], cwd=ROOT, capture_output=True, check=True)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(WORK / "release", filter="data")
-    return WORK / "release"
-
-
-def run(code, command):
-    """In a new process, with an empty work folder, so that nothing is reused but compiled kernels."""
-    shutil.rmtree(WORK / "run", ignore_errors=True)
-    words = [sys.executable, "-m", "hf_dataprep", *command.split(), "--out", "run/out"]
-    subprocess.run(words, cwd=WORK, env=os.environ | {"PYTHONPATH": str(code)}, capture_output=True, check=True)
 
 
 def median_seconds(contenders):
@@ -57,13 +34,13 @@ def commands():
     write_rows(WORK / "chats.jsonl", ({"prompt": row["text"][:200], "completion": row["text"][200:]} for row in rows))
     subprocess.run(["gzip", "-1", "--keep", "text.jsonl"], cwd=WORK, check=True)
     controls = " ".join(f"--special-token {token}" for token in ("<s>", "</s>", "[INST]", "[/INST]"))
-    run(released_code(), f"train-tokenizer {TARGET} --vocab-size 8192 {controls}")
+    run_ours(f"train-tokenizer {TARGET} --vocab-size 8192 {controls}", released_code())
     shutil.move(WORK / "run" / "out", WORK / "mana")
 
     for name, command in COMMANDS.items():
-        times = median_seconds({"now": partial(run, ROOT, command), "then": partial(run, released_code(), command)})
+        times = median_seconds({"now": partial(run_ours, command), "then": partial(run_ours, command, released_code())})
         figure = f"{times['now']:.2f} s against {times['then']:.2f}: {times['now'] / times['then']:.2f}× the time"
-        show(f"`{name}`, against the first release", figure, "No slower")
+        show(f"`{name}`, against the first release", figure)
 
 
 def small_files():
@@ -75,14 +52,13 @@ def small_files():
 
     select = f"select {{}} --target {TARGET} --count 1500"
     times = median_seconds(
-        {source: partial(run, ROOT, select.format(source)) for source in ("whole.jsonl", "documents")}
+        {source: partial(run_ours, select.format(source)) for source in ("whole.jsonl", "documents")}
     )
     left = sum(file.stat().st_size for file in (WORK / "run" / ".hf-dataprep-work").rglob("*") if file.is_file())
     ratio = times["documents"] / times["whole.jsonl"]
     show(
         "`select` on 20,000 one-document files, against one file",
         f"{times['documents']:.2f} s against {times['whole.jsonl']:.2f}: {ratio:.1f}×; {left / 1e6:.0f} MB kept",
-        "At most 3×; 50 MB",
     )
 
 

@@ -68,11 +68,7 @@ def growth():
     for name in COMMANDS:
         one, ten = locally(name, 1), locally(name, 10)
         times = f"{one['seconds']:.1f} s, {ten['seconds']:.1f} s: {ten['seconds'] / one['seconds']:.1f}×"
-        show(
-            f"`{name}` at 1× and 10×",
-            f"{times}; {one['added']:.0f} and {ten['added']:.0f} MB added",
-            "At most 11×; 1 GB",
-        )
+        show(f"`{name}` at 1× and 10×", f"{times}; {one['added']:.0f} and {ten['added']:.0f} MB added")
 
 
 def interruptions():
@@ -96,7 +92,6 @@ def interruptions():
         show(
             "SIGKILL at 20 random moments, then a rerun",
             f"{same} gave the uninterrupted files; {finished} had finished",
-            "All",
         )
         waits = []
         for name in COMMANDS:
@@ -107,7 +102,7 @@ def interruptions():
             time.sleep(3.5)
             process.send_signal(signal.SIGINT)
             waits.append(seconds(process.communicate))
-        show("Ctrl-C", f"Stops within {max(waits):.1f} s", "Prompt")
+        show("Ctrl-C", f"Stops within {max(waits):.1f} s")
     # A real full disk: a small tmpfs in a mount namespace, which is then enlarged.
     (disk := WORK / "disk").mkdir()
     job = f"{sys.executable} -m hf_dataprep {COMMANDS['tokenize'].format(inputs(1))} --out"
@@ -117,7 +112,7 @@ def interruptions():
     run = subprocess.run(["unshare", "-m", "sh", "-c", script], capture_output=True, text=True)
     is_right = "No space left" in run.stderr and "left a folder" not in run.stdout and run.stdout.endswith("same\n")
     figure = "An error and no folder, then the uninterrupted files" if is_right else f"Failed: {run.stderr[-200:]!r}"
-    show("A full disk, then a rerun with room", figure, "Nothing half written")
+    show("A full disk, then a rerun with room", figure)
 
 
 def on_ray():
@@ -134,7 +129,7 @@ def on_ray():
             output = cluster.succeed("-c", "import time; times = []\n" + "".join(steps) + "print(times)")
             start_up, ray = json.loads(output.splitlines()[-1])
             figure = f"{ray:.1f} s: {baseline[name] / ray:.2f}× the local throughput; start-up {start_up:.0f} s"
-            show(f"`{name}` at 10× on Ray", figure, "0.7×")
+            show(f"`{name}` at 10× on Ray", figure)
             tidy()
     return None
 

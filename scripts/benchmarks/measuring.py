@@ -1,5 +1,6 @@
 """What the benchmarks share: the data, clocks, a memory gauge and tables."""
 
+import compileall
 import json
 import os
 import random
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+
+from hf_dataprep.engine.twins import ALWAYS_KERNELS
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / ".benchmarks"
@@ -93,26 +96,41 @@ class Bar(NamedTuple):
 
     name: str
     ratio: float
-    target: float
 
 
 _rows = []
 
 
-def show(label, figure, target="", bar=None):
-    """A row of the table in docs/benchmarks.md."""
-    _rows.append({"label": label, "figure": figure, "target": target, "bar": bar})
-    print(f"| {label} | {figure} | {target} |", flush=True)
+def show(*cells, bar=None):
+    """A row of a table."""
+    _rows.append({"cells": cells, "bar": bar})
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def times(ratio):
+    decimals = 0 if ratio >= 10 else 1 if ratio >= 2 else 2
+    return f"**{ratio:.{decimals}f}×**"
+
+
+def compile_modules(root):
+    """As pip does when it installs. Python itself may have been told to write no bytecode."""
+    compileall.compile_dir(root / "hf_dataprep", quiet=1)
+
+
+def rows_file(script, measure):
+    return RESULTS / script / f"{measure}.json"
 
 
 def run_named(*benchmarks):
     """Run those named on the command line, or all, and keep their rows for benchmark.py."""
-    names, folder = [benchmark.__name__ for benchmark in benchmarks], RESULTS / Path(sys.argv[0]).stem
-    if not set(sys.argv[1:]) <= set(names):
-        sys.exit(f"The measures are: {' '.join(names)}")
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, benchmark in enumerate(benchmarks):
-        if benchmark.__name__ in (sys.argv[1:] or names):
-            _rows.clear()
-            benchmark()
-            (folder / f"{number}-{benchmark.__name__}.json").write_text(json.dumps(_rows))
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    if not set(sys.argv[1:]) <= set(by_name):
+        sys.exit(f"The measures are: {' '.join(by_name)}")
+    compile_modules(ROOT)
+    os.environ[ALWAYS_KERNELS] = "1"  # or a small warm-up would be left to the plain twins, and load no kernel
+    for name in sys.argv[1:] or by_name:
+        _rows.clear()
+        by_name[name]()
+        file = rows_file(Path(sys.argv[0]).stem, name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(_rows))

@@ -1,0 +1,53 @@
+"""Chats and tokenizers that several benchmarks use."""
+
+import random
+import shutil
+import sys
+from functools import cache
+
+from measuring import ROOT, read_rows, read_texts
+from processes import WORK
+
+sys.path.insert(0, str(ROOT))
+from tests.support.chats import chat
+from tests.support.tokenizers import from_hub, mistral_file
+
+GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def distinct_chats(count):
+    """Alpaca rows, and passages of the mixed corpus cut into a question and an answer, so that no text repeats."""
+    rows = []
+    for language in ("en", "zh"):
+        alpaca = read_rows(f"chat/alpaca/alpaca_{language}.jsonl.zst")
+        rows += [chat(row["instruction"], row["output"]) for row in alpaca]
+    passages = [text[start : start + 1400] for text in read_texts("mixed/corpus.jsonl.zst") for start in (0, 1400)]
+    from_passages = [chat(text[:200], text[200:]) for text in passages if len(text) > 300]
+    rows += from_passages[: max(0, count - len(rows))]
+    random.Random(0).shuffle(rows)
+    return rows[:count]
+
+
+@cache
+def tokenizer_folder(name):
+    """On the disk, so that no time goes to the network. It is saved as transformers builds it."""
+    from transformers import AutoTokenizer
+
+    folder = WORK / name.replace("/", "-")
+    AutoTokenizer.from_pretrained(from_hub(name)).save_pretrained(folder)
+    return folder
+
+
+@cache
+def tekken_file():
+    return shutil.copy(mistral_file("tekken"), WORK / "tekken.json")
+
+
+@cache
+def tekken_as_converted():
+    """As transformers converts it, with a Jinja template, which is what the peers need."""
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+
+    convert_tekken_tokenizer(str(tekken_file())).save_pretrained(WORK / "tekken-converted")
+    return WORK / "tekken-converted"
