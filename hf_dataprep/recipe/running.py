@@ -52,8 +52,8 @@ def _run_step(step: Step, state_file: Path, force: bool) -> None:
     fingerprint = state.step_fingerprint(step)
     outputs_before = state.output_digests(step)
     if not force and _has_lasting_effect(step) and _is_up_to_date(state_file, fingerprint, outputs_before):
-        outputs = " and ".join(map(str, step.outputs.values()))
-        print(f"Unchanged, so not run again. See {outputs}" if outputs else "Unchanged, so not run again.")
+        paths = " and ".join(map(str, step.outputs.values()))
+        print(f"Unchanged, so not run again. See {paths}" if paths else "Unchanged, so not run again.")
         return
 
     values = step.values | {"overwrite": True} if step.outputs else step.values
