@@ -1,32 +1,63 @@
-"""Run docs/tutorial.md on the shared corpora, pushing to a loopback Hub. Usage: python scripts/run_tutorial.py"""
+"""Run the tutorial's recipes on crawls made from the shared corpora, and push to a loopback Hub.
 
+Usage: python scripts/run_tutorial.py [persian] [law] [--keep FOLDER]
+"""
+
+import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+from experiment.tasks import ROOT, TASKS, only_text, read
+from huggingface_hub import snapshot_download
 
-from benchmarks.measuring import read_rows, write_rows  # noqa: E402
+from tests.support.files import write_rows
+from tests.support.hub import running_hub
 
-from tests.support.hub import running_hub  # noqa: E402
-from tests.support.tokenizers import from_hub  # noqa: E402
-from tests.test_docs import PAGES, as_script  # noqa: E402
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+TASK_OF_RECIPE = {"persian": "persian", "law": "legal"}
+
+# The control text is news, so replaying news would flatter the trained model.
+_REPLAY_DOMAINS = ("fiction", "wikipedia", "speeches")
+_REPLAY_ROWS = 1000
 
 
-def news(name):
-    return [row for row in read_rows(name) if row["id"].startswith("farsnews")]
+def write_inputs(recipe, folder):
+    task = TASKS[TASK_OF_RECIPE[recipe]](0)
+    crawled = {row["text"] for row in task.crawl}
+    english = [row for row in read("mixed/corpus") if row["domain"] in _REPLAY_DOMAINS and row["text"] not in crawled]
+    write_rows(folder / "crawl.jsonl", [{"text": row["text"], "kind": row["kind"]} for row in task.crawl])
+    write_rows(folder / "target.jsonl", task.target)
+    write_rows(folder / "english.jsonl", only_text(english[:_REPLAY_ROWS]))
+    write_rows(folder / "held-out.jsonl", task.held_out)
+    write_rows(folder / "control.jsonl", task.control)
 
 
-with tempfile.TemporaryDirectory() as folder, running_hub() as hub:
-    target = news("persian/train.jsonl.zst")[:200]
-    taken, names = {row["id"] for row in target}, ("mixed/corpus", "multilingual/corpus", "persian/train")
-    corpus = [row for name in names for row in read_rows(f"{name}.jsonl.zst") if row["id"] not in taken]
-    for name, rows in [("corpus", corpus), ("target", target), ("held-out", news("persian/test.jsonl.zst"))]:
-        write_rows(Path(folder, f"{name}.jsonl"), rows)
-    environment = os.environ | hub.environment(folder) | {"CLONE": str(ROOT)}
-    environment["MODEL"] = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["bash", "-c", as_script(PAGES["tutorial.md"])], cwd=folder, env=environment, check=True)
+def run(recipe, model_folder, folder):
+    """The loopback Hub also serves the model, so that the recipe runs just as it is written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_inputs(recipe, folder)
+    file = shutil.copyfile(ROOT / "recipes" / f"{recipe}.yaml", folder / f"{recipe}.yaml")
+    with running_hub() as hub, tempfile.TemporaryDirectory() as home:
+        hub.add("model", MODEL, {path.name: path.read_bytes() for path in model_folder.iterdir()})
+        environment = os.environ | hub.environment(home) | {"HF_HUB_CACHE": str(Path(home, "hub"))}
+        print(f"$ hf-dataprep run {file.name}", flush=True)
+        subprocess.run([sys.executable, "-m", "hf_dataprep", "run", file.name], cwd=folder, env=environment, check=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipes", nargs="*", default=list(TASK_OF_RECIPE))
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="Work here, and keep what is made.")
+    arguments = parser.parse_args()
+    model_folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    with tempfile.TemporaryDirectory() as scratch:
+        for recipe in arguments.recipes:
+            run(recipe, model_folder, (arguments.keep or Path(scratch)) / recipe)
+
+
+if __name__ == "__main__":
+    main()
