@@ -20,7 +20,7 @@ from hf_dataprep.chat.model import Chat, Media, Unusable
 from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
-from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, read_chat
+from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, check_form, read_chat
 from hf_dataprep.chat.reading.tools import without_nulls
 from hf_dataprep.chat.templates.choice import (
     NO_TEMPLATE,
@@ -324,6 +324,20 @@ class ChatCodec:
             return Unusable(excess.reason, excess.detail, is_expected=True)
         fix = 'Raise that, or use `overflow="skip"` or `overflow="truncate"`.'
         return Unusable(excess.reason, f"{excess.detail} {fix}", is_expected=True, is_fatal=True)
+
+
+def problems_of_form(given: InputRows, options: EncodingOptions) -> dict[int, Problem]:
+    """Of the rows that no tokenizer could encode as chats."""
+    tidy = _RowTidier(given, options, group_by=None)
+    problems = {}
+    for position, row in given.rows.items():
+        tidy_row = tidy(row)
+        try:
+            if not is_encoded(tidy_row, options.messages_column):
+                check_form(tidy_row, options)
+        except Unusable as error:
+            problems[position] = error.problem
+    return problems
 
 
 class _RowTidier:

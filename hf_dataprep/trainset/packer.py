@@ -32,7 +32,7 @@ from hf_dataprep.packing.tables import ExtraColumns, pack_tables
 from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
 from hf_dataprep.trainset.options import CorpusPackingOptions, PackOptions
 from hf_dataprep.trainset.row_codec import RowCodec
-from hf_dataprep.trainset.stages import InputNaming, SequencesOfBatch, StoreRows, StreamRows
+from hf_dataprep.trainset.stages import CheckFirstRow, InputNaming, SequencesOfBatch, StoreRows, StreamRows
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,10 @@ class Packer:
 
         kinds = frozenset(reading.kind for reading in settled)
         if kinds not in self._codecs:
-            self._codecs[kinds] = RowCodec(self._tokenizer, self.options.only(EncodingOptions), self._packing, kinds)
+            encoding = self.options.only(EncodingOptions)
+            if not self.mix.entries:  # a mix may never draw the first rows
+                corpus.check_start(CheckFirstRow(settled, encoding))
+            self._codecs[kinds] = RowCodec(self._tokenizer, encoding, self._packing, kinds)
         return Opened(corpus, entries, settled, self._codecs[kinds])
 
     def pack(self, data: Data | None, runner: Runner) -> PackedRows:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
-from hf_dataprep.chat.codec import EncodedRows, InputRows
+from hf_dataprep.chat.codec import EncodedRows, InputRows, problems_of_form
+from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
@@ -48,6 +49,24 @@ class _EncodeRows(Stage[Batch, Value]):
         for sequence in encoded.sequences.values():
             if self.input_naming == "always" or sequence.group is None:
                 sequence.group = input_name
+
+
+@dataclass(frozen=True)
+class CheckFirstRow(Stage[Batch, None]):
+    """What can be refused before the tokenizer is loaded."""
+
+    label = "Checking"
+    reads = "rows"
+
+    readings: Sequence[Reading]  # for each input
+    options: EncodingOptions
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
+        segment = batch.segments[0]
+        if self.readings[segment.input_number].kind != "chats":
+            return Outcome(None)
+        given = InputRows({0: segment.rows[0]}, segment.columns, segment.has_padded_objects, segment.folder)
+        return Outcome(None, rejected=problems_of_form(given, self.options))
 
 
 class StoredRows(NamedTuple):

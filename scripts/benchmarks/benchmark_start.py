@@ -30,7 +30,7 @@ def small_commands():
 
 
 def small_jobs():
-    bad = write_rows(WORK / "bad.jsonl", [{"messages": "not a list"}])
+    bad = write_rows(WORK / "bad.jsonl", [{"messages": [{"role": "wizard", "content": "Hello"}]}])
     refusal = partial(run_ours, f"pack {bad} --tokenizer {tokenizer_folder(SMOL)}", expected_status=1)
     jobs = {name: partial(run_ours, command) for name, command in small_commands().items()}
     jobs["`pack` refuses a bad first row"] = refusal

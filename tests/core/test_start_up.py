@@ -52,6 +52,21 @@ print(json.dumps([name for name in {SLOW_IMPORTS} if name in sys.modules]))
     assert folder_bytes(tmp_path / "twins") == folder_bytes(tmp_path / "kernels") != {}
 
 
+@pytest.mark.parametrize(
+    ("job", "content", "message"),
+    [
+        (hd.tokenize, '{"text": "a"}\n{"text": \n', "line 2: invalid JSON"),
+        (hd.tokenize, '{"body": "a"}\n', "body"),
+        (hd.pack, '{"text": "a"}\n{"text": \n', "line 2: invalid JSON"),
+        (hd.pack, '{"messages": [{"role": "wizard", "content": "a"}]}\n', "line 1: .*wizard"),
+    ],
+)
+def test_bad_first_rows_are_refused_before_the_tokenizer_is_opened(tmp_path, job, content, message):
+    (tmp_path / "rows.jsonl").write_text(content)
+    with pytest.raises(hd.DataprepError, match=message):
+        job(tmp_path / "rows.jsonl", tmp_path / "no-such-tokenizer")
+
+
 def test_a_kernel_is_chosen_once_it_would_pay(monkeypatch, tmp_path):
     monkeypatch.delenv(twins.ALWAYS_KERNELS)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))

@@ -87,6 +87,7 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     """
     corpus = options.open(options.data, read_once=True)
     corpus.require_columns(options.kept_columns or ())
+    corpus.check_start()
     encoder = TextEncoder(
         options.tokenizer,
         pattern=options.pattern,

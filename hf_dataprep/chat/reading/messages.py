@@ -43,6 +43,12 @@ def read_chat(row: Fields, options: EncodingOptions, expects_media: bool) -> Cha
     return chat
 
 
+def check_form(row: Fields, options: EncodingOptions) -> None:
+    """The first of `read_chat`'s checks: those that are the same with any tokenizer."""
+    _check_label(row, options.label_column)
+    _read_turns(row, options.messages_column, set())
+
+
 def _read_turns(row: Fields, messages_column: str | None, notes: set[str]) -> list[Turn]:
     messages = find_messages(row, messages_column, notes)
     turns = [read_turn(message) for message in messages]

@@ -4,6 +4,7 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -14,7 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.engine.choice import Runner
-from hf_dataprep.engine.progress import progress_bar
+from hf_dataprep.engine.progress import NoProgress, progress_bar
 from hf_dataprep.engine.twins import expecting
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.fingerprints import fingerprint
@@ -27,7 +28,7 @@ from hf_dataprep.io.scan.ledger import Ledger
 from hf_dataprep.io.scan.one_shot import OneShotInput
 from hf_dataprep.io.scan.passes import Pass
 from hf_dataprep.io.scan.records import BlockRead, ExtentRead, Record
-from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
 from hf_dataprep.io.scan.shards import Shard, cut_into_shards
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.scan.workspace import Workspace
@@ -67,6 +68,14 @@ class InputEntry(TypedDict):
 class _CountRows(Stage[Batch, None]):
     label = "Counting"
     reads = "rows"
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
+        return Outcome(None)
+
+
+@dataclass(frozen=True)
+class _ReadTexts(Stage[Batch, None]):
+    label = "Checking"
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
         return Outcome(None)
@@ -140,6 +149,21 @@ class Corpus:
             check_present(names, peek_at_columns(self.inputs, names))
         else:
             self._required_columns += names
+
+    def check_start(self, stage: Stage[Batch, None] | None = None) -> None:
+        """Raise now what a scan would raise for the first batch, before the job loads something slow.
+
+        With no stage, the rows must have text. Only a local file is looked into, since that costs next to nothing.
+        """
+        first = self.inputs[0] if self.inputs else None
+        if not isinstance(first, FileInput) or not first.locations[0].is_local:
+            return
+        work = Pass(Processor(stage or _ReadTexts(), self.text_columns), self.on_error)
+        scratch = TemporaryScratch()
+        ledger = Ledger(self.inputs, self.on_error)
+        with closing(work.stream(self.shards[:1], lambda _: scratch, 1, NoProgress())) as records:
+            for block in next(records).blocks:
+                ledger.add_block(block)
 
     def first_rows(self, describe: Callable[[Row | None], Value]) -> list[Value]:
         """What `describe` says of each input's first row. The workers call it, so it must give a plain value."""
