@@ -33,7 +33,7 @@ VISITORS = {
 COMMANDS = """
 python -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("matplotlib") and "matplotlib is installed")'
 hf-dataprep --help
-hf-dataprep clean corpus.jsonl --like target.jsonl --out cleaned
+hf-dataprep clean corpus.jsonl --like corpus.jsonl --out cleaned
 hf-dataprep dedup corpus.jsonl --out unique
 hf-dataprep fit-dsir --target target.jsonl --out dsir
 hf-dataprep select unique --model dsir --count 200 --out picked

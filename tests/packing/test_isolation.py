@@ -13,6 +13,7 @@ import hf_dataprep as hd
 from hf_dataprep.trainset.collating.guard import GUARD
 from tests.support.chats import byte_tokenizer, chat, encode
 from tests.support.media import assert_indices_cover_the_context, collate, greys, plain
+from tests.support.releases import IS_TRANSFORMERS_5_0
 
 ROWS = [chat("a" * 20, "some longer answer of many more tokens"), chat("b", "cd", "e", "fg"), chat("hi", "jk")] * 2
 WINDOW = 32
@@ -44,7 +45,7 @@ SETTINGS = {
     "mamba": {"state_size": 4},
     "mamba2": {"state_size": 4, "num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 16},
     "granitemoehybrid": {
-        "layer_types": ["linear_attention", "full_attention"],
+        "layer_types": ["mamba", "attention"] if IS_TRANSFORMERS_5_0 else ["linear_attention", "full_attention"],
         "mamba_n_heads": 4,
         "mamba_d_state": 4,
         "mamba_chunk_size": 16,
@@ -168,7 +169,7 @@ def test_packs_whose_bounds_the_trainer_dropped_are_refused(tokenizer, packs, tm
 
 def test_a_mask_stands_in_for_positions_only_if_the_layers_get_it(tokenizer, packs, chats):
     batch = hd.PackedCollator(tokenizer, mask_dtype=torch.float32)(list(packs))
-    with pytest.raises(hd.DataprepError, match="takes no position_ids"):
+    with pytest.raises(hd.DataprepError, match="has recurrent" if IS_TRANSFORMERS_5_0 else "takes no position_ids"):
         tiny("rwkv")(**batch)
     model = tiny("mpt")
     assert model(**batch).loss.item() == loss_alone(model, chats)

@@ -69,7 +69,7 @@ def test_documents_and_chats_in_one_mix_give_the_same_files_whatever_the_workers
     first, second = (folder_bytes(result.save(folder / f"out{n}")) for n, result in enumerate(results))
     assert (
         first == second
-        and b"# Packed chats and documents" in first["README.md"]
+        and b"tokens of chats and documents in" in first["README.md"]
         and b"| Epochs |" in first["README.md"]
     )
     assert [round(source["share"], 2) for source in results[0].report["sources"]] == [0.7, 0.3]

@@ -3,6 +3,8 @@
 import pytest
 import transformers
 
+IS_TRANSFORMERS_5_0 = transformers.__version__.startswith("5.0.")
+
 
 def from_transformers(name, module=transformers):
     if not hasattr(module, name):
@@ -11,5 +13,5 @@ def from_transformers(name, module=transformers):
 
 
 def skip_under_transformers_5_0(lack):
-    if transformers.__version__.startswith("5.0."):
+    if IS_TRANSFORMERS_5_0:
         pytest.skip(f"transformers 5.0 {lack}")
