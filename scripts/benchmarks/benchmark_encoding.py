@@ -19,13 +19,14 @@ import tiktoken
 from inputs import GPT2, SMOL, tekken_as_converted, tokenizer_folder
 from installing import libraries_folder
 from measuring import DATA, SHARED, megabytes, one_core, read_texts, run_named, seconds, show, times
-from transformers import AutoTokenizer
+from processes import WORK
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.chunks.patterns import PATTERNS
 from hf_dataprep.bpe.engines.bulk import BulkEncoder
 from hf_dataprep.bpe.formats.ranks import read_ranks
+from hf_dataprep.bpe.loading import serialize
 
 ROUNDS = 3
 BATCH = 1000
@@ -61,7 +62,7 @@ def serialized_tokenizers():
     yield "Qwen", from_ranks(SHARED / "golden/extend/qwen.tiktoken", PATTERNS["qwen"])
     yield "tekken", from_folder(tekken_as_converted())
     yield "SmolLM2", from_folder(tokenizer_folder(SMOL))
-    yield "Mana", mana().backend_tokenizer.to_str()
+    yield "Mana", serialize(mana())
 
 
 # Each builds an engine whose cache is empty. The engine takes a list of strings, and gives their ids in one array.
@@ -131,10 +132,9 @@ def mapping():
     texts = [text for file in CORPORA.values() for text in read_texts(file)]
     dataset = datasets.Dataset.from_dict({"text": texts})
     tokenizer = mana()
-    ranks = read_ranks(tokenizer.export(tokenizer_folder(GPT2).parent / "mana.tiktoken"))
+    ranks = read_ranks(tokenizer.export(WORK / "mana.tiktoken"))
     peer = tiktoken.Encoding("peer", pat_str=PATTERNS["persian"], mergeable_ranks=ranks, special_tokens={})
-    gpt2 = AutoTokenizer.from_pretrained(tokenizer_folder(GPT2))
-    hd.TextEncoder(gpt2).encode(["load the kernels"])
+    hd.TextEncoder(tokenizer).encode(["load the kernels"])
 
     def time_ours():
         encoder = hd.TextEncoder(tokenizer)  # a new one, whose cache has not seen the text
