@@ -3,10 +3,12 @@
 import json
 
 import datasets
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.io.output.older_readers import newer_datasets
 from scripts.visitors.tiny_models import tiny_model
 from tests.extend import bases
 from tests.support.files import corpus_rows
@@ -40,3 +42,9 @@ def test_lists_are_stored_in_the_older_spelling_and_read_back_the_same(tmp_path)
     assert b'"List"' not in pq.read_schema(file).metadata[b"huggingface"]
     assert datasets.load_dataset(str(folder), split="train").features == features
     assert "or newer" not in (folder / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("feature", "release"), [("Json", "4.7"), ("Mesh", "5.2")])
+def test_the_release_that_a_feature_needs(feature, release):
+    described = {"info": {"features": {"extra": [{"_type": feature}]}}}
+    assert newer_datasets(pa.schema([], metadata={"huggingface": json.dumps(described)})) == release

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
+from hf_dataprep.bpe import sentencepiece_files
 from hf_dataprep.bpe.formats import tekken
 from hf_dataprep.bpe.formats.files import read_spec, sniff, spec_from_ranks
 from hf_dataprep.bpe.mana.spec import FORMAT_VERSION, usual_settings
@@ -172,6 +173,9 @@ def _from_file(file: Path) -> "PreTrainedTokenizerBase":
         content = json.loads(file.read_bytes())  # whatever its encoding
         return _from_tekken(content, file) if tekken.is_tekken(content) else _from_json(json.dumps(content))
     if kind == "sentencepiece":
+        if not sentencepiece_files.transformers_converts_rightly():
+            return sentencepiece_files.convert(file)
+
         from transformers import TokenizersBackend
 
         with tempfile.TemporaryDirectory() as folder:  # `LlamaTokenizer` gets white space wrong; this route does not

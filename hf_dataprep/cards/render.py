@@ -16,7 +16,7 @@ import yaml
 from hf_dataprep.cards.escaping import Verbatim, as_literal, escape
 from hf_dataprep.cards.names import in_a_title
 from hf_dataprep.io.fingerprints import file_digest
-from hf_dataprep.io.output.older_readers import NEWER_DATASETS, columns_needing_newer_datasets
+from hf_dataprep.io.output.older_readers import columns_needing_newer_datasets, newer_datasets
 
 CARD_FILE = "README.md"
 PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its place
@@ -50,12 +50,12 @@ def write_dataset_card(
         "tags": [_OUR_TAG, *tags],
         "configs": [default_config],
     }
-    newer_columns = columns_needing_newer_datasets(pq.read_schema(files[0]))
+    schema = pq.read_schema(files[0])
     values = {
         "example": "",
         "first_look": "",
-        "newer_columns": newer_columns,
-        "newer_datasets": NEWER_DATASETS,
+        "newer_columns": columns_needing_newer_datasets(schema),
+        "newer_datasets": newer_datasets(schema),
         **values,
     }
     _write_card(folder, metadata, template, {"report": report, **values})

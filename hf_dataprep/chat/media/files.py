@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import PurePath
 from typing import IO
 
 from PIL import Image
@@ -131,7 +132,7 @@ class MediaReader:
         else:
             relative = name.replace("\\", "/") if os.sep == "/" else name  # the rows may have been made on Windows
             location = os.path.realpath(os.path.join(self._root, relative))
-            is_inside = os.path.commonpath([self._root, location]) == self._root
+            is_inside = PurePath(location).is_relative_to(self._root)  # `commonpath` raises for another drive
 
         if not is_inside and not self._options.allow_outside_root:
             detail = f"{_label(name)} is not read. Set `media_root`, or `allow_outside_root=True`."

@@ -4,13 +4,12 @@ import json
 
 import pyarrow as pa
 
-NEWER_DATASETS = "4.7"  # it opens every column that we write
-
 _FEATURES_KEY = b"huggingface"
 _FEATURES_OF_3_6 = {
     *("Value", "ClassLabel", "Sequence", "LargeList", "Translation", "TranslationVariableLanguages"),
     *("Array2D", "Array3D", "Array4D", "Array5D", "Audio", "Image", "Video", "Pdf"),
 }
+_FEATURES_OF_4_7 = _FEATURES_OF_3_6 | {"List", "Nifti", "Json"}
 
 
 def for_older_readers(schema: pa.Schema) -> pa.Schema:
@@ -38,22 +37,34 @@ def _respelled(feature: object) -> object:
 
 
 def columns_needing_newer_datasets(schema: pa.Schema) -> list[str]:
+    features = _features_of(schema)
+    return [
+        field.name
+        for field in schema
+        if _has_new_type(field.type) or _has_other_feature(features.get(field.name), _FEATURES_OF_3_6)
+    ]
+
+
+def newer_datasets(schema: pa.Schema) -> str:
+    """The oldest release that we know to open those columns."""
+    return "5.2" if _has_other_feature(_features_of(schema), _FEATURES_OF_4_7) else "4.7"
+
+
+def _features_of(schema: pa.Schema) -> dict[str, object]:
     described = json.loads((schema.metadata or {}).get(_FEATURES_KEY, "{}"))
-    features = described.get("info", {}).get("features", {})
-    return [field.name for field in schema if _has_new_type(field.type) or _has_new_feature(features.get(field.name))]
+    return described.get("info", {}).get("features", {})
 
 
 def _has_new_type(kind: pa.DataType) -> bool:
-    is_view = pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
-    if isinstance(kind, pa.JsonType) or is_view or pa.types.is_fixed_size_binary(kind):
+    if isinstance(kind, pa.JsonType) or pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         return True
     return any(_has_new_type(kind.field(number).type) for number in range(kind.num_fields))
 
 
-def _has_new_feature(feature: object) -> bool:
+def _has_other_feature(feature: object, known: set[str]) -> bool:
     if isinstance(feature, list):
-        return any(map(_has_new_feature, feature))
+        return any(_has_other_feature(item, known) for item in feature)
     if not isinstance(feature, dict):
         return False
     kind = feature.get("_type")
-    return (isinstance(kind, str) and kind not in _FEATURES_OF_3_6) or any(map(_has_new_feature, feature.values()))
+    return (isinstance(kind, str) and kind not in known) or _has_other_feature(list(feature.values()), known)

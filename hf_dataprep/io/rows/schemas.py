@@ -52,6 +52,8 @@ def _openable(name: str, kind: pa.DataType) -> pa.DataType:
         return kind if is_list(kind) and item_type == kind.value_type else pa.list_(item_type)
     if pa.types.is_decimal32(kind) or pa.types.is_decimal64(kind):
         return pa.decimal128(kind.precision, kind.scale)
+    if pa.types.is_fixed_size_binary(kind):  # `datasets` 4 has no such type
+        return pa.binary()
     if pa.types.is_union(kind):
         return JSON
     if pa.types.is_interval(kind):
