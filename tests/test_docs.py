@@ -20,7 +20,6 @@ from hf_dataprep.cli import app
 from scripts.sample import write_sample
 from tests.support.files import ROOT
 from tests.support.tiers import only_in_full_suite
-from tests.support.tokenizers import from_hub
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -76,10 +75,8 @@ def shows(stored, printed):
 def test_code_blocks_run(name, sample, hub, tmp_path):
     ignored = shutil.ignore_patterns("mana") if re.search(r"--out mana\s", PAGES[name]) else None
     folder = shutil.copytree(sample, tmp_path / "work", ignore=ignored)
-    environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT), "STEPS": "1", "HELD_OUT": "1"}
+    environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT)}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    if name == "tutorial.md":
-        environment["MODEL"] = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
     script = as_script(PAGES[name], mark_ends=True)
     result = subprocess.run(["bash", "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]

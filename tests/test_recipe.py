@@ -66,6 +66,9 @@ def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, ca
         ("    repo-id: me/packs\n", "", "needs repo-id"),
         ("workers: 1", "fraction: 0.5", "just one of count, fraction"),
         ("max-length: 256", "out: made/mana", "over the output of step 'mana'"),
+        ("vocab-size: 280", "vocab-size: 258", "step 'mana': --vocab-size"),
+        ("max-length: 256", "replay-share: 0.5", "--replay-share goes with --replay"),
+        ("repo-id: me/packs", "repo-id: me/my/packs", "not a repository id"),
         ("steps:", "step:", "Did you mean 'steps'"),
         ("version: 1", "version: 2", "Upgrade"),
         ("  again:", "  picked:", "line .* repeated"),
@@ -81,9 +84,9 @@ def test_a_faulty_recipe_does_no_work(recipe, old, new, message):
 
 def test_the_command_names_the_step_that_fails(recipe):
     assert "5 steps" in cli("run", recipe, "--check").stdout
-    edit(recipe, "vocab-size: 280", "vocab-size: 258")
-    assert_clean_error(cli("run", recipe), "step 'mana': --vocab-size")
-    edit(recipe, "vocab-size: 258", "vocab-size: 280")
+    edit(recipe, "vocab-size: 280", "vocab-size: 280\n    text-column: absent")
+    assert_clean_error(cli("run", recipe), "step 'mana': ", "absent")
+    edit(recipe, "\n    text-column: absent", "")
     assert cli("run", recipe).stdout.count("not run again") == 2
 
 

@@ -32,6 +32,9 @@ class Command(Options, ABC):
         """The sources that an input file lists, as a mix does."""
         return []
 
+    def check(self, job: Job, given: Keywords) -> None:
+        """Refuse options that do not go together. It does no work, and the inputs need not exist yet."""
+
     @abstractmethod
     def run(self, job: Job, given: Keywords) -> OtherFiles:
         """`given` has those of the job's own options that the user gave."""
@@ -56,6 +59,19 @@ def check_required(job: Job, values: Mapping[str, object]) -> None:
 
 def run_command(job: Job, values: Mapping[str, object]) -> OtherFiles:
     """Run a command with these values, which are by their names in Python. Its messages name its flags."""
+    with _as_command(job, values) as (command, given), _warnings_naming_flags(flags_of(job)):
+        return command.run(job, given)
+
+
+def check_command(job: Job, values: Mapping[str, object]) -> None:
+    """Refuse now what `run_command` would refuse before it reads any data."""
+    with _as_command(job, values) as (command, given):
+        command.check(job, given)
+
+
+@contextmanager
+def _as_command(job: Job, values: Mapping[str, object]) -> Iterator[tuple[Command, Keywords]]:
+    """The command, and the values that are for its job."""
     flags = flags_of(job)
     command_class = job.load_command()
     own = declarations(command_class)
@@ -63,8 +79,7 @@ def run_command(job: Job, values: Mapping[str, object]) -> OtherFiles:
     try:
         check_required(job, values)
         command: Command = command_class(**{name: value for name, value in values.items() if name in own})
-        with _warnings_naming_flags(flags):
-            return command.run(job, {name: value for name, value in values.items() if name not in own})
+        yield command, {name: value for name, value in values.items() if name not in own}
     except DataprepError as error:
         raise DataprepError(as_flags(str(error), flags)) from error
 

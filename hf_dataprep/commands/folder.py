@@ -32,6 +32,10 @@ _KEPT_BYTES_WORTH_A_NOTE = 100_000_000
 Overwrite = Annotated[bool, Option("Replace existing output.", role="runtime", topic=WRITING)]
 
 
+def _checked_options(job: Job, keywords: Keywords) -> Options:
+    return cast(Callable[..., Options], job.load_options())(**keywords)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SavingCommand(Command):
     """A subclass adds flags, and overrides `keywords` or `finish` to use them."""
@@ -50,11 +54,14 @@ class SavingCommand(Command):
         result.save(self.out, self.overwrite)
         say(job, f"{result}\nWrote {self.out}")
 
+    def check(self, job: Job, given: Keywords) -> None:
+        self._check_pushing()
+        _checked_options(job, self.keywords(job, given))
+
     def run(self, job: Job, given: Keywords) -> OtherFiles:
         self._check_pushing()
         keywords = self.keywords(job, given)
-        options_class = cast(Callable[..., Options], job.load_options())
-        options = options_class(**keywords)  # bad ones are refused before any work
+        options = _checked_options(job, keywords)  # bad ones are refused before any work
         out = Location.parse(self.out)
         self._check_outputs([*self._inputs_of(options), *named_locations(self.inputs())])
         with exclusive(out):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from hf_dataprep.commands.base import check_required, flags_of
+from hf_dataprep.commands.base import check_command, check_required, flags_of
 from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.hub import checked_license
 from hf_dataprep.io.sources.resolve import may_be_remote
@@ -72,6 +72,7 @@ def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) 
     values = {option: value for option, value in values.items() if value is not None}
     check_required(job, values)
     checked_license(cast(str | None, values.get("license")))  # or it would fail only after every step before it
+    check_command(job, values)
     return Step(name, job, values)
 
 

@@ -68,6 +68,8 @@ def test_the_demo_runs_offline(tmp_path):
     assert after < before - 0.5 and "nothing was sent" in result.stdout
     made = re.findall(r"^  (/\S+):", result.stdout, re.MULTILINE)
     assert len(made) == 7 and all(map(folder_bytes, made))
+    before, after = map(float, re.search(r"Held-out code +(\S+) +(\S+)", result.stdout).groups())
+    assert after < 0.9 * before
 
 
 def test_a_bug_of_ours_is_not_shown_as_the_user_s_mistake(folder, monkeypatch, capsys):

@@ -41,7 +41,7 @@ def open_model(location: str | os.PathLike[str]) -> OpenedModel:
     except Exception as error:  # the errors of transformers and safetensors share no base class
         cause = first_line(error)
         raise DataprepError(
-            f"{location} did not open as a model: {cause}. Load it yourself, and call .resize(model) on the result."
+            f"{location} did not open as a model: {cause}. In Python, you can load it yourself and give the model."
         ) from None
     if loading_info["missing_keys"]:
         missing = min(loading_info["missing_keys"])
