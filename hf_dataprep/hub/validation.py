@@ -24,7 +24,7 @@ def limited_waiting() -> Iterator[None]:
     session = get_session()
     earlier = session.timeout
     if earlier.read in (None, constants.DEFAULT_REQUEST_TIMEOUT):
-        session.timeout = SECONDS_OF_SILENCE  # type: ignore[assignment]  # a number stands for every kind of wait
+        session.timeout = SECONDS_OF_SILENCE  # a number stands for every kind of wait
     try:
         yield
     finally:

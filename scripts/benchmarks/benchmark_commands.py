@@ -49,7 +49,7 @@ def compare(job, ours, peer, theirs, is_charted=True):
 def select():
     theirs = seconds(partial(run_peer, "select_data_selection", corpus(), legal(), 1500))
     for copies, peer in [(1, "`data-selection`"), (10, "`data-selection`, scaled")]:
-        ours = our_seconds(f"select {corpus(copies)} --target {legal()} --count 1500 --config reference")
+        ours = our_seconds(f"select {corpus(copies)} --target {legal()} --count 1500 --preset reference")
         compare(f"`select`, {size_of(corpus(copies))}", ours, peer, copies * theirs)
 
 
