@@ -27,7 +27,7 @@ def transformers_converts_rightly() -> bool:
 
 
 def convert(file: Path) -> "PreTrainedTokenizerBase":
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
     from tokenizers import Tokenizer
     from transformers import TokenizersBackend
 

@@ -120,6 +120,11 @@ def advised_collator(error, tokenizer, model):
 def test_the_default_is_right_on_attention_models(tokenizer, packs, chats, tmp_path, name):
     model = tiny(name)
     expected = loss_alone(model, chats)
+    if IS_TRANSFORMERS_5_0 and name == "llama4_text":
+        with pytest.raises(hd.DataprepError, match=REFUSAL) as refusal:
+            model(**hd.PackedCollator(tokenizer)(list(packs)))
+        assert model(**advised_collator(refusal.value, tokenizer, model)(list(packs))).loss.item() == expected
+        return
     for options in ({}, {"flatten": True}, {"unpack": True}, {"model": model, "mask_dtype": model.dtype}):
         collator = hd.PackedCollator(tokenizer, **options)
         assert model(**collator(list(packs))).loss.item() == expected
@@ -172,7 +177,11 @@ def test_a_mask_stands_in_for_positions_only_if_the_layers_get_it(tokenizer, pac
     with pytest.raises(hd.DataprepError, match="has recurrent" if IS_TRANSFORMERS_5_0 else "takes no position_ids"):
         tiny("rwkv")(**batch)
     model = tiny("mpt")
-    assert model(**batch).loss.item() == loss_alone(model, chats)
+    if IS_TRANSFORMERS_5_0:
+        with pytest.raises(hd.DataprepError, match="takes no position_ids"):
+            model(**batch)
+    else:
+        assert model(**batch).loss.item() == loss_alone(model, chats)
 
 
 def test_eager_masks_and_batches_from_workers_are_guarded_too(tokenizer, packs):

@@ -245,7 +245,7 @@ class ManaTokenizer(PreTrainedTokenizer):
 
     def _batch_encode_plus(self, batch_text_or_text_pairs: Sequence[TextInput], **options: object) -> BatchEncoding:
         """Only transformers 4 calls this."""
-        return self._encode_plus(list(batch_text_or_text_pairs), **options)
+        return self._encode_plus(list(batch_text_or_text_pairs), None, **options)
 
     def _pop_special_token_choice(self, options: Keywords) -> str | Iterable[str]:
         """`allowed_special`, or else what transformers' own `split_special_tokens` comes to."""

@@ -7,7 +7,7 @@ arguments of a pass, changes nothing, and takes itself off once it has seen a pa
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class _LayersSaw:
     any_square_mask: bool = False
     has_causal_attention: bool = False
     causal_mask: object = None  # of the latest such layer
+    distinct_masks: dict[int, object] = field(default_factory=dict)  # of all such layers, by identity
 
 
 class _Guard:
@@ -70,10 +71,11 @@ class _Guard:
             if traits is not None:
                 self._judge(traits, kwargs, layers_saw)
         elif "attention_mask" in kwargs and not hasattr(module, "get_input_embeddings"):  # a layer, not a model
-            self._layers_saw.any_square_mask |= is_square_mask(kwargs["attention_mask"])
+            self._layers_saw.any_square_mask |= _tells_tokens_apart(kwargs["attention_mask"])
             if getattr(module, "is_causal", False):
                 self._layers_saw.has_causal_attention = True
                 self._layers_saw.causal_mask = kwargs["attention_mask"]
+                self._layers_saw.distinct_masks[id(kwargs["attention_mask"])] = kwargs["attention_mask"]
 
     def _judge(self, traits: ModelTraits, batch: Arguments, layers_saw: _LayersSaw) -> None:
         has_mask = is_square_mask(batch.get("attention_mask"))
@@ -93,6 +95,8 @@ class _Guard:
         relies_on_mask = layers_saw.has_causal_attention and traits.attention in ("eager", "sdpa")
         if relies_on_mask and _lets_through(layers_saw.causal_mask, rows, columns):
             raise advice.not_kept_apart(advice.MROPE if traits.has_mrope else advice.IGNORES_POSITIONS)
+        if any(_chunks_follow_the_row(mask, traits, batch) for mask in layers_saw.distinct_masks.values()):
+            raise advice.not_kept_apart(advice.IGNORES_POSITIONS)
 
         may_hide_window_later = has_mask and traits.window is not None
         if not may_hide_window_later:
@@ -146,6 +150,22 @@ def _later_chat_starts(batch: Arguments) -> tuple[torch.Tensor, torch.Tensor]:
     starts[:, :1] = False
     rows, columns = starts.cpu().nonzero(as_tuple=True)
     return rows, columns
+
+
+def _tells_tokens_apart(mask: Any) -> bool:
+    """In transformers 5.0, MPT turns a square mask into one that hides everything."""
+    return is_square_mask(mask) and bool(mask.min() != mask.max())
+
+
+def _chunks_follow_the_row(mask: Any, traits: ModelTraits, batch: Arguments) -> bool:
+    """Whether attention's chunks are counted from the start of the row, and not of each chat, as in transformers 5.0."""
+    size = traits.chunk_size
+    positions = batch["position_ids"]
+    if size is None or positions.ndim != 2 or not is_square_mask(mask) or mask.shape[-1] <= size:
+        return False
+    columns = torch.arange(size, mask.shape[-1], size, device=mask.device)
+    is_cut = ~attended(mask[:, 0, columns, columns - 1])
+    return bool((is_cut & (positions[:, columns] % size != 0)).any())
 
 
 def _lets_through(mask: Any, rows: torch.Tensor, columns: torch.Tensor) -> bool:
