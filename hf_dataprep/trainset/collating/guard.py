@@ -158,7 +158,7 @@ def _tells_tokens_apart(mask: Any) -> bool:
 
 
 def _chunks_follow_the_row(mask: Any, traits: ModelTraits, batch: Arguments) -> bool:
-    """Whether attention's chunks are counted from the start of the row, and not of each chat, as in transformers 5.0."""
+    """Whether attention's chunks count from the start of the row, and not of each chat, as in transformers 5.0."""
     size = traits.chunk_size
     positions = batch["position_ids"]
     if size is None or positions.ndim != 2 or not is_square_mask(mask) or mask.shape[-1] <= size:
