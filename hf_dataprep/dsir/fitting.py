@@ -53,7 +53,7 @@ class FitResult(FittedResult):
         self._counts.save(draft.path)
         write_model_card(
             draft.path,
-            "dsir/model.md.jinja",
+            "dsir/cards/model.md.jinja",
             self.report,
             ["dsir", "data-selection", "custom_code"],
             pipeline_tag="text-classification",

@@ -2,7 +2,7 @@
 
 Usage: python scripts/experiment/run.py [--tasks legal persian] [--seeds 0 1] [--fold 0]
 
-It takes about an hour on one core. Each finished run is kept, so it can be stopped and started again. Then
+It takes over an hour on one core. Each finished run is kept, so it can be stopped and started again. Then
 `publish.py` renews docs/experiment.md.
 """
 
