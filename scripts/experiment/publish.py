@@ -74,6 +74,7 @@ def draw_panel(axes, task, figure):
         axes.plot(values, [place] * len(values), "o-", color="#3b6fb0", markersize=5)
     axes.axvline(average(runs_of(task, "untrained"), figure), color="grey", linestyle="--", linewidth=1)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="y", color="#eeeeee")
 
 
