@@ -5,9 +5,10 @@ A template is named by its path in the package. It sees `report`, and any other 
 
 import json
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import xxhash
@@ -17,6 +18,11 @@ from hf_dataprep.cards.escaping import Verbatim, as_literal, escape
 from hf_dataprep.cards.names import in_a_title
 from hf_dataprep.io.fingerprints import file_digest
 from hf_dataprep.io.output.older_readers import columns_needing_newer_datasets, newer_datasets
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import Draft
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import FileMetaData
 
 CARD_FILE = "README.md"
 PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its place
@@ -26,18 +32,17 @@ _OUR_TAG = "hf-dataprep"
 
 
 def write_dataset_card(
-    folder: Path,
+    draft: Draft,
     template: str,
     report: Mapping[str, object],
     tags: list[str],
     splits: Sequence[str] = ("train",),
     **values: object,
 ) -> None:
-    """Call it once the output files are in `folder`."""
-    import pyarrow.parquet as pq
-
-    files = sorted(folder.glob("data/*.parquet"))
-    num_rows = sum(pq.read_metadata(file).num_rows for file in files)
+    """Call it once the output files are in the draft."""
+    files = [file for name, file in sorted(draft.files().items()) if fnmatch(name, "data/*.parquet")]
+    footers = [_footer_of(file) for file in files]
+    num_rows = sum(footer.num_rows for footer in footers)
     default_config = {
         "config_name": "default",
         "data_files": split_entries(splits),
@@ -50,7 +55,7 @@ def write_dataset_card(
         "tags": [_OUR_TAG, *tags],
         "configs": [default_config],
     }
-    schema = pq.read_schema(files[0])
+    schema = footers[0].schema.to_arrow_schema()
     values = {
         "example": "",
         "first_look": "",
@@ -58,7 +63,14 @@ def write_dataset_card(
         "newer_datasets": newer_datasets(schema),
         **values,
     }
-    _write_card(folder, metadata, template, {"report": report, **values})
+    _write_card(draft.path, metadata, template, {"report": report, **values})
+
+
+def _footer_of(location: Location) -> "FileMetaData":
+    import pyarrow.parquet as pq
+
+    with location.open() as file:
+        return pq.read_metadata(file)
 
 
 def split_entries(splits: Sequence[str], prefix: str = "") -> list[dict[str, str]]:
@@ -119,11 +131,12 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _content_digest(files: Sequence[Path], report: Mapping[str, object]) -> str:
+def _content_digest(files: Sequence[Location], report: Mapping[str, object]) -> str:
     """`datasets` caches a local folder by its name and card metadata alone, so new rows must change the metadata."""
     provenance = {"inputs": report["inputs"], "options": report["options"]}
     digest = xxhash.xxh3_64(json.dumps(provenance).encode())
     for output_file in files:
-        with output_file.open("rb") as file:
-            digest.update(file_digest(file).encode())
+        if output_file.is_local:  # one in object storage would have to be downloaded
+            with output_file.open() as file:
+                digest.update(file_digest(file).encode())
     return digest.hexdigest()

@@ -1,7 +1,6 @@
 """What `clean` returns: its summary, examples, card and plots."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.keep_rows import KeptRows
 from hf_dataprep.jobs.removals import summarize_reasons
 
@@ -87,17 +87,17 @@ class Cleaned(KeptRows):
         counts = {"rows_in": passages["in"], "rows_out": passages["out"], "rows_left_out": passages["left_out"]}
         return self.report | counts
 
-    def _write_card(self, folder: Path) -> None:
+    def _write_card(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_dataset_card
         from hf_dataprep.cleaning.quality.plots import plot_limits, plot_reasons
 
         unit = "passages" if "passages" in self.report else "rows"
         by_text = self._by_text()
         if by_text["bytes_left_out"]:
-            plot_reasons(folder / "reasons.png", by_text, unit)
-        plot_limits(folder / "limits.png", self.report["limits"], unit)
+            plot_reasons(draft.path / "reasons.png", by_text, unit)
+        plot_limits(draft.path / "limits.png", self.report["limits"], unit)
         write_dataset_card(
-            folder,
+            draft,
             "cleaning/cleaned.md.jinja",
             self.report,
             ["cleaned"],

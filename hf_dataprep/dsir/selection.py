@@ -79,7 +79,7 @@ class Selection(DatasetResult, FittedResult):
         series = {group: weights["plot"][group] for group in ("eligible", "selected")}
         plot_cut_off(draft.path / "weights.png", weights["plot"]["edges"], series, weights["cut_off"], "DSIR weight")
         write_dataset_card(
-            draft.path, "dsir/cards/selection.md.jinja", self.report, ["dsir", "data-selection"], example=self._example
+            draft, "dsir/cards/selection.md.jinja", self.report, ["dsir", "data-selection"], example=self._example
         )
 
     def __str__(self) -> str:

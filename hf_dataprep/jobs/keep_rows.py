@@ -80,13 +80,13 @@ class KeptRows(DatasetResult):
     def _write(self, draft: Draft) -> None:
         super()._write(draft)
         write_parquet(draft, self._removed, "removed/rows")
-        self._write_card(draft.path)
+        self._write_card(draft)
 
-    def _write_card(self, folder: Path) -> None:
+    def _write_card(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_dataset_card
 
-        self._plot_reasons(folder)
-        write_dataset_card(folder, "jobs/kept_rows.md.jinja", self.report, ["filtered"], example=self._example)
+        self._plot_reasons(draft.path)
+        write_dataset_card(draft, "jobs/kept_rows.md.jinja", self.report, ["filtered"], example=self._example)
 
     def _plot_reasons(self, folder: Path) -> None:
         """The plot that `jobs/reasons.md.jinja` shows."""

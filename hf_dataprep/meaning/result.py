@@ -99,7 +99,7 @@ class GeneratedMeaning(DatasetResult):
 
         example = _readable_example(self.map, self._splits["train"].meanings)
         write_dataset_card(
-            draft.path,
+            draft,
             "meaning/meaning.md.jinja",
             self.report,
             tags=["synthetic", "meaning-language"],

@@ -49,7 +49,7 @@ class Packed(DatasetResult):
         lengths = self.report["chat_lengths"]
         plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
         tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
-        write_dataset_card(draft.path, "trainset/packs.md.jinja", self.report, tags, list(self._splits), contents=name)
+        write_dataset_card(draft, "trainset/packs.md.jinja", self.report, tags, list(self._splits), contents=name)
 
     def __str__(self) -> str:
         return "\n".join([super().__str__(), *summary_lines(self.report)])

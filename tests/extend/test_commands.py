@@ -40,7 +40,9 @@ def test_one_folder_holds_the_tokenizer_and_the_model_and_its_card_runs_without_
     assert "6 new tokens from id 302" in run.stdout, run.stderr
     card = (tmp_path / "out" / "README.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace(PLACEHOLDER, "out")
-    found = python(code + "print([max(ids), model.config.vocab_size])", tmp_path, without=["hf_dataprep"])
+    found = python(
+        code + "print([max(tokenizer.encode(prompt)), model.config.vocab_size])", tmp_path, without=["hf_dataprep"]
+    )
     assert found == [306, 308]  # the card's example is whole words, which need not use the last token
     assert (tmp_path / "out" / "savings.png").read_bytes().startswith(b"\x89PNG")
 

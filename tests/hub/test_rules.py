@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datasets import load_dataset
+from fsspec.implementations.http import HTTPFileSystem
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
@@ -256,6 +257,7 @@ def test_servers_that_ignore_ranges(hub, monkeypatch):
     assert hd.dedup("hf://datasets/me/x/a.jsonl", threshold=1).dataset.to_list() == rows
 
     monkeypatch.setattr("fsspec.implementations.http.DEFAULT_BLOCK_SIZE", 50_000, raising=False)
+    HTTPFileSystem.clear_instance_cache()
     with serving({"content": content, "headers": {}}) as url, pytest.raises(hd.DataprepError, match="Download it"):
         hd.dedup(url)
 

@@ -69,9 +69,7 @@ class Tokenized(DatasetResult):
             megatron_files.write_pair(documents, draft.path / f"{prefix}.bin", draft.path / f"{prefix}.idx")
             self.report["megatron"] = {"prefix": prefix, "dtype": documents.id_type}
         super()._write(draft)
-        write_dataset_card(
-            draft.path, "bpe/encoding/tokenized.md.jinja", self.report, ["tokenized"], example=self._example
-        )
+        write_dataset_card(draft, "bpe/encoding/tokenized.md.jinja", self.report, ["tokenized"], example=self._example)
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n{self.report['tokens']:,} tokens"

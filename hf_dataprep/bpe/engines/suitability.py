@@ -4,9 +4,13 @@ from hf_dataprep.bpe.chunks.patterns import KERNEL_RULES
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, pattern_of
 
 
-def _normalizer_steps(spec: Spec) -> list[str]:
+def _normalizer_steps(spec: Spec) -> list[str | None]:
+    """None for a step that does not name its type, which `tokenizers` may still accept."""
     normalizer = spec.get("normalizer")
-    return [step["type"] for step in normalizer.get("normalizers", [normalizer])] if normalizer else []
+    if normalizer is None:
+        return []
+    steps = normalizer.get("normalizers", [normalizer]) if isinstance(normalizer, dict) else [normalizer]
+    return [step.get("type") if isinstance(step, dict) else None for step in steps]
 
 
 def is_nfc(spec: Spec) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from hf_dataprep.io.scan.corpus import Corpus, Scanned
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
 from hf_dataprep.io.sources.source import Data
+from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.keep_rows import KeptRows, keep_rows
 from hf_dataprep.jobs.removals import as_numpy
@@ -53,12 +53,12 @@ class Deduplicated(KeptRows):
             lines.append(f"Compared with {self.report['against']['rows']:,} other rows, and not with one another.")
         return "\n".join(lines)
 
-    def _write_card(self, folder: Path) -> None:
+    def _write_card(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_dataset_card
 
-        self._plot_reasons(folder)
+        self._plot_reasons(draft.path)
         write_dataset_card(
-            folder, "cleaning/duplicates/deduplicated.md.jinja", self.report, ["deduplicated"], example=self._example
+            draft, "cleaning/duplicates/deduplicated.md.jinja", self.report, ["deduplicated"], example=self._example
         )
 
 
