@@ -22,7 +22,8 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from hf_dataprep.dsir.featurizing import featurize
+from hf_dataprep.dsir.featurizing import featurize, featurize_batch
+from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import number_array, text_buffers
@@ -78,13 +79,13 @@ class CountNgrams(CombiningStage[Batch, Levels]):
 
     label = "Counting"
     is_kept = True
+    may_skip_texts = True
     settings: Settings
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Levels]:
-        return Outcome(Levels(0, {0: self.tally(batch.texts)}))
+        return Outcome(Levels(0, {0: self.tally(featurize_batch(batch, self.settings))}))
 
-    def tally(self, texts: pa.Array) -> Tally:
-        features = featurize(texts, self.settings)
+    def tally(self, features: Features) -> Tally:
         if features.buckets.size < self.settings.num_buckets:
             return Tally(features.num_words, listed=features.buckets.ravel())
         table = np.zeros(self.settings.num_buckets + 1, np.int64)
@@ -119,9 +120,11 @@ class CountSample(CountNgrams):
         lowest = self._guess_lowest_level(batch) if self.lowest_level is None else self.lowest_level
         levels = self._levels(batch.texts)
         wanted = np.unique(levels[levels >= lowest]).tolist()
-        return Outcome(
-            Levels(lowest, {level: self.tally(batch.texts.filter(number_array(levels == level))) for level in wanted})
-        )
+        tallies = {}
+        for level in wanted:
+            texts = batch.texts.filter(number_array(levels == level))
+            tallies[level] = self.tally(featurize(texts, self.settings))
+        return Outcome(Levels(lowest, tallies))
 
     def _guess_lowest_level(self, batch: Batch) -> int:
         """The highest level from which the sample should still be over the limit."""

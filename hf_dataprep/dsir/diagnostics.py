@@ -55,11 +55,11 @@ class Sample:
 
     def featurize(self, batch: NumberedBatch, settings: Settings) -> Features:
         """Hash those of a batch's texts that are in the sample."""
-        return featurize(batch.texts.filter(number_array(np.isin(batch.row_numbers, self.rows))), settings)
+        return featurize(batch.texts.filter(number_array(batch.is_among(self.rows))), settings)
 
     def look(self, batch: NumberedBatch, features: Features) -> Sighting:
         """`features` is what `featurize` gave for the batch."""
-        naming = np.flatnonzero(np.isin(batch.row_numbers, self.naming_rows)).tolist()
+        naming = np.flatnonzero(batch.is_among(self.naming_rows)).tolist()
         texts = {int(batch.row_numbers[index]): batch.texts[index].as_py()[:_NAMING_CHARACTERS] for index in naming}
         return Sighting(features.buckets.ravel(), texts)
 

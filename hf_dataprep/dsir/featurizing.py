@@ -13,6 +13,7 @@ from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
 from hf_dataprep.dsir.model.words import words_of_utf8
 from hf_dataprep.io.rows.arrow import text_buffers
+from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.storage.spill import Spill, Spilled
 
 _MOST_REMEMBERED_BYTES = 2 << 30
@@ -32,8 +33,8 @@ class _Memory:
         self.entries: dict[tuple[bytes, Settings], _Remembered] = {}
         self.is_learning = True
 
-    def featurize(self, data: np.ndarray, offsets: np.ndarray, settings: Settings) -> Features:
-        key = (xxhash.xxh3_128_digest(data.data) + xxhash.xxh3_128_digest(offsets.data), settings)
+    def featurize(self, batch: Batch, settings: Settings) -> Features:
+        key = (batch.digest or _digest_of(batch.texts), settings)
         stored_type = np.uint16 if settings.num_buckets < 2**16 else np.uint32
         if entry := self.entries.get(key):
             buckets = self.spill.read(entry.buckets).view(stored_type).astype(np.uint32, copy=False)
@@ -42,7 +43,7 @@ class _Memory:
                 buckets.reshape(settings.n, -1), first_words, settings.num_buckets, entry.is_for_kernels
             )
 
-        features = Features(words_of_utf8(data, offsets, settings.splitter), settings)
+        features = featurize(batch.texts, settings)
         if self.is_learning and features.num_words:
             stored_buckets = self.spill.write(features.buckets.astype(stored_type, copy=False).data)
             stored_words = self.spill.write(features.first_words.data)
@@ -51,12 +52,17 @@ class _Memory:
         return features
 
 
+def _digest_of(texts: pa.Array) -> bytes:
+    data, offsets = text_buffers(texts)
+    return xxhash.xxh3_128_digest(data.data) + xxhash.xxh3_128_digest(offsets.data)
+
+
 _memories: list[_Memory] = []
 
 
 @contextmanager
 def hashing_once() -> Iterator[_Memory]:
-    """Within it, a batch that comes again is not hashed again. Counting and scoring go over the same batches."""
+    """Within it, a batch that comes again is not hashed again. Counting and scoring see the same batches."""
     memory = _Memory()
     _memories.append(memory)
     try:
@@ -65,11 +71,15 @@ def hashing_once() -> Iterator[_Memory]:
         _memories.remove(memory)
 
 
+def featurize_batch(batch: Batch, settings: Settings) -> Features:
+    for memory in _memories[-1:]:
+        return memory.featurize(batch, settings)
+    return featurize(batch.texts, settings)
+
+
 def featurize(texts: pa.Array, settings: Settings) -> Features:
     _keep_freed_memory()
     data, offsets = text_buffers(texts)
-    for memory in _memories[-1:]:
-        return memory.featurize(data, offsets, settings)
     return Features(words_of_utf8(data, offsets, settings.splitter), settings)
 
 

@@ -37,7 +37,7 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
     new_columns: Mapping[str, np.ndarray]  # with a value for each of those rows
     picked_sample: Sample
     random_sample: Sample
-    example_rows: NDArray[np.int64]
+    example_rows: NDArray[np.int64]  # ascending
     counts: Counts
     separate_targets: bool
 
@@ -72,7 +72,7 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
         return Outcome(fetched)
 
     def _excerpts(self, batch: NumberedBatch) -> dict[int, str]:
-        places = np.flatnonzero(np.isin(batch.row_numbers, self.example_rows)).tolist()
+        places = np.flatnonzero(batch.is_among(self.example_rows)).tolist()
         return {int(batch.row_numbers[place]): _excerpt(batch.texts[place].as_py()) for place in places}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.dsir.featurizing import featurize
+from hf_dataprep.dsir.featurizing import featurize, featurize_batch
 from hf_dataprep.dsir.model.weights import Weigher
 from hf_dataprep.dsir.options import ModelLike
 from hf_dataprep.dsir.storage import Counts, load_counts
@@ -32,6 +32,7 @@ class Scores(NamedTuple):
 class ScoreTexts(Stage[Batch, Scores]):
     label = "Scoring"
     is_kept = True
+    may_skip_texts = True
     counts: Counts
     separate_targets: bool
 
@@ -43,7 +44,7 @@ class ScoreTexts(Stage[Batch, Scores]):
         return [Weigher(counts.settings, target, counts.raw) for target in counts.targets]
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Scores]:
-        features = featurize(batch.texts, self.counts.settings)
+        features = featurize_batch(batch, self.counts.settings)
         weights = np.stack([weigher.weigh(features) for weigher in self.weighers], axis=1)
         return Outcome(Scores(weights, features.word_counts.astype(np.int32)))
 

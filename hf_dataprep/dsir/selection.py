@@ -144,7 +144,7 @@ def select(options: SelectOptions) -> Selection:
         new_columns=new_columns,
         picked_sample=Sample.draw(picks.rows, len(picks.rows), scores.word_counts, options.seed),
         random_sample=Sample.draw(eligible_rows, len(picks.rows), scores.word_counts, options.seed),
-        example_rows=near_cut_off.rows(),
+        example_rows=np.sort(near_cut_off.rows()),
         counts=fit.counts,
         separate_targets=options.separate_targets,
     )

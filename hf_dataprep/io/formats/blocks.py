@@ -17,7 +17,7 @@ BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
 TINY_BLOCK_BYTES = 16 << 10  # below this, a call into Arrow costs more than parsing in Python
 
-Values = TypeVar("Values")
+Values = TypeVar("Values", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Block(ABC):
 
     size: int  # in bytes, roughly
     has_header: bool = False  # whether its columns are those of the whole input, as in CSV and Parquet
+
+    @property
+    def digest(self) -> bytes | None:
+        """Of its content, where that is far cheaper than parsing it."""
+        return None
 
     @abstractmethod
     def rows(self) -> Parsed[Sequence[Row | None]]:

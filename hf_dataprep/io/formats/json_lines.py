@@ -1,5 +1,6 @@
 """JSON Lines. Python's parser decides what a line means, and Arrow's reads the blocks on which both must agree."""
 
+import io
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,11 +11,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
+import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.formats.blocks import Block, Parsed
-from hf_dataprep.io.formats.lines import NEWLINE, ROW_TOO_LARGE, line_runs
+from hf_dataprep.io.formats.lines import ROW_TOO_LARGE, line_runs
 from hf_dataprep.io.formats.tables import RowsBlock, as_one_array, parsed_rows
 from hf_dataprep.io.rows.arrow import Row, rows_to_table
 from hf_dataprep.io.rows.problems import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
@@ -85,19 +87,15 @@ class _ObjectLines(NamedTuple):
     numbers: NDArray[np.int64]  # from 0
 
 
-def _find_newlines(content: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """`np.flatnonzero(content == NEWLINE)`, three times as fast by first looking at eight bytes at once."""
-    is_newline = np.zeros((len(content) // 8 + 1, 8), bool)
-    np.equal(content, NEWLINE, out=is_newline.ravel()[: len(content)])
-    groups = np.flatnonzero(is_newline.view(np.uint64) != 0)
-    group_numbers, offsets = is_newline[groups].nonzero()
-    return np.asarray(groups[group_numbers] * 8 + offsets)
+def _find_newlines(data: bytes) -> NDArray[np.int64]:
+    """A file object finds them with `memchr`, which on long lines is several times as fast as NumPy."""
+    return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
 
 
 def _find_object_lines(data: bytes) -> _ObjectLines | None:
     """None unless each line is empty, or starts with { and ends with }. Then no value can go on to the next line."""
     content = np.frombuffer(data, np.uint8)
-    newlines = _find_newlines(content)
+    newlines = _find_newlines(data)
     starts = np.concatenate([[0], newlines[:-1] + 1])
     ends = newlines - (content[newlines - 1] == ord("\r"))
     numbers = np.flatnonzero(ends > starts)
@@ -167,6 +165,10 @@ class JsonLinesBlock(Block):
         self.size = len(data)
         self._data = data
         self._first_line = first_line
+
+    @cached_property
+    def digest(self) -> bytes:
+        return xxhash.xxh3_128_digest(self._data)
 
     def _filled_lines(self) -> dict[int, bytes]:
         """By line number."""

@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.io.formats.blocks import Block, Parsed
@@ -33,6 +34,13 @@ class Segment:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @property
+    def digest(self) -> bytes | None:
+        if self._block.digest is None:
+            return None
+        reading = repr((type(self._text_columns), self._text_columns)).encode()
+        return xxhash.xxh3_128_digest(self._block.digest + self.positions.tobytes() + reading)
 
     @cached_property
     def texts(self) -> pa.Array:
@@ -72,6 +80,12 @@ class Batch:
 
     def __len__(self) -> int:
         return sum(map(len, self.segments))
+
+    @property
+    def digest(self) -> bytes | None:
+        """Batches with the same one have the same texts. It takes no parsing, and not every format has one."""
+        digests = [segment.digest for segment in self.segments]
+        return None if None in digests else b"".join(filter(None, digests))
 
     @cached_property
     def columns(self) -> list[str]:
@@ -118,6 +132,10 @@ class NumberedBatch(Batch):
     """Rows that were asked for by number, in `Corpus.scan_rows` or `Corpus.fetch`."""
 
     row_numbers: NDArray[np.int64]
+
+    def is_among(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """For each of its rows, whether these ascending numbers have it. `np.isin` would sort them for every batch."""
+        return np.asarray(np.searchsorted(rows, self.row_numbers, "right") > np.searchsorted(rows, self.row_numbers))
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -1,8 +1,8 @@
 """The workers' side of a scan: cut shards into blocks, make batches of them, and give each batch to the stage."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
 from typing import Generic, Literal, TypeVar, cast
 
 import numpy as np
@@ -156,8 +156,14 @@ class Processor(Generic[Value]):
     def _parse(self, cut: CutBlock, wanted: NDArray[np.int64] | None = None, first_row: int = 0) -> _Opened:
         texts: Parsed[pa.Array] | None = None
         rows: Parsed[Sequence[Row | None]] | None = None
-        if self.stage.reads == "texts":
+        parsed: Parsed[Sized]
+        digest = cut.block.digest if self.stage.may_skip_texts else None
+        if digest in cut.extent.outlines:
+            parsed = cut.extent.outlines[digest]
+        elif self.stage.reads == "texts":
             parsed = texts = read_texts(cut.block, self.text_columns)
+            if digest and not texts.problems:
+                cut.extent.outlines[digest] = replace(texts, values=range(len(texts.values)), lines=None)
         else:
             parsed = rows = cut.block.rows()
 

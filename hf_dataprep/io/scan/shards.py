@@ -1,8 +1,9 @@
 """Cuts inputs into shards: the units that a worker reads alone, and that a stopped job does not redo."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from hf_dataprep.io.formats.blocks import Parsed
 from hf_dataprep.io.sources.inputs import Input, Span
 
 SHARD_BYTES = 32 << 20
@@ -18,6 +19,8 @@ class Extent:
     input: Input
     span: Span | None
     offset: int  # roughly how many bytes of the corpus come before it
+    # By digest, what parsing showed of each block without a bad row, less its texts. See `Stage.may_skip_texts`.
+    outlines: dict[bytes, Parsed[range]] = field(default_factory=dict, compare=False)
 
     @property
     def size(self) -> int | None:

@@ -63,6 +63,10 @@ class Stage(Work, Generic[BatchKind, Value]):
     # With "texts", a row whose text cannot be had counts as unreadable. With "rows", texts are not looked at.
     reads: ClassVar[Literal["texts", "rows"]] = "texts"
 
+    # Whether it may know a batch by its `digest`. A block that such a stage has seen is then parsed again only if its
+    # texts are asked for. The stage must reject no rows.
+    may_skip_texts: ClassVar[bool] = False
+
     # Whether its checkpoints outlast the run, for later jobs on the same input. Only for small values.
     is_kept: ClassVar[bool] = False
 
