@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -78,16 +77,5 @@ def featurize_batch(batch: Batch, settings: Settings) -> Features:
 
 
 def featurize(texts: pa.Array, settings: Settings) -> Features:
-    _keep_freed_memory()
     data, offsets = text_buffers(texts)
     return Features(words_of_utf8(data, offsets, settings.splitter), settings)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Allocate and free one large array, so that later batches reuse memory and do not fault it in anew.
-
-    glibc holds on to twice the largest allocation yet freed, up to 32 MB, and gives the rest back to the system.
-    A batch's arrays add up to more than twice their largest.
-    """
-    np.empty(30 << 20, np.uint8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from itertools import pairwise
 
@@ -82,6 +83,7 @@ def split_in_kernel(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitte
         return split_in_python(texts, splitter, is_for_kernels=False)
 
     _check_size(len(data))
+    _keep_freed_memory()
     characters = character_table(splitter)
     pairs = pair_table(splitter)
     lowered, kinds = np.empty((2, len(data) + SLACK), np.uint8)
@@ -96,6 +98,16 @@ def split_in_kernel(data: NDArray[np.uint8], offsets: NDArray[np.int64], splitte
     first_words = join_words(lowered, kinds, offsets, joined, starts)
     num_words = first_words[-1]
     return Words(joined, starts[: num_words + 1], first_words, is_for_kernels=True)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Allocate and free one large array, so that later batches reuse memory and do not fault it in anew.
+
+    glibc holds on to twice the largest allocation yet freed, up to 32 MB, and gives the rest back to the system.
+    A batch's arrays add up to more than twice their largest.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _lower_in_python(
