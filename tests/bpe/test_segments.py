@@ -15,7 +15,7 @@ from hf_dataprep.bpe.chunks.patterns import KERNEL_RULES, PATTERNS
 from hf_dataprep.bpe.engines import segment_cache
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, as_lists
 from hf_dataprep.bpe.engines.cached_encoder import CachedEncoder
-from hf_dataprep.bpe.engines.segments import Padded
+from hf_dataprep.bpe.engines.segments import Cutter
 from hf_dataprep.bpe.mana.spec import spell
 from hf_dataprep.io.rows.arrow import text_array, text_buffers
 from tests.support.tokenizers import CASED, CASED_ITEMS, EVERY_PATTERN, SAMPLE, mana
@@ -43,7 +43,8 @@ def assert_same_ids(encode, tokenizer, texts):
 
 
 def segments(texts, is_gpt2):
-    data, bounds, firsts = Padded().cut(*text_buffers(text_array(texts)), is_gpt2)
+    data, offsets = text_buffers(text_array(texts))
+    bounds, firsts = Cutter().cut(data, offsets, is_gpt2)
     found = [data[start:end].tobytes().decode() for start, end in pairwise(bounds)]
     return [found[start:end] for start, end in pairwise(firsts)]
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.arrays import ONE, ZERO, Bools, Bounds, Bytes, Int32s, Int64s, Records
+from hf_dataprep.engine.intrinsics import prefetch
 from hf_dataprep.engine.jit import kernel
 
 Words = NDArray[np.uint64]
@@ -21,6 +22,7 @@ _HALF = np.uint64(32)  # of a word, in bits
 _FIRST_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)  # masks, by how many bytes they keep
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 _SPARE_BYTES = 16  # after the data, so that a whole word can be read or written at any position in it
+_STRIDE = 64  # chunks whose slots are asked for before any is read
 _NO_WEIGHTS = np.zeros(0, np.int64)
 
 
@@ -32,6 +34,21 @@ def _as_words(data: Bytes) -> Words:
 @kernel
 def _first_bytes(word: np.uint64, count: np.uint64) -> np.uint64:
     return word & _FIRST_BYTES[min(count, _WORD)]
+
+
+@kernel
+def _ask_for_slots(words: Words, bounds: Bounds, first_chunk: int, slots: Records, homes: Words) -> None:
+    """Put in `homes` the slots where the next chunks' searches start, and have the processor fetch them."""
+    for chunk in range(np.uint64(first_chunk), np.uint64(min(first_chunk + _STRIDE, len(bounds) - 1))):
+        start = np.uint64(bounds[chunk])
+        length = np.uint64(bounds[chunk + ONE]) - start
+        hashed = (_first_bytes(words[start], length) + length) * _MIX
+        for at in range(_WORD, length, _WORD):
+            hashed = (hashed ^ (hashed >> _HALF) ^ _first_bytes(words[start + at], length - at)) * _MIX
+        hashed = (hashed ^ (hashed >> _HALF)) * _MIX
+        home = (hashed >> _HALF) & np.uint64(len(slots) - 1)
+        prefetch(slots, home)
+        homes[chunk - np.uint64(first_chunk)] = home
 
 
 @kernel
@@ -54,16 +71,15 @@ def _insert(
     With `only_look` the table does not change, and a chunk that it lacks gets the number `size`.
     """
     mask = np.uint64(len(slots) - 1)
+    homes = np.empty(_STRIDE, np.uint64)
     for chunk in range(first_chunk, len(bounds) - 1):
+        step = np.uint64(chunk - first_chunk) % np.uint64(_STRIDE)
+        if step == 0:
+            _ask_for_slots(words, bounds, chunk, slots, homes)
+        position = homes[step]
         start = np.uint64(bounds[np.uint64(chunk)])
         length = np.uint64(bounds[np.uint64(chunk + 1)]) - start
         head = _first_bytes(words[start], length)
-
-        hashed = (head + length) * _MIX
-        for at in range(_WORD, length, _WORD):
-            hashed = (hashed ^ (hashed >> _HALF) ^ _first_bytes(words[start + at], length - at)) * _MIX
-        hashed = (hashed ^ (hashed >> _HALF)) * _MIX
-        position = (hashed >> _HALF) & mask
 
         while True:  # try slot after slot, up to the chunk's own or an empty one
             slot = slots[position]

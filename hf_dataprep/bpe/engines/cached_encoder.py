@@ -16,8 +16,6 @@ from hf_dataprep.bpe.engines.suitability import is_nfc
 from hf_dataprep.bpe.mana.spec import Spec, pattern_of
 from hf_dataprep.io.rows.arrow import text_buffers
 
-_NFC_GROWTH = 3  # the most by which it multiplies the size of a text
-
 
 class CachedEncoder:
     """It knows nothing of added tokens. Threads may share it: each call takes a cache that no other is using."""
@@ -42,7 +40,7 @@ class CachedEncoder:
                 data, offsets = self._normalized(data, offsets)
             is_declined = has_recent_characters(data, offsets) | self._chunk_encoder.lacks_bytes(data, offsets)
             cache.learn(*self._chunk_encoder.encode(data, offsets, are_distinct=True), is_declined)
-        ids, id_offsets = cache.expand(numbers, firsts, most_ids=len(text) * (_NFC_GROWTH if self._normalizer else 1))
+        ids, id_offsets = cache.expand(numbers, firsts)
         declined = cache.declined_texts(numbers, firsts)
         if not cache.is_full:
             self._idle_caches.append(cache)

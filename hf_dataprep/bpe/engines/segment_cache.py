@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
-from hf_dataprep.bpe.engines.segments import SPARE_BYTES, Padded
+from hf_dataprep.bpe.engines.segments import Cutter
 from hf_dataprep.engine.intrinsics import copy_eight_plus, prefetch, word_at
 from hf_dataprep.engine.jit import kernel
 
@@ -30,6 +30,8 @@ _LARGE_WORDS = 1 << 20  # up to here, the table grows in large steps
 _LONG = _U(24)
 _STRIDE = 256  # segments that are tried before their misses are dealt with
 _SPARE_IDS = 16
+_SPARE_BYTES = 24  # that are read from a segment's start, however short it is
+_ROOM_FOR_MORE = 1.125
 _MIX = _U(0x9E3779B97F4A7C15)
 _OTHER_MIX = _U(0xC2B2AE3D27D4EB4F)
 _HASHED = _U(0xFF << 56)  # in place of a long segment's length
@@ -48,17 +50,17 @@ class SegmentCache:
     """For one thread at a time. `look_up` a batch, `learn` the ids of its new segments, and then `expand` it."""
 
     def __init__(self) -> None:
-        self._padded = Padded()
+        self._cutter = Cutter()
         self._size = 0
         self._learned = 0
         self._slots = _empty_slots(_FIRST_SLOTS)
-        self._spellings = np.zeros(SPARE_BYTES, np.uint8)  # of all segments, end to end
+        self._spellings = np.zeros(0, np.uint8)  # of all segments, end to end
         self._spelling_starts = np.zeros(_FIRST_SLOTS, np.int64)
         self._ids = np.zeros(_SPARE_IDS, np.int32)
         self._id_starts = np.zeros(1, np.uint32)
         self._is_declined = np.zeros(0, bool)
         self._declines_any = False
-        self._expanded = np.zeros(0, np.int32)
+        self._ids_per_segment = 0.0  # in the last batch
 
     @property
     def is_full(self) -> bool:
@@ -66,15 +68,24 @@ class SegmentCache:
 
     def look_up(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Positions, Int64s]:
         """The number of each segment of the texts, and each text's first segment."""
-        padded, bounds, firsts = self._padded.cut(data, offsets, is_gpt2)
-        self._spellings = _with_room(self._spellings, self._spelling_starts[self._size] + len(data) + SPARE_BYTES)
+        bounds, firsts = self._cutter.cut(data, offsets, is_gpt2)
+        self._spellings = _with_room(self._spellings, self._spelling_starts[self._size] + len(data))
         numbers = np.empty(len(bounds) - 1, np.uint32)
+
+        # The last few are read from a padded copy, so that nothing is read past the end of the data.
+        last_few = int(np.searchsorted(bounds, np.uint32(max(len(data) - _SPARE_BYTES, 0))))
+        padded = np.frombuffer(data[bounds[last_few] :].tobytes() + bytes(_SPARE_BYTES), np.uint8)
+        self._number(data, bounds, numbers[:last_few])
+        self._number(padded, bounds[last_few:] - bounds[last_few], numbers[last_few:])
+        return numbers, firsts
+
+    def _number(self, data: Bytes, bounds: Positions, numbers: Positions) -> None:
         done = 0
         while True:
             table = (self._slots, self._spellings, self._spelling_starts, self._size)
-            done, self._size = _number_segments(padded, bounds, _KEY_MASKS, numbers, done, *table)
+            done, self._size = _number_segments(data, bounds, _KEY_MASKS, numbers, done, *table)
             if done == len(numbers):
-                return numbers, firsts
+                return
             self._grow()
 
     def new_segments(self) -> tuple[Bytes, Int64s]:
@@ -96,12 +107,18 @@ class SegmentCache:
         self._declines_any |= bool(is_declined.any())
         self._learned = self._size
 
-    def expand(self, numbers: Positions, firsts: Int64s, most_ids: int) -> tuple[Int32s, Int64s]:
+    def expand(self, numbers: Positions, firsts: Int64s) -> tuple[Int32s, Int64s]:
         """The ids of all texts end to end, and where each text's ids start."""
-        if len(self._expanded) < most_ids + _SPARE_IDS:
-            self._expanded = np.empty(most_ids + most_ids // 4 + _SPARE_IDS, np.int32)
-        offsets = _copy_ids(self._ids, self._id_starts, numbers, firsts, self._expanded)
-        return self._expanded[: offsets[-1]].copy(), offsets
+        offsets = np.zeros(len(firsts), np.int64)
+        # Counting the ids beforehand would take a pass of its own, so their room is guessed from the last batch.
+        ids = np.empty(int(_ROOM_FOR_MORE * self._ids_per_segment * len(numbers)) + _SPARE_IDS, np.int32)
+        _copy_ids(self._ids, self._id_starts, numbers, firsts, ids, offsets)
+        total = int(offsets[-1])
+        if total + _SPARE_IDS > len(ids):
+            ids = np.empty(total + _SPARE_IDS, np.int32)
+            _copy_ids(self._ids, self._id_starts, numbers, firsts, ids, offsets)
+        self._ids_per_segment = total / max(len(numbers), 1)
+        return ids[:total], offsets
 
     def declined_texts(self, numbers: Positions, firsts: Int64s) -> Bools:
         found = np.zeros(len(firsts) - 1, bool)
@@ -164,9 +181,8 @@ def _number_segments(
             if length >= _LONG:
                 for at in range(_U(16), length - _U(7), _U(8)):
                     high = (high ^ high >> _U(31)) * _MIX + word_at(data, start + at)
-                high = ((high ^ high >> _U(31)) * _MIX + word_at(data, start + length - _U(8))) * _MIX >> _U(
-                    8
-                ) | _HASHED
+                high = (high ^ high >> _U(31)) * _MIX + word_at(data, start + length - _U(8))
+                high = high * _MIX >> _U(8) | _HASHED
 
             slot = _home(low, middle, high, _U(len(slots)))
             while slots[slot + TWO] != 0:
@@ -258,9 +274,13 @@ def _move_slots(old: Words, new: Words, size: int) -> None:
 
 
 @kernel
-def _copy_ids(known_ids: Int32s, id_starts: Positions, numbers: Positions, firsts: Int64s, ids: Int32s) -> Int64s:
-    """Ids are copied eight at a time. The next segment's overwrite those that are too many."""
-    offsets = np.zeros(len(firsts), np.int64)
+def _copy_ids(
+    known_ids: Int32s, id_starts: Positions, numbers: Positions, firsts: Int64s, ids: Int32s, offsets: Int64s
+) -> None:
+    """Fill `offsets`, and `ids` as far as it has room.
+
+    Ids are copied eight at a time. The next segment's overwrite those that are too many.
+    """
     starts = np.empty(_STRIDE, np.uint32)
     places = np.zeros(_STRIDE + 1, np.uint32)  # in `ids`, from `written` on
     written = ZERO
@@ -268,25 +288,27 @@ def _copy_ids(known_ids: Int32s, id_starts: Positions, numbers: Positions, first
         for first in range(firsts[text], firsts[text + 1], _STRIDE):
             count = _U(min(_STRIDE, firsts[text + 1] - first))
             total = ZERO
-            longest = ZERO
             for step in range(count):
                 number = _U(numbers[_U(first) + step])
                 start = _U(id_starts[number])
                 length = _U(id_starts[number + ONE]) - start
                 total += length
-                longest = max(longest, length)
                 prefetch(known_ids, start)
                 starts[step] = start
                 places[step + ONE] = total
-            if longest <= _U(16):
+            if written + total + _U(_SPARE_IDS) <= _U(len(ids)):
+                # Where many segments have over eight ids, copying sixteen of each is quicker than testing.
+                surely_copied = _U(16) if total > THREE * count else _U(8)
                 for step in range(count):
-                    copy_eight_plus(known_ids, _U(starts[step]), ids, written + places[step], ZERO)
-                    if longest > _U(8):
-                        copy_eight_plus(known_ids, starts[step] + _U(8), ids, written + places[step] + _U(8), ZERO)
-            else:
-                for step in range(count):
-                    for copied in range(ZERO, _U(places[step + ONE] - places[step]), _U(8)):
-                        copy_eight_plus(known_ids, starts[step] + copied, ids, written + places[step] + copied, ZERO)
+                    start = _U(starts[step])
+                    place = written + places[step]
+                    length = _U(places[step + ONE] - places[step])
+                    copy_eight_plus(known_ids, start, ids, place, ZERO)
+                    if surely_copied > _U(8):
+                        copy_eight_plus(known_ids, start + _U(8), ids, place + _U(8), ZERO)
+                    copied = surely_copied
+                    while copied < length:
+                        copy_eight_plus(known_ids, start + copied, ids, place + copied, ZERO)
+                        copied += _U(8)
             written += total
         offsets[text + 1] = written
-    return offsets

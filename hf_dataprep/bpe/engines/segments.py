@@ -19,9 +19,8 @@ from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bytes, Int64s
 from hf_dataprep.engine.intrinsics import copy_eight_plus, word_at
 from hf_dataprep.engine.jit import kernel
 
-SPARE_BYTES = 32  # after the data, for kernels that read several words at any place in it
-
 _B = np.uint8
+_SPARE_BOUNDS = 16  # since they are written eight at a time
 _EIGHT = np.uint64(8)
 _WINDOW = 1 << 14  # bytes whose marks are made at once, which then stay in the processor's cache
 _GATHER_LOW_BITS = np.uint64(0x0102040810204080)  # as a factor, it takes a bit of each byte into the top byte
@@ -31,28 +30,25 @@ _BIT_PLACES = np.array(
 ).ravel()
 
 
-class Padded:
-    """Texts with a zero byte before them and `SPARE_BYTES` after, in memory that the next batch uses again."""
+class Cutter:
+    """Its results are in memory that the next batch uses again."""
 
     def __init__(self) -> None:
-        self._bytes = np.zeros(0, np.uint8)
         self._bounds = np.zeros(0, np.uint32)
 
-    def cut(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Bytes, NDArray[np.uint32], Int64s]:
-        """The data, where each segment starts and the last ends, and each text's first segment."""
-        room = 1 + len(data) + SPARE_BYTES
-        if room > len(self._bytes):
-            self._bytes = np.zeros(room + room // 4, np.uint8)
-            self._bounds = np.empty(len(self._bytes), np.uint32)
-        self._bytes[1 : 1 + len(data)] = data
-        count = _find_cuts(self._bytes, offsets, is_gpt2, _BIT_COUNTS, _BIT_PLACES, self._bounds)
+    def cut(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[NDArray[np.uint32], Int64s]:
+        """Where each segment starts and the last ends, and each text's first segment."""
+        room = len(data) + _SPARE_BOUNDS
+        if room > len(self._bounds):
+            self._bounds = np.empty(room + room // 4, np.uint32)
+        count = _find_cuts(data, offsets, is_gpt2, _BIT_COUNTS, _BIT_PLACES, self._bounds)
         bounds = self._bounds[:count]
-        return self._bytes[1:], bounds, np.searchsorted(bounds, offsets.astype(np.uint32))
+        return bounds, np.searchsorted(bounds, offsets.astype(np.uint32))
 
 
 @kernel
 def _find_cuts(
-    padded: Bytes,
+    data: Bytes,
     offsets: Int64s,
     is_gpt2: bool,
     bit_counts: Bytes,
@@ -67,7 +63,11 @@ def _find_cuts(
     text = 0
     for first in range(0, size + 1, _WINDOW):
         length = min(_WINDOW, size + 1 - first)
-        _mark_cuts(padded[first : first + length + 2], is_gpt2, marks)
+        # The data's first and last bytes lack a neighbour, and get their marks below.
+        skipped = 1 if first == 0 else 0
+        around = data[first + skipped - 1 : first + length + 1]
+        if len(around) > 2:
+            _mark_cuts(around, is_gpt2, marks[skipped:])
         for spare in range(8):
             marks[length + spare] = 0
 
