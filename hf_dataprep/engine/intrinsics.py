@@ -18,6 +18,7 @@ Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Va
 _BYTE = ir.IntType(8)
 _INT = ir.IntType(32)
 _WORD = ir.IntType(64)
+_FOUR_WORDS = ir.VectorType(_WORD, 4)
 
 
 def _address(
@@ -68,6 +69,43 @@ def copy_eight_plus(
         return context.get_dummy_value()
 
     return types.void(origin, types.uint64, copy, types.uint64, types.uint64), generate
+
+
+@intrinsic
+def copy_padded(
+    _: Context,
+    data: types.Array,
+    start: types.Integer,
+    padding: types.Array,
+    row: types.Integer,
+    copy: types.Array,
+    at: types.Integer,
+) -> Definition:
+    """`copy[at : at + 4] = (the four words from data[start] on) | padding[row : row + 4]`, as one vector."""
+
+    def generate(context: BaseContext, emit: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        words = emit.load(_address(context, emit, data, values[0], values[1], _FOUR_WORDS), align=1)
+        ones = emit.load(_address(context, emit, padding, values[2], values[3], _FOUR_WORDS), align=1)
+        emit.store(emit.or_(words, ones), _address(context, emit, copy, values[4], values[5], _FOUR_WORDS), align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, types.uint64, padding, types.uint64, copy, types.uint64), generate
+
+
+@intrinsic
+def three_words_differ(
+    _: Context, one: types.Array, start: types.Integer, other: types.Array, other_start: types.Integer
+) -> Definition:
+    """Whether `one[start : start + 3]` differs from `other[other_start : other_start + 3]`. It reads four of each."""
+
+    def generate(context: BaseContext, emit: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        words = emit.load(_address(context, emit, one, values[0], values[1], _FOUR_WORDS), align=1)
+        others = emit.load(_address(context, emit, other, values[2], values[3], _FOUR_WORDS), align=1)
+        difference = emit.and_(emit.xor(words, others), _FOUR_WORDS([-1, -1, -1, 0]))
+        whole = ir.IntType(256)
+        return emit.icmp_unsigned("!=", emit.bitcast(difference, whole), whole(0))
+
+    return types.boolean(one, types.uint64, other, types.uint64), generate
 
 
 @intrinsic

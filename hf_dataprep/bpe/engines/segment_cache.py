@@ -1,9 +1,10 @@
 """The ids of every segment that has been met, kept from one batch to the next.
 
 Segments are numbered in order of first appearance, so the common ones' ids lie close together. A slot of the hash
-table is four words: a key of three, and the number. A segment of up to 23 bytes is its own key:
+table is four words: a key of three, and the number. A segment of up to 23 bytes is its own key, padded with FF, which
+UTF-8 never has:
 
-    bytes 0 to 7 | bytes 8 to 15 | bytes 16 to 22, and the length | number
+    bytes 0 to 7 | bytes 8 to 15 | bytes 16 to 22, and FF | number
 
 A longer one has a hash of the rest in the third word, and is compared with its stored spelling.
 """
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
 from hf_dataprep.bpe.engines.segments import Cutter
-from hf_dataprep.engine.intrinsics import copy_eight_plus, prefetch, word_at
+from hf_dataprep.engine.intrinsics import copy_eight_plus, copy_padded, prefetch, three_words_differ, word_at
 from hf_dataprep.engine.jit import kernel
 
 Words = NDArray[np.uint64]
@@ -30,20 +31,19 @@ _LARGE_WORDS = 1 << 20  # up to here, the table grows in large steps
 _LONG = _U(24)
 _STRIDE = 256  # segments that are tried before their misses are dealt with
 _SPARE_IDS = 16
-_SPARE_BYTES = 24  # that are read from a segment's start, however short it is
+_SPARE_BYTES = 32  # that are read from a segment's start, however short it is
 _ROOM_FOR_MORE = 1.125
 _MIX = _U(0x9E3779B97F4A7C15)
 _OTHER_MIX = _U(0xC2B2AE3D27D4EB4F)
-_HASHED = _U(0xFF << 56)  # in place of a long segment's length
+_HASHED = _U(0xFE << 56)  # the last byte of a long segment's key
 
 
-def _key_masks(length: int) -> list[int]:
-    """Those that keep a key's bytes in each of its three words, and then its length in the top byte."""
-    kept = [min(max(min(length, 23) - 8 * word, 0), 8) for word in range(3)]
-    return [*(2 ** (8 * count) - 1 for count in kept), length << 56]
+def _padding(length: int) -> bytes:
+    """A long segment is all padding, which is a key that no slot has."""
+    return bytes(length if length < _LONG else 0).ljust(32, b"\xff")
 
 
-_KEY_MASKS = np.array([_key_masks(length) for length in range(25)], np.uint64).ravel()
+_PADDING = np.frombuffer(b"".join(map(_padding, range(_LONG + 1))), np.uint64)
 
 
 class SegmentCache:
@@ -83,7 +83,7 @@ class SegmentCache:
         done = 0
         while True:
             table = (self._slots, self._spellings, self._spelling_starts, self._size)
-            done, self._size = _number_segments(data, bounds, _KEY_MASKS, numbers, done, *table)
+            done, self._size = _number_segments(data, bounds, _PADDING, numbers, done, *table)
             if done == len(numbers):
                 return
             self._grow()
@@ -160,7 +160,7 @@ def _home(low: np.uint64, middle: np.uint64, high: np.uint64, num_words: np.uint
 def _number_segments(
     data: Bytes,
     bounds: Positions,
-    key_masks: Words,
+    padding: Words,
     numbers: Positions,
     done: int,
     slots: Words,
@@ -169,16 +169,20 @@ def _number_segments(
     size: int,
 ) -> tuple[int, int]:
     """Go on from segment `done`, until the end or until half the slots are taken. Returns `done` and `size` anew."""
-    keys = np.empty(4 * _STRIDE, np.uint64)  # each with the index of its slot
+    keys = np.empty(4 * _STRIDE, np.uint64)
+    homes = np.empty(_STRIDE, np.uint64)
     misses = np.empty(_STRIDE, np.uint32)
     while done < len(numbers) and size + _STRIDE < len(slots) // 8:
         end = min(done + _STRIDE, len(numbers))
-        for miss in range(_try_first_slots(data, bounds, key_masks, slots, _U(done), _U(end), numbers, keys, misses)):
+        num_misses = _try_first_slots(data, bounds, padding, slots, _U(done), _U(end), numbers, keys, homes, misses)
+        for miss in range(num_misses):
             segment = _U(misses[miss])
             start = _U(bounds[segment])
             length = _U(bounds[segment + ONE]) - start
-            low, middle, high = _short_key(data, start, length, key_masks)
+            key = (segment - _U(done)) * _SLOT_WORDS
+            low, middle, high = keys[key], keys[key + ONE], keys[key + TWO]
             if length >= _LONG:
+                low, middle, high = word_at(data, start), word_at(data, start + _U(8)), length
                 for at in range(_U(16), length - _U(7), _U(8)):
                     high = (high ^ high >> _U(31)) * _MIX + word_at(data, start + at)
                 high = (high ^ high >> _U(31)) * _MIX + word_at(data, start + length - _U(8))
@@ -215,48 +219,36 @@ def _number_segments(
 def _try_first_slots(
     data: Bytes,
     bounds: Positions,
-    key_masks: Words,
+    padding: Words,
     slots: Words,
     first: np.uint64,
     end: np.uint64,
     numbers: Positions,
     keys: Words,
+    homes: Words,
     misses: Positions,
 ) -> np.uint64:
     """Most segments are in the first slot that they try. List the others in `misses`, and return their count.
 
     The table is larger than the processor's cache, so all the slots are asked for before any is read.
     """
-    for segment in range(first, end):
-        start = _U(bounds[segment])
-        low, middle, high = _short_key(data, start, _U(bounds[segment + ONE]) - start, key_masks)
-        slot = _home(low, middle, high, _U(len(slots)))
-        prefetch(slots, slot)
-        key = (segment - first) * _SLOT_WORDS
-        keys[key] = low
-        keys[key + ONE] = middle
-        keys[key + TWO] = high
-        keys[key + THREE] = slot
+    count = end - first
+    for step in range(count):
+        start = _U(bounds[first + step])
+        length = min(_U(bounds[first + step + ONE]) - start, _LONG)
+        copy_padded(data, start, padding, length * _SLOT_WORDS, keys, step * _SLOT_WORDS)
+    for step in range(count):
+        key = step * _SLOT_WORDS
+        homes[step] = _home(keys[key], keys[key + ONE], keys[key + TWO], _U(len(slots)))
+        prefetch(slots, homes[step])
     num_misses = ZERO
-    for segment in range(first, end):
-        key = (segment - first) * _SLOT_WORDS
-        slot = keys[key + THREE]
-        numbers[segment] = slots[slot + THREE]
-        difference = (slots[slot] ^ keys[key]) | (slots[slot + ONE] ^ keys[key + ONE])
-        if difference | (slots[slot + TWO] ^ keys[key + TWO]):
-            misses[num_misses] = segment
+    for step in range(count):
+        slot = homes[step]
+        numbers[first + step] = slots[slot + THREE]
+        if three_words_differ(slots, slot, keys, step * _SLOT_WORDS):
+            misses[num_misses] = first + step
             num_misses += ONE
     return num_misses
-
-
-@kernel
-def _short_key(
-    data: Bytes, start: np.uint64, length: np.uint64, key_masks: Words
-) -> tuple[np.uint64, np.uint64, np.uint64]:
-    """For a long segment, it is a key that no slot has."""
-    row = min(length, _LONG) * _SLOT_WORDS
-    high = word_at(data, start + _U(16)) & key_masks[row + TWO] | key_masks[row + THREE]
-    return word_at(data, start) & key_masks[row], word_at(data, start + _U(8)) & key_masks[row + ONE], high
 
 
 @kernel
