@@ -18,3 +18,12 @@ ZERO = np.uint64(0)
 ONE = np.uint64(1)
 TWO = np.uint64(2)
 THREE = np.uint64(3)
+
+
+def with_room(array: NDArray, size: int) -> NDArray:
+    """The array, or a longer copy if it is shorter than `size`."""
+    if size <= len(array):
+        return array
+    larger = np.empty(2 * size, array.dtype)
+    larger[: len(array)] = array
+    return larger

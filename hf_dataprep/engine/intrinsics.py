@@ -55,6 +55,21 @@ def prefetch(_: Context, array: types.Array, index: types.Integer) -> Definition
 
 
 @intrinsic
+def copy_four(
+    _: Context, origin: types.Array, start: types.Integer, copy: types.Array, at: types.Integer
+) -> Definition:
+    """`copy[at : at + 4] = origin[start : start + 4]`, for 32-bit numbers, as one vector."""
+
+    def generate(context: BaseContext, emit: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        vector = ir.VectorType(_INT, 4)
+        items = emit.load(_address(context, emit, origin, values[0], values[1], vector), align=1)
+        emit.store(items, _address(context, emit, copy, values[2], values[3], vector), align=1)
+        return context.get_dummy_value()
+
+    return types.void(origin, types.uint64, copy, types.uint64), generate
+
+
+@intrinsic
 def copy_eight_plus(
     _: Context, origin: types.Array, start: types.Integer, copy: types.Array, at: types.Integer, amount: types.Integer
 ) -> Definition:

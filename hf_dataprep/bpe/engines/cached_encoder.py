@@ -40,7 +40,7 @@ class CachedEncoder:
                 data, offsets = self._normalized(data, offsets)
             is_declined = has_recent_characters(data, offsets) | self._chunk_encoder.lacks_bytes(data, offsets)
             cache.learn(*self._chunk_encoder.encode(data, offsets, are_distinct=True), is_declined)
-        ids, id_offsets = cache.expand(numbers, firsts)
+        ids, id_offsets = cache.ids.expand(numbers, firsts)
         declined = cache.declined_texts(numbers, firsts)
         if not cache.is_full:
             self._idle_caches.append(cache)

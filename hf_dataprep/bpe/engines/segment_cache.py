@@ -12,9 +12,10 @@ A longer one has a hash of the rest in the third word, and is compared with its 
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
+from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s, with_room
+from hf_dataprep.bpe.engines.segment_ids import SegmentIds
 from hf_dataprep.bpe.engines.segments import Cutter
-from hf_dataprep.engine.intrinsics import copy_eight_plus, copy_padded, prefetch, three_words_differ, word_at
+from hf_dataprep.engine.intrinsics import copy_padded, prefetch, three_words_differ, word_at
 from hf_dataprep.engine.jit import kernel
 
 Words = NDArray[np.uint64]
@@ -30,9 +31,7 @@ _SLOT_WORDS = _U(4)
 _LARGE_WORDS = 1 << 20  # up to here, the table grows in large steps
 _LONG = _U(24)
 _STRIDE = 256  # segments that are tried before their misses are dealt with
-_SPARE_IDS = 16
 _SPARE_BYTES = 32  # that are read from a segment's start, however short it is
-_ROOM_FOR_MORE = 1.125
 _MIX = _U(0x9E3779B97F4A7C15)
 _OTHER_MIX = _U(0xC2B2AE3D27D4EB4F)
 _HASHED = _U(0xFE << 56)  # the last byte of a long segment's key
@@ -47,20 +46,18 @@ _PADDING = np.frombuffer(b"".join(map(_padding, range(_LONG + 1))), np.uint64)
 
 
 class SegmentCache:
-    """For one thread at a time. `look_up` a batch, `learn` the ids of its new segments, and then `expand` it."""
+    """For one thread at a time. `look_up` a batch, `learn` the ids of its new segments, and then `ids.expand` it."""
 
     def __init__(self) -> None:
+        self.ids = SegmentIds()
         self._cutter = Cutter()
         self._size = 0
         self._learned = 0
         self._slots = _empty_slots(_FIRST_SLOTS)
         self._spellings = np.zeros(0, np.uint8)  # of all segments, end to end
         self._spelling_starts = np.zeros(_FIRST_SLOTS, np.int64)
-        self._ids = np.zeros(_SPARE_IDS, np.int32)
-        self._id_starts = np.zeros(1, np.uint32)
         self._is_declined = np.zeros(0, bool)
         self._declines_any = False
-        self._ids_per_segment = 0.0  # in the last batch
 
     @property
     def is_full(self) -> bool:
@@ -69,7 +66,7 @@ class SegmentCache:
     def look_up(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Positions, Int64s]:
         """The number of each segment of the texts, and each text's first segment."""
         bounds, firsts = self._cutter.cut(data, offsets, is_gpt2)
-        self._spellings = _with_room(self._spellings, self._spelling_starts[self._size] + len(data))
+        self._spellings = with_room(self._spellings, self._spelling_starts[self._size] + len(data))
         numbers = np.empty(len(bounds) - 1, np.uint32)
 
         # The last few are read from a padded copy, so that nothing is read past the end of the data.
@@ -96,29 +93,11 @@ class SegmentCache:
         return data, starts - starts[0]
 
     def learn(self, ids: Int32s, offsets: Int64s, is_declined: Bools) -> None:
-        first = self._learned
-        end = int(self._id_starts[first])
-        self._ids = _with_room(self._ids, end + len(ids) + _SPARE_IDS)
-        self._ids[end : end + len(ids)] = ids
-        self._id_starts = _with_room(self._id_starts, self._size + 1)
-        self._id_starts[first : self._size + 1] = end + offsets
-        self._is_declined = _with_room(self._is_declined, self._size)
-        self._is_declined[first : self._size] = is_declined
+        self.ids.add(ids, offsets)
+        self._is_declined = with_room(self._is_declined, self._size)
+        self._is_declined[self._learned : self._size] = is_declined
         self._declines_any |= bool(is_declined.any())
         self._learned = self._size
-
-    def expand(self, numbers: Positions, firsts: Int64s) -> tuple[Int32s, Int64s]:
-        """The ids of all texts end to end, and where each text's ids start."""
-        offsets = np.zeros(len(firsts), np.int64)
-        # Counting the ids beforehand would take a pass of its own, so their room is guessed from the last batch.
-        ids = np.empty(int(_ROOM_FOR_MORE * self._ids_per_segment * len(numbers)) + _SPARE_IDS, np.int32)
-        _copy_ids(self._ids, self._id_starts, numbers, firsts, ids, offsets)
-        total = int(offsets[-1])
-        if total + _SPARE_IDS > len(ids):
-            ids = np.empty(total + _SPARE_IDS, np.int32)
-            _copy_ids(self._ids, self._id_starts, numbers, firsts, ids, offsets)
-        self._ids_per_segment = total / max(len(numbers), 1)
-        return ids[:total], offsets
 
     def declined_texts(self, numbers: Positions, firsts: Int64s) -> Bools:
         found = np.zeros(len(firsts) - 1, bool)
@@ -131,7 +110,7 @@ class SegmentCache:
         count = len(old_slots) // 4 * (8 if len(old_slots) < _LARGE_WORDS else 2)
         self._slots = _empty_slots(count)
         _move_slots(old_slots, self._slots, self._size)
-        self._spelling_starts = _with_room(self._spelling_starts, count // 2)
+        self._spelling_starts = with_room(self._spelling_starts, count // 2)
 
 
 def _empty_slots(count: int) -> Words:
@@ -139,14 +118,6 @@ def _empty_slots(count: int) -> Words:
     words = np.zeros(4 * count + 8, np.uint64)
     first = -words.ctypes.data % 64 // 8
     return words[first : first + 4 * count]
-
-
-def _with_room(array: NDArray, size: int) -> NDArray:
-    if size <= len(array):
-        return array
-    larger = np.empty(2 * size, array.dtype)
-    larger[: len(array)] = array
-    return larger
 
 
 @kernel
@@ -263,44 +234,3 @@ def _move_slots(old: Words, new: Words, size: int) -> None:
             slot = (slot + _SLOT_WORDS) & (_U(len(new)) - _SLOT_WORDS)
         for word in range(_SLOT_WORDS):
             new[slot + word] = old[at + word]
-
-
-@kernel
-def _copy_ids(
-    known_ids: Int32s, id_starts: Positions, numbers: Positions, firsts: Int64s, ids: Int32s, offsets: Int64s
-) -> None:
-    """Fill `offsets`, and `ids` as far as it has room.
-
-    Ids are copied eight at a time. The next segment's overwrite those that are too many.
-    """
-    starts = np.empty(_STRIDE, np.uint32)
-    places = np.zeros(_STRIDE + 1, np.uint32)  # in `ids`, from `written` on
-    written = ZERO
-    for text in range(len(firsts) - 1):
-        for first in range(firsts[text], firsts[text + 1], _STRIDE):
-            count = _U(min(_STRIDE, firsts[text + 1] - first))
-            total = ZERO
-            for step in range(count):
-                number = _U(numbers[_U(first) + step])
-                start = _U(id_starts[number])
-                length = _U(id_starts[number + ONE]) - start
-                total += length
-                prefetch(known_ids, start)
-                starts[step] = start
-                places[step + ONE] = total
-            if written + total + _U(_SPARE_IDS) <= _U(len(ids)):
-                # Where many segments have over eight ids, copying sixteen of each is quicker than testing.
-                surely_copied = _U(16) if total > THREE * count else _U(8)
-                for step in range(count):
-                    start = _U(starts[step])
-                    place = written + places[step]
-                    length = _U(places[step + ONE] - places[step])
-                    copy_eight_plus(known_ids, start, ids, place, ZERO)
-                    if surely_copied > _U(8):
-                        copy_eight_plus(known_ids, start + _U(8), ids, place + _U(8), ZERO)
-                    copied = surely_copied
-                    while copied < length:
-                        copy_eight_plus(known_ids, start + copied, ids, place + copied, ZERO)
-                        copied += _U(8)
-            written += total
-        offsets[text + 1] = written
