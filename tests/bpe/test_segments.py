@@ -1,10 +1,15 @@
 """The cached encoder alone, against `tokenizers`, with every pattern that it takes."""
 
+import ctypes
 import json
+import mmap
+import sys
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+import pytest
 import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,6 +87,24 @@ def test_keys_that_differ_late_a_cache_that_grows_and_one_that_is_full(monkeypat
         assert_same_ids(encode, tokenizer, texts)
         sizes.append(sum(cache._size for cache in encode._idle_caches))
     assert max(sizes) in range(4096, 8001) and 0 in sizes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It protects memory through the C library")
+def test_nothing_is_read_outside_the_texts():
+    """They lie against pages that cannot be read, so a failure ends the process."""
+    spec = spec_with(PATTERNS["gpt4"])
+    encode, tokenizer = CachedEncoder(spec), Tokenizer.from_str(json.dumps(spec))
+    page = mmap.PAGESIZE
+    memory = mmap.mmap(-1, 3 * page)
+    content = pa.py_buffer(memory)
+    for start in (0, 2 * page):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(content.address + start), page, 0) == 0
+    for text in (words[:size] for words in ("a bc. " * 20, "long" * 30) for size in range(80)):
+        for start in (page, 2 * page - len(text)):
+            memory[start : start + len(text)] = text.encode()
+            buffers = [None, pa.py_buffer(np.array([start, start + len(text)])), content]
+            ids, _, _ = encode(pa.Array.from_buffers(pa.large_string(), 1, buffers))
+            assert ids.tolist() == tokenizer.encode(text).ids
 
 
 def test_texts_end_at_any_place_in_a_window_of_marks():

@@ -3,6 +3,8 @@
 import bz2
 import json
 import shutil
+from collections import Counter
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from hf_dataprep.dsir.model import features
 from hf_dataprep.engine import twins
 from hf_dataprep.engine.cache import cached_bytes
 from hf_dataprep.io.formats import streams
+from hf_dataprep.io.formats.json_lines import JsonLinesBlock
 from hf_dataprep.packing import bins
 from tests.support.chats import byte_tokenizer, random_chats
 from tests.support.files import corpus_rows, folder_bytes, target_rows, write_rows
@@ -144,3 +147,30 @@ def test_select_decompresses_and_hashes_once_while_there_is_room(tmp_path, monke
     assert picked.dataset.to_list() == expected.dataset.to_list()
     assert len(opened) == (1 if has_room else 3)
     assert (sum(len(words.first_words) - 1 for words in hashed) < 300) == has_room
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_select_parses_a_block_again_only_for_a_bad_row_or_lack_of_room(tmp_path, monkeypatch, small_blocks, has_room):
+    rows = corpus_rows()
+    rows[7] = {"text": {"not": "text"}}
+    file = write_rows(tmp_path / "raw.jsonl", rows)
+    expected = hd.select(rows, target_rows(), 5, on_error="skip")
+    if not has_room:
+        monkeypatch.setattr("hf_dataprep.dsir.featurizing._MOST_REMEMBERED_BYTES", 0)
+
+    parses = Counter()
+    parse = JsonLinesBlock.text_column
+    monkeypatch.setattr(JsonLinesBlock, "text_column", lambda *given: parses.update([given[0].digest]) or parse(*given))
+    picked = hd.select(file, target_rows(), 5, on_error="skip")
+    assert picked.dataset.to_list() == expected.dataset.to_list()
+    assert picked.report["rows_left_out"] == expected.report["rows_left_out"]
+    assert len(parses) > 3
+    assert sum(count > 1 for count in parses.values()) == (1 if has_room else len(parses))
+
+
+def test_one_file_as_both_target_and_corpus_is_hashed_for_each_of_its_columns(tmp_path):
+    rows = [{"text": row["text"], "wanted": like["text"]} for row, like in zip(corpus_rows(), cycle(target_rows()))]
+    file = write_rows(tmp_path / "raw.jsonl", rows)
+    picked = hd.select(file, file, 5, target_text_columns="wanted")
+    expected = hd.select(rows, [{"text": row["wanted"]} for row in rows], 5)
+    assert picked.dataset["dsir_weight"] == expected.dataset["dsir_weight"]
