@@ -128,6 +128,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["literal"] = as_literal
     environment.filters["named"] = in_a_title
     environment.globals["location"] = Verbatim(PLACEHOLDER)
+    environment.globals["idle_options"] = ()  # those with no bearing on this artifact, which its card leaves out
     return environment
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hf_dataprep.chat.options import CHATS, MEDIA, PIXTRAL, TILED, ChatOptions
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.parquet import write_parquet
 from hf_dataprep.io.output.reports import Report, summarize_rows
@@ -14,6 +15,7 @@ from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.options import named_locations
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
+from hf_dataprep.options.declaration import declarations
 from hf_dataprep.trainset.options import PackOptions
 from hf_dataprep.trainset.packer import Packer
 from hf_dataprep.trainset.reporting import contents, pack_report, summary_lines
@@ -49,10 +51,27 @@ class Packed(DatasetResult):
         lengths = self.report["chat_lengths"]
         plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
         tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
-        write_dataset_card(draft, "trainset/packs.md.jinja", self.report, tags, list(self._splits), contents=name)
+        write_dataset_card(
+            draft,
+            "trainset/packs.md.jinja",
+            self.report,
+            tags,
+            list(self._splits),
+            contents=name,
+            idle_options=_idle_options(self.report),
+        )
 
     def __str__(self) -> str:
         return "\n".join([super().__str__(), *summary_lines(self.report)])
+
+
+def _idle_options(report: Report) -> set[str]:
+    """Those for kinds of row that the packs do not hold. `overflow` is listed with chats, but acts on any row."""
+    topics = set() if report["pictures"] else {MEDIA, TILED, PIXTRAL}
+    if report["kinds"] == ["documents"]:
+        topics.add(CHATS)
+    idle = {name for name, declared in declarations(ChatOptions).items() if declared.option.topic in topics}
+    return idle - {"overflow"}
 
 
 @takes(PackOptions)

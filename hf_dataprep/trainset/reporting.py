@@ -144,10 +144,9 @@ def summary_lines(report: Report) -> list[str]:
     lines.append(f"{report['tokens_in']:,} tokens in{repeated}, {report['tokens_out']:,} packed")
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
 
-    template = report["options"]["template"]
     lines.append(
         f"{report['packs']:,} packs, {report['fill']:.1%} full; {report['learned_share']:.1%} of tokens learned "
-        f"({f'template {template}' if template and report['kinds'] == ['chats'] else contents(report)})"
+        f"({_format_of_rows(report)})"
     )
     for source in report["sources"] or ():
         lines.append(
@@ -156,6 +155,13 @@ def summary_lines(report: Report) -> list[str]:
     if validation := report["validation"]:
         lines.append(f"Validation: {validation['packs']:,} packs, from {validation['rows']:,} rows")
     return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
+
+
+def _format_of_rows(report: Report) -> str:
+    template = report["options"]["template"]
+    if not template or report["kinds"] != ["chats"]:
+        return contents(report)
+    return "chats, by a Jinja template" if template == "chat_template" else f"template {template}"
 
 
 def warnings_of(report: Report) -> list[str]:

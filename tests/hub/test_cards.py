@@ -109,6 +109,20 @@ def test_a_card_says_what_this_one_is_and_what_led_to_it(tmp_path, monkeypatch):
     ]
 
 
+def test_a_card_of_packs_lists_only_the_options_that_bear_on_its_rows(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    of_pictures = [chat("<image>", "a", image="a.png")]
+    asked = {"overflow", "learn", "max_pixels"}
+    for name, rows, expected in [
+        ("documents", corpus_rows(5), {"overflow"}),
+        ("chats", random_chats(9), {"overflow", "learn"}),
+        ("pictures", of_pictures, asked),
+    ]:
+        hd.pack(rows, byte_tokenizer(True), 2048, media_root=tmp_path).save(tmp_path / name)
+        card = DatasetCard.load(tmp_path / name / "README.md").text
+        assert {option for option in asked if f"| {option} |" in card} == expected
+
+
 def test_a_base_model_from_the_hub_is_named_through_later_steps(hub, tmp_path):
     tokenizer = byte_tokenizer()
     tokenizer.save_pretrained(tmp_path / "base")
