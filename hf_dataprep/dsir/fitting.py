@@ -59,6 +59,12 @@ class FitResult(FittedResult):
             pipeline_tag="text-classification",
         )
 
+    def __str__(self) -> str:
+        target = f"{self._counts.targets.sum():,} n-grams of the target"
+        if raw := self._counts.raw.sum():
+            return f"{super().__str__()}\nCounted {target}, and {raw:,} of the raw corpus"
+        return f"{super().__str__()}\nCounted {target}. Selecting with this model will count the raw corpus."
+
 
 @takes(FitOptions)
 @records_history(text_from=["target"])

@@ -229,3 +229,9 @@ def test_the_folder_holds_the_rows_and_accounts_for_the_rest(tmp_path, small_blo
     assert report["ngrams"]["disfavoured"][0]["ngram"] in FOOD
     assert str(tmp_path).encode() not in b"".join(folder_bytes(tmp_path / "1").values())
     assert len(hd.select(tmp_path / "1", TARGET, 5).dataset.column_names) == len(expected[0])
+
+
+def test_a_fit_says_how_much_it_counted():
+    target, raw = [{"text": "one two three"}], [{"text": "four five"}]
+    assert "Counted 5 n-grams of the target, and 3 of the raw corpus" in str(hd.fit_dsir(target, raw))
+    assert "Counted 5 n-grams of the target. Selecting with this model will count" in str(hd.fit_dsir(target))

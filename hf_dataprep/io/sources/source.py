@@ -28,6 +28,7 @@ class Source:
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
         config, split, revision: Of a Hub dataset. A folder also takes `split`. The split "*" is all of them.
+        shared_with: Leave it as it is. Commands set it, since a flag given once for several files may not suit each.
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
@@ -43,7 +44,6 @@ class Source:
     config: str | None = None
     split: str | None = None
     revision: str | None = None
-    # Set by commands. Settings that were given once for several files may not be meant for each.
     shared_with: Sharing = field(default="none", repr=False)
 
     def __post_init__(self) -> None:
