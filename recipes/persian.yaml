@@ -1,4 +1,4 @@
-# Teach SmolLM2 to write Persian news. The sizes suit a few minutes on a CPU.
+# Teach SmolLM2 to write Persian news. The sizes suit half an hour on a CPU.
 out: .
 steps:
   cleaned:
@@ -31,7 +31,7 @@ steps:
     command: train
     packs: ${packs}
     model: ${extended}
-    steps: 64
+    steps: 256
     batch-size: 2
     learning-rate: 0.0003
     validation-packs: 8
@@ -43,7 +43,7 @@ steps:
     text:
       - held-out.jsonl
       - control.jsonl
-    max-bytes: 16000
+    max-bytes: 60000
   published:
     command: push
     folder: ${trained}

@@ -19,6 +19,8 @@ from tests.support.hub import running_hub
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 TASK_OF_RECIPE = {"persian": "persian", "law": "legal"}
+# The Persian recipe's length was chosen after a look at fold 0 of the held-out text.
+FOLD_OF_RECIPE = {"persian": 1, "law": 0}
 
 # The control text is news, so replaying news would flatter the trained model.
 _REPLAY_DOMAINS = ("fiction", "wikipedia", "speeches")
@@ -26,7 +28,7 @@ _REPLAY_ROWS = 1000
 
 
 def write_inputs(recipe, folder):
-    task = TASKS[TASK_OF_RECIPE[recipe]](0)
+    task = TASKS[TASK_OF_RECIPE[recipe]](FOLD_OF_RECIPE[recipe])
     crawled = {row["text"] for row in task.crawl}
     english = [row for row in read("mixed/corpus") if row["domain"] in _REPLAY_DOMAINS and row["text"] not in crawled]
     write_rows(folder / "crawl.jsonl", [{"text": row["text"], "kind": row["kind"]} for row in task.crawl])
