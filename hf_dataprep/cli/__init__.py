@@ -11,7 +11,7 @@ from typing import NoReturn
 from hf_dataprep.cli.groups import app as app
 from hf_dataprep.errors import DataprepError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000  # more than importing numba, NumPy and Arrow makes
 _EXIT_ON_SIGTERM = 143
 _EXIT_ON_BUG = 70  # EX_SOFTWARE
 

@@ -28,6 +28,7 @@ ALONE = LETTER | PUNCTUATION  # a word by itself
 KIND_SHIFT = 24
 POINT_MASK = 0xFFFFFF
 NEEDS_PYTHON = 0xFFFFFF  # stands for a lower case that has another size in UTF-8, or that depends on the context
+_ASSIGNED_RANGES = [(0, 0x40000), (0xE0000, 0xE1000)]  # Unicode's first four planes, and its variation selectors
 
 
 def split_text(text: str, splitter: Splitter) -> list[str]:
@@ -61,8 +62,16 @@ def _word_tokenize(text: str) -> list[str]:
 @cache
 def character_table(splitter: Splitter) -> NDArray[np.uint32]:
     """For each code point, the code point that it is normalised to, and the kind of that one."""
-    # One text that holds every character is lowered and classified in a few calls.
-    points = np.arange(0x110000, dtype="<u4")
+    # Unassigned and private characters stay as they are, and count as punctuation.
+    table = np.arange(0x110000, dtype=np.uint32)
+    table |= PUNCTUATION << KIND_SHIFT
+    points = np.concatenate([np.arange(start, end, dtype="<u4") for start, end in _ASSIGNED_RANGES])
+    table[points] = _entries(points.copy(), splitter)
+    return table
+
+
+def _entries(points: NDArray[np.uint32], splitter: Splitter) -> NDArray[np.uint32]:
+    """One text that holds all these characters is lowered and classified in a few calls. They start from U+0000."""
     points[ord("İ")] = ord("i")  # it lowers to two characters, which would shift all the rest
     every_character = points.tobytes().decode("utf-32-le", "surrogatepass")
     normalized = _normalize(every_character, splitter)
