@@ -5,7 +5,7 @@ appear in them: numba then drops its check for negative indices. An unsigned val
 """
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
@@ -19,6 +19,8 @@ ONE = np.uint64(1)
 TWO = np.uint64(2)
 THREE = np.uint64(3)
 
+_CACHE_LINE = 64  # bytes
+
 
 def with_room(array: NDArray, size: int) -> NDArray:
     """The array, or a longer copy if it is shorter than `size`."""
@@ -27,3 +29,11 @@ def with_room(array: NDArray, size: int) -> NDArray:
     larger = np.empty(2 * size, array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray:
+    """An array that starts at a line of the processor's cache, so that no slot of a table straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    first = -memory.ctypes.data % _CACHE_LINE
+    return memory[first : first + size].view(dtype)

@@ -10,7 +10,7 @@ A merge is one number, `rank << 32 | result`, so the smallest is the earliest an
 
 import numpy as np
 
-from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bounds, Bytes, Int32s, Int64s, Records
+from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bounds, Bytes, Int32s, Int64s, Records, aligned_zeros
 from hf_dataprep.bpe.heap import KEY, TIE, drop_first, push
 from hf_dataprep.engine.intrinsics import least_of, prefetch
 from hf_dataprep.engine.jit import kernel
@@ -19,6 +19,8 @@ NOT_A_TOKEN = -1  # in `whole_ids`, for a chunk that must be merged
 SPARE_IDS = 2  # after the ids of all chunks, for a reader that copies two at a time
 
 _SLOT = np.dtype([("pair", "i8"), ("merge", "i8")], align=True)  # the pair is `left << 32 | right`
+_LINE = np.uint64(4)  # slots in a line of the processor's cache
+_HALF = np.uint64(32)  # of a word, in bits
 _EMPTY = -1
 _NO_MERGE = (2**31 - 1) << 32  # what an empty slot holds: later than any merge
 _RESULT_BITS = 0xFFFFFFFF
@@ -37,7 +39,8 @@ _ABSORBED = -1  # in place of an id that was joined to the one before it
 
 def merge_table(merges: Int64s) -> Records:
     """A hash table from pairs to merges. `merges` has a row of ids (left, right, result) for each, earliest first."""
-    table = np.empty(2 << (3 * len(merges) // 2).bit_length(), _SLOT)
+    num_slots = 2 << max(3 * len(merges) // 2, 2).bit_length()  # two lines at least, and never half full
+    table = aligned_zeros(num_slots, _SLOT)
     table["pair"] = _EMPTY
     table["merge"] = _NO_MERGE
     _fill(table, merges)
@@ -186,15 +189,16 @@ def _pair(left: int, right: int) -> np.int64:
 
 @kernel
 def _home(table: Records, pair: np.int64) -> np.uint64:
-    return (np.uint64(pair) * _MIX >> np.uint64(36)) & np.uint64(len(table) - 1)
+    """The first slot of a line. A product's top bits are its best."""
+    lines = np.uint64(len(table)) // _LINE
+    return ((np.uint64(pair) * _MIX >> _HALF) * lines >> _HALF) * _LINE
 
 
 @kernel
 def _position(table: Records, pair: np.int64) -> np.uint64:
     """Of the pair's slot, or of the empty one where it would go."""
     position = _home(table, pair)
-    # Whether a pair has a merge is a coin toss, so both ways to stop are one test.
-    while np.uint64(table[position].pair != pair) + np.uint64(table[position].pair != _EMPTY) == TWO:
+    while table[position].pair != pair and table[position].pair != _EMPTY:
         position = (position + ONE) & np.uint64(len(table) - 1)
     return position
 
@@ -211,7 +215,17 @@ def _fill(table: Records, merges: Int64s) -> None:
 
 @kernel
 def _merge_of(table: Records, left: int, right: int) -> int:
-    return table[_position(table, _pair(left, right))].merge
+    """Which slot of a line holds the pair, if any, cannot be predicted. So all are compared, with no branch."""
+    pair = _pair(left, right)
+    line = _home(table, pair)
+    while True:
+        found = 0
+        for position in range(_LINE):
+            slot = table[line + position]
+            found |= (slot.merge ^ _NO_MERGE) & -np.int64(slot.pair == pair)
+        if found | np.int64(table[line + _LINE - ONE].pair == _EMPTY):
+            return found ^ _NO_MERGE
+        line = (line + _LINE) & np.uint64(len(table) - 1)
 
 
 @kernel

@@ -12,7 +12,7 @@ A longer one has a hash of the rest in the third word, and is compared with its 
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s, with_room
+from hf_dataprep.bpe.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int32s, Int64s, aligned_zeros, with_room
 from hf_dataprep.bpe.engines.segment_ids import SegmentIds
 from hf_dataprep.bpe.engines.segments import Cutter
 from hf_dataprep.engine.intrinsics import copy_padded, prefetch, three_words_differ, word_at
@@ -114,10 +114,7 @@ class SegmentCache:
 
 
 def _empty_slots(count: int) -> Words:
-    """None straddles two of the processor's cache lines."""
-    words = np.zeros(4 * count + 8, np.uint64)
-    first = -words.ctypes.data % 64 // 8
-    return words[first : first + 4 * count]
+    return aligned_zeros(4 * count, np.uint64)
 
 
 @kernel
