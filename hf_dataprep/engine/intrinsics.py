@@ -39,6 +39,26 @@ def word_at(_: Context, data: types.Array, index: types.Integer) -> Definition:
 
 
 @intrinsic
+def nonzero_bytes(_: Context, data: types.Array, index: types.Integer) -> Definition:
+    """A mask with a bit for each of the 64 bytes from `data[index]` on, set where the byte is not zero."""
+
+    def generate(context: BaseContext, emit: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        vector = ir.VectorType(_BYTE, 64)
+        items = emit.load(_address(context, emit, data, values[0], values[1], vector), align=1)
+        return emit.bitcast(emit.icmp_unsigned("!=", items, vector(0)), _WORD)
+
+    return types.uint64(data, types.uint64), generate
+
+
+@intrinsic
+def bit_count(_: Context, mask: types.Integer) -> Definition:
+    def generate(context: BaseContext, emit: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        return emit.ctpop(values[0])
+
+    return types.uint64(types.uint64), generate
+
+
+@intrinsic
 def prefetch(_: Context, array: types.Array, index: types.Integer) -> Definition:
     """Start to bring `array[index]` into the processor's cache."""
 

@@ -16,15 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.bpe.arrays import ONE, TWO, ZERO, Bytes, Int64s
-from hf_dataprep.engine.intrinsics import copy_eight_plus, word_at
+from hf_dataprep.engine.intrinsics import bit_count, copy_eight_plus, nonzero_bytes
 from hf_dataprep.engine.jit import kernel
 
 _B = np.uint8
 _SPARE_BOUNDS = 16  # since they are written eight at a time
 _EIGHT = np.uint64(8)
 _WINDOW = 1 << 14  # bytes whose marks are made at once, which then stay in the processor's cache
-_GATHER_LOW_BITS = np.uint64(0x0102040810204080)  # as a factor, it takes a bit of each byte into the top byte
-_BIT_COUNTS = np.array([mask.bit_count() for mask in range(256)], np.uint8)
+_STRETCH = 64  # marks in a mask
 _BIT_PLACES = np.array(
     [sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32
 ).ravel()
@@ -41,7 +40,7 @@ class Cutter:
         room = len(data) + _SPARE_BOUNDS
         if room > len(self._bounds):
             self._bounds = np.empty(room + room // 4, np.uint32)
-        count = _find_cuts(data, offsets, is_gpt2, _BIT_COUNTS, _BIT_PLACES, self._bounds)
+        count = _find_cuts(data, offsets, is_gpt2, _BIT_PLACES, self._bounds)
         bounds = self._bounds[:count]
         return bounds, np.searchsorted(bounds, offsets.astype(np.uint32))
 
@@ -51,14 +50,11 @@ def _find_cuts(
     data: Bytes,
     offsets: Int64s,
     is_gpt2: bool,
-    bit_counts: Bytes,
     bit_places: NDArray[np.uint32],
     bounds: NDArray[np.uint32],
 ) -> np.uint64:
     size = offsets[-1]
-    marks = np.empty(_WINDOW + 8, np.uint8)
-    masks = np.empty(_WINDOW // 8, np.uint8)
-    places = np.empty(_WINDOW // 8, np.uint32)
+    marks = np.empty(_WINDOW + _STRETCH, np.uint8)
     count = ZERO
     text = 0
     for first in range(0, size + 1, _WINDOW):
@@ -68,7 +64,7 @@ def _find_cuts(
         around = data[first + skipped - 1 : first + length + 1]
         if len(around) > 2:
             _mark_cuts(around, is_gpt2, marks[skipped:])
-        for spare in range(8):
+        for spare in range(_STRETCH):
             marks[length + spare] = 0
 
         # A text's ends are cuts. The marks beside them looked into another text, and are taken back.
@@ -81,16 +77,14 @@ def _find_cuts(
             marks[at] = 1
             text += 1
 
-        # Eight marks at a time become a mask, and that the list of its bits.
-        num_masks = np.uint64(length + 7) >> np.uint64(3)
-        for number in range(num_masks):
-            mask = word_at(marks, number * _EIGHT) * _GATHER_LOW_BITS >> np.uint64(56)
-            masks[number] = mask
-            places[number] = count
-            count += np.uint64(bit_counts[mask])
-        for number in range(num_masks):
-            start = np.uint64(first) + number * _EIGHT
-            copy_eight_plus(bit_places, masks[number] * _EIGHT, bounds, np.uint64(places[number]), start)
+        # The marks become a mask, and each byte of that the list of its bits.
+        for stretch in range(0, length, _STRETCH):
+            mask = nonzero_bytes(marks, np.uint64(stretch))
+            for step in range(8):
+                shift = np.uint64(step) * _EIGHT
+                bits = mask >> shift & np.uint64(0xFF)
+                copy_eight_plus(bit_places, bits * _EIGHT, bounds, count, np.uint64(first + stretch) + shift)
+                count += bit_count(bits)
     return count
 
 
