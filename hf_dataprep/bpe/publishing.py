@@ -40,9 +40,7 @@ def example_words(spec: Spec, **options: int) -> str:
 def write_card(folder: Path, report: Report, spec: Spec) -> None:
     from hf_dataprep.cards.render import write_model_card
 
-    write_model_card(
-        folder, "bpe/tokenizer.md.jinja", report, ["tokenizer", "bpe", "mana"], example=example_words(spec)
-    )
+    write_model_card(folder, "bpe/tokenizer.md.jinja", report, ["tokenizer", "bpe", "mana"])
 
 
 class TokenizerArtifact(Result):

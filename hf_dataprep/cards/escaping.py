@@ -35,12 +35,6 @@ def escape(value: object) -> str:
     return _MARKUP.sub(_as_html_entity, text)
 
 
-def as_literal(text: str) -> Verbatim:
-    """A Python string for a snippet, which can end neither the code block nor our section of the card."""
-    literal = json.dumps(text, ensure_ascii=False)
-    return Verbatim(re.sub(f"[`<]|{_INVISIBLE.pattern}", lambda match: f"\\u{ord(match.group()):04x}", literal))
-
-
 def _as_backslash_escape(match: re.Match[str]) -> str:
     return match.group().encode("unicode_escape").decode()
 

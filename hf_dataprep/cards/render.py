@@ -1,23 +1,28 @@
 """Writes a folder's card, from the template beside each feature.
 
-A template is named by its path in the package. It sees `report`, and any other values that are passed.
+A template is named by its path in the package. It sees `report` as it is saved, and any other values that are passed.
+Those must hold no word of an input, unless the folder holds its rows.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jinja2
 import xxhash
 import yaml
 
-from hf_dataprep.cards.escaping import Verbatim, as_literal, escape
-from hf_dataprep.cards.names import in_a_title
+from hf_dataprep.cards.escaping import Verbatim, escape
+from hf_dataprep.cards.names import has_a_name, in_a_title, quoted
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.fingerprints import file_digest
 from hf_dataprep.io.output.older_readers import columns_needing_newer_datasets, newer_datasets
+from hf_dataprep.io.output.privacy import as_published, what_it_reveals
+from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 
@@ -29,12 +34,13 @@ PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its pl
 
 _PACKAGE_FOLDER = Path(__file__).parent.parent
 _OUR_TAG = "hf-dataprep"
+_OUR_SECTION = re.compile(r"<!-- hf-dataprep: start.*?<!-- hf-dataprep: end -->", re.DOTALL)
 
 
 def write_dataset_card(
     draft: Draft,
     template: str,
-    report: Mapping[str, object],
+    report: Report,
     tags: list[str],
     splits: Sequence[str] = ("train",),
     **values: object,
@@ -63,7 +69,7 @@ def write_dataset_card(
         "newer_datasets": newer_datasets(schema),
         **values,
     }
-    _write_card(draft.path, metadata, template, {"report": report, **values})
+    _write_card(draft.path, metadata, template, {"report": as_published(report), **values})
 
 
 def _footer_of(location: Location) -> "FileMetaData":
@@ -87,7 +93,7 @@ def _size_category(num_rows: int) -> str:
 def write_model_card(
     folder: Path,
     template: str,
-    report: Mapping[str, Any],
+    report: Report,
     tags: list[str],
     pipeline_tag: str | None = None,
     **values: object,
@@ -101,7 +107,24 @@ def write_model_card(
         "base_model": report.get("base_model"),
         "tags": [_OUR_TAG, *tags],
     }
-    _write_card(folder, metadata, template, {"report": report, "writes_text": writes_text, **values})
+    _write_card(folder, metadata, template, {"report": as_published(report), "writes_text": writes_text, **values})
+
+
+def fit_to_push(report: Report, card: str) -> tuple[Report, str]:
+    """A saved folder's report and card, as a push may send them.
+
+    In version 1, both quote inputs that the folder does not hold. Our part of such a card is written again.
+    """
+    if report["format_version"] > 1:
+        return report, card
+    report = as_published(report)
+    section = _templates().get_template("cards/plain.md.jinja").render(report=report).rstrip()
+    if not _OUR_SECTION.search(card):
+        raise DataprepError(
+            f"{CARD_FILE} has lost the two hf-dataprep marks, so we cannot tell which part may quote private text. "
+            "Put them back, or write the folder again."
+        )
+    return report, _OUR_SECTION.sub(lambda _: section, card, count=1)
 
 
 def _write_card(folder: Path, metadata: Mapping[str, object], template: str, values: Mapping[str, object]) -> None:
@@ -125,8 +148,11 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["percent"] = "{:.2%}".format
     environment.filters["verbatim"] = Verbatim
-    environment.filters["literal"] = as_literal
     environment.filters["named"] = in_a_title
+    environment.filters["quoted"] = quoted
+    environment.tests["matching"] = fnmatch
+    environment.tests["named"] = has_a_name
+    environment.globals["what_it_reveals"] = what_it_reveals
     environment.globals["location"] = Verbatim(PLACEHOLDER)
     environment.globals["idle_options"] = ()  # those with no bearing on this artifact, which its card leaves out
     return environment

@@ -102,6 +102,7 @@ def clean(options: CleanOptions) -> Cleaned:
         also_left_out=accounts.rows_left_out(),
         other_inputs=other_inputs,
         rows_out=int(np.count_nonzero(np.diff(indices, prepend=-1))),
+        rows_held=indices,
         sections=sections,
     )
     removed = accounts.removed(with_passages=options.passage_length is not None)

@@ -8,18 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_dataprep.cards.about import typical_words
 from hf_dataprep.dsir.counting import Counted, count_sample, count_whole
-from hf_dataprep.dsir.model.features import Features
 from hf_dataprep.dsir.model.settings import Settings
-from hf_dataprep.dsir.model.splitters import split_text
-from hf_dataprep.dsir.model.words import words_of_documents
 from hf_dataprep.dsir.options import FitOptions
 from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.texts import Preferred
-from hf_dataprep.io.output.reports import Report, bare_report, make_report, stated_origin
-from hf_dataprep.io.scan.column_checks import first_row
+from hf_dataprep.io.output.reports import Report, bare_report, describe_inputs, make_report, stated_origin
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.sources.resolve import list_sources
 from hf_dataprep.io.storage.location import Location
@@ -29,9 +24,6 @@ from hf_dataprep.options import takes
 
 if TYPE_CHECKING:
     from hf_dataprep.dsir.model.modeling_dsir import DSIRModel
-
-_EXAMPLE_CHARACTERS = 3000
-_LEAST_COUNT = 3  # a rarer word could be someone's name
 
 
 class FitResult(FittedResult):
@@ -111,20 +103,6 @@ class Fit:
     def locations(self) -> list[Location]:
         return [location for _, counted in self._by_role() for location in counted.corpus.locations]
 
-    def _example(self) -> str:
-        """The commonest long words of the target's first row. The counts give away as much, and a quote would more."""
-        if not self.targets or not all(one.can_be_read_again for one in self.targets[0].corpus.inputs):
-            return ""
-        corpus = self.targets[0].corpus
-        settings = self.counts.settings
-        row = first_row(corpus.inputs[0]) or {}
-        text = " ".join(value[:_EXAMPLE_CHARACTERS] for value in row.values() if isinstance(value, str))
-        words = list(dict.fromkeys(split_text(text.encode(errors="replace").decode(), settings.splitter)))
-        buckets = Features(words_of_documents([words], settings.splitter), settings).buckets[0]
-        counts = self.counts.targets[0][buckets]
-        commonest = (words[place] for place in np.argsort(-counts, kind="stable") if counts[place] >= _LEAST_COUNT)
-        return typical_words(f" {word}" for word in commonest)
-
     def result(self, options: FitOptions, other_inputs: Sequence[Location] = ()) -> FitResult:
         ledgers = [counted.corpus.ledger for _, counted in self._by_role()]
         rows_in = sum(ledger.num_rows for ledger in ledgers)
@@ -132,19 +110,19 @@ class Fit:
         report = make_report(
             "fit-dsir",
             options=options.for_report(self.counts.settings),
-            inputs=[entry for role, counted in self._by_role() for entry in describe_inputs(role, counted.corpus)],
+            inputs=[entry for role, counted in self._by_role() for entry in inputs_in_role(role, counted.corpus)],
             rows_in=rows_in,
             rows_out=rows_in - left_out.total(),
             left_out=left_out,
             skipped=[row for ledger in ledgers for row in ledger.skipped],
             flagged=sum((ledger.flagged for ledger in ledgers), Counter[str]()),
-            sections={"words_counted": self.words_counted(), **self.counts.describe(), "example": self._example()},
+            sections={"words_counted": self.words_counted(), **self.counts.describe()},
         )
         return FitResult(report, [*self.locations(), *other_inputs], self.counts)
 
 
-def describe_inputs(role: str, corpus: Corpus) -> list[dict[str, object]]:
-    return [{"role": role, **entry} for entry in corpus.describe()]
+def inputs_in_role(role: str, corpus: Corpus, rows_held: np.ndarray | None = None) -> list[dict[str, object]]:
+    return [{"role": role, **entry} for entry in describe_inputs(corpus, rows_held)]
 
 
 def fit_targets(options: FitOptions) -> Fit:

@@ -14,13 +14,13 @@ from hf_dataprep.dsir.diagnostics import Sample, compare_samples, describe_lengt
 from hf_dataprep.dsir.examples import NearCutOff, find_near_cut_off
 from hf_dataprep.dsir.featurizing import hashing_once
 from hf_dataprep.dsir.fetching import FetchPicks, fetch_picks
-from hf_dataprep.dsir.fitting import Fit, FitResult, describe_inputs, fit_raw, fit_targets
+from hf_dataprep.dsir.fitting import Fit, FitResult, fit_raw, fit_targets, inputs_in_role
 from hf_dataprep.dsir.options import FitOptions, SelectOptions
 from hf_dataprep.dsir.resampling import NOT_PICKED, check_proportions, pick_rows, pick_rows_from, split_quota
 from hf_dataprep.dsir.scoring import WEIGHT_COLUMN, Scores, score_corpus
 from hf_dataprep.dsir.storage import Counts, FittedResult, load_counts, model_name
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
+from hf_dataprep.io.output.reports import Report, make_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.storage.location import Location, PathOrUrl
@@ -66,9 +66,12 @@ class Selection(DatasetResult, FittedResult):
         return self._fitted.save(folder, overwrite)
 
     def examples(self, count: int = 3) -> str:
-        """The starts of `count` rows on each side of the cut-off, and at most 10, to print."""
+        """The starts of `count` rows on each side of the cut-off, and at most 10, and the n-grams that weighed most."""
         check_whole("count", count, 1)
-        return self._near_cut_off.describe(self._excerpts, count)
+        lines = [self._near_cut_off.describe(self._excerpts, count)]
+        for key, title in {"favoured": "Most like the target", "disfavoured": "Least like the target"}.items():
+            lines.append(f"{title}: {', '.join(repr(entry['ngram']) for entry in self.report['ngrams'][key])}")
+        return "\n".join(lines)
 
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.plots import plot_cut_off
@@ -162,7 +165,7 @@ def select(options: SelectOptions) -> Selection:
         "warnings": verdict.warnings,
     }
     left_out = eligibility.left_out + Counter({"not selected": len(eligible_rows) - len(picks.rows)})
-    report = _report(options, corpus, fit, fetched.picks.num_rows, left_out, figures)
+    report = _report(options, corpus, fit, picks.rows, fetched.picks.num_rows, left_out, figures)
     inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
     fitted = fit.result(options.only(FitOptions), inputs)
     add_history(fitted, options.only(FitOptions), text_from=["target"])
@@ -261,7 +264,13 @@ def _row_weights(scores: Scores, picks: _Picks) -> NDArray[np.float64]:
 
 
 def _report(
-    options: SelectOptions, corpus: Corpus, fit: Fit, rows_out: int, left_out: Counter[str], figures: dict[str, object]
+    options: SelectOptions,
+    corpus: Corpus,
+    fit: Fit,
+    picked_rows: NDArray[np.int64],
+    rows_out: int,
+    left_out: Counter[str],
+    figures: dict[str, object],
 ) -> Report:
     recorded = options.for_report(fit.counts.settings)
     if options.model is None:
@@ -269,11 +278,11 @@ def _report(
     else:
         recorded["model"] = model_name(options.model)
 
-    inputs = describe_inputs("raw", corpus)
+    inputs = inputs_in_role("raw", corpus, picked_rows)
     skipped_target_rows = []
     for target in fit.targets:
-        inputs += describe_inputs("target", target.corpus)
-        skipped_target_rows += fit_to_publish(target.corpus.ledger.skipped)
+        inputs += inputs_in_role("target", target.corpus)
+        skipped_target_rows += target.corpus.ledger.skipped
     return make_report(
         "select",
         options=recorded,

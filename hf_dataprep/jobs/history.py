@@ -2,40 +2,31 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypedDict, TypeVar
+from typing import TypedDict, TypeVar
 
-from hf_dataprep.cards.names import origin_of, source_name
+from hf_dataprep.cards.names import source_name
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.privacy import is_hub_id
 from hf_dataprep.io.output.reports import Report, read_report
 from hf_dataprep.io.sources.source import Source
-from hf_dataprep.io.storage.names import public_name
 from hf_dataprep.jobs.results import Result
 from hf_dataprep.options import Options
 
 Given = TypeVar("Given", bound=Options)
 Made = TypeVar("Made", bound=Result)
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MOST_SOURCES = 100  # that are looked into for one option. A longer list is one of rows or of plain files
 _MOST_NAMES = 5
 
 
 class Step(TypedDict):
     command: str
-    output: str | None  # its folder, if it was saved
     inputs: list[str]
-    origin: str  # of its rows, for the titles of later cards
     rows_in: int
     rows_out: int
-
-
-class _Earlier(NamedTuple):
-    report: Report
-    folder: str | None
 
 
 def records_history(
@@ -61,9 +52,9 @@ def records_history(
 def add_history(result: Result, options: Options, text_from: Sequence[str], model_from: Sequence[str] = ()) -> None:
     steps: list[Step] = []
     for earlier in _earlier_jobs(options.inputs()):
-        steps += [step for step in [*_list_in(earlier.report, "history"), _as_step(earlier)] if step not in steps]
+        steps += [step for step in [*_list_in(earlier, "history"), _as_step(earlier)] if step not in steps]
     texts = _earlier_jobs([getattr(options, name) for name in text_from])
-    inherited = [code for earlier in texts for code in _list_in(earlier.report, "languages")]
+    inherited = [code for earlier in texts for code in _list_in(earlier, "languages")]
     base_models = (_base_model(getattr(options, name)) for name in model_from)
 
     result.report["history"] = steps
@@ -72,7 +63,7 @@ def add_history(result: Result, options: Options, text_from: Sequence[str], mode
         result.report["base_model"] = next(filter(None, base_models), None)
 
 
-def _earlier_jobs(values: Sequence[object]) -> Iterator[_Earlier]:
+def _earlier_jobs(values: Sequence[object]) -> Iterator[Report]:
     for value in values:
         if isinstance(value, Mapping):
             value = list(islice(value.values(), _MOST_SOURCES))
@@ -82,14 +73,14 @@ def _earlier_jobs(values: Sequence[object]) -> Iterator[_Earlier]:
                 yield earlier
 
 
-def _earlier_job(given: object) -> _Earlier | None:
+def _earlier_job(given: object) -> Report | None:
     if isinstance(given, Result):
-        return _Earlier(given.report, None)
+        return given.report
     location = given.location if isinstance(given, Source) else given
     if not isinstance(location, str | os.PathLike) or not os.path.isdir(os.path.expanduser(location)):
         return None
     try:
-        return _Earlier(read_report(Path(location).expanduser()), public_name(location))
+        return read_report(Path(location).expanduser())
     except DataprepError:  # it is no folder of ours
         return None
 
@@ -100,17 +91,14 @@ def _list_in(report: Report, key: str) -> list:
     return value if isinstance(value, list) else []
 
 
-def _as_step(earlier: _Earlier) -> Step:
-    report = earlier.report
+def _as_step(report: Report) -> Step:
     names = [str(entry.get("name")) for entry in report["inputs"] if isinstance(entry, dict)]
     for key in ("base", "model"):
         if isinstance(report.get(key), dict):
             names.insert(0, str(report[key].get("name")))
     return Step(
         command=report["command"],
-        output=earlier.folder,
         inputs=list(dict.fromkeys(map(source_name, names)))[:_MOST_NAMES],
-        origin=origin_of(report),
         rows_in=report.get("rows_in", 0),
         rows_out=report.get("rows_out", 0),
     )
@@ -122,6 +110,5 @@ def _base_model(given: object) -> str | None:
         return _base_model(given[0])
     name = getattr(given, "name_or_path", given)
     if earlier := _earlier_job(name):
-        return earlier.report.get("base_model")
-    is_hub_id = isinstance(name, str) and _HUB_ID.fullmatch(name) and not os.path.exists(name)
-    return str(name) if is_hub_id else None
+        return earlier.get("base_model")
+    return str(name) if is_hub_id(name) else None

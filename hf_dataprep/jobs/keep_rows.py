@@ -153,6 +153,7 @@ def keep_rows(
         also_left_out=reasons,
         other_inputs=other_inputs,
         rows_out=kept.num_rows,
+        rows_held=indices,
         sections={**sizes, **(sections or {})},
     )
     return result_class(report, locations, kept, indices, removed, corpus)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 from hf_dataprep.cards.about import detect_languages
 from hf_dataprep.io.output.as_input import TablesInput
 from hf_dataprep.io.output.parquet import write_parquet
+from hf_dataprep.io.output.privacy import as_published
 from hf_dataprep.io.output.reports import Report, summarize_rows
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.rows.arrow import is_text
@@ -28,7 +29,10 @@ _SAMPLED_CHARACTERS = 240
 
 
 class Result(ABC):
-    """`report` is the dict that `save` writes to `report.json`. Printing a result gives its summary."""
+    """Printing a result gives its summary.
+
+    `save` writes `report` to `report.json`, without the words and names of any input whose rows the folder lacks.
+    """
 
     report: Report
 
@@ -54,7 +58,7 @@ class Result(ABC):
         with finished_folder(folder, overwrite, self._inputs) as draft:
             self._write(draft)
             self.report["files"] = sorted([*draft.files(), REPORT_FILE])  # all that a push sends, or we ever delete
-            write_json(draft.path / REPORT_FILE, self.report)
+            write_json(draft.path / REPORT_FILE, as_published(self.report))
         return str(folder) if "://" in str(folder) else Path(folder)
 
     @abstractmethod

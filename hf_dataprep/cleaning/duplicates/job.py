@@ -13,7 +13,6 @@ from hf_dataprep.cleaning.duplicates.options import DedupOptions
 from hf_dataprep.cleaning.duplicates.shingles import StoredShingles, store_shingles
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, format_examples
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.io.output.reports import fit_to_publish
 from hf_dataprep.io.row_text import Preferred
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.corpus import Corpus, Scanned
@@ -137,7 +136,7 @@ def _describe_other_set(other: Corpus) -> dict[str, object]:
     return {
         "rows": ledger.num_rows - ledger.left_out.total(),
         "rows_left_out": dict(ledger.left_out),
-        "skipped_rows": fit_to_publish(ledger.skipped),
+        "skipped_rows": ledger.skipped,
     }
 
 

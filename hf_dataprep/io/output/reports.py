@@ -11,6 +11,8 @@ from hf_dataprep.io.storage.ownership import REPORT_FILE, REPORT_FORMAT_VERSION,
 from hf_dataprep.version import __version__
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from hf_dataprep.io.scan.corpus import Corpus
 
 # Parsed JSON. The keys that every report has are below, and each job adds its own.
@@ -55,12 +57,13 @@ def corpus_report(
     also_left_out: Mapping[str, int] | None = None,
     other_inputs: Sequence[Mapping[str, object]] = (),
     rows_out: int | None = None,
+    rows_held: "np.ndarray | None" = None,
     sections: Mapping[str, object] | None = None,
 ) -> Report:
     """The report of a job on one corpus, from the ledger of its last scan.
 
     `also_left_out` counts the rows that the job itself dropped after that scan. A job that writes rows gives
-    `rows_out`, counted from what it wrote, so that the sum is checked.
+    `rows_out`, counted from what it wrote, so that the sum is checked, and `rows_held`, their numbers.
     """
     ledger = corpus.ledger
     left_out = ledger.left_out.copy()
@@ -68,7 +71,7 @@ def corpus_report(
     return make_report(
         command,
         options=options,
-        inputs=[*corpus.describe(), *other_inputs],
+        inputs=[*describe_inputs(corpus, rows_held), *other_inputs],
         rows_in=ledger.num_rows,
         rows_out=ledger.num_rows - left_out.total() if rows_out is None else rows_out,
         left_out=left_out,
@@ -76,6 +79,19 @@ def corpus_report(
         flagged=ledger.flagged,
         sections=sections,
     )
+
+
+def describe_inputs(corpus: "Corpus", rows_held: "np.ndarray | None" = None) -> list[dict[str, object]]:
+    """A saved report names only the inputs that have some of `rows_held`, the numbers of the rows in the result."""
+    if rows_held is None:
+        return [dict(entry) for entry in corpus.describe()]
+    import numpy as np
+
+    is_held = np.zeros(corpus.ledger.num_rows, bool)
+    is_held[rows_held] = True
+    return [
+        {**entry, "rows_held": int(is_held[entry["first_row"] :][: entry["rows"]].sum())} for entry in corpus.describe()
+    ]
 
 
 def bare_report(options: Mapping[str, object], sections: Mapping[str, object]) -> Report:
