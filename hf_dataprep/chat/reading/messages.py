@@ -7,6 +7,7 @@ from hf_dataprep.chat.model import ASSISTANT, Chat, Fields, Turn, Unusable
 from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.reading.hermes import has_tagged_calls, read_tagged_calls
 from hf_dataprep.chat.reading.media_tags import place_media
+from hf_dataprep.chat.reading.preferences import check_label
 from hf_dataprep.chat.reading.row_forms import MESSAGE_COLUMNS as MESSAGE_COLUMNS
 from hf_dataprep.chat.reading.row_forms import count_prompt_messages, find_messages
 from hf_dataprep.chat.reading.system_text import move_into_user_turns, with_system_turn
@@ -14,15 +15,13 @@ from hf_dataprep.chat.reading.tools import check_results_have_calls, read_tools
 from hf_dataprep.chat.reading.turns import read_turn
 from hf_dataprep.chat.reading.values import parse_if_json
 
-_BAD_LABELS = ("false", "0", "0.0", "bad", "rejected")
-
 
 def read_chat(row: Fields, options: EncodingOptions, expects_media: bool) -> Chat:
     """The row's chat, or `Unusable` with the reason. The row is not changed.
 
     With `expects_media`, `<image>` is a tag even in a row with no other sign of media.
     """
-    _check_label(row, options.label_column)
+    check_label(row, options.label_column)
 
     notes: set[str] = set()
     turns = _read_turns(row, options.messages_column, notes)
@@ -45,7 +44,7 @@ def read_chat(row: Fields, options: EncodingOptions, expects_media: bool) -> Cha
 
 def check_form(row: Fields, options: EncodingOptions) -> None:
     """The first of `read_chat`'s checks: those that are the same with any tokenizer."""
-    _check_label(row, options.label_column)
+    check_label(row, options.label_column)
     _read_turns(row, options.messages_column, set())
 
 
@@ -71,18 +70,6 @@ def _read_template_kwargs(value: object) -> dict[str, object]:
         detail = f'Expected an object such as {{"enable_thinking": false}}; got {str(value)[:60]!r}.'
         raise Unusable("bad chat_template_kwargs", detail)
     return {str(name): argument for name, argument in arguments.items() if argument is not None}
-
-
-def _check_label(row: Fields, label_column: str | None) -> None:
-    """Leave out a row that preference data marks as a bad answer."""
-    if not label_column:
-        return
-    columns = ("label", "kto_tag") if label_column == "label" else (label_column,)
-    for column in columns:
-        label = row.get(column)
-        if label is not None and str(label).strip().lower() in _BAD_LABELS:
-            detail = f'Its {column} is {label!r}. If that column does not mark bad answers, set `label_column=""`.'
-            raise Unusable("labelled as bad", detail, is_expected=True)
 
 
 def _is_empty_answer(turn: Turn) -> bool:
