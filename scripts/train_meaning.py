@@ -45,7 +45,7 @@ class TinyTransformer(nn.Module):
 
 @torch.no_grad()
 def evaluate(model, dataset):
-    batches = map(dataset.get_batch, hd.EqualLengthBatchSampler(dataset, 64, shuffle=False, drop_last=False))
+    batches = map(dataset.get_batch, hd.EqualLengthBatchSampler(dataset, 64, shuffle=False))
     return sum(hd.meaning_accuracy(model(batch["input_ids"]), batch) for batch in batches)
 
 
@@ -72,7 +72,7 @@ def train(model, dataset, seconds, stops):
 
 
 def endless_batches(dataset):
-    sampler = hd.EqualLengthBatchSampler(dataset, BATCH_SIZE)
+    sampler = hd.EqualLengthBatchSampler(dataset, BATCH_SIZE, drop_last=True)
     while True:
         for indices in sampler:
             yield dataset.get_batch(indices)
@@ -122,7 +122,7 @@ def main():
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
 
-    training, validation = hd.MeaningDataset(**LANGUAGE, ground_truth=True).split(0.95, disjoint=True)
+    training, validation = hd.MeaningDataset(**LANGUAGE, ground_truth=True).split(0.95)
     model = TinyTransformer(LANGUAGE["vocab_size"], training.map.max_length)
     weights = sum(parameter.numel() for parameter in model.parameters())
     print(f"{weights:,} weights, {len(training):,} training rows, {len(validation):,} held out", flush=True)

@@ -42,7 +42,7 @@ class MeaningDataset(Dataset):
         rows_left_out: How many draws became no row, by reason, before any split.
 
     Example:
-        train, validation = hd.MeaningDataset(size=10_000).split(0.95, disjoint=True)
+        train, validation = hd.MeaningDataset(size=10_000).split(0.95)
         loader = DataLoader(train, batch_sampler=hd.EqualLengthBatchSampler(train, 16))
     """
 
@@ -133,13 +133,13 @@ class MeaningDataset(Dataset):
             batch["attention_mask"] = (positions < lengths[:, None]).long()
         return batch
 
-    def split(self, ratio: float, *, disjoint: bool = False) -> tuple["MeaningDataset", "MeaningDataset"]:
-        """The first floor(rows × ratio) rows, and the rest. Draws repeat, so the two can share sequences.
+    def split(self, ratio: float, *, disjoint: bool = True) -> tuple["MeaningDataset", "MeaningDataset"]:
+        """About that share of the rows, and the rest. Draws repeat, and equal sequences stay on one side.
 
-        With `disjoint`, equal sequences stay on one side, and the sizes are as near to those as that allows.
+        Without `disjoint`, it is a plain cut after floor(rows × ratio) rows.
 
         Example:
-            train, validation = dataset.split(0.95, disjoint=True)
+            train, validation = dataset.split(0.95)
         """
         options = _SplitOptions(ratio, disjoint)
         first, second = split_in_two(self.map._hierarchy, self.meanings, options.ratio, options.disjoint)

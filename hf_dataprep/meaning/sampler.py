@@ -34,7 +34,7 @@ class SamplerOptions(Options):
             "Leave out each length's short batch, and the batches that do not divide among the ranks. "
             "Otherwise every row is used, and the first batches are repeated to even out the ranks."
         ),
-    ] = True
+    ] = False
     seed: Annotated[
         int | None,
         Option(
@@ -77,7 +77,7 @@ class EqualLengthBatchSampler:
         if len(self) == 0:
             raise DataprepError(
                 f"`batch_size={self.batch_size}` leaves too few full batches for `num_replicas={self.num_replicas}`: "
-                f"at most {self._group_sizes.max():,} rows share a length. Lower it, or pass `drop_last=False`."
+                f"at most {self._group_sizes.max():,} rows share a length. Lower it, or leave `drop_last` off."
             )
 
     def __len__(self) -> int:

@@ -26,7 +26,7 @@ def test_golden_rows_and_batches(dataset):
     assert dataset[-1]["labels"].tolist() == GOLDEN["input_ids"][-1]
     assert len(dataset) + sum(dataset.rows_left_out.values()) == SMALL["size"]
     for _ in range(2):  # one sampler does not use up the generator of the next
-        assert list(hd.EqualLengthBatchSampler(dataset, 4)) == GOLDEN["batches_of_4"]
+        assert list(hd.EqualLengthBatchSampler(dataset, 4, drop_last=True)) == GOLDEN["batches_of_4"]
     with pytest.raises(IndexError):
         dataset[len(dataset)]
 
@@ -36,12 +36,12 @@ def test_golden_rows_and_batches(dataset):
 def test_batches_equal_the_twins(seed, batch_size):
     options = SMALL | {"seed": seed, "end": 400}
     expected = plain_batches(*plain_dataset(**options), batch_size)
-    assert list(hd.EqualLengthBatchSampler(hd.MeaningDataset(**options), batch_size)) == expected
+    assert list(hd.EqualLengthBatchSampler(hd.MeaningDataset(**options), batch_size, drop_last=True)) == expected
 
 
 def test_batch_look_up(dataset):
     indices = GOLDEN["batches_of_4"][0]
-    loaded = next(iter(DataLoader(dataset, batch_sampler=hd.EqualLengthBatchSampler(dataset, 4))))
+    loaded = next(iter(DataLoader(dataset, batch_sampler=hd.EqualLengthBatchSampler(dataset, 4, drop_last=True))))
     for batch in dataset.get_batch(indices), dataset[indices], dataset[torch.tensor(indices)]:
         torch.testing.assert_close(batch, loaded)
     assert {tensor.dtype for tensor in loaded.values()} == {torch.int64}
@@ -57,7 +57,7 @@ def test_batch_look_up(dataset):
 
 
 def test_split(dataset):
-    first, second = dataset.split(0.9)
+    first, second = dataset.split(0.9, disjoint=False)
     assert len(first) == 173
     assert [row["input_ids"].tolist() for part in (first, second) for row in part] == GOLDEN["input_ids"]
     for disjoint in False, True:
@@ -70,8 +70,15 @@ def test_split(dataset):
         dataset.split(95)
 
 
+def test_by_default_no_sequence_is_on_both_sides_and_no_row_is_left_out(dataset):
+    first, second = ({tuple(row["labels"].tolist()) for row in part} for part in dataset.split(0.5))
+    assert first and second and first.isdisjoint(second)
+    batches = hd.EqualLengthBatchSampler(dataset, 4)
+    assert sorted(row for batch in batches for row in batch) == list(range(len(dataset)))
+
+
 def test_epochs_reshuffle_and_resume(dataset):
-    sampler, resumed = (hd.EqualLengthBatchSampler(dataset, 4) for _ in range(2))
+    sampler, resumed = (hd.EqualLengthBatchSampler(dataset, 4, drop_last=True) for _ in range(2))
     iter(sampler)
     epochs = [list(sampler) for _ in range(3)]
     assert epochs[0] == GOLDEN["batches_of_4"] and len({str(sorted(epoch)) for epoch in epochs}) == 3
@@ -106,7 +113,7 @@ def test_sampler_takes_a_hugging_face_dataset(dataset):
     )
     assert list(ours) == list(theirs) != list(other)
     for arguments, options, message in [
-        ((dataset, 500), {}, "drop_last=False"),
+        ((dataset, 500), {"drop_last": True}, "leave `drop_last` off"),
         ((dataset, 0), {}, "batch_size"),
         ((dataset, 4), {"rank": 1}, "rank"),
         ((rows.remove_columns("input_ids"), 4), {}, "input_ids"),
