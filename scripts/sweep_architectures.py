@@ -274,7 +274,7 @@ def check_weights(model, old_weights):
             assert torch.equal(rows[NEW_ID], rows[OLD_ID]), f"the new row of {name} is not the mean"
     assert len(model.get_input_embeddings().weight) >= VOCAB_SIZE + 4, "its embedding has not grown"
     with tempfile.TemporaryDirectory() as folder:
-        save_model(Path(folder), model, [])
+        save_model(Path(folder), model)
 
 
 def check_logits(model, before, had_loss):
@@ -289,7 +289,7 @@ def check_logits(model, before, had_loss):
     assert has_loss(model, NEW_ID) or not had_loss, "its loss fails"
 
     with tempfile.TemporaryDirectory() as folder:
-        save_model(Path(folder), model, [])
+        save_model(Path(folder), model)
         loaded = type(model).from_pretrained(folder, dtype=torch.float32)
         assert_close(run(loaded, NEW_ID).logits, with_new_token, "it is different after loading")
 

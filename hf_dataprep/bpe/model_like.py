@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike, TokenizerResult, is_location, is_result
@@ -22,33 +23,48 @@ class ModelWithTokenizer:
 
     model: Weights
     tokenizer: "PreTrainedTokenizerBase"
+    tokenizer_source: object  # what it was given as
 
     @classmethod
     def open(cls, given: object, name: str) -> "ModelWithTokenizer":
         from hf_dataprep.bpe.loading import load_tokenizer
 
         if is_location(given):
-            return cls(given, load_tokenizer(given))
+            return cls(given, load_tokenizer(given), given)
         if isinstance(given, tuple) and len(given) == 2 and (is_loaded(given[0]) or is_location(given[0])):
-            return cls(given[0], load_tokenizer(cast(TokenizerLike, given[1])))
+            return cls(given[0], load_tokenizer(cast(TokenizerLike, given[1])), given[1])
         if is_result(given):
             model = getattr(given, "model", None)
             if model is None:
                 raise DataprepError(f"{name} holds no model. Make it with `resize_model`, or give (model, result).")
-            return cls(model, given.tokenizer)
+            return cls(model, given.tokenizer, given)
         # A loaded model remembers where it came from, but the tokenizer there may no longer be its own.
         raise DataprepError(
             f"{name}: a model is a folder, a Hub id, a result with a model, or a pair (model, tokenizer); "
             f"got {type(given).__name__}."
         )
 
-    def load(self) -> "PreTrainedModel":
-        if not is_location(self.model):
-            return self.model
+    def load(self, *, to_save: bool = False) -> "PreTrainedModel":
+        return load_model(self.model, to_save=to_save)
 
-        from hf_dataprep.bpe.editing.saved_models import open_model
+    def save_tokenizer(self, folder: Path) -> None:
+        """The model must be in the folder already, since it changes what `AutoTokenizer` does."""
+        from hf_dataprep.bpe.editing.model_files import save_tokenizer
+        from hf_dataprep.bpe.loading import locate
 
-        return open_model(self.model).model
+        path = locate(self.tokenizer_source) if is_location(self.tokenizer_source) else None
+        save_tokenizer(folder, self.tokenizer, path if path and path.is_dir() else None)
+
+
+def load_model(given: Weights, *, to_save: bool = False) -> "PreTrainedModel":
+    """With `to_save`, the rest of its folder comes with it, and a model that cannot be saved whole is refused."""
+    from hf_dataprep.bpe.editing.saved_models import open_model, origin_of
+
+    if is_location(given):
+        return open_model(given, to_save=to_save)
+    if to_save:
+        origin_of(given)  # before the model changes
+    return given
 
 
 def is_loaded(model: object) -> bool:

@@ -3,9 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from hf_dataprep.bpe.loading import locate
 from hf_dataprep.bpe.model_like import ModelWithTokenizer, model_name
-from hf_dataprep.bpe.tokenizer_like import is_location
 from hf_dataprep.io.output.reports import make_report
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.options import named_locations
@@ -34,7 +32,7 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         if options.check_tokenizer:
             packs.check_tokenizer(start.tokenizer, name)
         with quiet_transformers():
-            model = start.load()
+            model = start.load(to_save=True)
         packs.check_model(model, name)
 
         from hf_dataprep.training.running import run_trainer
@@ -57,12 +55,4 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
             "example": opening,
         },
     )
-    return TrainedModel(
-        report, named_locations(options.inputs()), model, start.tokenizer, _tokenizer_folder(options.model)
-    )
-
-
-def _tokenizer_folder(model: object) -> Path | None:
-    tokenizer = model[1] if isinstance(model, tuple) else model
-    path = locate(tokenizer) if is_location(tokenizer) else None
-    return path if path and path.is_dir() else None
+    return TrainedModel(report, named_locations(options.inputs()), model, start)

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from hf_dataprep.bpe.model_like import ModelWithTokenizer
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.results import Result
 from hf_dataprep.scoring.quiet import quiet_transformers
-from hf_dataprep.training.tokenizer_files import save_tokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -23,21 +22,15 @@ class TrainedModel(Result):
     model: "PreTrainedModel"
 
     def __init__(
-        self,
-        report: Report,
-        inputs: Iterable[Location],
-        model: "PreTrainedModel",
-        tokenizer: "PreTrainedTokenizerBase",
-        tokenizer_folder: Path | None,
+        self, report: Report, inputs: Iterable[Location], model: "PreTrainedModel", start: ModelWithTokenizer
     ) -> None:
         super().__init__(report, inputs)
         self.model = model
-        self._tokenizer = tokenizer
-        self._tokenizer_folder = tokenizer_folder
+        self._start = start
 
     @property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
-        return self._tokenizer
+        return self._start.tokenizer
 
     def __str__(self) -> str:
         run = self.report["training"]
@@ -64,8 +57,8 @@ class TrainedModel(Result):
         from hf_dataprep.cards.render import write_model_card
 
         with quiet_transformers():
-            save_model(draft.path, self.model, [])
-        save_tokenizer(draft.path, self._tokenizer, self._tokenizer_folder)
+            save_model(draft.path, self.model)
+        self._start.save_tokenizer(draft.path)
         points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
         plot_curve(draft.path / "loss.png", points, "step", "training loss, in nats a token")
         write_model_card(draft.path, "training/trained.md.jinja", self.report, ["continued-training"])

@@ -25,7 +25,6 @@ class ChangedTokenizer(Result):
         super().__init__(report, inputs)
         self.model = None
         self._base = base
-        self._processor_files: list[Path] = []
 
     @abstractmethod
     def _write_tokenizer(self, folder: Path) -> None: ...
@@ -43,4 +42,4 @@ class ChangedTokenizer(Result):
         if self.model is not None:
             from hf_dataprep.bpe.editing.saved_models import save_model
 
-            save_model(folder, self.model, self._processor_files)
+            save_model(folder, self.model)

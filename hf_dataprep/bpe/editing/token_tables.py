@@ -95,7 +95,7 @@ class Layout:
 
 def find_layout(given: PreTrainedModel) -> Layout:
     """Refuses a model whose vocabulary cannot be changed rightly. The model is not changed."""
-    model = _unwrapped(given)
+    model = unwrapped(given)
     _check_higher_ids_are_free(model)
     sizes = sorted({slot.get() for slot in _size_settings(model.config)})
     if not sizes:
@@ -193,7 +193,7 @@ class _Trial:
         return TokenTable(name, [], axis, size)
 
 
-def _unwrapped(given: PreTrainedModel) -> PreTrainedModel:
+def unwrapped(given: PreTrainedModel) -> PreTrainedModel:
     """The model inside a wrapper, such as that of `torch.compile` or of an adapter."""
     modules = given.modules() if isinstance(given, nn.Module) else []
     for module in modules:

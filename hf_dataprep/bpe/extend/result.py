@@ -21,7 +21,7 @@ from hf_dataprep.bpe.extend.texts import CalibrationSources
 from hf_dataprep.bpe.formats.ranks import format_ranks
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
-from hf_dataprep.bpe.tokenizer_like import is_location
+from hf_dataprep.bpe.model_like import load_model
 from hf_dataprep.cards.about import WORDS_TO_DETECT_BY, detect_languages, typical_words
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.output.reports import Report
@@ -195,18 +195,16 @@ class ExtendedTokenizer(ChangedTokenizer):
     def _include_model(self, given: "str | os.PathLike[str] | PreTrainedModel", options: ExtendOptions) -> None:
         """Resize the base's model, and keep it to be saved with the tokenizer."""
         from hf_dataprep.bpe.editing.embeddings import has_tied_head
-        from hf_dataprep.bpe.editing.saved_models import OpenedModel, open_model
 
-        opened = open_model(given) if is_location(given) else OpenedModel(given)
+        model = load_model(given, to_save=True)
         self.model = self.resize(
-            opened.model, init=options.init, calibration_tokens=options.calibration_tokens, device=options.device
+            model, init=options.init, calibration_tokens=options.calibration_tokens, device=options.device
         )
-        self._processor_files = opened.processor_files
         self.report["model"] = {
             "name": tokenizer_name(given),
-            "class": type(opened.model).__name__,
-            "rows": len(opened.model.get_input_embeddings().weight),
-            "tied": has_tied_head(opened.model),
+            "class": type(model).__name__,
+            "rows": len(model.get_input_embeddings().weight),
+            "tied": has_tied_head(model),
             "calibration": self.calibration,
         }
 

@@ -10,20 +10,20 @@ from hf_dataprep.bpe.editing.opening import open_base
 from hf_dataprep.bpe.extend.result import ExtendedTokenizer
 from hf_dataprep.bpe.extend.texts import NamedText, built_in_control, count_corpus
 from hf_dataprep.bpe.loading import tokenizer_name
+from hf_dataprep.bpe.model_like import load_model
 from hf_dataprep.bpe.prune.checks import pruning_fault
 from hf_dataprep.bpe.prune.choosing import choose_ids
 from hf_dataprep.bpe.prune.options import PruneOptions
 from hf_dataprep.bpe.prune.parts import Makeup, makeup_of
 from hf_dataprep.bpe.prune.renumbering import post_processor_ids, pruned_base
 from hf_dataprep.bpe.prune.result import Cost, PrunedTokenizer
-from hf_dataprep.bpe.tokenizer_like import is_location
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import corpus_report, fit_to_publish
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 if TYPE_CHECKING:
-    from hf_dataprep.bpe.editing.saved_models import OpenedModel
+    from transformers import PreTrainedModel
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +53,8 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
             f"{base.name} has {len(makeup.parts):,} tokens, so `vocab_size={options.vocab_size}` removes none. "
             "Lower it."
         )
-    opened = _open_model(options)
-    protected = _protected_ids(options, base, makeup, opened)
+    model = None if options.resize_model is None else load_model(options.resize_model, to_save=True)
+    protected = _protected_ids(options, base, makeup, model)
 
     texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
     uses = _count_uses(base, texts[_CORPUS])
@@ -84,8 +84,8 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
     )
     inputs = [*options.named_locations(), *(location for corpus in corpora.values() for location in corpus.locations)]
     result = PrunedTokenizer(report, inputs, base, pruned, id_map)
-    if opened is not None:
-        result._include_model(opened, tokenizer_name(options.resize_model))
+    if model is not None:
+        result._include_model(model, tokenizer_name(options.resize_model))
     return result
 
 
@@ -99,24 +99,15 @@ def _open_base(options: PruneOptions) -> Base:
     return base
 
 
-def _open_model(options: PruneOptions) -> "OpenedModel | None":
-    given = options.resize_model
-    if given is None:
-        return None
-    from hf_dataprep.bpe.editing.saved_models import OpenedModel, open_model
-
-    return open_model(given) if is_location(given) else OpenedModel(given)
-
-
-def _protected_ids(options: PruneOptions, base: Base, makeup: Makeup, opened: "OpenedModel | None") -> set[int]:
+def _protected_ids(options: PruneOptions, base: Base, makeup: Makeup, model: "PreTrainedModel | None") -> set[int]:
     asked = set(options.keep_ids or ())
     if unknown := asked - makeup.parts.keys():
         raise DataprepError(f"{base.name} has no token with the id {min(unknown)}. Take it out of `keep_ids`.")
     protected = makeup.essential | asked | post_processor_ids(base)
-    if opened is not None:
+    if model is not None:
         from hf_dataprep.bpe.prune.rows import ids_named_by
 
-        protected |= ids_named_by(opened.model)
+        protected |= ids_named_by(model)
     return protected
 
 

@@ -11,18 +11,15 @@ from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.result import ChangedTokenizer
 from hf_dataprep.bpe.editing.saving import save_extended
 from hf_dataprep.bpe.mana.spec import Spec
-from hf_dataprep.bpe.prune.named_ids import renumbered_settings
 from hf_dataprep.cards.about import typical_words
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report
-from hf_dataprep.io.storage.json_files import read_json, write_json
+from hf_dataprep.io.storage.json_files import write_json
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.writing import Draft
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-    from hf_dataprep.bpe.editing.saved_models import OpenedModel
 
 ID_MAP_FILE = "id_map.json"
 ID_MAP_VERSION = 1
@@ -113,11 +110,10 @@ class PrunedTokenizer(ChangedTokenizer):
         """To be changed again."""
         return self._pruned
 
-    def _include_model(self, opened: "OpenedModel", name: str) -> None:
+    def _include_model(self, model: "PreTrainedModel", name: str) -> None:
         """Shrink the base's model, and keep it to be saved with the tokenizer."""
-        parameters_before = opened.model.num_parameters()
-        self.model = self.resize(opened.model)
-        self._processor_files = opened.processor_files
+        parameters_before = model.num_parameters()
+        self.model = self.resize(model)
         self.report["model"] = {
             "name": name,
             "class": type(self.model).__name__,
@@ -131,10 +127,6 @@ class PrunedTokenizer(ChangedTokenizer):
 
         folder = draft.path
         self._write_model(folder)
-        for file in self._processor_files:
-            settings = read_json(file)
-            settings |= renumbered_settings(settings, self.id_map, self._base.first_free_id)
-            write_json(folder / file.name, settings)
         self._write_tokenizer(folder)
         # The converter knows a byte-level tokenizer by the base's ids. A tokenizer.model must have the new ones.
         reference = self._pruned if self._pruned.kind == "sentencepiece" else self._base

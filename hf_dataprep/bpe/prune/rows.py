@@ -1,12 +1,16 @@
 """Removing a model's rows for pruned tokens, and renumbering the ids that it names."""
 
+import json
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from hf_dataprep.bpe.editing.model_files import PROCESSOR_CONFIGS
+from hf_dataprep.bpe.editing.saved_models import origin_of
 from hf_dataprep.bpe.editing.token_tables import Layout, find_layout, nested_configs, refusal
 from hf_dataprep.bpe.prune.named_ids import IdMap, needed_ids, renumbered_settings
 from hf_dataprep.errors import DataprepError
@@ -23,7 +27,8 @@ class _Change(NamedTuple):
 
 def ids_named_by(model: PreTrainedModel) -> set[int]:
     _check_is_model(model)
-    return {token_id for config in _configs(model) for token_id in needed_ids(vars(config))}
+    all_settings = [*map(vars, _configs(model)), *_processor_configs(model).values()]
+    return {token_id for settings in all_settings for token_id in needed_ids(settings)}
 
 
 @torch.no_grad()
@@ -42,6 +47,12 @@ def remove_rows(model: PreTrainedModel, id_map: IdMap, *, base_rows: int) -> Non
     named = ids_named_by(model)
     renumbering = [*_config_changes(model, id_map, old_size), *_module_changes(model, named, id_map)]
 
+    processor_files = {
+        name: json.dumps(settings | changes, indent=2).encode()
+        for name, settings in _processor_configs(model).items()
+        if (changes := renumbered_settings(settings, id_map, old_size))
+    }
+
     ordinary = [old_id for old_id in kept if old_id not in named]
     probe = ordinary[:: -max(len(ordinary) // _PROBE_TOKENS, 1)][:_PROBE_TOKENS]
     before = _output(model, probe)
@@ -51,6 +62,7 @@ def remove_rows(model: PreTrainedModel, id_map: IdMap, *, base_rows: int) -> Non
         if after is None or not _is_same_on_kept(before, after, kept, old_size):
             _apply(undo)
             raise refusal(model, "its kept tokens would get other logits")
+    origin_of(model).files |= processor_files
 
 
 def _check_is_model(model: PreTrainedModel) -> None:
@@ -79,6 +91,11 @@ def _configs(model: PreTrainedModel) -> list[object]:
         if generation is not None:
             found[id(generation)] = generation
     return list(found.values())
+
+
+def _processor_configs(model: PreTrainedModel) -> dict[str, dict[str, object]]:
+    files = origin_of(model).files
+    return {name: json.loads(content) for name, content in files.items() if fnmatch(name, PROCESSOR_CONFIGS)}
 
 
 def _config_changes(model: PreTrainedModel, id_map: IdMap, old_size: int) -> Iterator[_Change]:
