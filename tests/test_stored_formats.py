@@ -2,13 +2,15 @@
 
 import json
 import pickle
+import re
 import shutil
 import zipfile
 from functools import partial
 
+import numpy as np
 import pytest
 from datasets import load_dataset
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer
@@ -84,6 +86,63 @@ def test_every_folder_can_be_pushed(name, stored, hub):
     assert sorted(hd.push(stored / name, "me/it", dry_run=True).files) == listed
 
 
+@pytest.fixture
+def second_release(tmp_path, monkeypatch):
+    """What one chain of commands wrote at commit 47ebd10, with its inputs and the code that it saved."""
+    with zipfile.ZipFile(FIXTURES / "release-47ebd10.zip") as archive:
+        archive.extractall(tmp_path / "second")
+    monkeypatch.chdir(tmp_path / "second")
+    return tmp_path / "second"
+
+
+def stored_json(path):
+    with open(path, encoding="utf-8") as file:
+        return json.load(file)
+
+
+def test_the_second_release_s_rows_counts_and_maps(second_release):
+    removed = load_dataset("parquet", data_files="cleaned/removed/*.parquet", split="train")
+    assert set(removed["reason"]) == {"exact duplicate", "repetitive"} and set(removed["row"]) == {12, 13}
+    picked = hd.select("cleaned", model="dsir", count=3).dataset
+    assert picked["dsir_weight"][:] == pytest.approx(rows("picked")["dsir_weight"][:])
+    assert hd.train_tokenizer("counts.csv", 300).spec["model"] == stored_json("mana/tokenizer.json")["model"]
+
+    ids = [one for row in rows("tokens") for one in row["input_ids"]]
+    assert np.fromfile("tokens/megatron/tokens.bin", np.uint16).tolist() == ids
+    assert hd.pack("tokens", "mana", 512).report["rows_out"] == 3
+
+    base, pruned = (hd.ManaTokenizer.from_pretrained(name) for name in ("mana", "pruned"))
+    old_ids = stored_json("pruned/id_map.json")["old_ids"]
+    assert base.convert_ids_to_tokens(old_ids) == pruned.convert_ids_to_tokens(list(range(len(pruned))))
+
+
+def test_the_second_release_s_mixes_packs_and_models(second_release, hub):
+    mixed = hd.pack(None, "pruned", 64, mix="mix.yaml")
+    assert [source["share_asked"] for source in mixed.report["sources"]] == [0.4, 0.6]
+    trained_on = hd.train_model("packs", "trained", steps=1)
+    assert [step["command"] for step in trained_on.report["history"]][-1] == "train"
+    assert AutoModelForCausalLM.from_pretrained("trained").config.vocab_size == 280
+
+    again = hd.evaluate("trained", "target.jsonl", window_bytes=100).report["bits_per_byte"]["trained"]
+    assert again == pytest.approx(stored_json("measured/report.json")["bits_per_byte"]["trained"], rel=1e-4)
+    for report in second_release.glob("*/report.json"):
+        assert sorted(hd.push(report.parent, "me/it", dry_run=True).files) == stored_json(report)["files"]
+
+
+@pytest.mark.parametrize("without", [[], ["hf_dataprep"]])
+def test_the_second_release_s_saved_code(second_release, without):
+    texts = rows("picked")["text"][:]
+    code = f"""
+from transformers import AutoModel, AutoTokenizer
+model = AutoModel.from_pretrained("dsir", trust_remote_code=True)
+tokenizer = AutoTokenizer.from_pretrained("mana", trust_remote_code=True)
+print(json.dumps([model.score({texts}).tolist(), tokenizer({texts})["input_ids"]]))
+"""
+    weights, ids = python(code, second_release, without)
+    assert weights == pytest.approx(rows("picked")["dsir_weight"][:])
+    assert ids == [row["input_ids"][:-1] for row in rows("tokens")]
+
+
 def tokenize(folder):
     return hd.tokenize([{"text": "ab cd"}], folder)
 
@@ -151,7 +210,7 @@ def test_a_damaged_file_gets_our_own_error_where_it_matters(name, stored, hub):
 
 @pytest.mark.parametrize("name", [name for name in USES if name.endswith(("config.json", "report.json"))])
 def test_a_newer_format_says_to_upgrade(name, stored, hub):
-    (file := stored / name).write_bytes(file.read_bytes().replace(b'format_version": 1', b'format_version": 2'))
+    (file := stored / name).write_bytes(re.sub(rb'format_version": \d', b'format_version": 99', file.read_bytes()))
     for use in USES[name]:
         with pytest.raises(hd.DataprepError, match="Upgrade hf_dataprep"):
             use(file.parent)
