@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError as DataprepError
 from hf_dataprep.jobs.table import JOBS as _JOBS
+from hf_dataprep.terminal import escape_warnings as _escape_warnings
 from hf_dataprep.version import __version__ as __version__
 
 # The functions of the jobs come from their table. These are the other public names, with their modules.
@@ -32,6 +33,8 @@ _HOMES = {
 }
 _JOBS_BY_FUNCTION = {job.function_name: job for job in _JOBS.values() if job.function_name}
 __all__ = ["DataprepError", *_HOMES, *_JOBS_BY_FUNCTION]
+
+_escape_warnings()
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.bpe.encoding.job import tokenize as tokenize

@@ -246,3 +246,10 @@ def test_keys_that_differ_only_in_the_bits_that_sorting_drops_stay_apart():
     inverse = pow(int(grouping._SCRAMBLE), -1, 2**64)
     keys = np.array([number % 3 * inverse % 2**64 for number in range(9)], np.uint64)
     assert grouping.order_by_key(keys).tolist() == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+
+
+def test_every_split_of_the_other_set_counts(tmp_path):
+    rows = [{"text": f"{word} is the only word that differs"} for word in ("red", "green", "blue")]
+    write_rows(tmp_path / "train.jsonl", rows[:1])
+    write_rows(tmp_path / "test.jsonl", rows[1:2])
+    assert hd.dedup(rows, against=tmp_path).indices.tolist() == [2]

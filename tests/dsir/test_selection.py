@@ -111,9 +111,9 @@ def test_a_dataset_gives_its_visible_rows_and_keeps_its_features():
 
 
 def test_rows_without_text_are_flagged(caplog):
-    raw = [*RAW[:20], *[{"body": "text in another column"}] * 30]
+    raw = [*RAW[:20], *[{"text": None}] * 30]
     assert hd.select(raw, TARGET, 5).report["rows_flagged"] == {"no text": 30}
-    assert caplog.text.count("MOST ROWS HAVE NO TEXT") == 1
+    assert caplog.text.count("most rows have no text") == 1
     assert hd.fit_dsir(TARGET, raw).report["rows_flagged"] == {"no text": 30}
 
 

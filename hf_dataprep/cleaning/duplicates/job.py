@@ -18,6 +18,7 @@ from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.corpus import Corpus, Scanned
 from hf_dataprep.io.scan.scratch import Scratch, StoredTable
 from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.io.sources.resolve import every_split
 from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.writing import Draft
 from hf_dataprep.jobs.history import records_history
@@ -128,7 +129,8 @@ def dedup(options: DedupOptions) -> Deduplicated:
 
 def _open_other_set(against: Data, options: DedupOptions) -> Corpus:
     text_columns = Preferred(options.text_columns) if options.text_columns else None
-    return Corpus(against, runner=options.runner, on_error=options.on_error, text_columns=text_columns, read_once=True)
+    sources = every_split(against)
+    return Corpus(sources, runner=options.runner, on_error=options.on_error, text_columns=text_columns, read_once=True)
 
 
 def _describe_other_set(other: Corpus) -> dict[str, object]:

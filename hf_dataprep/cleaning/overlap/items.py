@@ -1,10 +1,8 @@
 """Reads a benchmark's items: each text in each column, from every split."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -16,8 +14,8 @@ from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.scan.scratch import Scratch
 from hf_dataprep.io.scan.stage import Outcome, Stage
-from hf_dataprep.io.sources.resolve import list_sources
-from hf_dataprep.io.sources.source import EVERY_SPLIT, Data, Source, as_source
+from hf_dataprep.io.sources.resolve import every_split
+from hf_dataprep.io.sources.source import Data
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.jobs.options import CorpusOptions
 
@@ -70,7 +68,7 @@ def _texts_in(value: object) -> Iterator[str]:
 
 def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
     """Index the items of `exclude`. The index is held in memory, at about 30 bytes a word."""
-    corpus = Corpus(_every_split(data), runner=options.runner.in_process(), on_error=options.on_error, read_once=True)
+    corpus = Corpus(every_split(data), runner=options.runner.in_process(), on_error=options.on_error, read_once=True)
     batches = [replace(one.value, rows=one.row_numbers[one.value.rows]) for one in corpus.scan(_ReadItems())]
     if not any(len(batch.rows) for batch in batches):
         raise DataprepError(
@@ -107,16 +105,3 @@ def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
     }
     inputs: list[dict[str, object]] = [{**entry, "role": "exclude"} for entry in corpus.describe()]
     return Benchmark(index, inputs, corpus.locations, figures)
-
-
-def _every_split(data: Data) -> Data:
-    """A source usually stands for its train split, but it is a benchmark's other splits that matter."""
-    if isinstance(data, str | os.PathLike | Source):
-        source = as_source(data)
-        return replace(source, split=source.split or EVERY_SPLIT)
-    if isinstance(data, Mapping) and all(hasattr(split, "features") for split in data.values()):  # a DatasetDict
-        return cast(Data, list(data.values()))
-    sources = list_sources(data)
-    if len(sources) == 1 and sources[0] is data:
-        return data
-    return [_every_split(source) for source in sources]
