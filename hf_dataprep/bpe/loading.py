@@ -34,6 +34,8 @@ FILE_PATTERNS = [
     "*.model",
     "*.model.v*",
     "*.jinja",
+    "*.tiktoken",
+    "tokenization_*.py",  # to be copied beside a trained model, and never run
 ]
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 

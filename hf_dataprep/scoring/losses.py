@@ -13,6 +13,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_dataprep.engine.progress import Progress
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.scoring.boundaries import start_of_text_id
 
 Ids = list[int]  # a window's tokens, after the token that starts a text
 
@@ -23,26 +24,44 @@ _ROWS_AT_ONCE = 32  # of logits in float32, so that they stay in the processor's
 
 
 def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Ids]:
-    """Text that spells a special token stays text. Each window gets a start, so that its first token is scored too."""
-    start = _start_id(model, tokenizer)
+    """Each window gets a start, so that its first token is scored too."""
+    start = start_id(model, tokenizer)
+    return [[start, *ids] for ids in text_ids(tokenizer, texts)]
+
+
+def text_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
+    """Text that spells a special token stays text."""
+    if _adds_a_second_space(tokenizer):
+        texts = [text.removeprefix(" ") or text for text in texts]
     encoded = tokenizer(
         list(texts), add_special_tokens=False, split_special_tokens=True, return_attention_mask=False, verbose=False
     )
-    return [[start, *ids] for ids in encoded["input_ids"]]
+    return list(encoded["input_ids"])
 
 
-def _start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
-    for owner in (tokenizer, model.config.get_text_config()):
-        for setting in ("bos_token_id", "eos_token_id"):
-            token_id = getattr(owner, setting, None)
-            if isinstance(token_id, int) and 0 <= token_id < len(tokenizer):
-                return token_id
+def _adds_a_second_space(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """SentencePiece puts a space before every text. Where a window was cut at one, that is to be the window's own."""
+    return "".join(tokenizer.tokenize(" a")) in ("▁▁a", "ĠĠa")
+
+
+def start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    config = model.config.get_text_config()
+    in_config = [getattr(config, setting, None) for setting in ("bos_token_id", "eos_token_id")]
+    for token_id in [start_of_text_id(tokenizer), *in_config]:
+        if isinstance(token_id, int) and 0 <= token_id < len(tokenizer):
+            return token_id
     raise DataprepError("The tokenizer has no token to start a text with. Set its bos_token or its eos_token.")
 
 
 def check_is_causal(model: PreTrainedModel, name: str) -> None:
     if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
         raise DataprepError(f"{name} is a {type(model).__name__}. Give a causal language model, with its head.")
+
+
+def check_sees_no_later_tokens(model: PreTrainedModel, name: str) -> None:
+    middle_id = len(model.get_input_embeddings().weight) // 2  # which is no control token
+    if sees_ahead(model, [middle_id, middle_id - 1]):
+        raise DataprepError(f"{name} sees later tokens, so its loss would mean nothing. Give a causal model.")
 
 
 def context_length(model: PreTrainedModel) -> int | None:
@@ -62,33 +81,50 @@ def choose_device(name: str | None) -> torch.device:
 
 
 @contextmanager
-def running(model: PreTrainedModel, device_name: str | None) -> Iterator[None]:
+def running(model: PreTrainedModel, device_name: str | None, dtype: torch.dtype | None = None) -> Iterator[None]:
     """Make the model ready for forward passes. Afterwards it has its own device, dtype and mode again.
 
     Unless a device is named, a model that is already on a GPU, or is spread over several devices, stays there.
+    Unless `dtype` is given, it runs in its own wherever the device has that.
     """
     home = model.device
     is_spread = len({parameter.device for parameter in model.parameters()}) > 1
     stays = is_spread or (device_name is None and home.type != "cpu")
     device = home if stays else choose_device(device_name)
     modes = [(module, module.training) for module in model.modules()]
-    widened = [(parameter, parameter.dtype) for parameter in model.parameters() if _is_slow(parameter.dtype, device)]
+    if dtype is None and _is_slow(model.dtype, device):
+        dtype = torch.float32
     try:
         model.eval()
-        if device != home:
-            model.to(device)
-        for parameter, _ in widened:
-            parameter.data = parameter.data.float()
-        yield
+        with _cast(model, dtype):
+            if device != home:
+                model.to(device)
+            yield
     except torch.OutOfMemoryError:
         raise DataprepError(f'The model does not fit in the memory of {device}. Use `device="cpu"`.') from None
     finally:
-        for parameter, dtype in widened:
-            parameter.data = parameter.data.to(dtype)  # which gives back the very same bits
         if device != home:
             model.to(home)
         for module, was_training in modes:
             module.training = was_training
+
+
+@contextmanager
+def _cast(model: PreTrainedModel, dtype: torch.dtype | None) -> Iterator[None]:
+    """Cast what loading the model in `dtype` would. A quantised model's kernels need the dtypes that it has."""
+    is_wanted = dtype is not None and not getattr(model, "is_quantized", False)
+    stored = model.state_dict(keep_vars=True).values() if is_wanted else []
+    tensors = {tensor for tensor in stored if isinstance(tensor, Tensor) and tensor.is_floating_point()}
+    own_dtypes = {tensor: tensor.dtype for tensor in tensors if tensor.dtype != dtype}
+    # Narrowing a tensor that was widened gives back the very same bits. Only the others have to be kept.
+    kept = {tensor: tensor.data for tensor in own_dtypes if dtype != torch.float32 or tensor.dtype == torch.float64}
+    try:
+        for tensor in own_dtypes:
+            tensor.data = tensor.data.to(dtype)
+        yield
+    finally:
+        for tensor, own_dtype in own_dtypes.items():
+            tensor.data = kept.get(tensor, tensor.data).to(tensor.device, own_dtype)
 
 
 def _is_slow(dtype: torch.dtype, device: torch.device) -> bool:

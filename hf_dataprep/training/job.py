@@ -29,16 +29,14 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
     with tempfile.TemporaryDirectory(prefix="hf-dataprep-", ignore_cleanup_errors=True) as scratch:
         packs = Packs.open(options.packs, Path(scratch))
         start = ModelWithTokenizer.open(options.model, name)
-        if options.check_tokenizer:
-            packs.check_tokenizer(start.tokenizer, name)
+        packs.check_tokenizer(start.tokenizer, name, tokens_only=not options.check_tokenizer)
         with quiet_transformers():
             model = start.load(to_save=True)
         packs.check_model(model, name)
 
         from hf_dataprep.training.running import run_trainer
 
-        run = run_trainer(model, start.tokenizer, packs, options, Path(scratch))
-        opening = packs.opening(start.tokenizer)
+        run = run_trainer(model, name, start.tokenizer, packs, options)
         num_packs = len(packs.train)
 
     report = make_report(
@@ -49,10 +47,6 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         rows_out=run["packs_used"],
         left_out={"not reached in these steps": num_packs - run["packs_used"]},
         skipped=[],
-        sections={
-            "model": {"name": name, "class": type(model).__name__},
-            "training": run,
-            "example": opening,
-        },
+        sections={"model": {"name": name, "class": type(model).__name__}, "training": run},
     )
     return TrainedModel(report, named_locations(options.inputs()), model, start)

@@ -35,7 +35,9 @@ class TrainModelOptions(Options):
     validation_packs: Annotated[
         int, Option("Measure the loss on at most N validation packs, before and after.", least=0)
     ] = 64
-    check_tokenizer: Annotated[bool, Option("Refuse packs that another tokenizer made.")] = True
+    check_tokenizer: Annotated[
+        bool, Option("Refuse packs that another tokenizer made. If off, each id must still be the same token.")
+    ] = True
     seed: Seed = 0
     device: Annotated[Literal["auto", "cpu"], Option("With auto it is a GPU if there is one.", role="runtime")] = "auto"
 

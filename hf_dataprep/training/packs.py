@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hf_dataprep.bpe.loading import digest, serialize
+from hf_dataprep.bpe.identity import has_digest, has_other_tokens
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.output.reports import Report, read_report
 from hf_dataprep.io.storage.artifacts import local_folder
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 _PACKS_AT_ONCE = 256
-_OPENING_TOKENS = 64
-_OPENING_WORDS = 6
-_OPENING_CHARACTERS = 60
 
 
 @dataclass(frozen=True)
@@ -49,13 +46,17 @@ class Packs:
             raise DataprepError(f"{packs.name} holds pictures. Train on those with `Trainer` and `PackedCollator`.")
         return packs
 
-    def check_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", model_name: str) -> None:
-        made_with = self.report["options"]
-        serialized = serialize(tokenizer)
-        if serialized and made_with.get("tokenizer_digest") != digest(serialized):
+    def check_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", model_name: str, tokens_only: bool) -> None:
+        """With `tokens_only`, the tokenizer may cut text in another way, and may have further tokens."""
+        stated = self.report["options"].get("tokenizer_digest")
+        if has_digest(tokenizer, stated):
+            return
+        refusal = f"{self.name} was packed with a tokenizer that is not the tokenizer of {model_name}"
+        if has_other_tokens(tokenizer, stated):
+            raise DataprepError(f"{refusal}: its ids are other tokens. Pack again with the model's.")
+        if not tokens_only:
             raise DataprepError(
-                f"{self.name} was packed with {made_with.get('tokenizer')}, which is not the tokenizer of "
-                f"{model_name}. Pack again with that one. If the ids do mean the same, give `check_tokenizer=False`."
+                f"{refusal}. Pack again with the model's. If the ids do mean the same, give `check_tokenizer=False`."
             )
 
     def check_model(self, model: "PreTrainedModel", model_name: str) -> None:
@@ -77,17 +78,6 @@ class Packs:
                     f"{model_name} takes {limit:,} tokens, and {self.name} holds a sequence of {longest:,}. "
                     f"Pack again, with a max_length of at most {limit}."
                 )
-
-    def opening(self, tokenizer: "PreTrainedTokenizerBase") -> str:
-        """A few words for the card's prompt. They are from the earliest row, since replay text follows the data."""
-        rows = self.train.data.column("source_rows")
-        earliest = int(pc.list_flatten(rows).to_numpy().argmin())
-        pack = self.train[pc.list_parent_indices(rows)[earliest].as_py()]
-        number = pack["source_rows"].index(min(pack["source_rows"]))
-        start = sum(pack["seq_lengths"][:number])
-        ids = pack["input_ids"][start : start + min(pack["seq_lengths"][number], _OPENING_TOKENS)]
-        words = str(tokenizer.decode(ids, skip_special_tokens=True)).replace("\ufffd", "").split()
-        return " ".join(words[:_OPENING_WORDS])[:_OPENING_CHARACTERS]
 
 
 def _highest(split: "Dataset", column: str) -> int:

@@ -1,18 +1,26 @@
-"""The run itself: a plain `Trainer`, with the collator that keeps packed sequences apart."""
+"""The run itself: `Trainer`, with the collator that keeps packed sequences apart."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 import torch
+from accelerate.state import AcceleratorState, GradientState, PartialState
+from accelerate.utils import extract_model_from_parallel, send_to_device
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, TrainerControl, TrainerState
 
+from hf_dataprep.bpe.editing.saved_models import in_float32
 from hf_dataprep.engine.progress import Progress, progress_bar
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.scoring.losses import cpu_has_bfloat16
+from hf_dataprep.scoring.losses import check_sees_no_later_tokens, cpu_has_bfloat16, running
+from hf_dataprep.training.objective import LossCheck, Objective, count_learned, next_token_nats
 from hf_dataprep.training.options import TrainModelOptions
 from hf_dataprep.training.packs import Packs
 from hf_dataprep.trainset.collating.collator import ModelInputs, PackedCollator
@@ -23,7 +31,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 _LOSSES_RECORDED = 100
-_NOT_LEARNED = -100
+_PROBE_TOKENS = 16
 
 
 class Loss(TypedDict):
@@ -43,6 +51,7 @@ class Run(TypedDict):
     epochs: float
     tokens: int
     precision: str
+    loss_check: LossCheck
     losses: list[Loss]
     validation: Validation | None
 
@@ -52,31 +61,17 @@ class _CountingTrainer(Trainer):
 
     tokens = 0
     packs = 0
-    _validation_nats = 0.0
-    _validation_tokens = 0
 
-    def training_step(self, model: torch.nn.Module, inputs: ModelInputs, *others: object) -> torch.Tensor:
-        self.tokens += sum(inputs["pack_lengths"])
-        self.packs += len(inputs["pack_lengths"])
-        return super().training_step(model, _for_the_model(inputs), *others)
-
-    def prediction_step(self, model: torch.nn.Module, inputs: ModelInputs, *others: object, **named: object) -> object:
-        loss, *rest = super().prediction_step(model, _for_the_model(inputs), *others, **named)
-        if learned := int((inputs["labels"][:, 1:] != _NOT_LEARNED).sum()):
-            self._validation_nats += float(loss) * learned
-            self._validation_tokens += learned
-        return loss, *rest
-
-    def validation_loss(self) -> float:
-        """In nats a token. `evaluate` gives a mean of the batches' means, which changes with the batch size."""
-        self._validation_nats = 0.0
-        self._validation_tokens = 0
-        self.evaluate()
-        return self._validation_nats / max(self._validation_tokens, 1)
-
-
-def _for_the_model(inputs: ModelInputs) -> ModelInputs:
-    return {name: value for name, value in inputs.items() if name != "pack_lengths"}
+    def get_batch_samples(
+        self, batches: Iterator[ModelInputs], count: int, device: torch.device
+    ) -> tuple[list[ModelInputs], int]:
+        """The forward passes of one update, and the tokens that it learns."""
+        passes = list(islice(batches, count))
+        for inputs in passes:
+            lengths = inputs.pop("pack_lengths")
+            self.tokens += sum(lengths)
+            self.packs += len(lengths)
+        return passes, sum(count_learned(inputs["labels"]) for inputs in passes)
 
 
 class _Watcher(TrainerCallback):
@@ -98,52 +93,117 @@ class _Watcher(TrainerCallback):
 
 
 def run_trainer(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, packs: Packs, options: TrainModelOptions, scratch: Path
+    model: PreTrainedModel, name: str, tokenizer: PreTrainedTokenizerBase, packs: Packs, options: TrainModelOptions
 ) -> Run:
-    """It changes `model`, which ends in float32 on the device where it began."""
-    home = model.device
-    model.float()  # half-precision weights would round most small updates away
-    if getattr(model, "loss_type", "") is None:
-        model.loss_type = "ForCausalLM"  # what transformers falls back to for GPT-2, with a notice
-    collator = PackedCollator(tokenizer, model=model)
-    check_isolation(model, collator)
+    """It changes the weights of `model`, which keeps its dtype and its device."""
+    device = "cpu" if options.device == "cpu" else None
+    validation = _some_of(packs.validation, options.validation_packs)
+    with _process_left_as_it_was(), _settings_left_as_they_were(model):
+        with in_float32(model):
+            with running(model, device):
+                check_sees_no_later_tokens(model, name)
+                collator = PackedCollator(tokenizer, model=model)
+                check_isolation(model, collator)
+                objective = Objective.of(model, send_to_device(collator([_short_pack(packs)]), model.device), name)
+                loss_before = _mean_loss(model, collator, validation)
+            run = _train(model, collator, objective, packs.train, options)
 
+        # The weights are rounded to their own dtype by now, so these are about the model that is saved.
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise DataprepError("Training left weights that are not finite. Lower `learning_rate`.")
+        if loss_before is not None:
+            with running(model, device, torch.float32):
+                loss_after = _mean_loss(model, collator, validation)
+            run["validation"] = Validation(packs=len(validation), loss_before=loss_before, loss_after=loss_after or 0)
+    return run
+
+
+def _short_pack(packs: Packs) -> Pack:
+    ids = (packs.train[0]["input_ids"] * _PROBE_TOKENS)[:_PROBE_TOKENS]
+    return {"input_ids": ids, "labels": ids, "seq_lengths": [len(ids)]}
+
+
+@torch.no_grad()
+def _mean_loss(model: PreTrainedModel, collator: PackedCollator, packs: Sequence[Pack]) -> float | None:
+    """In nats a learned token, if there are any."""
+    nats = 0.0
+    tokens = 0
+    for pack in packs:
+        inputs = send_to_device(collator([pack]), model.device)
+        labels = inputs.pop("labels")
+        nats += float(next_token_nats(model(**inputs).logits, labels))
+        tokens += count_learned(labels)
+    return nats / tokens if tokens else None
+
+
+def _train(
+    model: PreTrainedModel, collator: PackedCollator, objective: Objective, packs: "Dataset", options: TrainModelOptions
+) -> Run:
     def collate(rows: Sequence[Pack]) -> ModelInputs:
         return collator(rows) | {"pack_lengths": [len(row["input_ids"]) for row in rows]}
 
-    arguments = _arguments(options, len(packs.train), scratch)
-    validation = _some_of(packs.validation, options.validation_packs)
-    uses_cache = getattr(model.config, "use_cache", None)
-    with progress_bar("Training", arguments.max_steps, " steps") as bar:
-        watcher = _Watcher(bar)
-        try:
-            trainer = _CountingTrainer(model, arguments, collate, packs.train, validation, callbacks=[watcher])
-            trainer.remove_callback(PrinterCallback)
-            loss_before = trainer.validation_loss() if validation else 0
-            trainer.train()
-            loss_after = trainer.validation_loss() if validation else 0
-        except torch.OutOfMemoryError:
-            raise DataprepError("The GPU ran out of memory. Lower `batch_size`, and raise `accumulate`.") from None
-    trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)  # or it would stay in mixed precision
-    if uses_cache is not None:
-        model.config.use_cache = uses_cache  # `Trainer` turns it off, which would slow the saved model's generation
-    model.to(home).eval()
-    if not all(weight.isfinite().all() for weight in model.parameters()):
-        raise DataprepError("Training left weights that are not finite. Lower `learning_rate`.")
-
-    measured = Validation(packs=len(validation), loss_before=loss_before, loss_after=loss_after) if validation else None
+    if objective.balance_weight:  # that loss is no sum over tokens, so it is taken over each pack alone
+        options = replace(options, batch_size=1, accumulate=options.batch_size * options.accumulate)
+    with tempfile.TemporaryDirectory(prefix="hf-dataprep-") as unused_folder:
+        arguments = _arguments(options, len(packs), unused_folder)
+        with progress_bar("Training", arguments.max_steps, " steps") as bar:
+            watcher = _Watcher(bar)
+            try:
+                trainer = _CountingTrainer(
+                    model, arguments, collate, packs, compute_loss_func=objective, callbacks=[watcher]
+                )
+                trainer.remove_callback(PrinterCallback)
+                trainer.train()
+            except torch.OutOfMemoryError:
+                raise DataprepError("The GPU ran out of memory. Lower `batch_size`, and raise `accumulate`.") from None
+            finally:
+                extract_model_from_parallel(model, keep_fp32_wrapper=False)  # or it would stay in mixed precision
     return Run(
         steps=trainer.state.global_step,
-        packs_used=min(trainer.packs, len(packs.train)),
-        epochs=trainer.packs / len(packs.train),
+        packs_used=min(trainer.packs, len(packs)),
+        epochs=trainer.packs / len(packs),
         tokens=trainer.tokens,
         precision="bfloat16" if arguments.bf16 else "float32",
+        loss_check=objective.check,
         losses=watcher.losses,
-        validation=measured,
+        validation=None,
     )
 
 
-def _arguments(options: TrainModelOptions, num_packs: int, scratch: Path) -> TrainingArguments:
+@contextmanager
+def _process_left_as_it_was() -> Iterator[None]:
+    """`Trainer` seeds every global generator, and replaces the precision and the device that accelerate shares."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    shared = [(owner, dict(owner._shared_state)) for owner in (AcceleratorState, GradientState, PartialState)]
+    try:
+        with torch.random.fork_rng():
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for owner, state in shared:
+            owner._shared_state.clear()
+            owner._shared_state.update(state)
+
+
+@contextmanager
+def _settings_left_as_they_were(model: PreTrainedModel) -> Iterator[None]:
+    home = model.device
+    config = vars(model.config)
+    own_cache_setting = {key: config[key] for key in config.keys() & {"use_cache"}}
+    if getattr(model, "loss_type", "") is None:
+        model.loss_type = "ForCausalLM"  # what transformers falls back to for GPT-2, with a notice
+    try:
+        yield
+    finally:
+        config.pop("use_cache", None)  # `Trainer` turns it off, which would slow the saved model's generation
+        config.update(own_cache_setting)
+        vars(model).pop("_is_accelerate_prepared", None)  # with this mark, a later run would ignore its precision
+        model.to(home).eval()
+
+
+def _arguments(options: TrainModelOptions, num_packs: int, folder: str) -> TrainingArguments:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     uses_cpu = options.device == "cpu" or accelerator is None
     if not uses_cpu and torch.accelerator.device_count() > 1:
@@ -151,10 +211,9 @@ def _arguments(options: TrainModelOptions, num_packs: int, scratch: Path) -> Tra
     steps_in_an_epoch = math.ceil(num_packs / (options.batch_size * options.accumulate))
     steps = options.steps or math.ceil(steps_in_an_epoch * (options.epochs or 1))
     return TrainingArguments(
-        str(scratch),
+        folder,
         max_steps=steps,
         per_device_train_batch_size=options.batch_size,
-        per_device_eval_batch_size=options.batch_size,
         gradient_accumulation_steps=options.accumulate,
         learning_rate=options.learning_rate,
         warmup_steps=round(options.warmup_share * steps),
@@ -162,8 +221,6 @@ def _arguments(options: TrainModelOptions, num_packs: int, scratch: Path) -> Tra
         use_cpu=uses_cpu,
         seed=options.seed % 2**32,
         remove_unused_columns=False,
-        label_names=["labels"],
-        prediction_loss_only=True,
         dataloader_pin_memory=not uses_cpu,
         logging_steps=math.ceil(steps / _LOSSES_RECORDED),
         logging_nan_inf_filter=False,
@@ -179,8 +236,9 @@ def _has_bfloat16(on_cpu: bool) -> bool:
     return bool(torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False))
 
 
-def _some_of(split: "Dataset | None", most: int) -> "Dataset | None":
+def _some_of(split: "Dataset | None", most: int) -> Sequence[Pack]:
     """Evenly spaced, since packs that were not shuffled follow their sources' order."""
     if not split or not most:
-        return None
-    return split.select(np.linspace(0, len(split) - 1, min(most, len(split)), dtype=int), keep_in_memory=True)
+        return []
+    numbers = np.linspace(0, len(split) - 1, min(most, len(split)), dtype=int)
+    return cast(Sequence[Pack], split.select(numbers, keep_in_memory=True))

@@ -1,18 +1,25 @@
 """`train_model`, on tiny models."""
 
 import json
+import random
 import shutil
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
+    ByT5Tokenizer,
     GPT2Config,
     GPT2LMHeadModel,
     MistralModel,
     Trainer,
     TrainingArguments,
+    set_seed,
 )
 
 import hf_dataprep as hd
@@ -136,7 +143,7 @@ def test_a_plain_trainer_gives_the_same_weights(packs, tokenizer, tmp_path):
         save_strategy="no",
     )
     model = tiny_mistral(VOCAB_SIZE)
-    Trainer(model, arguments, hd.PackedCollator(tokenizer), packs.dataset).train()
+    Trainer(model, arguments, hd.PackedCollator(tokenizer, model=model), packs.dataset).train()
     assert torch.equal(weights(ours.model), weights(model))
     assert not torch.equal(weights(model), weights(tiny_mistral(VOCAB_SIZE)))
 
@@ -150,14 +157,43 @@ def test_of_chats_only_the_answers_are_learned():
     assert run["validation"]["loss_before"] == pytest.approx(expected, rel=1e-4)
 
 
-def test_mixed_precision_leaves_an_ordinary_float32_model(packs, tokenizer):
-    model = train(packs, tokenizer, tiny_mistral(VOCAB_SIZE).bfloat16(), steps=1, precision="bfloat16").model
+def test_mixed_precision_leaves_an_ordinary_model(packs, tokenizer):
+    model = train(packs, tokenizer, steps=1, precision="bfloat16").model
     fresh = tiny_mistral(VOCAB_SIZE).eval()
     fresh.load_state_dict(model.state_dict())
-    fresh.model.rotary_emb = model.model.rotary_emb  # its buffer was rounded with the weights
     ids = torch.arange(9)[None]
-    assert model.dtype == torch.float32 and model.config.use_cache and not model.training
+    assert model.config.use_cache and not model.training
     assert torch.equal(model(ids).logits, fresh(ids).logits)
+
+    for start in (model, fresh):
+        train(packs, tokenizer, start, steps=2, precision="bfloat16")
+    assert torch.equal(weights(model), weights(fresh))
+
+
+def test_the_loss_after_is_that_of_the_weights_in_their_own_dtype(packs, tokenizer):
+    result = train(packs, tokenizer, tiny_mistral(VOCAB_SIZE).bfloat16(), steps=2)
+    assert result.model.dtype == torch.bfloat16
+    expected = loss_of_sequences_alone(result.model.float(), packs.validation)
+    assert result.report["training"]["validation"]["loss_after"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("learning_rate", [0.01, 1e30])
+def test_a_run_leaves_the_process_as_it_was_even_if_it_fails(packs, tokenizer, learning_rate):
+    def draws():
+        return random.random(), np.random.random(), torch.rand(1).item()
+
+    model = tiny_mistral(VOCAB_SIZE)
+    config = model.config.to_dict()
+    set_seed(7)
+    expected = draws()
+    set_seed(7)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    users_own = Accelerator(cpu=True, mixed_precision="no")
+    with nullcontext() if learning_rate < 1 else pytest.raises(hd.DataprepError, match="not finite"):
+        train(packs, tokenizer, model, steps=4, learning_rate=learning_rate, precision="bfloat16")
+    assert draws() == expected
+    assert users_own.mixed_precision == Accelerator(cpu=True, mixed_precision="no").mixed_precision == "no"
+    assert model.config.to_dict() == config and model(torch.arange(9)[None]).logits.dtype == torch.float32
 
 
 def test_the_command_saves_what_python_gives_and_the_folder_evaluates(saved, packs, tokenizer):
@@ -179,17 +215,39 @@ def test_the_command_prints_its_summary_and_nothing_else(saved):
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["2", "Training", "Validation", "Wrote"]
 
 
-def test_the_cards_prompt_is_from_the_data_and_not_from_the_replay(tokenizer):
-    data = [{"text": "zebras graze on wide plains all day long"}]
-    mixed = hd.pack(data, tokenizer, 64, replay=corpus_rows(60, words=3), replay_share=0.9)
-    assert train(mixed, tokenizer, steps=1).report["example"] == "zebras graze on wide plains all"
+def test_a_tokenizer_that_was_loaded_and_saved_again_is_accepted(saved):
+    AutoTokenizer.from_pretrained("base", trust_remote_code=False).save_pretrained("again")
+    assert hd.train_model("packs", ("base", "again"), steps=1, **EXACT).report["training"]["steps"] == 1
 
 
-def test_packs_of_another_tokenizer_are_refused_unless_allowed(packs):
-    other = mana(VOCAB_SIZE - 1)
+@pytest.mark.parametrize("check_tokenizer", [True, False])
+@pytest.mark.parametrize("make_other", [lambda: mana(VOCAB_SIZE - 1), ByT5Tokenizer])
+def test_packs_whose_ids_are_other_tokens_are_always_refused(packs, make_other, check_tokenizer):
+    with pytest.raises(hd.DataprepError, match="not the tokenizer of .*its ids are other tokens"):
+        train(packs, make_other(), tiny_mistral(400), check_tokenizer=check_tokenizer)
+
+
+def test_a_tokenizer_with_further_tokens_is_refused_unless_allowed(saved, packs):
+    longer = AutoTokenizer.from_pretrained("base", trust_remote_code=False)
+    longer.add_tokens(["<new>"])
     with pytest.raises(hd.DataprepError, match="not the tokenizer of .*check_tokenizer=False"):
-        train(packs, other)
-    assert train(packs, other, steps=1, check_tokenizer=False).report["training"]["steps"] == 1
+        train(packs, longer)
+    assert train(packs, longer, steps=1, check_tokenizer=False).report["training"]["steps"] == 1
+
+
+def test_packs_of_a_tokenizer_without_a_file_are_checked_too():
+    packs = hd.pack(corpus_rows(3), ByT5Tokenizer(), 64)
+    assert train(packs, ByT5Tokenizer(), tiny_mistral(400), steps=1).report["training"]["steps"] == 1
+    with pytest.raises(hd.DataprepError, match="not the tokenizer of"):
+        train(packs, ByT5Tokenizer(extra_ids=5), tiny_mistral(400))
+
+
+def test_stored_packs_are_accepted_with_their_tokenizer_alone(tokenizer):
+    own = byte_tokenizer()
+    run = train(FIXTURES / "document-packs-v1", own, tiny_mistral(len(own)), steps=1).report["training"]
+    assert run["steps"] == 1
+    with pytest.raises(hd.DataprepError, match="not the tokenizer of"):
+        train(FIXTURES / "document-packs-v1", tokenizer)
 
 
 @pytest.mark.parametrize(
