@@ -1,6 +1,5 @@
 """`evaluate`: sample each text once, and score every model on the same windows."""
 
-import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -27,14 +26,13 @@ from hf_dataprep.scoring.windows import Window, sample_windows
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass
 class _Text:
     corpus: Corpus
     windows: list[Window]
     corpus_bytes: int
+    altered_windows: dict[str, int]  # by model: those that its tokenizer does not give back, which no model reads
 
     @property
     def size(self) -> int:
@@ -51,7 +49,6 @@ class _Score:
 
     bits: NDArray[np.float64]  # for each window
     tokens: int
-    altered_windows: int  # whose ids decode to other text
 
 
 _Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
@@ -71,8 +68,8 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     """
     corpora = {name: options.open(source, read_once=True) for name, source in name_texts(options.texts).items()}
     entrants = name_models(options.models)
-    texts = {name: _sample(name, corpus, options) for name, corpus in corpora.items()}
-    scores = {name: _score(name, entrant, texts, options.device) for name, entrant in entrants.items()}
+    texts = {name: _sample(name, corpus, entrants, options) for name, corpus in corpora.items()}
+    scores = {name: _score(name, entrant, texts, options) for name, entrant in entrants.items()}
 
     inputs = options.named_locations()
     for corpus in corpora.values():
@@ -80,16 +77,31 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     return Evaluation(_make_report(options, texts, scores), inputs)
 
 
-def _sample(name: str, corpus: Corpus, options: EvaluateOptions) -> _Text:
+def _sample(name: str, corpus: Corpus, entrants: Mapping[str, ModelWithTokenizer], options: EvaluateOptions) -> _Text:
+    """What a tokenizer drops would cost its model no bits, so only windows that all of them keep whole are measured."""
     sample = sample_windows(corpus, window_bytes=options.window_bytes, max_bytes=options.max_bytes, seed=options.seed)
-    text = _Text(corpus, sample.windows, sample.corpus_bytes)
+    altered = {model: _altered(entrant.tokenizer, sample.windows) for model, entrant in entrants.items()}
+    counts = {model: len(windows) for model, windows in altered.items()}
+    left_out = set[Window]().union(*altered.values())
+    kept = [window for window in sample.windows if window not in left_out]
+    if 2 * len(kept) < len(sample.windows):
+        worst = max(counts, key=counts.__getitem__)
+        raise DataprepError(
+            f"The tokenizer of {worst} drops or alters text in {counts[worst]:,} of the {len(sample.windows):,} "
+            f"windows of {name}, so its bits would not be for that text. Give text that it can spell."
+        )
+    text = _Text(corpus, kept, sample.corpus_bytes, counts)
     if text.words == 0:
         raise DataprepError(f"{name} holds no text. Check the data and `text_columns`.")
     return text
 
 
-def _score(name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], device: str | None) -> dict[str, _Score]:
-    from hf_dataprep.scoring.losses import encode_windows, running, sees_ahead, window_bits
+def _score(
+    name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], options: EvaluateOptions
+) -> dict[str, _Score]:
+    import torch
+
+    from hf_dataprep.scoring.losses import check_sees_no_later_tokens, encode_windows, running, window_bits
 
     with quiet_transformers():
         model = entrant.load()
@@ -101,20 +113,14 @@ def _score(name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], d
     _check_can_score(name, model, every_window)
 
     scores = {}
-    with running(model, device), progress_bar(name, _count_tokens(every_window), " tokens") as bar:
-        if sees_ahead(model, every_window[0]):
-            raise DataprepError(f"{name} sees later tokens, so its loss would mean nothing. Give a causal model.")
+    dtype = getattr(torch, options.precision)
+    with running(model, options.device, dtype), progress_bar(name, _count_tokens(every_window), " tokens") as bar:
+        check_sees_no_later_tokens(model, name)
         for text_name, windows in encoded.items():
             bits = window_bits(model, windows, bar)
             if not np.isfinite(bits).all():
-                raise DataprepError(f"{name} has no finite loss on {text_name}. Check its weights and their dtype.")
-            altered = _count_altered(entrant.tokenizer, texts[text_name].windows, windows)
-            if altered:
-                logger.warning(
-                    f"The tokenizer of {name} drops or alters text in {altered:,} of {len(windows):,} windows of "
-                    f"{text_name}. What it drops costs no bits, so its figure there is too low."
-                )
-            scores[text_name] = _Score(bits, _count_tokens(windows), altered)
+                raise DataprepError(f"{name} has no finite loss on {text_name}. Check its weights.")
+            scores[text_name] = _Score(bits, _count_tokens(windows))
     return scores
 
 
@@ -139,14 +145,20 @@ def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int
         raise DataprepError(f"{name} takes {limit:,} tokens, and a window has {longest:,}. Lower `window_bytes`.")
 
 
-def _count_altered(tokenizer: "PreTrainedTokenizerBase", windows: list[Window], encoded: list[list[int]]) -> int:
+def _altered(tokenizer: "PreTrainedTokenizerBase", windows: list[Window]) -> list[Window]:
+    """Those whose ids decode to other text."""
+    from hf_dataprep.scoring.losses import text_ids
+
+    if not windows:
+        return []
+    encoded = text_ids(tokenizer, [window.text for window in windows])
+    decoded = [str(tokenizer.decode(ids, clean_up_tokenization_spaces=False)) for ids in encoded]
+    return [window for window, text in zip(windows, decoded, strict=True) if _essence(text) != _essence(window.text)]
+
+
+def _essence(text: str) -> str:
     """A space at either end and the normal form do not count: many tokenizers change those, and lose little."""
-    altered = 0
-    for window, ids in zip(windows, encoded, strict=True):
-        decoded = str(tokenizer.decode(ids[1:], clean_up_tokenization_spaces=False))
-        if unicodedata.normalize("NFC", decoded.strip()) != unicodedata.normalize("NFC", window.text.strip()):
-            altered += 1
-    return altered
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def _make_report(options: EvaluateOptions, texts: Mapping[str, _Text], scores: _Scores) -> Report:
@@ -161,8 +173,11 @@ def _make_report(options: EvaluateOptions, texts: Mapping[str, _Text], scores: _
         "bits_per_byte": table(lambda score, text: float(score.bits.sum()) / text.size),
         "tokens": table(lambda score, _: score.tokens),
         "tokens_per_word": table(lambda score, text: score.tokens / text.words),
-        "altered_windows": table(lambda score, _: score.altered_windows),
+        "altered_windows": {model: {name: texts[name].altered_windows[model] for name in texts} for model in scores},
         "differences": {model: _differences(model, texts, scores) for model in scores},
+        "labels": [
+            str(key) for given in (options.models, options.texts) if isinstance(given, Mapping) for key in given
+        ],
     }
     ledgers = [text.corpus.ledger for text in texts.values()]
     rows_in = sum(ledger.num_rows for ledger in ledgers)

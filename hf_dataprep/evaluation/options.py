@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from hf_dataprep.bpe.model_like import ModelLike
 from hf_dataprep.errors import DataprepError
@@ -32,6 +32,9 @@ class EvaluateOptions(TextOptions):
     _: KW_ONLY
     max_bytes: Annotated[int, Option("Measure a random sample of this size from each text.", least=16)] = 200_000
     window_bytes: Annotated[int, Option("The most text that a model sees at once.", least=16)] = 1000
+    precision: Annotated[
+        Literal["float32", "bfloat16"], Option("Every model runs in this dtype, whatever it is stored in.")
+    ] = "float32"
     seed: Seed = 0
     device: Device = None
 

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import sentencepiece
 import torch
 import transformers
 
@@ -15,7 +16,7 @@ from hf_dataprep.scoring.windows import Window, cut
 from tests.extend import bases
 from tests.support.files import FIXTURES, write_rows
 from tests.support.processes import command
-from tests.support.tokenizers import tiny_mistral
+from tests.support.tokenizers import MISTRAL, tiny_mistral
 
 ROWS = bases.rows(14, seed=3)
 
@@ -88,18 +89,57 @@ def test_the_interval_holds_the_truth_95_times_in_100_though_documents_differ():
     assert difference(other[:5] + 1, other[:5], windows[:5])["margin"] is None
 
 
-def test_a_model_is_left_as_it_was(pair):
-    model = copy.deepcopy(pair[0]).half().train()
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "float32"), (torch.float32, "bfloat16")])
+def test_a_model_is_left_as_it_was(pair, dtype, precision):
+    model = copy.deepcopy(pair[0]).to(dtype).train()
     before = copy.deepcopy(model.state_dict())
-    hd.evaluate((model, pair[1]), ROWS[:2], window_bytes=60)
+    hd.evaluate((model, pair[1]), ROWS[:2], window_bytes=60, precision=precision)
     assert model.training
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
-def test_a_tokenizer_that_drops_text_is_named(pair, caplog):
-    report = hd.evaluate({"smol": (pair[0], bases.smol())}, [{"text": "a\4b"}, {"text": "ab"}]).report
-    assert report["altered_windows"] == {"smol": {"text": 1}}
-    assert "too low" in caplog.text
+def test_text_that_a_tokenizer_drops_is_measured_for_no_model(pair):
+    models = {"whole": pair, "smol": (pair[0], bases.smol())}
+    clean = [{"text": "ab"}, {"text": "cd"}]
+    damaged = [{"text": "a\4b"}]
+    result = hd.evaluate(models, clean + damaged)
+    assert result.report["bits_per_byte"] == hd.evaluate(models, clean).report["bits_per_byte"]
+    assert result.report["altered_windows"] == {"whole": {"text": 0}, "smol": {"text": 1}}
+    assert "smol cannot spell them: 1" in str(result)
+    with pytest.raises(hd.DataprepError, match="smol drops or alters text in 1 of the 1 windows"):
+        hd.evaluate(models, damaged)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_dtype_that_weights_are_stored_in_makes_no_difference(pair, tmp_path, monkeypatch, precision):
+    monkeypatch.setattr("hf_dataprep.scoring.losses.cpu_has_bfloat16", lambda: True)
+    model = copy.deepcopy(pair[0]).bfloat16()
+    model.save_pretrained(tmp_path / "narrow")
+    model.float().save_pretrained(tmp_path / "wide")
+    models = {name: (tmp_path / name, pair[1]) for name in ("narrow", "wide")}
+    bits = hd.evaluate(models, ROWS[:2], precision=precision).report["bits_per_byte"]
+    assert bits["narrow"] == bits["wide"]
+
+
+def test_a_window_follows_the_end_of_a_text_and_not_the_start_of_a_turn(pair):
+    chat = copy.deepcopy(pair[1])
+    chat.add_special_tokens({"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"})
+    model = tiny_mistral(len(chat))
+    bits = hd.evaluate({"base": (model, pair[1]), "chat": (model, chat)}, ROWS[:2]).report["bits_per_byte"]
+    assert bits["chat"] == bits["base"]
+
+
+def test_a_bare_sentencepiece_file_adds_no_space_to_a_window():
+    text = "The lantern stood on the table and the cat slept beside it. " * 3 + "Then it woke."
+    oracle = sentencepiece.SentencePieceProcessor(model_file=str(MISTRAL["v1"]))
+    model = tiny_mistral(oracle.vocab_size())
+    read = []
+    model.register_forward_pre_hook(lambda _, __, given: read.extend(given["input_ids"].tolist()), with_kwargs=True)
+    report = hd.evaluate({"bare": (model, MISTRAL["v1"])}, [{"text": text}], window_bytes=40).report
+    assert report["texts"]["text"]["windows"] > 4
+    assert report["tokens"]["bare"]["text"] == len(oracle.encode(text))
+    assert {ids[0] for ids in read[2:]} == {oracle.bos_id()}  # the first two show that the model is causal
+    assert oracle.piece_to_id("▁") not in {ids[1] for ids in read}
 
 
 def test_refusals(pair, extended):
@@ -137,7 +177,7 @@ def test_the_command_with_and_without_a_folder_and_in_a_recipe(pair, extended, t
     step = {"command": "evaluate", "models": ["old", "new"], "text": ["a.jsonl", "b.jsonl"], "out": "scores"}
     (tmp_path / "recipe.yaml").write_text(json.dumps({"version": 1, "steps": {"measure": step}}))
     command("run recipe.yaml")
-    figure = read_report(tmp_path / "scores")["bits_per_byte"]["new"]["a.jsonl"]
+    figure = read_report(tmp_path / "scores")["bits_per_byte"]["model 2"]["text 1"]
     assert f"{figure:.4f}" in printed
     assert f"{figure:.4f}" in (tmp_path / "scores" / "README.md").read_text()
     with pytest.raises(hd.DataprepError, match="input"):
