@@ -94,7 +94,7 @@ def load_quickly(given: TokenizerLike) -> "PreTrainedTokenizerBase":
         loaded = load_tokenizer(given)
         return msgspec.msgpack.encode(_snapshot_of(loaded))
 
-    key = ("tokenizer", _LAYOUT_VERSION, version("transformers"), version("tokenizers"), _content_of(path))
+    key = ("tokenizer", _LAYOUT_VERSION, version("transformers"), version("tokenizers"), content_of(path))
     snapshot = msgspec.msgpack.decode(cached_bytes(key, make), type=TokenizerSnapshot | None)
     if snapshot is None:
         return loaded or load_tokenizer(given)
@@ -104,7 +104,8 @@ def load_quickly(given: TokenizerLike) -> "PreTrainedTokenizerBase":
     return cast("PreTrainedTokenizerBase", snapshot)
 
 
-def _content_of(path: Path) -> list[tuple[str, str]]:
+def content_of(path: Path) -> list[tuple[str, str]]:
+    """The name and the digest of each file that decides what the tokenizer at `path` does."""
     if path.is_file():
         files = [path, *(path.with_name(name) for name in _BESIDE_A_FILE)]
     else:

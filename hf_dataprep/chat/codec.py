@@ -21,6 +21,7 @@ from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, check_form, read_chat
+from hf_dataprep.chat.reading.preferences import LabelHint, label_hints
 from hf_dataprep.chat.reading.tools import without_nulls
 from hf_dataprep.chat.templates.choice import (
     NO_TEMPLATE,
@@ -40,13 +41,14 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.packing.options import Kind
 from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
 
 SPELLED_OUT = "special token in the text spelled out"
 TOO_LONG = "too long"
 TOO_MANY_IMAGES = "too many images"
 
-_ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
+ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
 _ALWAYS_ENCODED = 1_000_000  # characters
 
 
@@ -68,6 +70,8 @@ class EncodedRows:
     media_folders: set[str] = field(default_factory=set)  # those that were read from, which no output may replace
     media_files: set[str] = field(default_factory=set)  # those that were read or looked for
     tokens_left_out: Counter[str] = field(default_factory=Counter)  # of rows that were encoded, by reason
+    label_hints: set[LabelHint] = field(default_factory=set)
+    kinds: set[Kind] = field(default_factory=set)  # of the sequences
 
     def add(self, later: "EncodedRows") -> None:
         self.sequences |= later.sequences
@@ -75,6 +79,8 @@ class EncodedRows:
         self.media_folders |= later.media_folders
         self.media_files |= later.media_files
         self.tokens_left_out += later.tokens_left_out
+        self.label_hints |= later.label_hints
+        self.kinds |= later.kinds
 
 
 class _PlacedMedium(NamedTuple):
@@ -124,13 +130,13 @@ class ChatCodec:
         self._group_by = group_by
         self._num_ids = 1 + max(vocabulary.values())
         self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
-        self._version = 2  # raise this when results change
+        self._version = 3  # raise this when results change
 
         # A chat with more characters could not fit even if it were made of the longest token.
         longest_token = max(map(len, vocabulary))
         self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * longest_token)
 
-        self.tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
+        self._tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
         today = date.today() if "strftime_now" in str(source) else None  # some templates show it
         self._format_digest = digest(repr([source, today, loaded.special_tokens_map, header, vars(self.layout)]))
 
@@ -149,7 +155,7 @@ class ChatCodec:
         return self._built_template
 
     def cache_key(self) -> tuple[object, ...]:
-        return self._version, self.options, self._group_by, self.tokenizer_digest, self._format_digest
+        return self._version, self.options, self._group_by, self._tokenizer_digest, self._format_digest
 
     def warm_up(self) -> None:
         """Build the engine before the workers start, so that they do not each build one."""
@@ -175,8 +181,8 @@ class ChatCodec:
         """A thousand rows at a time, so that the caller can set each lot aside. Pictures go to `scratch`."""
         tidy = _RowTidier(given, self.options, self._group_by)
         rows = list(given.rows.items())
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            tidy_rows = {position: tidy(row) for position, row in rows[start : start + _ROWS_AT_ONCE]}
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            tidy_rows = {position: tidy(row) for position, row in rows[start : start + ROWS_AT_ONCE]}
             yield self._encode_rows(tidy_rows, MediaReader(self.options, given.folder), scratch)
 
     def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Scratch) -> EncodedRows:
@@ -219,7 +225,9 @@ class ChatCodec:
             for position, sequence in sequences.items():
                 sequence.group = as_group(rows[position].get(self._group_by))
         in_order = dict(sorted(sequences.items()))
-        return EncodedRows(in_order, problems, reader.folders_read, reader.files_sought, tokens_left_out)
+        unencoded = (row for row in rows.values() if not is_encoded(row, self.options.messages_column))
+        hints = label_hints(unencoded, self.options.label_column)
+        return EncodedRows(in_order, problems, reader.folders_read, reader.files_sought, tokens_left_out, hints)
 
     def _prepare(self, row: Row, reader: MediaReader, scratch: Scratch) -> _ReadyChat:
         chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
+from hf_dataprep.chat.reading.preferences import AUTO
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.storage.location import Location, PathOrUrl
 from hf_dataprep.options import Option, Options
@@ -50,8 +51,9 @@ class ChatOptions(Options):
     ] = ()
     messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=CHATS)] = None
     label_column: Annotated[
-        str | None, Option("Rows that this column marks as bad are left out.", metavar="NAME", topic=CHATS)
-    ] = "label"
+        str | None,
+        Option("The column that marks bad answers, which are left out. Give '' for none.", metavar="NAME", topic=CHATS),
+    ] = AUTO
     system_message: Annotated[str | None, Option("The system text of chats that have none.", topic=CHATS)] = None
     system_placement: Annotated[
         Literal["template", "every"],

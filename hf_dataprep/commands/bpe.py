@@ -51,6 +51,11 @@ class TokenizeCommand(CorpusCommand):
         bool, Option(f"Also write {_MEGATRON_PREFIX}.bin and .idx in the folder, for Megatron.", topic=WRITING)
     ] = False
 
+    def keywords(self, job: Job, given: Keywords) -> Keywords:
+        """Megatron's documents must end, and the folder's two forms of the ids should agree."""
+        keywords = super().keywords(job, given)
+        return keywords | {"append_eos": True} if self.megatron else keywords
+
     def finish(self, job: Job, result: "Result") -> None:
         if self.megatron:
             cast("Tokenized", result)._include_megatron(_MEGATRON_PREFIX)

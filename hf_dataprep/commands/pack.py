@@ -13,6 +13,7 @@ from hf_dataprep.io.sources.source import Source, shared_among
 from hf_dataprep.jobs.table import Job
 from hf_dataprep.options import Option
 from hf_dataprep.options.common import WRITING
+from hf_dataprep.terminal import print_styled
 from hf_dataprep.trainset.options import PackOptions
 
 
@@ -42,7 +43,6 @@ class PackCommand(CorpusCommand):
 
         mix = self.source(cast(str, given["mix"]))
         all_chats = [*chats, *read_mix(mix).sources]
-        [mix] = _shared_among([mix], all_chats)
         return given | {"chats": _shared_among(chats, all_chats) or None, "mix": mix}
 
     @classmethod
@@ -51,7 +51,7 @@ class PackCommand(CorpusCommand):
             return []
         from hf_dataprep.packing.mix import read_mix
 
-        mix = Source(str(values["mix"]), encoding=cast(str | None, values.get("encoding")), shared_with="other kinds")
+        mix = Source(str(values["mix"]), encoding=cast(str | None, values.get("encoding")))
         return [os.fsdecode(source.location) for source in read_mix(mix).sources]
 
     def run(self, job: Job, given: Keywords) -> OtherFiles:
@@ -65,7 +65,7 @@ class PackCommand(CorpusCommand):
         from hf_dataprep.trainset.preview import show_chats
 
         for chat in show_chats(options, self.show, in_colour=sys.stdout.isatty()):
-            print(chat)
+            print_styled(chat)
 
 
 def _shared_among(sources: list[Source], all_chats: list[Source]) -> list[Source]:

@@ -7,7 +7,6 @@ dataset:                                                      tokens: 50M
 """
 
 import glob
-import logging
 import math
 import os
 import re
@@ -17,15 +16,14 @@ from typing import cast, get_args
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole, suggest
 from hf_dataprep.io.sources.small_files import label_of
-from hf_dataprep.io.sources.source import Source, as_source
+from hf_dataprep.io.sources.source import Source, as_source, shared_among
 from hf_dataprep.io.sources.yaml_files import read_yaml
 from hf_dataprep.io.storage.location import PathOrUrl
 from hf_dataprep.packing.options import Kind
 
-logger = logging.getLogger(__name__)
-
 MAX_EPOCHS = 10_000
 
+_TOP_KEYS = ("dataset", "tokens")
 _ENTRY_KEYS = ("data_paths", "ratio", "num", "share", "kind", "text_column")
 _COUNT = re.compile(r"(?P<number>[\d_,]*\.?\d+(e\d+)?)\s*(?P<unit>[kmbt]|thousand|million|billion|trillion)?")
 _UNITS = {"k": 10**3, "th": 10**3, "m": 10**6, "mi": 10**6, "b": 10**9, "bi": 10**9, "t": 10**12, "tr": 10**12}
@@ -76,6 +74,10 @@ def read_mix(file: PathOrUrl | Source) -> Mix:
     content = read_yaml(source)
     if not isinstance(content, dict) or not isinstance(content.get("dataset"), dict):
         raise DataprepError(f"{label} needs the key 'dataset', which maps names to data_paths and a share or a ratio.")
+    for key in content:
+        if key not in _TOP_KEYS:
+            hint = suggest(str(key).lower(), _TOP_KEYS) or " A mix has only 'dataset', and its budget in 'tokens'."
+            raise DataprepError(f"{label}: unknown key {key!r}.{hint}")
 
     entries = []
     for name, entry in content["dataset"].items():
@@ -83,12 +85,14 @@ def read_mix(file: PathOrUrl | Source) -> Mix:
             entries.append(_read_entry(str(name), entry, source))
         except DataprepError as error:
             raise DataprepError(f"{label}, entry {name!r}: {error}") from None
+    listed = [one.location for entry in entries for one in entry.sources]
+    entries = [replace(entry, sources=tuple(shared_among(one, listed) for one in entry.sources)) for entry in entries]
     entries = [entry for entry in entries if 0 not in (entry.ratio, entry.num, entry.share)]
 
     shares = [entry.share for entry in entries if entry.share is not None]
     if not shares:
         if content.get("tokens") is not None:
-            logger.warning("%s: tokens has no effect, since the entries have no share.", label)
+            raise DataprepError(f"{label}: tokens is divided by shares. Give each entry a share, or remove tokens.")
         return Mix(tuple(entries))
     if len(shares) < len(entries):
         lacking = next(entry.name for entry in entries if entry.share is None)
@@ -96,14 +100,10 @@ def read_mix(file: PathOrUrl | Source) -> Mix:
     if abs(sum(shares) - 1) > 0.011:  # three of 0.33 will do
         raise DataprepError(f"{label}: the shares add up to {sum(shares):g}. Make them add up to 1, or to 100%.")
     scaled = [replace(entry, share=share / sum(shares)) for entry, share in zip(entries, shares, strict=True)]
-    return Mix(tuple(scaled), _read_budget(content, label))
+    return Mix(tuple(scaled), _read_budget(content.get("tokens"), label))
 
 
-def _read_budget(content: dict[object, object], label: str) -> int | None:
-    for key in content:
-        if key not in ("dataset", "tokens") and (hint := suggest(str(key).lower(), ["tokens"])):
-            raise DataprepError(f"{label}: unknown key {key!r}.{hint}")
-    given = content.get("tokens")
+def _read_budget(given: object, label: str) -> int | None:
     if given is None:
         return None
     count = _COUNT.fullmatch(str(given).strip().lower())

@@ -6,21 +6,22 @@ tokens in + tokens repeated = tokens packed, in both splits + tokens left out, b
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from hf_dataprep.errors import DataprepError
 from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
 from hf_dataprep.packing.cutting import cut
 from hf_dataprep.packing.drawing import draw_rows, draw_tokens, set_aside_for_validation, token_targets
 from hf_dataprep.packing.mix import Mix, MixEntry
 from hf_dataprep.packing.options import PackingOptions
-from hf_dataprep.packing.store import Numbers, SequenceStore
+from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches
 
 NOT_DRAWN = "not drawn by the mix"
 SKIPPED = "in skipped packs"
 LEFT_OVER = "after the last full pack"
+NO_LABEL = "nothing to learn"
 
 
 class InputRange(NamedTuple):
@@ -40,6 +41,7 @@ class Split:
     pieces: SequenceStore
     arrangement: Arrangement
     left_over: Numbers  # the pieces that `concatenate` could not make a full pack of
+    without_labels: Numbers  # the pieces that would teach nothing
 
     @property
     def rows(self) -> Numbers:
@@ -55,8 +57,8 @@ class Split:
 class Plan:
     store: SequenceStore
     inputs: Sequence[InputRange]
-    drawn: Numbers  # for training, with any repeats
-    held_out: Numbers
+    drawn: Stretches  # for training, with any repeats
+    held_out: Numbers  # the sequences that training may not use
     train: Split
     validation: Split | None
 
@@ -68,19 +70,32 @@ class Plan:
     def rows_out(self) -> Numbers:
         return np.unique(np.concatenate([split.rows for split in self.splits.values()]))
 
+    @cached_property
+    def _tokens_drawn(self) -> Numbers:
+        """Of each sequence, for either split, with repeats."""
+        tokens = np.zeros(len(self.store), np.int64)
+        for split in self.splits.values():
+            np.add.at(tokens, np.searchsorted(self.store.rows, split.pieces.rows), split.pieces.lengths)
+        return tokens
+
     @property
     def tokens_repeated(self) -> int:
-        return int(self.store.lengths[self.drawn].sum() - self.store.lengths[np.unique(self.drawn)].sum())
+        """Nothing is drawn twice until all of its sequence has been drawn once."""
+        return int(np.maximum(self._tokens_drawn - self.store.lengths, 0).sum())
 
     def left_out(self) -> tuple[Counter[str], Counter[str]]:
         """The encoded rows of which nothing was packed, and the tokens that were not, by reason."""
-        not_drawn = np.setdiff1d(np.arange(len(self.store)), np.append(self.drawn, self.held_out))
-        rows = Counter({NOT_DRAWN: len(not_drawn)})
-        tokens = Counter({NOT_DRAWN: int(self.store.lengths[not_drawn].sum())})
+        rows = Counter({NOT_DRAWN: int(np.count_nonzero(self._tokens_drawn == 0))})
+        tokens = Counter({NOT_DRAWN: int(np.maximum(self.store.lengths - self._tokens_drawn, 0).sum())})
         for split in self.splits.values():
-            skipped = np.setdiff1d(np.arange(len(split.pieces)), np.append(split.arrangement.members, split.left_over))
+            not_skipped = np.concatenate([split.arrangement.members, split.left_over, split.without_labels])
+            skipped = np.setdiff1d(np.arange(len(split.pieces)), not_skipped)
             counted = split.rows
-            for reason, pieces in {SKIPPED: skipped, LEFT_OVER: split.left_over}.items():
+            for reason, pieces in {
+                SKIPPED: skipped,
+                LEFT_OVER: split.left_over,
+                NO_LABEL: split.without_labels,
+            }.items():
                 tokens[reason] += int(split.pieces.lengths[pieces].sum())
                 rows[reason] += len(np.setdiff1d(split.pieces.rows[pieces], counted))
                 counted = np.append(counted, split.pieces.rows[pieces])
@@ -113,36 +128,34 @@ def plan_packs(
     ]
 
     is_held_out = np.zeros(len(store), bool)
+    validation = None
     if validation_share:
-        targets = [validation_share * tokens for tokens in _tokens_used(store, by_entry, entries, mix)]
-        is_held_out = set_aside_for_validation(store, by_entry, targets, options.seed)
-        if len(store) and not 0 < is_held_out.sum() < len(store):
-            raise DataprepError("A validation split needs at least two different rows. Leave out `validation_share`.")
+        tokens_used = _tokens_used(store, by_entry, entries, mix)
+        is_held_out, for_validation = set_aside_for_validation(
+            store, by_entry, tokens_used, validation_share, limits.tokens, options.seed
+        )
+        # None of it is skipped to resume training, and its last pack may be short.
+        validation = plan_split(store, for_validation, limits, replace(options, skip_packs=0), keeps_short_packs=True)
     held_out = np.flatnonzero(is_held_out)
 
     if mix.is_by_tokens:
         candidates = [sequences[~is_held_out[sequences]] for sequences in by_entry]
-        drawn = draw_tokens(mix, candidates, store.lengths, options.seed)
+        drawn = draw_tokens(mix, candidates, store, limits.tokens, options.seed)
     elif mix.entries:
         rows_by_input = [np.setdiff1d(one.rows, store.rows[held_out], assume_unique=True) for one in inputs]
-        drawn = store.from_rows(draw_rows([one.entry for one in inputs], rows_by_input, options.seed))
+        drawn = store.whole(store.from_rows(draw_rows([one.entry for one in inputs], rows_by_input, options.seed)))
     else:
-        drawn = np.flatnonzero(~is_held_out)
-
-    train = plan_split(store, drawn, limits, options)
-    validation = None
-    if validation_share:
-        # None of it is skipped to resume training, and its last pack may be short.
-        validation = plan_split(store, held_out, limits, replace(options, skip_packs=0), keeps_short_packs=True)
-    return Plan(store, inputs, drawn, held_out, train, validation)
+        drawn = store.whole(np.flatnonzero(~is_held_out))
+    return Plan(store, inputs, drawn, held_out, plan_split(store, drawn, limits, options), validation)
 
 
 def plan_split(
-    store: SequenceStore, drawn: Numbers, limits: PackLimits, options: PackingOptions, keeps_short_packs: bool = False
+    store: SequenceStore, drawn: Stretches, limits: PackLimits, options: PackingOptions, keeps_short_packs: bool = False
 ) -> Split:
-    pieces, is_in_full_pack = cut(store, drawn, limits.tokens, options.strategy)
-    is_packed = is_in_full_pack | keeps_short_packs
-    return Split(pieces, arrange(pieces, limits, options, np.flatnonzero(is_packed)), np.flatnonzero(~is_packed))
+    pieces, is_in_full_pack, teaches = cut(store, drawn, limits.tokens, options.strategy)
+    has_a_pack = is_in_full_pack | keeps_short_packs
+    arrangement = arrange(pieces, limits, options, np.flatnonzero(has_a_pack & teaches))
+    return Split(pieces, arrangement, np.flatnonzero(~has_a_pack), np.flatnonzero(has_a_pack & ~teaches))
 
 
 def _tokens_used(store: SequenceStore, by_entry: list[Numbers], entries: list[MixEntry], mix: Mix) -> list[float]:

@@ -36,6 +36,7 @@ class EncodedSequence:
     tiles: int = 0  # what its pictures count towards a pack's limit
     group: Hashable = None  # sequences of different groups never share a pack
     notes: set[str] = field(default_factory=set)  # what encoding changed, for the report
+    is_document: bool = False  # then it may be cut anywhere, however short it is
 
 
 def input_ids_of(signed_ids: SignedIds) -> NDArray[np.int32]:

@@ -28,6 +28,21 @@ class NumberedSequence(NamedTuple):
     sequence: EncodedSequence
 
 
+class Stretches(NamedTuple):
+    """Sequences, or parts of them. Each array has an entry for every stretch."""
+
+    numbers: Numbers  # of the sequences, in the store
+    starts: Numbers  # in tokens
+    lengths: Numbers
+
+    def take(self, positions: Numbers) -> "Stretches":
+        return Stretches(self.numbers[positions], self.starts[positions], self.lengths[positions])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stretches"]) -> "Stretches":
+        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
 @dataclass(frozen=True)
 class SetAside:
     """All that packing needs to know of some sequences whose ids are in scratch. Arrays have an entry for each."""
@@ -36,7 +51,8 @@ class SetAside:
     rows: Numbers
     starts: Numbers  # in scratch, in bytes
     lengths: Numbers
-    learned: Numbers  # how many of its tokens are
+    learned: Numbers  # how many of its tokens are. The first never is
+    is_document: Numbers
     digests: Numbers  # of its ids, learned or not
     tiles: Numbers
     groups: Numbers  # as positions in `group_values`
@@ -72,7 +88,8 @@ def set_aside(numbered: Sequence[NumberedSequence], scratch: Scratch) -> SetAsid
         rows=np.array([row for row, _ in numbered], np.int64),
         starts=first_byte + _ID_BYTES * offsets,
         lengths=lengths,
-        learned=np.add.reduceat(ids >= 0, offsets, dtype=np.int64),
+        learned=np.add.reduceat(ids >= 0, offsets, dtype=np.int64) - (ids[offsets] >= 0),
+        is_document=np.array([sequence.is_document for sequence in sequences], np.int64),
         digests=_digests(input_ids_of(ids), offsets, lengths),
         tiles=np.array([sequence.tiles for sequence in sequences], np.int64),
         groups=groups,
@@ -134,6 +151,7 @@ class SequenceStore:
             columns["starts"].append(batch.starts)
             columns["lengths"].append(batch.lengths)
             columns["learned"].append(batch.learned)
+            columns["is_document"].append(batch.is_document)
             columns["digests"].append(batch.digests)
             columns["tiles"].append(batch.tiles)
             for position, pictures in batch.pictures.items():
@@ -148,6 +166,7 @@ class SequenceStore:
         self.rows = joined("rows")
         self.lengths = joined("lengths")
         self.learned = joined("learned")
+        self.is_document = joined("is_document").astype(bool)
         self.digests = joined("digests")
         self.tiles = joined("tiles")
         self.groups = joined("groups")  # as positions in `group_values`
@@ -162,11 +181,19 @@ class SequenceStore:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def pieces(self, numbers: Numbers, starts: Numbers, lengths: Numbers) -> "SequenceStore":
-        """A store whose sequences are these stretches of the sequences `numbers`. Those with pictures stay whole."""
+    def whole(self, numbers: Numbers | None = None) -> Stretches:
+        """These sequences, or else all, each from its start to its end."""
+        if numbers is None:
+            numbers = np.arange(len(self))
+        return Stretches(numbers, np.zeros(len(numbers), np.int64), self.lengths[numbers])
+
+    def pieces(self, stretches: Stretches) -> "SequenceStore":
+        """A store whose sequences are these stretches. Sequences with pictures must stay whole."""
+        numbers, starts, lengths = stretches
         pieces = copy.copy(self)
         pieces.rows = self.rows[numbers]
         pieces.lengths = lengths
+        pieces.is_document = self.is_document[numbers]
         pieces.digests = self.digests[numbers]
         pieces.tiles = self.tiles[numbers]
         pieces.groups = self.groups[numbers]

@@ -7,12 +7,11 @@ from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
 from hf_dataprep.packing.options import PackingOptions
 from hf_dataprep.packing.planning import Split, plan_split
-from hf_dataprep.packing.store import NumberedSequence, SequenceStore
+from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
 
 logger = logging.getLogger(__name__)
@@ -48,15 +47,14 @@ def _arrange_windows(
             return
         store = SequenceStore.of(window)
         seeded = replace(within_window, seed=options.seed + window_number)
-        split = plan_split(store, np.arange(len(store)), limits, seeded)
+        split = plan_split(store, store.whole(), limits, seeded)
         pieces = split.pieces
         arrangement = split.arrangement
 
         waiting = split.left_over
         if options.strategy == "in_order" and arrived:
-            is_in_open_pack = _in_open_packs(split)
-            waiting = np.flatnonzero(is_in_open_pack)
-            arrangement = arrange(pieces, limits, within_window, drawn=np.flatnonzero(~is_in_open_pack))
+            waiting = _in_open_packs(split)
+            arrangement = arrange(pieces, limits, within_window, drawn=np.setdiff1d(arrangement.members, waiting))
         yield pieces, arrangement
 
         if len(waiting) and not arrived:
@@ -65,11 +63,12 @@ def _arrange_windows(
         carried = [pieces.load(number) for number in waiting.tolist()]
 
 
-def _in_open_packs(split: Split) -> NDArray[np.bool_]:
-    """Mark the pieces whose packs may still grow. Each group has one such pack, which holds its last piece."""
+def _in_open_packs(split: Split) -> Numbers:
+    """The pieces whose packs may still grow, in order. Each group has one such pack, which holds its last piece."""
     arrangement = split.arrangement
+    packed = np.sort(arrangement.members)
     pack_of = np.empty(len(split.pieces), np.int64)
     pack_of[arrangement.members] = np.repeat(np.arange(arrangement.num_packs), np.diff(arrangement.bounds))
-    last_of_group = {group: number for number, group in enumerate(split.pieces.groups.tolist())}
+    last_of_group = dict(zip(split.pieces.groups[packed].tolist(), packed.tolist(), strict=True))
     open_packs = pack_of[list(last_of_group.values())]
-    return np.isin(pack_of, open_packs)
+    return packed[np.isin(pack_of[packed], open_packs)]

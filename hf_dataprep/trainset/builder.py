@@ -17,7 +17,7 @@ from hf_dataprep.trainset.reporting import pack_report, warnings_of
 
 logger = logging.getLogger(__name__)
 
-ALGORITHM_VERSION = "2"  # raise this when the packs change, or old caches would be reused
+ALGORITHM_VERSION = "3"  # raise this when the packs change, or old caches would be reused
 
 
 class MistralPackBuilder(datasets.ArrowBasedBuilder):

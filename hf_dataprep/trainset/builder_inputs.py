@@ -9,16 +9,17 @@ from typing import Annotated
 from datasets import DatasetInfo, Features
 
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.chat.codec import InputRows
+from hf_dataprep.chat.codec import ChatCodec, InputRows
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.engine.progress import NoProgress
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.fingerprints import file_digest, fingerprint
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.sources.files import FileInput
 from hf_dataprep.io.sources.inputs import Input
 from hf_dataprep.io.storage.location import PathOrUrl
 from hf_dataprep.options import Option, Options
-from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, CorpusPackingOptions, MaxLength
+from hf_dataprep.trainset.options import CorpusPackingOptions, MaxLength
 from hf_dataprep.trainset.packer import Packer
 from hf_dataprep.trainset.row_codec import RowCodec
 
@@ -54,7 +55,7 @@ class BuilderOptions(DatasetBuilderOptions, CorpusPackingOptions):
     data_dir: Annotated[
         str | None, Option("The folder that `data_files` are in, or else the one to read.", role="data")
     ] = None
-    max_length: MaxLength = DEFAULT_MAX_LENGTH
+    max_length: MaxLength = None
 
     def files_by_split(self) -> dict[str, Files | None]:
         if isinstance(self.data_files, Mapping):
@@ -75,20 +76,29 @@ def cache_key(packer: Packer, options: BuilderOptions, version: str) -> str:
     contents = {}
     for split, files in options.files_by_split().items():
         opened = packer.open(files, Runner())
-        digests = [_content_key(one, opened.codec) for one in opened.corpus.inputs]
+        reader = _media_reading_codec(opened.codec)
+        digests = [_content_key(one, reader) for one in opened.corpus.inputs]
         entries = [replace(entry, sources=()) for entry in opened.entries]
-        contents[split] = (digests, entries, opened.codec)
+        contents[split] = (digests, entries, opened.codec, [reading.tokenizing for reading in opened.readings])
     how_to_read = repr([options.data_files, options.mix])  # a `Source` may name an encoding, say
     return fingerprint(version, contents, how_to_read, packer.mix.tokens, options.settings(), repr(options.features))
 
 
-def _content_key(one: Input, codec: RowCodec) -> object:
+def _media_reading_codec(codec: RowCodec) -> ChatCodec | None:
+    """A chat with a picture may follow any number of documents."""
+    try:
+        return codec.chat if codec.chat.may_read_media else None
+    except DataprepError:  # documents are packed whatever the template is like, and a chat would raise this again
+        return None
+
+
+def _content_key(one: Input, codec: ChatCodec | None) -> object:
     """A local file's digest. Reading a remote one would defeat streaming, so its server's word is taken.
 
     The pictures that rows name are known only once they are packed, so the packs of such rows are never reused.
     """
     is_local = isinstance(one, FileInput) and one.location.is_local and one.can_be_read_again
-    if codec.may_read_media and (not is_local or _names_media(one, codec)):
+    if codec and (not is_local or _names_media(one, codec)):
         return uuid.uuid4().hex
     if is_local:
         with one.locations[0].open() as file:
@@ -96,11 +106,11 @@ def _content_key(one: Input, codec: RowCodec) -> object:
     return one.version() or uuid.uuid4().hex
 
 
-def _names_media(one: Input, codec: RowCodec) -> bool:
+def _names_media(one: Input, codec: ChatCodec) -> bool:
     for block in one.read(None, NoProgress()):
-        if isinstance(block, Block) and codec.chat:
+        if isinstance(block, Block):
             parsed = block.rows()
             rows = dict(enumerate(filter(None, parsed.values)))
-            if codec.chat.names_media(InputRows(rows, parsed.columns, block.has_padded_objects)):
+            if codec.names_media(InputRows(rows, parsed.columns, block.has_padded_objects)):
                 return True
     return False

@@ -83,10 +83,11 @@ def pack(options: PackOptions) -> Packed:
 
     Example:
         packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
-        trainer = Trainer(model, train_dataset=packed.dataset, data_collator=hd.PackedCollator(tokenizer))
+        collator = hd.PackedCollator(tokenizer, model=model)
+        trainer = Trainer(model, train_dataset=packed.dataset, data_collator=collator)
     """
     packer = Packer(options.tokenizer, options.max_length, options)
     packed = packer.pack(options.chats, options.runner)
     corpus = packed.opened.corpus
-    inputs = [*corpus.locations, *options.named_locations(), *named_locations(packed.media_folders)]
+    inputs = [*corpus.locations, *options.named_locations(), *named_locations(packed.findings.media_folders)]
     return Packed(pack_report(packer, packed), inputs, packed.tables, corpus.other_files)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec, EncodedRows, InputRows
 from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES
+from hf_dataprep.chat.reading.preferences import check_labels_of_lone_batch
 from hf_dataprep.chat.templates.choice import NO_TEMPLATE
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.problems import Problem
@@ -19,13 +20,13 @@ from hf_dataprep.io.sources.map_batches import add_columns, batch_block, is_tabl
 from hf_dataprep.options import init_takes
 from hf_dataprep.options.common import OnError, as_column_list
 from hf_dataprep.packing.arranging import PackLimits
-from hf_dataprep.packing.options import BatchPackingOptions, PackingOptions
+from hf_dataprep.packing.options import BatchPackingOptions, Kind, PackingOptions
 from hf_dataprep.packing.planning import plan_split
 from hf_dataprep.packing.sequences import EncodedSequence, input_ids_of, labels_of
 from hf_dataprep.packing.store import NumberedSequence, SequenceStore
 from hf_dataprep.packing.tables import ExtraColumns, media_columns, pack_tables
-from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
-from hf_dataprep.trainset.options import DEFAULT_MAX_LENGTH, MaxLength, RowOptions, Tokenizer
+from hf_dataprep.trainset.kinds import Reading, first_row_traits
+from hf_dataprep.trainset.options import MaxLength, RowOptions, Tokenizer
 from hf_dataprep.trainset.row_codec import RowCodec
 
 # Columns by name, or a table in the Arrow, pandas or Polars format.
@@ -49,6 +50,7 @@ def _encode(batch: MapBatch, encode_rows: Callable[[InputRows, Scratch], Iterabl
     encoded = EncodedRows()
     for some in encode_rows(InputRows(readable, parsed.columns, block.has_padded_objects), TemporaryScratch()):
         encoded.add(some)
+    check_labels_of_lone_batch(encoded.label_hints)
     problems = dict(sorted({**parsed.problems, **encoded.problems}.items()))
     return _EncodedBatch(len(parsed.values), parsed.columns, encoded.sequences, problems)
 
@@ -115,7 +117,7 @@ def _id_columns(sequences: Sequence[EncodedSequence]) -> dict[str, pa.Array]:
 @dataclass(frozen=True)
 class ChatPackerOptions(BatchPackingOptions, RowOptions):
     tokenizer: Tokenizer
-    max_length: MaxLength = DEFAULT_MAX_LENGTH
+    max_length: MaxLength = None
     _: KW_ONLY
     on_error: OnError = "raise"
 
@@ -145,10 +147,12 @@ class ChatPacker:
     def __init__(self, options: ChatPackerOptions) -> None:
         kind = options.stated_kind
         text_columns = as_column_list(options.text_columns)
-        self._reading = Reading(kind, tuple(text_columns) if text_columns else None) if kind else None
-        kinds: list[SeenKind] = [kind] if kind else ["chats", "documents"]
-        self._codec = RowCodec(options.tokenizer, options.only(EncodingOptions), options, kinds)
-        self._limits = PackLimits(options.max_length, options.max_num_image)
+        self._reading = Reading(kind, True, tuple(text_columns) if text_columns else None) if kind else None
+        self._takes_chats = kind in (None, "chats")
+        # All that it may need is built now, since `.map` caches by a state that must not change with use.
+        kinds: list[Kind] = ["documents", "chats"] if self._takes_chats else ["documents"]
+        self._codec = RowCodec(options.tokenizer, options.only(EncodingOptions), options.end_token, options, kinds)
+        self._limits = PackLimits(self._codec.max_length, options.max_num_image)
         self._packing = PackingOptions(
             strategy=options.strategy,
             group_by=options.group_by,
@@ -159,7 +163,7 @@ class ChatPacker:
         self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
 
     def __getstate__(self) -> dict[str, object]:
-        return _pickled_state(self, self._codec.may_read_media)
+        return _pickled_state(self, self._takes_chats and self._codec.chat.may_read_media)
 
     def __call__(self, batch: MapBatch, indices: Sequence[int] | None = None) -> MapResult:
         encoded = _encode(batch, self._encode_rows)
@@ -177,9 +181,10 @@ class ChatPacker:
             [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
         )
         extra_columns = ExtraColumns(group_by)
-        if chat := self._codec.chat:
+        if self._takes_chats:
+            chat = self._codec.chat
             extra_columns = ExtraColumns(group_by, chat.layout.name, chat.has_media(encoded.columns))
-        split = plan_split(store, np.arange(len(store)), self._limits, self._packing, keeps_short_packs=True)
+        split = plan_split(store, store.whole(), self._limits, self._packing, keeps_short_packs=True)
         packs = pack_tables(split.pieces, split.arrangement, extra_columns)
         table = pa.concat_tables([packs.schema.empty_table(), *packs.load_each()])
 
@@ -187,8 +192,8 @@ class ChatPacker:
         return table if takes_tables else table.to_pydict()
 
     def _encode_rows(self, given: InputRows, scratch: Scratch) -> Iterable[EncodedRows]:
-        reading = self._reading or Reading(kind_of(next(iter(given.rows.values()), None)))
-        return self._codec.encode_gradually(given, reading, scratch)
+        first_kind, _ = first_row_traits(next(iter(given.rows.values()), None))
+        return self._codec.encode_gradually(given, self._reading or Reading(first_kind), scratch)
 
     def _may_skip(self, problem: Problem) -> bool:
         if problem.is_fatal:

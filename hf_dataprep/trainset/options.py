@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
+from hf_dataprep.bpe.encoding.options import EndToken
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.options import MAX_LENGTH, ChatOptions
 from hf_dataprep.errors import DataprepError
@@ -13,21 +14,27 @@ from hf_dataprep.options import Option
 from hf_dataprep.options.common import READING, OnError, TextColumns
 from hf_dataprep.packing.options import PACKING, Kind, PackingOptions
 
-DEFAULT_MAX_LENGTH = 4096
+USUAL_MAX_LENGTH = 4096
 DEFAULT_REPLAY_SHARE = 0.2
 
 Tokenizer = Annotated[TokenizerLike, Option("A tokenizer's folder, Hub id or file.", role="artifact")]
-MaxLength = Annotated[int, Option("The most tokens in a pack.", least=2, most=MAX_LENGTH)]
+MaxLength = Annotated[
+    int | None,
+    Option(
+        f"The most tokens in a pack. By default {USUAL_MAX_LENGTH}, or the model's context if that is shorter.",
+        least=2,
+        most=MAX_LENGTH,
+    ),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions(ChatOptions):
     """For rows of any kind."""
 
-    kind: Annotated[
-        Kind | None, Option("What the rows are. By default each input's first row tells.", topic=READING)
-    ] = None
+    kind: Annotated[Kind | None, Option("What the rows are. By default each row's columns tell.", topic=READING)] = None
     text_columns: TextColumns = None
+    end_token: EndToken = None
 
     @property
     def stated_kind(self) -> Kind | None:
@@ -59,7 +66,7 @@ class PackOptions(JobOptions, CorpusPackingOptions):
         Data | None, Option("Files, datasets or rows. With `mix`, it may be None.", role="data", is_python_only=True)
     ]
     tokenizer: Tokenizer
-    max_length: MaxLength = DEFAULT_MAX_LENGTH
+    max_length: MaxLength = None
     _: KW_ONLY
     replay: Annotated[
         Data | None,

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike
 from hf_dataprep.chat.options import EncodingOptions
+from hf_dataprep.chat.reading.preferences import once_labels_are_clear
 from hf_dataprep.engine.choice import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.tables import Tables
@@ -29,7 +30,7 @@ from hf_dataprep.packing.planning import InputRange, Plan, plan_packs
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside
 from hf_dataprep.packing.streaming import stream_packs
 from hf_dataprep.packing.tables import ExtraColumns, pack_tables
-from hf_dataprep.trainset.kinds import Reading, SeenKind, kind_of
+from hf_dataprep.trainset.kinds import Reading, SeenKind, find_tokenizing, first_row_traits
 from hf_dataprep.trainset.options import CorpusPackingOptions, PackOptions
 from hf_dataprep.trainset.row_codec import RowCodec
 from hf_dataprep.trainset.stages import CheckFirstRow, InputNaming, SequencesOfBatch, StoreRows, StreamRows
@@ -39,6 +40,7 @@ logger = logging.getLogger(__name__)
 SOURCE_GROUP = "source"  # to group by it needs no such column, since the name of a row's input stands in
 
 _WHOLE = MixEntry("(given apart from the mix)")  # for what the job is given directly
+_MOST_BATCHES_HELD = 50  # of a stream, while it is unclear what its labels mean. That is about 100 MB of rows
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,24 @@ class Opened:
     entries: list[MixEntry]
     readings: list[Reading]
     codec: RowCodec
+    limits: PackLimits
 
     @property
-    def kinds(self) -> list[Kind]:
-        return [self.codec.resolve(reading.kind) for reading in self.readings]
+    def first_kinds(self) -> set[Kind]:
+        return {self.codec.resolve(reading.usual_kind) for reading in self.readings}
+
+    @property
+    def input_labels(self) -> list[str]:
+        return [one.label for one in self.corpus.inputs]
+
+
+@dataclass
+class Findings:
+    """What encoding has met so far."""
+
+    kinds: set[Kind] = field(default_factory=set)
+    tokens_left_out: Counter[str] = field(default_factory=Counter)
+    media_folders: set[str] = field(default_factory=set)  # those that were read from
 
 
 @dataclass(frozen=True)
@@ -60,16 +76,15 @@ class PackedRows:
     opened: Opened
     plan: Plan
     tables: dict[str, Tables]  # by split
-    tokens_left_out: Counter[str]  # while encoding
-    media_folders: set[str]  # those that were read from
+    findings: Findings
 
 
 class Packer:
     """What `pack`, the builder and the preview share."""
 
-    def __init__(self, tokenizer: TokenizerLike, max_length: int, options: CorpusPackingOptions) -> None:
+    def __init__(self, tokenizer: TokenizerLike, max_length: int | None, options: CorpusPackingOptions) -> None:
         self.options = options
-        self.limits = PackLimits(max_length, options.max_num_image)
+        self._encoding = replace(options.only(EncodingOptions), max_length=max_length)
         self.mix = Mix() if options.mix is None else read_mix(options.mix)
         self._replay = None
         if isinstance(options, PackOptions) and options.replay is not None:
@@ -84,15 +99,16 @@ class Packer:
         """Whether not even a stream can be packed a window at a time."""
         return bool(self.mix.entries or self.options.validation_share)
 
-    def settings(self, codec: RowCodec) -> dict[str, object]:
+    def settings(self, codec: RowCodec, kinds: Collection[Kind]) -> dict[str, object]:
         """The options as the report records them."""
         options = self.options
-        encoding = codec.chat.options if codec.chat else options.only(EncodingOptions)
+        chat = codec.chat if "chats" in kinds else None
         return {
             "tokenizer": tokenizer_name(self._tokenizer),
             "tokenizer_digest": codec.tokenizer_digest,
-            **encoding.settings(),
-            "chat_template_digest": codec.chat.template_digest if codec.chat else None,
+            **(chat.options if chat else replace(codec.encoding, chat_template=None)).settings(),
+            "chat_template_digest": chat.template_digest if chat else None,
+            "end_token": options.end_token,
             "media_root": options.media_root and public_name(options.media_root),
             **self._packing.settings(),
             "kind": options.kind,
@@ -108,21 +124,28 @@ class Packer:
         counts_first = bool(self.mix.entries)
         corpus = Corpus(inputs, runner=runner, on_error=self.options.on_error, read_once=not counts_first)
 
-        readings = [self._stated_reading(entry) for entry in entries]
-        named = {name.partition(".")[0] for reading in readings if reading for name in reading.text_columns or ()}
+        stated = [self._stated_reading(entry) for entry in entries]
+        named = {name.partition(".")[0] for reading in stated if reading for name in reading.text_columns or ()}
         if self._packing.group_by is not None and self._packing.group_by != SOURCE_GROUP:
             named.add(self._packing.group_by)
         corpus.require_columns(sorted(named))
-        seen = corpus.first_rows(kind_of) if None in readings else []
-        settled = [reading or Reading(seen[number]) for number, reading in enumerate(readings)]
+        traits = corpus.first_rows(first_row_traits)
+        with_ids = [one for one, (_, has_ids) in zip(inputs, traits, strict=True) if has_ids]
+        tokenizing = find_tokenizing(with_ids)
+        readings = [
+            (reading or Reading(first_kind))._replace(tokenizing=tokenizing.get(one))
+            for one, reading, (first_kind, _) in zip(inputs, stated, traits, strict=True)
+        ]
 
-        kinds = frozenset(reading.kind for reading in settled)
+        kinds = frozenset(reading.usual_kind for reading in readings)
         if kinds not in self._codecs:
-            encoding = self.options.only(EncodingOptions)
             if not self.mix.entries:  # a mix may never draw the first rows
-                corpus.check_start(CheckFirstRow(settled, encoding))
-            self._codecs[kinds] = RowCodec(self._tokenizer, encoding, self._packing, kinds)
-        return Opened(corpus, entries, settled, self._codecs[kinds])
+                corpus.check_start(CheckFirstRow(readings, self._encoding))
+            self._codecs[kinds] = RowCodec(
+                self._tokenizer, self._encoding, self.options.end_token, self._packing, kinds
+            )
+        codec = self._codecs[kinds]
+        return Opened(corpus, entries, readings, codec, PackLimits(codec.max_length, self.options.max_num_image))
 
     def pack(self, data: Data | None, runner: Runner) -> PackedRows:
         """Encode every row, or those that a mix by rows draws, and then pack them all together."""
@@ -133,34 +156,36 @@ class Packer:
             rows_by_input = [one.rows for one in _input_ranges(opened)]
             rows = np.unique(draw_rows(opened.entries, rows_by_input, self._packing.seed))
 
-        tokens_left_out: Counter[str] = Counter()
-        media_folders: set[str] = set()
-        store = SequenceStore(self._stored_batches(opened, rows, tokens_left_out, media_folders))
+        findings = Findings()
+        store = SequenceStore(self._stored_batches(opened, rows, findings))
+        findings.kinds = findings.kinds or opened.first_kinds
         plan = plan_packs(
-            store, _input_ranges(opened), self.mix, self.limits, self._packing, self.options.validation_share
+            store, _input_ranges(opened), self.mix, opened.limits, self._packing, self.options.validation_share
         )
 
-        extra_columns = self._extra_columns(opened.codec, corpus.ledger.columns, has_pictures=bool(store.pictures))
+        extra_columns = self._extra_columns(opened.codec, findings.kinds, corpus.ledger.columns, bool(store.pictures))
         tables = {
             name: pack_tables(split.pieces, split.arrangement, extra_columns, corpus.runner)
             for name, split in plan.splits.items()
         }
-        return PackedRows(opened, plan, tables, tokens_left_out, media_folders)
+        return PackedRows(opened, plan, tables, findings)
 
     def stream(self, data: Data | None, runner: Runner) -> Iterator[pa.Table]:
         """Packs from a window of rows at a time."""
         opened = self.open(data, runner)
         columns_so_far: set[str] = set()
+        kinds_so_far = opened.first_kinds
 
         def sequences() -> Iterator[NumberedSequence]:
             for batch in self._batches(opened):
                 columns_so_far.update(batch.columns)
+                kinds_so_far.update(batch.kinds)
                 yield from batch.sequences
 
         def extra_columns() -> ExtraColumns:
-            return self._extra_columns(opened.codec, columns_so_far)
+            return self._extra_columns(opened.codec, kinds_so_far, columns_so_far)
 
-        yield from stream_packs(sequences(), self.limits, self._packing, extra_columns)
+        yield from stream_packs(sequences(), opened.limits, self._packing, extra_columns)
         log_left_out(opened.corpus.ledger.num_rows, opened.corpus.ledger.left_out)
 
     def sequences(self, data: Data | None) -> Iterator[NumberedSequence]:
@@ -192,29 +217,31 @@ class Packer:
         return as_column_list(entry.text_column or self.options.text_columns) or []
 
     def _stated_reading(self, entry: MixEntry) -> Reading | None:
-        """None if the input's first row is to decide."""
+        """None if each row's columns are to decide."""
         text_columns = tuple(self._text_columns(entry)) or None
         kind = entry.kind or ("documents" if entry.text_column else self.options.stated_kind)
         if kind is None:
             return None
-        return Reading(kind, text_columns if kind == "documents" else None)
+        return Reading(kind, is_stated=True, text_columns=text_columns if kind == "documents" else None)
 
-    def _stored_batches(
-        self, opened: Opened, rows: Numbers | None, tokens_left_out: Counter[str], media_folders: set[str]
-    ) -> Iterator[SetAside]:
-        """Encode some rows, or with None all. It adds to the two collections as it goes."""
+    def _stored_batches(self, opened: Opened, rows: Numbers | None, findings: Findings) -> Iterator[SetAside]:
+        """Encode some rows, or with None all. It adds to `findings` as it goes."""
         stage = StoreRows(opened.codec, opened.readings, self._input_naming)
-        for scanned in opened.corpus.scan(stage) if rows is None else opened.corpus.scan_rows(stage, rows):
-            media_folders.update(scanned.value.media_folders)
-            tokens_left_out.update(scanned.value.tokens_left_out)
+        scan = opened.corpus.scan(stage) if rows is None else opened.corpus.scan_rows(stage, rows)
+        for scanned in once_labels_are_clear(scan, lambda one: one.value.label_hints, opened.input_labels):
+            findings.kinds.update(scanned.value.kinds)
+            findings.media_folders.update(scanned.value.media_folders)
+            findings.tokens_left_out.update(scanned.value.tokens_left_out)
             for some in scanned.value.sequences:
                 yield replace(some, rows=scanned.row_numbers[some.rows])
 
     def _batches(self, opened: Opened) -> Iterator[SequencesOfBatch]:
-        for scanned in opened.corpus.scan(StreamRows(opened.codec, opened.readings, self._input_naming)):
+        scan = opened.corpus.scan(StreamRows(opened.codec, opened.readings, self._input_naming))
+        labels = opened.input_labels
+        for scanned in once_labels_are_clear(scan, lambda one: one.value.label_hints, labels, _MOST_BATCHES_HELD):
             row_numbers = scanned.row_numbers.tolist()
             numbered = [NumberedSequence(row_numbers[index], sequence) for index, sequence in scanned.value.sequences]
-            yield SequencesOfBatch(numbered, scanned.value.columns)
+            yield scanned.value._replace(sequences=numbered)
 
     @property
     def _input_naming(self) -> InputNaming:
@@ -222,8 +249,10 @@ class Packer:
             return "never"
         return "always" if self.mix.entries else "where missing"
 
-    def _extra_columns(self, codec: RowCodec, columns: Collection[str], has_pictures: bool = False) -> ExtraColumns:
-        if codec.chat is None:
+    def _extra_columns(
+        self, codec: RowCodec, kinds: Collection[Kind], columns: Collection[str], has_pictures: bool = False
+    ) -> ExtraColumns:
+        if "chats" not in kinds:
             return ExtraColumns(self._packing.group_by)
         return ExtraColumns(
             self._packing.group_by, codec.chat.layout.name, has_pictures or codec.chat.has_media(columns)

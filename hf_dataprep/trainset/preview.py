@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hf_dataprep.chat.templates.choice import load_chat_tokenizer
+from hf_dataprep.errors import printable
 from hf_dataprep.packing.sequences import SignedIds, input_ids_of
 from hf_dataprep.trainset.options import PackOptions
 from hf_dataprep.trainset.packer import Packer
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 _IN_GREEN = "\x1b[1;32m{}\x1b[0m"
 _IN_BRACKETS = "⟦{}⟧"
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3,}")
 
 
@@ -43,5 +43,4 @@ def _marked_text(signed_ids: SignedIds, tokenizer: "PreTrainedTokenizerBase", ma
 
 def _printable(text: str) -> str:
     """Escape what would drive the terminal, and shorten a picture's tokens to, say, `[IMG]×64`."""
-    text = _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-    return _RUN_OF_MEDIA_TOKENS.sub(lambda run: f"{run['token']}×{run[0].count(run['token'])}", text)
+    return _RUN_OF_MEDIA_TOKENS.sub(lambda run: f"{run['token']}×{run[0].count(run['token'])}", printable(text))

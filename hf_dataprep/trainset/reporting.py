@@ -8,6 +8,7 @@ import numpy as np
 
 from hf_dataprep.chat.codec import TOO_LONG
 from hf_dataprep.io.output.reports import Report, corpus_report
+from hf_dataprep.packing.mix import Mix
 from hf_dataprep.packing.planning import LEFT_OVER, NOT_DRAWN, Plan, Split
 from hf_dataprep.trainset.packer import PackedRows, Packer
 
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 _HISTOGRAM_BINS = 64
 _LOSS_WORTH_A_WARNING = 0.03  # of the tokens
-_SHARE_TOLERANCE = 0.01
+_MOST_EPOCHS = 4  # a rule of thumb, beyond which there is a warning
 
 _HOW_TO_KEEP = {
     TOO_LONG: 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
@@ -26,31 +27,34 @@ _HOW_TO_KEEP = {
 
 
 def pack_report(packer: Packer, packed: PackedRows) -> Report:
-    """It also warns if no row was packed."""
+    """It also warns if no row was packed, or if some are repeated many times."""
     plan = packed.plan
     ledger = packed.opened.corpus.ledger
     rows_left_out, tokens_left_out = plan.left_out()
     rows_left_out[NOT_DRAWN] += ledger.num_rows - ledger.left_out.total() - len(plan.store)  # never even encoded
 
     sections = {
-        "kinds": sorted(set(packed.opened.kinds)),
-        **_figures(plan.train, packer.limits.tokens),
+        "kinds": sorted(packed.findings.kinds),
+        **_figures(plan.train, packed.opened.limits.tokens),
         "rows_changed": dict(sorted(plan.store.notes.items())),
-        **_token_accounts(plan, packed.tokens_left_out, tokens_left_out),
+        **_token_accounts(plan, packed.findings.tokens_left_out, tokens_left_out),
         "validation": _split_size(plan.validation) if plan.validation else None,
         "sources": _sources(plan, packer) if packer.mix.entries else None,
         "token_budget": packer.mix.tokens,
     }
+    rows_held = plan.rows_out
     report = corpus_report(
         "pack",
         packed.opened.corpus,
-        options=packer.settings(packed.opened.codec),
-        rows_out=len(plan.rows_out),
+        options=packer.settings(packed.opened.codec, packed.findings.kinds),
+        rows_out=len(rows_held),
+        rows_held=rows_held,
         also_left_out=rows_left_out,
         sections=sections,
     )
     if not report["rows_out"]:
         _warn_of_no_packs(report)
+    _warn_of_repeats(report, packer.mix)
     return report
 
 
@@ -98,11 +102,12 @@ def _sources(plan: Plan, packer: Packer) -> list[dict[str, object]]:
     store = plan.store
     tokens = plan.by_entry(plan.train.rows, plan.train.lengths)
     held_out = plan.by_entry(store.rows[plan.held_out], store.lengths[plan.held_out])
+    validation = plan.by_entry(plan.validation.rows, plan.validation.lengths) if plan.validation else {}
     if packer.mix.is_by_tokens:
         encoded = plan.by_entry(store.rows, store.lengths)
         epochs = {name: tokens[name] / (encoded[name] - held_out[name]) for name in tokens}
     else:  # the rows that were not drawn may never have been encoded, so rows are what can be counted
-        drawn = plan.by_entry(store.rows[plan.drawn], np.ones(len(plan.drawn), np.int64))
+        drawn = plan.by_entry(store.rows[plan.drawn.numbers], np.ones(len(plan.drawn.numbers), np.int64))
         held_out_rows = plan.by_entry(store.rows[plan.held_out], np.ones(len(plan.held_out), np.int64))
         rows: Counter[str] = Counter()
         for one in plan.inputs:
@@ -118,7 +123,7 @@ def _sources(plan: Plan, packer: Packer) -> list[dict[str, object]]:
             "share": tokens[name] / total,
             "share_asked": shares_asked.get(name),
             "epochs": epochs[name],
-            "validation_tokens": held_out[name],
+            "validation_tokens": validation.get(name, 0),
         }
         for name in tokens
     ]
@@ -130,6 +135,21 @@ def _warn_of_no_packs(report: Report) -> None:
     if report["skipped_rows"]:
         message += f" The first: {report['skipped_rows'][0]['detail']}"
     logger.warning(message)
+
+
+def _warn_of_repeats(report: Report, mix: Mix) -> None:
+    for source in report["sources"] or ():
+        if source["epochs"] <= _MOST_EPOCHS:
+            continue
+        if mix.leader:
+            subject, fix = "The replay text", "lower `replay_share`"
+        else:
+            subject = f"The mix's entry {source['name']!r}"
+            fix = "lower its share, or the tokens" if mix.is_by_tokens else "lower its ratio"
+        logger.warning(
+            f"{subject} is repeated {source['epochs']:,.1f} times, so a model may learn it by heart. "
+            f"Give more of it, or {fix}."
+        )
 
 
 def contents(report: Report) -> str:
@@ -145,16 +165,20 @@ def summary_lines(report: Report) -> list[str]:
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
 
     lines.append(
-        f"{report['packs']:,} packs, {report['fill']:.1%} full; {report['learned_share']:.1%} of tokens learned "
-        f"({_format_of_rows(report)})"
+        f"{_count(report['packs'], 'pack')}, {report['fill']:.1%} full; "
+        f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
     )
     for source in report["sources"] or ():
         lines.append(
             f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {source['epochs']:.2f} epochs"
         )
     if validation := report["validation"]:
-        lines.append(f"Validation: {validation['packs']:,} packs, from {validation['rows']:,} rows")
+        lines.append(f"Validation: {_count(validation['packs'], 'pack')}, from {_count(validation['rows'], 'row')}")
     return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _format_of_rows(report: Report) -> str:
@@ -174,11 +198,4 @@ def warnings_of(report: Report) -> list[str]:
         warnings.append(
             f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {_HOW_TO_KEEP[reason]}"
         )
-    for source in report["sources"] or ():
-        asked = source["share_asked"]
-        if asked is not None and abs(source["share"] - asked) > _SHARE_TOLERANCE:
-            warnings.append(
-                f"{source['name']} has {source['share']:.1%} of the tokens, not {asked:.1%}. Whole rows are drawn, "
-                "so a larger budget, or shorter rows, would come nearer."
-            )
     return warnings

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple, TypeVar
 
 from hf_dataprep.chat.codec import EncodedRows, InputRows, problems_of_form
 from hf_dataprep.chat.options import EncodingOptions
+from hf_dataprep.chat.reading.preferences import InputHints, LabelHint
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.batch import Batch
 from hf_dataprep.io.scan.scratch import Scratch, TemporaryScratch
 from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.packing.options import Kind
 from hf_dataprep.packing.store import NumberedSequence, SetAside, set_aside
 from hf_dataprep.trainset.kinds import Reading
 from hf_dataprep.trainset.row_codec import RowCodec
@@ -35,13 +37,14 @@ class _EncodeRows(Stage[Batch, Value]):
     def prepare(self) -> None:
         self.codec.warm_up()
 
-    def _encode(self, batch: Batch, scratch: Scratch) -> Iterator[EncodedRows]:
+    def _encode(self, batch: Batch, scratch: Scratch) -> Iterator[tuple[int, EncodedRows]]:
+        """Each lot of rows, after the number of its input."""
         for first_index, segment in batch.numbered_segments():
             rows = dict(enumerate(segment.rows, first_index))
             given = InputRows(rows, segment.columns, segment.has_padded_objects, segment.folder)
             for encoded in self.codec.encode_gradually(given, self.readings[segment.input_number], scratch):
                 self._group_by_input(encoded, segment.input_name)
-                yield encoded
+                yield segment.input_number, encoded
 
     def _group_by_input(self, encoded: EncodedRows, input_name: str) -> None:
         if self.input_naming == "never":
@@ -63,7 +66,7 @@ class CheckFirstRow(Stage[Batch, None]):
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
         segment = batch.segments[0]
-        if self.readings[segment.input_number].kind != "chats":
+        if self.readings[segment.input_number].usual_kind != "chats":
             return Outcome(None)
         given = InputRows({0: segment.rows[0]}, segment.columns, segment.has_padded_objects, segment.folder)
         return Outcome(None, rejected=problems_of_form(given, self.options))
@@ -73,6 +76,8 @@ class StoredRows(NamedTuple):
     sequences: list[SetAside]
     media_folders: list[str]
     tokens_left_out: dict[str, int]
+    kinds: list[Kind]
+    label_hints: InputHints
 
 
 @dataclass(frozen=True)
@@ -83,19 +88,25 @@ class StoreRows(_EncodeRows[StoredRows]):
         media_folders: set[str] = set()
         media_files: set[str] = set()
         tokens_left_out: Counter[str] = Counter()
-        for encoded in self._encode(batch, scratch):
+        kinds: set[Kind] = set()
+        hints: set[tuple[int, LabelHint]] = set()
+        for input_number, encoded in self._encode(batch, scratch):
             stored.append(set_aside(_numbered(encoded), scratch))
             problems |= encoded.problems
             media_folders |= encoded.media_folders
             media_files |= encoded.media_files
             tokens_left_out += encoded.tokens_left_out
-        value = StoredRows(stored, sorted(media_folders), dict(tokens_left_out))
+            kinds |= encoded.kinds
+            hints.update((input_number, hint) for hint in encoded.label_hints)
+        value = StoredRows(stored, sorted(media_folders), dict(tokens_left_out), sorted(kinds), sorted(hints))
         return Outcome(value, rejected=problems, other_files=media_files)
 
 
 class SequencesOfBatch(NamedTuple):
     sequences: list[NumberedSequence]
     columns: list[str]
+    kinds: list[Kind]
+    label_hints: InputHints
 
 
 @dataclass(frozen=True)
@@ -107,10 +118,14 @@ class StreamRows(_EncodeRows[SequencesOfBatch]):
         own_scratch = TemporaryScratch()
         sequences = []
         problems: dict[int, Problem] = {}
-        for encoded in self._encode(batch, own_scratch):
+        kinds: set[Kind] = set()
+        hints: set[tuple[int, LabelHint]] = set()
+        for input_number, encoded in self._encode(batch, own_scratch):
             sequences += _numbered(encoded)
             problems |= encoded.problems
-        return Outcome(SequencesOfBatch(sequences, batch.columns), rejected=problems)
+            kinds |= encoded.kinds
+            hints.update((input_number, hint) for hint in encoded.label_hints)
+        return Outcome(SequencesOfBatch(sequences, batch.columns, sorted(kinds), sorted(hints)), rejected=problems)
 
 
 def _numbered(encoded: EncodedRows) -> list[NumberedSequence]:

@@ -1,17 +1,18 @@
 """`tokenize`: every row of a corpus, with its ids."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.bpe.encoding import megatron_files
 from hf_dataprep.bpe.encoding.options import TokenizeOptions
-from hf_dataprep.bpe.encoding.text_encoder import TextEncoder
+from hf_dataprep.bpe.encoding.text_encoder import NO_END_TOKEN, TextEncoder
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.as_input import TablesInput
 from hf_dataprep.io.output.reports import Report, corpus_report
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.rows.arrow import text_array, text_buffers
@@ -25,7 +26,13 @@ from hf_dataprep.jobs.history import records_history
 from hf_dataprep.jobs.results import DatasetResult
 from hf_dataprep.options import takes
 
-logger = logging.getLogger(__name__)
+
+class TokenizedInput(TablesInput):
+    """The result as another job's input. Its report tells `pack` which tokenizer gave the ids."""
+
+    def __init__(self, report: Report, rows: Tables, locations: Sequence[Location]) -> None:
+        super().__init__(rows, "<result of tokenize>", locations)
+        self.report = report
 
 
 class Tokenized(DatasetResult):
@@ -39,10 +46,10 @@ class Tokenized(DatasetResult):
     def save_megatron(self, prefix: PathOrUrl, overwrite: bool = False) -> Path | str:
         """Write PREFIX.bin and PREFIX.idx, for Megatron, with a document for each row. Both appear, or neither.
 
-        Returns the prefix as a `Path`, or the URL that it was given.
+        Each document ends with the end token. Returns the prefix as a `Path`, or the URL that it was given.
 
         Example:
-            hd.tokenize("picked", "my-tokenizer", keep_columns=[], append_eos=True).save_megatron("data/picked")
+            hd.tokenize("picked", "my-tokenizer", keep_columns=[]).save_megatron("data/picked")
         """
         megatron_files.save_pair(self._megatron_documents(), prefix, overwrite, self._inputs)
         return str(prefix) if "://" in str(prefix) else Path(prefix)
@@ -52,13 +59,13 @@ class Tokenized(DatasetResult):
         self._megatron_prefix = prefix
 
     def _megatron_documents(self) -> megatron_files.Documents:
-        if not self.report["tokens"]:
-            raise DataprepError("The rows have no tokens, and Megatron cannot open an empty file. Check the data.")
-        if not self._encoder.ends_rows:
-            logger.warning(
-                "The documents have no end token, so Megatron will run them together. Tokenize with `append_eos=True`."
-            )
-        return megatron_files.Documents(self._rows, megatron_files.id_type_for(self._encoder.vocab_size))
+        end_id = self._encoder.end_token_id
+        if end_id is None:
+            raise DataprepError(NO_END_TOKEN)
+        return megatron_files.Documents(self._rows, megatron_files.id_type_for(self._encoder.vocab_size), end_id)
+
+    def _as_input(self) -> TokenizedInput:
+        return TokenizedInput(self.report, self._rows, self._inputs)
 
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.cards.render import write_dataset_card
@@ -78,7 +85,7 @@ class Tokenized(DatasetResult):
 @takes(TokenizeOptions)
 @records_history(text_from=["data"])
 def tokenize(options: TokenizeOptions) -> Tokenized:
-    """Add `input_ids` to every row, as `tokenizer(text)` gives them.
+    """Add `input_ids` to every row, as `tokenizer(text)` gives them. A special token that the text spells stays text.
 
     Example:
         hd.tokenize("picked", "my-tokenizer", keep_columns=[], append_eos=True).save("tokens")
@@ -92,6 +99,7 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
         add_special_tokens=options.add_special_tokens,
         split_special_tokens=options.split_special_tokens,
         append_eos=options.append_eos,
+        end_token=options.end_token,
     )
 
     rows = Tables(runner=corpus.runner)
@@ -112,7 +120,10 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
         "keep_columns": options.kept_columns,
     }
     sections = {"tokens": tokens, "text_bytes": text_bytes, "encoder": encoder.engine}
-    report = corpus_report("tokenize", corpus, options=settings, rows_out=rows.num_rows, sections=sections)
+    rows_held = np.delete(np.arange(corpus.ledger.num_rows), corpus.ledger.left_out_rows)
+    report = corpus_report(
+        "tokenize", corpus, options=settings, rows_out=rows.num_rows, rows_held=rows_held, sections=sections
+    )
     return Tokenized(report, [*corpus.locations, *options.named_locations()], rows, encoder)
 
 

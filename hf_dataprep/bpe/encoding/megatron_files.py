@@ -14,8 +14,8 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from hf_dataprep.bpe.encoding.text_encoder import with_end_token
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.storage.guard import check_file
@@ -36,6 +36,7 @@ _POSITION = np.dtype("<i8")
 class Documents(NamedTuple):
     rows: Tables  # with `input_ids`
     id_type: IdType
+    end_id: int  # Megatron runs documents together unless each ends with it
 
 
 def id_type_for(vocab_size: int) -> IdType:
@@ -78,8 +79,8 @@ def write_pair(documents: Documents, ids_path: Path, index_path: Path) -> None:
         index_file.write(_HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[documents.id_type], count, count + 1))
         done = 0
         for table in documents.rows.lazy_tables:
-            column = table.load()["input_ids"]
-            lengths = pc.list_value_length(column).to_numpy()
+            ids, bounds = with_end_token(table.load()["input_ids"].combine_chunks(), documents.end_id)
+            lengths = np.diff(bounds)
             sizes = lengths.astype(np.int64) * id_type.itemsize
             offsets = ids_file.tell() + np.cumsum(sizes) - sizes
             _write_entries(index_file, lengths_start, done, lengths.astype(_LENGTH))
@@ -87,8 +88,8 @@ def write_pair(documents: Documents, ids_path: Path, index_path: Path) -> None:
             _write_entries(index_file, bounds_start, done, np.arange(done, done + len(lengths), dtype=_POSITION))
             done += len(lengths)
 
-            ids = pc.list_flatten(column).cast(pa.type_for_alias(documents.id_type))  # NumPy's cast would wrap around
-            ids_file.write(ids.to_numpy().astype(id_type, copy=False).tobytes())
+            narrowed = pa.array(ids).cast(pa.type_for_alias(documents.id_type))  # NumPy's cast would wrap around
+            ids_file.write(narrowed.to_numpy().astype(id_type, copy=False).tobytes())
         _write_entries(index_file, bounds_start, count, np.array([count], _POSITION))
 
 

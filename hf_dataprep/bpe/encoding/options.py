@@ -13,6 +13,10 @@ TokenizerOption = Annotated[
     TokenizerLike,
     Option("A folder, a Hub id or a tokenizer file. In Python, also a tokenizer or a job's result.", role="artifact"),
 ]
+EndToken = Annotated[
+    str | None,
+    Option("The token that ends a document. By default it is the tokenizer's end of text.", metavar="TOKEN"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +26,9 @@ class EncodingOptions(Options):
         Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX"),
     ] = None
     add_special_tokens: Annotated[bool, Option("Add what the tokenizer puts around a text.")] = True
-    split_special_tokens: Annotated[
-        bool | None, Option("Read special tokens in the text as text. The default is the tokenizer's own.")
-    ] = None
-    append_eos: Annotated[bool, Option("End each row with the end token, unless the tokenizer already does.")] = False
+    split_special_tokens: Annotated[bool, Option("Keep a special token that the text spells as text.")] = True
+    append_eos: Annotated[bool, Option("End each row with the end token. Naming `end_token` does so too.")] = False
+    end_token: EndToken = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import sys
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -13,23 +14,27 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.encoding.options import EncoderOptions
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, EngineName, Flat, as_lists, flatten
+from hf_dataprep.bpe.identity import has_digest, tokenizer_digest
 from hf_dataprep.bpe.loading import (
     PlainFolder,
-    digest,
     load_rank_file,
+    locate,
     read_plain_folder,
     serialize,
     tokenizer_name,
 )
 from hf_dataprep.bpe.snapshots import TokenizerSnapshot, load_quickly
-from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_location
+from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.sources.map_batches import add_columns, batch_texts, goes_to_the_writer, lists_for_the_writer
 from hf_dataprep.options import init_takes
 from hf_dataprep.options.common import as_column_list
+from hf_dataprep.scoring.boundaries import end_of_text_id, end_of_text_token
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+NO_END_TOKEN = "Documents need an end token, and the tokenizer has none. Name one with `end_token`."
 
 
 class _Surroundings(NamedTuple):
@@ -42,28 +47,35 @@ class _Surroundings(NamedTuple):
 class TextEncoder:
     """A batched `.map` function that adds `input_ids`: what `tokenizer(text)` gives, only faster.
 
+    A special token that the text spells stays text, unless you pass `split_special_tokens=False`.
+
     Example:
         dataset.map(hd.TextEncoder("openai-community/gpt2", append_eos=True), batched=True)
     """
 
     @init_takes(EncoderOptions)
     def __init__(self, options: EncoderOptions) -> None:
-        self._version = 1  # `.map` caches by pickled state: raise this when results change
+        self._version = 2  # `.map` caches by pickled state: raise this when results change
         self._text_columns = as_column_list(options.text_columns)
         self._add_special_tokens = options.add_special_tokens
-        self._special_tokens_as_text = False
+        self._special_tokens_as_text = options.split_special_tokens
         self._serialized: str | None = None  # the `tokenizer.json`, if there is one
         self._slow_tokenizer: PreTrainedTokenizerBase | None = None  # only where that file does not give the ids
         self._surroundings = _Surroundings()
+        self._eos_id: int | None = None
+        self._end_id: int | None = None
 
+        given = options.tokenizer
         if options.pattern is not None:
-            end_id = self._use_tokenizer(load_rank_file(options.tokenizer, options.pattern), options)
-        elif (folder := read_plain_folder(options.tokenizer)) is not None:
-            end_id = self._use_folder(folder, options)
+            self._use_tokenizer(load_rank_file(given, options.pattern), given)
+        elif is_location(given) and (folder := read_plain_folder(path := locate(given))) is not None:
+            self._use_folder(folder, path)
         else:
-            end_id = self._use_tokenizer(load_quickly(options.tokenizer), options)
-        self._end_id = end_id
-        if options.append_eos:
+            self._use_tokenizer(load_quickly(given), given)
+        if options.end_token is not None:
+            self._end_id = self._id_of_end_token(options.end_token)
+            self._eos_id = self._end_id
+        if options.append_eos or options.end_token is not None:
             self._append_end_token()
 
     def __call__(self, batch: object) -> pa.Table | dict[str, list[object]]:
@@ -91,19 +103,29 @@ class TextEncoder:
         return self._bulk.engine if self._slow_tokenizer is None else "transformers"
 
     @property
-    def tokenizer_digest(self) -> str | None:
-        """Of its `tokenizer.json`, if it has one."""
-        return digest(self._serialized) if self._serialized else None
+    def tokenizer_digest(self) -> str:
+        """The same for all tokenizers that give the same ids."""
+        return tokenizer_digest(self._serialized or self._slow_tokenizer)
 
-    @property
+    def has_digest(self, stated: str | None) -> bool:
+        """Whether a report with this `tokenizer_digest` was made with the same tokenizer."""
+        return has_digest(self._serialized or self._slow_tokenizer, stated)
+
+    @cached_property
     def vocab_size(self) -> int:
         """One more than the highest id that it can give. Ids may have gaps, so this is no count of tokens."""
-        if self._slow_tokenizer is None:
-            vocabulary = Tokenizer.from_str(self._serialized).get_vocab()
-        else:
-            vocabulary = self._slow_tokenizer.get_vocab()
-        ids: list[int] = [*vocabulary.values(), *self._surroundings.before, *self._surroundings.after]
+        ids: list[int] = [*self._vocabulary().values(), *self._surroundings.before, *self._surroundings.after]
         return 1 + max(ids)
+
+    @property
+    def end_token_id(self) -> int | None:
+        """What ends a document: `end_token`, or else the end of text, which need not be a chat model's EOS."""
+        return self._end_id
+
+    @property
+    def eos_token_id(self) -> int | None:
+        """What generation stops at: `end_token`, or else the tokenizer's EOS."""
+        return self._eos_id
 
     @property
     def ends_rows(self) -> bool:
@@ -118,27 +140,42 @@ class TextEncoder:
         return self.__getstate__() if self._slow_tokenizer is None else uuid.uuid4().hex
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_bulk", "_backend")}
+        return {name: value for name, value in vars(self).items() if name not in ("_bulk", "_backend", "vocab_size")}
 
     @cached_property
     def _bulk(self) -> BulkEncoder:
         return BulkEncoder(str(self._serialized), self._special_tokens_as_text, vars(self).pop("_backend", None))
 
-    def _use_folder(self, folder: PlainFolder, options: EncoderOptions) -> int | None:
-        """Returns the id of the end token, if there is one."""
-        self._special_tokens_as_text = _reads_as_text(options, by_default=folder.split_special_tokens)
-        self._serialized = folder.serialized
-        backend = self._open_backend(options.tokenizer)
-        self._surroundings = self._surroundings_of(backend)
-        return backend.token_to_id(folder.eos_token) if folder.eos_token else None
+    def _vocabulary(self) -> dict[str, int]:
+        tokenizer = self._slow_tokenizer if self._slow_tokenizer is not None else Tokenizer.from_str(self._serialized)
+        return dict(tokenizer.get_vocab())
 
-    def _use_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", options: EncoderOptions) -> int | None:
-        """Returns the id of the end token, if there is one."""
-        self._special_tokens_as_text = _reads_as_text(options, by_default=_splits_special_tokens(tokenizer))
+    def _id_of_end_token(self, token: str) -> int:
+        vocabulary = self._vocabulary()
+        if token not in vocabulary:
+            hint = suggest(token, [known for known in vocabulary if known.startswith(("<", "["))])
+            raise DataprepError(f"`end_token`: the tokenizer has no token {token!r}.{hint}")
+        return vocabulary[token]
+
+    def _use_folder(self, folder: PlainFolder, path: Path) -> None:
+        self._serialized = folder.serialized
+        backend = self._open_backend(path)
+        self._surroundings = self._surroundings_of(backend)
+
+        added = [token.content for token in backend.get_added_tokens_decoder().values()]
+        template_file = path / "chat_template.jinja"
+        template = template_file.read_text("utf-8", "replace") if template_file.is_file() else None
+        end_token = end_of_text_token(folder.eos_token, added, template)
+        self._eos_id = backend.token_to_id(folder.eos_token) if folder.eos_token else None
+        self._end_id = backend.token_to_id(end_token) if end_token else None
+
+    def _use_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", given: TokenizerLike) -> None:
+        self._eos_id = tokenizer.eos_token_id
+        self._end_id = end_of_text_id(tokenizer)
         self._serialized = serialize(tokenizer)
         self._slow_tokenizer = tokenizer
         if self._serialized:
-            backend = self._open_backend(options.tokenizer)
+            backend = self._open_backend(given)
             surroundings = self._surroundings_of(backend)
             by_file = [
                 [*surroundings.before, *backend.encode(text, add_special_tokens=False).ids, *surroundings.after]
@@ -148,7 +185,6 @@ class TextEncoder:
             if isinstance(tokenizer, TokenizerSnapshot) or by_file == self._call(tokenizer, PROBES):
                 self._slow_tokenizer = None
                 self._surroundings = surroundings
-        return getattr(tokenizer, "eos_token_id", None)
 
     def _open_backend(self, given: TokenizerLike) -> Tokenizer:
         try:
@@ -169,7 +205,7 @@ class TextEncoder:
 
     def _append_end_token(self) -> None:
         if self._end_id is None:
-            raise DataprepError("`append_eos` needs a tokenizer with an end token. Set its eos_token.")
+            raise DataprepError(NO_END_TOKEN)
         if not self.ends_rows:
             before, after = self._surroundings
             self._surroundings = _Surroundings(before, (*after, self._end_id))
@@ -178,17 +214,22 @@ class TextEncoder:
         if not texts:
             return []
         keywords = {"add_special_tokens": self._add_special_tokens, "verbose": False}
-        if self._special_tokens_as_text != _splits_special_tokens(tokenizer):  # not every class takes this one
+        # transformers' wrapper of `mistral-common` never reads special tokens in text, and does not take this keyword.
+        if not hasattr(tokenizer, "_tokenizer_path"):
             keywords["split_special_tokens"] = self._special_tokens_as_text
         return list(tokenizer(texts, **keywords)["input_ids"])
 
 
-def _splits_special_tokens(tokenizer: "PreTrainedTokenizerBase") -> bool:
-    return bool(getattr(tokenizer, "split_special_tokens", False))
-
-
-def _reads_as_text(options: EncoderOptions, by_default: bool) -> bool:
-    return by_default if options.split_special_tokens is None else options.split_special_tokens
+def with_end_token(lists: pa.Array, end_id: int) -> Flat:
+    """Add it to each list of ids that does not end with it."""
+    ids = lists.flatten().cast(pa.int32())
+    ids = np.frombuffer(ids.buffers()[1] or b"", np.int32, len(ids), 4 * ids.offset)  # `to_numpy` would import pandas
+    offsets = np.array(lists.offsets.to_pylist(), np.int64)
+    offsets -= offsets[0]
+    ends = offsets[1:]
+    is_open = ends == offsets[:-1]
+    is_open[~is_open] = ids[ends[~is_open] - 1] != end_id
+    return np.insert(ids, ends[is_open], end_id), offsets + np.append(0, np.cumsum(is_open))
 
 
 def _surround(flat: Flat, surroundings: _Surroundings) -> Flat:

@@ -10,11 +10,12 @@ from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS
 from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.scan.scratch import Scratch
-from hf_dataprep.packing.sequences import NOT_LEARNED, EncodedSequence, StoredPicture
+from hf_dataprep.packing.sequences import NOT_LEARNED, EncodedSequence, SignedIds, StoredPicture
 
 ENCODED_IMAGES = "encoded_images"
 _LEARNING_MASKS = ("completion_mask", "assistant_masks")
 _CHAT_COLUMNS = (*MESSAGE_COLUMNS, "instruction", "prompt", "chosen")
+_OUR_COLUMNS = ("seq_lengths", "skip_reason", ENCODED_IMAGES)
 _FORM = "An encoded row is one chat, with labels that are its ids or -100, unshifted, and masks of the same length."
 
 
@@ -31,7 +32,27 @@ def is_encoded(row: Row, messages_column: str | None) -> bool:
     return not _has_any(row, (messages_column, *_CHAT_COLUMNS))
 
 
+def is_encoded_document(row: Row) -> bool:
+    """Whether it has ids of which all are to be learned, and no sign of being a chat or a pack."""
+    if row.get("input_ids") is None or _has_any(row, (*_CHAT_COLUMNS, *_LEARNING_MASKS, *_OUR_COLUMNS)):
+        return False
+    labels = row.get("labels")
+    return labels is None or (isinstance(labels, list) and labels == row["input_ids"])
+
+
 def read_encoded(row: Row, scratch: Scratch, layout: Layout, num_ids: int) -> EncodedSequence:
+    """The row's ids, and the pictures that `ChatEncoder` stored with them."""
+    ids = read_signed_ids(row, num_ids)
+    try:
+        pictures = _store_pictures(row, scratch)
+    except (ValueError, TypeError):  # how `zip` refuses values of the wrong kind or shape
+        raise Unusable("bad input_ids", _FORM) from None
+    if pictures and row.get("media_layout") != layout.name:
+        raise Unusable("another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options.")
+    return EncodedSequence(ids, pictures, tiles=sum(layout.count_tiles(picture.grid) for picture in pictures))
+
+
+def read_signed_ids(row: Row, num_ids: int) -> SignedIds:
     """Check an encoded row against a tokenizer that has `num_ids` ids, and drop its padding."""
     if row.get("skip_reason"):
         raise Unusable(str(row["skip_reason"]), "ChatEncoder could not use it.", is_expected=True)
@@ -43,8 +64,7 @@ def read_encoded(row: Row, scratch: Scratch, layout: Layout, num_ids: int) -> En
         is_learned = labels >= 0
         for name in _LEARNING_MASKS:
             is_learned &= _mask(row, name, ids)
-        pictures = _store_pictures(row, scratch)
-    except (ValueError, TypeError, OverflowError):  # how NumPy and `zip` refuse values of the wrong kind or shape
+    except (ValueError, TypeError, OverflowError):  # how NumPy refuses values of the wrong kind or shape
         raise Unusable("bad input_ids", _FORM) from None
 
     has_other_labels = ((labels != ids) & (labels != NOT_LEARNED)).any()
@@ -55,14 +75,11 @@ def read_encoded(row: Row, scratch: Scratch, layout: Layout, num_ids: int) -> En
     if len(unknown_ids):
         detail = f"The tokenizer has no id {unknown_ids[0]}. Pack with the one that encoded the row."
         raise Unusable("bad input_ids", detail)
-    if pictures and row.get("media_layout") != layout.name:
-        raise Unusable("another media layout", f"It was encoded as {row.get('media_layout')}. Use the same options.")
 
     ids = ids[is_token]
     is_learned = is_learned[is_token]
     is_learned[:1] = False  # or the first token would be learned from the chat before
-    tiles = sum(layout.count_tiles(picture.grid) for picture in pictures)
-    return EncodedSequence(np.where(is_learned, ids, ~ids), pictures, tiles)
+    return np.where(is_learned, ids, ~ids)
 
 
 def _has_any(row: Row, names: Iterable[str | None]) -> bool:
