@@ -11,6 +11,15 @@ parser.add_argument("repo_id")
 parser.add_argument("folder")
 parser.add_argument("--license", help="that of the data it was made from")
 parser.add_argument("--public", action="store_true")
+parser.add_argument("--dry-run", action="store_true", help="list the files, and send nothing")
 arguments = parser.parse_args()
 print(load_dataset(arguments.folder, streaming=True))
-print(hd.push(arguments.folder, arguments.repo_id, public=arguments.public, license=arguments.license))
+print(
+    hd.push(
+        arguments.folder,
+        arguments.repo_id,
+        public=arguments.public,
+        dry_run=arguments.dry_run,
+        license=arguments.license,
+    )
+)

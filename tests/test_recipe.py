@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -7,7 +8,7 @@ import hf_dataprep as hd
 from hf_dataprep.recipe.running import run_recipe
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import FIXTURES, corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.processes import assert_clean_error, cli
+from tests.support.processes import assert_clean_error, cli, run
 from tests.support.web import serving
 
 STEPS = ["picked", "again", "mana", "packs", "publish"]
@@ -47,9 +48,77 @@ def test_only_steps_whose_options_inputs_or_outputs_changed_run_again(recipe, ca
     assert steps_run() == ["again", "packs", "publish"]
     assert steps_run(force=True) == STEPS
     (out / "mana" / "notes.txt").write_text("mine")
+    assert steps_run() == ["packs", "publish"]
+    (out / "mana" / "tokenizer_config.json").write_text("{}")
     with pytest.raises(hd.DataprepError, match="'mana' would replace.*--overwrite"):
         steps_run()
-    assert steps_run(overwrite=True) == ["mana", "publish"]
+    assert steps_run(overwrite=True) == ["mana", "packs", "publish"]
+    assert (out / "mana.kept-1" / "notes.txt").read_text() == "mine"
+
+
+@pytest.fixture
+def two_steps(tmp_path):
+    write_rows(tmp_path / "raw.jsonl", corpus_rows(20))
+    steps = "{first: {command: dedup, data: raw.jsonl}, second: {command: dedup, data: '${first}'}}"
+    (tmp_path / "r.yaml").write_text(f"out: made\nsteps: {steps}")
+    return tmp_path / "r.yaml"
+
+
+def test_an_edited_card_stays_and_neither_blocks_nor_repeats_a_step(two_steps, capsys):
+    run_recipe(two_steps)
+    edit(card := two_steps.parent / "made" / "first" / "README.md", "## Use\n", "## Use\n\nMy words.\n")
+    run_recipe(two_steps)
+    assert capsys.readouterr().out.count("not run again") == 2
+    write_rows(two_steps.parent / "raw.jsonl", corpus_rows(30))
+    run_recipe(two_steps)
+    assert "30 rows in" in capsys.readouterr().out and "## Use\n\nMy words.\n" in card.read_text()
+
+
+def test_a_step_with_no_rows_leaves_its_last_output(two_steps):
+    run_recipe(two_steps)
+    before = folder_bytes(first := two_steps.parent / "made" / "first")
+    (two_steps.parent / "raw.jsonl").write_text("")
+    with pytest.raises(hd.DataprepError, match="step 'first': The result has no rows"):
+        run_recipe(two_steps)
+    assert folder_bytes(first) == before
+
+
+def test_the_full_report_names_what_the_saved_one_withholds(two_steps):
+    (home := two_steps.parent).joinpath("r.yaml").write_text(
+        "steps: {fit: {command: fit-dsir, target: raw.jsonl, out: fit, full-report: private.json}}"
+    )
+    run_recipe(two_steps)
+    assert json.loads((home / "private.json").read_text())["inputs"][0]["name"] == "raw.jsonl"
+    assert "raw.jsonl" not in (home / "fit" / "report.json").read_text()
+
+
+KILLED_AT_A_RENAME = """
+import os, sys
+from hf_dataprep.recipe.running import run_recipe
+replace = os.replace
+def replace_and_die(origin, destination):
+    replace(origin, destination)
+    if os.path.basename(destination).startswith(sys.argv[1]) and os.path.isdir(destination):
+        os._exit(9)
+os.replace = replace_and_die
+run_recipe("r.yaml")
+"""
+
+
+def test_a_recipe_that_is_killed_as_a_folder_appears_resumes(two_steps):
+    home = two_steps.parent
+    for rows, renamed in [(20, "first"), (30, ".first.replaced")]:
+        write_rows(home / "raw.jsonl", corpus_rows(rows))
+        assert run(["-c", KILLED_AT_A_RENAME, renamed], cwd=home).returncode == 9
+        run_recipe(two_steps)
+        assert json.loads((home / "made" / "first" / "report.json").read_text())["rows_in"] == rows
+        assert sorted(path.name for path in (home / "made").iterdir()) == [".steps", "first", "second"]
+
+    write_rows(home / "raw.jsonl", corpus_rows(50))
+    assert run(["-c", KILLED_AT_A_RENAME, "first"], cwd=home).returncode == 9
+    hd.dedup(corpus_rows(7)).save(home / "made" / "first", overwrite=True)
+    with pytest.raises(hd.DataprepError, match="which this recipe did not write"):
+        run_recipe(two_steps)
 
 
 @pytest.mark.parametrize(

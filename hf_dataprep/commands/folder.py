@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.hub.options import License, Public
 from hf_dataprep.io.storage import work_folder
 from hf_dataprep.io.storage.guard import check_file, check_folder, first_held, overlap
+from hf_dataprep.io.storage.json_files import write_json
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.locks import exclusive
 from hf_dataprep.io.storage.work_folder import WorkFolder
-from hf_dataprep.io.storage.writing import remove_leftovers
+from hf_dataprep.io.storage.writing import finished_file, remove_leftovers
 from hf_dataprep.jobs.options import JobOptions, named_locations
 from hf_dataprep.jobs.table import Job
 from hf_dataprep.options import Option, Options
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from hf_dataprep.jobs.results import Result
 
 _KEPT_BYTES_WORTH_A_NOTE = 100_000_000
+_FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 Overwrite = Annotated[bool, Option("Replace existing output.", role="runtime", topic=WRITING)]
 
@@ -45,6 +48,15 @@ class SavingCommand(Command):
     push_to: Annotated[str | None, Option("Then push the folder to the Hub.", metavar="REPO_ID", topic=WRITING)] = None
     public: Public = False
     license: License = None
+    full_report: Annotated[
+        str | None,
+        Option(
+            "Also write the whole report, which names and quotes the inputs. Keep it private.",
+            role="output file",
+            metavar="FILE",
+            topic=WRITING,
+        ),
+    ] = None
 
     def keywords(self, job: Job, given: Keywords) -> Keywords:
         """The arguments for the job's function."""
@@ -70,6 +82,9 @@ class SavingCommand(Command):
             with self._running(out, options) as more_keywords:
                 result = cast("Result", job.load_function()(**keywords | more_keywords))
                 self.finish(job, result)
+        if self.full_report:
+            with finished_file(self.full_report, self.overwrite) as draft:
+                write_json(draft, result.report)
         self._push()
         return result._other_files
 
@@ -112,7 +127,7 @@ class SavingCommand(Command):
         try:
             print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
         except DataprepError as error:
-            raise DataprepError(f"{error} The folder is whole: `hf-dataprep push` can send it.") from None
+            raise DataprepError(f"{error} {self.out} is whole, and needs only `hf-dataprep push`.") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,11 +164,11 @@ class FolderCommand(SavingCommand):
             yield {"engine": Engine(name, address=self.ray_address, work_dir=work.location.url, run_name=run_name)}
             work.run(run_name).remove_folder()
         except OSError as error:
-            if error.errno != errno.ENOSPC:
+            if error.errno not in _FAILED_WRITES:
                 raise
             raise DataprepError(
-                f"No space left for {work.location}. Free some and run again, which goes on from the finished "
-                "shards, or choose another `work_dir`."
+                f"{error.filename or work.location} was not written: {os.strerror(error.errno)}. Make room and run "
+                "again, which goes on from the finished shards, or choose another `work_dir`."
             ) from None
         finally:
             work.remove_if_empty()

@@ -1,18 +1,17 @@
-"""Which files a push sends, and which it removes from the repository."""
+"""Which files a push sends."""
 
 import json
 import re
-from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from hf_dataprep.cards.render import CARD_FILE
+from hf_dataprep.cards.render import fit_to_push
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.output.privacy import what_it_reveals
 from hf_dataprep.io.output.reports import read_report
-from hf_dataprep.io.storage.ownership import REPORT_FILE
+from hf_dataprep.io.storage.ownership import CARD_FILE, REPORT_FILE, is_empty_dataset
 
 _OUTPUT_FILE = re.compile(r"data/(?P<split>.+)-\d{5}-of-\d{5}\.parquet")
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
@@ -20,36 +19,29 @@ _IN_PLACE_OF_A_TOKEN = "[token removed]"
 _SHORTEST_TOKEN = 9  # a shorter one could be an ordinary word of the card
 _MOST_FILES = 10_000  # in one folder of a repository
 
-_TOKENIZER_FILES = (
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "tokenizer.model",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tekken.json",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-)
-_WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json", "adapter_config.json")
-
 
 @dataclass(frozen=True)
 class Contents:
     """The files that a folder's report lists. Whatever else lies in the folder stays behind."""
 
+    folder: Path
     files: dict[str, Path]
-    card: str  # the text of these two, without Hub tokens
+    card: str  # the text of these two, as it may be published
     report: str
+    notes: list[str]  # for whoever pushes it
 
     @classmethod
     def read(cls, folder: Path, token: str | None) -> "Contents":
-        files = _listed_files(folder)
-        card = _read_without_tokens(files[CARD_FILE], token)
-        report = _read_without_tokens(files[REPORT_FILE], token)
-        return cls(files, card, report)
+        saved = read_report(folder)
+        if is_empty_dataset(saved):
+            raise DataprepError("The result has no rows, so it is not pushed. Check the job's input and options.")
+        files = _listed_files(folder, [str(name) for name in saved["files"]])
+        report, card = fit_to_push(saved, _read_card(files[CARD_FILE]))
+        notes = what_it_reveals(report)
+        if report is not saved:
+            notes.append("The folder's card may quote its inputs, so a plain text goes between the marks instead.")
+        report_text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
+        return cls(folder, files, _without_tokens(card, token), _without_tokens(report_text, token), notes)
 
     @property
     def data_files(self) -> list[str]:
@@ -63,25 +55,12 @@ class Contents:
     def repo_type(self) -> Literal["dataset", "model"]:
         return "dataset" if self.data_files else "model"
 
-    def sizes(self) -> dict[str, int]:
-        return {name: path.stat().st_size for name, path in self.files.items()}
-
-    def stale_model_files(self, remote_names: Iterable[str], pushed_before: Collection[str]) -> list[str]:
-        """What our last push listed, and the files of an older tokenizer or model, which would mix with ours."""
-        patterns: list[str] = []
-        if "tokenizer.json" in self.files:
-            patterns += _TOKENIZER_FILES
-        if any(name.endswith(".safetensors") for name in self.files):
-            patterns += _WEIGHT_FILES
-
-        def is_replaced(name: str) -> bool:
-            return name in pushed_before or any(fnmatchcase(name, pattern) for pattern in patterns)
-
-        return [name for name in remote_names if name not in self.files and is_replaced(name)]
+    def sizes(self, card: str) -> dict[str, int]:
+        on_disk = {name: path.stat().st_size for name, path in self.files.items()}
+        return on_disk | {CARD_FILE: len(card.encode()), REPORT_FILE: len(self.report.encode())}
 
 
-def _listed_files(folder: Path) -> dict[str, Path]:
-    names = [str(name) for name in read_report(folder)["files"]]
+def _listed_files(folder: Path, names: list[str]) -> dict[str, Path]:
     if CARD_FILE not in names or REPORT_FILE not in names:
         raise DataprepError(f"{folder / REPORT_FILE} does not list the folder's files. Write the folder again.")
     if len(names) > _MOST_FILES:
@@ -98,12 +77,15 @@ def _listed_files(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _read_without_tokens(path: Path, token: str | None) -> str:
-    """Removes whatever looks like a Hub token, and the `token` in use, which may look different."""
+def _read_card(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise DataprepError(f"{path} is not in UTF-8. Save it so, or write the folder again.") from None
+
+
+def _without_tokens(text: str, token: str | None) -> str:
+    """Removes whatever looks like a Hub token, and the `token` in use, which may look different."""
     text = _HUB_TOKEN.sub(_IN_PLACE_OF_A_TOKEN, text)
     if token is not None and len(token) >= _SHORTEST_TOKEN:
         text = text.replace(token, _IN_PLACE_OF_A_TOKEN)

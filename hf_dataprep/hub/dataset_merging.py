@@ -55,6 +55,8 @@ class RemoteDataset:
                 self._check_other_config(config, files, self._files_of(after, config), touched)
         if len(self.configs) == len(others) == 1:
             logger.warning(f"{self.repo_id}: our rows become the default. Load {config_name(others[0])!r} by its name.")
+        if dropped := sorted((self._default_config() or {}).keys() - {*our_config, "default"}):
+            logger.warning(f"{self.repo_id}'s default config loses {', '.join(dropped)}, which was for the old rows.")
 
         kept = [{"split": split, "path": list(map(glob.escape, names))} for split, names in kept_splits.items()]
         return Merged([{**our_config, "data_files": [*our_config["data_files"], *kept]}, *others], stale_files)

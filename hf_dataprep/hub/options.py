@@ -10,7 +10,7 @@ from hf_dataprep.options import Option, Options
 from hf_dataprep.options.common import WRITING
 
 # The commands that can push what they wrote take these two as well.
-Public = Annotated[bool, Option("Make a new repository public. It is private otherwise.", topic=WRITING)]
+Public = Annotated[bool, Option("Push to a public repository. A new one is private otherwise.", topic=WRITING)]
 License = Annotated[
     str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID", topic=WRITING)
 ]

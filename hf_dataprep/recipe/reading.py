@@ -49,7 +49,7 @@ def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
 
 def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
     try:
-        content = read_yaml(Source(file, encoding=encoding, shared_with="other kinds"))  # UTF-8 is still read as that
+        content = read_yaml(Source(file, encoding=encoding))
     except DataprepError as error:
         if _BRACE_IN_BRACKETS in str(error):
             raise DataprepError(f'{error} Inside brackets or braces, a reference needs quotes: "${{NAME}}".') from None

@@ -1,10 +1,13 @@
 """Runs a recipe's steps, passing over those whose options, inputs and outputs are as they were."""
 
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 from hf_dataprep.commands.base import run_command
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.writing import announcing_to
 from hf_dataprep.options import takes
 from hf_dataprep.recipe import state
 from hf_dataprep.recipe.options import RunOptions
@@ -38,10 +41,9 @@ def run_recipe(options: RunOptions) -> None:
 
 def _check_outputs_are_ours(step: Step, last: StepState | None) -> None:
     """Only what this recipe wrote, and nobody has changed since, may be replaced."""
-    written = last.outputs if last else {}
-    for path, digest in state.output_digests(step).items():
-        is_empty_folder = Path(path).is_dir() and not any(Path(path).iterdir())
-        if not is_empty_folder and written.get(path) != digest:
+    for path in step.outputs.values():
+        is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        if not is_free and not state.was_written(path, last):
             raise DataprepError(
                 f"Step {step.name!r} would replace {path}, which this recipe did not write, or which was changed "
                 "since. Move it, or run with --overwrite."
@@ -57,16 +59,21 @@ def _run_step(step: Step, state_file: Path, force: bool) -> None:
         return
 
     values = step.values | {"overwrite": True} if step.outputs else step.values
-    try:
+    with announcing_to(partial(_note_arrival, step, state_file)):
         other_files = run_command(step.job, values)
-    except BaseException:
-        # A step that wrote its folder and then failed to push must still be known as its writer.
-        outputs = state.output_digests(step)
-        if outputs != outputs_before:
-            state.write_state(state_file, StepState(state.FORMAT_VERSION, None, outputs))
-        raise
     digests = state.other_file_digests(sorted(other_files or ()))
     state.write_state(state_file, StepState(state.FORMAT_VERSION, fingerprint, state.output_digests(step), digests))
+
+
+def _note_arrival(step: Step, state_file: Path, draft: Path, destination: Location) -> None:
+    """A step that is killed once its output has appeared, or fails to push it, must still be known as its writer."""
+    for path in step.outputs.values():
+        if Location.parse(path) == destination:
+            last = state.read_state(state_file)
+            known = {str(one) for one in step.outputs.values() if one.exists() and state.was_written(one, last)}
+            present = {name: digest for name, digest in state.output_digests(step).items() if name in known}
+            arriving = {str(path): state.outline(draft)}
+            state.write_state(state_file, StepState(state.FORMAT_VERSION, None, present, arriving=arriving))
 
 
 def _has_lasting_effect(step: Step) -> bool:

@@ -3,7 +3,7 @@
 import glob
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from hf_dataprep.io.sources.resolve import may_be_remote, resolve
 from hf_dataprep.io.storage.artifacts import may_be_hub_id
 from hf_dataprep.io.storage.json_files import write_json
 from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.ownership import CARD_FILE, own_files, own_report
 from hf_dataprep.io.storage.writing import finished_file
 from hf_dataprep.recipe.steps import Step
 from hf_dataprep.version import __version__
@@ -30,6 +31,7 @@ class StepState:
     fingerprint: str | None  # of its options and inputs; None if it did not finish
     outputs: dict[str, str]  # the digest of each
     other_files: dict[str, str] | None = None  # and of each file that its rows named, such as a picture
+    arriving: dict[str, str] | None = None  # the outline of each output that was about to appear, if it did not finish
 
 
 def read_state(file: Path) -> StepState | None:
@@ -50,11 +52,36 @@ def step_fingerprint(step: Step) -> str:
     values = sorted((name, str(value)) for name, value in step.values.items() if flags[name].option.role != "runtime")
     command: type[Command] = step.job.load_command()
     inputs = [*step.inputs, *command.listed_inputs(step.values)]
-    return fingerprint(__version__, step.job.name, values, [_input_digest(word) for word in inputs])
+    reads_cards = step.job.name == "push"
+    return fingerprint(__version__, step.job.name, values, [_input_digest(word, reads_cards) for word in inputs])
 
 
 def output_digests(step: Step) -> dict[str, str]:
-    return {str(path): _local_digest([str(path)]) for path in step.outputs.values() if path.exists()}
+    return {str(path): _output_digest(path) for path in step.outputs.values() if path.exists()}
+
+
+def _output_digest(path: Path) -> str:
+    """Of what a new run would destroy. The writer keeps a card's edits, and files that it did not write."""
+    folder = Location.parse(path)
+    ours = own_files(folder)
+    return _local_digest([str(path)], {CARD_FILE, *(folder.files() - ours)} if ours else ())
+
+
+def was_written(path: Path, last: StepState | None) -> bool:
+    """Whether an output is as the step left it, even if the step was killed as that appeared."""
+    if last is None:
+        return False
+    if (last.arriving or {}).get(str(path)) == outline(path):
+        return True
+    stored = last.outputs.get(str(path))
+    return stored == _output_digest(path) or stored == _local_digest([str(path)])  # older states cover every file
+
+
+def outline(path: Path) -> str:
+    """The sizes and times of an output's files. They cost no reading, and survive its renaming into place."""
+    names = sorted(own_files(Location.parse(path)) - {CARD_FILE}) if path.is_dir() else [""]
+    statuses = {name: (path / name).stat() for name in names}
+    return fingerprint([(name, status.st_size, status.st_mtime_ns) for name, status in statuses.items()])
 
 
 def other_file_digests(names: Iterable[str]) -> dict[str, str]:
@@ -72,10 +99,11 @@ def _unknown() -> str:
     return uuid.uuid4().hex
 
 
-def _input_digest(word: str) -> str:
+def _input_digest(word: str, reads_cards: bool) -> str:
     path = os.path.expanduser(word)
     if os.path.isfile(path) or os.path.isdir(path):
-        return _local_digest([path])
+        has_idle_card = not reads_cards and own_report(Location.parse(path))
+        return _local_digest([path], [CARD_FILE] if has_idle_card else ())
     if word == "-" or os.path.exists(path):  # a pipe
         return _unknown()
     if matches := sorted(glob.glob(path, recursive=True)):
@@ -83,13 +111,13 @@ def _input_digest(word: str) -> str:
     return _remote_version(word)
 
 
-def _local_digest(paths: Sequence[str]) -> str:
+def _local_digest(paths: Sequence[str], left_out: Collection[str] = ()) -> str:
     """Stored states hold these for outputs, so the way that they are made must stay."""
     digest = xxhash.xxh3_128(b"()")
     digest.update(repr(list(paths)).encode())
     for path in paths:
         inside = sorted(glob.glob("**", root_dir=path, recursive=True)) if os.path.isdir(path) else []
-        for file in [path, *(os.path.join(path, name) for name in inside)]:
+        for file in [path, *(os.path.join(path, name) for name in inside if Path(name).as_posix() not in left_out)]:
             if os.path.isfile(file) and "__pycache__" not in file:
                 digest.update(repr((file, _file_digest(file))).encode())
     return digest.hexdigest()

@@ -30,7 +30,8 @@ class Step:
     @property
     def inputs(self) -> list[str]:
         flags = flags_of(self.job)
-        return [word for name, value in self.values.items() if flags[name].is_input for word in _words(value)]
+        named = [value for name, value in self.values.items() if flags[name].is_input and value is not True]
+        return [word for value in named for word in _words(value)]
 
     @property
     def outputs(self) -> dict[str, Path]:
@@ -93,6 +94,8 @@ def _read_value(value: object, declared: Declared, earlier: Earlier, default_fol
     """What the command line would have given."""
     if value is None:
         return None
+    if isinstance(value, bool) and declared.is_input and bool in declared.alternatives:
+        return value or None  # as its flag with no value, such as `--resize-model`
     if isinstance(value, list) and not declared.is_repeated:
         raise DataprepError("it takes one value, not a list.")
     words = [_as_word(item, declared) for item in (value if isinstance(value, list) else [value])]

@@ -1,9 +1,12 @@
 """The guard and the writer, on a disk and in a store that has no rename."""
 
+import itertools
 import json
 import os
+import re
 import uuid
 import zipfile
+from contextlib import suppress
 
 import fsspec
 import pyarrow as pa
@@ -19,9 +22,11 @@ from hf_dataprep.io.output.tables import Tables
 from hf_dataprep.io.storage import guard
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import public_name
+from hf_dataprep.io.storage.new_file import NewFile
 from hf_dataprep.io.storage.writing import finished_folder
 from tests.support.example_jobs import drop_short
-from tests.support.files import corpus_rows, folder_bytes, write_rows
+from tests.support.files import ROOT, corpus_rows, folder_bytes, write_rows
+from tests.support.processes import python
 
 
 @pytest.fixture(params=["disk", "store"])
@@ -74,6 +79,82 @@ def test_files_that_we_did_not_write_are_moved_aside_not_deleted(root, caplog):
     put(other := root / "other" / "report.json", b'{"files": ["report.json"], "of": "another tool"}')
     result.save(other.parent.url, overwrite=True)
     assert b"another tool" in (root / "other.kept-1" / "report.json").read_bytes()
+
+
+def test_a_result_with_no_rows_never_replaces_one_that_has_some(root):
+    empty = drop_short(corpus_rows(5), min_length=10**6)
+    drop_short(corpus_rows()).save((out := root / "out").url)
+    before = contents(root)
+    with pytest.raises(hd.DataprepError, match="has no rows, so it does not replace"):
+        empty.save(out.url, overwrite=True)
+    assert contents(root) == before
+    for _ in range(2):
+        empty.save((root / "empty").url, overwrite=True)
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_store_keeps_a_whole_result_wherever_an_overwrite_is_killed(monkeypatch):
+    old, new = drop_short(corpus_rows(9)), drop_short(corpus_rows(5))
+    store = type(fsspec.filesystem("memory"))
+    writes_left = 0
+
+    def mortal(method):
+        def write_if_alive(*arguments, **options):
+            nonlocal writes_left
+            writes_left -= 1
+            if writes_left < 0:  # and so is each write of the tidying up
+                raise Killed
+            return method(*arguments, **options)
+
+        return write_if_alive
+
+    outcomes = []
+    for writes in itertools.count():
+        out = Location.parse(f"memory://{uuid.uuid4().hex}/out")
+        expected = {"old": contents(Location.parse(old.save(out.url)))}
+        expected["new"] = contents(Location.parse(new.save(f"memory://{uuid.uuid4().hex}/out")))
+        writes_left = writes
+        with monkeypatch.context() as patch, suppress(Killed):
+            for owner, name in [(store, "cp_file"), (store, "rm_file"), (NewFile, "commit")]:
+                patch.setattr(owner, name, mortal(getattr(owner, name)))
+            new.save(out.url, overwrite=True)
+        if writes_left >= 0:
+            break
+        was_untouched = contents(out) == expected["old"]
+        assert was_untouched or expected["new"] in (contents(out), contents(out.parent / ".out.replacement"))
+
+        (out.parent / ".out.lock").remove_file()  # its process would be dead
+        with pytest.raises(hd.DataprepError, match="already exists"):
+            old.save(out.url)
+        outcomes.append("old" if was_untouched else "new")
+        assert contents(out.parent) == {f"out/{name}": content for name, content in expected[outcomes[-1]].items()}
+    assert outcomes == sorted(outcomes, reverse=True) and set(outcomes) == {"old", "new"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_failed_write_names_its_path(tmp_path):
+    write_rows(tmp_path / "rows.jsonl", corpus_rows(3000))
+    code = """
+import resource
+from tests.support.files import corpus_rows
+from tests.support.processes import command
+import hf_dataprep as hd
+kept, fitted = hd.dedup("rows.jsonl"), hd.fit_dsir(corpus_rows(50))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+messages = []
+for write in (lambda: kept.save("rows"), lambda: fitted.save("model"), lambda: command("dedup rows.jsonl --out x")):
+    try:
+        write()
+    except hd.DataprepError as error:
+        messages.append(str(error))
+print(json.dumps(messages))
+"""
+    messages = python(f"sys.path.insert(0, {str(ROOT)!r})" + code, tmp_path)
+    for message, place in zip(messages, ["rows", "model", ".hf-dataprep-work"], strict=True):
+        assert re.search(f"{place}.* was not written: File too large", message)
 
 
 def test_a_report_cannot_have_files_outside_its_folder_deleted(tmp_path):

@@ -54,5 +54,12 @@ def waits(hub, monkeypatch):
 
 
 @pytest.fixture
+def xet(monkeypatch, tmp_path):
+    """Upload as the client does by default."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+
+
+@pytest.fixture
 def folder(tmp_path):
     return hd.select(corpus_rows(), target_rows(), 40).save(tmp_path / "picked")

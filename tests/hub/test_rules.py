@@ -56,7 +56,7 @@ TEST = "data/test-00000-of-00001.parquet"
 def test_old_rows_under_an_older_file_name_are_replaced(hub, load):
     sizes = {"default": {"splits": {"train": {"name": "train", "num_examples": 3, "num_bytes": 1}}}}
     old = {"data/train-00000-of-00001-a09b74b3ef9c3b56.parquet": parquet(["a", "b", "c"])}
-    hub.add("dataset", "me/x", old | {"dataset_infos.json": json.dumps(sizes).encode()})
+    hub.add("dataset", "me/x", old | {"dataset_infos.json": json.dumps(sizes).encode()}, private=True)
     hd.push(ours(), "me/x")
     assert load() == {"train": NEW}
 
@@ -65,7 +65,7 @@ def test_old_rows_under_an_older_file_name_are_replaced(hub, load):
 def test_their_test_split_still_loads(hub, load, is_in_card):
     splits = [{"split": "train", "path": "data/train-*"}, {"split": "test", "path": "data/test-*"}]
     readme = {"README.md": card(configs=[{"config_name": "default", "data_files": splits}])} if is_in_card else {}
-    hub.add("dataset", "me/x", {TRAIN: parquet(["old"]), TEST: parquet(["theirs"])} | readme)
+    hub.add("dataset", "me/x", {TRAIN: parquet(["old"]), TEST: parquet(["theirs"])} | readme, private=True)
     for _ in range(2):
         hd.push(ours(), "me/x")
         assert load() == {"train": NEW, "test": ["theirs"]}
@@ -73,10 +73,17 @@ def test_their_test_split_still_loads(hub, load, is_in_card):
 
 def test_their_other_config_still_loads(hub, load, caplog):
     readme = card(configs=[{"config_name": "extra", "data_files": "extra/*"}])
-    hub.add("dataset", "me/x", {"README.md": readme, "extra/a.parquet": parquet(["theirs"], "text")})
+    hub.add("dataset", "me/x", {"README.md": readme, "extra/a.parquet": parquet(["theirs"], "text")}, private=True)
     hd.push(ours(), "me/x")
     assert (load(), load(config="extra")) == ({"train": NEW}, {"train": ["theirs"]})
     assert "Load 'extra' by its name" in caplog.text
+
+
+def test_a_setting_for_the_old_rows_does_not_go_unsaid(hub, load, caplog):
+    readme = card(configs=[{"config_name": "default", "data_files": "data/train-*", "columns": ["question"]}])
+    hub.add("dataset", "me/x", {"README.md": readme, TRAIN: parquet(["old"], "question")}, private=True)
+    hd.push(ours(), "me/x")
+    assert load() == {"train": NEW} and "loses columns" in caplog.text
 
 
 def test_our_own_earlier_split_goes(hub):
@@ -102,7 +109,7 @@ WOULD_BREAK = {
 @pytest.mark.parametrize("message", WOULD_BREAK)
 def test_a_push_that_would_break_something_changes_nothing(hub, message):
     config, files = WOULD_BREAK[message]
-    hub.add("dataset", "me/x", files | ({"README.md": card(configs=[config])} if config else {}))
+    hub.add("dataset", "me/x", files | ({"README.md": card(configs=[config])} if config else {}), private=True)
     with pytest.raises(hd.DataprepError, match=message):
         hd.push(ours(), "me/x")
     assert len(hub.repositories["dataset", "me/x"].commits) == 1
@@ -114,7 +121,7 @@ def test_an_older_tokenizers_files_do_not_change_ours(hub):
         "added_tokens.json": b'{"</s>": 900}',
         "notes.txt": b"theirs",
     }
-    hub.add("model", "me/t", old)
+    hub.add("model", "me/t", old, private=True)
     trained = hd.train_tokenizer(ROWS, 300)
     assert sorted(hd.push(trained, "me/t").deleted) == ["added_tokens.json", "special_tokens_map.json"]
     loaded = AutoTokenizer.from_pretrained("me/t", trust_remote_code=False)
@@ -156,9 +163,7 @@ def test_a_stalled_commit_is_given_up_and_retried(hub, monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(("status", "message"), [(400, "HF_HUB_DISABLE_XET=1"), (403, "does not let the token write")])
-def test_a_failure_of_the_real_xet_client_is_explained(hub, monkeypatch, tmp_path, status, message):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
-    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+def test_a_failure_of_the_real_xet_client_is_explained(hub, xet, status, message):
     hub.xet_status = status
     with pytest.raises(hd.DataprepError, match=message):
         hd.push(ours(), "me/x")
@@ -166,40 +171,75 @@ def test_a_failure_of_the_real_xet_client_is_explained(hub, monkeypatch, tmp_pat
     assert len(hub.repositories["dataset", "me/x"].commits) == 1
 
 
-def rows_at(repository, commit, tmp_path):
-    """What `load_dataset` makes of the files of one commit."""
-    folder = tmp_path / commit
-    for name, content in repository.files(commit).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    return [row["text"] for row in load_dataset(str(folder), split="train", streaming=True)]
+def rows_at(commit, load):
+    """What `load_dataset` makes of one commit, or None if it refuses."""
+    try:
+        return load(revision=commit)["train"]
+    except FileNotFoundError as error:
+        assert "a-push-is-unfinished" in str(error)
+        return None
 
 
-def test_no_commit_of_a_large_push_mixes_old_and_new_rows(hub, tmp_path, file_for_each_row, monkeypatch):
-    monkeypatch.setattr("hf_dataprep.hub.commits.MOST_OPERATIONS", 8)
-    old, new = (list(ours(12, prefix).dataset["text"]) for prefix in ("old", "new"))
+def test_no_commit_of_a_large_push_mixes_old_and_new_rows(hub, load, file_for_each_row, monkeypatch):
+    monkeypatch.setattr("hf_dataprep.hub.upload.MOST_IN_ONE_COMMIT", 8)
+    hub.add("dataset", "me/x", {TEST: parquet(["theirs"])}, private=True)
     hd.push(ours(12, "old"), "me/x")
     repository = hub.repositories["dataset", "me/x"]
     before = len(repository.commits)
 
-    # The fifth commit fails for good, in the middle of `data/`. Pushing again finishes.
-    hub.faults += [("/commit/", None)] * 4 + [("/commit/", 400)]
-    with pytest.raises(hd.DataprepError, match="HTTP 400"):
-        hd.push(ours(12), "me/x")
+    hub.faults += [("/commit/", None), ("/commit/", 400)]
+    with pytest.raises(hd.DataprepError, match="HTTP 400.* does not load until a push finishes"):
+        hd.push(ours(), "me/x")
     with pytest.raises(hd.DataprepError, match="not finished"):
         hd.dedup("hf://datasets/me/x")
-    assert list(hd.dedup("me/x").dataset["text"]) == new
-    hd.push(ours(12), "me/x")
+    with pytest.raises(hd.DataprepError):
+        hd.dedup("me/x")
+    pushed = hd.push(ours(), "me/x")
 
-    seen = [rows_at(repository, commit, tmp_path) for commit in list(repository.commits)[before:]]
-    assert seen[:2] == [old] * 2 and seen[2:] == [new] * (len(seen) - 2)
-    assert set(repository.files()) == {".gitattributes", *folder_bytes(ours(12).save(tmp_path / "local"))}
+    *between, last = list(repository.commits)[before:]
+    assert [rows_at(commit, load) for commit in between] == [None] * len(between)
+    assert load(revision=last) == {"train": NEW, "test": ["theirs"]}
+    assert set(repository.files()) == {".gitattributes", TEST, *pushed.files}
 
 
-def test_300_files_go_up_in_small_commits_as_one_pull_request(hub, file_for_each_row):
-    pushed = hd.push(ours(300), "me/x", create_pr=True)
+@pytest.fixture
+def many_files(tmp_path):
+    """A dataset of 700 files, each of one row."""
+    folder = ours().save(tmp_path / "many")
+    (folder / TRAIN).unlink()
+    names = [f"data/train-{number:05}-of-00700.parquet" for number in range(700)]
+    for name in names:
+        (folder / name).write_bytes(parquet([name]))
+    report = json.loads((folder / "report.json").read_text())
+    (folder / "report.json").write_text(json.dumps(report | {"files": ["README.md", "report.json", *names]}))
+    return folder
+
+
+def test_many_files_take_few_commits_and_a_retry_goes_on(hub, xet, many_files):
+    hub.most_files_in_a_commit = 1000
+    hub.faults += [("/commit/", None)] * 2 + [("/commit/", 400)] * 99
+    with pytest.raises(hd.DataprepError, match="HTTP 400"):
+        hd.push(many_files, "me/x")
     repository = hub.repositories["dataset", "me/x"]
-    assert len(pushed.files) > 300 and set(repository.refs) == {"main", "refs/pr/1"}
+    arrived = {name for name in repository.files() if name.startswith("data/")}
+    assert len(arrived) >= 200
+
+    hub.faults.clear()
+    hub.committed.clear()
+    hd.push(many_files, "me/x")
+    assert not arrived.intersection(hub.committed) and len(repository.commits) <= 8
+    rows = {f"data/{name}": content for name, content in folder_bytes(many_files / "data").items()}
+    assert {name: content for name, content in repository.files().items() if "/" in name} == rows
+
+    hub.committed.clear()
+    hd.push(many_files, "me/x", license="mit")
+    assert hub.committed == ["README.md"]
+
+
+def test_many_files_go_up_as_one_pull_request_in_commits_that_the_hub_can_take(hub, xet, many_files, waits):
+    pushed = hd.push(many_files, "me/x", create_pr=True)
+    repository = hub.repositories["dataset", "me/x"]
+    assert set(repository.refs) == {"main", "refs/pr/1"} and set(repository.files()) == {".gitattributes"}
     assert set(repository.files("refs/pr/1")) == {".gitattributes", *pushed.files}
     assert 'revision="refs/pr/1"' in pushed.usage and "discussions/1" in str(pushed)
 
@@ -263,6 +303,6 @@ def test_servers_that_ignore_ranges(hub, monkeypatch):
 
 
 def test_a_command_says_so_without_a_traceback(hub, tmp_path):
-    hub.add("dataset", "me/x", {".gitignore": b"*.parquet"})
+    hub.add("dataset", "me/x", {".gitignore": b"*.parquet"}, private=True)
     ours().save(tmp_path / "out")
     assert_clean_error(cli("push", "out", "me/x", cwd=tmp_path, environment=hub.environment(tmp_path)), ".gitignore")

@@ -1,7 +1,7 @@
 """A Hub on loopback: enough of the protocol for the real clients to create, push and load repositories.
 
 It keeps the real Hub's documented rules: a quota of API calls, listings in pages, `.gitignore`, commits of under 100
-files, and valid card metadata. Xet storage is there only to fail.
+files, and valid card metadata. Its Xet storage takes files whose chunks arrive together.
 """
 
 import base64
@@ -14,15 +14,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import pyarrow as pa
 import yaml
 
 TOKEN = "hf_loopback"
 _API = r"/api/(?P<kind>model|dataset)s/(?P<name>[^/]+/[^/]+)"
 _SITE = r"/(?:(?P<kind>dataset)s/)?(?P<name>[^/]+/[^/]+?)"
 _QUOTA_WINDOW = 300  # seconds
-_MOST_FILES_IN_A_COMMIT = 99
 _VALID_METADATA = {
     "license": r"apache-2\.0|mit|cc0-1\.0|cc-by(-nc)?(-sa)?-4\.0|other|added-last-week-1\.0",
     "language": r"[a-z]{2,3}|multilingual|code",
@@ -195,13 +196,16 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"errors": errors, "warnings": []}, 400 if errors else 200)
 
     def preupload(self, kind, name, revision):
-        patterns = self.repository(kind, name).files(revision).get(".gitignore", b"").decode().split()
+        present = self.repository(kind, name).files(revision)
+        patterns = present.get(".gitignore", b"").decode().split()
         files = []
         for file in json.loads(self.body)["files"]:
             is_large = file["path"].endswith((".parquet", ".safetensors", ".png"))
             is_ignored = any(fnmatchcase(part, pattern) for part in file["path"].split("/") for pattern in patterns)
             mode = "lfs" if is_large else "regular"
             files.append({"path": file["path"], "uploadMode": mode, "shouldIgnore": is_ignored})
+            if (data := present.get(file["path"])) is not None:
+                files[-1]["oid"] = hashlib.sha256(data).hexdigest() if is_large else _blob_id(data)
         self.reply({"files": files})
 
     def xet_token(self, kind, name, revision):
@@ -210,8 +214,16 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"X_Xet_Cas_Url": storage, "X_Xet_Access_Token": "xet", "X_Xet_Token_Expiration": expiry}
         self.reply({"casUrl": storage, "accessToken": "xet", "exp": expiry}, **headers)
 
-    def xet_storage(self):
-        raise Refusal(self.server.xet_status, "Xet storage failed")
+    def xet_storage(self, path):
+        if self.server.xet_status:
+            raise Refusal(self.server.xet_status, "Xet storage failed")
+        if path.startswith("v1/xorbs/"):
+            self.server.add_chunks(_chunks_of(self.body))
+            self.reply({"was_inserted": True})
+        elif path == "v1/shards":
+            self.reply({"result": 1})
+        else:
+            raise Refusal(404, "EntryNotFound")
 
     def large_files(self, kind, name):
         request = json.loads(self.body)
@@ -238,7 +250,7 @@ class Handler(BaseHTTPRequestHandler):
         files = dict(repository.files(revision))
         header = {}
         lines = list(map(json.loads, self.body.splitlines()))
-        if len(lines) - 1 > _MOST_FILES_IN_A_COMMIT:
+        if len(lines) - 1 > self.server.most_files_in_a_commit:
             raise Refusal(504, "The commit took too long")
         for line in lines:
             value = line["value"]
@@ -249,12 +261,13 @@ class Handler(BaseHTTPRequestHandler):
             elif line["key"] == "deletedFolder":
                 files = {path: data for path, data in files.items() if not path.startswith(value["path"])}
             elif line["key"] == "lfsFile":
-                files[value["path"]] = self.server.blobs[value["oid"]]
+                files[value["path"]] = self.server.blob(value["oid"], value["size"])
             else:
                 files[value["path"]] = base64.b64decode(value["content"])
         if header.get("parentCommit") not in (None, repository.sha(revision)):
             raise Refusal(412, "A commit has happened since")
 
+        self.server.committed += [line["value"]["path"] for line in lines if line["key"] in ("file", "lfsFile")]
         url = self.url(kind, name)
         pull_request_url = None
         if "create_pr" in self.query:
@@ -265,9 +278,35 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"commitOid": sha, "commitUrl": f"{url}/commit/{sha}", "pullRequestUrl": pull_request_url})
 
 
+def _chunks_of(xorb):
+    """Each has a header: a version, its stored size, its compression, and its own size."""
+    chunks = []
+    start = 0
+    while start < len(xorb) and xorb[start] == 0:
+        end = start + 8 + int.from_bytes(xorb[start + 1 : start + 4], "little")
+        size = int.from_bytes(xorb[start + 5 : start + 8], "little")
+        stored = xorb[start + 8 : end]
+        compression = xorb[start + 4]
+        chunk = pa.decompress(stored, size, "lz4", asbytes=True) if compression else stored
+        chunks.append(_ungrouped(chunk) if compression == 2 else chunk)
+        start = end
+    return chunks
+
+
+def _ungrouped(grouped):
+    """The first of every four bytes were stored together, then the second, and so on."""
+    chunk = bytearray(len(grouped))
+    start = 0
+    for place in range(4):
+        end = start + len(chunk[place::4])
+        chunk[place::4] = grouped[start:end]
+        start = end
+    return bytes(chunk)
+
+
 def _card_data(card):
     """A card's metadata, if it has any that is valid."""
-    header = re.match(rb"---\n(.*?)\n---", card, re.S)
+    header = re.match(rb"\s*---\n(.*?)\n---", card, re.S)
     try:
         metadata = yaml.safe_load(header[1]) if header else None
     except yaml.YAMLError:
@@ -299,7 +338,7 @@ ROUTES = [
     (f"POST {_API}/commit/(?P<revision>[^/]+)", Handler.commit),
     (rf"POST {_SITE}\.git/info/lfs/objects/batch", Handler.large_files),
     (f"GET {_API}/xet-write-token/(?P<revision>[^/]+)", Handler.xet_token),
-    (r"\w+ /xet/.*", Handler.xet_storage),
+    (r"\w+ /xet/(?P<path>.*)", Handler.xet_storage),
     ("PUT /blobs/(?P<oid>.+)", Handler.put_blob),
     (f"GET {_SITE}/resolve/(?P<revision>[^/]+)/(?P<path>.+)", Handler.download),
 ]
@@ -315,14 +354,17 @@ class Hub(ThreadingHTTPServer):
     quota = 1000  # API calls in a window
     page_size = 1000
     serves_ranges = True
-    xet_status = 400
+    most_files_in_a_commit = 99
+    xet_status = None  # or one with which that storage refuses everything
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # by (kind, name)
         self.blobs = {}  # large files, by their SHA-256
+        self.chunks = []  # that Xet storage was sent
         self.requests = []
+        self.committed = []  # the path of each file that a commit added
         self.faults = []
         self.renew_quota()
 
@@ -339,6 +381,18 @@ class Hub(ThreadingHTTPServer):
     def add(self, kind, name, files, private=False):
         self.repositories[kind, name] = Repository(private)
         self.repositories[kind, name].commit("main", {".gitattributes": b"", **files}, "initial commit")
+
+    def add_chunks(self, chunks):
+        self.chunks += chunks
+        self.blobs.update({hashlib.sha256(chunk).hexdigest(): chunk for chunk in chunks})
+
+    def blob(self, oid, size):
+        """In place of reading Xet's index, look for the run of chunks that has this digest."""
+        if oid in self.blobs:
+            return self.blobs[oid]
+        stream = b"".join(self.chunks)
+        runs = (stream[start : start + size] for start in accumulate(map(len, self.chunks), initial=0))
+        return next(run for run in runs if hashlib.sha256(run).hexdigest() == oid)
 
     def take_fault(self, request):
         for fault in self.faults:

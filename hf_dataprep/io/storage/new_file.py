@@ -3,7 +3,8 @@
 import os
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import BinaryIO
 
@@ -28,11 +29,12 @@ class NewFile:
             self.file = location.filesystem.open(location.path, "wb", autocommit=False)
 
     def commit(self) -> None:
-        self.file.close()
-        if self._location.is_local:
-            rename(self._partial_path, self._location.path)
-        else:
-            self.file.commit()  # type: ignore[attr-defined]
+        with naming_failures(self._location):
+            self.file.close()
+            if self._location.is_local:
+                rename(self._partial_path, self._location.path)
+            else:
+                self.file.commit()  # type: ignore[attr-defined]
 
     def discard(self) -> None:
         # It is called while another error, such as a full disk, is on its way, and must not hide that one.
@@ -50,6 +52,7 @@ class NewFile:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is not None:
             self.discard()
+            _name_in(error, self._location)
             return
         try:
             self.commit()
@@ -58,15 +61,34 @@ class NewFile:
             raise
 
 
+@contextmanager
+def naming_failures(place: object) -> Iterator[None]:
+    """The system's error for a failed write, unlike that for a failed open, names no file."""
+    try:
+        yield
+    except OSError as error:
+        _name_in(error, place)
+        raise
+
+
+def _name_in(error: BaseException, place: object) -> None:
+    if isinstance(error, OSError) and error.errno is not None and error.filename is None:
+        error.filename = str(place)
+
+
 def move_file(origin: Location, destination: Location) -> None:
-    """Within one store, the bytes do not pass through this process."""
     if origin.is_local and destination.is_local:
         os.makedirs(os.path.dirname(destination.path), exist_ok=True)
         shutil.move(origin.path, destination.path)
         return
+    copy_file(origin, destination)
+    origin.remove_file()
+
+
+def copy_file(origin: Location, destination: Location) -> None:
+    """Within one store, the bytes do not pass through this process."""
     if destination.filesystem is not None and origin.filesystem == destination.filesystem:
         destination.filesystem.cp_file(origin.path, destination.path)
-    else:
-        with origin.open() as source, NewFile(destination) as copy:
-            shutil.copyfileobj(source, copy, 8 << 20)
-    origin.remove_file()
+        return
+    with origin.open() as source, NewFile(destination) as copy:
+        shutil.copyfileobj(source, copy, 8 << 20)

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.storage.location import Location
 
+CARD_FILE = "README.md"
 REPORT_FILE = "report.json"
-REPORT_FORMAT_VERSION = 1
+REPORT_FORMAT_VERSION = 2  # in version 1, a report and its card name and quote inputs that the folder does not hold
 _REPORT_KEYS = {
     "format_version": int,
     "command": str,
@@ -28,23 +29,32 @@ def is_our_report(content: object) -> bool:
 
 def check_report(report: Mapping[str, object], folder: str) -> None:
     version = report.get("format_version")
-    if isinstance(version, int) and version != REPORT_FORMAT_VERSION:
+    if isinstance(version, int) and not 1 <= version <= REPORT_FORMAT_VERSION:
         raise DataprepError(
-            f"{folder} has report format {version}; we read {REPORT_FORMAT_VERSION}. Upgrade hf_dataprep."
+            f"{folder} has report format {version}; we read up to {REPORT_FORMAT_VERSION}. Upgrade hf_dataprep."
         )
     for key, kind in _REPORT_KEYS.items():
         if not isinstance(report.get(key), kind):
             raise DataprepError(f"{folder}/{REPORT_FILE} is damaged: it has no valid {key!r}. Fetch or write it again.")
 
 
+def is_empty_dataset(report: Mapping[str, object]) -> bool:
+    """A model's report may count no rows either."""
+    return report.get("rows_out") == 0 and any(name.startswith("data/") for name in _listed_files(report))
+
+
+def own_report(folder: Location) -> dict[str, object]:
+    """Empty if the folder has none of ours."""
+    report = _read_object(folder / REPORT_FILE)
+    return report if is_our_report(report) else {}
+
+
 def own_files(folder: Location) -> set[str]:
     """The files in `folder` that its report lists, or its mark of being unfinished."""
     present = folder.files()
     listed = set()
-    if REPORT_FILE in present:
-        report = _read_object(folder / REPORT_FILE)
-        if is_our_report(report):
-            listed |= {REPORT_FILE, *_listed_files(report)}
+    if REPORT_FILE in present and (report := own_report(folder)):
+        listed |= {REPORT_FILE, *_listed_files(report)}
     if UNFINISHED in present and not folder.is_local:
         listed |= {UNFINISHED, *_listed_files(_read_object(folder / UNFINISHED))}
     return listed & present
@@ -58,6 +68,6 @@ def _read_object(file: Location) -> dict[str, object]:
     return content if isinstance(content, dict) else {}
 
 
-def _listed_files(content: dict[str, object]) -> list[str]:
+def _listed_files(content: Mapping[str, object]) -> list[str]:
     files = content.get("files")
     return [str(name) for name in files] if isinstance(files, list) else []
