@@ -1,10 +1,13 @@
 """The one exception that we raise for bad input, and checks that raise it."""
 
 import difflib
+import re
 from collections.abc import Collection
 from numbers import Integral
 
 _LONGEST_LINE = 900
+# Control characters but the tab and the newline, those that reorder a line, and the bytes of an undecodable file name.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class DataprepError(ValueError):
@@ -18,7 +21,12 @@ class DataprepError(ValueError):
     """
 
     def __init__(self, message: str) -> None:
-        super().__init__("\n".join(map(shorten, message.split("\n"))))
+        super().__init__("\n".join(map(shorten, printable(message).split("\n"))))
+
+
+def printable(text: str) -> str:
+    """With whatever could drive a terminal written as an escape, such as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def shorten(message: str) -> str:

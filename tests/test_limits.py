@@ -74,6 +74,7 @@ FILES = {
     "run.txt": b"b" * 60 + b"!",
     # As columns, these keys would be 60,000 × 60,000 cells.
     "keys.jsonl": "".join(json.dumps({"text": "a", "m": {i: 1}}) + "\n" for i in range(60_000)).encode(),
+    "columns.jsonl": "".join(json.dumps({"text": "a", i: 1}) + "\n" for i in range(60_000)).encode(),
 }
 PACK, TRAIN = "pack --tokenizer bytes", "train-tokenizer run.txt --pattern"
 WARM = [
@@ -111,7 +112,8 @@ CASES = {
     "tokenize rows.jsonl --tokenizer far.tiktoken": "line 2: a token may have",
     "meaning --end 2000000000 --max-subitem 30000": "memory",
     "meaning --start 9 --end 99 --vocab-size 8 --size 1000000000000": "size",
-    "fit-dsir --target keys.jsonl": None,
+    "tokenize keys.jsonl --tokenizer bytes": None,
+    "tokenize columns.jsonl --tokenizer bytes": "too many columns",
 }
 
 

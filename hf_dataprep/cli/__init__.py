@@ -9,7 +9,7 @@ import sys
 from typing import NoReturn
 
 from hf_dataprep.cli.groups import app as app
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000  # more than importing numba, NumPy and Arrow makes
 _EXIT_ON_SIGTERM = 143
@@ -42,9 +42,9 @@ def _unwind(signal_number: int, frame: object) -> NoReturn:
 def _exit_with(error: Exception) -> NoReturn:
     """Bad input, a failing disk and a lack of memory are the user's to mend. Anything else is our fault."""
     if isinstance(error, DataprepError | OSError | MemoryError):
-        sys.exit(f"error: {str(error) or type(error).__name__}")
+        sys.exit(f"error: {printable(str(error)) or type(error).__name__}")
     print(
-        f"internal error: {type(error).__name__}: {error}\n"
+        f"internal error: {type(error).__name__}: {printable(str(error))}\n"
         "This is a bug in hf_dataprep. Please report it, with the traceback that HF_DATAPREP_DEBUG=1 shows.",
         file=sys.stderr,
     )

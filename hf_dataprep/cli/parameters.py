@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 import click
 from click.core import ParameterSource
 
+from hf_dataprep.errors import printable
 from hf_dataprep.options.declaration import Declared
+from hf_dataprep.terminal import escaped_output
 
 _METAVARS_BY_ROLE = {
     "data": "SOURCE",
@@ -28,12 +30,20 @@ class DeclaredCommand(click.Command):
         self._flags = flags
         self._action = action
 
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, words)
+        except click.UsageError as error:
+            error.message = printable(error.message)  # it may quote a file name that the shell put there
+            raise
+
     def invoke(self, context: click.Context) -> None:
         given = {}
         for name, value in context.params.items():
             if context.get_parameter_source(name) == ParameterSource.COMMANDLINE and value != ():
                 given[name] = list(value) if isinstance(value, tuple) else value
-        self._action(given)
+        with escaped_output():
+            self._action(given)
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         topics: dict[str, list[tuple[str, str]]] = defaultdict(list, {"Arguments": [], "Options": []})
@@ -62,6 +72,15 @@ def _parameter(declared: Declared) -> click.Parameter:
         )
     if declared.word_type is bool:
         return _switch(declared)
+    if declared.is_input and bool in declared.alternatives:  # its value may be left out, which gives True
+        return click.Option(
+            [*declared.flags, declared.name],
+            type=click.UNPROCESSED,
+            is_flag=False,
+            flag_value=True,
+            metavar=f"[{_metavar(declared)}]",
+            help=option.help,
+        )
 
     help_text = f"{option.help} Repeatable." if declared.is_repeated else option.help
     has_default = not (declared.is_required or declared.is_repeated)

@@ -19,7 +19,7 @@ Encoding = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingFlags(Options):
-    format: Annotated[Format | None, Option("For files whose names do not tell it.", topic=READING)] = None
+    format: Annotated[Format | None, Option("Where a file's name does not tell it.", topic=READING)] = None
     encoding: Encoding = None
     delimiter: Annotated[
         str | None, Option("For tables, where the header does not show it.", metavar="CHAR", topic=READING)

@@ -1,12 +1,13 @@
 """The text of a row: named columns, `text`, or the words of a chat. Every job uses this one definition."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hf_dataprep.errors import DataprepError
 
 NO_TEXT = "no text"
 PARTLY_UNREAD = "text partly unread"
+TEXT_ELSEWHERE = "text in another column"
 
 # A row with something in one of these columns is a chat.
 CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
@@ -22,6 +23,14 @@ _MESSAGE_KEYS = ("content", "value", "text")
 _UNREAD_MESSAGE_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_calls", "function_call")
 _KEYS_OF_KNOWN_ITEMS = {*_MESSAGE_KEYS, "role", "from", "type"}  # an empty turn or a picture has no text to lose
 
+# In a row with no text, any string in one of these columns is taken for its text. Elsewhere it must be a sentence.
+_OTHER_NAMES_FOR_TEXT = {
+    *("text", "texts", "content", "contents", "raw_content", "page_content", "raw_text", "full_text", "body"),
+    *("document", "doc", "article", "passage", "paragraph", "sentence", "markdown", "code"),
+}
+_WORDS_IN_A_SENTENCE = 5
+_LETTERS_IN_AN_UNSPACED_SENTENCE = 10
+
 
 class Preferred(list[str]):
     """Text columns that were named for another input: where they are absent, the usual ones are read."""
@@ -29,6 +38,14 @@ class Preferred(list[str]):
 
 class NotText(DataprepError):
     """A column that should hold text holds something else."""
+
+    reason = "not text"
+
+
+class TextElsewhere(NotText):
+    """A row's text, or a prompt's answer, is in a column that is not read."""
+
+    reason = TEXT_ELSEWHERE
 
 
 class RowText(NamedTuple):
@@ -59,16 +76,37 @@ class _Strings:
         return len(self.found) > count_before
 
     def _add_message(self, message: Mapping[str, object]) -> None:
+        if _KEYS_OF_KNOWN_ITEMS.isdisjoint(message):  # such as {"human": ..., "assistant": ...}
+            self.found.extend(_strings_in(message))
+            return
         for key in _MESSAGE_KEYS:
             if key in message:
                 self.add(message[key])
-        if _KEYS_OF_KNOWN_ITEMS.isdisjoint(message) or any(map(message.get, _UNREAD_MESSAGE_KEYS)):
+        if any(map(message.get, _UNREAD_MESSAGE_KEYS)):
             self.has_unread = True
 
     def joined(self) -> RowText:
         if not self.found:
             return RowText("", NO_TEXT)
         return RowText("\n\n".join(self.found), PARTLY_UNREAD if self.has_unread else None)
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    """Those that are not blank, at any depth."""
+    if isinstance(value, str):
+        if value.strip():
+            yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings_in(item)
+
+
+def _is_sentence(text: str) -> bool:
+    """Or else an id, a URL, a date or a label."""
+    if len(text.split(maxsplit=_WORDS_IN_A_SENTENCE)) >= _WORDS_IN_A_SENTENCE:
+        return True
+    wide_letters = (letter for letter in text[:200] if letter >= "\u0e00")  # Thai, and the scripts after it
+    return sum(1 for _ in wide_letters) >= _LETTERS_IN_AN_UNSPACED_SENTENCE
 
 
 def _look_up(row: Mapping[str, object], name: str) -> object:
@@ -121,9 +159,31 @@ def _chat_text(row: Mapping[str, object]) -> RowText:
             has_answer = True
     # Beside another answer, `answer` is usually a short label for grading.
     if not has_answer and not strings.add(columns.get("answer")):
-        # Any other sentence is probably the answer, under a name that we do not know.
-        strings.has_unread |= any(isinstance(value, str) and " " in value.strip() for value in columns.values())
+        for name, value in columns.items():
+            if isinstance(value, str) and _is_sentence(value):
+                raise TextElsewhere(
+                    f"It is a prompt whose answer may be in {name!r}. Name each column to read with `text_columns`."
+                )
     return strings.joined()
+
+
+def _refuse_text_elsewhere(row: Mapping[str, object], text_columns: Sequence[str] | None) -> None:
+    """For a row that gave no text. A missing key counts as a null, since a table cannot tell them apart."""
+    names = text_columns or ["text"]
+    is_null = all(_look_up(row, name) is None for name in names)
+    if text_columns and not is_null:
+        return
+    outermost = {name.lower().partition(".")[0] for name in names}
+    for column, value in row.items():
+        if str(column).lower() in outermost:
+            continue
+        is_named_as_text = str(column).lower() in _OTHER_NAMES_FOR_TEXT
+        if any(is_named_as_text or (is_null and _is_sentence(text)) for text in _strings_in(value)):
+            lack = "nothing in" if names[0] in row else "no column"
+            raise TextElsewhere(
+                f"It has {lack} {names[0]!r}, but has text in {column!r}. "
+                "Rename that, or name each column to read with `text_columns`."
+            )
 
 
 def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> RowText:
@@ -136,18 +196,19 @@ def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None 
     for name in names:
         value = _look_up(row, name)
         has_text = strings.add(value)
-        if not has_text and not isinstance(value, str | list | None):
+        is_other_object = isinstance(value, Mapping) and _KEYS_OF_KNOWN_ITEMS.isdisjoint(value)  # with ids, say
+        if is_other_object or not (has_text or isinstance(value, str | list | None)):
             raise _not_text(name, value)
-    if not strings.found:
-        if isinstance(text_columns, Preferred) and text_columns:
-            return read_row_text(row)
-        if not text_columns:
-            return _chat_text(row)
-    return strings.joined()
+    if not strings.found and isinstance(text_columns, Preferred) and text_columns:
+        return read_row_text(row)
+    found = strings.joined() if strings.found or text_columns else _chat_text(row)
+    if not found.text:
+        _refuse_text_elsewhere(row, text_columns)
+    return found
 
 
 def row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> str:
-    """Its parts are joined by a blank line. A row with nothing in those columns has the empty text."""
+    """Its parts are joined by a blank line. A row that holds no text has the empty text."""
     return read_row_text(row, text_columns).text
 
 

@@ -61,6 +61,20 @@ def test_counts_follow_first_appearance_and_can_be_trained_on_again(tmp_path, sm
         hd.train_tokenizer(table, 500)
 
 
+def test_a_count_tables_pattern_is_no_chunk_and_is_never_guessed(tmp_path):
+    first = hd.train_tokenizer(ROWS, 300, pattern="qwen")
+    table = first.save_counts(tmp_path / "counts.csv")
+    header, *chunks, pattern = table.read_bytes().splitlines(keepends=True)
+    table.write_bytes(b"".join([header, pattern, *chunks]))  # as sorting it by count would leave it
+    again = hd.train_tokenizer(table, 300)
+    assert again.spec == first.spec
+    assert again.report["rows_out"] == first.report["chunks"]["distinct"]
+    table.write_bytes(b"".join([header, *chunks]))
+    with pytest.raises(hd.DataprepError, match="lacks its last row"):
+        hd.train_tokenizer(table, 300)
+    assert hd.train_tokenizer(table, 300, pattern="qwen").spec == first.spec
+
+
 def test_special_tokens_take_the_last_ids_and_are_never_learned():
     vocabulary = hd.train_tokenizer(
         ROWS * 2 + [{"text": "<|end|>"}] * 99, 300, pattern=r"\S+|\s+"

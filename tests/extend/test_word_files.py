@@ -26,7 +26,6 @@ def path(tmp_path):
         '"Term","Count"\n"cat","3"\n" dog",20.0\nشیراز,\n'.encode(),
         "cat;3\n dog;20\nشیراز\n".encode(),
         "word count\ncat 3\n dog   20 \nشیراز 1\n".encode(),
-        "cat\t3\n dog 20\nشیراز\t1\n".encode(),
         '"count"\t"note"\t"word"\n"3"\t""\t"cat"\n"20"\t"a"\t" dog"\n"1"\t""\t"شیراز"\n'.encode(),
     ],
 )
@@ -74,42 +73,40 @@ def test_a_parquet_file_needs_a_column_of_words(tmp_path):
         entries(path)
 
 
-def test_a_first_line_that_may_be_a_word_or_a_header_is_named(path, caplog):
+def test_a_first_line_that_may_be_a_word_or_a_header_is_refused(path):
     path.write_text("tokens\nestoppel\n")
-    assert entries(path) == [("estoppel", 1)]
-    assert "words.txt, line 1: 'tokens' is read as a header. If it is a word, put a tab" in caplog.text
-
-    caplog.clear()
+    with pytest.raises(hd.DataprepError, match="words.txt, line 1: 'tokens' may be a word or a header. If it is"):
+        entries(path)
     assert entries(hd.Source(path, header_line=1)) == [("estoppel", 1)]
     path.write_text("tokens\t1\nestoppel\n")
     assert entries(path) == [("tokens", 1), ("estoppel", 1)]
-    assert not caplog.messages
+    path.write_text("Word\nestoppel\n")
+    assert entries(path) == [("estoppel", 1)]
 
 
 @pytest.mark.parametrize(
-    ("lines", "reading"),
+    ("lines", "named"),
     [
-        (["COVID 19", "Windows 11", "estoppel"], "'COVID 19' is read as the word 'COVID' with frequency 19"),
-        (["COVID 19", "Windows 11"], "'COVID 19' is read as the word 'COVID' with frequency 19"),
-        (["estoppel", "tort", "2,4"], "'2,4' is read as the word '2' with frequency 4"),
+        (["COVID 19", "Windows 11", "estoppel"], "line 1: 'COVID 19'"),
+        (["COVID 19", "Windows 11"], "line 1: 'COVID 19'"),
+        (["estoppel", "tort", "2,4"], "line 3: '2,4'"),
     ],
 )
-def test_numbers_that_may_belong_to_the_words_are_named(lines, reading, path, caplog):
+def test_numbers_that_may_belong_to_the_words_are_refused(lines, named, path):
     path.write_text("\n".join(lines))
-    entries(path)
-    assert reading in caplog.text and "end each line with a tab" in caplog.text
+    with pytest.raises(hd.DataprepError, match=f"{named} may be one word.*end each line with a tab"):
+        entries(path)
 
-    caplog.clear()
     whole = [(line, 1) for line in lines]
     assert entries(hd.Source(path, delimiter="\t")) == whole
     path.write_text("".join(f"{line}\t\n" for line in lines))
     assert entries(path) == whole
-    assert not caplog.messages
 
 
-def test_a_list_whose_numbers_are_clearly_frequencies_gets_no_warning(path, caplog):
+def test_a_list_whose_numbers_are_clearly_frequencies_is_read(path):
     path.write_text("".join(f"{letter}ing 7\n" for letter in "bdklmprstw"))
     assert entries(path)[0] == ("bing", 7)
     path.write_text("kiwi 2\nlime\n")
     assert entries(hd.Source(path, delimiter=" ")) == [("kiwi", 2), ("lime", 1)]
-    assert not caplog.messages
+    path.write_text("kiwi\t2\nlime 3\n")  # two lists that were joined
+    assert entries(hd.Source(path, delimiter=" ")) == [("kiwi", 2), ("lime", 3)]

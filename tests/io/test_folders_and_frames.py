@@ -22,13 +22,13 @@ def texts(source):
 
 def test_a_folder_of_splits_gives_train_as_the_hub_does(tmp_path, caplog):
     DatasetDict({name: Dataset.from_list(rows(name)) for name in ("train", "test")}).save_to_disk(tmp_path)
-    assert texts(tmp_path) == ["train"] and "only the train split" in caplog.text
+    assert texts(tmp_path) == ["train"] and "not reading test/data-00000-of-00001.arrow" in caplog.text
     assert texts(hd.Source(tmp_path, split="test")) == ["test"]
-    assert texts(f"{tmp_path}/*/*.arrow") == ["test", "train"]
+    assert texts(hd.Source(f"{tmp_path}/*/*.arrow", split="*")) == ["test", "train"]
     with pytest.raises(hd.DataprepError, match="no files of the split 'dev'"):
         texts(hd.Source(tmp_path, split="dev"))
     write_rows(tmp_path / "more.jsonl", rows("more"))
-    assert texts(tmp_path) == ["more", "test", "train"]
+    assert texts(tmp_path) == ["more", "train"]
 
 
 def test_outputs_and_links_are_not_read_twice_and_no_data_file_is_missed(tmp_path, caplog):
@@ -112,15 +112,6 @@ def test_a_saved_dataset_dict_gives_train_whatever_its_other_splits(tmp_path):
     assert texts(hd.Source(tmp_path, split="unsupervised")) == ["unsupervised"]
 
 
-def test_test_rows_among_other_data_are_read_with_a_warning(tmp_path, caplog):
-    for name in ("train", "test", "extra"):
-        write_rows(tmp_path / f"{name}.jsonl", rows(name))
-    assert texts(tmp_path) == ["extra", "test", "train"]
-    assert "reading test or validation rows too, from test.jsonl" in caplog.text
-    caplog.clear()
-    assert texts([tmp_path / "train.jsonl", tmp_path / "extra.jsonl"]) == ["train", "extra"] and not caplog.text
-
-
 def test_markdown_files_are_documents_unless_they_are_beside_other_data(tmp_path, caplog):
     (tmp_path / "deep").mkdir()
     for name in ("a.md", "deep/b.MARKDOWN", "README.md"):
@@ -128,7 +119,7 @@ def test_markdown_files_are_documents_unless_they_are_beside_other_data(tmp_path
     assert texts(tmp_path) == texts(f"{tmp_path}/**") == ["# a.md\n\nBody\n", "# deep/b.MARKDOWN\n\nBody\n"]
     assert "such as README.md" in caplog.text
     write_rows(tmp_path / "rows.jsonl", rows("row"))
-    assert texts(tmp_path) == texts(hd.Source(tmp_path, format="text", shared_with="other kinds")) == ["row"]
+    assert texts(tmp_path) == ["row"]
     assert "2 files of another kind than the data beside them, such as a.md" in caplog.text
 
 

@@ -17,7 +17,6 @@ import hf_dataprep as hd
 from hf_dataprep.commands.base import run_command
 from hf_dataprep.io.sources.resolve import resolve
 from hf_dataprep.io.sources.small_files import read_lines
-from hf_dataprep.io.sources.source import shared_among
 from hf_dataprep.jobs.table import JOBS
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
@@ -58,12 +57,15 @@ def test_an_object_that_is_a_row_stays_one(tmp_path, row, text_columns):
     assert read(write_rows(tmp_path / "a.json", [row]), text_columns).rows == [row]
 
 
-def test_doubtful_json_shapes_are_named(tmp_path, caplog):
+def test_doubtful_json_shapes_are_named(tmp_path):
     path = write_rows(tmp_path / "a.json", [{"text": ["a", "b"], "n": [1, 2]}])
-    assert read(path).texts == ["a", "b"] and 'If it is one row, use `Source(format="jsonl")`' in caplog.text
+    assert read(path).texts == ["a", "b"]
     assert read(hd.Source(path, format="jsonl")).texts == ["a\n\nb"]
     write_rows(path, [{"text": ["a", "b"]}])
-    assert read(path).texts == ["a\n\nb"] and "which is read as one row" in caplog.text
+    with pytest.raises(hd.DataprepError, match="a.json: it is one object with a list under 'text'.*format="):
+        read(path)
+    assert read(hd.Source(path, format="json")).texts == ["a", "b"]
+    assert read(hd.Source(path, format="jsonl")).texts == ["a\n\nb"]
     write_rows(path, [{"train": ROWS, "test": ROWS}])
     with pytest.raises(hd.DataprepError, match="a.json: it is one object with several lists of rows: train, test"):
         read(path)
@@ -165,39 +167,24 @@ def test_parquet_under_another_name_or_with_a_repeated_column(tmp_path):
             read(source)
 
 
-def test_a_shared_format_is_for_files_whose_names_do_not_tell_theirs(tmp_path):
-    for name in ("corpus.jsonl", "notes.md", "notes.txt", "export.dat"):
-        (tmp_path / name).write_bytes(LINES)
-
-    def texts(name, format, shared_with="other kinds"):
-        return read(hd.Source(tmp_path / name, format=format, shared_with=shared_with)).texts
-
-    raw_lines = LINES.decode().splitlines()
-    assert texts("corpus.jsonl", "text") == texts("export.dat", "jsonl") == TEXTS
-    assert texts("notes.md", "text") == texts("corpus.jsonl", "text", shared_with="none") == raw_lines
-    assert texts("notes.txt", "document") == [LINES.decode()]
-    sharing = {
-        "a.txt": "none",
-        "a.txt b/c.TXT.gz": "the same kind",
-        "a.jsonl b.md": "other kinds",
-        "a.dat b": "other kinds",
-    }
-    assert {names: shared_among(hd.Source("a"), names.split()).shared_with for names in sharing} == sharing
+def test_a_format_is_obeyed(tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(LINES)
+    assert read(hd.Source(path, format="text")).texts == LINES.decode().splitlines()
+    assert read(hd.Source(path, format="document")).texts == [LINES.decode()]
 
 
-def test_a_code_page_for_a_whole_folder_gives_way_to_utf8_only_where_that_is_no_accident(tmp_path):
-    (tmp_path / "a.txt").write_bytes("café".encode("cp1252"))
-    (tmp_path / "b.txt").write_bytes("naïve".encode())
-    assert read(hd.Source(tmp_path, encoding="cp1252")).texts == ["café", "naïve"]
-    (tmp_path / "a.txt").write_bytes("学习".encode("gbk"))
-    (tmp_path / "b.txt").write_bytes("机器".encode("gbk"))
-    assert read(hd.Source(tmp_path, encoding="gbk")).texts == ["学习", "机器"]
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "naïve"), ("gbk", "机器学习" * 4)])
+def test_a_code_page_that_would_garble_utf8_is_refused(tmp_path, encoding, text):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert read(hd.Source(tmp_path, encoding=encoding)).texts == [text]
+    (tmp_path / "b.txt").write_bytes(b"plain\n" * 3 + text.encode())
+    with pytest.raises(hd.DataprepError, match=f"b.txt: it is UTF-8, which {encoding} would garble"):
+        read(hd.Source(tmp_path, encoding=encoding), on_error="skip")
 
 
-def test_an_encoding_that_is_named_for_one_source_is_obeyed(tmp_path, caplog):
-    (path := tmp_path / "a.txt").write_bytes("学习".encode("gbk"))
+def test_an_encoding_is_obeyed(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("学习".encode("gbk"))  # by chance, valid UTF-8 too
     assert read(hd.Source(path, encoding="gbk")).texts == read_lines(hd.Source(path, encoding="gbk")) == ["学习"]
-    assert "would also be valid as UTF-8" in caplog.text
     for unicode in ("utf-8-sig", "utf-16"):  # a byte-order mark leaves no doubt
         path.write_bytes("学习".encode(unicode))
         assert read(hd.Source(path, encoding="gbk")).texts == ["学习"]
@@ -235,14 +222,17 @@ def select_by_command(out, raw, target, **flags):
     return sorted(read(out).texts)
 
 
-def test_the_command_applies_its_flags_only_where_they_can_be_meant(tmp_path):
+def test_the_command_gives_its_format_to_the_sources_whose_names_leave_it_open(tmp_path):
     corpus = write_rows(tmp_path / "corpus.jsonl", [{"text": f"{text} café"} for text in TEXTS])
-    (tmp_path / "notes.md").write_bytes("one café\ntwo\n".encode("cp1252"))
-    found = select_by_command(tmp_path / "out", corpus, tmp_path / "notes.md", format="text", encoding="cp1252")
+    (tmp_path / "notes.md").write_bytes("one café\ntwo\n".encode())
+    found = select_by_command(tmp_path / "out", corpus, tmp_path / "notes.md", format="text")
     assert found == ["one café", "three café", "two café"]
     (tmp_path / "notes.dat").write_text("one\n")
     with pytest.raises(hd.DataprepError, match="notes.dat: its name does not tell its format. Set --format to"):
         select_by_command(tmp_path / "other", corpus, tmp_path / "notes.dat")
+    assert select_by_command(tmp_path / "other", corpus, tmp_path / "notes.dat", format="text") == found
+    with pytest.raises(hd.DataprepError, match="out holds tables, such as data/train.*--format document would read"):
+        select_by_command(tmp_path / "third", tmp_path / "out", tmp_path / "notes.md", format="document")
 
 
 def test_the_command_selects_a_nested_column_from_standard_input(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import json
-import re
 from dataclasses import replace
 
 import pytest
@@ -99,7 +98,7 @@ FILES = {
     "chats.csv": (chats, "prompt,completion\nCafé,oui\nb,c\n"),
     "words.tsv": (words, "café\t3\nkiwi\t2\n"),
     "counts.csv": (counts, "text_chunk,count\ncafé,3\nkiwi,2\n"),
-    "ranks.tiktoken": (lambda source: read_spec(source.location), RANKS),
+    "ranks.tiktoken": (lambda source: read_spec(source.location, pattern="qwen"), RANKS),
     "mix.yaml": (mix, "dataset:\n  one:\n    data_paths: [café.jsonl]\n    ratio: 0.50\n    num: 1_000\n"),
     "recipe.yaml": (recipe, "steps:\n  a:\n    command: pack\n    tokenizer: me/it\n    system-message: Café\n"),
 }
@@ -118,11 +117,11 @@ SAVINGS = {
 def test_encodings_and_line_ends(name, tmp_path):
     (read, text), source = FILES[name], hd.Source(path := tmp_path / name.upper())
     path.write_bytes(text.encode())
-    expected, windows = read(source), replace(source, encoding="cp1252", shared_with="the same kind")
-    assert expected and read(windows) == expected  # a Unicode file stays one beside those that need the option
+    expected, windows = read(source), replace(source, encoding="cp1252")
+    assert expected
     for saving, save in SAVINGS.items():
         path.write_bytes(save(text))
-        assert read(source) == read(windows) == expected, saving
+        assert read(source) == expected, saving
     path.write_bytes(text.encode("cp1252"))
     assert read(windows) == expected
     if not text.isascii():
@@ -147,7 +146,8 @@ def test_a_title_is_told_by_the_named_column_or_settled_by_the_option(tmp_path, 
     with pytest.raises(hd.DataprepError, match="ends before line 9"):
         texts(hd.Source(path, header_line=9))
     path.write_text("Glossary\nkiwi,2\nlime,3\n")
-    assert words(path)[0] == ("Glossary", 1) and re.search("header.line", caplog.messages[-1])
+    with pytest.raises(hd.DataprepError, match="line 1: 'Glossary' may be a word or a header.*header_line=1"):
+        words(path)
     assert words(hd.Source(path, header_line=1)) == [("kiwi", 2), ("lime", 3)]
 
 

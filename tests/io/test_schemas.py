@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import hf_dataprep as hd
 from hf_dataprep.io.rows.schemas import conform, merge_schemas
+from tests.support.chats import byte_tokenizer
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 
@@ -175,3 +176,28 @@ def test_values_that_no_column_holds_are_refused_by_name(tmp_path, columns):
     with pytest.raises(hd.DataprepError, match="olumn 'x'"):
         drop_short([pa.table({"text": ["a"], "x": column}) for column in columns], 1).save(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("form", ["one file", "a file each", "rows", "generator", "small blocks"])
+def test_rows_with_keys_of_their_own_are_refused_at_the_limit(tmp_path, monkeypatch, form):
+    rows = [{"text": f"row {number}", f"key{number}": 1} for number in range(1_000)]
+    if form == "small blocks":
+        monkeypatch.setattr("hf_dataprep.io.formats.blocks.BLOCK_BYTES", 20_000)
+    if form == "one file":
+        write_rows(tmp_path / "a.jsonl", rows)
+    if form == "a file each":
+        for number, row in enumerate(rows):
+            write_rows(tmp_path / f"{number}.jsonl", [row])
+    source = {"rows": rows, "small blocks": rows, "generator": iter(rows)}.get(form, tmp_path)
+    with pytest.raises(hd.DataprepError, match="too many columns, such as 'key999'. Rows may have 1,000"):
+        hd.dedup(source, on_error="skip")
+
+
+def test_a_wide_table_and_objects_with_many_keys_are_kept(tmp_path):
+    names = [f"key{number}" for number in range(1_500)]
+    (tmp_path / "a.csv").write_text(f"text,{','.join(names)}\na{',1' * len(names)}\n")
+    assert hd.tokenize(tmp_path / "a.csv", byte_tokenizer()).dataset[0]["key1499"] == "1"
+    for objects in ([{name: 1} for name in names], [dict.fromkeys(names, 1)], [{"a": dict.fromkeys(names, 1)}]):
+        dataset = hd.tokenize([{"text": "a", "metadata": one} for one in objects], byte_tokenizer()).dataset
+        assert dataset["metadata"][:] == objects
+        assert dataset.data.schema.field("metadata").type == pa.json_()

@@ -32,13 +32,15 @@ _PLAIN_COLUMN = "text_chunk"
 _JSON_COLUMN = "text_chunk_v2"
 _COLUMN_OF_ANY_VERSION = re.compile(r"text_chunk(_v\d+)?")
 _COUNT_COLUMN = "count"
+_PATTERN_ROW = Problem("the table's pattern", "It is no chunk.", is_expected=True, is_listed=False)
 
 
 class CountRows(NamedTuple):
     """What some rows of a count table hold."""
 
     counts: Counts
-    pattern: str | None  # if the last of them gives it
+    patterns: list[str]  # more than one where tables were joined
+    should_have_pattern: bool  # a table of version 1 need not
     problems: dict[int, Problem]  # by index in those rows
 
 
@@ -61,11 +63,14 @@ def as_rows(counts: Mapping[str, int]) -> list[Row]:
 def read_counts(rows: Sequence[Row]) -> CountRows:
     chunks = []
     weights = []
-    pattern = None
+    patterns_found = []
+    should_have_pattern = False
     problems = {}
     for index, row in enumerate(rows):
         cells = {name.lower(): value for name, value in row.items()}
         chunk = _read_chunk(cells)
+        is_version_2 = _JSON_COLUMN in cells
+        should_have_pattern |= is_version_2
         written_count = cells.get(_COUNT_COLUMN)
         count = parse_count(str(written_count).strip(), below=2**63)
         if isinstance(chunk, Problem):
@@ -76,11 +81,12 @@ def read_counts(rows: Sequence[Row]) -> CountRows:
         elif count > 0:
             chunks.append(chunk)
             weights.append(count)
-        elif index == len(rows) - 1 and _looks_like_pattern(chunk):
-            pattern = chunk
+        elif (is_version_2 or index == len(rows) - 1) and _looks_like_pattern(chunk):  # a spreadsheet may sort it
+            patterns_found.append(chunk)
+            problems[index] = _PATTERN_ROW
 
     data, bounds = text_buffers(text_array(chunks))
-    return CountRows(Counts(data, bounds, np.array(weights, np.int64)), pattern, problems)
+    return CountRows(Counts(data, bounds, np.array(weights, np.int64)), patterns_found, should_have_pattern, problems)
 
 
 def _read_chunk(cells: Row) -> str | Problem:

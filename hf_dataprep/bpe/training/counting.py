@@ -48,15 +48,21 @@ def count_chunks(corpus: Corpus, options: TrainOptions) -> TrainingData:
     )
     tally = Tally(options.memory_bytes)
     samples = []
+    should_have_pattern = False
     patterns_used = set() if options.pattern is None else {pattern}
     for scanned in corpus.scan(stage):
         for counts in scanned.value.counts:
             tally.add(counts)
         samples += scanned.value.samples
         patterns_used.update(map(patterns.resolve, scanned.value.patterns_of_tables))
+        should_have_pattern |= scanned.value.should_have_pattern
         if scanned.value.has_text:
             patterns_used.add(pattern)
 
+    if should_have_pattern and not patterns_used:
+        raise DataprepError(
+            "The count table lacks its last row, which holds its pattern. Check that it is whole, or give `pattern`."
+        )
     if len(patterns_used) > 1:
         names = " and ".join(repr(patterns.NAMES.get(used, used)) for used in sorted(patterns_used))
         raise DataprepError(f"A count table must be trained with its own pattern, but there are {names}. Use one.")
@@ -84,6 +90,7 @@ class Counted:
     counts: list[Counts] = field(default_factory=list)
     samples: list[StoredTable] = field(default_factory=list)
     patterns_of_tables: list[str] = field(default_factory=list)
+    should_have_pattern: bool = False
     has_text: bool = False  # which the stage's own pattern has cut
 
 
@@ -108,8 +115,8 @@ class CountChunks(CombiningStage[Batch, Counted]):
             if self._is_count_table(segment.columns):
                 table = read_counts(segment.rows)
                 counted.counts.append(table.counts)
-                if table.pattern is not None:
-                    counted.patterns_of_tables.append(table.pattern)
+                counted.patterns_of_tables += table.patterns
+                counted.should_have_pattern |= table.should_have_pattern
                 rejected |= {start + index: problem for index, problem in table.problems.items()}
                 continue
 
@@ -142,6 +149,7 @@ class CountChunks(CombiningStage[Batch, Counted]):
             counts=[total.compact()],
             samples=[sample for value in values for sample in value.samples],
             patterns_of_tables=[pattern for value in values for pattern in value.patterns_of_tables],
+            should_have_pattern=any(value.should_have_pattern for value in values),
             has_text=any(value.has_text for value in values),
         )
 

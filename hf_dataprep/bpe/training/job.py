@@ -16,7 +16,7 @@ from hf_dataprep.bpe.training.counting import TrainingData, count_chunks, first_
 from hf_dataprep.bpe.training.merging import Batching, Vocabulary, learn_merges
 from hf_dataprep.bpe.training.options import TrainOptions
 from hf_dataprep.bpe.training.result import TrainedTokenizer
-from hf_dataprep.io.output.reports import corpus_report, fit_to_publish
+from hf_dataprep.io.output.reports import corpus_report
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.io.sources.memory import is_dataset
 from hf_dataprep.io.sources.source import Data
@@ -79,7 +79,7 @@ def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
         options=options.settings() | {"pattern": pattern_name, "held_out_share": options.held_out_share},
         other_inputs=_describe_held_out(held_out),
         sections={
-            "skipped_held_out_rows": fit_to_publish(held_out.ledger.skipped) if held_out else [],
+            "skipped_held_out_rows": held_out.ledger.skipped if held_out else [],
             "vocab_size": learned.size,
             "merges": learned.merges,
             "rounds": learned.rounds,

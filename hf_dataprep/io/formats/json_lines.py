@@ -18,7 +18,7 @@ from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.formats.blocks import Block, Parsed
 from hf_dataprep.io.formats.lines import ROW_TOO_LARGE, line_runs
 from hf_dataprep.io.formats.tables import RowsBlock, as_one_array, parsed_rows
-from hf_dataprep.io.rows.arrow import Row, rows_to_table
+from hf_dataprep.io.rows.arrow import Row, count_fields, rows_to_table
 from hf_dataprep.io.rows.problems import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
 
 MAX_DEPTH = 200
@@ -123,10 +123,6 @@ def _guess_type(values: Sequence[object], depth: int = 0) -> pa.DataType:
     return pa.large_string() if isinstance(present[0], str) else pa.float64()
 
 
-def _count_fields(kind: pa.DataType) -> int:
-    return sum(1 + _count_fields(kind.field(number).type) for number in range(kind.num_fields))
-
-
 def _has_only_finite_numbers(values: pa.Array) -> bool:
     if pa.types.is_struct(values.type):
         return all(_has_only_finite_numbers(values.field(number)) for number in range(values.type.num_fields))
@@ -212,7 +208,7 @@ class JsonLinesBlock(Block):
             return None
         row_type = _guess_type(sample)
         has_text = name in row_type.names and row_type.field(name).type == pa.large_string()
-        if not has_text or _count_fields(row_type) > _MOST_ARROW_FIELDS:
+        if not has_text or count_fields(row_type) > _MOST_ARROW_FIELDS:
             return None
         table = _read_with_arrow(self._data, pa.schema(row_type.fields), num_rows)
         if table is None:

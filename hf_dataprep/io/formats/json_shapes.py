@@ -18,7 +18,6 @@ from hf_dataprep.io.rows.arrow import Row
 
 _KEYS_OF_A_MESSAGE = {"role", "from", "content", "value", "text"}
 _KEYS_OF_A_SPEAKER = {"role", "from"}
-_READ_AS_ONE_ROW = 'If it is one row, use `Source(format="jsonl")`.'
 
 
 def rows_inside(whole: Row, settings: ReadSettings) -> Sequence[object] | None:
@@ -78,13 +77,12 @@ def _rows_of_lists(whole: Row, wanted: list[str], settings: ReadSettings) -> lis
         return None
     if not all(isinstance(values, list) and len(values) == len(column) for values in whole.values()):
         return None
-    if len(whole) == 1 and isinstance(column[0], str):  # as likely the paragraphs of one document
-        settings.warn(
-            f"it is one object with a list under {wanted[0]!r}, which is read as one row. "
-            "For a row each, save the items as JSON Lines."
+    could_be_paragraphs = len(whole) == 1 and isinstance(column[0], str)
+    if could_be_paragraphs and not settings.is_format_given:
+        raise DataprepError(
+            f"it is one object with a list under {wanted[0]!r}. "
+            'Use `Source(format="json")` for a row for each item, or `Source(format="jsonl")` for one row.'
         )
-        return None
-    settings.warn(f"it is one object with a list for each column, so it has {len(column):,} rows. {_READ_AS_ONE_ROW}")
     return [dict(zip(whole, values, strict=True)) for values in zip(*whole.values(), strict=True)]
 
 

@@ -1,14 +1,19 @@
-"""What a file's name or first bytes say about its format, and what to do about the kinds that we do not read."""
+"""What a file's name or first bytes say about its format and split, and about the kinds that we do not read."""
 
+import re
 from typing import Literal, NamedTuple, get_args
 
 from hf_dataprep.errors import DataprepError
 
-# Which other files a `Source`'s settings were given for at once.
-Sharing = Literal["none", "the same kind", "other kinds"]
-
 Format = Literal["json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document", "excel"]
 FORMATS: tuple[Format, ...] = get_args(Format)
+PROSE_FORMATS: tuple[Format, ...] = ("text", "document")
+
+_WORD_IN_A_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_HELD_OUT_WORD = re.compile(
+    r"((news|dev)?test|tests|testing|(news)?dev|val|valid|validate|validation|eval|evaluation|heldout|holdout"
+    r"|trainval|traindev)(set|data)?"
+)
 
 _COMPRESSED = ("gz", "gzip", "zst", "zstd", "bz2", "xz")
 _FORMAT_OF_EXTENSION: dict[str, Format] = {
@@ -95,6 +100,17 @@ def extension_of(path: str) -> str:
 
 def format_of(path: str) -> Format | None:
     return _FORMAT_OF_EXTENSION.get(extension_of(path))
+
+
+def words_of_name(name: str) -> list[str]:
+    """In lower case: `myTest_01` has `my` and `test`. `held-out` is one word."""
+    words = " ".join(_WORD_IN_A_NAME.findall(name)).lower()
+    return words.replace("held out", "heldout").replace("hold out", "holdout").split()
+
+
+def names_held_out_split(name: str) -> bool:
+    """Whether one of its words is a usual name for test or validation rows. `latest` and `contest` are not."""
+    return any(map(_HELD_OUT_WORD.fullmatch, words_of_name(name)))
 
 
 def describe_foreign_name(path: str) -> str | None:

@@ -1,17 +1,59 @@
 """Plain text: a row for each line that is not blank, or the whole file as one row."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.formats.lines import ROW_TOO_LARGE, line_runs
 from hf_dataprep.io.formats.tables import RowsBlock, TableBlock
 from hf_dataprep.io.rows.arrow import Row
 from hf_dataprep.io.rows.problems import INVALID_UTF8, Problem
+
+CHOOSE_LINES_OR_DOCUMENT = (
+    'Use `Source(format="document")` for a row for each file, or `Source(format="text")` for a row for each line.'
+)
+
+_SAMPLE_BYTES = 1 << 16
+_WRAPPING_WIDTHS = range(30, 133)  # in characters, from Japanese books to line printers
+_LEAST_BROKEN_LINES = 3
+_BROKEN_LINES_FOR_EACH_SENTENCE = 12
+_STOP = r"[.!?؟।۔։።][\"'”’»)\]]*"
+_UNSPACED_STOP = r"[。！？][”’」』）]*"
+_ENDS_A_LINE = re.compile(rf"({_STOP}|{_UNSPACED_STOP}|[:…])$")
+_ENDS_A_SENTENCE = re.compile(rf"{_STOP}(?!\S)|{_UNSPACED_STOP}")
+
+
+def is_hard_wrapped(start: bytes) -> bool:
+    """Whether a text that starts so has its lines broken at one width, in the middle of sentences.
+
+    Rows of a sentence or a paragraph end with a stop, or vary in length. Lists and verses have too few sentences.
+    """
+    lines = [line.rstrip() for line in start[:_SAMPLE_BYTES].decode(errors="ignore").splitlines()]
+    lengths = sorted(len(line) for line in lines if line)
+    width = lengths[len(lengths) * 9 // 10] if lengths else 0  # a few lines, such as URLs, may stick out
+    if width not in _WRAPPING_WIDTHS:
+        return False
+    full = [line for line, following in pairwise(lines) if following and len(line) >= 0.75 * width]
+    broken = [line for line in full if not _ENDS_A_LINE.search(line[-8:])]
+    sentences = len(_ENDS_A_SENTENCE.findall("\n".join(lines)))
+    is_mostly_broken = len(broken) >= max(_LEAST_BROKEN_LINES, 0.2 * len(lengths), 0.6 * len(full))
+    return is_mostly_broken and sentences * _BROKEN_LINES_FOR_EACH_SENTENCE >= len(broken)
+
+
+def refusing_hard_wraps(content: Iterator[bytes]) -> Iterator[bytes]:
+    """The lines of such a text are no rows, but the file may as well hold many documents as one."""
+    start = next(content, b"")
+    if is_hard_wrapped(start):
+        raise DataprepError(f"its lines are hard-wrapped, in the middle of sentences. {CHOOSE_LINES_OR_DOCUMENT}")
+    yield start
+    yield from content
 
 
 def _text_row(data: bytes) -> Row | Problem:

@@ -8,7 +8,9 @@ from hf_dataprep.io.formats.names import Format
 
 class ReadSettings(NamedTuple):
     format: Format
-    delimiter: str | None  # this and the next are the user's choices
+    is_format_given: bool  # by the user, as the next three are
+    delimiter: str | None
     header_line: int | None
+    split: str | None
     wanted_columns: Set[str]  # in lower case. They tell a header from a title, and a row from an object around rows
     warn: Callable[[str], None]

@@ -7,6 +7,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from hf_dataprep.io.formats import headers
 from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.formats.names import names_held_out_split
 from hf_dataprep.io.formats.settings import ReadSettings
 from hf_dataprep.io.formats.streams import DamagedFile
 from hf_dataprep.io.formats.tables import Entry, row_blocks
@@ -61,6 +62,12 @@ def _is_usable(sheet: _Sheet, settings: ReadSettings) -> bool:
     return headers.has_wanted_column(sheet.rows.get(_find_header(sheet, settings), []), settings)
 
 
+def _of_split(sheets: list[_Sheet], split: str | None) -> list[_Sheet]:
+    if split:
+        return [sheet for sheet in sheets if sheet.name.lower() == split.lower()]
+    return [sheet for sheet in sheets if not names_held_out_split(sheet.name)]
+
+
 def _entries(sheet: _Sheet, settings: ReadSettings) -> Iterator[Entry]:
     header_number = _find_header(sheet, settings)
     if header_number not in sheet.rows:
@@ -74,9 +81,10 @@ def _entries(sheet: _Sheet, settings: ReadSettings) -> Iterator[Entry]:
 
 
 def spreadsheet_blocks(file: BinaryIO, settings: ReadSettings) -> Iterator[Block]:
-    """The rows of every sheet that has a column which the job can use, or else of the first."""
+    """The rows of every sheet that has a column which the job can use, or else of the first, but for test sheets."""
     sheets = _read_sheets(file)
     chosen = [sheet for sheet in sheets if _is_usable(sheet, settings)] or sheets[:1]
+    chosen = _of_split(chosen, settings.split) or chosen
     if len(sheets) > 1:
         chosen_names = ", ".join(repr(sheet.name) for sheet in chosen)
         settings.warn(f"of its {len(sheets)} sheets, reading {chosen_names}.")

@@ -4,18 +4,19 @@ import codecs
 import io
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from xopen import xopen
 
-from hf_dataprep.io.formats.names import Sharing, refuse_foreign_content
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.formats.names import refuse_foreign_content
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 READ_BYTES = 1 << 18
+_LETTERS_BEYOND_CHANCE = 16
 
 _BZ2_FIRST_BLOCKS = (b"1AY&SY", b"\x17rE8P\x90")
 _PARALLEL_ZSTD = b"\x50\x2a\x4d\x18"
@@ -33,24 +34,6 @@ class DamagedFile(Exception):
         self.cause = cause.rstrip(".")
         self.line = line
         self.reason = reason
-
-
-@dataclass(frozen=True)
-class NamedEncoding:
-    """The encoding that the user gave for a file."""
-
-    name: str
-    shared_with: Sharing
-    warn: Callable[[str], None]
-
-    @property
-    def gives_way_to_utf8(self) -> bool:
-        """Whether it was probably meant for other files, if this one is valid UTF-8.
-
-        Text in a code page of single bytes is hardly ever that by chance, but short text in GBK, say, can be.
-        """
-        has_single_bytes = len(bytes(range(128, 256)).decode(self.name, "replace")) == 128
-        return self.shared_with == "other kinds" or (self.shared_with == "the same kind" and has_single_bytes)
 
 
 class WatchedReader(io.RawIOBase):
@@ -140,14 +123,6 @@ def is_plain_utf8(head: bytes) -> bool:
     return _open_decompressed(file) is file and _shown_encoding(head).startswith("utf-8")
 
 
-def _is_valid_utf8(data: bytes) -> bool:
-    """It may end in the middle of a character."""
-    try:
-        return not codecs.utf_8_decode(data, "strict", False)[0].isascii()
-    except UnicodeDecodeError:
-        return False
-
-
 def _transcoded(content: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     if encoding.startswith("utf-8"):
         yield from content
@@ -156,35 +131,43 @@ def _transcoded(content: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         yield text.encode(errors="surrogatepass")
 
 
-def _from_code_page(content: Iterator[bytes], encoding: NamedEncoding) -> Iterator[bytes]:
-    """The first bytes that are not ASCII tell whether the file could be UTF-8 after all."""
-    decoder = codecs.getincrementaldecoder(encoding.name)(_MARK_INVALID)
-    is_settled = False
+def _is_plainly_utf8(data: bytes, code_page: str) -> bool:
+    """Text in a code page of single bytes is hardly ever valid UTF-8 by chance, but a few letters in GBK can be."""
+    try:
+        text, _ = codecs.utf_8_decode(data, "strict", False)  # it may end in the middle of a letter
+    except UnicodeDecodeError:
+        return False
+    has_single_bytes = len(bytes(range(128, 256)).decode(code_page, "replace")) == 128
+    letters_beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return letters_beyond_ascii >= (1 if has_single_bytes else _LETTERS_BEYOND_CHANCE)
+
+
+def _refusing_utf8(content: Iterator[bytes], code_page: str) -> Iterator[bytes]:
+    """An encoding that is given for a whole command may be meant for another file, and would garble this one."""
     for data in content:
-        if not is_settled and not data.isascii():
-            is_settled = True
-            if _is_valid_utf8(data):
-                if encoding.gives_way_to_utf8:
-                    yield data
-                    yield from content
-                    return
-                encoding.warn(f"it is read as {encoding.name}, as asked, but it would also be valid as UTF-8.")
-        yield decoder.decode(data).encode(errors="surrogatepass")
-    yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+        if _is_plainly_utf8(data, code_page):
+            raise DataprepError(
+                f"it is UTF-8, which {code_page} would garble. "
+                "Leave out `Source(encoding=...)`, and save any other files as UTF-8."
+            )
+        yield data
+        if not data.isascii():
+            break
+    yield from content
 
 
-def _as_utf8(content: Iterator[bytes], shown: str, encoding: NamedEncoding | None) -> Iterator[bytes]:
+def _as_utf8(content: Iterator[bytes], shown: str, encoding: str | None) -> Iterator[bytes]:
     if encoding is None:
         return _transcoded(content, shown)
-    named = codecs.lookup(encoding.name).name
+    named = codecs.lookup(encoding).name
     if not named.startswith("utf"):
-        return _from_code_page(content, encoding) if shown == "utf-8" else _transcoded(content, shown)
+        return _transcoded(_refusing_utf8(content, named), named) if shown == "utf-8" else _transcoded(content, shown)
     if named in ("utf-16", "utf-32") and shown != named:  # Python's codec wants a mark, or else the byte order
         named += "-be" if shown == "utf-16-be" else "-le"
     return _transcoded(content, named)
 
 
-def utf8_bytes(file: WatchedReader, encoding: NamedEncoding | None = None) -> Iterator[bytes]:
+def utf8_bytes(file: WatchedReader, encoding: str | None = None) -> Iterator[bytes]:
     """The content, a part at a time, without a byte-order mark. Bytes that could not be decoded are invalid in it."""
     content = _decompressed_bytes(file)
     head = next(content, b"")

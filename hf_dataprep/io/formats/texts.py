@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.formats.blocks import Block, Parsed
+from hf_dataprep.io.formats.tables import TableBlock
 from hf_dataprep.io.row_text import CHAT_MARKS, NO_TEXT, NotText, read_row_text
 from hf_dataprep.io.row_text import Preferred as Preferred
 from hf_dataprep.io.rows.arrow import text_array, text_buffers
@@ -33,17 +34,15 @@ def _texts_of_one_column(block: Block, text_columns: Sequence[str] | None) -> Pa
     texts = column.values.fill_null("") if column.values.null_count else column.values
     _, offsets = text_buffers(texts)
     empty_rows = np.flatnonzero(np.diff(offsets) == 0).tolist()
-    if empty_rows and _has_other_text_columns(column.columns, name, text_columns):
+    if empty_rows and len(column.columns) > 1 and _has_text_elsewhere(block, empty_rows, text_columns):
         return None
     return replace(column, values=texts, notes=dict.fromkeys(empty_rows, NO_TEXT))
 
 
-def _has_other_text_columns(columns: Iterable[str], name: str, text_columns: Sequence[str] | None) -> bool:
-    """Whether a row with nothing in the column `name` could have its text elsewhere."""
-    stand_ins = {name.lower()}
-    if _may_read_usual_columns(text_columns):
-        stand_ins |= {"text", *CHAT_MARKS}
-    return any(column != name and column.lower() in stand_ins for column in columns)
+def _has_text_elsewhere(block: Block, positions: Sequence[int], text_columns: Sequence[str] | None) -> bool:
+    """Whether any of these rows has text in some other column. No other rows are parsed."""
+    texts = _texts_of_rows(TableBlock(block.take(positions)), text_columns)
+    return list(texts.notes.values()) != [NO_TEXT] * len(positions)
 
 
 def _may_read_usual_columns(text_columns: Sequence[str] | None) -> bool:
@@ -61,7 +60,7 @@ def _texts_of_rows(block: Block, text_columns: Sequence[str] | None) -> Parsed[p
         try:
             texts[position], note = read_row_text(row, text_columns)
         except NotText as error:
-            problems[position] = Problem("not text", str(error))
+            problems[position] = Problem(error.reason, str(error))
             continue
         if note:
             notes[position] = note

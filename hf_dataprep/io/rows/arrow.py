@@ -7,7 +7,6 @@ gets Arrow's JSON type, which `datasets` decodes back to the original values.
 import json
 import logging
 import re
-import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -28,6 +27,8 @@ Row = dict[str, Any]
 Value = TypeVar("Value")
 
 JSON = pa.json_()
+
+MAX_COLUMNS = 1000  # Parquet stores each key of a struct as a column too
 
 _DEEPEST_TYPE = 16  # Arrow and Parquet refuse very deep types
 _LARGEST_EXACT_FLOAT = 2**53
@@ -50,6 +51,11 @@ def holds_json(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.JsonType):
         return True
     return any(holds_json(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def count_fields(kind: pa.DataType) -> int:
+    """At every depth."""
+    return sum(1 + count_fields(kind.field(number).type) for number in range(kind.num_fields))
 
 
 def _exact_type(values: Iterable[object], depth: int = 0) -> pa.DataType:
@@ -94,10 +100,11 @@ def _object_type(objects: list[Row], depth: int) -> pa.DataType:
     """A struct would add nulls for the keys that an object lacks, so it serves only where all have the same."""
     keys = objects[0].keys()
     has_same_keys = all(one.keys() == keys for one in objects)
-    if not keys or not has_same_keys or any(type(key) is not str for key in keys):
+    if not 0 < len(keys) <= MAX_COLUMNS or not has_same_keys or any(type(key) is not str for key in keys):
         return JSON
     fields = {key: _exact_type((one[key] for one in objects), depth + 1) for key in keys}
-    return JSON if JSON in fields.values() else pa.struct(fields)
+    kind = pa.struct(fields)
+    return JSON if JSON in fields.values() or count_fields(kind) > MAX_COLUMNS else kind
 
 
 def _as_json_value(value: object) -> int | str:
@@ -137,8 +144,10 @@ def json_array(name: str, values: Sequence[object]) -> pa.Array:
 
 
 def _plain_array(values: list[object], kind: pa.DataType) -> pa.Array:
-    """`pa.array` imports pandas, which outlasts a small job. Until something else has, the usual columns do without."""
-    if "pandas" not in sys.modules and None not in values:
+    """`pa.array` imports pandas, which outlasts a small job. The usual columns do without it."""
+    if kind == pa.null():
+        return pa.nulls(len(values))
+    if None not in values:
         if kind == pa.string():
             return text_array(cast(list[str], values)).cast(kind)
         if kind in (pa.int64(), pa.float64(), pa.bool_()):

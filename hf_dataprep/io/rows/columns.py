@@ -1,11 +1,33 @@
-"""Finding and adding columns."""
+"""Finding, counting and adding columns."""
 
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.io.rows.arrow import number_array
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.rows.arrow import MAX_COLUMNS, number_array
+
+
+class ColumnCount:
+    """Refuses too many columns. Each row is stored with all of them, so keys that differ cost rows times keys.
+
+    The widest header is allowed on top of the limit, since its file already holds a value for each column.
+    """
+
+    def __init__(self) -> None:
+        self.names: dict[str, None] = {}  # in order of first appearance
+        self._widest_header = 0
+
+    def add(self, label: str, names: Collection[str], has_header: bool) -> None:
+        self.names.update(dict.fromkeys(names))
+        if has_header:
+            self._widest_header = max(self._widest_header, len(names))
+        if len(self.names) > self._widest_header + MAX_COLUMNS:
+            raise DataprepError(
+                f"{label}: too many columns, such as {next(reversed(self.names))!r}. Rows may have {MAX_COLUMNS:,} "
+                'different keys in all. Move the keys that vary into one object, such as "metadata".'
+            )
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:

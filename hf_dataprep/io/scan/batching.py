@@ -15,7 +15,9 @@ from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.formats.blocks import Block, Parsed
 from hf_dataprep.io.formats.tables import TableBlock
 from hf_dataprep.io.formats.texts import read_texts
+from hf_dataprep.io.row_text import TEXT_ELSEWHERE
 from hf_dataprep.io.rows.arrow import Row
+from hf_dataprep.io.rows.columns import ColumnCount
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.batch import Batch, NumberedBatch, Segment
 from hf_dataprep.io.scan.records import BadRow, BlockRead, ExtentRead, Record
@@ -110,11 +112,13 @@ class Processor(Generic[Value]):
     def process(self, load: Load, scratch: Scratch) -> Record[Value]:
         record: Record[Value] = Record([], [])
         opened = []
+        columns = ColumnCount()  # the ledger counts them too, but only after the stage has built its tables
         for item in load.items:
             if isinstance(item, ExtentRead):
                 record.events.append(item)
                 continue
             one = self._open(item)
+            columns.add(item.extent.input.label, one.event.columns, one.event.has_header)
             record.events.append(one.event)
             if len(one.segment):
                 opened.append(one)
@@ -167,18 +171,22 @@ class Processor(Generic[Value]):
         else:
             parsed = rows = cut.block.rows()
 
+        columns = [str(column) for column in parsed.columns]
+        problems = parsed.problems
+        if problems and not self.stage.expects_text(columns, self.text_columns):
+            problems = {position: one for position, one in problems.items() if one.reason != TEXT_ELSEWHERE}
+
         num_rows = len(parsed.values)
         if self.mode == "count":
             positions = np.zeros(0, np.int64)
         else:
             positions = np.arange(num_rows) if wanted is None else wanted[wanted < num_rows]
         bad_positions = []
-        if parsed.problems:
-            is_bad = np.isin(positions, list(parsed.problems))
+        if problems:
+            is_bad = np.isin(positions, list(problems))
             bad_positions = positions[is_bad].tolist()
             positions = positions[~is_bad]
 
-        columns = [str(column) for column in parsed.columns]
         source = cut.extent.input
         opened = _Opened(
             Segment(
@@ -201,7 +209,7 @@ class Processor(Generic[Value]):
             noted = (parsed.notes.get(position) for position in positions.tolist())
             opened.event.notes.update(Counter(filter(None, noted)))
         for position in bad_positions:
-            opened.note_bad_row(position, parsed.problems[position])
+            opened.note_bad_row(position, problems[position])
         return opened
 
     def _take(self, cut: CutBlock, positions: NDArray[np.int64], first_row: int, num_rows: int) -> _Opened:

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from hf_dataprep.errors import DataprepError, shorten
 from hf_dataprep.io.row_text import NO_TEXT, PARTLY_UNREAD
+from hf_dataprep.io.rows.columns import ColumnCount
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.records import BadRow, BlockRead, ExtentRead
 from hf_dataprep.io.sources.inputs import Input
@@ -34,7 +35,8 @@ class Ledger:
         self._lines_before = [0] * len(inputs)  # in each input's earlier spans
         self.num_rows = 0
         self.input_rows = [0] * len(inputs)
-        self.columns: dict[str, None] = {}  # in order of first appearance
+        self._column_count = ColumnCount()
+        self.columns = self._column_count.names
         self.left_out: Counter[str] = Counter()
         self.flagged: Counter[str] = Counter()  # rows that were used although their text is missing or partly unread
         self.skipped: list[SkippedRow] = []
@@ -44,7 +46,7 @@ class Ledger:
         for bad_row in block.bad_rows:
             self._leave_out(block.input_number, bad_row)
         self.flagged.update(block.notes)
-        self.columns.update(dict.fromkeys(block.columns))
+        self._column_count.add(self._inputs[block.input_number].label, block.columns, block.has_header)
         self.input_rows[block.input_number] += block.num_rows
         self.num_rows += block.num_rows
 
@@ -56,7 +58,7 @@ class Ledger:
         names = ", ".join(one.label for one in self._inputs[:2]) + (", ..." if len(self._inputs) > 2 else "")
         advice = f"The columns are: {', '.join(list(self.columns)[:30])}. Name those to read with `text_columns`."
         if 2 * self.flagged[NO_TEXT] > self.num_rows:
-            return f"{names}: MOST ROWS HAVE NO TEXT ({self.flagged[NO_TEXT]:,} of {self.num_rows:,}). {advice}"
+            return f"{names}: most rows have no text ({self.flagged[NO_TEXT]:,} of {self.num_rows:,}). {advice}"
         if self.flagged[PARTLY_UNREAD]:
             count = self.flagged[PARTLY_UNREAD]
             return f"{names}: {count:,} of {self.num_rows:,} rows hold more than the text that was read. {advice}"

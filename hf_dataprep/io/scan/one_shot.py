@@ -10,6 +10,7 @@ import pyarrow as pa
 from hf_dataprep.engine.progress import NoProgress, Progress
 from hf_dataprep.io.formats.blocks import Block
 from hf_dataprep.io.formats.tables import TableBlock
+from hf_dataprep.io.rows.columns import ColumnCount
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.scan.scratch import StoredTable, TemporaryScratch
 from hf_dataprep.io.sources.inputs import EndOfSpan, Input, Span
@@ -21,6 +22,7 @@ class _StoredBlock:
     num_rows: int
     problems: Mapping[int, Problem]
     lines: Sequence[int] | None
+    has_header: bool
 
     def load(self) -> Block:
         table = self.readable_rows.load()
@@ -28,7 +30,7 @@ class _StoredBlock:
             is_bad = np.isin(np.arange(self.num_rows), list(self.problems))
             indices = pa.array(np.cumsum(~is_bad) - 1, mask=is_bad)
             table = table.take(indices) if table.num_columns else pa.table({"": indices}).select([])
-        return TableBlock(table, self.lines, self.problems)
+        return TableBlock(table, self.lines, self.problems, self.has_header)
 
 
 class OneShotInput(Input):
@@ -76,15 +78,18 @@ class OneShotInput(Input):
 
     def _read_and_keep(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
         scratch = TemporaryScratch()
+        columns = ColumnCount()
         for item in self._read_original(progress):
             if isinstance(item, EndOfSpan):
                 self._end = item
                 self.can_be_read_again = True
             else:
                 parsed = item.rows()
+                columns.add(self.label, parsed.columns, item.has_header)
                 readable = [position for position in range(len(parsed.values)) if position not in parsed.problems]
                 rows = scratch.store_table(item.take(readable))
-                self._blocks.append(_StoredBlock(rows, len(parsed.values), parsed.problems, parsed.lines))
+                stored = _StoredBlock(rows, len(parsed.values), parsed.problems, parsed.lines, item.has_header)
+                self._blocks.append(stored)
             yield item
 
     def _read_again(self, progress: Progress) -> Iterator[Block | EndOfSpan]:

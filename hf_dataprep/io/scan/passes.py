@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from hf_dataprep.engine.progress import NoProgress, Progress
 from hf_dataprep.engine.threads import map_ordered
+from hf_dataprep.io.row_text import TEXT_ELSEWHERE
 from hf_dataprep.io.scan.batching import Load, Processor, cut_loads
 from hf_dataprep.io.scan.checkpoints import CheckpointWriter, read_values
 from hf_dataprep.io.scan.column_checks import ColumnCheck
@@ -43,7 +44,8 @@ class Pass(Generic[Value]):
         columns = ColumnCheck(self.processor.stage, self.processor.text_columns, shards)
         with closing(map_ordered(process, loads, threads)) as records:
             for record in records:
-                if self.processor.mode == "every row" and not self._has_stopping_row(record):
+                # Where no row has the column, its check says more than the first row's problem would.
+                if self.processor.mode == "every row" and self._stopping_reasons(record) <= {TEXT_ELSEWHERE}:
                     columns.see(record)
                 yield record
 
@@ -94,7 +96,7 @@ class Pass(Generic[Value]):
         for record in records:
             held.append(record)
             extents -= sum(isinstance(event, ExtentRead) for event in record.events)
-            is_stopped = self._has_stopping_row(record)
+            is_stopped = bool(self._stopping_reasons(record))
             is_last = is_stopped or extents == 0
             if is_last or len(held) == most_held:
                 combined = self._combined(held)
@@ -112,6 +114,6 @@ class Pass(Generic[Value]):
         events = [event for record in records for event in record.events]
         return Record(events, values, [name for record in records for name in record.other_files])
 
-    def _has_stopping_row(self, record: Record[Value]) -> bool:
+    def _stopping_reasons(self, record: Record[Value]) -> set[str]:
         bad_rows = (bad_row for block in record.blocks for bad_row in block.bad_rows)
-        return any(stops_the_job(bad_row.problem, self.on_error) for bad_row in bad_rows)
+        return {bad_row.problem.reason for bad_row in bad_rows if stops_the_job(bad_row.problem, self.on_error)}

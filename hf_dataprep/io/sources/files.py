@@ -19,12 +19,11 @@ from hf_dataprep.io.formats.csv_files import csv_blocks
 from hf_dataprep.io.formats.json_files import is_line_delimited, json_blocks
 from hf_dataprep.io.formats.json_lines import json_line_blocks
 from hf_dataprep.io.formats.lines import count_newlines, line_start
-from hf_dataprep.io.formats.names import FORMATS, Format, describe_foreign_name, refuse_foreign_content
-from hf_dataprep.io.formats.plain_text import document_blocks, line_blocks
+from hf_dataprep.io.formats.names import FORMATS, Format, describe_foreign_name, format_of, refuse_foreign_content
+from hf_dataprep.io.formats.plain_text import document_blocks, line_blocks, refusing_hard_wraps
 from hf_dataprep.io.formats.settings import ReadSettings
 from hf_dataprep.io.formats.streams import (
     DamagedFile,
-    NamedEncoding,
     WatchedReader,
     is_plain_utf8,
     plain_bytes,
@@ -34,7 +33,7 @@ from hf_dataprep.io.formats.tables import RowsBlock
 from hf_dataprep.io.rows.problems import Problem
 from hf_dataprep.io.sources.inputs import EndOfSpan, Input, Span
 from hf_dataprep.io.sources.replays import SLOW_TO_DECOMPRESS, Replays
-from hf_dataprep.io.sources.source import Source, format_for
+from hf_dataprep.io.sources.source import Source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
 
@@ -90,7 +89,7 @@ class FileInput(Input):
         self._source = source
         self._wanted_columns = wanted_columns
         self._warnings_given: set[str] = set()
-        self._format = format_for(location.path, source)
+        self._format = source.format or format_of(location.path)
         self._check_name()
 
     def _check_name(self) -> None:
@@ -119,7 +118,7 @@ class FileInput(Input):
         if stamp is None:
             return None
         source = self._source
-        settings = (self._format, source.encoding, source.shared_with, source.delimiter, source.header_line)
+        settings = (self._format, source.format, source.encoding, source.delimiter, source.header_line, source.split)
         return repr((self.location.url, stamp, settings, sorted(self._wanted_columns)))
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
@@ -169,15 +168,26 @@ class FileInput(Input):
         yield tally.end()
 
     def _settings(self, format: Format) -> ReadSettings:
-        return ReadSettings(format, self._source.delimiter, self._source.header_line, self._wanted_columns, self._warn)
+        source = self._source
+        return ReadSettings(
+            format=format,
+            is_format_given=source.format is not None,
+            delimiter=source.delimiter,
+            header_line=source.header_line,
+            split=source.split,
+            wanted_columns=self._wanted_columns,
+            warn=self._warn,
+        )
+
+    def _lines(self, content: Iterator[bytes]) -> Iterator[Block]:
+        """From the start of a text file."""
+        return line_blocks(content if self._source.format else refusing_hard_wraps(content))
 
     def _read_whole(self, file: BinaryIO, tally: _Tally) -> Iterator[Block]:
-        source = self._source
-        encoding = NamedEncoding(source.encoding, source.shared_with, self._warn) if source.encoding else None
-        content = self._content(WatchedReader(file, tally.add), encoding)
+        content = self._content(WatchedReader(file, tally.add))
         match self._format:
             case "text":
-                return line_blocks(content)
+                return self._lines(content)
             case "document":
                 return document_blocks(content)
             case "csv" | "tsv":
@@ -187,7 +197,8 @@ class FileInput(Input):
             case _:
                 return json_blocks(content, self._settings(self._format))
 
-    def _content(self, file: WatchedReader, encoding: NamedEncoding | None) -> Iterator[bytes]:
+    def _content(self, file: WatchedReader) -> Iterator[bytes]:
+        encoding = self._source.encoding
         is_worth_keeping = self.replays is not None and self.location.path.lower().endswith(SLOW_TO_DECOMPRESS)
         version = self.version() if is_worth_keeping else None
         if self.replays is None or version is None:
@@ -208,7 +219,9 @@ class FileInput(Input):
         file.seek(start)
         reader = WatchedReader(file, tally.add, limit=end - start)
         content = utf8_bytes(reader) if start == 0 else plain_bytes(reader)
-        return line_blocks(content) if self._format == "text" else json_line_blocks(content)
+        if self._format != "text":
+            return json_line_blocks(content)
+        return self._lines(content) if start == 0 else line_blocks(content)
 
     def _read_out_of_order(self, file: BinaryIO, span: Span, tally: _Tally) -> Iterator[Block]:
         """The digest takes a read of its own here, which follows the parser for the sake of the progress bar."""

@@ -1,30 +1,44 @@
 """From a path, a glob, a URL or a Hub id to the files that it stands for."""
 
 import glob
-import logging
 import os
 import re
 import stat
-from collections.abc import Iterator, Set
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.names import describe_foreign_name, format_of
+from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
+from hf_dataprep.io.formats.streams import READ_BYTES, DamagedFile, WatchedReader, utf8_bytes
 from hf_dataprep.io.sources.files import FileInput, PipeInput, StandardInput
 from hf_dataprep.io.sources.hub_datasets import HubDataset, at_one_commit
 from hf_dataprep.io.sources.inputs import Input
-from hf_dataprep.io.sources.listings import folder_files, glob_files, warn_of_passing_over
+from hf_dataprep.io.sources.listings import folder_files, glob_files, matches_of_split, warn_of_passing_over
 from hf_dataprep.io.sources.memory import MemoryInput
 from hf_dataprep.io.sources.source import EVERY_SPLIT, Source
 from hf_dataprep.io.storage.hub_quota import patiently
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
 
-logger = logging.getLogger(__name__)
-
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
 _LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|\.\w+$")
+
+# A `.txt` file in a folder that is longer than this may hold many rows.
+_LONGEST_BOOK = 8 << 20  # in bytes
+_MOST_PARAGRAPHS = 300  # in a typical file that is not hard-wrapped
+
+
+class _File(NamedTuple):
+    location: Location
+    size: int | None
+    named_folder: Location | None
+    is_listed: bool  # by a folder or a glob, and not named itself
+    is_pipe: bool = False
 
 
 class _LocalFile(NamedTuple):
@@ -56,8 +70,9 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
     try:
         files = _local_files(path, source)
         if files:
-            source = _for_each_of(len(files), source)
-            return [_local_input(file, source, wanted_columns) for file in _each_once(files, path)]
+            is_listed = os.path.isdir(path) or not os.path.exists(path)
+            described = [_described(file, is_listed) for file in _each_once(files, path)]
+            return _file_inputs(described, source, wanted_columns)
     except OSError as error:
         raise DataprepError(f"{error.filename or path} cannot be read: {error.strerror}. Check the path.") from None
     hub = _as_hub_id(given) if isinstance(source.location, str) else None
@@ -69,10 +84,49 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
     raise DataprepError(f"{path[:200]}: no such file or folder. Check the path.{hint}")
 
 
-def _for_each_of(num_files: int, source: Source) -> Source:
-    """The settings of a folder or a glob are shared by its files."""
-    is_newly_shared = num_files > 1 and source.shared_with == "none"
-    return replace(source, shared_with="the same kind") if is_newly_shared else source
+def _file_inputs(files: Sequence[_File], source: Source, wanted_columns: Set[str]) -> list[Input]:
+    """The `.txt` files of a folder or a glob are documents."""
+    listed_texts = [file for file in files if file.is_listed and format_of(file.location.path) == "text"]
+    of_texts = source
+    if listed_texts and not source.format and _are_documents(listed_texts, source):
+        of_texts = replace(source, format="document")
+    inputs: list[Input] = []
+    for file in files:
+        kind = PipeInput if file.is_pipe else FileInput
+        settings = of_texts if format_of(file.location.path) == "text" else source
+        inputs.append(kind(file.location, file.size, settings, wanted_columns, file.named_folder))
+    return inputs
+
+
+def _are_documents(files: Sequence[_File], source: Source) -> bool:
+    """Shards with a row on each line would become a few giant rows, so the typical file is looked into."""
+    by_size = sorted((file for file in files if not file.is_pipe), key=lambda file: file.size or 0)
+    if not by_size:
+        return False
+    running_sizes = list(accumulate(file.size or 0 for file in by_size))
+    typical = by_size[bisect_left(running_sizes, running_sizes[-1] / 2)]  # it holds the middle byte
+    start = _start_of(typical.location, source)
+
+    if not is_hard_wrapped(start):
+        if len(files) == 1:  # as if it had been named
+            return False
+        lines = sum(1 for line in start.splitlines() if line.strip())
+        if lines > _MOST_PARAGRAPHS or max(typical.size or 0, len(start)) >= READ_BYTES:
+            raise _long_for_one_document(typical)
+    if (by_size[-1].size or 0) > _LONGEST_BOOK:
+        raise _long_for_one_document(by_size[-1])
+    return True
+
+
+def _long_for_one_document(file: _File) -> DataprepError:
+    return DataprepError(f"{file.location} is long for one document. {CHOOSE_LINES_OR_DOCUMENT}")
+
+
+def _start_of(location: Location, source: Source) -> bytes:
+    """Empty if the file cannot be read, which the scan then reports."""
+    with suppress(OSError, DamagedFile, DataprepError), location.open() as file:
+        return next(utf8_bytes(WatchedReader(file), source.encoding))
+    return b""
 
 
 def _local_files(path: str, source: Source) -> list[_LocalFile]:
@@ -83,8 +137,11 @@ def _local_files(path: str, source: Source) -> list[_LocalFile]:
         return []
     matches = sorted(glob.glob(path, recursive=True))
     files = [match.replace(os.sep, "/") for match in matches if not os.path.isdir(match)]
+    pattern = path.replace(os.sep, "/")
     if files:
-        matches = glob_files(files, path, path, source)
+        matches = glob_files(files, pattern, path, source)
+    elif not source.split:  # or else each folder gives its own files of that split
+        matches = matches_of_split([match.replace(os.sep, "/") for match in matches], pattern, path, source)
     return [file for match in matches for file in _files_at(match, source)]
 
 
@@ -106,9 +163,7 @@ def _walk(real_folder: str, prefix: str, ancestors: Set[str]) -> Iterator[tuple[
         real_path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
         if not entry.is_dir():
             yield prefix + entry.name, real_path
-        elif not os.access(real_path, os.R_OK | os.X_OK):
-            logger.warning("Not reading the folder %s, for lack of permission.", entry.path)
-        elif real_path not in ancestors:
+        elif real_path not in ancestors and entry.name != "lost+found":  # at the top of a disk, and only root's to read
             yield from _walk(real_path, f"{prefix}{entry.name}/", ancestors | {real_path})
 
 
@@ -123,11 +178,10 @@ def _each_once(files: list[_LocalFile], label: str) -> list[_LocalFile]:
     return list(first_by_real_path.values())
 
 
-def _local_input(file: _LocalFile, source: Source, wanted_columns: Set[str]) -> Input:
+def _described(file: _LocalFile, is_listed: bool) -> _File:
     status = os.stat(file.location.path)
-    kind = FileInput if stat.S_ISREG(status.st_mode) else PipeInput
-    size = status.st_size if kind is FileInput else None
-    return kind(file.location, size, source, wanted_columns, file.named_folder)
+    is_pipe = not stat.S_ISREG(status.st_mode)
+    return _File(file.location, None if is_pipe else status.st_size, file.named_folder, is_listed, is_pipe)
 
 
 def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str]) -> list[Input]:
@@ -142,11 +196,9 @@ def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str])
         raise DataprepError(f"{location} cannot be opened: {without_credentials(str(error))}") from None
     if not sizes:
         raise DataprepError(f"{location}: no such file or folder. Check the URL and your access to it.")
-    source = _for_each_of(len(sizes), source)
-    return [
-        FileInput(replace(location, path=path), size, source, wanted_columns, named_folder)
-        for path, size in sizes.items()
-    ]
+    is_listed = list(sizes) != [location.path]
+    files = [_File(replace(location, path=path), size, named_folder, is_listed) for path, size in sizes.items()]
+    return _file_inputs(files, source, wanted_columns)
 
 
 def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | None], Location | None]:
@@ -175,4 +227,5 @@ def _hub_inputs(dataset_id: str, source: Source, wanted_columns: Set[str]) -> li
             for split in dataset.urls_by_split
         ]
     dataset.list_files()
+    source = replace(source, format=None)  # the dataset has told its own
     return [file for url in dataset.urls for file in _remote_inputs(Location.parse(url), source, wanted_columns)]

@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.formats.names import FORMATS, describe_foreign_name, format_of
+from hf_dataprep.io.formats.names import FORMATS, PROSE_FORMATS, describe_foreign_name, format_of
 from hf_dataprep.io.sources.files import NAME_THE_FORMAT
 from hf_dataprep.io.sources.saved_folders import find_our_outputs, saved_splits, without_stale_arrow_files
-from hf_dataprep.io.sources.source import EVERY_SPLIT, Source
+from hf_dataprep.io.sources.source import Source
+from hf_dataprep.io.sources.splits import held_out_among, of_split
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.ownership import UNFINISHED
 
@@ -19,11 +20,12 @@ _NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
 _SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
 _SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
-_HELD_OUT_SPLITS = "validation|valid|val|dev|test|eval"
+_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"[^*?[]*/")
 
-# In a folder of other data these are usually notes about it, so they are read only where there is nothing else.
+# Beside tables these are usually notes about them, or the same rows again.
 _SECONDARY_FORMATS = ("document", "excel")
 _PRIMARY_FORMATS = set(FORMATS).difference(_SECONDARY_FORMATS)
+_TABLE_FORMATS = _PRIMARY_FORMATS - {"text"}
 
 
 def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
@@ -44,15 +46,17 @@ def _is_metadata(path: str, present: Collection[str]) -> bool:
     return bool(_METADATA.fullmatch(name))
 
 
-def _of_readable_formats(names: list[str], source: Source) -> list[str]:
-    if source.format and source.shared_with != "other kinds":
-        return names
+def _of_readable_formats(names: list[str], label: str, source: Source) -> list[str]:
     formats = {name: format_of(name) for name in names}
-    primary = [name for name, format in formats.items() if format in _PRIMARY_FORMATS]
+    tables = [name for name, format in formats.items() if format in _TABLE_FORMATS]
+    if source.format in PROSE_FORMATS and 2 * len(tables) > len(names):
+        raise DataprepError(
+            f'{label} holds tables, such as {tables[0]}, which `Source(format="{source.format}")` would read as prose. '
+            "Name its files with their extension, as in '*.jsonl'."
+        )
     if source.format:
-        has_tables = any(formats[name] != "text" for name in primary)
-        return [name for name in names if not (has_tables and formats[name] in _SECONDARY_FORMATS)]
-    return primary or [name for name, format in formats.items() if format]
+        return names
+    return [name for name, format in formats.items() if format and not (tables and format in _SECONDARY_FORMATS)]
 
 
 def _no_data_files(label: str, names: list[str]) -> DataprepError:
@@ -68,7 +72,7 @@ def data_files(names: Collection[str], label: str, source: Source) -> list[str]:
     present = set(names)
     notices = {name for name in names if _NOTICE.fullmatch(_base_name(name))}
     candidates = [name for name in sorted(present - notices) if not _is_metadata(name, present)]
-    found = _of_readable_formats(candidates, source)
+    found = _of_readable_formats(candidates, label, source)
     if not found:
         raise _no_data_files(label, candidates)
     others = set(candidates).difference(found)
@@ -83,51 +87,22 @@ def data_files(names: Collection[str], label: str, source: Source) -> list[str]:
 
 
 def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:
-    """A glob gives all the data that it matches, except unfinished files that it does not ask for."""
+    """A glob gives the data that it matches, except unfinished and held-out files that it does not ask for."""
     unfinished = set()
     if "_temporary" not in pattern:
         unfinished = {name for name in names if "/_temporary/" in f"/{name}"}
     warn_of_passing_over(label, unfinished, "in a _temporary folder")
-    return data_files(set(names) - unfinished, label, source)
+    return matches_of_split(data_files(set(names) - unfinished, label, source), pattern, label, source)
 
 
-def _of_split(names: list[str], split_pattern: str) -> list[str]:
-    """As `train/a.csv`, `train.jsonl`, `data/train-00000.parquet` and `news_train.txt` are of the train split."""
-    pattern = re.compile(rf"(^|[/._-])({split_pattern})([/._-]|\d)", re.IGNORECASE)
-    return [name for name in names if pattern.search(name)]
-
-
-def _named_split(names: list[str], label: str, split: str, saved: list[str]) -> list[str]:
-    if split in saved:
-        return [name for name in names if name.startswith(f"{split}/")]
-    chosen = _of_split(names, re.escape(split))
-    if not chosen:
-        raise DataprepError(f"{label} has no files of the split {split!r}. Check it, or leave it out.")
-    return chosen
-
-
-def _default_split(names: list[str], label: str, saved: list[str]) -> list[str]:
-    """A folder that is all splits gives what its copy on the Hub would."""
-    if "train" in saved:
-        train = [name for name in names if name.startswith("train/")]
-        is_all_splits = all(name.partition("/")[0] in saved for name in names)
-    else:
-        train = _of_split(names, "train")
-        is_all_splits = bool(train) and _of_split(names, f"train|{_HELD_OUT_SPLITS}") == names
-    if train == names or not (train or len(saved) > 1):
+def matches_of_split(names: list[str], pattern: str, label: str, source: Source) -> list[str]:
+    """Of a glob's files or folders. The folders that the pattern starts with say nothing of a split."""
+    start = _FOLDERS_BEFORE_A_WILDCARD.match(pattern)
+    prefix = start[0] if start else ""
+    if not source.split and held_out_among([pattern.removeprefix(prefix)]):
         return names
-    others = sorted(set(names).difference(train))
-    if is_all_splits:
-        logger.warning("%s: reading only the train split. For others, such as %s, name their files.", label, others[0])
-        return train
-    held_out = _of_split(others, _HELD_OUT_SPLITS)
-    if held_out:
-        logger.warning(
-            "%s: reading test or validation rows too, from %s. To leave them out, name the files to read.",
-            label,
-            held_out[0],
-        )
-    return names
+    by_relative_name = {name.removeprefix(prefix): name for name in names}
+    return [by_relative_name[name] for name in of_split(list(by_relative_name), label, source.split)]
 
 
 def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
@@ -159,9 +134,4 @@ def folder_files(folder: Location, names: Collection[str], source: Source) -> li
     kept = [name for name in visible if name not in set_aside]
     kept = without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
     found = data_files(kept, label, source)
-    if source.split == EVERY_SPLIT:
-        return found
-    saved = saved_splits(folder, names)
-    if source.split:
-        return _named_split(found, label, source.split, saved)
-    return _default_split(found, label, saved)
+    return of_split(found, label, source.split, saved_splits(folder, names))

@@ -54,9 +54,9 @@ def raise_first_problem(problems: Mapping[int, Problem]) -> None:
 
 def batch_texts(batch: object, text_columns: Sequence[str] | None) -> pa.Array:
     texts = read_texts(batch_block(batch), text_columns)
-    raise_first_problem(texts.problems)
-    if len(texts.values):
+    if texts.columns:
         check_text_columns("The dataset", texts.columns, text_columns)
+    raise_first_problem(texts.problems)
     return texts.values
 
 

@@ -3,7 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from dataclasses import replace
 from itertools import chain, islice
+from typing import cast
 
 import pyarrow as pa
 
@@ -14,7 +16,7 @@ from hf_dataprep.io.sources.finding import find_inputs
 from hf_dataprep.io.sources.finding import may_be_remote as may_be_remote
 from hf_dataprep.io.sources.inputs import HasRows, Input
 from hf_dataprep.io.sources.memory import MemoryInput, frame_rows, is_dataset
-from hf_dataprep.io.sources.source import Data, Source, as_source
+from hf_dataprep.io.sources.source import EVERY_SPLIT, Data, Source, as_source
 from hf_dataprep.io.storage.names import public_name
 
 _ITEMS_TO_LOOK_AT = 100  # to tell a list of rows, some of which may be bad, from a list of sources
@@ -34,6 +36,19 @@ def list_sources(sources: Data) -> list[Data]:
     if isinstance(sources, list | tuple) and not _holds_rows(sources):
         return list(sources)
     return [sources]
+
+
+def every_split(data: Data) -> Data:
+    """For data that others are checked against, where it is the test and validation rows that matter."""
+    if isinstance(data, str | os.PathLike | Source):
+        source = as_source(data)
+        return replace(source, split=source.split or EVERY_SPLIT)
+    if isinstance(data, Mapping) and all(map(is_dataset, data.values())):  # a DatasetDict
+        return cast(Data, list(data.values()))
+    sources = list_sources(data)
+    if len(sources) == 1 and sources[0] is data:
+        return data
+    return [every_split(source) for source in sources]
 
 
 def _holds_rows(items: Iterable[object]) -> bool:

@@ -7,11 +7,9 @@ from collections.abc import Collection
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.storage.location import Location
-from hf_dataprep.io.storage.ownership import REPORT_FILE, is_our_report
+from hf_dataprep.io.storage.ownership import REPORT_FILE, REPORT_FORMAT_VERSION, is_our_report
 
 logger = logging.getLogger(__name__)
-
-_REPORT_FORMAT = 1
 
 
 def _parse_object(content: bytes) -> dict[str, object]:
@@ -29,8 +27,10 @@ def check_listed_files(content: bytes, names: Collection[str], label: str) -> bo
     if not is_our_report(report):
         return False
     version = report.get("format_version")
-    if isinstance(version, int) and version != _REPORT_FORMAT:
-        raise DataprepError(f"{label} has report format {version}; we read {_REPORT_FORMAT}. Upgrade hf_dataprep.")
+    if isinstance(version, int) and version > REPORT_FORMAT_VERSION:
+        raise DataprepError(
+            f"{label} has report format {version}; we read {REPORT_FORMAT_VERSION}. Upgrade hf_dataprep."
+        )
     files = report.get("files")
     if not isinstance(files, list) or not isinstance(version, int):
         key = "files" if isinstance(version, int) else "format_version"

@@ -1,18 +1,15 @@
 """Text files that are read whole: word lists, rank files, mixes and recipes."""
 
-import logging
 import os
 from collections.abc import Iterator
 from typing import TypeAlias
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.formats.streams import DamagedFile, NamedEncoding, WatchedReader, utf8_bytes
+from hf_dataprep.io.formats.streams import DamagedFile, WatchedReader, utf8_bytes
 from hf_dataprep.io.rows.problems import INVALID_UTF8
 from hf_dataprep.io.sources.source import Source, as_source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
-
-logger = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 256 << 20
 _DOS_END_OF_FILE = b"\x1a"
@@ -30,15 +27,10 @@ def _content(file: SmallFile) -> Iterator[bytes]:
     source = as_source(file)
     location = Location.parse(source.location)
     label = label_of(file)
-
-    def warn(message: str) -> None:
-        logger.warning("%s: %s", label, message)
-
-    encoding = NamedEncoding(source.encoding, source.shared_with, warn) if source.encoding else None
     line = 1
     try:
         with location.open() as stream:
-            for data in utf8_bytes(WatchedReader(stream), encoding):
+            for data in utf8_bytes(WatchedReader(stream), source.encoding):
                 yield data
                 line += data.count(b"\n")
     except DamagedFile as damage:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.formats.names import FORMATS as FORMATS
+from hf_dataprep.io.formats.names import PROSE_FORMATS, format_of
 from hf_dataprep.io.formats.names import Format as Format
-from hf_dataprep.io.formats.names import Sharing, extension_of, format_of
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -27,8 +27,7 @@ class Source:
         format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text, document or excel.
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
-        config, split, revision: Of a Hub dataset. A folder also takes `split`. The split "*" is all of them.
-        shared_with: Leave it as it is. Commands set it, since a flag given once for several files may not suit each.
+        config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
@@ -44,7 +43,6 @@ class Source:
     config: str | None = None
     split: str | None = None
     revision: str | None = None
-    shared_with: Sharing = field(default="none", repr=False)
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -81,20 +79,11 @@ Data: TypeAlias = Union[
 
 
 def shared_among(source: Source, locations: Sequence[str | os.PathLike[str]]) -> Source:
-    """The source, knowing that its settings were given once for all these locations, as a command's flags are."""
-    if len(locations) < 2:
-        return source
-    kinds = {format_of(path) or extension_of(path) for path in map(os.fsdecode, locations)}
-    return replace(source, shared_with="other kinds" if len(kinds) > 1 else "the same kind")
+    """For a format that was given once for all these locations: it is meant for those whose names leave it open."""
 
+    def leaves_it_open(location: str | os.PathLike[str]) -> bool:
+        told = format_of(os.fsdecode(location))
+        return told is None or (told in PROSE_FORMATS and source.format in PROSE_FORMATS)
 
-def format_for(path: str, source: Source) -> Format | None:
-    """The format in which to read one of a source's files, if anything tells it."""
-    told = format_of(path)
-    if source.format is None:
-        return told
-    # A name tells that a file is prose, but not whether its rows are lines or the whole of it.
-    is_choice_of_prose = {told, source.format} <= {"text", "document"}
-    if source.shared_with == "other kinds" and told and not is_choice_of_prose:
-        return told
-    return source.format
+    is_meant_for_others = not leaves_it_open(source.location) and any(map(leaves_it_open, locations))
+    return replace(source, format=None) if is_meant_for_others else source

@@ -1,7 +1,6 @@
 """Reading a word list from a file, a table, a dict or a list, and checking its entries."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,8 +24,6 @@ from hf_dataprep.io.sources.small_files import read_text
 from hf_dataprep.io.sources.source import Data, Source, as_source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.options.common import OnErrorChoice
-
-logger = logging.getLogger(__name__)
 
 _FREQUENCY_LIMIT = 10**13  # low enough for totals to fit in 64 bits
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
@@ -76,7 +73,7 @@ def read_words(words: WordSource, on_error: OnErrorChoice = "raise") -> WordList
 def _from_file(source: Source) -> tuple[WordList, list[RawEntry]]:
     file = Location.parse(source.location)
     listed = WordList(file.public_name, file)
-    file_format = format_of(file.name) or source.format
+    file_format = source.format or format_of(file.name)
     if file_format in ("parquet", "arrow", "excel"):
         return listed, _from_typed_table(source, listed.label)
 
@@ -84,9 +81,10 @@ def _from_file(source: Source) -> tuple[WordList, list[RawEntry]]:
     if file_format in ("json", "jsonl"):
         return listed, _from_json(text, listed.label)
 
-    table = parse_table(text.split("\n"), source.delimiter, source.header_line)
-    for doubt in table.doubts:
-        logger.warning(f"{listed.label}, {doubt}")
+    try:
+        table = parse_table(text.split("\n"), source.delimiter, source.header_line)
+    except DataprepError as error:
+        raise DataprepError(f"{listed.label}, {error}") from None
     listed.header = table.header
     return listed, table.entries
 

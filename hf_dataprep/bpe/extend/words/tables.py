@@ -6,10 +6,10 @@ Unlike a corpus's table, it need have no header, so its delimiter must often be 
 import re
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 from hf_dataprep.bpe.extend.words.cells import Row, filled_lines, join_quoted_lines, split_cells, split_entry
 from hf_dataprep.bpe.extend.words.entries import FREQUENCY_TITLE, WORD_TITLE, Columns, RawEntry, find_columns
+from hf_dataprep.errors import DataprepError
 
 _PUNCTUATION_DELIMITERS = (",", ";", "|")
 _MAX_TITLE_LINES = 50
@@ -21,16 +21,10 @@ _ENOUGH_NUMBERED_LINES = 10  # fewer may all be names such as "Route 66"
 class WordTable:
     header: str | None = None
     entries: list[RawEntry] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # where the file could mean something else, to warn of
-
-
-class _Delimiter(NamedTuple):
-    character: str
-    doubt: str | None = None
 
 
 def parse_table(lines: list[str], delimiter: str | None, header_line: int | None) -> WordTable:
-    """`delimiter` and `header_line` are the user's, where given."""
+    """`delimiter` and `header_line` are the user's, where given. A file that could mean two things is refused."""
     filled = filled_lines(lines)
     hint = _EXCEL_HINT.fullmatch(filled[0].text) if filled else None
     if hint:
@@ -41,12 +35,8 @@ def parse_table(lines: list[str], delimiter: str | None, header_line: int | None
     if not filled:
         return WordTable()
 
-    chosen = _Delimiter(delimiter) if delimiter else _find_delimiter(filled)
-    rows = join_quoted_lines(filled, lines, chosen.character)
-    table = _read_rows(rows, chosen.character, header_line)
-    if chosen.doubt:
-        table.doubts.append(chosen.doubt)
-    return table
+    delimiter = delimiter or _find_delimiter(filled)
+    return _read_rows(join_quoted_lines(filled, lines, delimiter), delimiter, header_line)
 
 
 def _read_rows(rows: list[Row], delimiter: str, header_line: int | None) -> WordTable:
@@ -68,17 +58,18 @@ def _read_rows(rows: list[Row], delimiter: str, header_line: int | None) -> Word
             word, frequency = _pick_cells(split_cells(text, delimiter), columns)
         table.entries.append(RawEntry(word, frequency, f"line {line}"))
 
-    if has_header and not is_named_header and len(titles) == 1:
-        table.doubts.append(
-            f"line {first.line}: {first.text!r} is read as a header. If it is a word, put a tab and a frequency after "
-            f"it. If not, `Source(header_line={first.line})` says so."
-        )
+    if has_header and not is_named_header and len(titles) == 1 and first.text.lower() not in ("word", "words"):
+        raise _word_or_header(first)
     if not has_header and _starts_without_frequency(table.entries):
-        table.doubts.append(
-            f"{table.entries[0].place} has no frequency, and is read as a word. If it is a header, name it with "
-            "`Source(header_line=...)`."
-        )
+        raise _word_or_header(first)
     return table
+
+
+def _word_or_header(row: Row) -> DataprepError:
+    return DataprepError(
+        f"line {row.line}: {row.text[:60]!r} may be a word or a header. If it is a word, put a tab and a frequency "
+        f"after it. If not, use `Source(header_line={row.line})`."
+    )
 
 
 def _is_header(word: str, frequency: str) -> bool:
@@ -134,18 +125,18 @@ def _header_under_title(rows: list[Row], delimiter: str | None) -> int | None:
     return None
 
 
-def _find_delimiter(rows: list[Row]) -> _Delimiter:
+def _find_delimiter(rows: list[Row]) -> str:
     """It is chosen for the whole file, so that `Route 66` in a list without frequencies stays whole."""
     first = rows[0].text
     from_header = _header_delimiter(first, ("\t", *_PUNCTUATION_DELIMITERS, " "))
     if from_header is not None:
-        return _Delimiter(from_header)
+        return from_header
 
     without_tab = [row for row in rows if "\t" not in row.text]
     for delimiter in (*_PUNCTUATION_DELIMITERS, " "):
         word, frequency = split_entry(first, delimiter)
         if "\t" not in first and frequency and _is_header(word, frequency):
-            return _Delimiter(delimiter)
+            return delimiter
 
         ends_in_number = re.compile(rf'\S{re.escape(delimiter)} *"?[-+]?\d[\d.]*"?$')
         numbered = [row for row in without_tab if ends_in_number.search(row.text)]
@@ -154,22 +145,20 @@ def _find_delimiter(rows: list[Row]) -> _Delimiter:
         else:
             voters = sum(delimiter in row.text[1:] for row in without_tab)
         if numbered and len(numbered) >= voters / 2:
-            return _Delimiter(delimiter, _doubt_about(delimiter, numbered, len(rows)))
-    return _Delimiter("\t")
+            _refuse_doubtful_numbers(delimiter, numbered, len(rows))
+            return delimiter
+    return "\t"
 
 
-def _doubt_about(delimiter: str, numbered: list[Row], num_rows: int) -> str | None:
+def _refuse_doubtful_numbers(delimiter: str, numbered: list[Row], num_rows: int) -> None:
     """The numbers that end some rows may be frequencies, or parts of words such as `COVID 19` and `10,000`."""
     if delimiter == " ":
         is_clear = len(numbered) == num_rows and num_rows >= _ENOUGH_NUMBERED_LINES
     else:
         is_clear = len(numbered) > num_rows / 2
-    if is_clear:
-        return None
-    example = numbered[0]
-    word, frequency = split_entry(example.text, delimiter)
-    return (
-        f"line {example.line}: {example.text[:60]!r} is read as the word {word[:60]!r} with frequency "
-        f"{frequency[:20]}, and likewise for other lines. If such numbers belong to the words, end each line with a "
-        f'tab. If not, `Source(delimiter="{delimiter}")` says so.'
-    )
+    if not is_clear:
+        example = numbered[0]
+        raise DataprepError(
+            f"line {example.line}: {example.text[:60]!r} may be one word, or a word and its frequency. If such numbers "
+            f'belong to the words, end each line with a tab. If not, use `Source(delimiter="{delimiter}")`.'
+        )
