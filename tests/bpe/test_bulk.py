@@ -41,7 +41,9 @@ def assert_engine_gives_the_ids(encoder, engine, tokenizer, texts, **options):
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
-@pytest.mark.parametrize("options", [{}, {"add_special_tokens": False, "split_special_tokens": True}])
+@pytest.mark.parametrize(
+    "options", [{"split_special_tokens": False}, {"add_special_tokens": False, "split_special_tokens": True}]
+)
 def test_ids_are_the_tokenizers_own(name, options):
     load, engine = TOKENIZERS[name]
     tokenizer = load()

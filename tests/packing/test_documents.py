@@ -60,14 +60,22 @@ def cut(ids, length):
     return [ids[start : start + length] for start in range(0, len(ids), length)]
 
 
+def cut_with_no_lone_end(ids, length):
+    if len(ids) > length and len(ids) % length == 1:
+        return [*cut(ids[:-2], length), ids[-2:]]
+    return cut(ids, length)
+
+
 @settings(max_examples=25)
-@given(st.integers(2, 90), st.sampled_from(["best_fit", "in_order"]), st.integers(0, 9))
+@given(st.integers(3, 90), st.sampled_from(["best_fit", "in_order"]), st.integers(0, 9))
 def test_long_documents_are_cut_and_no_token_is_lost(max_length, strategy, seed):
     rows = [*documents(12, seed=seed), {"text": "a <|end|> b"}]
     packed = hd.pack(rows, base(), max_length, strategy=strategy)
     expected = [ids_of(row["text"], base()) for row in rows]
     found = pieces_by_row(packed.dataset)
-    assert [sorted(found[n]) for n in range(len(rows))] == [sorted(cut(ids, max_length)) for ids in expected]
+    assert [sorted(found[n]) for n in range(len(rows))] == [
+        sorted(cut_with_no_lone_end(ids, max_length)) for ids in expected
+    ]
     assert all(labels == [-100, *ids[1:]] for _, ids, labels in pieces_of(packed.dataset))
     assert max(map(len, packed.dataset["input_ids"])) <= max_length
     report = packed.report
@@ -97,13 +105,13 @@ def test_concatenating_gives_full_rows_in_order_and_counts_the_rest():
         hd.pack([chat("q", "a")], byte_tokenizer(), strategy="concatenate", on_error="skip")
 
 
-def test_what_tokenize_wrote_needs_no_template_and_a_loss_of_tokens_names_its_remedy():
-    tokens = hd.tokenize(documents(), base(), append_eos=True)
-    skipping = hd.pack(tokens, base(), 64)
-    lost = sum(len(ids) for ids in tokens.dataset["input_ids"] if len(ids) > 64)
-    assert skipping.report["tokens_left_out"] == {"too long": lost}
+def test_a_loss_of_tokens_names_its_remedy():
+    all_ids = [ids_of(row["text"], base()) for row in documents()]
+    rows = [{"input_ids": ids, "labels": [-100, *ids[1:]]} for ids in all_ids]
+    skipping = hd.pack(rows, base(), 64)
+    assert skipping.report["tokens_left_out"] == {"too long": sum(len(ids) for ids in all_ids if len(ids) > 64)}
     assert "of the tokens were left out (too long)" in str(skipping) and '`overflow="split"`' in str(skipping)
-    splitting = hd.pack(tokens, base(), 64, overflow="split")
+    splitting = hd.pack(rows, base(), 64, overflow="split")
     assert splitting.dataset.to_list() == hd.pack(documents(), base(), 64).dataset.to_list()
     assert "Warning" not in str(splitting)
 
@@ -144,18 +152,20 @@ def test_a_prompt_and_completion_without_a_template_learn_only_the_completion():
         ({"doc": {"body": "a"}}, {"text_columns": "doc.body"}, "documents"),
     ],
 )
-def test_the_first_row_or_an_option_tells_the_kind(row, options, kind):
+def test_a_rows_columns_or_an_option_tells_the_kind(row, options, kind):
     for rows in ([row], iter([row, row])):
         report = hd.pack(rows, byte_tokenizer(), **options).report
         assert report["kinds"] == [kind] and report["rows_out"] == report["rows_in"]
 
 
-def test_rows_of_another_kind_than_their_input_are_never_packed_silently(tmp_path, small_shards):
-    file = write_rows(tmp_path / "a.jsonl", [chat("q", "a"), *documents(200)])
-    with pytest.raises(hd.DataprepError, match="line 2: not a chat.*`text_columns`"):
+def test_rows_of_no_kind_are_never_packed_silently(tmp_path, small_shards):
+    file = write_rows(tmp_path / "a.jsonl", [chat("q", "a"), {"content": "a"}, *documents(200)])
+    with pytest.raises(hd.DataprepError, match="line 2: not a chat.*content.*`text_columns`"):
         hd.pack(file, byte_tokenizer())
-    report = hd.pack([*documents(3), {"text": " "}, {"content": "a"}], base()).report
-    assert report["rows_left_out"] == {"no text": 2}
+    rows = [*documents(3), {"text": " "}, {"text": None}, {"content": "a"}]
+    with pytest.raises(hd.DataprepError, match="row 6.*'content'"):
+        hd.pack(rows, base())
+    assert hd.pack(rows, base(), on_error="skip").report["rows_left_out"] == {"no text": 2, "text in another column": 1}
     with pytest.raises(hd.DataprepError, match="no chat template"):
         hd.pack([chat("q", "a")], base())
     with pytest.raises(hd.DataprepError, match="No input has the column 'txet'"):
@@ -180,7 +190,7 @@ def test_the_loss_of_packs_is_that_of_each_piece_alone():
     packs = hd.pack(documents(10), base(), 48).dataset
     model = tiny_mistral(len(base())).eval()
     with torch.no_grad():
-        together = model(**hd.PackedCollator(base())(list(packs))).loss
+        together = model(**hd.PackedCollator(base(), model=model)(list(packs))).loss
         alone = [
             (model(torch.tensor([ids]), labels=torch.tensor([labels])).loss, len(ids) - 1)
             for _, ids, labels in pieces_of(packs)
@@ -230,10 +240,9 @@ def test_a_stored_folder_of_documents_opens():
     packs = load_dataset(str(folder))
     report = json.loads((folder / "report.json").read_text())
     assert sum(len(ids) for split in packs.values() for ids in split["input_ids"]) == report["tokens_out"]
-    assert (
-        len(hd.PackedCollator(byte_tokenizer())(list(packs["validation"]))["input_ids"])
-        == report["validation"]["packs"]
-    )
+    batch = hd.PackedCollator(byte_tokenizer())(list(packs["validation"]))
+    labels = [label for pack in packs["validation"]["labels"] for label in pack if label != -100]
+    assert batch["labels"][batch["labels"] != -100].tolist() == labels
 
 
 def test_the_mixed_corpus_takes_no_more_packs_than_trl_makes():

@@ -90,11 +90,16 @@ def test_documents_and_chats_in_one_mix_give_the_same_files_whatever_the_workers
         ("tokens: 1,5M\ndataset: {a: {data_paths: [large.jsonl], share: 1}}", "tokens must be a count"),
         ("Token: 5M\ndataset: {a: {data_paths: [large.jsonl], share: 1}}", "Did you mean 'tokens'"),
         ("tokens: 9T\ndataset: {a: {data_paths: [large.jsonl], share: 1}}", "would repeat 'a'"),
-        ("dataset: {a: {data_paths: [small.jsonl], share: 1, kind: documents}}", "'a' has no row"),
+        ("dataset: {a: {data_paths: [small.jsonl], share: 1, kind: documents}}", "has text in 'body'"),
+        ("dataset: {a: {data_paths: [blank.jsonl], share: 1}}", "'a' has no row"),
+        ("budget: 10k\ndataset: {a: {data_paths: [large.jsonl], share: 1}}", "unknown key 'budget'.*'tokens'"),
+        ("seed: 1\ndataset: {a: {data_paths: [large.jsonl]}}", "unknown key 'seed'"),
+        ("tokens: 10k\ndataset: {a: {data_paths: [large.jsonl]}}", "Give each entry a share"),
     ],
 )
 def test_a_faulty_mix_is_refused(folder, text, message):
     (folder / "mix.yaml").write_text(text)
+    write_rows(folder / "blank.jsonl", [{"text": " "}])
     with pytest.raises(hd.DataprepError, match=message):
         hd.pack(None, base(), mix=folder / "mix.yaml")
 

@@ -8,6 +8,7 @@ import fsspec
 import numpy as np
 import pytest
 from datasets import load_dataset
+from tokenizers import Tokenizer, models
 
 import hf_dataprep as hd
 from hf_dataprep.bpe.encoding import megatron_files
@@ -38,7 +39,7 @@ def pair(prefix):
 @pytest.mark.parametrize(("highest_id", "dtype"), [(65_535, np.uint16), (65_536, np.int32)])
 def test_megatron_reads_them_and_writes_the_same_bytes(megatron, tmp_path, small_shards, highest_id, dtype, append_eos):
     tokenizer = with_highest_id(tmp_path, highest_id)
-    expected = [ids + [highest_id] * append_eos for ids in tokenizer(TEXTS)["input_ids"]]
+    expected = [[*ids, highest_id] for ids in tokenizer(TEXTS)["input_ids"]]
     write_rows(tmp_path / "a.jsonl", ROWS)
     prefix = hd.tokenize(tmp_path / "a.jsonl", tokenizer, append_eos=append_eos).save_megatron(tmp_path / "new/v1.2")
 
@@ -86,7 +87,7 @@ def test_the_command_adds_them_to_a_folder_that_still_opens(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     write_rows(tmp_path / "a.jsonl", ROWS)
     mana().save_pretrained("mana")
-    command("tokenize a.jsonl --tokenizer mana --append-eos --megatron --out out")
+    command("tokenize a.jsonl --tokenizer mana --megatron --out out")
     assert "data path is out/megatron/tokens" in capsys.readouterr().out
     assert pair("out/megatron/tokens") == pair(tokenized().save_megatron("direct"))
     report = json.loads(Path("out/report.json").read_text())
@@ -95,15 +96,14 @@ def test_the_command_adds_them_to_a_folder_that_still_opens(tmp_path, monkeypatc
     assert "`megatron/tokens`" in Path("out/README.md").read_text()
     assert len(load_dataset("out", split="train")) == tokenized("out").report["rows_in"] == len(ROWS)
 
-    command("tokenize a.jsonl --tokenizer mana --megatron --out out --overwrite")
-    assert "Tokenize with --append-eos" in capsys.readouterr().err
+    assert report["tokens"] == len(Path("out/megatron/tokens.bin").read_bytes()) // 2
 
 
-def test_only_documents_without_an_end_token_are_warned_of(tmp_path, caplog):
-    tokenized().save_megatron(tmp_path / "a")
-    assert not caplog.text
-    tokenized(append_eos=False).save_megatron(tmp_path / "b")
-    assert "no end token" in caplog.text
+def test_each_document_ends_once(tmp_path):
+    assert pair(tokenized(append_eos=False).save_megatron(tmp_path / "a")) == pair(
+        tokenized().save_megatron(tmp_path / "b")
+    )
+    assert np.fromfile(tmp_path / "a.bin", np.uint16).tolist().count(mana().eos_token_id) == len(ROWS)
 
 
 def test_a_url(tmp_path):
@@ -129,8 +129,8 @@ def test_what_megatron_could_not_open_is_refused(tmp_path):
     for name in ("a.bin", "a.idx", "folder/", "."):
         with pytest.raises(hd.DataprepError, match="is no prefix"):
             tokenized().save_megatron(f"{tmp_path}/{name}")
-    with pytest.raises(hd.DataprepError, match="no tokens"):
-        tokenized([{"text": ""}], append_eos=False).save_megatron(tmp_path / "a")
+    with pytest.raises(hd.DataprepError, match="need an end token"):
+        hd.tokenize(ROWS, Tokenizer(models.WordLevel({"a": 0}, "a"))).save_megatron(tmp_path / "a")
     assert not list(tmp_path.iterdir())
 
 
