@@ -34,8 +34,8 @@ class DeclaredCommand(click.Command):
         try:
             return super().parse_args(context, words)
         except click.UsageError as error:
-            error.message = printable(error.message)  # it may quote a file name that the shell put there
-            raise
+            # It may quote a file name that the shell put there.
+            raise click.UsageError(printable(error.format_message()), context) from None
 
     def invoke(self, context: click.Context) -> None:
         given = {}

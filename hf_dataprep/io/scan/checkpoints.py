@@ -15,7 +15,7 @@ import xxhash
 
 from hf_dataprep.io.scan.scratch import Bytes, SavedScratch, Scratch
 from hf_dataprep.io.storage.location import Location
-from hf_dataprep.io.storage.new_file import NewFile
+from hf_dataprep.io.storage.new_file import NewFile, naming_failures
 
 Value = TypeVar("Value")
 
@@ -41,7 +41,7 @@ class CheckpointWriter(Scratch):
         self._index = _Index([], {}, is_complete=False)
 
     def append(self, data: Bytes) -> int:
-        with self._lock:
+        with self._lock, naming_failures(self._location):
             if self._file is None:
                 self._file = NewFile(self._location)
             start = self._size

@@ -14,6 +14,7 @@ from typing import IO, TypeAlias
 import pyarrow as pa
 
 from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.new_file import naming_failures
 
 Bytes: TypeAlias = bytes | memoryview
 
@@ -82,7 +83,7 @@ class TemporaryScratch(Scratch):
         self._file.close()
 
     def append(self, data: Bytes) -> int:
-        with self._lock:
+        with self._lock, naming_failures(tempfile.gettempdir()):
             start = self._file.seek(0, 2)
             self._file.write(data)
         return start

@@ -1,5 +1,6 @@
 """An input that is a file: local, remote, or a pipe."""
 
+import errno
 import logging
 import os
 import shutil
@@ -36,6 +37,7 @@ from hf_dataprep.io.sources.replays import SLOW_TO_DECOMPRESS, Replays
 from hf_dataprep.io.sources.source import Source
 from hf_dataprep.io.storage.location import Location
 from hf_dataprep.io.storage.names import without_credentials
+from hf_dataprep.io.storage.new_file import naming_failures
 
 logger = logging.getLogger(__name__)
 
@@ -164,6 +166,8 @@ class FileInput(Input):
         except DataprepError as error:
             raise DataprepError(f"{self.label}: {error}") from None
         except OSError as error:
+            if error.errno == errno.ENOSPC:  # the temporary folder is full, which is no fault of the input's
+                raise
             raise self._unreadable(error) from None
         yield tally.end()
 
@@ -227,7 +231,8 @@ class FileInput(Input):
         """The digest takes a read of its own here, which follows the parser for the sake of the progress bar."""
         if not file.seekable():
             with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(file, copy)
+                with naming_failures(tempfile.gettempdir()):
+                    shutil.copyfileobj(file, copy)
                 copy.seek(0)
                 yield from self._read_out_of_order(cast(BinaryIO, copy), span, tally)
             return
