@@ -39,15 +39,14 @@ class Objective:
     def of(cls, model: PreTrainedModel, batch: ModelInputs, name: str) -> "Objective":
         """It compares the model's own loss with this one, once. The model is in float32."""
         with torch.no_grad():
-            outputs = model(**batch)
+            outputs = model(**{key: value for key, value in batch.items() if key != "labels"})
         used = float(next_token_nats(outputs.logits, batch["labels"])) / count_learned(batch["labels"])
         balance = getattr(outputs, "aux_loss", None)
         balance_weight = _balance_weight(model) if isinstance(balance, Tensor) else 0.0
         if isinstance(balance, Tensor):
             used += balance_weight * float(balance)
 
-        loss = getattr(outputs, "loss", None)
-        own = None if loss is None else float(loss.mean())
+        own = _own_loss(model, batch)
         if own is not None and not math.isclose(own, used, rel_tol=1e-5):
             logger.warning(
                 f"The own loss of {name} is not the next-token loss: {own:.4f} against {used:.4f} on a short text. "
@@ -74,6 +73,14 @@ def next_token_nats(logits: Tensor, labels: Tensor) -> Tensor:
 
 def count_learned(labels: Tensor) -> int:
     return int((labels[:, 1:] != NOT_LEARNED).sum())
+
+
+@torch.no_grad()
+def _own_loss(model: PreTrainedModel, batch: ModelInputs) -> float | None:
+    try:
+        return float(model(**batch).loss)
+    except Exception:  # it may need a picture, and training does without it
+        return None
 
 
 def _balance_weight(model: PreTrainedModel) -> float:

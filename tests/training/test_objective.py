@@ -128,6 +128,14 @@ def test_the_experts_balancing_loss_is_kept_and_is_in_no_figure(packs, with_vali
     assert run["validation"]["loss_before"] == pytest.approx(plain_loss(model, with_validation.validation).item())
 
 
+def test_a_model_whose_own_loss_fails_is_trained_all_the_same(packs):
+    model = without_dropout(sweep.tiny_model("LlamaForCausalLM"))
+    model.loss_function = lambda **_: 1 / 0
+    gradient, run = first_update(model, packs, 2, 1)
+    assert distance(gradient, clipped_gradient(model, plain_loss(model, packs.dataset))) < 1e-4
+    assert run["loss_check"]["own"] is None
+
+
 @pytest.mark.parametrize("name", ["BertForMaskedLM", "BertLMHeadModel"])  # the second is no decoder by default
 def test_a_model_that_sees_later_tokens_is_refused(packs, name):
     with pytest.raises(hd.DataprepError, match="sees later tokens"):
