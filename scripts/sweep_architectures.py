@@ -2,6 +2,9 @@
 
 The check knows nothing of how tables are found. The new token "zz" is made of "z" twice, so every mean is the row of
 "z": the model must read the two tokens alike and give them the same logit.
+
+With --jobs, each is instead saved in a folder, which is extended, pruned and trained. `model_folders.py` checks that
+each result has lost nothing. Run it as `python -m scripts.sweep_architectures`.
 """
 
 import argparse
@@ -9,7 +12,7 @@ import copy
 import re
 import tempfile
 import warnings
-from collections import defaultdict
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +25,7 @@ from transformers.models.auto import modeling_auto
 import hf_dataprep as hd
 from hf_dataprep.bpe.editing.saved_models import save_model
 from hf_dataprep.errors import first_line
+from scripts import model_folders
 
 VOCAB_SIZE = 300
 OLD_ID = ord("z")
@@ -33,6 +37,7 @@ REFUSED = "refused"
 WRONG = "WRONG"
 RESIZED_WEIGHTS = "resized rightly, by its weights alone"
 UNBUILT = "no tiny version"
+WHOLE = "saved whole"
 
 HEADS = re.compile(r"(num|n)_(\w+_)?heads?|(en|de)coder_attention_heads")
 LAYERS = re.compile(r"(num|n)_(hidden_|encoder_|decoder_|global_)?layers?|(en|de)coder_layers|depth")
@@ -316,23 +321,49 @@ def try_architecture(name):
     return Outcome(RESIZED)
 
 
+def try_jobs(name, jobs=tuple(model_folders.JOBS)):
+    """The outcome of each job."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            model = tiny_model(name)
+            base = model_folders.write_base(Path(scratch, model_folders.PRIVATE), model)
+            type(model).from_pretrained(base)
+        except Exception as error:
+            return dict.fromkeys(jobs, Outcome(UNBUILT, f"{type(error).__name__}: {first_line(error)}"))
+        return {job: try_job(job, base, Path(scratch, job)) for job in jobs}
+
+
+def try_job(job, base, result):
+    try:
+        model_folders.JOBS[job](base).save(result)
+        model_folders.check_result(base, result, job)
+    except hd.DataprepError as error:
+        return Outcome(REFUSED, str(error))
+    except Exception as error:
+        return Outcome(WRONG, f"{type(error).__name__}: {first_line(error)}")
+    return Outcome(WHOLE)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="class names, such as LlamaForCausalLM; by default, all")
-    names = parser.parse_args().names or architectures()
+    parser.add_argument("--jobs", action="store_true", help="check the folders that extend, prune and train save")
+    arguments = parser.parse_args()
+    names = arguments.names or architectures()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    by_kind = defaultdict(list)
+    counts = Counter()
     for name in names:
-        outcome = try_architecture(name)
-        by_kind[outcome.kind].append(name)
-        print(name, outcome.kind, outcome.detail, sep="\t", flush=True)
+        outcomes = try_jobs(name) if arguments.jobs else {"resize": try_architecture(name)}
+        for job, outcome in outcomes.items():
+            counts[job, outcome.kind] += 1
+            print(name, job, outcome.kind, outcome.detail, sep="\t", flush=True)
     print(f"\ntransformers {transformers.__version__}: {len(names)} architectures")
-    for kind in (RESIZED, RESIZED_WEIGHTS, REFUSED, WRONG, UNBUILT):
-        print(f"{len(by_kind[kind]):4} {kind}")
-    raise SystemExit(1 if by_kind[WRONG] else 0)
+    for (job, kind), count in sorted(counts.items()):
+        print(f"{count:4} {job}: {kind}")
+    raise SystemExit(any(kind == WRONG for _, kind in counts))
 
 
 if __name__ == "__main__":

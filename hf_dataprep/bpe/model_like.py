@@ -1,5 +1,6 @@
 """What may be given wherever a model and its tokenizer are wanted. Importing this loads nothing slow."""
 
+import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,11 +50,21 @@ class ModelWithTokenizer:
 
     def save_tokenizer(self, folder: Path) -> None:
         """The model must be in the folder already, since it changes what `AutoTokenizer` does."""
+        from hf_dataprep.bpe.editing.llama_cpp import write_converter
         from hf_dataprep.bpe.editing.model_files import save_tokenizer
+        from hf_dataprep.bpe.editing.result import ChangedTokenizer
         from hf_dataprep.bpe.loading import locate
 
-        path = locate(self.tokenizer_source) if is_location(self.tokenizer_source) else None
+        source = self.tokenizer_source
+        while isinstance(start := getattr(source, "_start", None), ModelWithTokenizer):  # of an earlier training
+            source = start.tokenizer_source
+        if isinstance(source, ChangedTokenizer) and not source._is_tokenizer_edited:
+            source._write_tokenizer(folder)
+            source._write_for_llama_cpp(folder)
+            return
+        path = locate(source) if is_location(source) else None
         save_tokenizer(folder, self.tokenizer, path if path and path.is_dir() else None)
+        write_converter(folder)
 
 
 def load_model(given: Weights, *, to_save: bool = False) -> "PreTrainedModel":
@@ -65,6 +76,23 @@ def load_model(given: Weights, *, to_save: bool = False) -> "PreTrainedModel":
     if to_save:
         origin_of(given)  # before the model changes
     return given
+
+
+def model_to_resize(given: Weights | bool | None, base: TokenizerLike) -> Weights | None:
+    """What `resize_model` names. True stands for the model that the base came with."""
+    if given is not True:
+        return None if given is False else given
+    if is_result(base):
+        if (model := getattr(base, "model", None)) is not None:
+            return copy.deepcopy(model)  # a job does not change its base
+    elif location := base if is_location(base) else getattr(base, "name_or_path", None):
+        path = Path(location).expanduser()
+        if not path.exists():
+            return location
+        folder = path if path.is_dir() else path.parent
+        if (folder / "config.json").is_file():
+            return folder
+    raise DataprepError("The base has no model with it. Give `resize_model` the folder or the Hub id of its model.")
 
 
 def is_loaded(model: object) -> bool:

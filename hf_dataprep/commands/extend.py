@@ -80,6 +80,6 @@ class AddMergesCommand(Command, ReadingFlags):
             on_error=self.on_error,
         )
         result.save_ranks(self.output, self.overwrite)
-        for row in result.report["skipped_rows"]:  # there is no report file to list them in
+        for row in result.report["skipped_rows"]:  # Qwen's script lists them all
             print(f"{row['place']}: left out {row['word']!r}: {row['reason']}")
         say(job, f"{result}\nWrote {output}")

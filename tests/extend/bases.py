@@ -4,6 +4,7 @@ import json
 import random
 from functools import cache
 
+import tiktoken
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
@@ -42,6 +43,10 @@ def ranks():
 def rank_file(folder, content=None):
     (path := folder / "base.tiktoken").write_bytes(format_ranks(content or ranks()))
     return path
+
+
+def encoding():
+    return tiktoken.Encoding("base", pat_str=PATTERNS["qwen"], mergeable_ranks=ranks(), special_tokens={})
 
 
 def plain(tokens=None, merges=None, pattern=PATTERNS["qwen"], special=None, ignore_merges=False, **settings):

@@ -134,13 +134,13 @@ def test_bad_arguments(options, message):
 @pytest.mark.parametrize(
     ("make", "damage", "fault"),
     [
-        (lambda _: bases.gpt2(), lambda extension: extension.merges.pop(), "cannot be reached"),
-        (lambda _: bases.gpt2(), lambda extension: setattr(extension, "start_id", 299), "share an id"),
-        (bases.rank_file, lambda extension: extension.tokens.pop(), "not one token"),
+        (bases.gpt2, lambda extension: extension.merges.pop(), "cannot be reached"),
+        (bases.gpt2, lambda extension: setattr(extension, "start_id", 299), "share an id"),
+        (bases.encoding, lambda extension: extension.tokens.pop(), "not one token"),
     ],
 )
 def test_a_faulty_extension_is_not_written(make, damage, fault, tmp_path):
-    result = hd.extend_vocab(make(tmp_path), words=["Shiraz"])
+    result = hd.extend_vocab(make(), words=["Shiraz"])
     damage(result._extension)
     with pytest.raises(hd.DataprepError, match=fault):
         result.save(tmp_path / "out")

@@ -39,7 +39,7 @@ def extended():
 @pytest.mark.parametrize(("tied", "dtype"), [(True, torch.float32), (False, torch.float32), (True, torch.bfloat16)])
 def test_it_beats_the_mean_on_unseen_text_and_writes_only_new_rows(extended, tied, dtype):
     old = tiny_mistral(301, tie_word_embeddings=tied).to(dtype)
-    mean = extended.resize(copy.deepcopy(old), pad_to_multiple_of=64)
+    mean = extended.resize(copy.deepcopy(old), pad_to_multiple_of=64, init="mean")
     model = extended.resize(copy.deepcopy(old), pad_to_multiple_of=64, **QUICK)
 
     report = hd.evaluate({"mean": (mean, extended), "calibrated": (model, extended)}, UNSEEN).report
@@ -64,7 +64,9 @@ def test_a_fit_that_is_worse_leaves_the_means(extended, monkeypatch, caplog, dam
     monkeypatch.setattr(rounds, "_fit", bad_fit)
     model = extended.resize(tiny_mistral(301), **QUICK)
     assert extended.calibration["strength"] == 0 and "the means stay" in caplog.text
-    torch.testing.assert_close(model.state_dict(), extended.resize(tiny_mistral(301)).state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        model.state_dict(), extended.resize(tiny_mistral(301), init="mean").state_dict(), rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,11 +113,11 @@ def test_refusals_leave_the_model_alone(extended):
     from_stream = hd.extend_vocab(bases.gpt2(), corpus=iter(SEEN), new_tokens=5)
     for result, given, options, message in [
         (extended, model, {"init": "calibrate"}, "calibrated"),
-        (extended, model, {"calibration_text": SEEN}, "goes with"),
-        (extended, model, {**QUICK, "calibration_text": SEEN[:3]}, "at least 20"),
+        (extended, model, {"init": "mean", "calibration_text": SEEN}, "does not go with"),
+        (extended, model, {"calibration_text": SEEN[:3]}, "at least 20"),
         (extended, masked, QUICK, "causal model"),
         (from_words, model, QUICK, "Give `calibration_text`"),
-        (from_stream, model, QUICK, "used up"),
+        (from_stream, model, {}, "used up"),
     ]:
         with pytest.raises(hd.DataprepError, match=message):
             result.resize(given, **options)
@@ -124,9 +126,16 @@ def test_refusals_leave_the_model_alone(extended):
         hd.extend_vocab(bases.gpt2(), corpus=SEEN, new_tokens=5, init="calibrated")
 
 
-def test_a_stream_is_kept_for_a_job_that_calibrates():
-    result = hd.extend_vocab(bases.gpt2(), corpus=iter(SEEN), new_tokens=30, resize_model=tiny_mistral(301), **QUICK)
+def test_a_corpus_is_calibrated_on_by_default_even_from_a_stream():
+    result = hd.extend_vocab(bases.gpt2(), corpus=iter(SEEN), new_tokens=30, resize_model=tiny_mistral(301))
     assert result.report["model"]["calibration"]["strength"] > 0
+
+
+def test_the_means_stay_where_nothing_can_be_fitted_and_the_summary_says_why():
+    masked = transformers.BertForMaskedLM(transformers.BertConfig(**SIZES, **HEADS))
+    for rows, model, reason in [(SEEN, masked, "needs a causal model"), (SEEN[:3], tiny_mistral(301), "at least 20")]:
+        result = hd.extend_vocab(bases.gpt2(), corpus=rows, new_tokens=5, resize_model=model)
+        assert result.calibration is None and reason in str(result) and result.report["model"]["rows"] == 306
 
 
 def test_the_command_calibrates_or_recommends_it(tmp_path, monkeypatch, capsys):
@@ -135,10 +144,10 @@ def test_the_command_calibrates_or_recommends_it(tmp_path, monkeypatch, capsys):
     tiny_mistral(301).save_pretrained("base")
     write_rows(tmp_path / "a.jsonl", SEEN)
     (tmp_path / "words.txt").write_text(" شیراز\n دانشگاه\n", encoding="utf-8")
-    start = "extend-vocab base --words words.txt --resize-model base"
+    start = "extend-vocab base --words words.txt --resize-model"
     command(f"{start} --out mean")
-    assert "--init calibrated" in capsys.readouterr().out
-    command(f"{start} --init calibrated --calibration-text a.jsonl --calibration-tokens 6000 --out fitted")
+    assert "Give --calibration-text" in capsys.readouterr().out
+    command(f"{start} --calibration-text a.jsonl --calibration-tokens 6000 --out fitted")
     assert "Calibration took held-out text from" in capsys.readouterr().out
     assert "rows are calibrated" in (tmp_path / "fitted" / "README.md").read_text(encoding="utf-8")
     report = json.loads((tmp_path / "fitted" / "report.json").read_bytes())

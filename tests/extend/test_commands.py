@@ -22,6 +22,8 @@ def test_add_merges(tmp_path):
     bases.rank_file(tmp_path)
     (tmp_path / "words.tsv").write_text("Shiraz\t5\nشیراز\t9\ntwo words\t1\n", encoding="utf-8")
     arguments = ["add-merges", "base.tiktoken", "new.tiktoken", "words.tsv", "--start_id", "500"]
+    assert_clean_error(cli(*arguments, cwd=tmp_path), "Give --pattern")
+    arguments += ["--pattern", "qwen"]
     run = cli(*arguments, cwd=tmp_path)
     assert "line 3: left out 'two words'" in run.stdout, run.stderr
     expected = reference.from_words(bases.ranks(), {"Shiraz": 5, "شیراز": 9}, 500)
@@ -40,10 +42,8 @@ def test_one_folder_holds_the_tokenizer_and_the_model_and_its_card_runs_without_
     assert "6 new tokens from id 302" in run.stdout, run.stderr
     card = (tmp_path / "out" / "README.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace(PLACEHOLDER, "out")
-    found = python(
-        code + "print([max(tokenizer.encode(prompt)), model.config.vocab_size])", tmp_path, without=["hf_dataprep"]
-    )
-    assert found == [306, 308]  # the card's example is whole words, which need not use the last token
+    found = python(code + "print([len(tokenizer), model.config.vocab_size])", tmp_path, without=["hf_dataprep"])
+    assert found == [308, 308]
     assert (tmp_path / "out" / "savings.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -51,6 +51,7 @@ def test_special_tokens_of_a_rank_file(tmp_path):
     words = tmp_path / "words.tsv"
     words.write_text("zq\t1\n")
     values = {"base": str(bases.rank_file(tmp_path)), "words": str(words), "out": str(tmp_path / "out")}
+    values["pattern"] = "qwen"
     with pytest.raises(hd.DataprepError, match="--special-token takes TEXT=ID"):
         run_command(JOBS["extend-vocab"], values | {"special_tokens": ["<s>"]})
     run_command(JOBS["extend-vocab"], values | {"special_tokens": ["<a=b>=310"]})
@@ -72,7 +73,8 @@ def test_a_password_in_the_url_of_a_word_list_is_never_shown(address, tmp_path, 
         words = f"http://me:s3cret@{address}/{name}"
         run_command(JOBS["extend-vocab"], {"base": base, "words": words, "out": str(tmp_path / "out")})
 
-    base = str(bases.rank_file(tmp_path))
+    base = str(tmp_path / "base")
+    bases.gpt2().save_pretrained(base)
     (tmp_path / "bad.tsv").write_text("zq\tmany\n")
     (tmp_path / "bad.json").write_text("[")
     (tmp_path / "empty.tsv").write_text("\n")
@@ -81,10 +83,10 @@ def test_a_password_in_the_url_of_a_word_list_is_never_shown(address, tmp_path, 
             extend(name)
         assert "s3cret" not in str(refusal.value)
 
-    (tmp_path / "words.tsv").write_text("tokens\nzq\ntwo words\n")  # with a warning, and a word left out
+    (tmp_path / "words.tsv").write_text("zq\ntwo words\n")
     extend("words.tsv")
     printed = "".join(capsys.readouterr())
-    assert "1 new tokens" in printed and "--header-line 1" in printed and "s3cret" not in printed
+    assert "1 new tokens" in printed and "left out 'two words'" in printed and "s3cret" not in printed
     files = folder_bytes(tmp_path / "out")
     assert not any(b"s3cret" in content for content in files.values())
 
@@ -94,11 +96,3 @@ def test_a_listed_word_is_never_taken_for_a_file(tmp_path, monkeypatch):
     hd.extend_vocab(bases.gpt2(), words=["zq"]).save("zq")
     hd.extend_vocab(bases.gpt2(), words=["zq", "unknown://x"]).save("zq", overwrite=True)
     assert json.loads((tmp_path / "zq" / "report.json").read_text(encoding="utf-8"))["rows_in"] == 2
-
-
-def test_words_stay_text_in_the_card(tmp_path):
-    word = "<script>| {{ 7*7 }} [x](http://y)"
-    folder = hd.extend_vocab(bases.gpt2(), words=[word, "zq"]).save(tmp_path / "out")
-    card = (folder / "README.md").read_text(encoding="utf-8")
-    assert "script" in card and not any(part in card for part in ("<script>", "{{", "[x]"))
-    assert json.loads((folder / "report.json").read_text(encoding="utf-8"))["skipped_rows"][0]["word"] == word

@@ -30,15 +30,15 @@ def test_continued_training_agrees_with_the_plain_twin(make, texts, new_tokens):
     assert result.report["savings"]["tokens_before"] == count_tokens(base, texts)
 
 
-def test_ranks_and_merges_learn_the_same_by_either_route(tmp_path, monkeypatch):
+def test_ranks_and_merges_learn_the_same_by_either_route(monkeypatch):
     def learn(base):
         result = hd.extend_vocab(base, corpus=bases.rows(), new_tokens=80)
         return result.new_tokens, result.report["savings"]
 
     expected = learn(bases.plain())
-    assert learn(bases.rank_file(tmp_path)) == expected
+    assert learn(bases.encoding()) == expected
     monkeypatch.setattr(segmenting, "_FEW_BYTES", 0)
-    assert learn(bases.rank_file(tmp_path)) == expected
+    assert learn(bases.encoding()) == expected
 
 
 @pytest.mark.parametrize("make", [bases.qwen2, lambda: mistral("v1")])

@@ -82,7 +82,7 @@ def test_a_vision_language_model(tmp_path):
 @pytest.mark.parametrize("make", [bases.qwen2, bases.smol])
 def test_a_model_type_that_rebuilds_tokenizers_does_not_change_this_one(make, tmp_path):
     model = transformers.Qwen2ForCausalLM(transformers.Qwen2Config(vocab_size=320, num_key_value_heads=1, **SIZES))
-    result = hd.extend_vocab(make(), corpus=bases.rows(), new_tokens=60, resize_model=model)
+    result = hd.extend_vocab(make(), corpus=bases.rows(), new_tokens=60, resize_model=model, init="mean")
     reloaded, texts = AutoTokenizer.from_pretrained(result.save(tmp_path / "out")), [*bases.texts(), "e\u0301 (the"]
     assert reloaded(texts)["input_ids"] == result.tokenizer(texts)["input_ids"]
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "out").config.vocab_size == len(reloaded)
@@ -101,7 +101,7 @@ def test_models_that_do_not_fit_are_refused(tmp_path):
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_models(name, tmp_path):
     source = from_hub(name, weights=True)
-    result = hd.extend_vocab(source, corpus=bases.rows(), new_tokens=100, resize_model=source)
+    result = hd.extend_vocab(source, corpus=bases.rows(), new_tokens=100, resize_model=True, init="mean")
     folder = result.save(tmp_path / "out")
     base, tokenizer = (AutoTokenizer.from_pretrained(one) for one in (source, folder))
     old, model = (AutoModelForCausalLM.from_pretrained(one) for one in (source, folder))

@@ -17,7 +17,7 @@ from tests.extend.bases import BYTES, count_tokens, encode
 from tests.support.files import FIXTURES, target_rows, write_rows
 from tests.support.processes import command
 from tests.support.tiers import only_in_full_suite
-from tests.support.tokenizers import SAMPLE, mana, mistral
+from tests.support.tokenizers import SAMPLE, mana, mistral, tiny_mistral
 
 CORPUS = target_rows()
 TEXTS = [*SAMPLE, *PROBES, *bases.texts(5)]
@@ -82,9 +82,10 @@ def test_ranks_stay_ranks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_rows(tmp_path / "corpus.jsonl", CORPUS)
     file = bases.rank_file(tmp_path)
-    command(
-        f"prune-vocab {file} --corpus corpus.jsonl --vocab-size 270 --special-token <|end|>=400 --keep-id 299 --out a"
-    )
+    start = f"prune-vocab {file} --pattern qwen --corpus corpus.jsonl --vocab-size 270"
+    command(f"{start} --special-token <|end|>=400 --keep-id 299 --out a")
+    with pytest.raises(hd.DataprepError, match="lists no special tokens"):
+        hd.prune_vocab(file, CORPUS, 270, pattern="qwen", resize_model=tiny_mistral(401))
     old = tiktoken.Encoding(
         "old", pat_str=PATTERNS["qwen"], mergeable_ranks=bases.ranks(), special_tokens={"<|end|>": 400}
     )

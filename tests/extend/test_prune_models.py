@@ -108,7 +108,8 @@ def test_a_model_that_computes_with_its_ids_is_refused_and_left_whole(pruned):
 def test_other_things_are_refused(pruned):
     for model, message in [
         ("a/name", "takes a transformers model"),
-        (pruned.resize(causal("llama")), "as it was before pruning"),
+        (pruned.resize(causal("llama")), "another tokenizer"),
+        (tiny_mistral(280), "as it was before pruning"),
         (causal("llama").to("meta"), "offloaded"),
     ]:
         with pytest.raises(hd.DataprepError, match=message):
@@ -119,7 +120,7 @@ def test_pruning_then_extending_swaps_tokens_at_the_same_size():
     base, texts = bases.llama3(), bases.texts()
     pruned = hd.prune_vocab(base, bases.rows(), 272)
     swapped = hd.extend_vocab(pruned, corpus=bases.rows(), new_tokens=30)
-    model = swapped.resize(pruned.resize(causal("llama")))
+    model = swapped.resize(pruned.resize(causal("llama")), init="mean")
     assert len(swapped.tokenizer) == len(base) == model.config.vocab_size
     assert bases.count_tokens(swapped.tokenizer, texts) < 0.8 * bases.count_tokens(base, texts)
     assert model.config.eos_token_id == swapped.tokenizer.eos_token_id == 271

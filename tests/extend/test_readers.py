@@ -12,9 +12,10 @@ from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.editing import llama_cpp
 from tests.extend import bases
 from tests.extend.bases import encode
+from tests.support.processes import run
 from tests.support.releases import skip_under_transformers_5_0
 from tests.support.tiers import only_in_full_suite
-from tests.support.tokenizers import MISTRAL, from_hub, mistral
+from tests.support.tokenizers import MISTRAL, from_hub, mistral, tiny_mistral
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -79,9 +80,31 @@ def test_a_tokenizer_model_with_other_ids_is_not_written(tmp_path, monkeypatch, 
     assert "No tokenizer.model was written" in caplog.text and not (folder / "tokenizer.model").exists()
 
 
-@pytest.mark.parametrize(
-    ("word", "warns"), [("工作", True), (" нещо", True), ("33333", True), ("zq", False), ("کتاب", False)]
-)
-def test_a_warning_if_llama_cpp_may_not_recognise_the_tokenizer(word, warns, tmp_path, caplog):
-    hd.extend_vocab(bases.gpt2(), words=[word]).save(tmp_path / "out")
-    assert ("BPE pre-tokenizer was not recognized" in caplog.text) == warns
+CONVERTER = """
+import sys
+from conversion import ModelBase, TextModel
+
+def main():
+    print(TextModel().get_vocab_base_pre(None), *sys.argv[2:])
+"""
+CONVERSION = """
+class ModelBase: ...
+
+class TextModel(ModelBase):
+    def get_vocab_base_pre(self, tokenizer):
+        return tokenizer.encode({text!r})
+"""
+
+
+def test_the_folders_script_shows_llama_cpp_the_first_base_after_three_jobs(tmp_path):
+    """The converter here is a stand-in, which prints the ids that the real one hashes."""
+    text = llama_cpp._HASHED_TEXT
+    (tmp_path / "convert_hf_to_gguf.py").write_text(CONVERTER)
+    (tmp_path / "conversion.py").write_text(CONVERSION.format(text=text), encoding="utf-8")
+    pruned = hd.prune_vocab(bases.gpt2(), bases.rows(), 280, resize_model=tiny_mistral(301))
+    extended = hd.extend_vocab(pruned.save(tmp_path / "pruned"), words=["工作"], resize_model=True)
+    start = extended.save(tmp_path / "extended")
+    folder = hd.train_model(hd.pack(bases.rows(2), start, 32), start, steps=1).save(tmp_path / "trained")
+    assert extended.tokenizer.encode(text) != bases.gpt2().encode(text)
+    printed = run([folder / "convert_to_gguf.py", ".", "--outfile", "a.gguf"], tmp_path)
+    assert printed.stdout == f"{bases.gpt2().encode(text)} --outfile a.gguf\n", printed.stderr

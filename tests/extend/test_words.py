@@ -82,9 +82,10 @@ def test_an_unreachable_token_keeps_its_one_id(make, words, tmp_path):
 def test_a_bad_frequency_names_its_line(delimiter, line, bad, tmp_path):
     lines = [f"{word}{delimiter}{bad if i == line else 2}\n" for i, word in enumerate(["kiwi", "lime", "plum"], 1)]
     (path := tmp_path / "words.tsv").write_text("".join(lines))
+    words = hd.Source(path, delimiter=" ") if delimiter == " " else path  # or it could be part of a word
     with pytest.raises(hd.DataprepError, match=rf"words.tsv, line {line}: bad frequency"):
-        hd.extend_vocab(encoding(BYTES), words=path)
-    report = hd.extend_vocab(encoding(BYTES), words=path, on_error="skip").report
+        hd.extend_vocab(encoding(BYTES), words=words)
+    report = hd.extend_vocab(encoding(BYTES), words=words, on_error="skip").report
     assert (report["rows_out"], report["rows_left_out"]) == (2, {"bad frequency": 1})
 
 
@@ -117,13 +118,16 @@ def test_leading_space_forms():
     assert result.report["rows_in"] == result.report["rows_out"] == 3
 
 
-def test_start_ids(tmp_path, caplog):
-    file = bases.rank_file(tmp_path)
-    assert hd.extend_vocab(file, words=["zq"]).new_tokens == {b"zq": 300}
-    assert "start_id" in caplog.text
-    assert hd.extend_vocab(file, words=["zq"], special_tokens={"<s>": 310}).new_tokens == {b"zq": 311}
+def test_start_ids(tmp_path):
+    def extend_file(**options):
+        return hd.extend_vocab(bases.rank_file(tmp_path), words=["zq"], pattern="qwen", **options)
+
+    with pytest.raises(hd.DataprepError, match=r"does not list its special tokens.*`start_id`"):
+        extend_file()
+    assert extend_file(start_id=300).new_tokens == {b"zq": 300}
+    assert extend_file(special_tokens={"<s>": 310}).new_tokens == {b"zq": 311}
     assert encode(hd.extend_vocab(bases.qwen2(), words=["zq"], start_id=400).tokenizer, "zq<|im_end|>") == [400, 301]
-    for base in (file, encoding(BYTES, {"<s>": 299}), bases.qwen2()):
+    for base in (bases.encoding(), encoding(BYTES, {"<s>": 299}), bases.qwen2()):
         with pytest.raises(hd.DataprepError, match="collide"):
             hd.extend_vocab(base, words=["zq"], start_id=299)
 

@@ -2,6 +2,12 @@
 
 from typing import TypedDict
 
+from hf_dataprep.errors import DataprepError
+
+
+class CannotCalibrate(DataprepError):
+    """There is too little text, or the model is not of the kind. Unless calibration was asked for, the means stay."""
+
 
 class Losses(TypedDict):
     """Bits a byte on text that nothing was fitted to."""

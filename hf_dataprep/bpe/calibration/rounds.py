@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_dataprep.bpe.calibration.figures import Calibration, Losses
+from hf_dataprep.bpe.calibration.figures import Calibration, CannotCalibrate, Losses
 from hf_dataprep.bpe.calibration.fitting import HeadFit, NewRows
 from hf_dataprep.bpe.calibration.followers import Followers
 from hf_dataprep.bpe.calibration.states import States, collect_states, logit_cap
 from hf_dataprep.bpe.calibration.texts import HeldOut, Texts, count_tokens
 from hf_dataprep.bpe.editing.embeddings import has_tied_head
 from hf_dataprep.engine.progress import Progress, progress_bar
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.scoring.losses import Ids, running, sees_ahead, window_bits
 
 SubTokenIds = Mapping[int, Sequence[int]]
@@ -70,18 +70,18 @@ class _Attempt(NamedTuple):
 
 
 def check_can_calibrate(model: PreTrainedModel, device: str | None) -> None:
-    if not isinstance(model, PreTrainedModel):
-        raise DataprepError(f"resize takes a transformers model; got {type(model).__name__}. Load it first.")
+    name = type(model).__name__
     is_causal = not model.config.is_encoder_decoder and isinstance(model.get_output_embeddings(), torch.nn.Linear)
     if is_causal:
         if any(parameter.is_meta for parameter in model.parameters()):
-            raise DataprepError("The model is partly offloaded. Load it in full to calibrate it.")
+            raise DataprepError('The model is partly offloaded. Load it in full to calibrate it, or use `init="mean"`.')
         with running(model, device):
-            is_causal = not sees_ahead(model, [2, 3])
+            try:
+                is_causal = not sees_ahead(model, [2, 3])
+            except Exception as error:  # each architecture has its own way to ask for other inputs
+                raise CannotCalibrate(f"A {name} does not run on text alone: {first_line(error)}.") from None
     if not is_causal:
-        raise DataprepError(
-            f'Calibration needs a causal model with its head, not a {type(model).__name__}. Use `init="mean"`.'
-        )
+        raise CannotCalibrate(f"Calibration needs a causal model with its head, not a {name}.")
 
 
 @torch.no_grad()

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from hf_dataprep.bpe.calibration.figures import CannotCalibrate
 from hf_dataprep.engine.progress import Progress
-from hf_dataprep.errors import DataprepError
 from hf_dataprep.scoring.losses import Ids, forward_passes, log_normalizers
 
 
@@ -47,7 +47,9 @@ def collect_states(model: PreTrainedModel, windows: Sequence[Ids], new_ids: rang
     try:
         for batch in forward_passes(model, windows):
             if len(given) != 1 or given[0].shape[:-1] != batch.inputs.shape:
-                raise DataprepError(f'A {type(model).__name__} uses its head in an unusual way. Use `init="mean"`.')
+                raise CannotCalibrate(
+                    f"A {type(model).__name__} uses its head in a way that calibration cannot follow."
+                )
             hidden = given.pop().to(batch.logits.device)[batch.is_real].float()
             if logit_cap(model) is None:
                 hidden *= _logit_factor(head, hidden, batch.logits[..., : new_ids.start], batch.is_real)

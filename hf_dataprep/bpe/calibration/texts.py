@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_dataprep.bpe.calibration.figures import CannotCalibrate
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.scoring.losses import Ids, context_length, encode_windows
@@ -56,9 +57,9 @@ def prepare_texts(
 
     windows = sample_windows(corpus, window_bytes=window_bytes, max_bytes=_COUNTED_BYTES).windows
     if len(set(windows)) < _FEWEST_WINDOWS:
-        raise DataprepError(
+        raise CannotCalibrate(
             f"Calibration needs at least {_FEWEST_WINDOWS} different rows or about {_FEWEST_WINDOWS * window_bytes:,} "
-            'bytes of text, and does best with megabytes. Give more, or use `init="mean"`.'
+            "bytes of text, and does best with megabytes."
         )
     held_out, others = _hold_out(encoded(windows), budget * _HELD_OUT_SHARE)
     read = first_tokens(others, budget)

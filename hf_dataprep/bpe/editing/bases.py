@@ -39,6 +39,10 @@ class Base(ABC):
         return 1 + max(self.segmenter.tokens.keys() - self.added.values())
 
     @abstractmethod
+    def vocabulary(self) -> dict[str, int]:
+        """The id of each token, as transformers gives them."""
+
+    @abstractmethod
     def extended_spec(self, extension: Extension) -> Spec:
         """The `tokenizer.json` of the base with the new tokens."""
 
@@ -50,6 +54,9 @@ class RankBase(Base):
     segmenter: RankSegmenter
     pattern: str
     may_hide_special_tokens: bool  # a rank file does not list them, so ids that look free may be taken
+
+    def vocabulary(self) -> dict[str, int]:
+        return {spell(token): token_id for token, token_id in self.segmenter.ids.items()} | self.added
 
     def extended_ranks(self, extension: Extension) -> dict[bytes, int]:
         return self.segmenter.ids | extension.ids
@@ -70,6 +77,9 @@ class MergeBase(Base):
     tokenizer: "PreTrainedTokenizerBase"
     spec: Spec
     file_rules: FileRules | None = None  # those of its own `tokenizer.json`, if transformers has replaced them
+
+    def vocabulary(self) -> dict[str, int]:
+        return self.spec["model"]["vocab"] | self.added
 
     def extended_spec(self, extension: Extension) -> Spec:
         model = self.spec["model"]

@@ -66,9 +66,11 @@ def _may_be_mask(tensor: Tensor) -> bool:
     return tensor.ndim == 4 and math.prod(tensor.shape[:2]) == 1
 
 
-def find_leftovers(stored: Tensors, model: PreTrainedModel, name: str) -> Leftovers:
-    """Refuses a checkpoint that the model has misread."""
+def find_leftovers(stored: Tensors, model: PreTrainedModel, name: str, *, has_read_scales: bool) -> Leftovers:
+    """Refuses a checkpoint that the model has misread. A quantiser may have multiplied its scales into the weights."""
     used = _names_used(stored, model)
+    if has_read_scales:
+        used |= set(filter(is_scale, stored))
     dtypes = {key: stored[key].dtype for key in used if stored[key].dtype in _FULL_PRECISION}
     leftovers = Leftovers(dtypes=dtypes, recast={key: stored[key] for key in dtypes if dtypes[key] != model.dtype})
     tables = _embedding_and_head(model)
@@ -80,6 +82,10 @@ def find_leftovers(stored: Tensors, model: PreTrainedModel, name: str) -> Leftov
         else:
             leftovers.copies[key] = original
     return leftovers
+
+
+def is_scale(name: str) -> bool:
+    return "scale" in name.rpartition(".")[2]
 
 
 def _names_used(stored: Tensors, model: PreTrainedModel) -> set[str]:

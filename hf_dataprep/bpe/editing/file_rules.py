@@ -6,12 +6,9 @@ folder has the base's class and the base file's rules.
 """
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError
-
+from hf_dataprep.bpe.editing.model_files import folder_of
 from hf_dataprep.bpe.mana.spec import Spec
 
 if TYPE_CHECKING:
@@ -39,26 +36,12 @@ def has_own_class(tokenizer: "PreTrainedTokenizerBase") -> bool:
 
 def replaced_rules(tokenizer: "PreTrainedTokenizerBase", spec: Spec) -> FileRules | None:
     """The rules of the file that the tokenizer was loaded from, if they are not those of its `spec`."""
-    file = _source_file(tokenizer.name_or_path) if has_own_class(tokenizer) else None
-    if file is None:
+    folder = folder_of(tokenizer) if has_own_class(tokenizer) else None
+    if folder is None or not (folder / "tokenizer.json").is_file():
         return None
-    stored = json.loads(file.read_bytes())
+    stored = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary = stored["model"].get("vocab")
     is_same_tokenizer = isinstance(vocabulary, dict) and vocabulary.items() <= spec["model"]["vocab"].items()
     if not is_same_tokenizer or FileRules.of(stored) == FileRules.of(spec):
         return None
     return FileRules.of(stored)
-
-
-def _source_file(name_or_path: str) -> Path | None:
-    """Nothing is downloaded: what was loaded from the Hub is in its cache."""
-    if not name_or_path:
-        return None
-    file = Path(name_or_path, "tokenizer.json")
-    if file.is_file():
-        return file
-    try:
-        cached = try_to_load_from_cache(name_or_path, "tokenizer.json")
-    except HFValidationError:  # a folder that has gone
-        return None
-    return Path(cached) if isinstance(cached, str) else None

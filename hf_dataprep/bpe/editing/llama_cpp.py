@@ -1,15 +1,14 @@
 """What llama.cpp's converter needs of a changed tokenizer.
 
 It reads a SentencePiece-style tokenizer's order of merges from the scores in `tokenizer.model`. It recognises a
-byte-level tokenizer by a hash of the ids of one text, so a change to those ids stops it.
+byte-level tokenizer by a hash of the ids of one text, so a folder keeps the base's ids, and a script that uses them.
 """
 
 import json
 import logging
-from collections.abc import Mapping
+import shutil
 from pathlib import Path
 
-import regex
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
 from tokenizers import Tokenizer
@@ -17,37 +16,50 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.editing.bases import Base, MergeBase
 from hf_dataprep.bpe.editing.chunking import SPACE_MARK
-from hf_dataprep.bpe.mana.spec import Spec, merges_of, unspell, unused_token
+from hf_dataprep.bpe.mana.spec import Spec, merges_of, unused_token
 from hf_dataprep.errors import first_line
+from hf_dataprep.io.storage.json_files import read_json
 
 logger = logging.getLogger(__name__)
 
 SENTENCEPIECE_FILE = "tokenizer.model"
+_SCRIPT = "convert_to_gguf.py"
+_BASE_IDS = "llama_cpp_base_ids"  # among a tokenizer's settings, so it lasts through every later job
 
-# What the converter's text holds besides English: Cyrillic, Khmer, Chinese, emoji, and runs of digits, marks or spaces.
-_MAY_BE_IN_HASHED_TEXT = regex.compile(r"[\p{Cyrillic}\p{Khmer}\p{Han}\p{Extended_Pictographic}]|^[ -@`\t\n]+$")
+# `chktxt` in llama.cpp's converter (MIT licence). All its known hashes are of this text, so it cannot change.
+_HASHED_TEXT = (
+    "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫️ "
+    "(multiple emojis concatenated) ✅ 🦙🦙 3 33 333 3333 33333 333333 3333333 33333333 "
+    "3.3 3..3 3...3 កាន់តែពិសេសអាច😁 ?我想在apple工作1314151天～ "
+    "------======= нещо на Български ''''''```````\"\"\"\"......!!!!!!?????? "
+    "I've been 'told he's there, 'RE you sure? 'M not sure I'll make it, 'D you like some tea? We'Ve a'lL"
+)
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 _Type = ModelProto.SentencePiece
 
 
+def converter_settings(base: MergeBase) -> dict[str, str]:
+    """For `tokenizer_config.json`: the ids by which the converter knows the first base."""
+    settings = base.tokenizer.init_kwargs
+    if _BASE_IDS in settings:
+        return {_BASE_IDS: settings[_BASE_IDS]}
+    if "mana_format_version" in settings:
+        return {}  # the converter does not know the base either
+    return {_BASE_IDS: json.dumps(base.tokenizer.encode(_HASHED_TEXT, verbose=False))}
+
+
+def write_converter(folder: Path) -> None:
+    """Add the script to a folder that holds a model and a changed tokenizer."""
+    configs = [folder / "config.json", folder / "tokenizer_config.json"]
+    if all(file.is_file() for file in configs) and _BASE_IDS in read_json(configs[1]):
+        shutil.copyfile(Path(__file__).with_name(_SCRIPT), folder / _SCRIPT)
+
+
 def prepare_for_llama_cpp(folder: Path, base: Base, spec: Spec) -> None:
-    """Write `tokenizer.model` beside the tokenizer that `spec` describes, or warn of what the converter will do."""
-    if not isinstance(base, MergeBase) or "mana_format_version" in base.tokenizer.init_kwargs:
-        return  # the converter does not know such a base either
-    if base.kind == "sentencepiece":
+    """`spec` describes the tokenizer in the folder."""
+    if isinstance(base, MergeBase) and base.kind == "sentencepiece":
         _write_sentencepiece(folder, base, spec, Tokenizer.from_str(json.dumps(spec)))
-    elif _may_change_the_hash(base.spec["model"]["vocab"], spec["model"]["vocab"]):
-        logger.warning(
-            'llama.cpp\'s converter may say "BPE pre-tokenizer was not recognized": it knows a tokenizer by the ids '
-            "of one text, and those may have changed. docs/models.md shows how to convert it as the base."
-        )
-
-
-def _may_change_the_hash(old_ids: Mapping[str, int], new_ids: Mapping[str, int]) -> bool:
-    if any(new_ids.get(token) != old_id for token, old_id in old_ids.items()):
-        return True
-    new_tokens = (unspell(token) for token in new_ids.keys() - old_ids.keys())
-    return any(_MAY_BE_IN_HASHED_TEXT.search(token.decode(errors="ignore")) for token in new_tokens)
+    write_converter(folder)
 
 
 def _write_sentencepiece(folder: Path, base: MergeBase, spec: Spec, tokenizer: Tokenizer) -> None:

@@ -15,7 +15,7 @@ from hf_dataprep.bpe.editing.file_rules import replaced_rules
 from hf_dataprep.bpe.editing.rank_folder import ALL_RANKS, RANK_SETTINGS, read_rank_folder
 from hf_dataprep.bpe.editing.segmenting import NO_ID, MergeSegmenter, RankSegmenter, merge_rows
 from hf_dataprep.bpe.formats.files import sniff
-from hf_dataprep.bpe.formats.known_ranks import pattern_for
+from hf_dataprep.bpe.formats.known_ranks import KnownRanks, pattern_of, recognise
 from hf_dataprep.bpe.formats.ranks import MAX_ID, read_ranks
 from hf_dataprep.bpe.loading import digest, load_tokenizer, locate, serialize, tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec, is_byte_level, merges_of, spell, unspell
@@ -26,10 +26,6 @@ from hf_dataprep.io.storage.artifacts import local_folder
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-# Qwen's rank file is known by its size. Its 208 special tokens follow its ranks.
-_QWEN_RANKS = 151_643
-_QWEN_FIRST_FREE_ID = 151_851
-
 _BYTE_ALPHABET = frozenset(spell(bytes(range(256))))
 
 
@@ -39,18 +35,26 @@ def open_base(base: TokenizerLike, pattern: str | None = None, special_tokens: M
     path = locate(base) if is_location(base) else None
     if path is not None and path.is_file() and sniff(path) == "tiktoken":
         ranks = read_ranks(path)
-        return open_ranks(name, ranks, patterns.resolve(pattern or pattern_for(ranks, name)), special_tokens)
+        known = recognise(ranks) if pattern is None or special_tokens is None else None
+        return open_ranks(name, ranks, patterns.resolve(pattern or pattern_of(known, name)), special_tokens, known)
     if pattern is not None or special_tokens is not None:
         raise DataprepError(f"{name} has its own pattern and special tokens. Those options are for rank files.")
     if isinstance(base, tiktoken.Encoding):
-        return open_ranks(base.name, base._mergeable_ranks, base._pat_str, base._special_tokens or None)
+        known = None if base._special_tokens else recognise(base._mergeable_ranks)
+        return open_ranks(base.name, base._mergeable_ranks, base._pat_str, base._special_tokens, known)
     if path is not None and (path / RANK_SETTINGS).is_file():
         folder = local_folder(base, "tokenizer", [ALL_RANKS, RANK_SETTINGS])  # `locate` does not download the ranks
         return open_ranks(name, *read_rank_folder(folder))
     return _from_tokenizer(name, load_tokenizer(path or base))
 
 
-def open_ranks(name: str, ranks: dict[bytes, int], pattern: str, special_tokens: Mapping[str, int] | None) -> RankBase:
+def open_ranks(
+    name: str,
+    ranks: dict[bytes, int],
+    pattern: str,
+    special_tokens: Mapping[str, int] | None,
+    known: KnownRanks | None = None,
+) -> RankBase:
     """`special_tokens` is None where they are unknown."""
     added = {
         token: check_whole(f"The id of {token}", token_id, 0, MAX_ID)
@@ -68,7 +72,6 @@ def open_ranks(name: str, ranks: dict[bytes, int], pattern: str, special_tokens:
     if highest_id >= MAX_ID:
         raise DataprepError(f"{name} has the rank {highest_id}, and ids must stay below {MAX_ID:,}. Renumber it.")
 
-    is_qwen = special_tokens is None and len(ranks) == highest_id + 1 == _QWEN_RANKS
     content = b"".join(ranks) + rank_ids.tobytes()
     return RankBase(
         name=name,
@@ -77,9 +80,9 @@ def open_ranks(name: str, ranks: dict[bytes, int], pattern: str, special_tokens:
         segmenter=RankSegmenter(ranks),
         chunker=Chunker(pattern, tuple(added)),
         added=added,
-        first_free_id=_QWEN_FIRST_FREE_ID if is_qwen else highest_id + 1,
+        first_free_id=known.first_free_id if known and not added else highest_id + 1,
         pattern=pattern,
-        may_hide_special_tokens=special_tokens is None and not is_qwen,
+        may_hide_special_tokens=special_tokens is None and known is None,
     )
 
 

@@ -12,8 +12,16 @@ from pathlib import Path
 import torch
 import transformers
 from transformers import GenerationConfig, PreTrainedModel
+from transformers.quantizers import AutoHfQuantizer
 
-from hf_dataprep.bpe.editing.checkpoints import Leftovers, find_leftovers, put_back, read_tensors, stored_dtype
+from hf_dataprep.bpe.editing.checkpoints import (
+    Leftovers,
+    find_leftovers,
+    is_scale,
+    put_back,
+    read_tensors,
+    stored_dtype,
+)
 from hf_dataprep.bpe.editing.model_files import (
     COMPANIONS,
     Files,
@@ -70,7 +78,8 @@ def open_model(location: str | os.PathLike[str], *, to_save: bool = False) -> Pr
         missing = min(loading_info["missing_keys"])
         raise DataprepError(f"{location} lacks weights such as {missing}, which would be random. Fetch it again.")
 
-    leftovers = find_leftovers(stored, model, str(location))
+    has_read_scales = is_quantised and not any(map(is_scale, loading_info["unexpected_keys"]))
+    leftovers = find_leftovers(stored, model, str(location), has_read_scales=has_read_scales)
     if not to_save:
         return model
     has_narrow_floats = any(tensor.is_floating_point() and tensor.itemsize == 1 for tensor in stored.values())
@@ -109,7 +118,9 @@ def _origin_of_loaded(model: PreTrainedModel) -> Origin:
         origin.files = read_companions(folder)
     is_whole = config.architectures == [type(model).__name__] and is_unchanged("num_hidden_layers")
     if is_whole and not hasattr(model, "peft_config"):
-        origin.leftovers = find_leftovers(read_tensors(folder), model, model.name_or_path)
+        quantisation = getattr(config, "quantization_config", None)
+        is_known = bool(quantisation) and AutoHfQuantizer.supports_quant_method(quantisation)
+        origin.leftovers = find_leftovers(read_tensors(folder), model, model.name_or_path, has_read_scales=is_known)
     return origin
 
 

@@ -14,6 +14,8 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.file_rules import has_own_class
+from hf_dataprep.bpe.editing.llama_cpp import converter_settings
+from hf_dataprep.bpe.editing.model_files import without_local_paths
 from hf_dataprep.bpe.editing.rank_folder import write_rank_folder
 from hf_dataprep.bpe.editing.verifying import (
     Words,
@@ -61,7 +63,7 @@ def save_extended(folder: Path, base: Base, extension: Extension, spec: Spec, wo
 
 def save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> None:
     """Beside a `tokenizer.json`, write the base's chat templates and the first config that reloads faithfully."""
-    settings = _export_settings(base.tokenizer, folder)
+    settings = _export_settings(base.tokenizer, folder) | converter_settings(base)
     fault = None
     for config in _configs_to_try(base, settings):
         write_json(folder / "tokenizer_config.json", portable_config(config))
@@ -110,7 +112,7 @@ def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> Toke
             shutil.copyfile(template, copy)
         saved = read_json(Path(scratch, "tokenizer_config.json"))
     kept = {name: value for name, value in saved.items() if name not in _STALE_SETTINGS and not name.endswith("_file")}
-    return kept | {name: getattr(tokenizer, name) for name in _CLASS_SETTINGS}
+    return without_local_paths(kept) | {name: getattr(tokenizer, name) for name in _CLASS_SETTINGS}
 
 
 def _configs_to_try(base: MergeBase, settings: TokenizerConfig) -> Iterator[TokenizerConfig]:

@@ -26,9 +26,10 @@ from hf_dataprep.bpe.extend.words.choosing import choose_words
 from hf_dataprep.bpe.extend.words.merging import learn_from_words
 from hf_dataprep.bpe.extend.words.reading import WordList, read_words
 from hf_dataprep.bpe.formats.ranks import MAX_ID
+from hf_dataprep.bpe.model_like import model_to_resize
 from hf_dataprep.bpe.prune.result import PrunedTokenizer
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.io.output.reports import Report, fit_to_publish, make_report
+from hf_dataprep.io.output.reports import Report, make_report
 from hf_dataprep.io.scan.corpus import Corpus
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
@@ -66,8 +67,7 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     `extend_vocab`; it is not changed. `words` may also be a dict of frequencies, a list or a table.
 
     Example:
-        extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000)
-        model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
+        extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000, resize_model=True)
         extended.save("gpt2-persian")
     """
     corpora = _open_corpora(options)
@@ -75,6 +75,7 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
         word_list = None if options.words is None else read_words(options.words, options.on_error)
     base = _open_base(options)
     start_id = _choose_start_id(base, options.start_id)
+    weights = model_to_resize(options.resize_model, options.base)
     texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
 
     with _garbage_collector_paused():
@@ -88,10 +89,10 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     for corpus in corpora.values():
         inputs += corpus.locations
     calibration_text = corpora.get(_CALIBRATION) or corpora.get(_TRAINING)
-    sources = CalibrationSources(options, calibration_text, corpora.get(_CONTROL))
+    sources = CalibrationSources(options, calibration_text, corpora.get(_CONTROL), _CALIBRATION in corpora)
     result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words, sources)
-    if options.resize_model is not None:
-        result._include_model(options.resize_model, options)
+    if weights is not None:
+        result._include_model(weights, options)
     return result
 
 
@@ -103,7 +104,7 @@ def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
         _CONTROL: options.control,
         _CALIBRATION: options.calibration_text,
     }
-    read_once = options.init == "mean"
+    read_once = options.init == "mean" or not options.resize_model
     return {role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None}
 
 
@@ -118,7 +119,10 @@ def _choose_start_id(base: Base, start_id: int | None) -> int:
     free = base.first_free_id
     if start_id is None:
         if isinstance(base, RankBase) and base.may_hide_special_tokens:
-            logger.warning(f"A rank file lists no special tokens. If any has an id from {free} up, set `start_id`.")
+            raise DataprepError(
+                f"{base.name} is a rank file, which does not list its special tokens, so the ids from {free} up may be "
+                f"taken. Give `start_id`: the first id above them all, which is {free} if it has none."
+            )
         return free
     check_whole("`start_id`", start_id, 0, min(free + _MAX_GAP, MAX_ID))
     if start_id < free:
@@ -144,7 +148,7 @@ def _garbage_collector_paused() -> Iterator[None]:
 def _learn_words(options: ExtendOptions, base: Base, start_id: int, word_list: WordList) -> _Learned:
     choice = choose_words(base, word_list.entries, word_list.name, options.leading_space)
     if not choice.words:
-        logger.warning("No word was accepted, so no token was added. The report says why each was left out.")
+        logger.warning("No word was accepted, so no token was added.")
     data, bounds = flatten(list(choice.frequencies))
     frequencies = np.array(list(choice.frequencies.values()), np.int64)
     return _Learned(
@@ -203,7 +207,7 @@ def _make_report(
     other_corpora = {role: corpus for role, corpus in corpora.items() if role != _TRAINING}
     savings = comparison.savings(measured.name, measured.counted)
     sections = {
-        "skipped_other_rows": {role: fit_to_publish(corpus.ledger.skipped) for role, corpus in other_corpora.items()},
+        "skipped_other_rows": {role: corpus.ledger.skipped for role, corpus in other_corpora.items()},
         "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
         "start_id": extension.start_id,
         "new_tokens": len(extension.tokens),

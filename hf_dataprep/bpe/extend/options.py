@@ -25,9 +25,10 @@ _MEASURING = "Measuring"
 _MODEL = "The model"
 RANK_FILES = "Rank files"
 
-Init = Literal["mean", "calibrated"]
+Init = Literal["auto", "mean", "calibrated"]
 CALIBRATION_TOKENS = 20_000
 FEWEST_CALIBRATION_TOKENS = 1000
+NO_TEXT_TO_CALIBRATE_ON = "A word list has no text to calibrate on. Give `calibration_text` that uses the words."
 
 # add-merges has these too.
 WORDS_HELP = "A word on each line, with its frequency after a tab. Each becomes one token."
@@ -81,9 +82,9 @@ class ExtendOptions(TextOptions):
         ),
     ] = None
     resize_model: Annotated[
-        Union[str, os.PathLike[str], "PreTrainedModel", None],
+        Union[bool, str, os.PathLike[str], "PreTrainedModel", None],
         Option(
-            "The base's model, to resize and save beside the tokenizer.",
+            "Resize the base's model, and save it too. Name it only if it is kept apart from the base.",
             role="artifact",
             metavar="DIR|ID",
             topic=_MODEL,
@@ -91,8 +92,10 @@ class ExtendOptions(TextOptions):
     ] = None
     init: Annotated[
         Init,
-        Option("The new rows: their sub-tokens' mean, or fitted to text, which is better and slower.", topic=_MODEL),
-    ] = "mean"
+        Option(
+            "The new rows: their sub-tokens' mean, or fitted to text. auto fits them wherever it can.", topic=_MODEL
+        ),
+    ] = "auto"
     calibration_text: Annotated[
         Data | None, Option("Text to fit the new rows to. The default is the corpus.", role="data", topic=_MODEL)
     ] = None
@@ -119,13 +122,15 @@ class ExtendOptions(TextOptions):
             )
 
     def _check_calibration(self) -> None:
+        has_settings = self.calibration_text is not None or self.calibration_tokens != CALIBRATION_TOKENS
         if self.init == "mean":
-            if self.calibration_text is not None or self.calibration_tokens != CALIBRATION_TOKENS:
-                raise DataprepError('`calibration_text` and `calibration_tokens` go with `init="calibrated"`.')
-        elif self.resize_model is None:
-            raise DataprepError('`init="calibrated"` needs `resize_model`: the model to calibrate.')
-        elif self.corpus is None and self.calibration_text is None:
-            raise DataprepError("A word list has no text to calibrate on. Give `calibration_text` that uses the words.")
+            if has_settings:
+                raise DataprepError('`calibration_text` and `calibration_tokens` do not go with `init="mean"`.')
+        elif has_settings or self.init == "calibrated":
+            if not self.resize_model:
+                raise DataprepError("Calibration needs `resize_model`: the model to calibrate.")
+            if self.corpus is None and self.calibration_text is None:
+                raise DataprepError(NO_TEXT_TO_CALIBRATE_ON)
 
     def named_locations(self) -> list[Location]:
         """The items of a list of words name no files, whatever they look like."""

@@ -1,14 +1,15 @@
 """What `extend_vocab` returns."""
 
 import logging
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import tiktoken
 
-from hf_dataprep.bpe.calibration.figures import Calibration, describe
+from hf_dataprep.bpe.calibration.figures import Calibration, CannotCalibrate, describe
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
 from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
@@ -21,7 +22,7 @@ from hf_dataprep.bpe.extend.texts import CalibrationSources
 from hf_dataprep.bpe.formats.ranks import format_ranks
 from hf_dataprep.bpe.loading import tokenizer_name
 from hf_dataprep.bpe.mana.spec import Spec
-from hf_dataprep.bpe.model_like import load_model
+from hf_dataprep.bpe.model_like import Weights, load_model
 from hf_dataprep.cards.about import WORDS_TO_DETECT_BY, detect_languages, typical_words
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
 from hf_dataprep.io.output.reports import Report
@@ -34,10 +35,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_ADVICE_ON_MEANS = (
-    'The new rows are means, which leave the model much worse on text that uses them. `init="calibrated"` does '
-    "better, and `evaluate` measures it."
-)
+_WORDS_SHOWN = 5
 
 
 class ExtendedTokenizer(ChangedTokenizer):
@@ -65,6 +63,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         super().__init__(report, inputs, base)
         self.new_tokens = extension.ids
         self.calibration = None
+        self._why_means = ""  # why the last `resize` could not calibrate
         self._sources = sources
         self._extension = extension
         self._words = words
@@ -79,7 +78,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         if isinstance(self._base, RankBase):
             from hf_dataprep.bpe.mana.tokenization_mana import ManaTokenizer
 
-            return ManaTokenizer(spec=self._spec)
+            return self._handed_out(ManaTokenizer(spec=self._spec))
         return self._reloaded_tokenizer()
 
     @cached_property
@@ -109,35 +108,63 @@ class ExtendedTokenizer(ChangedTokenizer):
         model: "PreTrainedModel",
         *,
         pad_to_multiple_of: int = 1,
-        init: Init = "mean",
+        init: Init = "auto",
         calibration_text: Data | None = None,
         calibration_tokens: int = CALIBRATION_TOKENS,
         device: str | None = None,
     ) -> "PreTrainedModel":
         """Give the base's model rows for the new tokens, in place, and return it.
 
-        In the embedding and the head, a new row is the mean of the rows of the sub-tokens that its token replaces. Old
-        rows do not change, and no matrix shrinks.
-
-        `init="calibrated"` is better, and takes minutes on a CPU: it fits the new rows to `calibration_text`, which is
-        the corpus by default, and keeps the means unless it beats them on held-out text.
+        Old rows do not change, and no matrix shrinks. A new row starts as the mean of the rows of the sub-tokens that
+        its token replaces. For a causal model it is then fitted to `calibration_text`, which is the corpus by default.
+        That takes minutes on a CPU. `init="mean"` leaves it out, and `init="calibrated"` insists on it.
 
         Example:
             model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         """
         from hf_dataprep.bpe.calibration.rounds import calibrate, check_can_calibrate
         from hf_dataprep.bpe.calibration.texts import prepare_texts
-        from hf_dataprep.bpe.editing.embeddings import add_rows
+        from hf_dataprep.bpe.editing.token_tables import unwrapped
 
         check_choice("init", init, get_args(Init))
         if init == "mean" and calibration_text is not None:
-            raise DataprepError('`calibration_text` goes with `init="calibrated"`.')
+            raise DataprepError('`calibration_text` does not go with `init="mean"`.')
+        budget = check_whole("calibration_tokens", calibration_tokens, FEWEST_CALIBRATION_TOKENS)
+        self._check_can_resize(model)
+        inner = unwrapped(model)
+        self.calibration = None
+        self._why_means = ""
+        has_named_text = calibration_text is not None or self._sources.is_text_named
+        may_keep_means = init == "auto" and not has_named_text
+
         texts = None
-        if init == "calibrated" and self.new_tokens:  # what can be refused is refused before the model changes
-            budget = check_whole("calibration_tokens", calibration_tokens, FEWEST_CALIBRATION_TOKENS)
-            check_can_calibrate(model, device)
-            corpus = self._sources.open_text(calibration_text)
-            texts = prepare_texts(model, self.tokenizer, corpus, self._sources.open_control(), budget)
+        if init != "mean" and self.new_tokens:  # what can be refused is refused before the model changes
+            with self._keeping_means_if(may_keep_means):
+                if calibration_text is not None or self._sources.text is not None:
+                    check_can_calibrate(inner, device)
+                corpus = self._sources.open_text(calibration_text)
+                texts = prepare_texts(inner, self.tokenizer, corpus, self._sources.open_control(), budget)
+        sub_token_ids = self._add_rows(model, pad_to_multiple_of)
+        if texts is not None:
+            with self._keeping_means_if(may_keep_means):
+                self.calibration = calibrate(inner, sub_token_ids, texts, device)
+        if self.calibration and self.calibration["strength"] == 0:
+            logger.warning(describe(self.calibration))
+        return model
+
+    @contextmanager
+    def _keeping_means_if(self, is_allowed: bool) -> Iterator[None]:
+        try:
+            yield
+        except CannotCalibrate as error:
+            if not is_allowed:
+                raise
+            self._why_means = str(error)
+
+    def _add_rows(self, model: "PreTrainedModel", pad_to_multiple_of: int) -> dict[int, list[int]]:
+        """They are the means. Returns the ids of each new token's sub-tokens."""
+        from hf_dataprep.bpe.editing.embeddings import add_rows
+        from hf_dataprep.bpe.editing.saved_models import origin_of
 
         old = self._base.segmenter
         sub_token_ids = {}
@@ -150,16 +177,18 @@ class ExtendedTokenizer(ChangedTokenizer):
             vocab_size=self.report["vocab_size"],
             pad_to_multiple_of=pad_to_multiple_of,
         )
-        self.calibration = None if texts is None else calibrate(model, sub_token_ids, texts, device)
-        if self.calibration and self.calibration["strength"] == 0:
-            logger.warning(describe(self.calibration))
-        return model
+        new_ids = {self._base.spell(token): token_id for token, token_id in self.new_tokens.items()}
+        origin_of(model).vocabulary = self._base.vocabulary() | new_ids
+        return sub_token_ids
 
     def __str__(self) -> str:
         savings: Savings = self.report["savings"]
         control: Changes = self.report["control"]
+        # No saved file quotes these. A word that is a token already is no loss.
+        words = [row for row in self.report["skipped_rows"] if "word" in row and row["reason"] != "already a token"]
         lines = [
             super().__str__(),
+            *(f"  {row['place']}: left out {row['word']!r}: {row['reason']}" for row in words[:_WORDS_SHOWN]),
             f"{self.report['new_tokens']:,} new tokens from id {self.report['start_id']}",
             f"{savings['text']}: {savings['tokens_before']:,} tokens before, {savings['tokens_after']:,} after; "
             f"{len(savings['unused_tokens']):,} new tokens never used",
@@ -170,7 +199,7 @@ class ExtendedTokenizer(ChangedTokenizer):
             if model["calibration"]:
                 lines.append(describe(model["calibration"]))
             elif self.new_tokens:
-                lines.append(_ADVICE_ON_MEANS)
+                lines.append(f"The new rows are means, which need training. {self._why_means}".strip())
         return "\n".join(lines)
 
     @cached_property
@@ -192,7 +221,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         ranks = self._base.extended_ranks(self._extension)
         return open_ranks(f"<{type(self).__name__}>", ranks, self._base.pattern, self._base.added)
 
-    def _include_model(self, given: "str | os.PathLike[str] | PreTrainedModel", options: ExtendOptions) -> None:
+    def _include_model(self, given: Weights, options: ExtendOptions) -> None:
         """Resize the base's model, and keep it to be saved with the tokenizer."""
         from hf_dataprep.bpe.editing.embeddings import has_tied_head
 
@@ -209,22 +238,21 @@ class ExtendedTokenizer(ChangedTokenizer):
         }
 
     def _write(self, draft: Draft) -> None:
-        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
-        self._write_model(folder)
-        self._write_tokenizer(folder)
-        prepare_for_llama_cpp(folder, self._base, self._spec)
+        self._write_model_and_tokenizer(folder)
         _plot_savings(folder / "savings.png", self.report["savings"])
-        tags = ["tokenizer", "vocabulary-extension"]
-        write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, tags, example=self._example())
-
-    def _example(self, **options: int) -> str:
-        return typical_words((token.decode(errors="replace").replace("▁", " ") for token in self.new_tokens), **options)
+        write_model_card(folder, "bpe/extend/extended.md.jinja", self.report, ["tokenizer", "vocabulary-extension"])
 
     def _languages(self) -> list[str]:
-        return detect_languages(self._example(count=WORDS_TO_DETECT_BY))
+        tokens = (token.decode(errors="replace").replace("▁", " ") for token in self.new_tokens)
+        return detect_languages(typical_words(tokens, count=WORDS_TO_DETECT_BY))
+
+    def _write_for_llama_cpp(self, folder: Path) -> None:
+        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
+
+        prepare_for_llama_cpp(folder, self._base, self._spec)
 
     def _write_tokenizer(self, folder: Path) -> None:
         save_extended(folder, self._base, self._extension, self._spec, self._words)

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from hf_dataprep.bpe.calibration.figures import CannotCalibrate
 from hf_dataprep.bpe.chunks.chunk_table import ChunkTable
 from hf_dataprep.bpe.editing.chunking import Chunker, CountedText
 from hf_dataprep.bpe.extend.control import control_documents
+from hf_dataprep.bpe.extend.options import NO_TEXT_TO_CALIBRATE_ON
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows.arrow import text_array
 from hf_dataprep.io.scan.batch import Batch
@@ -29,14 +31,15 @@ class CalibrationSources:
     options: TextOptions
     text: Corpus | None
     control: Corpus | None
+    is_text_named: bool  # as `calibration_text`, so it would be wrong to leave it unused
 
     def open_text(self, given: Data | None) -> Corpus:
         if given is not None:
             return self.options.open(given, read_once=True)
         if self.text is None:
-            raise DataprepError("A word list has no text to calibrate on. Give `calibration_text` that uses the words.")
+            raise CannotCalibrate(NO_TEXT_TO_CALIBRATE_ON)
         if not _can_read_again(self.text):
-            raise DataprepError("The corpus was a stream, and is used up. Give `calibration_text`.")
+            raise DataprepError('The corpus was a stream, and is used up. Give `calibration_text`, or `init="mean"`.')
         return self.text
 
     def open_control(self) -> Corpus | Sequence[str]:

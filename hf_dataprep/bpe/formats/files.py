@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from hf_dataprep.bpe.chunks import patterns
-from hf_dataprep.bpe.formats.known_ranks import pattern_for
+from hf_dataprep.bpe.formats.known_ranks import pattern_of, recognise
 from hf_dataprep.bpe.formats.minbpe import read_model
 from hf_dataprep.bpe.formats.ranks import Ranks, by_rank, implied_merges, read_ranks
 from hf_dataprep.bpe.mana.spec import Spec, build_spec, is_byte_level
@@ -49,7 +49,7 @@ def read_spec(
     kind = sniff(path)
     if kind == "tiktoken":
         ranks = read_ranks(path)
-        return spec_from_ranks(ranks, pattern or pattern_for(ranks, str(path)), special_tokens or {})
+        return spec_from_ranks(ranks, pattern or pattern_of(recognise(ranks), str(path)), special_tokens or {})
     if pattern is not None or special_tokens is not None:
         raise DataprepError(f"{path} has its own pattern and special tokens. Those options are for rank files.")
     if kind == "model":

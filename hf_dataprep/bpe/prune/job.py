@@ -1,16 +1,15 @@
 """`prune_vocab`: count the base's tokens on a corpus, keep those that it needs most, and measure the cost."""
 
-import logging
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_dataprep.bpe.editing.bases import Base, RankBase
+from hf_dataprep.bpe.editing.bases import Base
 from hf_dataprep.bpe.editing.opening import open_base
 from hf_dataprep.bpe.extend.result import ExtendedTokenizer
 from hf_dataprep.bpe.extend.texts import NamedText, built_in_control, count_corpus
 from hf_dataprep.bpe.loading import tokenizer_name
-from hf_dataprep.bpe.model_like import load_model
+from hf_dataprep.bpe.model_like import load_model, model_to_resize
 from hf_dataprep.bpe.prune.checks import pruning_fault
 from hf_dataprep.bpe.prune.choosing import choose_ids
 from hf_dataprep.bpe.prune.options import PruneOptions
@@ -18,14 +17,12 @@ from hf_dataprep.bpe.prune.parts import Makeup, makeup_of
 from hf_dataprep.bpe.prune.renumbering import post_processor_ids, pruned_base
 from hf_dataprep.bpe.prune.result import Cost, PrunedTokenizer
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.output.reports import corpus_report, fit_to_publish
+from hf_dataprep.io.output.reports import corpus_report
 from hf_dataprep.jobs.history import records_history
 from hf_dataprep.options import takes
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
-
-logger = logging.getLogger(__name__)
 
 # The roles of the texts, as the report names them.
 _CORPUS = "corpus"
@@ -41,8 +38,8 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
     In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or another job's result; it is not changed.
 
     Example:
-        pruned = hd.prune_vocab("distilbert/distilgpt2", "corpus.jsonl", 30_000)
-        model = pruned.resize(AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"))
+        pruned = hd.prune_vocab("distilbert/distilgpt2", "corpus.jsonl", 30_000, resize_model=True)
+        pruned.save("distilgpt2-small")
     """
     sources = {_CORPUS: options.corpus, _HELD_OUT: options.held_out, _CONTROL: options.control}
     corpora = {role: options.open(source, read_once=True) for role, source in sources.items() if source is not None}
@@ -53,7 +50,8 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
             f"{base.name} has {len(makeup.parts):,} tokens, so `vocab_size={options.vocab_size}` removes none. "
             "Lower it."
         )
-    model = None if options.resize_model is None else load_model(options.resize_model, to_save=True)
+    weights = model_to_resize(options.resize_model, options.base)
+    model = None if weights is None else load_model(weights, to_save=True)
     protected = _protected_ids(options, base, makeup, model)
 
     texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
@@ -66,7 +64,7 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
 
     others = {role: corpus for role, corpus in corpora.items() if role != _CORPUS}
     sections = {
-        "skipped_other_rows": {role: fit_to_publish(corpus.ledger.skipped) for role, corpus in others.items()},
+        "skipped_other_rows": {role: corpus.ledger.skipped for role, corpus in others.items()},
         "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": len(makeup.parts)},
         "vocab_size": len(kept),
         "removed": {"tokens": len(makeup.parts) - len(kept), "used_by_corpus": len(uses.keys() - id_map.keys())},
@@ -85,7 +83,7 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
     inputs = [*options.named_locations(), *(location for corpus in corpora.values() for location in corpus.locations)]
     result = PrunedTokenizer(report, inputs, base, pruned, id_map)
     if model is not None:
-        result._include_model(model, tokenizer_name(options.resize_model))
+        result._include_model(model, tokenizer_name(weights))
     return result
 
 
@@ -93,10 +91,7 @@ def _open_base(options: PruneOptions) -> Base:
     has_rank_file_options = options.pattern is not None or options.special_tokens is not None
     if isinstance(options.base, ExtendedTokenizer | PrunedTokenizer) and not has_rank_file_options:
         return options.base._as_base()
-    base = open_base(options.base, options.pattern, options.special_tokens)
-    if isinstance(base, RankBase) and not base.added:
-        logger.warning("These ranks list no special tokens. Name any in `special_tokens`, or they will have no id.")
-    return base
+    return open_base(options.base, options.pattern, options.special_tokens)
 
 
 def _protected_ids(options: PruneOptions, base: Base, makeup: Makeup, model: "PreTrainedModel | None") -> set[int]:

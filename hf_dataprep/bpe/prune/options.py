@@ -41,6 +41,10 @@ class PruneOptions(TextOptions):
         Option("Other text to measure it on. The default is English and code.", role="data", topic=_MEASURING),
     ] = None
     resize_model: Annotated[
-        Union[str, os.PathLike[str], "PreTrainedModel", None],
-        Option("The base's model, to shrink and save beside the tokenizer.", role="artifact", metavar="DIR|ID"),
+        Union[bool, str, os.PathLike[str], "PreTrainedModel", None],
+        Option(
+            "Shrink the base's model, and save it too. Name it only if it is kept apart from the base.",
+            role="artifact",
+            metavar="DIR|ID",
+        ),
     ] = None

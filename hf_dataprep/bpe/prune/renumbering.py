@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from hf_dataprep.bpe.editing.bases import Base, MergeBase, RankBase
+from hf_dataprep.bpe.editing.llama_cpp import converter_settings
 from hf_dataprep.bpe.editing.opening import open_base, open_ranks
 from hf_dataprep.bpe.mana.spec import Spec, merges_of
 from hf_dataprep.bpe.prune.named_ids import IdMap, renumbered_settings
@@ -93,6 +94,6 @@ def _write_with_old_settings(folder: Path, base: MergeBase, spec: Spec, id_map: 
     if "added_tokens_decoder" in config:
         by_old_id = config["added_tokens_decoder"]
         config["added_tokens_decoder"] = {str(id_map[int(old_id)]): token for old_id, token in by_old_id.items()}
-    config |= renumbered_settings(config, id_map, base.first_free_id)
+    config |= renumbered_settings(config, id_map, base.first_free_id) | converter_settings(base)
     config |= {name: getattr(base.tokenizer, name) for name in ("padding_side", "truncation_side", "model_input_names")}
     write_json(folder / _CONFIG_FILE, config)

@@ -11,7 +11,6 @@ from hf_dataprep.bpe.editing.extension import Extension
 from hf_dataprep.bpe.editing.result import ChangedTokenizer
 from hf_dataprep.bpe.editing.saving import save_extended
 from hf_dataprep.bpe.mana.spec import Spec
-from hf_dataprep.cards.about import typical_words
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.output.reports import Report
 from hf_dataprep.io.storage.json_files import write_json
@@ -79,9 +78,17 @@ class PrunedTokenizer(ChangedTokenizer):
         Example:
             model = pruned.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
         """
+        from hf_dataprep.bpe.editing.saved_models import origin_of
         from hf_dataprep.bpe.prune.rows import remove_rows
 
+        self._check_can_resize(model)
+        if isinstance(self._base, RankBase) and not self._base.added and _has_rows_beyond(model, self._base):
+            raise DataprepError(
+                f"The model has rows beyond the ranks of {self._base.name}, which lists no special tokens. "
+                "Name them in `special_tokens`, or their rows would be lost."
+            )
         remove_rows(model, self.id_map, base_rows=self._base.rows_needed)
+        origin_of(model).vocabulary = self._pruned.vocabulary()
         return model
 
     def __str__(self) -> str:
@@ -122,23 +129,22 @@ class PrunedTokenizer(ChangedTokenizer):
         }
 
     def _write(self, draft: Draft) -> None:
-        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
         from hf_dataprep.cards.render import write_model_card
 
         folder = draft.path
-        self._write_model(folder)
-        self._write_tokenizer(folder)
-        # The converter knows a byte-level tokenizer by the base's ids. A tokenizer.model must have the new ones.
-        reference = self._pruned if self._pruned.kind == "sentencepiece" else self._base
-        prepare_for_llama_cpp(folder, reference, self._spec)
+        self._write_model_and_tokenizer(folder)
         write_json(folder / ID_MAP_FILE, {"format_version": ID_MAP_VERSION, "old_ids": list(self.id_map)})
-        # The tokens that come last were rare for the base, so it is the corpus that has kept them.
-        latest_first = (
-            token.decode(errors="replace").replace("▁", " ") for token in reversed(self._pruned.segmenter.ids)
-        )
-        tags = ["tokenizer", "vocabulary-pruning"]
-        write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, tags, example=typical_words(latest_first))
+        write_model_card(folder, "bpe/prune/pruned.md.jinja", self.report, ["tokenizer", "vocabulary-pruning"])
+
+    def _write_for_llama_cpp(self, folder: Path) -> None:
+        from hf_dataprep.bpe.editing.llama_cpp import prepare_for_llama_cpp
+
+        prepare_for_llama_cpp(folder, self._pruned, self._spec)
 
     def _write_tokenizer(self, folder: Path) -> None:
         """It is written, reloaded and checked as an extension with no new tokens."""
         save_extended(folder, self._pruned, Extension(len(self.id_map)), self._spec, {})
+
+
+def _has_rows_beyond(model: "PreTrainedModel", base: Base) -> bool:
+    return len(model.get_input_embeddings().weight) > base.rows_needed
