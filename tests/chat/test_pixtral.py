@@ -73,7 +73,7 @@ def test_a_vision_model_under_a_real_trainer(tmp_path):
         spatial_merge_size=2,
     )
     model = Mistral3ForConditionalGeneration(config)
-    collator = hd.PackedCollator(tokenizer)
+    collator = hd.PackedCollator(tokenizer, model=model)
     rows = [
         chat("text", "a"),
         chat("<image>what", "b", image=noise(40, 20)),

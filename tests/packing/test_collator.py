@@ -65,7 +65,7 @@ def test_other_megatron_options(tokenizer):
 @pytest.mark.parametrize("pad_token", ["</s>", None])
 def test_every_end_token_is_learned_whatever_the_padding(tokenizer, pad_token):
     tokenizer.pad_token = pad_token
-    batch = hd.PackedCollator(tokenizer)(
+    batch = hd.PackedCollator(tokenizer, unpack=False)(
         list(hd.pack([chat("a", "b"), chat("c", "d"), chat("e", "ffff")], tokenizer, 12).dataset)
     )
     assert (batch["labels"] == tokenizer.eos_token_id).sum() == 3
@@ -76,11 +76,9 @@ def test_every_end_token_is_learned_whatever_the_padding(tokenizer, pad_token):
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_check_isolation_passes_our_batches_and_fails_leaks(tokenizer, attention, dtype):
-    model, ours = (
-        tiny_mistral(len(tokenizer), attn_implementation=attention).to(dtype).train(),
-        hd.PackedCollator(tokenizer),
-    )
-    for collator in (ours, hd.PackedCollator(tokenizer, mask_dtype=dtype, pad_to_multiple_of=8)):
+    model = tiny_mistral(len(tokenizer), attn_implementation=attention).to(dtype).train()
+    ours = hd.PackedCollator(tokenizer, model=model)
+    for collator in (ours, hd.PackedCollator(tokenizer, model=model, mask_dtype=dtype, pad_to_multiple_of=8)):
         assert hd.check_isolation(model, collator) < (1e-5 if dtype == torch.float32 else 0.1)
     assert model.training
     for leak in ({"use_cache": True}, {"attention_mask": torch.ones(2, 20, dtype=torch.long)}):
@@ -113,7 +111,7 @@ def test_packed_loss_equals_unpacked_under_trainer_and_trl(tokenizer, tmp_path):
 
 def test_the_second_chats_logits_under_a_default_trainer(tokenizer, tmp_path):
     packs, model = hd.pack(ROWS[:2], tokenizer, 400).dataset, tiny_mistral(len(tokenizer))
-    trainer = Trainer(model, TrainingArguments(tmp_path, use_cpu=True), hd.PackedCollator(tokenizer))
+    trainer = Trainer(model, TrainingArguments(tmp_path, use_cpu=True), hd.PackedCollator(tokenizer, model=model))
     start = packs[0]["seq_lengths"][0]
     alone = model(torch.tensor([packs[0]["input_ids"][start:]])).logits[0]
     assert torch.allclose(torch.tensor(trainer.predict(packs).predictions[0, start:]), alone, atol=1e-5)

@@ -1,16 +1,15 @@
-"""On tiny random models of each kind, packed chats are kept apart or there is an error, and its advice works."""
+"""On tiny random models of each kind, the collator keeps chats apart, and changes nothing outside itself."""
 
 import pickle
-import re
 
 import pytest
 import torch
 import transformers
 from datasets import Dataset
 from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
+from trl import SFTConfig, SFTTrainer
 
 import hf_dataprep as hd
-from hf_dataprep.trainset.collating.guard import GUARD
 from tests.support.chats import byte_tokenizer, chat, encode
 from tests.support.media import assert_indices_cover_the_context, collate, greys, plain
 from tests.support.releases import IS_TRANSFORMERS_5_0
@@ -55,11 +54,11 @@ SETTINGS = {
     "bloom": {},
     "mpt": {},
     "rwkv": {},
+    "openai-gpt": {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},  # it takes positions, but masks without them
 }
 WINDOWED = ["mistral", "gemma2", "llama4_text"]
 PLAIN = ["llama", "gpt2", *WINDOWED]
-LEAKY = ["lfm2", "mamba", "mamba2", "granitemoehybrid", "bloom", "qwen2_5_vl"]
-REFUSAL = "not kept apart|keep packed sequences apart"  # ours, or transformers'
+LEAKY = ["lfm2", "mamba", "mamba2", "granitemoehybrid", "bloom", "mpt", "rwkv", "openai-gpt", "qwen2_5_vl"]
 
 
 def tiny(name, **options):
@@ -87,12 +86,6 @@ def chats(tokenizer):
     return encode(ROWS, tokenizer)
 
 
-@pytest.fixture(autouse=True)
-def no_guard_is_left():
-    yield
-    GUARD.stop()
-
-
 def loss_alone(model, chats):
     """The mean over all learned tokens, with a forward pass for each chat."""
     losses = []
@@ -108,59 +101,86 @@ def loss_of_a_step(model, collator, rows, folder, **settings):
     return Trainer(model, arguments, collator, rows).train().training_loss
 
 
-def advised_collator(error, tokenizer, model):
-    """The first collator that the message names."""
-    values = {"model": model, "model.dtype": model.dtype, "True": True}
-    arguments = re.search(r"PackedCollator\(tokenizer, (.*?)\)", str(error))[1]
-    options = {name: values[value] for name, value in re.findall(r"(\w+)=([\w.]+)", arguments)}
-    return hd.PackedCollator(tokenizer, **options)
-
-
-@pytest.mark.parametrize("name", PLAIN)
-def test_the_default_is_right_on_attention_models(tokenizer, packs, chats, tmp_path, name):
+@pytest.mark.parametrize("name", [*PLAIN, *LEAKY])
+def test_the_default_is_right_on_every_model(tokenizer, packs, chats, tmp_path, name):
     model = tiny(name)
     expected = loss_alone(model, chats)
-    if IS_TRANSFORMERS_5_0 and name == "llama4_text":
-        with pytest.raises(hd.DataprepError, match=REFUSAL) as refusal:
-            model(**hd.PackedCollator(tokenizer)(list(packs)))
-        assert model(**advised_collator(refusal.value, tokenizer, model)(list(packs))).loss.item() == expected
-        return
-    for options in ({}, {"flatten": True}, {"unpack": True}, {"model": model, "mask_dtype": model.dtype}):
-        collator = hd.PackedCollator(tokenizer, **options)
+    for collator in (hd.PackedCollator(tokenizer), hd.PackedCollator(tokenizer, model=model)):
+        assert len(pickle.dumps(collator)) < 2000  # without the model
         assert model(**collator(list(packs))).loss.item() == expected
         assert hd.check_isolation(model, collator) < 1e-4
-    assert loss_of_a_step(model, hd.PackedCollator(tokenizer), packs, tmp_path) == expected
+        assert loss_of_a_step(tiny(name), collator, packs, tmp_path, remove_unused_columns=False) == expected
+
+
+@pytest.mark.parametrize("name", ["llama", "lfm2", "mamba"])
+def test_trl_trains_rightly_with_the_collator(tokenizer, packs, chats, tmp_path, name):
+    for knows_the_model in (False, True):
+        model = tiny(name)
+        expected = loss_alone(model, chats)
+        collator = hd.PackedCollator(tokenizer, model=model if knows_the_model else None)
+        settings = {"max_steps": 1, "report_to": [], "use_cpu": True, "save_strategy": "no", "bf16": False}
+        trainer = SFTTrainer(model, SFTConfig(tmp_path, **settings), collator, packs, processing_class=tokenizer)
+        assert trainer.train().training_loss == expected
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "mistral", "gemma2", "qwen2_5_vl"])
+def test_packs_stay_packed_on_a_model_that_keeps_chats_apart(tokenizer, packs, chats, tmp_path, name):
+    model = tiny(name)
+    expected = loss_alone(model, chats)
+    for options, rows in [({}, len(packs)), ({"flatten": True}, 1), ({"mask_dtype": model.dtype}, len(packs))]:
+        batch = hd.PackedCollator(tokenizer, model=model, **options)(list(packs))
+        assert len(batch["input_ids"]) == rows < len(chats)
+        assert model(**batch).loss.item() == expected
+    assert loss_of_a_step(model, hd.PackedCollator(tokenizer, model=model), packs, tmp_path) == expected
+
+
+@pytest.mark.parametrize("name", LEAKY)
+def test_these_models_do_leak_in_packed_rows(tokenizer, packs, chats, name):
+    model = tiny(name)
+    packed = hd.PackedCollator(tokenizer, unpack=False, flash_attention=False)
+    assert model(**packed(list(packs))).loss.item() != loss_alone(model, chats)
+    with pytest.raises(hd.DataprepError, match="not kept apart"):
+        hd.check_isolation(model, packed)
+
+
+@pytest.mark.parametrize("name", ["lfm2", "mamba", "bloom", "openai-gpt"])
+def test_packed_rows_are_refused_where_they_would_leak(tokenizer, name):
+    for options in ({"flatten": True}, {"unpack": False}):
+        with pytest.raises(hd.DataprepError, match="not kept apart"):
+            hd.PackedCollator(tokenizer, model=tiny(name), **options)
+
+
+def test_the_collator_changes_nothing_global_and_leaves_the_model_as_it_was(tokenizer):
+    model = tiny("gpt2").train()
+    random_state = torch.get_rng_state()
+    hd.PackedCollator(tokenizer)
+    hd.PackedCollator(tokenizer, model=model)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert all(module.training and not module._forward_hooks for module in model.modules())
     assert not torch.nn.modules.module._has_any_global_hook()
 
-
-@pytest.mark.parametrize("name", LEAKY)
-def test_the_default_raises_where_it_would_leak(tokenizer, packs, chats, tmp_path, name):
-    model = tiny(name)
-    for options in ({}, {"flash_attention": False}, {"flatten": True}):
-        with pytest.raises((hd.DataprepError, ValueError), match=REFUSAL):
-            model(**hd.PackedCollator(tokenizer, **options)(list(packs)))
-    with pytest.raises((hd.DataprepError, ValueError), match=REFUSAL):
-        loss_of_a_step(model, hd.PackedCollator(tokenizer), packs, tmp_path)
-
-    batch = hd.PackedCollator(tokenizer, flash_attention=False)(list(packs))
-    GUARD.stop()
-    assert model(**batch).loss.item() != loss_alone(model, chats)  # the refusal was needed
+    layer, inputs = torch.nn.Linear(2, 2), torch.ones(1, 2)
+    assert torch.equal(torch.export.export(layer, (inputs,)).module()(inputs), layer(inputs))
 
 
-@pytest.mark.parametrize("name", LEAKY)
-def test_following_the_advice_keeps_chats_apart(tokenizer, packs, chats, tmp_path, name):
-    model = tiny(name)
-    with pytest.raises(hd.DataprepError, match="not kept apart") as failure:
-        hd.check_isolation(model, hd.PackedCollator(tokenizer))
-    collator = advised_collator(failure.value, tokenizer, model)
-    assert hd.check_isolation(model, collator) < 1e-4
-    assert len(pickle.dumps(collator)) < 2000  # without the model
-    expected = loss_alone(model, chats)
-    assert loss_of_a_step(model, collator, packs, tmp_path, remove_unused_columns=False) == expected
+def test_a_model_that_cannot_run_yet_is_not_trusted(tokenizer, packs, chats, caplog):
+    model = tiny("llama").to("meta")
+    assert len(hd.PackedCollator(tokenizer, model=model)(list(packs))["input_ids"]) == len(chats)
+    assert "could not be tried" in caplog.text
+    with pytest.raises(hd.DataprepError, match="could not be tried"):
+        hd.PackedCollator(tokenizer, model=model, flatten=True)
+    assert len(hd.PackedCollator(tokenizer, model=model, unpack=False)(list(packs))["input_ids"]) == len(packs)
 
 
-@pytest.mark.parametrize("name", LEAKY)
-def test_rows_of_one_chat_still_work_with_the_default(tokenizer, chats, tmp_path, name):
+def test_flash_attention_which_cannot_run_on_a_cpu_is_given_the_bounds(tokenizer, packs):
+    model = tiny("llama")
+    model.config._attn_implementation_internal = "flash_attention_2"
+    batch = hd.PackedCollator(tokenizer, model=model)(list(packs))
+    assert len(batch["input_ids"]) == len(packs) and "cu_seq_lens_q" in batch
+
+
+@pytest.mark.parametrize("name", ["llama", "mamba"])
+def test_rows_of_one_chat_need_no_bounds(tokenizer, chats, tmp_path, name):
     model = tiny(name)
     expected = loss_alone(model, chats)
     assert loss_of_a_step(model, hd.PackedCollator(tokenizer), Dataset.from_list(chats), tmp_path) == expected
@@ -168,60 +188,41 @@ def test_rows_of_one_chat_still_work_with_the_default(tokenizer, chats, tmp_path
 
 def test_packs_whose_bounds_the_trainer_dropped_are_refused(tokenizer, packs, tmp_path):
     model = tiny("mamba")
-    with pytest.raises(hd.DataprepError, match="remove_unused_columns=False"):
-        loss_of_a_step(model, hd.PackedCollator(tokenizer, model=model), packs, tmp_path)
+    for collator in (hd.PackedCollator(tokenizer), hd.PackedCollator(tokenizer, model=model)):
+        with pytest.raises(hd.DataprepError, match="remove_unused_columns=False"):
+            loss_of_a_step(model, collator, packs, tmp_path)
 
-
-def test_a_mask_stands_in_for_positions_only_if_the_layers_get_it(tokenizer, packs, chats):
-    batch = hd.PackedCollator(tokenizer, mask_dtype=torch.float32)(list(packs))
-    with pytest.raises(hd.DataprepError, match="has recurrent" if IS_TRANSFORMERS_5_0 else "takes no position_ids"):
-        tiny("rwkv")(**batch)
-    model = tiny("mpt")
-    if IS_TRANSFORMERS_5_0:
-        with pytest.raises(hd.DataprepError, match="takes no position_ids"):
-            model(**batch)
-    else:
-        assert model(**batch).loss.item() == loss_alone(model, chats)
-
-
-def test_eager_masks_and_batches_from_workers_are_guarded_too(tokenizer, packs):
-    in_a_worker = pickle.loads(pickle.dumps(hd.PackedCollator(tokenizer)))
-    with pytest.raises(hd.DataprepError, match="four axes"):
-        tiny("qwen2_5_vl", attn_implementation="eager")(**in_a_worker(list(packs)))
+    # A document, and then a later piece of another, which has no BOS.
+    pack = {"input_ids": [tokenizer.bos_token_id, 5, 6, 7, 8, 9], "labels": [-100, 5, 6, -100, 8, 9]}
+    with pytest.raises(hd.DataprepError, match="may hold several chats"):
+        hd.PackedCollator(tokenizer)([pack])
 
 
 @pytest.mark.parametrize("name", WINDOWED)
-def test_a_mask_that_hides_the_window_is_refused(tokenizer, packs, chats, name):
+def test_the_check_finds_a_mask_that_hides_the_window(tokenizer, name):
     model = tiny(name)
-    collator = hd.PackedCollator(tokenizer, mask_dtype=model.dtype)
-    short_chats = hd.pack(ROWS[1:3], tokenizer).dataset[0]
-    model(**collator([short_chats]))
-    hd.check_isolation(model, collator, max_length=WINDOW)  # neither has tried the window, so the guard stays
-    with pytest.raises(hd.DataprepError, match="window of 32"):
-        model(**collator(list(packs)))
-    with pytest.raises(hd.DataprepError, match="window of 32") as failure:
-        hd.check_isolation(model, collator)
-    assert model(**advised_collator(failure.value, tokenizer, model)(list(packs))).loss.item() == loss_alone(
-        model, chats
-    )
-    assert hd.check_isolation(model, hd.PackedCollator(tokenizer, mask_dtype=model.dtype, max_length=WINDOW)) < 1e-4
-
-
-def test_the_long_chat_finds_what_short_ones_cannot(tokenizer):
-    """Llama 4 scales its queries by their place in the row, once that passes `floor_scale`."""
-    model = tiny("llama4_text")
-    for layer in model.model.layers:
-        layer.self_attn.floor_scale = 40
-    collator = hd.PackedCollator(tokenizer, model=model, mask_dtype=model.dtype)
+    collator = hd.PackedCollator(tokenizer, mask_dtype=model.dtype, unpack=False)
     assert hd.check_isolation(model, collator, max_length=WINDOW) < 1e-4
-    with pytest.raises(hd.DataprepError, match="place in its row") as failure:
+    with pytest.raises(hd.DataprepError, match="window of 32"):
         hd.check_isolation(model, collator)
-    assert hd.check_isolation(model, advised_collator(failure.value, tokenizer, model)) < 1e-4
+
+
+def test_rows_so_long_that_a_chats_place_would_matter_are_unpacked(tokenizer, packs, chats):
+    """Llama 4 scales its queries by their place in the row, once that passes `floor_scale`."""
+    config = AutoConfig.for_model("llama4_text", **SIZES | SETTINGS["llama4_text"] | {"floor_scale": 24})
+    model = AutoModelForCausalLM.from_config(config)
+    with pytest.raises(hd.DataprepError, match="not kept apart"):
+        hd.check_isolation(model, hd.PackedCollator(tokenizer, unpack=False))
+
+    collator = hd.PackedCollator(tokenizer, model=model)
+    assert hd.check_isolation(model, collator) < 1e-4
+    assert model(**collator(list(packs))).loss.item() == loss_alone(model, chats)
+    assert len(collator(list(hd.pack([chat("a", "b")] * 2, tokenizer, 100).dataset))["input_ids"]) == 1
 
 
 def test_a_flat_batch_is_that_of_transformers_own_collator(tokenizer, packs, chats):
     theirs = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)(chats)
-    ours = hd.PackedCollator(tokenizer, flatten=True)(list(packs))
+    ours = hd.PackedCollator(tokenizer, model=tiny("llama"), flatten=True)(list(packs))
     assert ours.keys() - theirs.keys() <= {"use_cache"}
     for name, expected in theirs.items():
         torch.testing.assert_close(ours[name], expected)
@@ -231,7 +232,7 @@ def test_a_flat_batch_is_that_of_transformers_own_collator(tokenizer, packs, cha
 def test_pictures_follow_their_tokens_into_other_rows(option):
     tokenizer = byte_tokenizer(media=True)
     rows = [chat("<image>q", "a", image=plain(grey)) for grey in (10, 20, 30)]
-    batch = collate(rows, tokenizer, {option: True}, max_num_image=2)
+    batch = collate(rows, tokenizer, {"unpack": False} | {option: True}, max_num_image=2)
     assert len(batch["input_ids"]) == (1 if option == "flatten" else 3)
     assert greys(batch) == [10, 20, 30]
     assert_indices_cover_the_context(batch, tokenizer)
@@ -241,6 +242,8 @@ def test_options_that_do_not_go_together(tokenizer):
     for options, message in [
         ({"flatten": True, "unpack": True}, "Choose one"),
         ({"flatten": True, "style": "megatron", "max_length": 8}, "need `style"),
+        ({"flatten": True}, "need `model`"),
+        ({"mask_dtype": torch.float32}, "need `model`"),
         ({"model": torch.nn.Linear(1, 1)}, "transformers model"),
     ]:
         with pytest.raises(hd.DataprepError, match=message):

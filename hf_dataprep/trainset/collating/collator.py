@@ -1,5 +1,6 @@
 """Batches of packs in which no chat sees another."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Annotated, Any, Literal
@@ -13,8 +14,7 @@ from hf_dataprep.chat.templates.choice import added_ids, load_chat_tokenizer
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.options import Option, init_takes
 from hf_dataprep.packing.sequences import NOT_LEARNED
-from hf_dataprep.trainset.collating import advice
-from hf_dataprep.trainset.collating.guard import GUARD
+from hf_dataprep.trainset.collating.isolation import NotKeptApart, check_isolation
 from hf_dataprep.trainset.collating.masks import additive_masks
 from hf_dataprep.trainset.collating.media import MediaCollator, Normalization
 from hf_dataprep.trainset.collating.megatron import MegatronStyle
@@ -32,6 +32,8 @@ from hf_dataprep.trainset.collating.rows import (
     states_its_chats,
 )
 
+logger = logging.getLogger(__name__)
+
 ModelInputs = dict[str, Any]  # tensors, and a few plain values such as `use_cache`
 
 
@@ -43,10 +45,12 @@ class CollatorOptions(MegatronStyle):
     max_length: Annotated[int | None, Option("Pad to this, not to the batch's longest pack.", least=1)] = None
     pad_to_multiple_of: Annotated[int, Option("Round the padded length up to a multiple of this.", least=1)] = 1
     model: Annotated[
-        torch.nn.Module | None, Option("The model to be trained. Batches then take the form that its layers need.")
+        torch.nn.Module | None, Option("The model to be trained. Packs stay packed if it keeps their chats apart.")
     ] = None
     flatten: Annotated[bool, Option("Join a batch's packs into one row, with no padding between them.")] = False
-    unpack: Annotated[bool, Option("Give each chat a padded row of its own, which suits every model.")] = False
+    unpack: Annotated[
+        bool | None, Option("Always, or never, give each chat a padded row of its own. By default `model` decides.")
+    ] = None
     flash_attention: Annotated[
         bool, Option("Add the chats' bounds for GPU kernels: `cu_seq_lens_*`, `max_length_*` and `seq_idx`.")
     ] = True
@@ -71,10 +75,18 @@ class CollatorOptions(MegatronStyle):
         for field in fields(MegatronStyle):
             if getattr(self, field.name) != field.default:
                 raise DataprepError(f'`{field.name}` needs `style="megatron"`.')
+        if self.model is None and self.unpack is None and self.asks_for_packed_rows:
+            raise DataprepError("`flatten` and `mask_dtype` need `model`, since some models let such rows' chats meet.")
+
+    @property
+    def asks_for_packed_rows(self) -> bool:
+        return self.unpack is False or self.flatten or self.mask_dtype is not None
 
 
 class PackedCollator:
-    """By default, transformers keeps chats apart from `position_ids`, given no `attention_mask` and no cache:
+    """Makes batches in which no chat sees another.
+
+    Most models keep chats apart from `position_ids`, given no `attention_mask` and no cache:
 
         input_ids      <s>  q   a  </s> <s>  q   a  </s> pad pad
         labels          -   -   a  </s>  -   -   a  </s>  -   -
@@ -82,11 +94,11 @@ class PackedCollator:
         cu_seq_lens     0                4                8      10
         seq_idx         0   0   0   0    1   1   1   1    2   2
 
-    Recurrent, hybrid and Qwen-VL models need more than that. Give `model`, or their first forward pass raises.
+    Others silently let them meet. So packs stay packed only if `model` is given, and a few short forward passes show
+    that it keeps them apart. Otherwise each chat gets a padded row of its own, which is right on any model but slower.
 
     Example:
         collator = hd.PackedCollator(tokenizer, model=model)
-        hd.check_isolation(model, collator)
         Trainer(model, train_dataset=packed.dataset, data_collator=collator).train()
     """
 
@@ -106,15 +118,46 @@ class PackedCollator:
         self._flash_attention = options.flash_attention
         self._mask_dtype = options.mask_dtype
 
-        traits = ModelTraits() if options.model is None else traits_of(options.model)
-        if traits is None:
-            raise DataprepError(f"`model` must be a transformers model; got {type(options.model).__name__}.")
-        self._traits = traits
         self._flatten = options.flatten
-        needs_own_rows = traits.is_recurrent or not traits.takes_positions
-        self._unpack = options.unpack or (needs_own_rows and not options.flatten)
-        if not self._megatron and not self._unpack:
-            GUARD.watch(self._bos_id)
+        self._traits = ModelTraits() if options.model is None else traits_of(options.model)
+        # `Trainer` drops the column `position_ids` unless the model takes it.
+        self._may_lose_positions = options.model is None or not self._traits.takes_positions
+        self._unpack = not self._may_stay_packed(options)
+
+    def _may_stay_packed(self, options: CollatorOptions) -> bool:
+        if options.unpack or options.model is None:
+            return options.unpack is False
+        if not self._traits.is_plain_attention and options.unpack is None and not options.flatten:
+            return False
+        try:
+            # Only short chats are tried: the batches keep a model's windows by construction.
+            check_isolation(options.model, self._trial_batch, max_length=0)
+        except NotKeptApart:
+            if options.asks_for_packed_rows:
+                raise
+            return False
+        except Exception as error:  # a model can raise anything, as when its weights are not loaded yet
+            return self._may_stay_packed_untried(options, error)
+        return True
+
+    def _may_stay_packed_untried(self, options: CollatorOptions, error: Exception) -> bool:
+        # Flash attention cannot run until the model is on a GPU. It builds no mask, and is told the bounds.
+        is_told_bounds = self._traits.reads_flash_bounds and self._flash_attention and self._mask_dtype is None
+        if options.unpack is False or (is_told_bounds and self._traits.is_plain_attention):
+            return True
+        cause = f"The model could not be tried on a packed batch ({type(error).__name__}: {str(error)[:200]})."
+        fix = "Make the collator once the model can run, or pass `unpack=False` if `check_isolation` has passed on it."
+        if options.asks_for_packed_rows:
+            raise DataprepError(f"{cause} {fix}") from error
+        logger.warning("%s Each chat gets a row of its own, which is slower. %s", cause, fix)
+        return False
+
+    def _trial_batch(self, packs: Sequence[Pack]) -> ModelInputs:
+        """Packed rows, not padded to `max_length`, so that the trial is quick."""
+        rows = [read_row(pack) for pack in packs]
+        if self._flatten:
+            rows = [joined(rows)]
+        return self._packed(rows, max(len(row.ids) for row in rows))
 
     def __call__(self, packs: Sequence[Pack]) -> ModelInputs:
         rows = [read_row(pack) for pack in packs]
@@ -123,9 +166,9 @@ class PackedCollator:
             batch: ModelInputs = self._megatron.collate(rows, self._padded_length(rows), self._pad_id)
             return batch | self._media(packs, batch["tokens"].numpy())
 
-        if self._unpack or not self._traits.takes_positions:
+        if self._may_lose_positions:
             self._check_chats_can_be_found(packs, rows)
-        if self._unpack:
+        if self._unpack or self._is_too_long_to_share(rows):
             batch = self._unpacked([chat for row in rows for chat in split_into_chats(row)])
         elif self._flatten:
             self._check_lengths(rows)
@@ -138,7 +181,15 @@ class PackedCollator:
     def _check_chats_can_be_found(self, packs: Sequence[Pack], rows: list[Row]) -> None:
         for pack, row in zip(packs, rows, strict=True):
             if not states_its_chats(pack) and may_hold_several_chats(row.ids, row.labels, self._bos_id):
-                raise DataprepError(f"A row has neither position_ids nor seq_lengths. {advice.KEEP_COLUMNS}")
+                raise DataprepError(
+                    "A row may hold several chats, but has neither position_ids nor seq_lengths. Keep those columns: "
+                    "with Trainer, pass remove_unused_columns=False. If each row is one chat, pass `model`."
+                )
+
+    def _is_too_long_to_share(self, rows: list[Row]) -> bool:
+        limit = self._traits.longest_shared_row
+        lengths = [len(row.ids) for row in rows]
+        return limit is not None and (sum(lengths) if self._flatten else max(lengths)) > limit
 
     def _check_lengths(self, rows: list[Row]) -> None:
         length = max(len(row.ids) for row in rows)

@@ -3,19 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.trainset.collating import advice
-from hf_dataprep.trainset.collating.guard import GUARD, mask_hides_window
-from hf_dataprep.trainset.collating.masks import is_square_mask
-from hf_dataprep.trainset.collating.model_traits import ModelTraits, traits_of
+from hf_dataprep.trainset.collating.masks import attended, is_square_mask
+from hf_dataprep.trainset.collating.model_traits import ModelTraits, traits_of, transformers_models_in
 from hf_dataprep.trainset.collating.rows import PackTooLong
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
 Batch = Mapping[str, Any]
 Collator = Callable[[list[dict[str, list[int]]]], Batch]
@@ -24,10 +19,18 @@ _Chat = list[int]
 _CHAT_LENGTHS = ((9, 6, 5), (7, 8))  # two packs, so that the second is padded
 _COMPARED_TOKENS = 16  # at the end of a chat, since all the logits of a long one would take gigabytes
 _KERNELS_ARE_MISSING = "keep packed sequences apart"  # in transformers' own refusal
+_ADVICE = "Use PackedCollator(tokenizer, model=model), with no `flatten`, `mask_dtype` or `unpack`."
+
+
+class NotKeptApart(DataprepError):
+    """A chat's logits depend on the other chats of its pack, or on its place among them."""
+
+    def __init__(self, evidence: str) -> None:
+        super().__init__(f"Packed chats are not kept apart: {evidence}. {_ADVICE}")
 
 
 def check_isolation(
-    model: "PreTrainedModel", collator: Collator, *, tolerance: float | None = None, max_length: int = 4096
+    model: torch.nn.Module, collator: Collator, *, tolerance: float | None = None, max_length: int = 4096
 ) -> float:
     """Compare each chat's logits in a batch from `collator` with its logits alone, and raise if they differ.
 
@@ -36,26 +39,23 @@ def check_isolation(
     has a sliding window or chunks, a longer chat is tried too, unless its pack would exceed `max_length` tokens.
 
     Example:
-        hd.check_isolation(model, hd.PackedCollator(tokenizer))
+        hd.check_isolation(model, my_collator)
     """
     check = _Check(model, collator, tolerance)
-    with GUARD.paused(), _evaluating(model):
-        gap = max(check.short_chats(), check.long_chat(max_length))
-    if not check.may_hide_window:
-        GUARD.stop()
-    return gap
+    with _evaluating(model):
+        return max(check.short_chats(), check.long_chat(max_length))
 
 
 class _Check:
-    def __init__(self, model: "PreTrainedModel", collator: Collator, tolerance: float | None) -> None:
+    def __init__(self, model: torch.nn.Module, collator: Collator, tolerance: float | None) -> None:
         self._model = model
+        self._unwrapped = transformers_models_in(model)[0]
         self._collator = collator
-        self._traits = traits_of(model) or ModelTraits()
+        self._traits = traits_of(model)
         self._generator = torch.Generator().manual_seed(0)
-        self.may_hide_window = False  # whether batches have a mask that is not yet tried beyond the model's window
 
         # Relative to the largest logit.
-        precision = torch.finfo(model.dtype).eps
+        precision = torch.finfo(self._unwrapped.dtype).eps
         self._allowed_gap = tolerance or max(1e-4, 16 * precision)
         self._allowed_leak = tolerance or max(1e-5, precision)
 
@@ -63,14 +63,13 @@ class _Check:
         packs = [[self._random_chat(length) for length in lengths] for lengths in _CHAT_LENGTHS]
         chats = [chat for pack in packs for chat in pack]
         batch = self._collate(packs)
-        self.may_hide_window = self._traits.window is not None and is_square_mask(batch.get("attention_mask"))
         packed = self._logits(batch, chats)
         alone = torch.cat([self._logits_alone(chat) for chat in chats])
-        gap = self._compare(packed, alone, self._allowed_gap, batch)
+        gap = self._compare(packed, alone, self._allowed_gap)
 
         later_chats = [chat for _, *others in packs for chat in others]
         altered = self._collate([[self._random_chat(len(first)), *others] for first, *others in packs])
-        self._compare(self._logits(batch, later_chats), self._logits(altered, later_chats), self._allowed_leak, batch)
+        self._compare(self._logits(batch, later_chats), self._logits(altered, later_chats), self._allowed_leak)
         return gap
 
     def long_chat(self, max_length: int) -> float:
@@ -89,15 +88,14 @@ class _Check:
             except PackTooLong:
                 continue
             # A few tokens too many in a wide window move the logits less than rounding does, so read the mask too.
-            if mask_hides_window(self._traits, batch):
-                raise advice.not_kept_apart(advice.MASK_HIDES_WINDOW.format(window=window))
-            self.may_hide_window = False
-            return self._compare(self._logits(batch, [chat]), self._logits_alone(chat), self._allowed_gap, batch)
+            if _mask_hides_window(self._traits, batch):
+                raise NotKeptApart(f"the batch's mask replaces the model's window of {window:,} tokens")
+            return self._compare(self._logits(batch, [chat]), self._logits_alone(chat), self._allowed_gap)
         return 0.0
 
     def _random_chat(self, length: int) -> _Chat:
         """Ids from the middle of the vocabulary, which has no control tokens."""
-        size = self._model.get_input_embeddings().num_embeddings
+        size = self._unwrapped.get_input_embeddings().weight.shape[0]
         return list(torch.randint(size // 4, size // 2, (length,), generator=self._generator).tolist())
 
     def _collate(self, packs: list[list[_Chat]]) -> Batch:
@@ -112,47 +110,40 @@ class _Check:
     def _logits(self, batch: Batch, chats: list[_Chat]) -> torch.Tensor:
         """The logits of the last tokens of these chats, end to end."""
         rows, columns = torch.cat([_find_end(chat, batch["input_ids"]) for chat in chats]).T
-        arguments = {name: _moved(value, self._model.device) for name, value in batch.items() if name != "labels"}
+        arguments = {name: _moved(value, self._unwrapped.device) for name, value in batch.items() if name != "labels"}
         length = batch["input_ids"].shape[1]
-        if "logits_to_keep" in inspect.signature(self._model.forward).parameters:
+        if "logits_to_keep" in inspect.signature(self._unwrapped.forward).parameters:
             arguments["logits_to_keep"] = length - int(columns.min())
         try:
             logits = self._model(**arguments).logits
         except ValueError as error:
             if _KERNELS_ARE_MISSING not in str(error):
                 raise
-            raise advice.not_kept_apart(advice.RECURRENT, ", as the model's kernels are missing") from error
+            raise NotKeptApart("the model's kernels are missing") from error
         return logits[rows, columns - length].float().cpu()  # counted from the end, whatever was kept
 
-    def _compare(self, found: torch.Tensor, expected: torch.Tensor, allowed: float, batch: Batch) -> float:
+    def _compare(self, found: torch.Tensor, expected: torch.Tensor, allowed: float) -> float:
         if not expected.isfinite().all():
             raise DataprepError("The model's logits are not finite, so nothing can be compared. Check its weights.")
         gap = float((found - expected).abs().max())
         if gap <= allowed * float(expected.abs().max()):  # a NaN fails this
             return gap
-        raise advice.not_kept_apart(_advice_for(self._traits, batch), f": their logits move by up to {gap:.2g}")
+        raise NotKeptApart(f"their logits move by up to {gap:.2g}")
 
 
-def _advice_for(traits: ModelTraits, batch: Batch) -> str:
+def _mask_hides_window(traits: ModelTraits, batch: Batch) -> bool:
+    """Whether the batch's one mask lets a token see more than the model's window."""
     mask = batch.get("attention_mask")
-    has_own_mask = isinstance(mask, dict) or is_square_mask(mask)
-    if traits.is_recurrent:
-        return advice.RECURRENT
-    if not traits.takes_positions:
-        return advice.NO_POSITIONS
-    if "position_ids" not in batch:
-        return advice.ORDINARY_BATCH
-    if has_own_mask:
-        return advice.LAST_RESORT
-    if mask is not None or batch.get("use_cache") is not False:
-        return advice.ORDINARY_BATCH
-    if traits.has_mrope and batch["position_ids"].ndim == 2:
-        return advice.MROPE
-    return f"{advice.IGNORES_POSITIONS} If that fails too, use unpack=True."
+    if traits.window is None or mask is None or not is_square_mask(mask):
+        return False
+    sees_too_far = attended(mask[:, 0]).sum(dim=-1) > traits.window
+    ids = batch["input_ids"]
+    is_in_a_chat = ids[:, 1:] != ids[:, :-1]  # padding repeats one id
+    return bool((sees_too_far[:, 1:] & is_in_a_chat).any())
 
 
 @contextmanager
-def _evaluating(model: "PreTrainedModel") -> Iterator[None]:
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
     """Turn off dropout and gradients, and afterwards give each module its own mode back."""
     was_training = {module: module.training for module in model.modules()}
     model.eval()

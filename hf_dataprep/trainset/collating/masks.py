@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hf_dataprep.trainset.collating.model_traits import CHUNKED, SLIDING, ModelTraits
+from hf_dataprep.trainset.collating.model_traits import SLIDING, ModelTraits
 from hf_dataprep.trainset.collating.rows import Ids, causal_mask, same_chat_mask
 
 _BLOCKED_BELOW = -1000  # far under any bias that a model adds to its mask for near tokens
 
 
 def additive_masks(positions: Ids, dtype: torch.dtype, traits: ModelTraits) -> torch.Tensor | dict[str, torch.Tensor]:
-    """One mask, or one for each type of layer if their windows differ."""
-    if traits.window is None:
+    """One mask, or one for each type of layer if their windows differ. No packed row is longer than a chunk."""
+    if traits.sliding_window is None:
         return _additive(_may_attend(positions), dtype)
     masks = {kind: _additive(_may_attend_in(kind, positions, traits), dtype) for kind in sorted(traits.layer_types)}
     return masks if len(masks) > 1 else masks.popitem()[1]
@@ -35,8 +35,6 @@ def _may_attend_in(layer_type: str, positions: Ids, traits: ModelTraits) -> NDAr
     may_attend = _may_attend(positions)
     if layer_type == SLIDING and traits.sliding_window:
         may_attend &= ~np.tri(positions.shape[1], k=-traits.sliding_window, dtype=bool)
-    elif layer_type == CHUNKED and traits.chunk_size:
-        may_attend &= same_chat_mask(positions % traits.chunk_size == 0)
     return may_attend
 
 

@@ -45,13 +45,13 @@ def states_its_chats(pack: Pack) -> bool:
     return pack.get("position_ids") is not None or pack.get("seq_lengths") is not None or "skip_reason" in pack
 
 
-def may_hold_several_chats(ids: Ids, labels: Ids | None, bos_id: int | None) -> bool:
-    """For a row without such columns. Each chat has a BOS, if any has, and a learned run of its own."""
-    if ids[0] == bos_id and np.count_nonzero(ids == bos_id) == 1:
-        return False
-    if labels is None:
-        return True
+def may_hold_several_chats(ids: Ids, labels: Ids, bos_id: int | None) -> bool:
+    """For a row without such columns. Each chat has a learned run of its own, and a BOS if any has."""
     is_learned = labels != NOT_LEARNED
+    # A document starts with just one token that is not learned, and a later piece of one has no BOS.
+    starts_document = is_learned[:-2] & ~is_learned[1:-1] & is_learned[2:]
+    if ids[0] == bos_id and np.count_nonzero(ids == bos_id) == 1 and not starts_document.any():
+        return False
     learned_runs = int(np.count_nonzero(is_learned[1:] & ~is_learned[:-1]))
     return learned_runs > 1
 
