@@ -7,7 +7,7 @@ numbered mark inside each text. The marks are letters and digits, which pass thr
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from hf_dataprep.chat.model import Unusable
 from hf_dataprep.chat.templates.jinja.rendering import Message, Renderer, Span
@@ -15,7 +15,12 @@ from hf_dataprep.chat.templates.jinja.rendering import Message, Renderer, Span
 # Templates look for such things in a text, as for </think>, so no mark may break one.
 MARKUP = re.compile(r"<[^<>\n]{1,40}>")
 
+# What a template's own text is compared by: a tag, a word, or any other character.
+UNIT = re.compile(rf"{MARKUP.pattern}|\[/?\w+\]|\w+|.", re.DOTALL)
+
 _TEXT_KEYS = ("reasoning_content", "thinking", "reasoning", "content")
+_TAG_OR_WORDS = re.compile(rf"{MARKUP.pattern}|\S[^<]*")
+_OTHER_START = "ǂ"  # a letter that next to no text starts with
 
 
 class Anchor(NamedTuple):
@@ -53,6 +58,28 @@ def find_anchors(renderer: Renderer, messages: Sequence[Message], text: str) -> 
         if marked is not None and pattern.sub("", marked) == text:
             return Anchored(marked_messages, _anchors(marked, pattern, marked_texts, text), pattern)
     raise Unusable("answer not found", "Put {% generation %} tags around the answers in the chat template.")
+
+
+def start_of_content(renderer: Renderer, messages: Sequence[Message], number: int, text: str) -> int:
+    """Where `text` first depends on what a message says or calls. It costs a rendering."""
+
+    def changed(value: object) -> object:
+        if isinstance(value, list):
+            return [part | {"text": changed(part["text"])} for part in value]
+        if not isinstance(value, str):
+            return value
+        return _TAG_OR_WORDS.sub(lambda found: found[0] if MARKUP.match(found[0]) else _OTHER_START + found[0], value)
+
+    message = messages[number]
+    other = message | {key: changed(message[key]) for key in _TEXT_KEYS if key in message}
+    if calls := cast(list[dict[str, Any]], message.get("tool_calls")):
+        renamed = [call["function"] | {"name": _OTHER_START + call["function"]["name"]} for call in calls]
+        other["tool_calls"] = [call | {"function": function} for call, function in zip(calls, renamed, strict=True)]
+    return shared_length(renderer.attempt([*messages[:number], other, *messages[number + 1 :]]) or text, text)
+
+
+def is_word_or_tag(unit: str) -> bool:
+    return len(unit) > 1 or unit.isalnum()
 
 
 def shared_length(first: str, second: str) -> int:

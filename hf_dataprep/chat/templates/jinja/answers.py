@@ -5,7 +5,13 @@
                                ▲ anchor                   └────────────────── learned ───────────┘
 
 The two are compared from the last anchor that they share, because a template may show earlier turns differently once
-more follow. Where the chat leaves the prompt early, as when old reasoning is dropped, the answer starts there.
+more follow. That holds for the turn just before the answer too, so the chat may leave the prompt and come back to it:
+
+    prompt for the answer     …sunny</result><|end|><|start|>assistant⏎<think>⏎
+    the whole chat            …sunny</result>⏎<|end|><|start|>assistant⏎It is sunny.<|end|>
+                               ├─ alike ────┤ ├─ alike ───────────────┤└───── learned ────┘
+
+The answer starts where the two are alike for the last time before its own words.
 """
 
 import re
@@ -13,7 +19,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hf_dataprep.chat.model import ASSISTANT, Turn
-from hf_dataprep.chat.templates.jinja.anchors import MARKUP, Anchor, Anchored, find_anchors, shared_length
+from hf_dataprep.chat.templates.jinja.anchors import (
+    MARKUP,
+    UNIT,
+    Anchor,
+    Anchored,
+    find_anchors,
+    is_word_or_tag,
+    shared_length,
+    start_of_content,
+)
 from hf_dataprep.chat.templates.jinja.rendering import Message, Renderer, Span
 from hf_dataprep.chat.templates.jinja.stops import Stops
 
@@ -25,7 +40,7 @@ def find_answers(
     renderer: Renderer, turns: Sequence[Turn], messages: Sequence[Message], text: str, stops: Stops
 ) -> AnswerSpans:
     """`text` is what the messages render as."""
-    finder = _Finder(renderer, turns, text, find_anchors(renderer, messages, text), stops)
+    finder = _Finder(renderer, turns, messages, text, find_anchors(renderer, messages, text), stops)
     numbers = [number for number, turn in enumerate(turns) if turn.role == ASSISTANT]
     answers = []
     earliest = 0
@@ -39,13 +54,14 @@ def find_answers(
 class _Finder:
     renderer: Renderer
     turns: Sequence[Turn]
+    messages: Sequence[Message]
     text: str
     anchored: Anchored
     stops: Stops
 
     def spans_of(self, number: int, earliest: int) -> list[Span]:
         own = [anchor for anchor in self.anchored.anchors.values() if anchor.message_number == number]
-        start = max(self._end_of_prompt(number), earliest)
+        start = max(self._end_of_prompt(number, own, earliest), earliest)
         for anchor in own:
             # An answer may begin with the prompt's last words by chance. Markup, such as <think>, is no chance.
             if earliest <= anchor.extent.start < start and not MARKUP.match(self.text, anchor.extent.start):
@@ -66,7 +82,7 @@ class _Finder:
         late = [self._with_its_stop(anchor.extent) for anchor in own if anchor.position > limit]
         return [Span(start, end), *late]
 
-    def _end_of_prompt(self, number: int) -> int:
+    def _end_of_prompt(self, number: int, own: list[Anchor], earliest: int) -> int:
         if number == 0:
             return min((anchor.extent.start for anchor in self.anchored.anchors.values()), default=0)
         prompt = self.renderer.prompt(self.anchored.marked_messages[:number])
@@ -80,7 +96,38 @@ class _Finder:
                 break
         tail = pattern.sub("", prompt)
         length = shared_length(tail, self.text[position : position + len(tail)])
-        return position + _outside_markup(tail, length)
+        if length == len(tail):
+            return position + length
+
+        length = _start_of_unit(tail, length)
+        parting = max(position + length, earliest)
+        limit = min([self._next_foreign_text(number, parting), *(anchor.extent.start for anchor in own)])
+        if self._end_of_last_likeness(tail, length, Span(parting, limit)) is None:
+            return parting
+        # The chat seems to come back to the prompt, but that may be in the answer's own words.
+        limit = min(limit, start_of_content(self.renderer, self.messages, number, self.text))
+        return self._end_of_last_likeness(tail, length, Span(parting, limit)) or parting
+
+    def _end_of_last_likeness(self, prompt: str, shown_length: int, window: Span) -> int | None:
+        """Of the prompt's words and tags that the chat has not shown yet, find the last that the window holds."""
+        for unit in reversed(list(UNIT.finditer(prompt, shown_length))):
+            if unit[0].isspace() or self.text.find(unit[0], *window) < 0:
+                continue
+            before, after = prompt[: unit.end()], prompt[unit.end() :]
+            # Punctuation alone would match by chance, as in a call's JSON.
+            sought = unit[0] if is_word_or_tag(unit[0]) else before[-2:]
+            ends = [found.end() for found in UNIT.finditer(self.text, *window) if found[0] == unit[0]]
+            matches = []
+            for end in (end for end in ends if self.text.endswith(sought, 0, end)):
+                backwards = shared_length(before[::-1], self.text[max(end - len(before), 0) : end][::-1])
+                forwards = shared_length(after, self.text[end : window.end])
+                if forwards < len(after):
+                    forwards = _start_of_unit(after, forwards)
+                matches.append((backwards + forwards, end + forwards))
+            if matches:
+                _, end_of_longest = max(matches)
+                return end_of_longest
+        return None
 
     def _next_foreign_text(self, number: int, start: int) -> int:
         """Where the next text of another message starts. The answer's stop must come before that."""
@@ -118,11 +165,7 @@ class _Finder:
         return extent
 
 
-def _outside_markup(prompt: str, length: int) -> int:
+def _start_of_unit(prompt: str, position: int) -> int:
     """`<think>` and `</think>` begin alike, but the chat has left the prompt before the `<`."""
-    if length == len(prompt):
-        return length
-    for tag in MARKUP.finditer(prompt):
-        if tag.start() < length < tag.end():
-            return tag.start()
-    return length
+    start_of_line = prompt.rfind("\n", 0, position) + 1
+    return next(unit.start() for unit in UNIT.finditer(prompt, start_of_line) if unit.end() > position)

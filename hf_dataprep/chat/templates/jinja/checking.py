@@ -1,6 +1,7 @@
 """Checks each chat's labels, by other means than found them: it cuts the text in two, and looks for every message.
 
-It knows nothing of prompts or anchors. A fault is a bad row, and what the template left out is counted.
+It knows nothing of prompts or anchors, and `bounds` checks the two ends of each span. A fault is a bad row, and
+what the template left out is counted.
 """
 
 import json
@@ -18,7 +19,7 @@ from hf_dataprep.chat.templates.jinja.messages import reasoning_of
 from hf_dataprep.chat.templates.jinja.rendering import Rendered
 from hf_dataprep.chat.templates.jinja.stops import Stops
 
-_FIX = "Correct the chat template, or put {% generation %} tags around its answers."
+FIX = "Correct the chat template, or put {% generation %} tags around its answers."
 _BREAK = "\0"  # between spans, so that no text seems to run from one into the next
 
 REASONING_DROPPED = "reasoning dropped, as the template has no place for it"
@@ -54,7 +55,7 @@ def check_labels(chat: Chat, rendered: Rendered, stops: Stops, hide: Callable[[s
     starts = [0, *(span.end for span in spans)]
     ends = [*(span.start for span in spans), len(text)]
     if any(span.start > span.end for span in spans) or any(map(operator.gt, starts, ends)):
-        raise Unusable("wrong labels", f"The answers overlap, or are out of order. {_FIX}")
+        raise Unusable("wrong labels", f"The answers overlap, or are out of order. {FIX}")
     unlearned = [text[start:end] for start, end in zip(starts, ends, strict=True)]
     halves = _Halves(chat, hide, is_tagged, _BREAK.join(text[start:end] for start, end in spans), unlearned)
 
@@ -80,7 +81,7 @@ def _texts(turn: Turn, halves: _Halves) -> list[str]:
     return [halves.hide(text) for text in texts if text]
 
 
-def _stretches(text: str) -> list[str]:
+def stretches_of(text: str) -> list[str]:
     """A template may take a text apart at its markup, as at </think>."""
     return [stretch.strip() for stretch in MARKUP.split(text) if stretch.strip()]
 
@@ -97,8 +98,8 @@ def _check_context_is_not_learned(halves: _Halves) -> list[str]:
                 continue
             answers = halves.all_text_of([one for one in halves.chat.turns if one.role == ASSISTANT])
             if _count(text, halves.learned, 1 << 30) > _count(text, answers, 1 << 30):
-                raise Unusable("wrong labels", f"Turn {number} is not an answer, but would be learned. {_FIX}")
-            is_only_rearranged = seen[text] == 1 and all(_count(one, halves.context) for one in _stretches(text))
+                raise Unusable("wrong labels", f"Turn {number} is not an answer, but would be learned. {FIX}")
+            is_only_rearranged = seen[text] == 1 and all(_count(one, halves.context) for one in stretches_of(text))
             if not is_only_rearranged:
                 halves.chat.notes.add(_DROPPED[turn.role])
     return list(seen)
@@ -119,12 +120,12 @@ def _check_answer(answer: Turn, halves: _Halves) -> None:
                 notes.add("text of an answer not learned, as the generation tags leave it out")
                 return True
             fault = "would not be learned" if is_learned else "is marked as not to be learned, but would be"
-            raise Unusable("wrong labels", f"An answer that the template shows {fault}. {_FIX}")
+            raise Unusable("wrong labels", f"An answer that the template shows {fault}. {FIX}")
         return False
 
     shows_something = False
     for text in _texts(answer, halves):
-        found = [True] if _count(text, shown) else list(map(is_shown, _stretches(text)))
+        found = [True] if _count(text, shown) else list(map(is_shown, stretches_of(text)))
         shows_something |= any(found) or not found
         if not all(found):
             is_reasoning = found[-1] and "think" in "".join(MARKUP.findall(text))
@@ -169,8 +170,9 @@ def _check_stops(rendered: Rendered, halves: _Halves, stops: Stops, context_text
         gap = halves.unlearned[number + 1]
         is_last = number == len(rendered.spans) - 1
         goes_on = not is_last and not any(text in gap for text in context_texts)
-        if goes_on:
+        if goes_on and (halves.is_tagged or not stops.pattern(has_calls=False).search(gap)):
             continue
-        if stops.is_between_turns and stops.after_text:
-            raise Unusable("wrong labels", f"An answer would not end in a token that stops generation. {_FIX}")
+        # A token right after the answer is a stop that the small trial chats did not show.
+        if (stops.is_between_turns and stops.after_text) or stops.any_token.match(gap.lstrip()):
+            raise Unusable("wrong labels", f"An answer would not end in a token that stops generation. {FIX}")
         halves.chat.notes.add("an answer has no stop token, as the template has none between turns")

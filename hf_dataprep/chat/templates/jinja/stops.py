@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import cast
 
 from hf_dataprep.chat.model import ASSISTANT, SYSTEM, USER, Unusable
@@ -28,6 +28,8 @@ class Stops:
     appended_after_text: str | None  # where a chat's text ends without one
     appended_after_calls: str | None
     is_between_turns: bool  # False for a template of plain text, under which only the last answer can have a stop
+    turn_opener: str | None  # the token that follows the stop when a user speaks next
+    any_token: re.Pattern[str]  # finds the added tokens, stops or not
 
     @cached_property
     def _text_pattern(self) -> re.Pattern[str]:
@@ -95,6 +97,8 @@ def find_stops(
         appended_after_text=appended,
         appended_after_calls=after_calls[0] if after_calls else appended,
         is_between_turns=bool(ending.before_next_turn),
+        turn_opener=_turn_opener(ending, after_two, after_text),
+        any_token=tokens,
     )
 
 
@@ -104,6 +108,14 @@ def _ending(
     at_the_end = (renderer.attempt(chat) or "").partition(last_word)[2]
     going_on = (renderer.attempt([*chat, *sequel]) or "").partition(last_word)[2]
     return _Ending(tokens.findall(at_the_end), tokens.findall(going_on.partition(_NEXT)[0]))
+
+
+def _turn_opener(ending: _Ending, two_calls_ending: _Ending, stops: list[str]) -> str | None:
+    """None if the same token also opens the parts of an answer."""
+    inside_a_call = list(takewhile(lambda token: token not in stops, two_calls_ending.at_the_end))
+    after_stops = (token for before, token in pairwise(ending.before_next_turn) if before in stops)
+    opener = next((token for token in after_stops if token not in stops), None)
+    return None if opener in inside_a_call else opener
 
 
 def _always_prompts(renderer: Renderer, start: list[Message]) -> bool:

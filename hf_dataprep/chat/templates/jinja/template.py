@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hf_dataprep.bpe.loading import serialize
-from hf_dataprep.chat.model import ASSISTANT, Chat, Fields, Turn, Unusable
+from hf_dataprep.chat.model import ASSISTANT, USER, Chat, Fields, Turn, Unusable
 from hf_dataprep.chat.templates.interface import SignedIds
 from hf_dataprep.chat.templates.jinja import labels
 from hf_dataprep.chat.templates.jinja.answers import AnswerSpans, find_answers
+from hf_dataprep.chat.templates.jinja.bounds import BoundsCheck, PromptEnding, usual_endings
 from hf_dataprep.chat.templates.jinja.checking import check_labels
 from hf_dataprep.chat.templates.jinja.encoding import RenderedEncoder
 from hf_dataprep.chat.templates.jinja.forms import PROBE_TOOLS, Forms, find_forms
@@ -66,13 +67,25 @@ class JinjaTemplate:
         return self._renderer({}, tools=None)
 
     @cached_property
+    def _probe_renderers(self) -> tuple[Renderer, Renderer]:
+        """For small chats without tools, and with. Some templates, such as Hermes', render none without."""
+        with_tools = self._renderer({}, PROBE_TOOLS)
+        question: list[Message] = [{"role": USER, "content": "A question."}]
+        needs_tools = self._plain_renderer.attempt(question) is None and with_tools.attempt(question) is not None
+        return with_tools if needs_tools else self._plain_renderer, with_tools
+
+    @cached_property
     def _forms(self) -> Forms:
-        return find_forms(self._plain_renderer, self._renderer({}, PROBE_TOOLS))
+        return find_forms(*self._probe_renderers)
 
     @cached_property
     def _stops(self) -> Stops:
         eos = self._token_variables.get("eos_token")
-        return find_stops(self._plain_renderer, self._renderer({}, PROBE_TOOLS), self._forms, self._added_tokens, eos)
+        return find_stops(*self._probe_renderers, self._forms, self._added_tokens, eos)
+
+    @cached_property
+    def _usual_endings(self) -> list[PromptEnding]:
+        return usual_endings(*self._probe_renderers, self._forms)
 
     @cached_property
     def _outlines(self) -> dict[tuple[object, ...], Outline | None]:
@@ -127,6 +140,8 @@ class JinjaTemplate:
             answer_spans = labels.share_out(tagged_spans, answer_spans)
         if answer_spans[-1]:
             text, answer_spans[-1][-1] = labels.with_final_stop(text, answer_spans[-1][-1], answers[-1], self._stops)
+        if not tagged_spans:
+            BoundsCheck(renderer, chat.turns, messages, text, self._stops, self._usual_endings).run(answer_spans)
         return Rendered(text, labels.learned_spans(text, answers, answer_spans, self._stops))
 
     def _find_answers(self, chat: Chat, messages: list[Message], renderer: Renderer, text: str) -> AnswerSpans:
