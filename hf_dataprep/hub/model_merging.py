@@ -1,7 +1,7 @@
 """Putting a model, an adapter or a tokenizer into a repository, so that no weights are lost or left stale."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
 from hf_dataprep.errors import DataprepError
@@ -32,15 +32,17 @@ _OF_A_TRAINER = re.compile(
     r"(last-checkpoint|checkpoint-\d+)/.*|(training_args|optimizer|scheduler|scaler|rng_state).*"
 )
 
-_ELSEWHERE = "Nothing was changed. Push to another repository."
-
 
 def stale_model_files(
-    repo_id: str, ours: Collection[str], theirs: Collection[str], pushed_before: Collection[str], is_repeat: bool
+    repo_id: str,
+    ours: Collection[str],
+    theirs: Collection[str],
+    pushed_before: Collection[str],
+    holds: Callable[[list[str]], bool],
 ) -> list[str]:
     """What our last push listed, and the files of an older tokenizer or model, which would mix with ours.
 
-    `is_repeat` says that the repository holds this very result, so that exports of it are not stale.
+    `holds` tells whether the repository has those of our files already. Exports of the same weights are not stale.
     """
     has_model = any(map(_MODEL_WEIGHTS.fullmatch, ours))
     has_adapter = any(map(_ADAPTER.fullmatch, ours))
@@ -54,16 +56,19 @@ def stale_model_files(
 
     others = sorted(name for name in theirs if name not in ours)
     weights = [name for name in others if _ANY_WEIGHTS.fullmatch(name) and not _OF_A_TRAINER.fullmatch(name)]
-    for name in weights:
-        if has_model:
-            if not is_replaced(name) and not is_repeat:
-                raise DataprepError(
-                    f"{repo_id} has {name}, which would still hold the old weights. Nothing was changed. Delete it "
-                    "there, or push to another repository."
-                )
-        elif has_adapter:
-            if not _ADAPTER.fullmatch(name) and not is_repeat:
-                raise DataprepError(f"{repo_id} has {name}, whose place an adapter cannot take. {_ELSEWHERE}")
-        elif name in pushed_before:
-            raise DataprepError(f"This folder has no weights, and would remove {repo_id}'s {name}. {_ELSEWHERE}")
+    if has_model:
+        in_the_way = [name for name in weights if not is_replaced(name)]
+        trouble = "which would still hold the old weights"
+    elif has_adapter:
+        in_the_way = [name for name in weights if not _ADAPTER.fullmatch(name)]
+        trouble = "whose place an adapter cannot take"
+    else:
+        in_the_way = [name for name in weights if name in pushed_before]
+        trouble = "which a folder without weights would remove"
+    our_weights = list(filter(_ANY_WEIGHTS.fullmatch, ours))
+    if in_the_way and not (our_weights and holds(our_weights)):
+        raise DataprepError(
+            f"{repo_id} has {in_the_way[0]}, {trouble}. Nothing was changed. Delete it there, or push to another "
+            "repository."
+        )
     return list(filter(is_replaced, others))

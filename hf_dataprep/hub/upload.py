@@ -7,6 +7,7 @@ A passing fault is tried again from the start. What has arrived by then is neith
 """
 
 import glob
+import hashlib
 import json
 import logging
 import os
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,6 +30,7 @@ from huggingface_hub import (
     constants,
     get_token,
 )
+from huggingface_hub.hf_api import RepoFile
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.hub import card as cards
@@ -56,7 +59,6 @@ class _Remote:
     commit: str
     names: list[str]
     card: Card
-    report: str | None
     pushed_before: set[str]
 
 
@@ -188,8 +190,7 @@ class Upload:
         wanted = [name for name in (CARD_FILE, REPORT_FILE, UNFINISHED) if name in names]
         texts = {name: self._download_text(name, commit) for name in wanted}
         card = Card.parse(texts.get(CARD_FILE, ""), f"{self._repo_id}'s README.md")
-        report = texts.get(REPORT_FILE)
-        return _Remote(commit, names, card, report, listed_names(report, texts.get(UNFINISHED)))
+        return _Remote(commit, names, card, listed_names(texts.get(REPORT_FILE), texts.get(UNFINISHED)))
 
     def _names_a_branch(self) -> bool:
         revision = self._options.revision
@@ -228,10 +229,8 @@ class Upload:
             card = cards.with_configs(card, [*merged.configs, *ours.configs[1:]])
             stale_files = merged.stale_files
         else:
-            is_repeat = remote.report == contents.report
-            stale_files = stale_model_files(
-                self._repo_id, contents.files, remote.names, remote.pushed_before, is_repeat
-            )
+            holds = partial(self._holds, remote.commit)
+            stale_files = stale_model_files(self._repo_id, contents.files, remote.names, remote.pushed_before, holds)
         if remote.card.metadata:
             self._check_card(card, f"{self._repo_id}'s README.md")
 
@@ -239,6 +238,12 @@ class Upload:
         if merge.replaces_unstamped_text:
             warnings.append(f"The text between our marks is replaced. Commit {remote.commit[:8]} has any edits of it.")
         return _Plan(card, stale_files, warnings)
+
+    def _holds(self, commit: str, names: list[str]) -> bool:
+        """Whether the repository has these large files of ours, byte for byte."""
+        entries = self._api.get_paths_info(self._repo_id, names, repo_type=self._repo_type, revision=commit)
+        digests = {entry.path: entry.lfs.sha256 for entry in entries if isinstance(entry, RepoFile) and entry.lfs}
+        return all(name in digests and digests[name] == _sha256(self._contents.files[name]) for name in names)
 
     def _additions(self, names: Sequence[str], card: Card) -> list[CommitOperationAdd]:
         texts = {CARD_FILE: str(card).encode(), REPORT_FILE: self._contents.report.encode()}
@@ -327,3 +332,8 @@ class Upload:
         names = self._api.list_repo_files(self._repo_id, repo_type=self._repo_type, revision=commit.oid)
         if missing := self._contents.files.keys() - set(names):
             raise DataprepError(f"The Hub took the push to {self._repo_id}, but dropped {min(missing)}. Push again.")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

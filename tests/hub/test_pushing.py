@@ -209,6 +209,8 @@ def test_our_own_weights_give_way_only_to_a_model(hub, tmp_path):
             hd.push(model_folder(tmp_path / name, *weights), "me/x")
     files(hub, kind="model")["q4.gguf"] = b"made from these very weights"
     assert not hd.push(model, "me/x", license="mit").deleted
+    with pytest.raises(hd.DataprepError, match="q4.gguf"):
+        hd.push(model_folder(tmp_path / "retrained", *MODEL), "me/x")
 
     hub.add("model", "me/y", {"model.safetensors": b"theirs"}, private=True)  # as after `model.push_to_hub`
     assert not hd.push(tmp_path / "tokenizer", "me/y").deleted

@@ -176,7 +176,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def paths_info(self, kind, name, revision):
         wanted = parse_qs(self.body.decode()).get("paths", [])
-        self.reply([entry for entry in self.entries(kind, name, revision) if entry["path"] in wanted])
+        entries = [entry for entry in self.entries(kind, name, revision) if entry["path"] in wanted]
+        for entry in entries:
+            if entry["path"].endswith(".safetensors"):
+                data = self.repository(kind, name).files(revision)[entry["path"]]
+                entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}
+        self.reply(entries)
 
     def download(self, kind, name, revision, path):
         repository = self.repository(kind, name)
