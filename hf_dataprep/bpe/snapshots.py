@@ -16,7 +16,6 @@ from tokenizers import AddedToken, Tokenizer
 
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.formats import tekken
-from hf_dataprep.bpe.formats.files import sniff
 from hf_dataprep.bpe.loading import FILE_PATTERNS, load_tokenizer, locate, serialize
 from hf_dataprep.bpe.tokenizer_like import TokenizerLike, is_location
 from hf_dataprep.engine.cache import cached_bytes
@@ -85,8 +84,6 @@ def load_quickly(given: TokenizerLike) -> "PreTrainedTokenizerBase":
         return load_tokenizer(given)
 
     path = locate(given)
-    if path.is_file() and sniff(path) == "tiktoken":  # opening a rank file may warn, which it must do each time
-        return load_tokenizer(given)
     loaded = None
 
     def make() -> bytes:

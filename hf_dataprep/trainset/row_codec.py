@@ -54,7 +54,8 @@ class RowCodec:
         packing: BatchPackingOptions,
         expected_kinds: Collection[SeenKind],
     ) -> None:
-        tokenizer = getattr(tokenizer, "_tokenizer_path", tokenizer)
+        # transformers' wrapper of `mistral-common` starts a text with the BOS, which its tekken file alone does not.
+        self._mistral_wrapper = tokenizer if hasattr(tokenizer, "_tokenizer_path") else None
         self._tokenizer = locate(tokenizer) if is_location(tokenizer) else load_for_encoding(tokenizer)
         self.max_length = _choose_max_length(encoding.max_length, self._tokenizer)
         self.encoding = replace(encoding, max_length=self.max_length)
@@ -77,7 +78,7 @@ class RowCodec:
     def plain(self) -> PlainCodec:
         with _BUILDING:
             if self._plain is None:
-                self._plain = PlainCodec(self._tokenizer, self.encoding, self._end_token)
+                self._plain = PlainCodec(self._mistral_wrapper or self._tokenizer, self.encoding, self._end_token)
             return self._plain
 
     @property

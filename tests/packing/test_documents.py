@@ -11,14 +11,14 @@ import torch
 from datasets import Dataset, load_dataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer, Trainer, TrainingArguments
+from transformers import AutoTokenizer, MistralCommonBackend, Trainer, TrainingArguments
 
 import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import FIXTURES, LAW, read_rows, shared, write_rows
 from tests.support.processes import command
 from tests.support.tiers import only_in_full_suite
-from tests.support.tokenizers import from_hub, mana, mistral, tiny_mistral
+from tests.support.tokenizers import from_hub, mana, mistral, mistral_file, tiny_mistral
 
 
 @cache
@@ -87,6 +87,14 @@ def test_a_document_has_what_its_tokenizer_adds_and_one_end_token():
     tokenizer = mistral("v3")
     [ids] = hd.pack([{"text": "Hello </s>"}], tokenizer).dataset["input_ids"]
     assert ids == ids_of("Hello </s>", tokenizer) and ids.count(tokenizer.eos_token_id) == 1
+
+
+def test_a_document_starts_as_mistrals_own_tokenizer_starts_it():
+    tokenizer = MistralCommonBackend(mistral_file("v13-tekken"))
+    expected = [*tokenizer("Hello </s>")["input_ids"], tokenizer.eos_token_id]
+    assert hd.pack([{"text": "Hello </s>"}], tokenizer).dataset["input_ids"][:] == [expected]
+    mapped = Dataset.from_list([{"text": "Hello </s>"}]).map(hd.ChatPacker(tokenizer), batched=True)
+    assert mapped["input_ids"][:] == [expected] and expected[0] == tokenizer.bos_token_id
 
 
 def test_concatenating_gives_full_rows_in_order_and_counts_the_rest():
