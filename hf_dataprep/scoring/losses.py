@@ -25,26 +25,29 @@ _ROWS_AT_ONCE = 32  # of logits in float32, so that they stay in the processor's
 
 def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Ids]:
     """Each window gets a start, so that its first token is scored too."""
-    start = start_id(model, tokenizer)
+    start = _start_id(model, tokenizer)
     return [[start, *ids] for ids in text_ids(tokenizer, texts)]
 
 
 def text_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
-    """Text that spells a special token stays text."""
-    if _adds_a_second_space(tokenizer):
+    """Text that spells a special token stays text.
+
+    SentencePiece puts a space before every text. Where a window was cut at a space, that is to be the window's own.
+    Where it was cut at a newline, there is to be none.
+    """
+    if "".join(tokenizer.tokenize(" a")) in ("▁▁a", "ĠĠa"):
         texts = [text.removeprefix(" ") or text for text in texts]
     encoded = tokenizer(
         list(texts), add_special_tokens=False, split_special_tokens=True, return_attention_mask=False, verbose=False
     )
-    return list(encoded["input_ids"])
+    windows: list[list[int]] = encoded["input_ids"]
+    for text, ids in zip(texts, windows, strict=True):
+        if text.startswith("\n") and tokenizer.convert_ids_to_tokens(ids[:1]) == ["▁"]:
+            del ids[0]
+    return windows
 
 
-def _adds_a_second_space(tokenizer: PreTrainedTokenizerBase) -> bool:
-    """SentencePiece puts a space before every text. Where a window was cut at one, that is to be the window's own."""
-    return "".join(tokenizer.tokenize(" a")) in ("▁▁a", "ĠĠa")
-
-
-def start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+def _start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
     config = model.config.get_text_config()
     in_config = [getattr(config, setting, None) for setting in ("bos_token_id", "eos_token_id")]
     for token_id in [start_of_text_id(tokenizer), *in_config]:

@@ -130,13 +130,13 @@ def test_a_window_follows_the_end_of_a_text_and_not_the_start_of_a_turn(pair):
 
 
 def test_a_bare_sentencepiece_file_adds_no_space_to_a_window():
-    text = "The lantern stood on the table and the cat slept beside it. " * 3 + "Then it woke."
+    text = "The lantern stood on the table and the cat slept beside it. " * 3 + "Then\nit\nwoke\n" * 4
     oracle = sentencepiece.SentencePieceProcessor(model_file=str(MISTRAL["v1"]))
     model = tiny_mistral(oracle.vocab_size())
     read = []
     model.register_forward_pre_hook(lambda _, __, given: read.extend(given["input_ids"].tolist()), with_kwargs=True)
     report = hd.evaluate({"bare": (model, MISTRAL["v1"])}, [{"text": text}], window_bytes=40).report
-    assert report["texts"]["text"]["windows"] > 4
+    assert {window[:1] for window in cut(text.encode(), 40)} == {b"T", b" ", b"\n"}
     assert report["tokens"]["bare"]["text"] == len(oracle.encode(text))
     assert {ids[0] for ids in read[2:]} == {oracle.bos_id()}  # the first two show that the model is causal
     assert oracle.piece_to_id("▁") not in {ids[1] for ids in read}
