@@ -16,8 +16,7 @@ steps:
     corpus: ${picked}
     new-tokens: 2000
     held-out: target.jsonl
-    resize-model: HuggingFaceTB/SmolLM2-135M
-    init: calibrated
+    resize-model: true
     calibration-tokens: 10000
   packs:
     command: pack

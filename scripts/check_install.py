@@ -46,7 +46,7 @@ sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_atte
 transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained("model")'
 hf-dataprep extend-vocab mana --corpus picked --new-tokens 50 --resize-model model --out extended
 hf-dataprep prune-vocab mana --corpus picked --vocab-size 800 --out pruned
-hf-dataprep add-merges mana.tiktoken extra.tiktoken words.tsv
+hf-dataprep add-merges mana.tiktoken extra.tiktoken words.tsv --pattern persian --start_id 1024
 hf-dataprep tokenize picked --tokenizer extended --out tokens
 hf-dataprep pack chats.jsonl --tokenizer extended --max-length 1024 --out packs
 hf-dataprep train packs --model extended --steps 2 --batch-size 2 --out trained

@@ -21,7 +21,9 @@ MADE = {
     "trained": "the extended model after one pass over the packs",
     "measured": "the figures below, with their intervals",
 }
-MEASURED_TEXTS = {"held-out.jsonl": "Held-out code", "control.jsonl": "Held-out English"}
+# A saved report numbers local models and texts, in the order of the recipe.
+BEFORE, AFTER = "model 1", "model 2"
+MEASURED_TEXTS = {"text 1": "Held-out code", "text 2": "Held-out English"}
 
 
 def make_base_model(folder):
@@ -49,9 +51,9 @@ def print_before_and_after(report):
     print(f"\n{'':18}{'Bits a byte':^24}{'Tokens a word':^16}".rstrip())
     print(f"{'':18}{'Before':>8}{'After':>8}{'Change':>8}{'Before':>8}{'After':>8}")
     for text, title in MEASURED_TEXTS.items():
-        bits = "".join(f"{report['bits_per_byte'][model][text]:8.2f}" for model in ("base", "trained"))
-        tokens = "".join(f"{report['tokens_per_word'][model][text]:8.2f}" for model in ("base", "trained"))
-        print(f"{title:18}{bits}{report['differences']['trained']['base'][text]['share']:+8.0%}{tokens}")
+        bits = "".join(f"{report['bits_per_byte'][model][text]:8.2f}" for model in (BEFORE, AFTER))
+        tokens = "".join(f"{report['tokens_per_word'][model][text]:8.2f}" for model in (BEFORE, AFTER))
+        print(f"{title:18}{bits}{report['differences'][AFTER][BEFORE][text]['share']:+8.0%}{tokens}")
     print("Lower is better. No step saw either text.")
 
 

@@ -17,8 +17,7 @@ steps:
     new-tokens: 256
     held-out: target.jsonl
     control: english.jsonl
-    resize-model: base
-    init: calibrated
+    resize-model: true
     calibration-tokens: 8000
   packs:
     command: pack

@@ -28,7 +28,7 @@ COMMANDS = {
     "dsir-model": "fit-dsir --target target.jsonl --raw cleaned",
     "tokenizer": "train-tokenizer picked --vocab-size 2048 --held-out held-out.jsonl",
     "tokenized": "tokenize picked --tokenizer extended",
-    "pruned-tokenizer": "prune-vocab base --corpus picked --vocab-size 768 --resize-model base",
+    "pruned-tokenizer": "prune-vocab base --corpus picked --vocab-size 768 --resize-model",
     "chat-packs": "pack chats.jsonl --tokenizer base --max-length 2048",
     "meaning": "meaning --start 64 --end 2000 --size 500 --vocab-size 64 --ground-truth",
 }

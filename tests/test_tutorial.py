@@ -71,7 +71,7 @@ def test_a_recipe_goes_from_a_crawl_to_a_better_model_on_the_hub(
 
     run_recipe(file)
     report = json.loads((tmp_path / "measured/report.json").read_text(encoding="utf-8"))
-    gain = report["differences"]["trained"][MODEL]["held-out.jsonl"]
+    gain = report["differences"]["model 2"][MODEL]["text 1"]
     assert gain["bits_per_byte"] + gain["margin"] < 0
     pushed = hub.repositories["model", f"me/smollm2-{recipe.stem}"].files()
     assert pushed["model.safetensors"] == (tmp_path / "trained/model.safetensors").read_bytes()

@@ -5,7 +5,6 @@ Those must hold no word of an input, unless the folder holds its rows.
 """
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cache
@@ -23,18 +22,18 @@ from hf_dataprep.io.fingerprints import file_digest
 from hf_dataprep.io.output.older_readers import columns_needing_newer_datasets, newer_datasets
 from hf_dataprep.io.output.privacy import as_published, what_it_reveals
 from hf_dataprep.io.output.reports import Report
+from hf_dataprep.io.storage.card_edits import OUR_SECTION
 from hf_dataprep.io.storage.location import Location
+from hf_dataprep.io.storage.ownership import CARD_FILE
 from hf_dataprep.io.storage.writing import Draft
 
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData
 
-CARD_FILE = "README.md"
 PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its place
 
 _PACKAGE_FOLDER = Path(__file__).parent.parent
 _OUR_TAG = "hf-dataprep"
-_OUR_SECTION = re.compile(r"<!-- hf-dataprep: start.*?<!-- hf-dataprep: end -->", re.DOTALL)
 
 
 def write_dataset_card(
@@ -119,12 +118,12 @@ def fit_to_push(report: Report, card: str) -> tuple[Report, str]:
         return report, card
     report = as_published(report)
     section = _templates().get_template("cards/plain.md.jinja").render(report=report).rstrip()
-    if not _OUR_SECTION.search(card):
+    if not OUR_SECTION.search(card):
         raise DataprepError(
             f"{CARD_FILE} has lost the two hf-dataprep marks, so we cannot tell which part may quote private text. "
             "Put them back, or write the folder again."
         )
-    return report, _OUR_SECTION.sub(lambda _: section, card, count=1)
+    return report, OUR_SECTION.sub(lambda _: section, card, count=1)
 
 
 def _write_card(folder: Path, metadata: Mapping[str, object], template: str, values: Mapping[str, object]) -> None:

@@ -7,9 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
-from hf_dataprep.cards.names import source_name
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.output.privacy import is_hub_id
+from hf_dataprep.io.output.privacy import hub_name, is_hub_id
 from hf_dataprep.io.output.reports import Report, read_report
 from hf_dataprep.io.sources.source import Source
 from hf_dataprep.jobs.results import Result
@@ -24,7 +23,7 @@ _MOST_NAMES = 5
 
 class Step(TypedDict):
     command: str
-    inputs: list[str]
+    inputs: list[str]  # those on the Hub
     rows_in: int
     rows_out: int
 
@@ -98,7 +97,7 @@ def _as_step(report: Report) -> Step:
             names.insert(0, str(report[key].get("name")))
     return Step(
         command=report["command"],
-        inputs=list(dict.fromkeys(map(source_name, names)))[:_MOST_NAMES],
+        inputs=list(dict.fromkeys(filter(None, map(hub_name, names))))[:_MOST_NAMES],
         rows_in=report.get("rows_in", 0),
         rows_out=report.get("rows_out", 0),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
 from hf_dataprep.cards.about import detect_languages
+from hf_dataprep.errors import printable
 from hf_dataprep.io.output.as_input import TablesInput
 from hf_dataprep.io.output.parquet import write_parquet
 from hf_dataprep.io.output.privacy import as_published
@@ -74,7 +75,7 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         """A notebook shows this."""
-        return f"{type(self).__name__}: {self}"
+        return printable(f"{type(self).__name__}: {self}")
 
 
 class DatasetResult(Result, HasRows):

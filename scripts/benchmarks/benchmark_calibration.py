@@ -60,7 +60,7 @@ def run(case, train, max_bytes):
     corpus, test = load_texts()
     extended = hd.extend_vocab(name, corpus=corpus, new_tokens=new_tokens)
     original = AutoModelForCausalLM.from_pretrained(name)
-    mean = extended.resize(copy.deepcopy(original))
+    mean = extended.resize(copy.deepcopy(original), init="mean")
     start = time.process_time()
     calibrated = extended.resize(copy.deepcopy(original), init="calibrated")
     print(f"{case}: {time.process_time() - start:.0f} CPU seconds to calibrate. {extended.calibration}", flush=True)

@@ -116,7 +116,7 @@ def loss(documents=40, new_tokens=4000, train=TRAIN):
     model = AutoModelForCausalLM.from_pretrained(name).eval()
     result = hd.extend_vocab(base, corpus=DATA / train, new_tokens=new_tokens)
     before = bits_per_byte(model, base, texts)
-    ours = bits_per_byte(result.resize(copy.deepcopy(model)), result.tokenizer, texts)
+    ours = bits_per_byte(result.resize(copy.deepcopy(model), init="mean"), result.tokenizer, texts)
     torch.manual_seed(0)
     model.resize_token_embeddings(len(result.tokenizer))
     default = bits_per_byte(model, result.tokenizer, texts)

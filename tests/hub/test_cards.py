@@ -10,7 +10,6 @@ from huggingface_hub import DatasetCard, ModelCard
 from PIL import Image, ImageColor
 
 import hf_dataprep as hd
-from hf_dataprep.cards.escaping import as_literal
 from hf_dataprep.cards.plots import BLUE, RED, plot_cut_off
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import corpus_rows, target_rows, write_rows
@@ -86,27 +85,21 @@ def test_a_card_says_what_this_one_is_and_what_led_to_it(tmp_path, monkeypatch):
     (tmp_path / "base/report.json").write_text(json.dumps({"made by": "another tool"}))
     command("dedup crawl.jsonl --threshold 1 --out unique")
     command("select unique --target news.jsonl --count 10 --out picked")
-    command("extend-vocab base --corpus picked --new-tokens 80 --resize-model base --out extended")
+    command("extend-vocab base --corpus picked --new-tokens 80 --resize-model --init mean --out extended")
     command("pack picked --tokenizer extended --max-length 64 --out packs")
     command("train packs --model extended --steps 1 --out trained")
 
     picked = DatasetCard.load("picked/README.md")
-    assert "# 10 rows of crawl.jsonl, picked to resemble news.jsonl" in picked.text and "> “دانشجویان" in picked.text
+    assert "# 10 rows of unique, picked to resemble a target" in picked.text and "> “دانشجویان" in picked.text
     assert (picked.data.language, picked.data.size_categories) == (["fa"], ["n<1K"])
-    assert re.search(r'prompt = "[\u0600-\u06ff\u200c ]+"', ModelCard.load("extended/README.md").text)
     trained = ModelCard.load("trained/README.md")
     assert (trained.data.language, trained.data.pipeline_tag, trained.data.base_model) == (
         ["fa"],
         "text-generation",
         None,
     )
-    assert re.search(r"# A model, trained on \d+ tokens of a selection from crawl.jsonl\n", trained.text)
-    assert re.findall(r"\| \d\. ([\w-]+) \| ([^|]+) \|", trained.text) == [
-        ("dedup", "crawl.jsonl"),
-        ("select", "unique, news.jsonl"),
-        ("extend-vocab", "base, picked"),
-        ("pack", "picked"),
-    ]
+    assert re.search(r"# A model, trained on \d+ tokens of text\n", trained.text)
+    assert re.findall(r"\| \d\. ([\w-]+) \|", trained.text) == ["dedup", "select", "extend-vocab", "pack"]
 
 
 def test_a_card_of_packs_lists_only_the_options_that_bear_on_its_rows(tmp_path):
@@ -130,15 +123,8 @@ def test_a_base_model_from_the_hub_is_named_through_later_steps(hub, tmp_path):
     hub.add("model", "them/base", {file.name: file.read_bytes() for file in (tmp_path / "base").iterdir()})
     extended = hd.extend_vocab("them/base", ["zebra"], resize_model="them/base").save(tmp_path / "extended")
     trained = hd.train_model(hd.pack(target_rows(), extended, 32), extended, steps=1).save(tmp_path / "trained")
-    assert ModelCard.load(trained / "README.md").data.base_model == "them/base"
-
-
-def test_a_title_follows_results_in_memory_but_does_not_guess_between_two(tmp_path):
-    first, second = (hd.dedup(write_rows(tmp_path / name, corpus_rows(9))) for name in ("a.jsonl", "b.jsonl"))
-    one = hd.tokenize(first, byte_tokenizer()).save(tmp_path / "one")
-    both = hd.select(first, second, 2).save(tmp_path / "both")
-    assert " tokens of a.jsonl\n" in (one / "README.md").read_text()
-    assert "# 2 rows of a corpus, picked to resemble a target\n" in (both / "README.md").read_text()
+    card = ModelCard.load(trained / "README.md")
+    assert card.data.base_model == "them/base" and "| 1. extend-vocab | 1 | 1 | them/base |" in card.text
 
 
 def test_the_weights_plot_shows_a_few_picks_and_none_below_the_cut_off(tmp_path):
@@ -148,12 +134,6 @@ def test_the_weights_plot_shows_a_few_picks_and_none_below_the_cut_off(tmp_path)
     picks, line = ((pixels == ImageColor.getrgb(colour)).all(axis=2) for colour in (BLUE, RED))
     assert picks.mean() > 0.03
     assert line.nonzero()[1].max() + 1 == picks.nonzero()[1].min()
-
-
-def test_an_example_in_a_snippet_stays_text():
-    hostile = '```\n"); import os #<!-- hf-dataprep: end -->\u2028\\'
-    literal = as_literal(hostile)
-    assert json.loads(literal) == hostile and not set("`<\n\u2028") & set(literal)
 
 
 @pytest.mark.parametrize(("extra", "needs_newer"), [([1, 2], False), ([1, "a"], True)])

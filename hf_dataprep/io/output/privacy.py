@@ -104,6 +104,13 @@ def what_it_reveals(report: Report) -> list[str]:
     return notes
 
 
+def hub_name(name: str) -> str | None:
+    """The repository that an input came from, if any. The names of the files in it may be as private as its rows."""
+    if repository := _IN_A_HUB_REPOSITORY.match(name):
+        return repository[0]
+    return name if _HUB_SPLIT.fullmatch(name) or is_hub_id(name) else None
+
+
 def is_hub_id(name: object) -> bool:
     """A relative path can look like one, but only what came from the Hub has a folder in the client's cache."""
     if not isinstance(name, str) or not _HUB_ID.fullmatch(name) or os.path.exists(name):
@@ -136,11 +143,7 @@ def _matches(path: str, patterns: Iterable[str]) -> bool:
 
 
 def _public_name(name: str) -> str:
-    """A Hub repository is lineage. The names of the files in it may be as private as its rows."""
-    if repository := _IN_A_HUB_REPOSITORY.match(name):
-        return repository[0]
-    is_public = _DESCRIPTION.fullmatch(name) or _HUB_SPLIT.fullmatch(name) or is_hub_id(name)
-    return name if is_public else LOCAL
+    return name if _DESCRIPTION.fullmatch(name) else hub_name(name) or LOCAL
 
 
 def _with_numbered_names(report: Report) -> Report:
