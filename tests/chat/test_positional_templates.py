@@ -139,9 +139,9 @@ def test_the_check_fails_on_every_shifted_span(monkeypatch):
         return answers
 
     monkeypatch.setattr(JinjaTemplate, "_find_answers", find_and_shift)
-    for seed in range(NUM_TEMPLATES // 3):
+    for seed in range(NUM_TEMPLATES):
         shifts.clear()
-        all_packed = pack(without_tags(generated_template(seed)), generated_chats(seed) * 10)
+        all_packed = pack(without_tags(generated_template(seed)), generated_chats(seed) * 4)
         missed = [shift for shift, packed in zip(shifts, all_packed, strict=True) if packed.skip_reason is None]
         assert missed == [], seed
 

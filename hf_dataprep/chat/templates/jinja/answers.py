@@ -29,6 +29,7 @@ from hf_dataprep.chat.templates.jinja.anchors import (
     shared_length,
     start_of_content,
 )
+from hf_dataprep.chat.templates.jinja.messages import reasoning_of
 from hf_dataprep.chat.templates.jinja.rendering import Message, Renderer, Span
 from hf_dataprep.chat.templates.jinja.stops import Stops
 
@@ -102,11 +103,13 @@ class _Finder:
         length = _start_of_unit(tail, length)
         parting = max(position + length, earliest)
         limit = min([self._next_foreign_text(number, parting), *(anchor.extent.start for anchor in own)])
-        if self._end_of_last_likeness(tail, length, Span(parting, limit)) is None:
-            return parting
-        # The chat seems to come back to the prompt, but that may be in the answer's own words.
-        limit = min(limit, start_of_content(self.renderer, self.messages, number, self.text))
-        return self._end_of_last_likeness(tail, length, Span(parting, limit)) or parting
+        rejoining = self._end_of_last_likeness(tail, length, Span(parting, limit))
+        # Calls have no anchor, nor has what comes before a text's markup. So the likeness may be in the answer itself.
+        turn = self.turns[number]
+        if rejoining and (turn.calls or MARKUP.search(turn.text + reasoning_of(turn))):
+            limit = min(limit, start_of_content(self.renderer, self.messages, number, self.text))
+            rejoining = self._end_of_last_likeness(tail, length, Span(parting, limit))
+        return rejoining or parting
 
     def _end_of_last_likeness(self, prompt: str, shown_length: int, window: Span) -> int | None:
         """Of the prompt's words and tags that the chat has not shown yet, find the last that the window holds."""

@@ -10,10 +10,11 @@ tail must end at its first stop, and open no other turn.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 from hf_dataprep.chat.model import ASSISTANT, USER, Turn, Unusable
-from hf_dataprep.chat.templates.jinja.anchors import UNIT, is_word_or_tag
+from hf_dataprep.chat.templates.jinja.anchors import UNIT, is_word_or_tag, shared_length
 from hf_dataprep.chat.templates.jinja.answers import AnswerSpans
 from hf_dataprep.chat.templates.jinja.checking import FIX, stretches_of
 from hf_dataprep.chat.templates.jinja.forms import Forms
@@ -27,11 +28,13 @@ _ENDING_LENGTH = 2000  # characters of a prompt
 class _Seam(NamedTuple):
     """A place in a prompt at which a chat may leave it."""
 
-    before: str  # a word or a tag, and the white space after it
+    before: str  # its last word or tag, or punctuation with what precedes that; and any white space after it
     after: list[str]  # the rest of the prompt, in units
 
 
-PromptEnding = list[_Seam]  # from the end backwards
+class PromptEnding(NamedTuple):
+    text: str
+    seams: list[_Seam]  # from the end backwards
 
 
 def usual_endings(plain: Renderer, with_tools: Renderer, forms: Forms) -> list[PromptEnding]:
@@ -42,20 +45,24 @@ def usual_endings(plain: Renderer, with_tools: Renderer, forms: Forms) -> list[P
     for renderer, messages in ((plain, after_a_user), (with_tools, after_a_result)):
         with suppress(Unusable):
             _, word, ending = renderer.prompt(messages).rpartition(_LAST_WORD)
-            if word:
-                endings.append(_seams(ending))
+            if word and ending.strip():
+                endings.append(_ending_of(ending))
     return endings
 
 
-def _seams(prompt: str) -> PromptEnding:
-    units = UNIT.findall(prompt[-_ENDING_LENGTH:])
+def _ending_of(prompt: str) -> PromptEnding:
+    text = prompt[-_ENDING_LENGTH:]
+    units = UNIT.findall(text)
     seams = []
     before = ""
-    for count, unit in enumerate(units, start=1):
-        before = before + unit if unit.isspace() else unit
+    for count, (previous, unit) in enumerate(pairwise(["", *units]), start=1):
+        if unit.isspace():
+            before += unit
+        else:
+            before = unit if is_word_or_tag(unit) else previous + unit
         if not before.isspace():
             seams.append(_Seam(before, units[count:]))
-    return seams[::-1]
+    return PromptEnding(text, seams[::-1])
 
 
 @dataclass(slots=True)
@@ -82,20 +89,32 @@ class BoundsCheck:
             return True  # no prompt comes before it
         if any(self._follows(ending, number, span) for ending in self.usual_endings):
             return True
-        own_ending = _seams(self.renderer.prompt(self.messages[:number]))
-        return not own_ending or self._follows(own_ending, number, span)
+        prompt = self.renderer.prompt(self.messages[:number])
+        # No seam lies before the last turn's own words, and one there could match by chance.
+        places = [prompt.rfind(text) for text in _texts(self.messages[number - 1])]
+        own_ending = _ending_of(prompt[max([0, *places]) :])
+        return not own_ending.seams or self._follows(own_ending, number, span)
 
     def _follows(self, ending: PromptEnding, number: int, span: Span) -> bool:
-        for before, after in ending:
+        if self.text.endswith(ending.text, 0, span.start):
+            return True
+        for before, after in ending.seams:
             if not self.text.endswith(before, 0, span.start):
                 continue
             if not after:
-                return True
-            lead = UNIT.findall(self._lead(number, span))
-            goes_on_alike = lead[:1] == after[:1]
-            comes_back = any(unit in lead for unit in after if is_word_or_tag(unit))
+                return not self._is_more_alike_later(ending.text, number, span)
+            lead = self._lead(number, span)
+            units = UNIT.findall(lead)
+            goes_on_alike = units[:1] == after[:1]
+            comes_back = ending.seams[0].before in lead or any(unit in units for unit in after if is_word_or_tag(unit))
             return not goes_on_alike and not comes_back
         return False
+
+    def _is_more_alike_later(self, ending: str, number: int, span: Span) -> bool:
+        """Every turn's header may end as the prompt does, so the span may have started in an earlier one."""
+        before = self.text[max(span.start - len(ending), 0) : span.start]
+        alike = shared_length(ending[::-1], before[::-1])
+        return ending[-alike - 1 :] in before[-alike:] + self._lead(number, span)
 
     def _lead(self, number: int, span: Span) -> str:
         """What is learned before the answer's own words: the whole span, if it holds none of them."""
