@@ -107,12 +107,13 @@ def test_a_conversion_with_the_wrong_pattern_is_repaired(tmp_path, caplog):
     assert "another pattern" in caplog.text
 
 
-def test_another_format_beside_the_file_is_overruled_unless_it_is_a_fine_tunes(tmp_path, caplog):
+def test_another_format_beside_the_file_is_asked_about_unless_it_is_a_fine_tunes(tmp_path):
     write_tekken(tmp_path, cut_down(13))
     (tmp_path / "chat_template.jinja").write_text(OTHER_TEMPLATE)
     tokenizer = load_tokenizer(tmp_path)
-    assert detect_template(tokenizer) == "v13"
-    assert "is not Mistral's" in caplog.text
+    with pytest.raises(hd.DataprepError, match='template="chat_template"`, or `template="v13"'):
+        hd.ChatEncoder(tokenizer)
+    assert encode([ROW], tokenizer, template="v13")[0]["input_ids"] == expected_ids("v13-tekken")
 
     tokenizer.add_tokens(["<|im_start|>"], special_tokens=True)
     assert detect_template(tokenizer) == "chat_template"

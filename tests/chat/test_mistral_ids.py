@@ -191,17 +191,17 @@ def test_results_that_order_alone_would_link_wrongly_are_refused(result_ids):
     assert report["rows_left_out"] == {"results do not match calls": 1}
 
 
-def test_llama_tokenizer_is_rebuilt_or_warned_about(tmp_path, caplog):
-    row = chat("  indented", " leading")
-    expected = oracle("v3", row["messages"]).tokens
+def test_llama_tokenizer_gives_mistrals_ids_with_or_without_its_original_file(tmp_path):
+    generator = random.Random(0)
+    pieces = [" ", "  ", " " * 5, " " * 17, "\n", "\t", "the", "indented", "▁", "é", "1"]
+    rows = [chat(*("".join(generator.choices(pieces, k=5)) + "." for _ in range(4))) for _ in range(50)]
+    expected = [oracle("v3", row["messages"]).tokens for row in rows]
     shutil.copyfile(MISTRAL["v3"], tmp_path / "tokenizer.model")
     llama = LlamaTokenizer.from_pretrained(tmp_path)
-    assert encode([row], llama)[0]["input_ids"] == expected
-    assert "LlamaTokenizer" not in caplog.text
     llama.save_pretrained(tmp_path / "alone")
     (tmp_path / "alone" / "tokenizer.model").unlink(missing_ok=True)
-    encode([row], AutoTokenizer.from_pretrained(tmp_path / "alone"))
-    assert "LlamaTokenizer encodes" in caplog.text
+    for tokenizer in (llama, AutoTokenizer.from_pretrained(tmp_path / "alone")):
+        assert [row["input_ids"] for row in encode(rows, tokenizer)] == expected
 
 
 def test_every_shared_text_file_packs_or_says_why():

@@ -4,7 +4,6 @@ A tekken file states it. Without one, the vocabulary and the chat template tell 
 vocabularies, so they are never guessed.
 """
 
-import logging
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +17,6 @@ from hf_dataprep.errors import DataprepError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-logger = logging.getLogger(__name__)
 
 # From a tekken file's `config.version` to the value of the option `template`.
 _STATED: dict[str, TemplateName] = {name: name for name in VERSIONS if name != "tekken"}
@@ -41,11 +38,9 @@ def detect_format(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
 
     name = _stated_format(tokenizer, header)
     if is_foreign:
-        logger.warning(
-            "The chat template of %s is not Mistral's. Its tekken file says %s, and that decides. "
-            'To use the template, set `template="chat_template"`.',
-            tokenizer_name(tokenizer),
-            header["version"],
+        raise DataprepError(
+            f"The chat template of {tokenizer_name(tokenizer)} is not Mistral's, but its tekken file says "
+            f'{header["version"]}. Choose one: `template="chat_template"`, or `template="{name}"`.'
         )
     return name
 

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def serialize_as_mistral(tokenizer: "PreTrainedTokenizerBase", header: Header | None) -> str | None:
     """The `tokenizer.json` that gives Mistral's ids, if there is one. `header` is that of its tekken file."""
     if header is None:
-        return serialize(_with_mistrals_white_space(tokenizer))
+        return _with_mistrals_white_space(tokenizer)
 
     serialized = serialize(tokenizer)
     has_own_vocabulary = tokenizer.vocab_size != header["vocab_size"]  # an extension may need its own pattern
@@ -41,10 +41,10 @@ def _with_pattern(serialized: str, pattern: str) -> str:
     return json.dumps(repaired)
 
 
-def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
+def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> str | None:
     """`LlamaTokenizer` treats leading white space differently from Mistral, so rebuild it from its original file."""
     if not getattr(tokenizer, "class_name", type(tokenizer).__name__).startswith("LlamaTokenizer"):
-        return tokenizer
+        return serialize(tokenizer)
     if isinstance(tokenizer, TokenizerSnapshot):
         tokenizer = load_tokenizer(tokenizer.name_or_path)
 
@@ -53,12 +53,22 @@ def _with_mistrals_white_space(tokenizer: "PreTrainedTokenizerBase") -> "PreTrai
         added_later = [token for token_id, token in tokenizer.added_tokens_decoder.items() if token_id >= len(rebuilt)]
         rebuilt.add_tokens(added_later)
         if len(rebuilt) == len(tokenizer):
-            return rebuilt
-    logger.warning(
-        "LlamaTokenizer encodes some white space differently from Mistral, and its tokenizer.model was not found. "
-        "Pass that file as the tokenizer for exact ids."
-    )
-    return tokenizer
+            return serialize(rebuilt)
+    serialized = serialize(tokenizer)
+    return serialized and _with_sentencepieces_white_space(serialized)
+
+
+def _with_sentencepieces_white_space(serialized: str) -> str:
+    """For want of that file. SentencePiece puts a space before every text, and joins runs of spaces last."""
+    spec = json.loads(serialized)
+    if (spec["pre_tokenizer"] or {}).get("type") != "Metaspace":
+        return serialized
+    spec["pre_tokenizer"]["prepend_scheme"] = "always"
+    # Metaspace adds no space to a text that starts with one.
+    doubles_first_space = {"type": "Replace", "pattern": {"Regex": r"\A[ ▁]"}, "content": "▁▁"}
+    spec["normalizer"] = spec["normalizer"] or doubles_first_space
+    spec["model"]["merges"].sort(key=lambda pair: not "".join(pair).strip("▁ "))
+    return json.dumps(spec)
 
 
 def _sentencepiece_files(tokenizer: "PreTrainedTokenizerBase") -> list[Path]:
