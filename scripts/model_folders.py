@@ -81,7 +81,7 @@ def write_base(folder, model):
 
     edit_json(folder / "config.json", auto_map={"AutoModel": "modeling_own.Own"}, _name_or_path=f"/{PRIVATE}/model")
     edit_json(folder / "tokenizer_config.json", name_or_path=PRIVATE, merges_file=f"/{PRIVATE}/merges.txt")
-    if model.can_generate():
+    if _has_temperature(model):
         edit_json(folder / "generation_config.json", temperature=0.6, do_sample=False, _from_model_config=False)
     for name, content in (KEPT | dict.fromkeys(LEFT_BEHIND, PRIVATE)).items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -97,9 +97,13 @@ def check_result(base, result, job):
     assert (new.architectures, new.dtype, new.auto_map) == (old.architectures, old.dtype, old.auto_map), "config"
     model, loading = getattr(transformers, old.architectures[0]).from_pretrained(result, output_loading_info=True)
     assert not loading["missing_keys"], f"{loading['missing_keys']} would be random"
-    assert not model.can_generate() or model.generation_config.temperature == 0.6, "its temperature is lost"
+    assert not _has_temperature(model) or model.generation_config.temperature == 0.6, "its temperature is lost"
     if _opens_as_a_tokenizer(base):
         assert _opens_as_a_tokenizer(result), "AutoTokenizer does not open it"
+
+
+def _has_temperature(model):
+    return model.can_generate() and hasattr(model.generation_config, "temperature")
 
 
 def _check_tensors(old, new, is_trained):

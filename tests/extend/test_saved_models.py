@@ -33,7 +33,7 @@ def base(tmp_path):
     "name",
     [
         "GPT2LMHeadModel",  # tied
-        "MixtralForCausalLM",  # its experts are fused on loading
+        "DeepseekV2ForCausalLM",  # its experts are fused on loading, and its router is held in float32
         "Qwen3NextForCausalLM",  # it drops mtp.* without a word
         "LlavaForConditionalGeneration",  # its tensors are renamed on loading
     ],
@@ -103,6 +103,15 @@ def test_an_unused_table_follows_the_one_that_it_copies_or_is_refused(job, base,
     edit_tensors(base, {"mtp.head.weight": torch.rand(300, 16)})
     with pytest.raises(hd.DataprepError, match=r"mtp\.head\.weight has a row for each token"):
         JOBS[job](base)
+
+
+def test_stored_causal_masks_neither_decide_the_dtype_nor_reach_the_result(base, tmp_path):
+    """llama.cpp's converter stops at GPT-2's."""
+    weights = {name: tensor.bfloat16() for name, tensor in tensors_in(base).items()}
+    edit_tensors(base, weights | {"model.layers.0.self_attn.bias": torch.ones(1, 1, 256, 256).tril()})
+    result = JOBS["extend"](base)
+    assert result.model.dtype == torch.bfloat16
+    assert tensors_in(result.save(tmp_path / "out")).keys() == weights.keys()
 
 
 def test_shards_and_a_config_that_names_a_narrower_dtype(base, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ It drops the tensors that its class has no use for, such as a head for multi-tok
 one dtype. Both are noted when a model is opened, and put back into the saved files.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -25,6 +24,8 @@ from hf_dataprep.io.storage.json_files import read_json, write_json
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _FULL_PRECISION = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+# Older releases stored these constants, and causal masks. They hold nothing learned, and llama.cpp stops at some.
+_COMPUTED = (".masked_bias", ".inv_freq", ".position_ids")
 
 Tensors = dict[str, Tensor]
 
@@ -63,7 +64,7 @@ def stored_dtype(stored: Tensors, vocab_size: int | None) -> torch.dtype | None:
 
 def _may_be_mask(tensor: Tensor) -> bool:
     """GPT-2 and its kin store a causal mask for each layer, which can outweigh a small model."""
-    return tensor.ndim == 4 and math.prod(tensor.shape[:2]) == 1
+    return tensor.ndim == 4 and tensor.shape[:2] == (1, 1) and tensor.shape[2] == tensor.shape[3]
 
 
 def find_leftovers(stored: Tensors, model: PreTrainedModel, name: str, *, has_read_scales: bool) -> Leftovers:
@@ -75,6 +76,8 @@ def find_leftovers(stored: Tensors, model: PreTrainedModel, name: str, *, has_re
     leftovers = Leftovers(dtypes=dtypes, recast={key: stored[key] for key in dtypes if dtypes[key] != model.dtype})
     tables = _embedding_and_head(model)
     for key in sorted(stored.keys() - used):
+        if _may_be_mask(stored[key]) or key.endswith(_COMPUTED):
+            continue
         _check_is_separate(key, used, model, name)
         original = next((table for table, weight in tables.items() if _is_copy(stored[key], weight)), None)
         if original is None:

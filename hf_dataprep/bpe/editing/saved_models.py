@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.quantizers import AutoHfQuantizer
 
 from hf_dataprep.bpe.editing.checkpoints import (
@@ -173,7 +173,7 @@ def save_model(folder: Path, model: PreTrainedModel) -> None:
         logger.warning("Only the model's adapter was saved, so it was not reloaded. Merge it to save a whole model.")
         return
     _add_older_keys(config_file)
-    fault = _reload_fault(folder, unwrapped(model))
+    fault = _reload_fault(folder, unwrapped(model), set(origin.leftovers.dtypes.values()))
     if fault is not None:
         raise DataprepError(
             f"The {type(model).__name__} failed its check, so nothing was written: {fault}. "
@@ -188,7 +188,7 @@ def _generation_config_apart(model: PreTrainedModel, folder: Path) -> Iterator[N
         yield
         return
     own = model.generation_config
-    model.generation_config = GenerationConfig()
+    model.generation_config = type(own)()
     try:
         yield
     finally:
@@ -233,7 +233,7 @@ def _values_under(key: str, config: dict[str, object]) -> Iterator[object]:
             yield from _values_under(key, value)
 
 
-def _reload_fault(folder: Path, model: PreTrainedModel) -> str | None:
+def _reload_fault(folder: Path, model: PreTrainedModel, stored_dtypes: set[torch.dtype]) -> str | None:
     try:
         loaded = type(model).from_pretrained(folder, dtype=model.dtype, use_safetensors=True, trust_remote_code=False)
     except Exception as error:  # as in `open_model`
@@ -246,7 +246,9 @@ def _reload_fault(folder: Path, model: PreTrainedModel) -> str | None:
         return f"its config and its weights disagree on whether it has {min(unmatched)}"
     for name, weight in weights.items():
         is_offloaded = weight.is_meta
-        if not is_offloaded and not _is_same(weight, loaded_weights[name]):
+        # Some layers are held in float32 and stored in a narrower dtype, which rounds what they have learned.
+        as_stored = (weight.to(dtype) for dtype in [weight.dtype, *stored_dtypes])
+        if not is_offloaded and not any(_is_same(one, loaded_weights[name]) for one in as_stored):
             return f"its {name} is different after loading"
     return None
 
