@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_dataprep.engine.progress import Progress
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.scoring.boundaries import start_of_text_id
 
 Ids = list[int]  # a window's tokens, after the token that starts a text
@@ -63,7 +63,11 @@ def check_is_causal(model: PreTrainedModel, name: str) -> None:
 
 def check_sees_no_later_tokens(model: PreTrainedModel, name: str) -> None:
     middle_id = len(model.get_input_embeddings().weight) // 2  # which is no control token
-    if sees_ahead(model, [middle_id, middle_id - 1]):
+    try:
+        is_masked = sees_ahead(model, [middle_id, middle_id - 1])
+    except (TypeError, ValueError, AttributeError) as error:  # each architecture has its own way to ask for a picture
+        raise DataprepError(f"{name} does not run on text alone: {first_line(error)}. Give a language model.") from None
+    if is_masked:
         raise DataprepError(f"{name} sees later tokens, so its loss would mean nothing. Give a causal model.")
 
 

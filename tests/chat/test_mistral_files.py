@@ -178,3 +178,9 @@ ids = [hd.ChatEncoder(tokenizer)({{"messages": [{ROW["messages"]!r}]}})["input_i
 print(json.dumps([ids, "mistral_common" in sys.modules]))
 """
     assert python(code, tmp_path) == [[expected_ids("v3-tekken"), expected_ids("v15-tekken")], False]
+
+
+def test_a_document_starts_with_the_bos_as_in_mistral_s_own_library():
+    file = mistral_file("v7-tekken")
+    expected = Tekkenizer.from_file(file).encode("The court shall sit.", bos=True, eos=True)
+    assert hd.pack([{"text": "The court shall sit."}], file, 64).dataset[0]["input_ids"] == expected

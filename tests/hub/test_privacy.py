@@ -1,4 +1,4 @@
-"""Marked words and file names are planted in every input of every job, and all that a push sends is searched for them."""
+"""Marked words and file names are planted in every input of every job, and every push is searched for them."""
 
 import io
 import json

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 from hf_dataprep.bpe.chunks.patterns import PROBES
 from hf_dataprep.bpe.encoding.options import EncoderOptions
 from hf_dataprep.bpe.engines.bulk import BulkEncoder, EngineName, Flat, as_lists, flatten
+from hf_dataprep.bpe.formats import tekken
 from hf_dataprep.bpe.identity import has_digest, tokenizer_digest
 from hf_dataprep.bpe.loading import (
     PlainFolder,
@@ -185,6 +186,9 @@ class TextEncoder:
             if isinstance(tokenizer, TokenizerSnapshot) or by_file == self._call(tokenizer, PROBES):
                 self._slow_tokenizer = None
                 self._surroundings = surroundings
+            # Mistral's models need the BOS that its own library adds, and a converted tekken file does not.
+            if self._add_special_tokens and tekken.HEADER_KEY in tokenizer.init_kwargs and self._slow_tokenizer is None:
+                self._surroundings = surroundings._replace(before=(tokenizer.bos_token_id,))
 
     def _open_backend(self, given: TokenizerLike) -> Tokenizer:
         try:
