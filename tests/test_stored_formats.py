@@ -68,7 +68,7 @@ def test_datasets(stored):
     picked = hd.select(stored / "selection-v1", model=stored / "dsir-model-v1", count=3).dataset
     assert picked.to_list() == [pytest.approx(row) for row in rows(stored / "selection-v1")]
     assert rows(stored / "tokenized-v1").to_list() == [{"id": "007", "text": "ab cd", "input_ids": [256, 258, 260]}]
-    batch = hd.PackedCollator(byte_tokenizer(media=True))(list(rows(stored / "packs-v1")))
+    batch = hd.PackedCollator(byte_tokenizer(media=True), unpack=False)(list(rows(stored / "packs-v1")))
     assert batch["images"].shape == (3, 3, 4, 4) and batch["position_ids"].eq(0).sum() == 2
 
 

@@ -13,6 +13,7 @@ import xxhash
 from hf_dataprep.bpe.loading import digest, load_tokenizer, serialize
 from hf_dataprep.bpe.mana.spec import GPT2_PATTERN, Spec
 from hf_dataprep.engine.cache import cached_bytes
+from hf_dataprep.errors import DataprepError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -34,7 +35,10 @@ def tokenizer_digest(tokenizer: Opened) -> str:
 
     def make() -> bytes:
         spec = msgspec.json.decode(str(serialized))
-        return _spelled(_vocabulary(spec), _rules(spec)).encode()
+        try:
+            return _spelled(_vocabulary(spec), _rules(spec)).encode()
+        except (TypeError, LookupError):  # `tokenizers` takes a list where an object belongs
+            raise DataprepError("The tokenizer's tokenizer.json is damaged. Fetch or write it again.") from None
 
     return cached_bytes(("tokenizer digest", digest(str(serialized))), make).decode()
 

@@ -32,9 +32,15 @@ TOKENIZERS = {
 }
 
 
+def own_ids(tokenizer, texts, **options):
+    """A converted tekken file lacks the BOS that Mistral's own library adds."""
+    lacks_bos = "tekken_header" in tokenizer.init_kwargs and options.get("add_special_tokens", True)
+    return [[tokenizer.bos_token_id] * lacks_bos + ids for ids in tokenizer(texts, **options)["input_ids"]]
+
+
 def assert_engine_gives_the_ids(encoder, engine, tokenizer, texts, **options):
     # With `return_length`, a ManaTokenizer does not use the engine that is under test.
-    expected = tokenizer(texts, return_length=True, **options)["input_ids"]
+    expected = own_ids(tokenizer, texts, return_length=True, **options)
     with no_takeover():
         assert encoder.encode(texts).to_pylist() == expected
         assert encoder.engine == engine
@@ -72,7 +78,7 @@ def test_real_text_in_many_scripts():
     rows = read_rows(shared("data/multilingual/corpus.jsonl.zst"))[:600]
     texts = [row["text"] for row in rows]
     for tokenizer in (hd.train_tokenizer(rows[:300], 5000).tokenizer, mistral("tekken"), mistral("v3")):
-        assert hd.TextEncoder(tokenizer).encode(texts).to_pylist() == tokenizer(texts, return_length=True)["input_ids"]
+        assert hd.TextEncoder(tokenizer).encode(texts).to_pylist() == own_ids(tokenizer, texts, return_length=True)
 
 
 def test_a_million_spaces():

@@ -32,7 +32,8 @@ def test_chunks_stay_text_in_a_spreadsheet_and_come_back_exactly(tmp_path):
 def test_version_1_is_read_as_it_is_also_beside_version_2(tmp_path):
     (tmp_path / "1.csv").write_text('text_chunk,count\n"=SUM",2\n"""a""",3\n')
     (tmp_path / "2.csv").write_text('text_chunk_v2,count\n"""=SUM""",5\n"""a""",7\n')
-    both = hd.train_tokenizer([tmp_path / "1.csv", tmp_path / "2.csv"], 262).save_counts(tmp_path / "both.csv")
+    trained = hd.train_tokenizer([tmp_path / "1.csv", tmp_path / "2.csv"], 262, pattern="persian")
+    both = trained.save_counts(tmp_path / "both.csv")
     assert {json.loads(chunk): count for chunk, count in cells_of(both)[1:-1]} == {"=SUM": "7", '"a"': "3", "a": "7"}
 
 

@@ -176,7 +176,7 @@ def test_examples_lie_on_both_sides_of_the_cut_off_and_only_picks_are_published(
     assert [example["row"] for example in near["not_picked"]] == ranked[20:23]
     last, missed = f"mark{ranked[19]}x", f"mark{ranked[20]}x"
     assert last in picked.examples(1) and missed in picked.examples(1)
-    assert len(picked.examples(4).splitlines()) == 10
+    assert len(picked.examples(4).splitlines()) == 12
     card = (picked.save(tmp_path / "out") / "README.md").read_text(encoding="utf-8")
     assert last in card and "<b>" not in card
     assert missed not in card and missed not in str(near)

@@ -59,7 +59,7 @@ def test_misuse_is_explained(model):
         (lambda: model.score("a text"), "not one string"),
         (lambda: model.fit("target.jsonl"), "not one string"),
         (lambda: model.fit([" "]), "no words"),
-        (lambda: model.score([{"body": "text"}]), "columns body"),
+        (lambda: model.score([{"body": "text"}]), "has text in 'body'"),
         (lambda: model.score([[1, 2]]), "not token ids"),
         (lambda: model.score(["\ud800"]), "lone surrogate"),
         (lambda: hd.DSIRConfig(num_buckets=2**40), "num_buckets"),
