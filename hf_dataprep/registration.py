@@ -5,7 +5,7 @@ from importlib import import_module
 # The module that holds each name's builder. A name has a dot and no slash, so that nobody can claim it on the Hub.
 _BUILDER_MODULES = {
     "hf_dataprep.meaning": "hf_dataprep.meaning.builder",
-    "hf_dataprep.mistral_pack": "hf_dataprep.trainset.builder",
+    "hf_dataprep.mistral_pack": "hf_dataprep.packing.builder",
 }
 
 
@@ -17,7 +17,7 @@ def register() -> None:
         model = transformers.AutoModel.from_pretrained("legal-dsir")
         dataset = datasets.load_dataset("hf_dataprep.meaning", size=1000)
     """
-    import_module("hf_dataprep.dsir.auto")  # importing it registers the model's classes and pipeline
+    import_module("hf_dataprep.selection.auto")  # importing it registers the model's classes and pipeline
     _register_builders()
 
 

@@ -17,10 +17,10 @@ import click
 
 import hf_dataprep as hd
 from hf_dataprep.cli import app
-from hf_dataprep.commands.base import flags_of
-from hf_dataprep.jobs.table import JOBS
-from hf_dataprep.options.declaration import Declared, Option, declarations
-from hf_dataprep.recipe.options import RunOptions
+from hf_dataprep.cli.command import flags_of
+from hf_dataprep.cli.parameters import RunOptions
+from hf_dataprep.core.options import Declared, Option, declarations
+from hf_dataprep.pipeline.jobs import JOBS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 

@@ -23,8 +23,8 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.editing.saved_models import save_model
 from hf_dataprep.errors import first_line
+from hf_dataprep.model.saving import save_model
 from scripts import model_folders
 
 VOCAB_SIZE = 300

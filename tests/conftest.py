@@ -1,5 +1,4 @@
 import atexit
-import hashlib
 import os
 import shutil
 import tempfile
@@ -19,18 +18,9 @@ atexit.register(shutil.rmtree, os.environ["HF_DATASETS_CACHE"], ignore_errors=Tr
 # Two test processes share the cores, so torch's idle threads must sleep, not spin.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
-# Kernels run with bounds checks, in subprocesses too. numba's cache knows nothing of that, nor of a change in a kernel
-# that is called from another file, so each state of the kernels gets a cache of its own.
-_ROOT = Path(__file__).resolve().parents[1]
-_KERNELS = [
-    code
-    for code in map(Path.read_bytes, sorted(_ROOT.glob("hf_dataprep/**/*.py")))
-    if b"@kernel" in code or b"llvmlite" in code or b"@intrinsic" in code
-]
+# Kernels run with bounds checks, in subprocesses too. numba's cache knows nothing of that, so they get their own.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ["NUMBA_CACHE_DIR"] = str(
-    _ROOT / ".pytest_cache" / "numba" / hashlib.sha256(b"".join(_KERNELS)).hexdigest()[:16]
-)
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache" / "numba")
 # Tests use small inputs, which would otherwise never reach a kernel. Those of the twins unset this.
 os.environ["HF_DATAPREP_ALWAYS_KERNELS"] = "1"
 os.environ["HF_DATAPREP_QUIET_COMPILING"] = "1"
@@ -52,9 +42,9 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.BLOCK_BYTES", 300)
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 100)
     monkeypatch.setattr("hf_dataprep.io.formats.streams.READ_BYTES", 128)
-    monkeypatch.setattr("hf_dataprep.io.scan.scratch._MEMORY_BYTES", 1000)
+    monkeypatch.setattr("hf_dataprep.pipeline.scratch._MEMORY_BYTES", 1000)
 
 
 @pytest.fixture
 def small_shards(monkeypatch, small_blocks):
-    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 3000)
+    monkeypatch.setattr("hf_dataprep.pipeline.shards.SHARD_BYTES", 3000)

@@ -6,8 +6,8 @@ import shutil
 import zipfile
 
 import hf_dataprep as hd
-from hf_dataprep.jobs.table import JOBS
-from hf_dataprep.options.functions import options_class_of
+from hf_dataprep.core.options import options_class_of
+from hf_dataprep.pipeline.jobs import JOBS
 from tests.support.files import ROOT
 from tests.support.processes import run
 

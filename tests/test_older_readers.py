@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.io.output.older_readers import newer_datasets
+from hf_dataprep.io.schemas import newer_datasets
 from scripts.visitors.tiny_models import tiny_model
-from tests.extend import bases
+from tests.support import bases
 from tests.support.files import corpus_rows
 
 LONG_ROPE = {"type": "longrope", "short_factor": [1.0, 1.5, 2.0, 2.5], "long_factor": [2.0, 3.0, 4.0, 5.0]}

@@ -3,8 +3,8 @@
 import re
 
 import hf_dataprep as hd
-from hf_dataprep.commands.base import flags_of
-from hf_dataprep.jobs.table import JOBS
+from hf_dataprep.cli.command import flags_of
+from hf_dataprep.pipeline.jobs import JOBS
 from scripts import render_reference
 
 PAGE = render_reference.PAGE.read_text(encoding="utf-8")

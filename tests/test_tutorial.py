@@ -9,7 +9,7 @@ import huggingface_hub
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.recipe.running import run_recipe
+from hf_dataprep.cli.running import run_recipe
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import ROOT, write_rows
 from tests.support.hub import TOKEN

@@ -12,18 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_dataprep.bpe.loading import digest, serialize
-from hf_dataprep.bpe.tokenizer_like import TokenizerLike
-from hf_dataprep.chat.media.files import MediaReader
-from hf_dataprep.chat.media.layouts import Layout
-from hf_dataprep.chat.model import Chat, Media, Unusable
+from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
+from hf_dataprep.chat.jinja.rendering import any_token_pattern
+from hf_dataprep.chat.media_files import MediaReader
+from hf_dataprep.chat.media_layouts import MEDIA_COLUMNS, Layout
+from hf_dataprep.chat.messages import Chat, EncodedSequence, Media, SignedIds, StoredPicture, Unusable
 from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
-from hf_dataprep.chat.reading.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
-from hf_dataprep.chat.reading.media_tags import MEDIA_COLUMNS
-from hf_dataprep.chat.reading.messages import MESSAGE_COLUMNS, check_form, read_chat
-from hf_dataprep.chat.reading.preferences import LabelHint, label_hints
-from hf_dataprep.chat.reading.tools import without_nulls
-from hf_dataprep.chat.templates.choice import (
+from hf_dataprep.chat.preferences import LabelHint, label_hints
+from hf_dataprep.chat.reading import MESSAGE_COLUMNS, check_form, read_chat
+from hf_dataprep.chat.template import MEDIA_SLOT, Template, special_ids
+from hf_dataprep.chat.template_choice import (
     NO_TEMPLATE,
     OWN_TEMPLATE,
     added_ids,
@@ -34,15 +32,12 @@ from hf_dataprep.chat.templates.choice import (
     tekken_header,
     template_source,
 )
-from hf_dataprep.chat.templates.interface import Template
-from hf_dataprep.chat.templates.jinja.special_tokens import any_token_pattern
-from hf_dataprep.chat.templates.tokenizing import MEDIA_SLOT, special_ids
+from hf_dataprep.chat.turns import without_nulls
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.rows.arrow import Row
-from hf_dataprep.io.rows.problems import Problem
-from hf_dataprep.io.scan.scratch import Scratch
+from hf_dataprep.io.arrow import Problem, Row
 from hf_dataprep.packing.options import Kind
-from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture
+from hf_dataprep.pipeline.scratch import Scratch
+from hf_dataprep.tokenizer.loading import TokenizerLike, digest, serialize
 
 SPELLED_OUT = "special token in the text spelled out"
 TOO_LONG = "too long"

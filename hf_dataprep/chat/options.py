@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from hf_dataprep.chat.reading.preferences import AUTO
+from hf_dataprep.chat.preferences import AUTO
+from hf_dataprep.core.options import Option, Options
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.io.storage.location import Location, PathOrUrl
-from hf_dataprep.options import Option, Options
+from hf_dataprep.io.location import Location, PathOrUrl
 
 CHATS = "Chats"
 MEDIA = "Images and video"

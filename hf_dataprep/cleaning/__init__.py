@@ -1,1 +1,1 @@
-"""Removing rows: duplicates, copies of a benchmark, and junk."""
+"""`clean` and `dedup`."""

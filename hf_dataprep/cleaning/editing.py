@@ -1,5 +1,7 @@
 """The only changes that `clean` makes to text, each where it is asked for."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -8,12 +10,46 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.boilerplate.stripping import strip_boilerplate
-from hf_dataprep.cleaning.passages import cut_passages
+from hf_dataprep.cleaning.boilerplate import strip_boilerplate
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.rows.arrow import is_text, text_array
-from hf_dataprep.io.rows.columns import find_column
-from hf_dataprep.io.scan.batch import Batch
+from hf_dataprep.io.arrow import find_column, is_text, text_array
+from hf_dataprep.pipeline.stage import Batch
+
+# ---
+# Cuts a long text into passages.
+
+
+# Where to cut, from the best place to the worst: after a paragraph, a line, a sentence or a word.
+_ENDS = [re.compile(end) for end in [r"\n(?:[ \t\r]*\n)+", r"\n", r"[.!?؟।][\"'”’)]*\s+|[。！？]", r"\s+"]]
+
+
+def cut_passages(text: str, most_characters: int) -> list[str]:
+    """Passages of about equal length, which joined together are the text."""
+    passages = []
+    start = 0
+    while len(text) - start > most_characters:
+        remaining = len(text) - start
+        even_length = remaining // math.ceil(remaining / most_characters)
+        least_length = most_characters // 4
+        first = start + least_length
+        last = min(start + most_characters, len(text) - least_length)
+        end = _best_end(text, first, last, ideal=start + even_length)
+        passages.append(text[start:end])
+        start = end
+    return [*passages, text[start:]]
+
+
+def _best_end(text: str, first: int, last: int, ideal: int) -> int:
+    for pattern in _ENDS:
+        ends = [match.end() for match in pattern.finditer(text, first, last)]
+        if ends:
+            return min(ends, key=lambda end: abs(end - ideal))
+    return ideal
+
+
+# ---
+# The only changes that `clean` makes to text, each where it is asked for.
+
 
 PASSAGE_COLUMN = "passage"
 

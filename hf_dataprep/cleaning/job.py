@@ -1,33 +1,77 @@
-"""The `clean` job. One scan judges each text and stores the rows that pass, and then the duplicates among them go."""
+"""The `clean` job. One scan judges each text and stores the rows that pass, and their duplicates are then found."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.accounts import Accounts
-from hf_dataprep.cleaning.boilerplate.repeated import find_repeated_lines
-from hf_dataprep.cleaning.duplicates.finding import EXACT, NEAR, ShingledRows, find_duplicates
+from hf_dataprep.cleaning.boilerplate import find_repeated_lines
+from hf_dataprep.cleaning.dedup import Threshold
+from hf_dataprep.cleaning.duplicates import EXACT, NEAR, ShingledRows, find_duplicates
 from hf_dataprep.cleaning.editing import PASSAGE_COLUMN, Editor
-from hf_dataprep.cleaning.judging import KEPT, Judge, Judged
-from hf_dataprep.cleaning.languages import check_languages
-from hf_dataprep.cleaning.options import CleanOptions
-from hf_dataprep.cleaning.overlap.items import read_benchmark
-from hf_dataprep.cleaning.quality.limits import Standard, fit_standard
-from hf_dataprep.cleaning.quality.sample import read_sample
+from hf_dataprep.cleaning.judging import KEPT, Accounts, Judge, Judged, check_languages
+from hf_dataprep.cleaning.overlap import read_benchmark
+from hf_dataprep.cleaning.quality import Standard, fit_standard, read_sample
 from hf_dataprep.cleaning.result import Cleaned, describe_limits
-from hf_dataprep.io.output.reports import corpus_report
-from hf_dataprep.io.output.tables import Tables
-from hf_dataprep.io.row_text import Preferred, as_column_list
-from hf_dataprep.io.scan.corpus import Corpus, Scanned
-from hf_dataprep.jobs.history import records_history
-from hf_dataprep.jobs.keep_rows import SomeRows, in_input_order
-from hf_dataprep.jobs.removals import as_numpy
-from hf_dataprep.options import takes
+from hf_dataprep.core.options import Option, takes
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.rows import Preferred, as_column_list
+from hf_dataprep.io.source import Data
+from hf_dataprep.pipeline.corpus import Corpus, Scanned
+from hf_dataprep.pipeline.filters import SomeRows, as_numpy, in_input_order
+from hf_dataprep.pipeline.options import DataArgument, TextOptions
+from hf_dataprep.pipeline.results import records_history
+from hf_dataprep.pipeline.tables import Tables
+from hf_dataprep.publish.reports import corpus_report
 
 logger = logging.getLogger(__name__)
+
+
+# ---
+# The options of `clean`. Importing this loads nothing slow.
+
+
+EDITING = "Changing the text"
+
+
+@dataclass(frozen=True)
+class CleanOptions(TextOptions):
+    data: DataArgument
+    like: Annotated[Data | None, Option("A sample of good text, to take the limits from.", role="data")] = None
+    exclude: Annotated[Data | None, Option("Remove the rows that hold an item of this benchmark.", role="data")] = None
+    languages: Annotated[
+        str | Sequence[str] | None,
+        Option("Keep only these languages, such as en or fa.", flags=("--language", "--languages"), metavar="CODE"),
+    ] = None
+    strip_boilerplate: Annotated[bool, Option("Take menus and footers out of each text.", topic=EDITING)] = False
+    _: KW_ONLY
+    passage_length: Annotated[
+        int | None,
+        Option("Cut texts at paragraph ends, into passages of at most N characters.", least=100, topic=EDITING),
+    ] = None
+    min_length: Annotated[int | None, Option("Remove texts of fewer characters.", least=1)] = None
+    max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None
+    threshold: Threshold = 0.8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.languages is not None:
+            names = self.languages if isinstance(self.languages, str) else ",".join(self.languages)
+            codes = sorted(set(names.lower().replace(",", " ").split()))
+            if not codes:
+                raise DataprepError("`languages` is empty, so it would remove every row. Name one, or leave it out.")
+            object.__setattr__(self, "languages", codes)
+        for name, most in [("max_length", self.max_length), ("passage_length", self.passage_length)]:
+            if self.min_length and most and self.min_length > most:
+                raise DataprepError(f"`min_length` is above `{name}`, so it would remove every row.")
+
+
+# ---
+# The `clean` job. One scan judges each text and stores the rows that pass, and then the duplicates among them go.
 
 
 @takes(CleanOptions)

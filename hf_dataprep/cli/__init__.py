@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from hf_dataprep.cli.groups import app as app
+from hf_dataprep.cli.parameters import app as app
 from hf_dataprep.errors import DataprepError, printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000  # more than importing numba, NumPy and Arrow makes

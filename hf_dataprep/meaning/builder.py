@@ -11,12 +11,10 @@ from datasets.builder import Key
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.meaning.draws import draw_sample
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import ALGORITHM_VERSION, DatasetOptions
-from hf_dataprep.meaning.splits import named_splits
-from hf_dataprep.meaning.tables import row_schema, row_table
-from hf_dataprep.meaning.trees.spelling import in_batches
+from hf_dataprep.meaning.rows import draw_sample, named_splits, row_schema, row_table
+from hf_dataprep.meaning.trees import in_batches
 
 _ARGUMENTS_OF_ANY_BUILDER = {*inspect.signature(datasets.DatasetBuilder).parameters, "name", "version", "description"}
 _ARGUMENTS_FOR_FILES = {"data_files", "data_dir"}  # `load_dataset` always passes these, as None

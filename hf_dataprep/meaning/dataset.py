@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from hf_dataprep.core.options import Option, Options, init_takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.meaning.draws import draw_sample
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import DrawOptions
-from hf_dataprep.meaning.splits import split_in_two
-from hf_dataprep.meaning.trees.spelling import spell, trace
-from hf_dataprep.options import Option, Options, init_takes
+from hf_dataprep.meaning.rows import draw_sample, split_in_two
+from hf_dataprep.meaning.trees import spell, trace
 
 Tensors = dict[str, torch.Tensor]  # a row or a batch
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from hf_dataprep.core.options import Option, Options, init_takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.sources.map_batches import add_columns
+from hf_dataprep.io.inputs import add_columns
 from hf_dataprep.meaning.map import MapLike, as_map
 from hf_dataprep.meaning.options import GroundTruth
-from hf_dataprep.meaning.tables import row_table
-from hf_dataprep.options import Option, Options, init_takes
+from hf_dataprep.meaning.rows import row_table
 
 _NOT_A_BATCH = "This function takes batches. Call .map(function, batched=True)."
 

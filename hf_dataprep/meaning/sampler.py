@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hf_dataprep.core.options import Option, Options, init_takes
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.meaning.options import MAX_SEED
-from hf_dataprep.options import Option, Options, init_takes
 
 
 class IndexedRows(Protocol):

@@ -1,1 +1,1 @@
-"""Putting sequences of ids into packs. It knows nothing of chats."""
+"""Training sets: `pack`, its builder and its `.map` functions."""

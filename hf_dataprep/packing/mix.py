@@ -15,10 +15,9 @@ from dataclasses import dataclass, replace
 from typing import cast, get_args
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole, suggest
-from hf_dataprep.io.sources.small_files import label_of
-from hf_dataprep.io.sources.source import Source, as_source, shared_among
-from hf_dataprep.io.sources.yaml_files import read_yaml
-from hf_dataprep.io.storage.location import PathOrUrl
+from hf_dataprep.io.location import PathOrUrl
+from hf_dataprep.io.small_files import label_of, read_yaml
+from hf_dataprep.io.source import Source, as_source, shared_among
 from hf_dataprep.packing.options import Kind
 
 MAX_EPOCHS = 10_000

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_dataprep.packing.arranging import Arrangement, PackLimits, arrange
-from hf_dataprep.packing.cutting import cut
-from hf_dataprep.packing.drawing import draw_rows, draw_tokens, set_aside_for_validation, token_targets
+from hf_dataprep.packing.bins import Arrangement, PackLimits, arrange
+from hf_dataprep.packing.drawing import cut, draw_rows, draw_tokens, set_aside_for_validation, token_targets
 from hf_dataprep.packing.mix import Mix, MixEntry
 from hf_dataprep.packing.options import PackingOptions
 from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches

@@ -14,9 +14,9 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from hf_dataprep.io.rows.arrow import rows_to_table, table_to_rows
-from hf_dataprep.io.scan.scratch import Scratch, StoredTable, TemporaryScratch
-from hf_dataprep.packing.sequences import EncodedSequence, SignedIds, StoredPicture, input_ids_of
+from hf_dataprep.chat.messages import EncodedSequence, SignedIds, StoredPicture, input_ids_of
+from hf_dataprep.io.arrow import rows_to_table, table_to_rows
+from hf_dataprep.pipeline.scratch import Scratch, StoredTable, TemporaryScratch
 
 Numbers = NDArray[np.int64]
 

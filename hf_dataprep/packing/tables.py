@@ -1,28 +1,37 @@
-"""Packs as Arrow tables, which are built from the stored sequences only when they are read.
+"""Packs as Arrow tables: built from the stored sequences when they are needed, or from a stream a window at a time."""
 
-A pack of two sequences, from rows 7 and 3:
-
-    input_ids       1   40   41    2    1   50    2
-    labels       -100 -100   41    2 -100   50    2
-    position_ids    0    1    2    3    0    1    2
-    seq_lengths     4                   3
-    source_rows     7                   3
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.output.tables import Tables
-from hf_dataprep.io.rows.arrow import list_array
-from hf_dataprep.packing.arranging import Arrangement
-from hf_dataprep.packing.sequences import NOT_LEARNED, StoredPicture, input_ids_of, labels_of
-from hf_dataprep.packing.store import Numbers, SequenceStore, StoredIds, group_table
+from hf_dataprep.chat.messages import NOT_LEARNED, StoredPicture, input_ids_of, labels_of
+from hf_dataprep.core.workers import Runner
+from hf_dataprep.io.arrow import list_array
+from hf_dataprep.packing.bins import Arrangement, PackLimits, arrange
+from hf_dataprep.packing.options import PackingOptions
+from hf_dataprep.packing.planning import Split, plan_split
+from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, StoredIds, group_table
+from hf_dataprep.pipeline.tables import Tables
+
+logger = logging.getLogger(__name__)
+
+
+# ---
+# Packs as Arrow tables, which are built from the stored sequences only when they are read.
+#
+# A pack of two sequences, from rows 7 and 3:
+#
+#     input_ids       1   40   41    2    1   50    2
+#     labels       -100 -100   41    2 -100   50    2
+#     position_ids    0    1    2    3    0    1    2
+#     seq_lengths     4                   3
+#     source_rows     7                   3
+
 
 _INTEGERS = pa.list_(pa.int32())
 _TEXT_FIELDS = {
@@ -145,3 +154,65 @@ def _table_ranges(bytes_before: Numbers) -> list[tuple[int, int]]:
     _, first_packs = np.unique(table_numbers, return_index=True)
     num_packs = len(table_numbers)
     return list(pairwise([*first_packs.tolist(), num_packs]))
+
+
+# ---
+# Packing a stream of sequences, a window of them at a time.
+
+
+DEFAULT_WINDOW = 10_000
+
+
+def stream_packs(
+    sequences: Iterator[NumberedSequence],
+    limits: PackLimits,
+    options: PackingOptions,
+    extra_columns: Callable[[], ExtraColumns],
+) -> Iterator[pa.Table]:
+    """Tables of packs. `extra_columns` is asked for each window, since it may depend on what has been read."""
+    to_skip = options.skip_packs
+    for pieces, arrangement in _arrange_windows(sequences, limits, options):
+        skipped = min(to_skip, arrangement.num_packs)
+        to_skip -= skipped
+        kept = arrangement.packs(skipped, arrangement.num_packs)
+        yield from pack_tables(pieces, kept, extra_columns()).load_each()
+
+
+def _arrange_windows(
+    sequences: Iterator[NumberedSequence], limits: PackLimits, options: PackingOptions
+) -> Iterator[tuple[SequenceStore, Arrangement]]:
+    """Strategies that keep the order carry their open packs on, so their packs are the same for any size of window."""
+    within_window = replace(options, window=None, skip_packs=0)
+    carried: list[NumberedSequence] = []
+    for window_number in count():
+        arrived = list(islice(sequences, options.window or DEFAULT_WINDOW))
+        window = carried + arrived
+        if not window:
+            return
+        store = SequenceStore.of(window)
+        seeded = replace(within_window, seed=options.seed + window_number)
+        split = plan_split(store, store.whole(), limits, seeded)
+        pieces = split.pieces
+        arrangement = split.arrangement
+
+        waiting = split.left_over
+        if options.strategy == "in_order" and arrived:
+            waiting = _in_open_packs(split)
+            arrangement = arrange(pieces, limits, within_window, drawn=np.setdiff1d(arrangement.members, waiting))
+        yield pieces, arrangement
+
+        if len(waiting) and not arrived:
+            logger.warning("Left out %d tokens after the last full pack.", pieces.lengths[waiting].sum())
+            return
+        carried = [pieces.load(number) for number in waiting.tolist()]
+
+
+def _in_open_packs(split: Split) -> Numbers:
+    """The pieces whose packs may still grow, in order. Each group has one such pack, which holds its last piece."""
+    arrangement = split.arrangement
+    packed = np.sort(arrangement.members)
+    pack_of = np.empty(len(split.pieces), np.int64)
+    pack_of[arrangement.members] = np.repeat(np.arange(arrangement.num_packs), np.diff(arrangement.bounds))
+    last_of_group = dict(zip(split.pieces.groups[packed].tolist(), packed.tolist(), strict=True))
+    open_packs = pack_of[list(last_of_group.values())]
+    return packed[np.isin(pack_of[packed], open_packs)]

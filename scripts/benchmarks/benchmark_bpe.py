@@ -16,7 +16,7 @@ from measuring import DATA, in_new_process, megabytes, race, read_texts, run_nam
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import PATTERNS
+from hf_dataprep.tokenizer.patterns import PATTERNS
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)

@@ -12,9 +12,9 @@ from measuring import DATA
 from transformers import AutoModelForCausalLM
 
 import hf_dataprep as hd
-from hf_dataprep.io.scan.corpus import Corpus
-from hf_dataprep.scoring.losses import encode_windows
-from hf_dataprep.scoring.windows import sample_windows
+from hf_dataprep.model.losses import encode_windows
+from hf_dataprep.model.windows import sample_windows
+from hf_dataprep.pipeline.corpus import Corpus
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTIL = "distilbert/distilgpt2"

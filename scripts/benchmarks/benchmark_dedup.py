@@ -32,9 +32,9 @@ from measuring import (
 )
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.overlap.items import read_benchmark
+from hf_dataprep.cleaning.overlap import read_benchmark
 from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.jobs.options import CorpusOptions
+from hf_dataprep.pipeline.options import CorpusOptions
 
 CORPUS = "mixed/corpus.jsonl.zst"
 GSM8K = "benchmarks/gsm8k_test.jsonl.zst"

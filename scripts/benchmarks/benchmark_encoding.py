@@ -23,10 +23,10 @@ from processes import WORK
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import PATTERNS
-from hf_dataprep.bpe.engines.bulk import BulkEncoder
-from hf_dataprep.bpe.formats.ranks import read_ranks
-from hf_dataprep.bpe.loading import serialize
+from hf_dataprep.tokenizer.bulk import BulkEncoder
+from hf_dataprep.tokenizer.formats import read_ranks
+from hf_dataprep.tokenizer.loading import serialize
+from hf_dataprep.tokenizer.patterns import PATTERNS
 
 ROUNDS = 3
 BATCH = 1000

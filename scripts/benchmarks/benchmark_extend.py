@@ -13,9 +13,9 @@ from measuring import DATA, SHARED, race, read_texts, run_named, seconds, show
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import PATTERNS
-from hf_dataprep.bpe.extend.words.reading import read_words
-from hf_dataprep.bpe.formats.ranks import read_ranks
+from hf_dataprep.tokenizer.formats import read_ranks
+from hf_dataprep.tokenizer.patterns import PATTERNS
+from hf_dataprep.vocab.word_lists import read_words
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.reference import extend as reference

@@ -30,7 +30,9 @@ from PIL import Image
 from trl import pack_dataset
 
 import hf_dataprep as hd
-from hf_dataprep.chat.media import layouts, pictures, preprocessing, videos
+from hf_dataprep.chat import media_layouts, pictures
+from hf_dataprep.chat import pictures as preprocessing
+from hf_dataprep.chat import video as videos
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
 from tests.support.tokenizers import EVERY_MISTRAL, mistral
@@ -115,7 +117,7 @@ def photos():
     def decode_and_tile():
         for number in range(2000):
             image = pictures.decode((WORK / f"{number}.jpg").read_bytes())
-            grid = layouts.anyres_grid(*image.size, 448, 1, 6)
+            grid = media_layouts.anyres_grid(*image.size, 448, 1, 6)
             for tile in preprocessing.tiles_of(image, grid, 448, False, "imagenet"):
                 preprocessing.standardize(tile, "imagenet")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from hf_dataprep.engine.twins import ALWAYS_KERNELS
+from hf_dataprep.core.kernels import ALWAYS_KERNELS
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / ".benchmarks"

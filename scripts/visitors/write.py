@@ -18,7 +18,7 @@ import pyarrow as pa
 from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.tokenizer.loading import load_tokenizer
 from scripts import sample
 from scripts.visitors import readings, tiny_models
 from tests.support.tekken import cut_down_file

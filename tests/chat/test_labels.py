@@ -7,9 +7,9 @@ import pytest
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.chat.templates.jinja import encoding, template
-from hf_dataprep.chat.templates.jinja.outlines import Outline
-from hf_dataprep.chat.templates.jinja.rendering import Span
+from hf_dataprep.chat.jinja import encoding, template
+from hf_dataprep.chat.jinja.rendering import Span
+from hf_dataprep.chat.jinja.template import Outline
 from tests.support import stock_templates as stock
 from tests.support.chats import byte_tokenizer, chat, encode
 from tests.support.files import write_rows

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 import hf_dataprep as hd
-from hf_dataprep.chat.media import layouts, pictures
-from hf_dataprep.chat.media.files import MediaReader
-from hf_dataprep.chat.model import Media, Unusable
+from hf_dataprep.chat import media_layouts, pictures
+from hf_dataprep.chat.media_files import MediaReader
+from hf_dataprep.chat.messages import Media, Unusable
 from hf_dataprep.chat.options import EncodingOptions
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import golden, shared, write_rows
@@ -31,7 +31,7 @@ def tokenizer():
 
 def test_golden_grids_and_layout(tokenizer):
     for case in GOLDEN["grids_at_448"]:
-        choose = getattr(layouts, f"{case['process_type']}_grid")
+        choose = getattr(media_layouts, f"{case['process_type']}_grid")
         assert choose(case["width"], case["height"], 448, 1, case["max_patch_grid"]) == (case["columns"], case["rows"])
     case = GOLDEN["image_layout"]
     options = {name: case[name] for name in ("process_type", "image_size", "max_patch_grid", "image_token_length")}

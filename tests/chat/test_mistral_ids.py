@@ -9,7 +9,7 @@ import pytest
 from transformers import AutoTokenizer, LlamaTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.chat.templates.choice import detect_template
+from hf_dataprep.chat.template_choice import detect_template
 from tests.support.chats import chat, compare_with_oracle, encode, learned, oracle
 from tests.support.files import read_rows, shared
 from tests.support.tekken import CUT_DOWN, without_mistral_common

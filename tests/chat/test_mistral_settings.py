@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.loading import load_tokenizer
-from hf_dataprep.chat.templates.choice import detect_template
-from hf_dataprep.chat.templates.mistral.template import MistralTemplate
+from hf_dataprep.chat.mistral.template import MistralTemplate
+from hf_dataprep.chat.template_choice import detect_template
+from hf_dataprep.tokenizer.loading import load_tokenizer
 from tests.support.chats import chat, encode, learned, oracle, read
 from tests.support.tekken import EFFORT, cut_down, write_tekken
 from tests.support.tokenizers import mistral

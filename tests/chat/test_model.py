@@ -5,10 +5,9 @@ import copy
 import pytest
 from transformers.utils import chat_template_utils
 
-from hf_dataprep.chat.model import MEDIA_MARK, Media, Part
-from hf_dataprep.chat.templates.jinja.forms import Forms
-from hf_dataprep.chat.templates.jinja.messages import as_messages
-from hf_dataprep.chat.templates.mistral.normalizing import normalize
+from hf_dataprep.chat.jinja.probing import Forms, as_messages
+from hf_dataprep.chat.messages import MEDIA_MARK, Media, Part
+from hf_dataprep.chat.mistral.normalizing import normalize
 from tests.support.chats import chat, read
 from tests.support.releases import from_transformers
 

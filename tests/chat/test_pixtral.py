@@ -9,7 +9,7 @@ import torch
 from transformers import Mistral3Config, Mistral3ForConditionalGeneration, Trainer, TrainingArguments
 
 import hf_dataprep as hd
-from hf_dataprep.chat.media import layouts
+from hf_dataprep.chat import media_layouts
 from tests.support.chats import CALL, byte_tokenizer, chat, encode, oracle
 from tests.support.media import noise, plain
 from tests.support.tekken import without_mistral_common
@@ -58,7 +58,7 @@ def test_a_result_holds_pictures_only_from_v15():
 
 def test_a_vision_model_under_a_real_trainer(tmp_path):
     tokenizer = byte_tokenizer()
-    tokenizer.add_tokens(list(layouts.PIXTRAL_TOKENS), special_tokens=True)
+    tokenizer.add_tokens(list(media_layouts.PIXTRAL_TOKENS), special_tokens=True)
     vision = {
         "model_type": "pixtral",
         "hidden_size": 16,

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.chat.media import pictures, videos
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat import pictures
+from hf_dataprep.chat import video as videos
+from hf_dataprep.chat.messages import Unusable
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.media import encoded, plain
 

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from hf_dataprep.chat.templates.jinja.rendering import Span
-from hf_dataprep.chat.templates.jinja.template import JinjaTemplate
+from hf_dataprep.chat.jinja.rendering import Span
+from hf_dataprep.chat.jinja.template import JinjaTemplate
 from tests.support import stock_templates as stock
 from tests.support.stock_templates import CHATS, answer, call, pack, result, user
 

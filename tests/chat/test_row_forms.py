@@ -8,7 +8,7 @@ import transformers
 from datasets import Dataset
 
 import hf_dataprep as hd
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat.messages import Unusable
 from tests.support.chats import byte_tokenizer, chat, encode, learned, read, with_untagged_template
 
 WHOLE = chat("q1", "a1", "q2", "a2")["messages"]

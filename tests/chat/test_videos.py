@@ -6,8 +6,8 @@ import av
 import numpy as np
 import pytest
 
-from hf_dataprep.chat.media import videos
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat import video as videos
+from hf_dataprep.chat.messages import Unusable
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.media import collate, greys, plain, write_video
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.languages import share_in_languages
+from hf_dataprep.cleaning.judging import share_in_languages
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import FIXTURES, folder_bytes, shared, write_rows
 from tests.support.processes import command

@@ -8,10 +8,10 @@ import pytest
 from datasets import Dataset, load_dataset
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.duplicates import candidates, checking, shingles
-from hf_dataprep.cleaning.duplicates.bands import Banding
-from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.scan import grouping
+from hf_dataprep.cleaning import duplicates, minhash
+from hf_dataprep.cleaning.minhash import Banding
+from hf_dataprep.core.workers import Runner
+from hf_dataprep.pipeline import grouping
 from tests.reference.duplicates import jaccard, ngrams, similar_rows
 from tests.support.files import FIXTURES, folder_bytes, write_rows
 from tests.support.processes import command
@@ -62,10 +62,10 @@ def assert_agrees(result, expected, threshold):
 @pytest.fixture
 def small_parts(small_shards, monkeypatch):
     monkeypatch.setattr(grouping, "PARTITION_BYTES", 10_000)
-    monkeypatch.setattr(candidates, "_ROWS_AT_ONCE", 50)
-    monkeypatch.setattr(candidates, "_ROWS_PER_KEY", 4)
-    monkeypatch.setattr(checking, "_SHINGLES_AT_ONCE", 1000)
-    monkeypatch.setattr(shingles, "_LARGEST_GAP", 3)
+    monkeypatch.setattr(duplicates, "_ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(duplicates, "_ROWS_PER_KEY", 4)
+    monkeypatch.setattr(duplicates, "_SHINGLES_AT_ONCE", 1000)
+    monkeypatch.setattr(minhash, "_LARGEST_GAP", 3)
 
 
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 0.8, 0.9, 1])
@@ -160,13 +160,13 @@ def test_duplicates_are_found_among_many_rows_of_one_template():
 def test_the_pairs_of_one_huge_group_grow_linearly(own_words, monkeypatch):
     """Copies, near-copies, and rows that share most bands but are no duplicates."""
     num_pairs = []
-    reduce = checking.CheckPairs.reduce
+    reduce = duplicates.CheckPairs.reduce
 
-    def counting(self, groups, scratch) -> checking.Matches:
+    def counting(self, groups, scratch) -> duplicates.Matches:
         num_pairs.append(len(groups.entries))
         return reduce(self, groups, scratch)
 
-    monkeypatch.setattr(checking.CheckPairs, "reduce", counting)
+    monkeypatch.setattr(duplicates.CheckPairs, "reduce", counting)
     page = " ".join(words(random.Random(6), 60))
     result = hd.dedup(as_rows(page + f" n{number}" * own_words for number in range(5000)), 0.9)
     assert len(result.indices) == (5000 if own_words == 12 else 1)

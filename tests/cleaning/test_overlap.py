@@ -5,9 +5,9 @@ import pytest
 from datasets import Dataset, DatasetDict
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.overlap.items import read_benchmark
+from hf_dataprep.cleaning.overlap import read_benchmark
 from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.jobs.options import TextOptions
+from hf_dataprep.pipeline.options import TextOptions
 from tests.reference.duplicates import overlaps
 from tests.support.files import read_rows, shared, write_rows
 from tests.support.processes import python
@@ -56,8 +56,8 @@ def test_every_split_of_a_hub_dataset_is_read_unless_one_is_named(hub, tmp_path)
     files = {f"{name}.csv": f"question,label\n{sentence(name)},1\n".encode() for name in ("train", "test")}
     hub.add("dataset", "me/benchmark", files)
     code = """
-from hf_dataprep.cleaning.overlap.items import read_benchmark
-from hf_dataprep.jobs.options import TextOptions
+from hf_dataprep.cleaning.overlap import read_benchmark
+from hf_dataprep.pipeline.options import TextOptions
 names = ["me/benchmark", "me/benchmark::test"]
 print(json.dumps([read_benchmark(name, TextOptions()).figures["items"] for name in names]))
 """

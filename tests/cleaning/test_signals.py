@@ -5,12 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from hf_dataprep.cleaning.boilerplate.stripping import _mark_best_runs
-from hf_dataprep.cleaning.passages import cut_passages
-from hf_dataprep.cleaning.quality.profile import Profile
-from hf_dataprep.cleaning.quality.signals import WINDOW_WORDS, garbling, variety
+from hf_dataprep.cleaning.boilerplate import _mark_best_runs
+from hf_dataprep.cleaning.editing import cut_passages
+from hf_dataprep.cleaning.quality import WINDOW_WORDS, Profile, garbling, variety
 from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.io.rows.arrow import text_array
+from hf_dataprep.io.arrow import text_array
 from tests.reference import quality
 from tests.support.crawls import prose
 

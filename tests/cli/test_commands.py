@@ -5,8 +5,8 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.cli import main
-from hf_dataprep.commands.base import flags_of
-from hf_dataprep.jobs.table import JOBS
+from hf_dataprep.cli.command import flags_of
+from hf_dataprep.pipeline.jobs import JOBS
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.processes import assert_clean_error, cli, command, python, run
 
@@ -24,7 +24,7 @@ def folder(tmp_path):
 def test_import_and_help_load_nothing_heavy(tmp_path):
     code = """
 from hf_dataprep.cli import app
-from hf_dataprep.jobs.table import JOBS
+from hf_dataprep.pipeline.jobs import JOBS
 for words in (["--help"], *([name, "--help"] for name in JOBS)):
     app(words, standalone_mode=False)
 print(json.dumps([name for name in ("torch", "transformers", "datasets", "numpy", "pyarrow") if name in sys.modules]))
@@ -77,7 +77,7 @@ def test_a_bug_of_ours_is_not_shown_as_the_user_s_mistake(folder, monkeypatch, c
         raise ValueError("operands could not be broadcast")
 
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("hf_dataprep.io.scan.corpus.Corpus.scan", broken)
+    monkeypatch.setattr("hf_dataprep.pipeline.corpus.Corpus.scan", broken)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("gc.set_threshold", lambda *_: None)
     monkeypatch.setattr("sys.argv", ["hf-dataprep", *SELECT, "--count", "1", "--out", "o"])

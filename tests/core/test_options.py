@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.commands.spelling import as_flags
-from hf_dataprep.options import Option, Options, init_takes, takes
-from hf_dataprep.options.declaration import declarations
+from hf_dataprep.cli.command import as_flags
+from hf_dataprep.core.options import Option, Options, declarations, init_takes, takes
 
 
 @dataclass(frozen=True)

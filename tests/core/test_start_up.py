@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import hf_dataprep as hd
-from hf_dataprep.bpe import snapshots
-from hf_dataprep.bpe.loading import load_tokenizer
-from hf_dataprep.chat.templates.jinja.sandbox import environment
-from hf_dataprep.dsir.model import features
-from hf_dataprep.engine import twins
-from hf_dataprep.engine.cache import cached_bytes
+from hf_dataprep.chat.jinja.rendering import environment
+from hf_dataprep.core import kernels as twins
+from hf_dataprep.core.cache import cached_bytes
 from hf_dataprep.io.formats import streams
 from hf_dataprep.io.formats.json_lines import JsonLinesBlock
 from hf_dataprep.packing import bins
+from hf_dataprep.selection.model import features
+from hf_dataprep.tokenizer import snapshots
+from hf_dataprep.tokenizer.loading import load_tokenizer
 from tests.support.chats import byte_tokenizer, random_chats
 from tests.support.files import corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.processes import command, python
@@ -136,8 +136,8 @@ def test_select_decompresses_and_hashes_once_while_there_is_room(tmp_path, monke
     (tmp_path / "raw.jsonl.bz2").write_bytes(bz2.compress((tmp_path / "raw.jsonl").read_bytes()))
     expected = hd.select(plain, model=hd.fit_dsir(target_rows(), plain), count=5)
     if not has_room:
-        monkeypatch.setattr("hf_dataprep.io.sources.replays._MOST_BYTES", 2000)
-        monkeypatch.setattr("hf_dataprep.dsir.featurizing._MOST_REMEMBERED_BYTES", 2000)
+        monkeypatch.setattr("hf_dataprep.io.replays._MOST_BYTES", 2000)
+        monkeypatch.setattr("hf_dataprep.selection.scans._MOST_REMEMBERED_BYTES", 2000)
 
     opened, hashed = [], []
     open_decompressed, hash_words = streams._open_decompressed, features.Features.__init__
@@ -156,7 +156,7 @@ def test_select_parses_a_block_again_only_for_a_bad_row_or_lack_of_room(tmp_path
     file = write_rows(tmp_path / "raw.jsonl", rows)
     expected = hd.select(rows, target_rows(), 5, on_error="skip")
     if not has_room:
-        monkeypatch.setattr("hf_dataprep.dsir.featurizing._MOST_REMEMBERED_BYTES", 0)
+        monkeypatch.setattr("hf_dataprep.selection.scans._MOST_REMEMBERED_BYTES", 0)
 
     parses = Counter()
     parse = JsonLinesBlock.text_column

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.commands.base import run_command
-from hf_dataprep.io.sources.resolve import resolve
-from hf_dataprep.io.sources.small_files import read_lines
-from hf_dataprep.jobs.table import JOBS
+from hf_dataprep.cli.command import run_command
+from hf_dataprep.io.resolve import resolve
+from hf_dataprep.io.small_files import read_lines
+from hf_dataprep.pipeline.jobs import JOBS
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.reading import read, write_workbook
@@ -31,7 +31,7 @@ LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("shape", ["columns", "index", "split", "records", "table", "lists", "wrapped"])
 def test_json_in_one_object_gives_a_row_for_each_item(tmp_path, monkeypatch, shape, indent):
-    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 20)
+    monkeypatch.setattr("hf_dataprep.pipeline.shards.SHARD_BYTES", 20)
     frame = pd.DataFrame(ROWS)
     if shape == "lists":
         whole = frame.to_dict("list")

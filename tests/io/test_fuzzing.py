@@ -11,16 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import resolve
-from hf_dataprep.bpe.extend.words.reading import read_words
-from hf_dataprep.bpe.formats.files import read_spec
-from hf_dataprep.engine.progress import NoProgress
-from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.cli.recipe import read_recipe
+from hf_dataprep.core.workers import NoProgress
+from hf_dataprep.io.formats.blocks import Block, read_texts
 from hf_dataprep.io.formats.json_lines import JsonLinesBlock
-from hf_dataprep.io.formats.texts import read_texts
-from hf_dataprep.io.sources.resolve import resolve as resolve_source
+from hf_dataprep.io.resolve import resolve as resolve_source
 from hf_dataprep.packing.mix import read_mix
-from hf_dataprep.recipe.reading import read_recipe
+from hf_dataprep.tokenizer.formats import read_spec
+from hf_dataprep.tokenizer.patterns import resolve
+from hf_dataprep.vocab.word_lists import read_words
 from tests.io.test_saved_files import RANKS
 from tests.support.reading import read
 

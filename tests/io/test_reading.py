@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.io.scan.corpus import Corpus
+from hf_dataprep.pipeline.corpus import Corpus
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.processes import python
@@ -258,7 +258,7 @@ def test_a_damaged_second_stream_is_not_taken_for_the_end(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "windows.jsonl", "a.parquet"])
 def test_a_file_that_is_read_in_spans_gives_the_same_rows(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 700)
+    monkeypatch.setattr("hf_dataprep.pipeline.shards.SHARD_BYTES", 700)
     if name in FILES:
         (tmp_path / name).write_bytes(FILES[name])
     else:

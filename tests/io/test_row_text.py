@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.engine.progress import NoProgress
-from hf_dataprep.io.formats.texts import Preferred, read_texts
-from hf_dataprep.io.row_text import NO_TEXT, PARTLY_UNREAD, row_text
-from hf_dataprep.io.sources.map_batches import batch_texts
-from hf_dataprep.io.sources.resolve import resolve
+from hf_dataprep.core.workers import NoProgress
+from hf_dataprep.io.formats.blocks import Preferred, read_texts
+from hf_dataprep.io.inputs import batch_texts
+from hf_dataprep.io.resolve import resolve
+from hf_dataprep.io.rows import NO_TEXT, PARTLY_UNREAD, row_text
 from tests.support.files import write_rows
 from tests.support.reading import read
 
@@ -81,7 +81,7 @@ def test_rows_whose_text_is_under_another_key_are_bad_rows(tmp_path, monkeypatch
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 0)
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.BLOCK_BYTES", block_bytes)
     monkeypatch.setattr("hf_dataprep.io.formats.streams.READ_BYTES", block_bytes)
-    monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", 5 * block_bytes)
+    monkeypatch.setattr("hf_dataprep.pipeline.shards.SHARD_BYTES", 5 * block_bytes)
     rows = [{"content" if first <= number < first + 10 else "text": f"row{number}"} for number in range(30)]
     pd.DataFrame(rows).to_parquet(tmp_path / "a.parquet", row_group_size=4)
     pd.DataFrame(rows).to_csv(tmp_path / "a.csv", index=False)

@@ -10,11 +10,11 @@ from dataclasses import replace
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.extend.words.reading import read_words
-from hf_dataprep.bpe.formats.files import read_spec
 from hf_dataprep.cli import app
+from hf_dataprep.cli.recipe import read_recipe
 from hf_dataprep.packing.mix import read_mix
-from hf_dataprep.recipe.reading import read_recipe
+from hf_dataprep.tokenizer.formats import read_spec
+from hf_dataprep.vocab.word_lists import read_words
 from tests.support.chats import byte_tokenizer
 from tests.support.files import write_rows
 

@@ -15,7 +15,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.io.rows.schemas import conform, merge_schemas
+from hf_dataprep.io.schemas import conform, merge_schemas
 from tests.support.chats import byte_tokenizer
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows

@@ -57,7 +57,7 @@ def test_one_hard_wrapped_file_is_refused_until_its_format_is_given(tmp_path, mo
     assert texts(hd.Source(path, format="document")) == texts(tmp_path) == [text]
     assert texts(hd.Source(path, format="text")) == [line for line in text.splitlines() if line]
     for shard_bytes in (32 << 20, 2000):
-        monkeypatch.setattr("hf_dataprep.io.scan.shards.SHARD_BYTES", shard_bytes)
+        monkeypatch.setattr("hf_dataprep.pipeline.shards.SHARD_BYTES", shard_bytes)
         with pytest.raises(hd.DataprepError, match='book.txt: its lines are hard-wrapped.*format="document"'):
             hd.dedup(path, on_error="skip")
 

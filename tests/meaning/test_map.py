@@ -10,10 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.meaning import map as map_file
 from hf_dataprep.meaning.options import MapOptions
-from hf_dataprep.meaning.trees import map_file
-from hf_dataprep.meaning.trees.growing import _generator_after
-from hf_dataprep.meaning.trees.hierarchy import Hierarchy
+from hf_dataprep.meaning.trees import Hierarchy, _generator_after
 from tests.reference.meaning import plain_children, plain_lengths, plain_sequences, plain_truth
 from tests.support.files import FIXTURES, golden
 

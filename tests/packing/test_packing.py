@@ -8,7 +8,7 @@ from datasets import Dataset, load_dataset
 from datasets.fingerprint import Hasher
 
 import hf_dataprep as hd
-from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
+from hf_dataprep.chat.mistral.versions import CONTROL_TOKENS
 from tests.support.chats import byte_tokenizer, chat, encode, random_chats
 from tests.support.example_jobs import drop_copies
 from tests.support.files import folder_bytes, write_rows

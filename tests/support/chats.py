@@ -10,11 +10,11 @@ from mistral_common.protocol.instruct.validator import ValidationMode
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.chat.model import Unusable
+from hf_dataprep.chat.messages import Unusable
+from hf_dataprep.chat.mistral.normalizing import normalize
+from hf_dataprep.chat.mistral.versions import CONTROL_TOKENS
 from hf_dataprep.chat.options import EncodingOptions
-from hf_dataprep.chat.reading.messages import read_chat
-from hf_dataprep.chat.templates.mistral.normalizing import normalize
-from hf_dataprep.chat.templates.mistral.versions import CONTROL_TOKENS
+from hf_dataprep.chat.reading import read_chat
 from tests.support.files import LAW
 from tests.support.tekken import without_mistral_common
 from tests.support.tokenizers import mistral, mistral_file

@@ -7,14 +7,12 @@ from typing import Annotated
 import numpy as np
 import xxhash
 
-from hf_dataprep.io.scan.batch import Batch
-from hf_dataprep.io.scan.grouping import GroupReducer, Groups, RowGroups, store_entries
-from hf_dataprep.io.scan.scratch import Scratch, StoredBytes
-from hf_dataprep.io.scan.stage import Outcome, Stage
-from hf_dataprep.jobs.keep_rows import KeptRows, Removal, RowFilter, keep_rows
-from hf_dataprep.jobs.options import DataArgument, TextOptions
-from hf_dataprep.jobs.removals import removal_table
-from hf_dataprep.options import Option, takes
+from hf_dataprep.core.options import Option, takes
+from hf_dataprep.pipeline.filters import KeptRows, Removal, RowFilter, keep_rows, removal_table
+from hf_dataprep.pipeline.grouping import GroupReducer, Groups, RowGroups, store_entries
+from hf_dataprep.pipeline.options import DataArgument, TextOptions
+from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
+from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 
 ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
 

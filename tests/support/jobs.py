@@ -5,8 +5,8 @@ A job whose only required option is `data` needs no entry here.
 
 import shlex
 
-from hf_dataprep.commands.base import flags_of
-from hf_dataprep.jobs.table import JOBS, Job
+from hf_dataprep.cli.command import flags_of
+from hf_dataprep.pipeline.jobs import JOBS, Job
 from tests.support.chats import byte_tokenizer
 from tests.support.files import FIXTURES
 from tests.support.tokenizers import tiny_mistral

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import hf_dataprep as hd
-from hf_dataprep.chat.media import layouts
+from hf_dataprep.chat import media_layouts
 
 SMALL = {"image_size": 8, "image_token_length": 2, "max_patch_grid": 2}
 
@@ -54,7 +54,7 @@ def greys(batch):
 
 def assert_indices_cover_the_context(batch, tokenizer):
     tokens = batch.get("input_ids", batch.get("tokens"))
-    context_ids = tokenizer.convert_tokens_to_ids([context for _, context, _ in layouts.BLOCKS.values()])
+    context_ids = tokenizer.convert_tokens_to_ids([context for _, context, _ in media_layouts.BLOCKS.values()])
     context_positions = torch.isin(tokens, torch.tensor(context_ids)).nonzero()
 
     rows, columns = batch["image_indices"]

@@ -7,13 +7,12 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from hf_dataprep.engine.choice import Runner
-from hf_dataprep.io.output.tables import Tables
-from hf_dataprep.io.rows.arrow import table_to_rows
-from hf_dataprep.io.scan.batch import Batch
-from hf_dataprep.io.scan.corpus import Corpus
-from hf_dataprep.io.scan.scratch import Scratch, StoredTable
-from hf_dataprep.io.scan.stage import Outcome, Stage
+from hf_dataprep.core.workers import Runner
+from hf_dataprep.io.arrow import table_to_rows
+from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.scratch import Scratch, StoredTable
+from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
+from hf_dataprep.pipeline.tables import Tables
 
 
 @dataclass(frozen=True)

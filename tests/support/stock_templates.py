@@ -14,7 +14,7 @@ from transformers.utils import chat_template_utils
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import hf_dataprep as hd
-from hf_dataprep.chat.templates.jinja.messages import reasoning_of
+from hf_dataprep.chat.jinja.probing import reasoning_of
 from tests.support.chats import encode, read
 from tests.support.files import read_rows, shared
 

@@ -13,9 +13,9 @@ from huggingface_hub import snapshot_download
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.bpe.chunks.patterns import KERNEL_RULES, PROBES
-from hf_dataprep.bpe.engines import bulk
-from hf_dataprep.bpe.loading import load_tokenizer
+from hf_dataprep.tokenizer import bulk
+from hf_dataprep.tokenizer.loading import load_tokenizer
+from hf_dataprep.tokenizer.patterns import KERNEL_RULES, PROBES
 from tests.support.files import corpus_rows
 from tests.support.tekken import CUT_DOWN, cut_down_file, without_mistral_common
 from tests.support.tiers import only_in_full_suite

@@ -1,1 +1,1 @@
-"""File formats: from bytes to blocks of rows."""
+"""One reader for each format of file."""

@@ -1,17 +1,37 @@
-"""A block is about 2 MB of one input. The reading thread cuts it, and a worker parses it.
-
-A row that cannot be read keeps its position, so row numbers never depend on what was skipped.
-"""
+"""A block is about 2 MB of one input. The reading thread cuts it, and a worker parses it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.io.rows.arrow import Row
-from hf_dataprep.io.rows.problems import Problem
+from hf_dataprep.errors import DataprepError, suggest
+from hf_dataprep.io.arrow import (
+    INVALID_UTF8,
+    Problem,
+    Row,
+    holds_json,
+    is_text,
+    rows_to_table,
+    table_to_rows,
+    take_rows,
+    text_array,
+    text_buffers,
+)
+from hf_dataprep.io.rows import CHAT_MARKS, NO_TEXT, NotText, read_row_text
+from hf_dataprep.io.rows import Preferred as Preferred
+from hf_dataprep.io.schemas import without_categories
+
+# ---
+# A block is about 2 MB of one input. The reading thread cuts it, and a worker parses it.
+#
+# A row that cannot be read keeps its position, so row numbers never depend on what was skipped.
+
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
@@ -57,3 +77,209 @@ class Block(ABC):
     def has_padded_objects(self, name: str) -> bool:
         """Whether a column's objects may hold nulls for keys that only other rows had, as Arrow's structs do."""
         return False
+
+
+# ---
+# Blocks whose rows are already parsed: as an Arrow table, or as Python rows.
+
+
+_ROW_OVERHEAD_BYTES = 64  # so that a block of empty rows also ends
+
+
+class Entry(NamedTuple):
+    """One row as a reader found it."""
+
+    row: Row | Problem
+    size: int  # in bytes, roughly
+    line: int | None = None
+
+
+def parsed_rows(entries: Sequence[Row | Problem], lines: Sequence[int] | None) -> Parsed[Sequence[Row | None]]:
+    rows = [None if isinstance(entry, Problem) else entry for entry in entries]
+    problems = {position: entry for position, entry in enumerate(entries) if isinstance(entry, Problem)}
+    columns = dict.fromkeys(chain.from_iterable(row for row in rows if row))
+    return Parsed(rows, list(columns), problems, lines)
+
+
+class RowsBlock(Block):
+    def __init__(
+        self, entries: Sequence[Row | Problem], size: int, lines: Sequence[int] | None = None, has_header: bool = False
+    ) -> None:
+        self.size = size
+        self.has_header = has_header
+        self._parsed = parsed_rows(entries, lines)
+
+    def rows(self) -> Parsed[Sequence[Row | None]]:
+        return self._parsed
+
+    def take(self, positions: Sequence[int]) -> pa.Table:
+        return rows_to_table([self._parsed.values[position] or {} for position in positions])
+
+
+class TableBlock(Block):
+    """`problems` are those that are already known, by position."""
+
+    def __init__(
+        self,
+        table: pa.Table,
+        lines: Sequence[int] | None = None,
+        problems: Mapping[int, Problem] | None = None,
+        has_header: bool = False,
+    ) -> None:
+        self.size = table.nbytes
+        self.has_header = has_header
+        self._table = table
+        self._lines = lines
+        self._problems = problems or {}
+
+    def rows(self) -> Parsed[Sequence[Row | None]]:
+        problems = dict(self._problems)
+        rows: list[Row | None]
+        try:
+            rows = list(table_to_rows(self._table))
+        except UnicodeDecodeError:
+            rows = [self._row_if_valid(position) for position in range(self._table.num_rows)]
+            problems |= {position: INVALID_UTF8 for position, row in enumerate(rows) if row is None}
+        for position in problems:
+            rows[position] = None
+        return Parsed(rows, self._table.column_names, problems, self._lines)
+
+    def _row_if_valid(self, position: int) -> Row | None:
+        try:
+            return table_to_rows(self._table.slice(position, 1))[0]
+        except UnicodeDecodeError:
+            return None
+
+    def take(self, positions: Sequence[int]) -> pa.Table:
+        return without_categories(take_rows(self._table, positions))
+
+    def has_padded_objects(self, name: str) -> bool:
+        return name in self._table.column_names and not holds_json(self._table[name].type)
+
+    def text_column(self, name: str) -> Parsed[pa.Array] | None:
+        if self._problems or name not in self._table.column_names or not is_text(self._table[name].type):
+            return None
+        texts = as_one_array(self._table[name].cast(pa.large_string()))
+        try:
+            texts.validate(full=True)
+        except pa.ArrowInvalid:
+            return None
+        return Parsed(texts, self._table.column_names, {}, self._lines)
+
+
+def as_one_array(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single array."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def refuse_repeated_columns(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataprepError(f"it has the column {name!r} twice. Rename one.")
+
+
+def table_blocks(tables: Iterable[pa.Table | pa.RecordBatch], has_header: bool = True) -> Iterator[Block]:
+    for table in tables:
+        refuse_repeated_columns(table.schema.names)
+        if isinstance(table, pa.RecordBatch):
+            table = pa.Table.from_batches([table])
+        rows_per_block = max(1, table.num_rows * BLOCK_BYTES // max(table.nbytes, 1))
+        for start in range(0, table.num_rows, rows_per_block):
+            yield TableBlock(table.slice(start, rows_per_block), has_header=has_header)
+
+
+def row_blocks(entries: Iterable[tuple[Row | Problem, int, int | None]], has_header: bool = False) -> Iterator[Block]:
+    """Group entries, each as in `Entry`. If reading them fails, the rows before the failure still come out."""
+    rows: list[Row | Problem] = []
+    lines: list[int] = []
+    size = 0
+    try:
+        for row, row_size, line in entries:
+            rows.append(row)
+            if line:
+                lines.append(line)
+            size += row_size + _ROW_OVERHEAD_BYTES
+            if size >= BLOCK_BYTES:
+                yield RowsBlock(rows, size, lines or None, has_header)
+                rows = []
+                lines = []
+                size = 0
+    except Exception:
+        if rows:
+            yield RowsBlock(rows, size, lines or None, has_header)
+        raise
+    if rows:
+        yield RowsBlock(rows, size, lines or None, has_header)
+
+
+# ---
+# The texts of a block's rows, by the one definition in `io.row_text`.
+
+
+_MOST_COLUMNS_SHOWN = 30
+
+
+def read_texts(block: Block, text_columns: Sequence[str] | None) -> Parsed[pa.Array]:
+    """Every row's text, as `large_string`. A row with a problem has the empty text."""
+    texts = _texts_of_one_column(block, text_columns)
+    return _texts_of_rows(block, text_columns) if texts is None else texts
+
+
+def _texts_of_one_column(block: Block, text_columns: Sequence[str] | None) -> Parsed[pa.Array] | None:
+    """The quick way, where a column of strings is all that there is to read."""
+    if text_columns and len(text_columns) > 1:
+        return None
+    name = text_columns[0] if text_columns else "text"
+    column = block.text_column(name)
+    if column is None:
+        return None
+    texts = column.values.fill_null("") if column.values.null_count else column.values
+    _, offsets = text_buffers(texts)
+    empty_rows = np.flatnonzero(np.diff(offsets) == 0).tolist()
+    if empty_rows and len(column.columns) > 1 and _has_text_elsewhere(block, empty_rows, text_columns):
+        return None
+    return replace(column, values=texts, notes=dict.fromkeys(empty_rows, NO_TEXT))
+
+
+def _has_text_elsewhere(block: Block, positions: Sequence[int], text_columns: Sequence[str] | None) -> bool:
+    """Whether any of these rows has text in some other column. No other rows are parsed."""
+    texts = _texts_of_rows(TableBlock(block.take(positions)), text_columns)
+    return list(texts.notes.values()) != [NO_TEXT] * len(positions)
+
+
+def _may_read_usual_columns(text_columns: Sequence[str] | None) -> bool:
+    return not text_columns or isinstance(text_columns, Preferred)
+
+
+def _texts_of_rows(block: Block, text_columns: Sequence[str] | None) -> Parsed[pa.Array]:
+    rows = block.rows()
+    texts = [""] * len(rows.values)
+    problems = dict(rows.problems)
+    notes = {}
+    for position, row in enumerate(rows.values):
+        if row is None:
+            continue
+        try:
+            texts[position], note = read_row_text(row, text_columns)
+        except NotText as error:
+            problems[position] = Problem(error.reason, str(error))
+            continue
+        if note:
+            notes[position] = note
+    return Parsed(text_array(texts), rows.columns, problems, rows.lines, notes)
+
+
+def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequence[str] | None) -> None:
+    """Refuse an input whose `columns`, of all its rows together, cannot give a text."""
+    names = [str(column) for column in columns]
+    present = {name.lower() for name in names}
+    if _may_read_usual_columns(text_columns) and not present.isdisjoint(["text", *CHAT_MARKS]):
+        return
+    for wanted in text_columns or ["text"]:
+        outermost = wanted.partition(".")[0]
+        if wanted.lower() not in present and outermost.lower() not in present:
+            raise DataprepError(
+                f"{label} has no column {wanted!r}. Its columns are: {', '.join(names[:_MOST_COLUMNS_SHOWN])}."
+                f"{suggest(wanted, names)} Name the text with `text_columns`, "
+                "or check `Source(delimiter=...)` and `Source(header_line=...)`."
+            )

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block
+from hf_dataprep.io.formats.blocks import Block, refuse_repeated_columns, table_blocks
 from hf_dataprep.io.formats.streams import DamagedFile
-from hf_dataprep.io.formats.tables import refuse_repeated_columns, table_blocks
 
 _MOST_ROWS_AT_ONCE = 8192
 

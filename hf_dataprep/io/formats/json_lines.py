@@ -14,12 +14,18 @@ import pyarrow.json
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.io.arrow import (
+    INVALID_UTF8,
+    LONE_SURROGATE,
+    Problem,
+    Row,
+    count_fields,
+    has_lone_surrogate,
+    rows_to_table,
+)
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block, Parsed
-from hf_dataprep.io.formats.lines import ROW_TOO_LARGE, line_runs
-from hf_dataprep.io.formats.tables import RowsBlock, as_one_array, parsed_rows
-from hf_dataprep.io.rows.arrow import Row, count_fields, rows_to_table
-from hf_dataprep.io.rows.problems import INVALID_UTF8, LONE_SURROGATE, Problem, has_lone_surrogate
+from hf_dataprep.io.formats.blocks import Block, Parsed, RowsBlock, as_one_array, parsed_rows
+from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, line_runs
 
 MAX_DEPTH = 200
 TOO_DEEP = Problem("nested too deeply", f"A row may nest {MAX_DEPTH} levels. Flatten it.")

@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block
-from hf_dataprep.io.formats.lines import ROW_TOO_LARGE, line_runs
-from hf_dataprep.io.formats.tables import RowsBlock, TableBlock
-from hf_dataprep.io.rows.arrow import Row
-from hf_dataprep.io.rows.problems import INVALID_UTF8, Problem
+from hf_dataprep.io.formats.blocks import Block, RowsBlock, TableBlock
+from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, line_runs
 
 CHOOSE_LINES_OR_DOCUMENT = (
     'Use `Source(format="document")` for a row for each file, or `Source(format="text")` for a row for each line.'

@@ -1,1 +1,0 @@
-"""Rows for new tokens that are fitted to text, with forward passes only. Start at `rounds.py`."""

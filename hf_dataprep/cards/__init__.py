@@ -1,1 +1,0 @@
-"""The frame that all cards share, and their plots."""

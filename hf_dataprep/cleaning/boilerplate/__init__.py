@@ -1,1 +1,0 @@
-"""Strips menus and footers from pages."""

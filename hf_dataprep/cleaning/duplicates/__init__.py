@@ -1,1 +1,0 @@
-"""Exact and near-duplicates. `finding.py` explains the method."""

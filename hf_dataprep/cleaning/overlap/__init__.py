@@ -1,1 +1,0 @@
-"""Finds the rows that hold an item of a benchmark."""

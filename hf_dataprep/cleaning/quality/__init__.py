@@ -1,1 +1,0 @@
-"""Tells junk from text: by rules that hold anywhere, and by limits that a sample sets."""

@@ -1,0 +1,255 @@
+"""From texts to the hashes of their folded words, in any script."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import regex
+from numpy.typing import NDArray
+
+from hf_dataprep.core.kernels import kernel
+from hf_dataprep.io.arrow import text_buffers
+
+# ---
+# What a word is: a run of letters and digits, without regard to case, accents or the forms of a letter.
+#
+# "Don't pay ۱۲ €, Zoë!" has the words don, t, pay, 12 and zoe.
+
+
+# The kinds of character.
+SEPARATOR = 1
+LETTER = 2  # or a digit, or a mark. One that folds to nothing does not end its word
+ALONE = 3  # a word by itself
+
+# These scripts are written without spaces. U+30FC, the kana length mark, belongs to no script.
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\uff70\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+
+# Accents, Hebrew and Arabic vowel points, the tatweel, kana voicing marks and variation selectors: writers may leave
+# them out. The vowel signs of Indic scripts and of Thai are part of the spelling, and stay.
+_OPTIONAL = regex.compile(
+    r"[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u0670\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+)
+_INVISIBLE_SPACES = "\u200b\u200c"  # Persian is typed with the second or with a space, in the same places
+_PERSIAN_FORMS = {"\u064a": "\u06cc", "\u0649": "\u06cc", "\u0643": "\u06a9"}  # yeh, dotless yeh, kaf
+
+
+@lru_cache(maxsize=4096)
+def fold_character(character: str) -> tuple[int, str]:
+    """Its kind, and what it adds to a word: "ß" adds "ss", and a soft hyphen nothing."""
+    if unicodedata.category(character) == "Cf" and character not in _INVISIBLE_SPACES:
+        return LETTER, ""
+    if not _is_in_words(character):
+        return SEPARATOR, ""
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    folded = "".join(_usual_form(part) for part in _OPTIONAL.sub("", decomposed) if _is_in_words(part))
+    if folded and _UNSPACED.match(character):
+        return ALONE, folded
+    return LETTER, folded
+
+
+def _is_in_words(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LNM"
+
+
+def _usual_form(character: str) -> str:
+    if character.isdecimal():
+        return str(unicodedata.decimal(character))
+    return _PERSIAN_FORMS.get(character, character)
+
+
+def fold_words(text: str) -> list[str]:
+    """The words that `hash_words` hashes. This is its slow twin."""
+    spaced = []
+    for character in text:
+        kind, folded = fold_character(character)
+        spaced.append(folded if kind == LETTER else f" {folded} ")
+    return "".join(spaced).split()
+
+
+# ---
+# The kernels that hash words and n-grams.
+
+
+# A word's hash is its code points read as digits in this base, modulo 2^64, and then scrambled.
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_ZERO = np.uint64(0)
+
+# A character turns the hash h into h * factor + term, which lets it stand for any number of folded ones.
+# Folding all of Unicode takes seconds, so the table is filled a page at a time, as characters are met.
+_KIND, _FACTOR, _TERM = range(3)
+_UNKNOWN = 0
+_PAGE_SIZE = 128
+_CHARACTERS = np.zeros((0x110000, 3), np.uint64)
+_ASCII = np.array([ord(chr(byte).lower()) if chr(byte).isalnum() else 0 for byte in range(128)], np.uint64)
+
+
+@dataclass(frozen=True)
+class Hashes:
+    """The hashes of each row's words or n-grams, in order. Row i has `values[bounds[i]:bounds[i + 1]]`."""
+
+    values: NDArray[np.uint64]
+    bounds: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+    def row(self, index: int) -> NDArray[np.uint64]:
+        return self.values[self.bounds[index] : self.bounds[index + 1]]
+
+    def ngrams(self, size: int, *, at_least_one: bool = False) -> "Hashes":
+        """With `at_least_one`, a row of fewer words gets one n-gram, of all the words that it has."""
+        counts = np.maximum(self.counts - size + 1, int(at_least_one))
+        bounds = np.append(0, np.cumsum(counts))
+        values = np.empty(bounds[-1], np.uint64)
+        _hash_ngrams(self.values, self.bounds, size, values, bounds)
+        return Hashes(values, bounds)
+
+
+def utf8_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of strings that have no nulls, and their offsets: text i is `data[offsets[i]:offsets[i + 1]]`."""
+    return text_buffers(texts.cast(pa.large_string()))
+
+
+def hash_words(texts: pa.Array) -> Hashes:
+    """The words of `fold_words`, hashed. Any bits of a hash can serve as an index."""
+    data, offsets = utf8_of(texts)
+    values = np.empty(len(data) // 2 + len(texts) + 1, np.uint64)  # a word and its end take two bytes or more
+    bounds = np.zeros(len(offsets), np.int64)
+    row = position = 0
+    word = _ZERO
+    while row < len(texts):
+        row, position, word, unknown = _hash_rows(
+            data, offsets, _ASCII, _CHARACTERS, values, bounds, row, position, np.uint64(word)
+        )
+        if unknown:
+            _fill_page(unknown)
+    values = values[: bounds[-1]]
+    _scramble_all(values)
+    return Hashes(values, bounds)
+
+
+def _fill_page(code_point: int) -> None:
+    first = code_point - code_point % _PAGE_SIZE
+    for point in range(first, first + _PAGE_SIZE):
+        kind, folded = fold_character(chr(point))
+        term = 0
+        for character in folded:
+            term = (term * int(_BASE) + ord(character)) % 2**64
+        _CHARACTERS[point, _FACTOR] = pow(int(_BASE), len(folded), 2**64)
+        _CHARACTERS[point, _TERM] = term
+        _CHARACTERS[point, _KIND] = kind  # last, since other threads may be reading the table
+
+
+@kernel
+def decode_character(data: NDArray[np.uint8], position: int) -> tuple[int, int]:
+    """The code point of a character beyond ASCII, and its size in bytes."""
+    lead = int(data[position])
+    second = int(data[position + 1]) & 0x3F
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | second, 2
+    third = int(data[position + 2]) & 0x3F
+    if lead < 0xF0:
+        return (lead & 0x0F) << 12 | second << 6 | third, 3
+    fourth = int(data[position + 3]) & 0x3F
+    return (lead & 0x07) << 18 | second << 12 | third << 6 | fourth, 4
+
+
+@kernel
+def _hash_rows(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    ascii_terms: NDArray[np.uint64],
+    characters: NDArray[np.uint64],
+    values: NDArray[np.uint64],
+    bounds: NDArray[np.int64],
+    row: int,
+    position: int,
+    word: np.uint64,
+) -> tuple[int, int, np.uint64, int]:
+    """Go on from a position, with the hash of the word so far, until the end or a character that the table lacks.
+
+    Returns the row, position and word to go on from, and that character's code point, or 0.
+    """
+    count = max(bounds[row], bounds[row + 1])
+    while row < len(offsets) - 1:
+        end = offsets[row + 1]
+        while position < end:
+            byte = data[np.uint64(position)]
+            if byte < 0x80:
+                # Word ends cannot be predicted, so there is no branch: always store, and advance only at an end.
+                term = ascii_terms[byte]
+                values[np.uint64(count)] = word
+                count += (term == _ZERO) & (word != _ZERO)
+                word = (word * _BASE + term) & (_ZERO - np.uint64(term != _ZERO))
+                position += 1
+                continue
+
+            point, size = decode_character(data, position)
+            kind = characters[point, _KIND]
+            if kind == _UNKNOWN:
+                bounds[row + 1] = count
+                return row, position, word, point
+            position += size
+            if kind == LETTER:
+                word = word * characters[point, _FACTOR] + characters[point, _TERM]
+                continue
+            values[count] = word
+            count += word != _ZERO
+            word = _ZERO
+            if kind == ALONE:
+                values[count] = characters[point, _TERM]
+                count += 1
+
+        values[count] = word
+        count += word != _ZERO
+        word = _ZERO
+        row += 1
+        bounds[row] = count
+    return row, position, word, 0
+
+
+@kernel
+def scramble(value: np.uint64) -> np.uint64:
+    """A one-to-one mix, after which each bit depends on all the others."""
+    value = (value ^ (value >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(32))
+
+
+@kernel
+def _scramble_all(values: NDArray[np.uint64]) -> None:
+    for index in range(len(values)):
+        values[index] = scramble(values[index])
+
+
+@kernel
+def _hash_ngrams(
+    words: NDArray[np.uint64],
+    word_bounds: NDArray[np.int64],
+    size: int,
+    values: NDArray[np.uint64],
+    bounds: NDArray[np.int64],
+) -> None:
+    """A rolling hash: each step takes the oldest word out, and a new one in."""
+    oldest_factor = np.uint64(1)
+    for _ in range(size):
+        oldest_factor *= _BASE
+    for row in range(len(bounds) - 1):
+        row_words = words[word_bounds[row] : word_bounds[row + 1]]
+        ngrams = values[bounds[row] : bounds[row + 1]]
+        if len(ngrams) == 0:
+            continue
+        rolling = _ZERO
+        for index in range(min(size, len(row_words))):
+            rolling = rolling * _BASE + row_words[index]
+        ngrams[0] = scramble(rolling)
+        entering = row_words[size:]
+        for index in range(len(entering)):
+            rolling = rolling * _BASE + (entering[index] - row_words[index] * oldest_factor)
+            ngrams[index + 1] = scramble(rolling)

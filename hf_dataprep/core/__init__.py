@@ -1,0 +1,1 @@
+"""What every other folder builds on: options, workers, kernels and the cache."""

@@ -1,0 +1,232 @@
+"""Runs a function over items, on threads or on Ray, and shows its progress."""
+
+import logging
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, get_args
+
+import msgspec
+
+from hf_dataprep.errors import DataprepError, check_choice, check_whole
+
+if TYPE_CHECKING:
+    from ray import ObjectRef
+
+
+# ---
+# Progress bars: on a terminal only, and only once the work has taken a second.
+
+
+class Progress(Protocol):
+    """Something that is told how much more work is done."""
+
+    def update(self, amount: int, /) -> object: ...
+
+
+class NoProgress:
+    """For work that nobody watches, such as a Ray task."""
+
+    def update(self, amount: int, /) -> None:
+        pass
+
+
+def progress_bar(label: str, total: int | None, unit: str = "B") -> AbstractContextManager[Progress]:
+    if sys.stderr is None or not sys.stderr.isatty():
+        return nullcontext(NoProgress())
+    from tqdm import tqdm
+
+    return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False)
+
+
+# ---
+# Cutting a list of work into tasks.
+
+
+Item = TypeVar("Item")
+
+
+def in_groups_of(items: Iterable[Item], least_size: int, size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Consecutive items. Each group but the last reaches `least_size`."""
+    group: list[Item] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= least_size:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
+
+
+# ---
+# The local engine: threads, since the hot loops release the GIL.
+
+
+Value = TypeVar("Value")
+
+
+def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], workers: int) -> Generator[Value, None, None]:
+    """Like `map`, on threads, reading only a few items ahead so that memory stays flat."""
+    if workers == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="hf-dataprep")
+    pending: deque[Future[Value]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+# ---
+# The Ray engine. Ray Data schedules a task for each few items, and runs it again if its worker dies.
+
+
+_ITEMS_A_TASK = 8
+
+
+def map_on_ray(
+    function: Callable[[Item], Value], items: Sequence[Item], address: str | None, most_tasks_at_once: int | None
+) -> Generator[Value, None, None]:
+    _connect(address)
+    import ray.data
+
+    cores = most_tasks_at_once or max(int(ray.cluster_resources().get("CPU", 0)), 1)
+    numbers = [{"number": number} for number in range(len(items))]
+    tasks = ray.data.from_items(numbers, override_num_blocks=_number_of_tasks(len(items), cores))
+    tasks.context.execution_options.preserve_order = True
+    tasks.context.enable_progress_bars = False
+    tasks.context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+
+    # As bytes, since Ray would hand the workers read-only arrays, which kernels cannot use.
+    work = ray.put(ray.cloudpickle.dumps((function, items)))
+    compute = ray.data.TaskPoolStrategy(size=most_tasks_at_once)
+    outcomes = tasks.map(partial(_run_item, work), compute=compute, num_cpus=1)
+    for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for outcome in batch["outcome"].to_pylist():
+            value, error = msgspec.msgpack.decode(outcome)
+            if error is not None:
+                raise DataprepError(error)
+            yield value
+
+
+def _connect(address: str | None) -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray.data
+    except ImportError:
+        raise DataprepError('The engine ray needs Ray. In the clone, run: pip install ".[ray]"') from None
+    if ray.is_initialized():
+        return
+    try:
+        ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionError as error:
+        raise DataprepError(f"No Ray cluster answers at {address}: {error} Check the address.") from None
+
+
+def _number_of_tasks(num_items: int, cores: int) -> int:
+    """Scheduling is slow beside a shard's work, so a task takes several items once every core has some."""
+    tasks_a_core = max(1, num_items // (cores * _ITEMS_A_TASK))
+    return min(num_items, cores * tasks_a_core)
+
+
+@lru_cache(maxsize=1)
+def _fetch(work: "ObjectRef") -> tuple[Callable[[object], object], Sequence[object]]:
+    """Once for each worker process, so that what a stage builds on first use serves all its tasks."""
+    import ray
+
+    function, items = ray.cloudpickle.loads(ray.get(work))
+    return function, items
+
+
+def _run_item(work: "ObjectRef", row: dict[str, int]) -> dict[str, bytes]:
+    function, items = _fetch(work)
+    try:
+        outcome = [function(items[row["number"]]), None]
+    except (DataprepError, OSError) as error:  # the user's to mend, so it travels as a message and is not retried
+        outcome = [None, str(error)]
+    return {"outcome": msgspec.msgpack.encode(outcome)}
+
+
+# ---
+# Where a job runs, and where it keeps finished work.
+
+
+EngineName = Literal["local", "ray"]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Give this as a job's `engine=` when "local" or "ray" is not enough.
+
+    Args:
+        address: A Ray cluster to join. Without it, Ray's own rules find one, or start one on this machine.
+        work_dir: A folder or URL for checkpoints, from which a job that was stopped goes on. Every Ray node must
+            reach it. A result reads from it, so delete it only after saving.
+        run_name: Its subfolder for this run. Scores are kept apart from that, and shared between runs.
+
+    Example:
+        engine = hd.Engine("ray", address="head:6379", work_dir="s3://bucket/work")
+        hd.select("s3://bucket/crawl", "legal.jsonl", fraction=0.01, engine=engine).save("s3://bucket/picked")
+    """
+
+    name: EngineName = "local"
+    _: KW_ONLY
+    address: str | None = None
+    work_dir: str | os.PathLike[str] | None = None
+    run_name: str = "run"
+
+    def __post_init__(self) -> None:
+        check_choice("engine", self.name, get_args(EngineName))
+        if self.address and self.name != "ray":
+            raise DataprepError('A Ray address needs `engine="ray"`.')
+
+
+@dataclass(frozen=True)
+class Runner:
+    """An engine, and how much of it to use."""
+
+    workers: int | None = 1  # threads, or the most Ray tasks at once; None for one a core
+    engine: Engine = Engine()
+
+    @classmethod
+    def choose(cls, workers: int | None, engine: EngineName | Engine = "local") -> "Runner":
+        if workers is not None:
+            workers = check_whole("workers", workers, 1)
+        return cls(workers, engine if isinstance(engine, Engine) else Engine(engine))
+
+    @property
+    def threads(self) -> int:
+        if self.workers:
+            return self.workers
+        if hasattr(os, "sched_getaffinity"):  # a container may allow fewer cores than the machine has
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+    @property
+    def is_ray(self) -> bool:
+        return self.engine.name == "ray"
+
+    def in_process(self) -> "Runner":
+        """On threads, and with no checkpoints."""
+        return replace(self, engine=Engine())
+
+    def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Generator[Value, None, None]:
+        """In order. On Ray, the values must be small and plain: numbers, strings and lists."""
+        if self.is_ray and items:
+            return map_on_ray(function, items, self.engine.address, self.workers)
+        return map_ordered(function, items, self.threads)

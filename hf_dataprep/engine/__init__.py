@@ -1,1 +1,0 @@
-"""Runs a function over pieces of work."""

@@ -1,1 +1,0 @@
-"""`evaluate`: bits a byte of causal models, whatever their tokenizers."""

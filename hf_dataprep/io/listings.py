@@ -1,0 +1,297 @@
+"""Which of the files in a folder, or of a glob's matches, hold its rows. Names have slashes on every system."""
+
+import json
+import logging
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.files import NAME_THE_FORMAT
+from hf_dataprep.io.formats.table import (
+    FORMATS,
+    PROSE_FORMATS,
+    describe_foreign_name,
+    extension_of,
+    format_of,
+    names_held_out_split,
+    words_of_name,
+)
+from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, UNFINISHED, is_our_report
+from hf_dataprep.io.location import Location
+from hf_dataprep.io.source import EVERY_SPLIT, Source
+
+logger = logging.getLogger(__name__)
+
+
+# ---
+# Which files hold test or validation rows, told by their names. Names have slashes between their parts.
+
+
+_TRAIN_WORDS = {"train", "training"}
+_FILLER_WORDS = {"set", "data", "dataset", "split", "part", "shard", "of"}
+
+
+def of_split(names: Sequence[str], label: str, split: str | None, saved: Sequence[str] = ()) -> list[str]:
+    """The files of `split`, or with None those to train on. `saved` are the splits of a saved `DatasetDict`."""
+    if split == EVERY_SPLIT:
+        return list(names)
+    if split:
+        return _named_split(names, label, split, saved)
+    other_saved_splits = tuple(f"{name}/" for name in saved if name != "train" and "train" in saved)
+    held_out = held_out_among(names) | {name for name in names if name.startswith(other_saved_splits)}
+    if len(held_out) == len(names):  # then they are what the user named
+        return list(names)
+    if held_out:
+        listed = ", ".join(sorted(held_out)[:5]) + (f" and {len(held_out) - 5:,} more" if len(held_out) > 5 else "")
+        logger.warning("%s: not reading %s, named as held out from training. To read one, name it.", label, listed)
+    return [name for name in names if name not in held_out]
+
+
+def _named_split(names: Sequence[str], label: str, split: str, saved: Sequence[str]) -> list[str]:
+    """As `train/a.csv`, `train.jsonl`, `data/train-00000.parquet` and `news_train.txt` are of the train split."""
+    if split in saved:
+        return [name for name in names if name.startswith(f"{split}/")]
+    pattern = re.compile(rf"(^|[/._-]){re.escape(split)}([/._-]|\d)", re.IGNORECASE)
+    chosen = [name for name in names if pattern.search(name)]
+    if not chosen:
+        raise DataprepError(f"{label} has no files of the split {split!r}. Check it, or leave it out.")
+    return chosen
+
+
+def held_out_among(names: Sequence[str]) -> set[str]:
+    """Documents have titles, such as `blood-test-results.txt`, so there the split must be the last word.
+
+    That does not hold beside a `train.txt`, which shows that the text files are a dataset.
+    """
+    is_dataset = any(_last_word(_stem(name)) in _TRAIN_WORDS for name in names if "train" in name.lower())
+    held_out = set()
+    for name in filter(names_held_out_split, names):
+        folders = name.split("/")[:-1]
+        # A folder such as `train_test_split` holds both.
+        parts = [*(folder for folder in folders if _TRAIN_WORDS.isdisjoint(words_of_name(folder))), _stem(name)]
+        if format_of(name) in PROSE_FORMATS and not is_dataset:
+            parts = list(map(_last_word, parts))
+        if any(map(names_held_out_split, parts)):
+            held_out.add(name)
+    return held_out
+
+
+def _stem(name: str) -> str:
+    base = name.rpartition("/")[2]
+    extension = extension_of(base)
+    return base[: base.lower().rindex(f".{extension}")] if extension else base
+
+
+def _last_word(part: str) -> str:
+    return next((word for word in reversed(words_of_name(part)) if word not in _FILLER_WORDS), "")
+
+
+# ---
+# Folders that list their own files: our outputs, and what `datasets` writes with `save_to_disk`.
+
+
+def _parse_object(content: bytes) -> dict[str, object]:
+    """Empty for anything else, since a user's data may have the same name as a listing."""
+    try:
+        parsed = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def check_listed_files(content: bytes, names: Collection[str], label: str) -> bool:
+    """Whether a report.json is ours, as other tools write them too. If so, its rows must be among `names`."""
+    report = _parse_object(content)
+    if not is_our_report(report):
+        return False
+    version = report.get("format_version")
+    if isinstance(version, int) and version > REPORT_FORMAT_VERSION:
+        raise DataprepError(
+            f"{label} has report format {version}; we read {REPORT_FORMAT_VERSION}. Upgrade hf_dataprep."
+        )
+    files = report.get("files")
+    if not isinstance(files, list) or not isinstance(version, int):
+        key = "files" if isinstance(version, int) else "format_version"
+        raise DataprepError(f"{label}/{REPORT_FILE} is damaged: it has no valid {key!r}. Fetch or write it again.")
+    _check_present([str(name) for name in files if str(name).startswith("data/")], names, label)
+    return True
+
+
+def _check_present(listed: list[str], names: Collection[str], label: str) -> None:
+    for name in listed:
+        if name not in names:
+            raise DataprepError(f"{label} lacks {name}. Fetch it again, or name the files to read with a glob.")
+
+
+def _prefixes_of(file_name: str, names: Collection[str]) -> list[str]:
+    """The folders that hold a file of this name, each ending in a slash, or empty for the top."""
+    return [name.removesuffix(file_name) for name in sorted(names) if f"/{name}".endswith(f"/{file_name}")]
+
+
+def find_our_outputs(folder: Location, names: Collection[str]) -> list[str]:
+    """The prefixes of the folders that our jobs wrote."""
+    outputs = []
+    for prefix in _prefixes_of(REPORT_FILE, names):
+        inside = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+        content = (folder / f"{prefix}{REPORT_FILE}").read_bytes()
+        if check_listed_files(content, inside, f"{folder}/{prefix}".rstrip("/")):
+            outputs.append(prefix)
+    return outputs
+
+
+def without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
+    """`save_to_disk` leaves an earlier save's files in place. Its state.json lists those that count."""
+    present = set(names)
+    stale: set[str] = set()
+    for prefix in _prefixes_of("state.json", names):
+        entries = _parse_object((folder / f"{prefix}state.json").read_bytes()).get("_data_files")
+        if not isinstance(entries, list):
+            continue
+        listed = [f"{prefix}{entry.get('filename')}" for entry in entries if isinstance(entry, dict)]
+        _check_present(listed, present, folder.label)
+        beside = {name for name in names if name == prefix + posixpath.basename(name) and name.endswith(".arrow")}
+        stale |= beside.difference(listed)
+    unexpected = sorted(name for name in stale if not posixpath.basename(name).startswith("cache-"))
+    if unexpected:
+        logger.warning(
+            "%s: not reading %d files that state.json does not list, such as %s.",
+            folder,
+            len(unexpected),
+            unexpected[0],
+        )
+    return [name for name in names if name not in stale]
+
+
+def saved_splits(folder: Location, names: Collection[str]) -> list[str]:
+    """The splits of a saved `DatasetDict`, each of which is a folder. Any other folder has none."""
+    if "dataset_dict.json" not in names:
+        return []
+    splits = _parse_object((folder / "dataset_dict.json").read_bytes()).get("splits")
+    return [str(split) for split in splits] if isinstance(splits, list) else []
+
+
+# ---
+# Which of the files in a folder, or of a glob's matches, hold its rows. Names have slashes between their parts.
+
+
+_METADATA = re.compile(r"dataset_(infos?|dict)\.json|_SUCCESS", re.IGNORECASE)
+_NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
+_SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
+_SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
+_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"[^*?[]*/")
+
+# Beside tables these are usually notes about them, or the same rows again.
+_SECONDARY_FORMATS = ("document", "excel")
+_PRIMARY_FORMATS = set(FORMATS).difference(_SECONDARY_FORMATS)
+_TABLE_FORMATS = _PRIMARY_FORMATS - {"text"}
+
+
+def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
+    if names:
+        logger.warning("%s: not reading %d files %s, such as %s.", label, len(names), why, min(names))
+
+
+def _base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _is_metadata(path: str, present: Collection[str]) -> bool:
+    name = _base_name(path)
+    if name == "report.json":
+        return f"{path.removesuffix(name)}README.md" in present
+    if _SAVED_DATASET_METADATA.fullmatch(name):
+        return f"{path.removesuffix(name)}dataset_info.json" in present
+    return bool(_METADATA.fullmatch(name))
+
+
+def _of_readable_formats(names: list[str], label: str, source: Source) -> list[str]:
+    formats = {name: format_of(name) for name in names}
+    tables = [name for name, format in formats.items() if format in _TABLE_FORMATS]
+    if source.format in PROSE_FORMATS and 2 * len(tables) > len(names):
+        raise DataprepError(
+            f'{label} holds tables, such as {tables[0]}, which `Source(format="{source.format}")` would read as prose. '
+            "Name its files with their extension, as in '*.jsonl'."
+        )
+    if source.format:
+        return names
+    return [name for name, format in formats.items() if format and not (tables and format in _SECONDARY_FORMATS)]
+
+
+def _no_data_files(label: str, names: list[str]) -> DataprepError:
+    for name in names:
+        foreign = describe_foreign_name(name)
+        if foreign:
+            return DataprepError(f"{label} holds no data files. {name} is {foreign}.")
+    return DataprepError(f"{label} holds no data files whose names tell their format. {NAME_THE_FORMAT}")
+
+
+def data_files(names: Collection[str], label: str, source: Source) -> list[str]:
+    """In name order. Files that might hold data and are not read are named in a warning."""
+    present = set(names)
+    notices = {name for name in names if _NOTICE.fullmatch(_base_name(name))}
+    candidates = [name for name in sorted(present - notices) if not _is_metadata(name, present)]
+    found = _of_readable_formats(candidates, label, source)
+    if not found:
+        raise _no_data_files(label, candidates)
+    others = set(candidates).difference(found)
+    unknown = {name for name in others if not format_of(name)}
+    warn_of_passing_over(label, unknown, "of unknown format")
+    warn_of_passing_over(label, others - unknown, "of another kind than the data beside them")
+    if notices:
+        formats_read = {format_of(name) for name in found}
+        like_data = [name for name in notices if format_of(name) == "text" or format_of(name) in formats_read]
+        warn_of_passing_over(label, like_data, "named as a readme or a licence")
+    return found
+
+
+def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:
+    """A glob gives the data that it matches, except unfinished and held-out files that it does not ask for."""
+    unfinished = set()
+    if "_temporary" not in pattern:
+        unfinished = {name for name in names if "/_temporary/" in f"/{name}"}
+    warn_of_passing_over(label, unfinished, "in a _temporary folder")
+    return matches_of_split(data_files(set(names) - unfinished, label, source), pattern, label, source)
+
+
+def matches_of_split(names: list[str], pattern: str, label: str, source: Source) -> list[str]:
+    """Of a glob's files or folders. The folders that the pattern starts with say nothing of a split."""
+    start = _FOLDERS_BEFORE_A_WILDCARD.match(pattern)
+    prefix = start[0] if start else ""
+    if not source.split and held_out_among([pattern.removeprefix(prefix)]):
+        return names
+    by_relative_name = {name.removeprefix(prefix): name for name in names}
+    return [by_relative_name[name] for name in of_split(list(by_relative_name), label, source.split)]
+
+
+def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
+    """In a folder that we wrote, only `data/` holds rows. One among other data is an earlier run's, and no input."""
+    outputs = tuple(find_our_outputs(folder, names))
+    if not outputs:
+        return names
+    loose = [name for name in names if not name.startswith(outputs)]
+    like_data = (name for name in loose if format_of(name) in _PRIMARY_FORMATS)
+    has_other_data = any(
+        not _NOTICE.fullmatch(_base_name(name)) and not _is_metadata(name, loose) for name in like_data
+    )
+    if has_other_data:
+        logger.warning("%s: not reading %s, which is an earlier job's output.", folder, outputs[0])
+        return loose
+    data_folders = tuple(f"{output}data/" for output in outputs)
+    return loose + [name for name in names if name.startswith(data_folders)]
+
+
+def folder_files(folder: Location, names: Collection[str], source: Source) -> list[str]:
+    """`names` are those of all its files, relative to it."""
+    label = folder.label
+    if UNFINISHED in names:
+        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
+    visible = [name for name in names if not _HIDDEN.search(name)]
+    set_aside = {name for name in visible if _SET_ASIDE.search(name)}
+    like_data = [name for name in set_aside if source.format or format_of(name)]
+    warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
+    kept = [name for name in visible if name not in set_aside]
+    kept = without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
+    found = data_files(kept, label, source)
+    return of_split(found, label, source.split, saved_splits(folder, names))

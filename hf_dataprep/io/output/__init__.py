@@ -1,1 +1,0 @@
-"""What a job writes: its rows as Parquet files, and its report."""

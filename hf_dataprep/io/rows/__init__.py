@@ -1,1 +1,0 @@
-"""Rows as Python values and as Arrow tables, and what can be wrong with one."""

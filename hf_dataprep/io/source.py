@@ -1,0 +1,89 @@
+"""A location, with the settings for reading it that cannot be told from the file."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+from hf_dataprep.errors import DataprepError, check_choice, check_whole
+from hf_dataprep.io.formats.table import FORMATS as FORMATS
+from hf_dataprep.io.formats.table import PROSE_FORMATS, format_of
+from hf_dataprep.io.formats.table import Format as Format
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+    from pyarrow import Table
+
+    from hf_dataprep.io.inputs import HasRows, Input
+
+EVERY_SPLIT = "*"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path, glob, folder, URL or Hub dataset id, with how to read it. Use it wherever a job takes a source.
+
+    Args:
+        format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text, document or excel.
+        encoding: Of a text file that is not Unicode, such as "cp1252".
+        delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
+        config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
+
+    Example:
+        hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
+        hd.fit_dsir(hd.Source("Salesforce/wikitext", config="wikitext-2-raw-v1", split="test"))
+    """
+
+    location: str | os.PathLike[str]
+    _: KW_ONLY
+    format: Format | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            check_choice("format", self.format, FORMATS)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise DataprepError(f"delimiter must be one character, such as ';'; got {self.delimiter!r}.")
+        if self.header_line is not None:
+            check_whole("header_line", self.header_line, 1)
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise DataprepError(
+                f"Unknown encoding {self.encoding!r}. Use a Python codec name, such as cp1252."
+            ) from None
+
+
+def as_source(location: "str | os.PathLike[str] | Source") -> Source:
+    return location if isinstance(location, Source) else Source(location)
+
+
+# Anything that a job takes as a source. The quoted names cost no import.
+Data: TypeAlias = Union[
+    str,
+    os.PathLike[str],
+    Source,
+    "Dataset",
+    "IterableDataset",
+    "Table",
+    "HasRows",
+    "Input",
+    Iterable[Mapping[str, object]],
+    Iterable["Data"],
+]
+
+
+def shared_among(source: Source, locations: Sequence[str | os.PathLike[str]]) -> Source:
+    """For a format that was given once for all these locations: it is meant for those whose names leave it open."""
+
+    def leaves_it_open(location: str | os.PathLike[str]) -> bool:
+        told = format_of(os.fsdecode(location))
+        return told is None or (told in PROSE_FORMATS and source.format in PROSE_FORMATS)
+
+    is_meant_for_others = not leaves_it_open(source.location) and any(map(leaves_it_open, locations))
+    return replace(source, format=None) if is_meant_for_others else source

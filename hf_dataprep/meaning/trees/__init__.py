@@ -1,1 +1,0 @@
-"""The trees of all meanings as flat arrays: how they are grown, spelled out and stored."""

@@ -1,0 +1,1 @@
+"""Opening, resizing, training, evaluating and saving models."""

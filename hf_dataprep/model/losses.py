@@ -1,0 +1,207 @@
+"""Running a causal model over windows of text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_dataprep.core.workers import Progress
+from hf_dataprep.errors import DataprepError, first_line
+from hf_dataprep.tokenizer.identity import start_of_text_id
+
+Ids = list[int]  # a window's tokens, after the token that starts a text
+
+# A batch's logits are its tokens times the vocabulary. Small batches are no slower on a CPU.
+_CPU_BATCH_TOKENS = 512
+_GPU_BATCH_TOKENS = 4096
+_ROWS_AT_ONCE = 32  # of logits in float32, so that they stay in the processor's cache
+
+
+def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Ids]:
+    """Each window gets a start, so that its first token is scored too."""
+    start = _start_id(model, tokenizer)
+    return [[start, *ids] for ids in text_ids(tokenizer, texts)]
+
+
+def text_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
+    """Text that spells a special token stays text.
+
+    SentencePiece puts a space before every text. Where a window was cut at a space, that is to be the window's own.
+    Where it was cut at a newline, there is to be none.
+    """
+    if "".join(tokenizer.tokenize(" a")) in ("▁▁a", "ĠĠa"):
+        texts = [text.removeprefix(" ") or text for text in texts]
+    encoded = tokenizer(
+        list(texts), add_special_tokens=False, split_special_tokens=True, return_attention_mask=False, verbose=False
+    )
+    windows: list[list[int]] = encoded["input_ids"]
+    for text, ids in zip(texts, windows, strict=True):
+        if text.startswith("\n") and tokenizer.convert_ids_to_tokens(ids[:1]) == ["▁"]:
+            del ids[0]
+    return windows
+
+
+def _start_id(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    config = model.config.get_text_config()
+    in_config = [getattr(config, setting, None) for setting in ("bos_token_id", "eos_token_id")]
+    for token_id in [start_of_text_id(tokenizer), *in_config]:
+        if isinstance(token_id, int) and 0 <= token_id < len(tokenizer):
+            return token_id
+    raise DataprepError("The tokenizer has no token to start a text with. Set its bos_token or its eos_token.")
+
+
+def check_is_causal(model: PreTrainedModel, name: str) -> None:
+    if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+        raise DataprepError(f"{name} is a {type(model).__name__}. Give a causal language model, with its head.")
+
+
+def check_sees_no_later_tokens(model: PreTrainedModel, name: str) -> None:
+    middle_id = len(model.get_input_embeddings().weight) // 2  # which is no control token
+    try:
+        is_masked = sees_ahead(model, [middle_id, middle_id - 1])
+    except (TypeError, ValueError, AttributeError) as error:  # each architecture has its own way to ask for a picture
+        raise DataprepError(f"{name} does not run on text alone: {first_line(error)}. Give a language model.") from None
+    if is_masked:
+        raise DataprepError(f"{name} sees later tokens, so its loss would mean nothing. Give a causal model.")
+
+
+def context_length(model: PreTrainedModel) -> int | None:
+    length = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The one that is named, or else a GPU if there is one."""
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.ones(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError):  # which of them depends on how torch was built
+        raise DataprepError(f"torch cannot use the device {name!r} here. Leave `device` out, or give cpu.") from None
+    return torch.device(name)
+
+
+@contextmanager
+def running(model: PreTrainedModel, device_name: str | None, dtype: torch.dtype | None = None) -> Iterator[None]:
+    """Make the model ready for forward passes. Afterwards it has its own device, dtype and mode again.
+
+    Unless a device is named, a model that is already on a GPU, or is spread over several devices, stays there.
+    Unless `dtype` is given, it runs in its own wherever the device has that.
+    """
+    home = model.device
+    is_spread = len({parameter.device for parameter in model.parameters()}) > 1
+    stays = is_spread or (device_name is None and home.type != "cpu")
+    device = home if stays else choose_device(device_name)
+    modes = [(module, module.training) for module in model.modules()]
+    if dtype is None and _is_slow(model.dtype, device):
+        dtype = torch.float32
+    try:
+        model.eval()
+        with _cast(model, dtype):
+            if device != home:
+                model.to(device)
+            yield
+    except torch.OutOfMemoryError:
+        raise DataprepError(f'The model does not fit in the memory of {device}. Use `device="cpu"`.') from None
+    finally:
+        if device != home:
+            model.to(home)
+        for module, was_training in modes:
+            module.training = was_training
+
+
+@contextmanager
+def _cast(model: PreTrainedModel, dtype: torch.dtype | None) -> Iterator[None]:
+    """Cast what loading the model in `dtype` would. A quantised model's kernels need the dtypes that it has."""
+    is_wanted = dtype is not None and not getattr(model, "is_quantized", False)
+    stored = model.state_dict(keep_vars=True).values() if is_wanted else []
+    tensors = {tensor for tensor in stored if isinstance(tensor, Tensor) and tensor.is_floating_point()}
+    own_dtypes = {tensor: tensor.dtype for tensor in tensors if tensor.dtype != dtype}
+    # Narrowing a tensor that was widened gives back the very same bits. Only the others have to be kept.
+    kept = {tensor: tensor.data for tensor in own_dtypes if dtype != torch.float32 or tensor.dtype == torch.float64}
+    try:
+        for tensor in own_dtypes:
+            tensor.data = tensor.data.to(dtype)
+        yield
+    finally:
+        for tensor, own_dtype in own_dtypes.items():
+            tensor.data = kept.get(tensor, tensor.data).to(tensor.device, own_dtype)
+
+
+def _is_slow(dtype: torch.dtype, device: torch.device) -> bool:
+    """Most processors only emulate half precision."""
+    if device.type != "cpu":
+        return False
+    if dtype == torch.bfloat16:
+        return not cpu_has_bfloat16()
+    return dtype == torch.float16
+
+
+def cpu_has_bfloat16() -> bool:
+    # Older releases of torch do not tell.
+    capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("avx512_bf16"))
+
+
+@dataclass
+class Forward:
+    """One batch. Its windows are padded on the right, which a causal model's earlier positions cannot see."""
+
+    numbers: list[int]  # of its windows
+    inputs: Tensor  # [windows, positions]
+    targets: Tensor
+    is_real: Tensor  # False in padding
+    logits: Tensor  # [windows, positions, vocabulary]
+
+
+def forward_passes(model: PreTrainedModel, windows: Sequence[Ids]) -> Iterator[Forward]:
+    batch_tokens = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
+    with_tokens = (number for number, ids in enumerate(windows) if len(ids) > 1)
+    longest_first = sorted(with_tokens, key=lambda number: -len(windows[number]))
+    done = 0
+    while done < len(longest_first):
+        width = len(windows[longest_first[done]])
+        numbers = longest_first[done : done + max(batch_tokens // width, 1)]
+        done += len(numbers)
+
+        rows = [windows[number] for number in numbers]
+        ids = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=model.device)
+        lengths = torch.tensor([len(row) - 1 for row in rows], device=model.device)
+        is_real = torch.arange(width - 1, device=model.device) < lengths[:, None]
+        inputs = ids[:, :-1]
+        with torch.no_grad():
+            logits = model(input_ids=inputs, attention_mask=is_real.long(), use_cache=False).logits
+        yield Forward(numbers, inputs, ids[:, 1:], is_real, logits.to(ids.device))
+
+
+def log_normalizers(logits: Tensor) -> Tensor:
+    """The log of the sum of the exponentials at each position, in float32."""
+    rows = logits.flatten(0, -2)
+    step = _ROWS_AT_ONCE if rows.device.type == "cpu" else len(rows)
+    return torch.cat([some.float().logsumexp(-1) for some in rows.split(step)]).view(logits.shape[:-1])
+
+
+def window_bits(model: PreTrainedModel, windows: Sequence[Ids], progress: Progress) -> NDArray[np.float64]:
+    """The loss on each window, summed over its tokens. `progress` is told of tokens."""
+    bits = np.zeros(len(windows))
+    for batch in forward_passes(model, windows):
+        chosen = batch.logits.gather(-1, batch.targets[..., None])[..., 0]
+        nats = torch.where(batch.is_real, log_normalizers(batch.logits) - chosen.float(), 0)
+        bits[batch.numbers] = nats.cpu().double().sum(1).numpy() / math.log(2)
+        progress.update(int(batch.is_real.sum()))
+    return bits
+
+
+def sees_ahead(model: PreTrainedModel, ids: Ids) -> bool:
+    """Whether a later token changes the first prediction, as in a masked model, whose loss would then mean nothing."""
+    first, last = ids[0], ids[-1]
+    other = 0 if last else 1
+    one, two = (next(forward_passes(model, [[first, later, later]])).logits[0, 0].float() for later in (last, other))
+    rounding = max(100 * torch.finfo(torch.float32).eps, 4 * torch.finfo(model.dtype).eps)
+    return bool((one - two).abs().max() > rounding * one.abs().max())

@@ -1,0 +1,333 @@
+"""`pack`: documents or chats in, packs out, with their report."""
+
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hf_dataprep.chat.codec import TOO_LONG
+from hf_dataprep.chat.messages import SignedIds, input_ids_of
+from hf_dataprep.chat.options import CHATS, MEDIA, PIXTRAL, TILED, ChatOptions
+from hf_dataprep.chat.template_choice import load_chat_tokenizer
+from hf_dataprep.core.options import declarations, takes
+from hf_dataprep.errors import DataprepError, printable
+from hf_dataprep.io.location import Location
+from hf_dataprep.io.writing import Draft
+from hf_dataprep.packing.mix import Mix
+from hf_dataprep.packing.options import PackOptions
+from hf_dataprep.packing.packer import PackedRows, Packer
+from hf_dataprep.packing.planning import LEFT_OVER, NOT_DRAWN, Plan, Split
+from hf_dataprep.pipeline.options import named_locations
+from hf_dataprep.pipeline.results import DatasetResult, records_history
+from hf_dataprep.pipeline.tables import Tables, write_parquet
+from hf_dataprep.publish.reports import Report, corpus_report, summarize_rows
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+    from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+
+# ---
+# The report of `pack`, and its summary.
+
+
+_HISTOGRAM_BINS = 64
+_LOSS_WORTH_A_WARNING = 0.03  # of the tokens
+_MOST_EPOCHS = 4  # a rule of thumb, beyond which there is a warning
+
+_HOW_TO_KEEP = {
+    TOO_LONG: 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
+    "truncated": 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
+    "too many images": "A larger `max_num_image` would keep them.",
+    LEFT_OVER: '`strategy="best_fit"` would keep them.',
+}
+
+
+def pack_report(packer: Packer, packed: PackedRows) -> Report:
+    """It also warns if no row was packed, or if some are repeated many times."""
+    plan = packed.plan
+    ledger = packed.opened.corpus.ledger
+    rows_left_out, tokens_left_out = plan.left_out()
+    rows_left_out[NOT_DRAWN] += ledger.num_rows - ledger.left_out.total() - len(plan.store)  # never even encoded
+
+    sections = {
+        "kinds": sorted(packed.findings.kinds),
+        **_figures(plan.train, packed.opened.limits.tokens),
+        "rows_changed": dict(sorted(plan.store.notes.items())),
+        **_token_accounts(plan, packed.findings.tokens_left_out, tokens_left_out),
+        "validation": _split_size(plan.validation) if plan.validation else None,
+        "sources": _sources(plan, packer) if packer.mix.entries else None,
+        "token_budget": packer.mix.tokens,
+    }
+    rows_held = plan.rows_out
+    report = corpus_report(
+        "pack",
+        packed.opened.corpus,
+        options=packer.settings(packed.opened.codec, packed.findings.kinds),
+        rows_out=len(rows_held),
+        rows_held=rows_held,
+        also_left_out=rows_left_out,
+        sections=sections,
+    )
+    if not report["rows_out"]:
+        _warn_of_no_packs(report)
+    _warn_of_repeats(report, packer.mix)
+    return report
+
+
+def _split_size(split: Split) -> dict[str, int]:
+    rows = len(np.unique(split.rows))
+    return {"rows": rows, "packs": split.arrangement.num_packs, "tokens": int(split.lengths.sum())}
+
+
+def _figures(train: Split, max_length: int) -> dict[str, object]:
+    """The keys that say chat count each piece of a document as one."""
+    members = train.arrangement.members
+    num_packs = train.arrangement.num_packs
+    tokens = int(train.lengths.sum())
+    learned_tokens = int(train.pieces.learned[members].sum())
+    counts, edges = np.histogram(train.lengths, bins=min(_HISTOGRAM_BINS, max_length), range=(0, max_length))
+    return {
+        "packs": num_packs,
+        "fewest_possible_packs": math.ceil(tokens / max_length),
+        "chats_packed": len(members),
+        "tokens": tokens,
+        "fill": tokens / max(num_packs * max_length, 1),
+        "learned_tokens": learned_tokens,
+        "learned_share": learned_tokens / max(tokens, 1),
+        "pictures": len(train.pieces.pictures_of(members)),
+        "chat_lengths": {"edges": edges.tolist(), "counts": counts.tolist()},
+    }
+
+
+def _token_accounts(plan: Plan, while_encoding: Counter[str], while_packing: Counter[str]) -> dict[str, object]:
+    tokens_in = int(plan.store.lengths.sum()) + while_encoding.total()
+    tokens_out = sum(int(split.lengths.sum()) for split in plan.splits.values())
+    left_out = while_encoding + while_packing
+    if tokens_in + plan.tokens_repeated != tokens_out + left_out.total():
+        raise RuntimeError(f"Tokens are unaccounted for: {tokens_in} in, {tokens_out} out, left out {dict(left_out)}.")
+    return {
+        "tokens_in": tokens_in,
+        "tokens_repeated": plan.tokens_repeated,
+        "tokens_out": tokens_out,
+        "tokens_left_out": dict(sorted(left_out.items())),
+    }
+
+
+def _sources(plan: Plan, packer: Packer) -> list[dict[str, object]]:
+    """What each entry of the mix gave to training."""
+    store = plan.store
+    tokens = plan.by_entry(plan.train.rows, plan.train.lengths)
+    held_out = plan.by_entry(store.rows[plan.held_out], store.lengths[plan.held_out])
+    validation = plan.by_entry(plan.validation.rows, plan.validation.lengths) if plan.validation else {}
+    if packer.mix.is_by_tokens:
+        encoded = plan.by_entry(store.rows, store.lengths)
+        epochs = {name: tokens[name] / (encoded[name] - held_out[name]) for name in tokens}
+    else:  # the rows that were not drawn may never have been encoded, so rows are what can be counted
+        drawn = plan.by_entry(store.rows[plan.drawn.numbers], np.ones(len(plan.drawn.numbers), np.int64))
+        held_out_rows = plan.by_entry(store.rows[plan.held_out], np.ones(len(plan.held_out), np.int64))
+        rows: Counter[str] = Counter()
+        for one in plan.inputs:
+            rows[one.entry.name] += one.end_row - one.first_row
+        epochs = {name: drawn[name] / max(rows[name] - held_out_rows[name], 1) for name in tokens}
+
+    shares_asked = {entry.name: entry.share for entry in packer.mix.entries}
+    total = max(sum(tokens.values()), 1)
+    return [
+        {
+            "name": name,
+            "tokens": tokens[name],
+            "share": tokens[name] / total,
+            "share_asked": shares_asked.get(name),
+            "epochs": epochs[name],
+            "validation_tokens": validation.get(name, 0),
+        }
+        for name in tokens
+    ]
+
+
+def _warn_of_no_packs(report: Report) -> None:
+    counts = [f"{name}: {count:,}" for name, count in {"rows in": report["rows_in"], **report["rows_left_out"]}.items()]
+    message = f"Nothing was packed ({'; '.join(counts)})."
+    if report["skipped_rows"]:
+        message += f" The first: {report['skipped_rows'][0]['detail']}"
+    logger.warning(message)
+
+
+def _warn_of_repeats(report: Report, mix: Mix) -> None:
+    for source in report["sources"] or ():
+        if source["epochs"] <= _MOST_EPOCHS:
+            continue
+        if mix.leader:
+            subject, fix = "The replay text", "lower `replay_share`"
+        else:
+            subject = f"The mix's entry {source['name']!r}"
+            fix = "lower its share, or the tokens" if mix.is_by_tokens else "lower its ratio"
+        logger.warning(
+            f"{subject} is repeated {source['epochs']:,.1f} times, so a model may learn it by heart. "
+            f"Give more of it, or {fix}."
+        )
+
+
+def contents(report: Report) -> str:
+    """Such as "documents", or "chats and documents"."""
+    return " and ".join(report["kinds"])
+
+
+def summary_lines(report: Report) -> list[str]:
+    """Those that follow the count of rows."""
+    lines = [f"  {count:,} changed: {note}" for note, count in report["rows_changed"].items()]
+    repeated = f", {report['tokens_repeated']:,} repeated" if report["tokens_repeated"] else ""
+    lines.append(f"{report['tokens_in']:,} tokens in{repeated}, {report['tokens_out']:,} packed")
+    lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
+
+    lines.append(
+        f"{_count(report['packs'], 'pack')}, {report['fill']:.1%} full; "
+        f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
+    )
+    for source in report["sources"] or ():
+        lines.append(
+            f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {source['epochs']:.2f} epochs"
+        )
+    if validation := report["validation"]:
+        lines.append(f"Validation: {_count(validation['packs'], 'pack')}, from {_count(validation['rows'], 'row')}")
+    return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _format_of_rows(report: Report) -> str:
+    template = report["options"]["template"]
+    if not template or report["kinds"] != ["chats"]:
+        return contents(report)
+    return "chats, by a Jinja template" if template == "chat_template" else f"template {template}"
+
+
+def warnings_of(report: Report) -> list[str]:
+    """Tokens that the user asked to leave out, by a mix or by skipping packs, are no loss."""
+    warnings = []
+    wanted = report["tokens_in"] + report["tokens_repeated"] - report["tokens_left_out"].get(NOT_DRAWN, 0)
+    lost = {reason: count for reason, count in report["tokens_left_out"].items() if reason in _HOW_TO_KEEP}
+    if sum(lost.values()) > _LOSS_WORTH_A_WARNING * wanted:
+        reason = max(lost, key=lost.__getitem__)
+        warnings.append(
+            f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {_HOW_TO_KEEP[reason]}"
+        )
+    return warnings
+
+
+# ---
+# Chats as the model will see them, with the learned tokens marked.
+
+
+_IN_GREEN = "\x1b[1;32m{}\x1b[0m"
+_IN_BRACKETS = "⟦{}⟧"
+_RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3,}")
+
+
+def show_chats(options: PackOptions, count: int, in_colour: bool) -> Iterator[str]:
+    """The first `count` chats that would be packed, each under a heading."""
+    tokenizer = load_chat_tokenizer(options.tokenizer)
+    packer = Packer(options.tokenizer, options.max_length, options)
+    for row, sequence in islice(packer.sequences(options.chats), count):
+        ids = sequence.signed_ids
+        heading = f"--- row {row}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
+        yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"
+
+
+def _marked_text(signed_ids: SignedIds, tokenizer: "PreTrainedTokenizerBase", mark: str) -> str:
+    changes = np.flatnonzero(np.diff(signed_ids >= 0)) + 1  # where learning starts or stops
+    texts = []
+    for run in np.split(signed_ids, changes):
+        text = _printable(tokenizer.decode(input_ids_of(run).tolist(), clean_up_tokenization_spaces=False))
+        is_learned = run[0] >= 0
+        texts.append(mark.format(text) if is_learned else text)
+    return "".join(texts)
+
+
+def _printable(text: str) -> str:
+    """Escape what would drive the terminal, and shorten a picture's tokens to, say, `[IMG]×64`."""
+    return _RUN_OF_MEDIA_TOKENS.sub(lambda run: f"{run['token']}×{run[0].count(run['token'])}", printable(text))
+
+
+# ---
+# `pack`: documents or chats in, packs out.
+
+
+class Packed(DatasetResult):
+    """`dataset` has a row for each pack to train on."""
+
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], splits: dict[str, Tables], other_files: Collection[str]
+    ) -> None:
+        super().__init__(report, inputs, splits["train"], other_files)
+        self._splits = splits
+
+    @cached_property
+    def validation(self) -> "Dataset | None":
+        """The packs that `validation_share` set aside, or None if it was not given."""
+        return self._splits["validation"].to_dataset() if "validation" in self._splits else None
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.publish.cards import write_dataset_card
+        from hf_dataprep.publish.plots import plot_histogram
+
+        if not self.report["packs"]:
+            raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
+        for name, tables in self._splits.items():
+            write_parquet(draft, tables, f"data/{name}")
+
+        name = contents(self.report)
+        lengths = self.report["chat_lengths"]
+        plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
+        tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
+        write_dataset_card(
+            draft,
+            "packing/packs.md.jinja",
+            self.report,
+            tags,
+            list(self._splits),
+            contents=name,
+            idle_options=_idle_options(self.report),
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *summary_lines(self.report)])
+
+
+def _idle_options(report: Report) -> set[str]:
+    """Those for kinds of row that the packs do not hold. `overflow` is listed with chats, but acts on any row."""
+    topics = set() if report["pictures"] else {MEDIA, TILED, PIXTRAL}
+    if report["kinds"] == ["documents"]:
+        topics.add(CHATS)
+    idle = {name for name, declared in declarations(ChatOptions).items() if declared.option.topic in topics}
+    return idle - {"overflow"}
+
+
+@takes(PackOptions)
+@records_history(text_from=["chats", "replay"])
+def pack(options: PackOptions) -> Packed:
+    """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
+
+    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned.
+
+    Example:
+        packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
+        collator = hd.PackedCollator(tokenizer, model=model)
+        trainer = Trainer(model, train_dataset=packed.dataset, data_collator=collator)
+    """
+    packer = Packer(options.tokenizer, options.max_length, options)
+    packed = packer.pack(options.chats, options.runner)
+    corpus = packed.opened.corpus
+    inputs = [*corpus.locations, *options.named_locations(), *named_locations(packed.findings.media_folders)]
+    return Packed(pack_report(packer, packed), inputs, packed.tables, corpus.other_files)

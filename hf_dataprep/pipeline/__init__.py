@@ -1,0 +1,1 @@
+"""What every job shares: the scan of a corpus, filters, and results."""

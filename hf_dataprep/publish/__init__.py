@@ -1,0 +1,1 @@
+"""Reports, cards and the Hub."""

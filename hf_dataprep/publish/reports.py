@@ -1,0 +1,137 @@
+"""`report.json`: what a job read, what it wrote, and what it left out."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, check_report, read_json
+from hf_dataprep.io.location import without_secrets
+from hf_dataprep.version import __version__
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from hf_dataprep.pipeline.corpus import Corpus
+
+# Parsed JSON. The keys that every report has are below, and each job adds its own.
+Report: TypeAlias = dict[str, Any]
+
+
+def make_report(
+    command: str,
+    *,
+    options: Mapping[str, object],
+    inputs: Sequence[Mapping[str, object]],
+    rows_in: int,
+    rows_out: int,
+    left_out: Mapping[str, int],
+    skipped: Sequence[Mapping[str, object]],
+    flagged: Mapping[str, int] | None = None,
+    sections: Mapping[str, object] | None = None,
+) -> Report:
+    """It holds no times and no worker counts, so that the same job always writes the same bytes."""
+    if rows_in != rows_out + sum(left_out.values()):
+        raise RuntimeError(f"Rows are unaccounted for: {rows_in} in, {rows_out} out, left out {dict(left_out)}.")
+    return {
+        "format_version": REPORT_FORMAT_VERSION,
+        "package_version": __version__,
+        "command": command,
+        "options": dict(options),
+        "inputs": list(inputs),
+        "rows_in": rows_in,
+        "rows_out": rows_out,
+        "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
+        "rows_flagged": dict(sorted((flagged or {}).items())),
+        "skipped_rows": fit_to_publish(skipped),
+        **(sections or {}),
+    }
+
+
+def corpus_report(
+    command: str,
+    corpus: "Corpus",
+    *,
+    options: Mapping[str, object],
+    also_left_out: Mapping[str, int] | None = None,
+    other_inputs: Sequence[Mapping[str, object]] = (),
+    rows_out: int | None = None,
+    rows_held: "np.ndarray | None" = None,
+    sections: Mapping[str, object] | None = None,
+) -> Report:
+    """The report of a job on one corpus, from the ledger of its last scan.
+
+    `also_left_out` counts the rows that the job itself dropped after that scan. A job that writes rows gives
+    `rows_out`, counted from what it wrote, so that the sum is checked, and `rows_held`, their numbers.
+    """
+    ledger = corpus.ledger
+    left_out = ledger.left_out.copy()
+    left_out.update(also_left_out)
+    return make_report(
+        command,
+        options=options,
+        inputs=[*describe_inputs(corpus, rows_held), *other_inputs],
+        rows_in=ledger.num_rows,
+        rows_out=ledger.num_rows - left_out.total() if rows_out is None else rows_out,
+        left_out=left_out,
+        skipped=ledger.skipped,
+        flagged=ledger.flagged,
+        sections=sections,
+    )
+
+
+def describe_inputs(corpus: "Corpus", rows_held: "np.ndarray | None" = None) -> list[dict[str, object]]:
+    """A saved report names only the inputs that have some of `rows_held`, the numbers of the rows in the result."""
+    if rows_held is None:
+        return [dict(entry) for entry in corpus.describe()]
+    import numpy as np
+
+    is_held = np.zeros(corpus.ledger.num_rows, bool)
+    is_held[rows_held] = True
+    return [
+        {**entry, "rows_held": int(is_held[entry["first_row"] :][: entry["rows"]].sum())} for entry in corpus.describe()
+    ]
+
+
+def bare_report(options: Mapping[str, object], sections: Mapping[str, object]) -> Report:
+    """For an artifact that was made or changed in Python, outside any job."""
+    return make_report(
+        "push", options=options, inputs=[], rows_in=0, rows_out=0, left_out={}, skipped=[], sections=sections
+    )
+
+
+def fit_to_publish(skipped: Sequence[Mapping[str, object]]) -> list[dict[str, object]]:
+    """A row's detail may quote a path or a URL."""
+    rows = [dict(row) for row in skipped]
+    for row in rows:
+        if row.get("detail"):
+            row["detail"] = without_secrets(str(row["detail"]))
+    return rows
+
+
+def read_report(folder: Path) -> Report:
+    if not (folder / REPORT_FILE).is_file():
+        raise DataprepError(f"{folder} has no {REPORT_FILE}, so it is not a finished output folder. Check the path.")
+    report = read_json(folder / REPORT_FILE)
+    check_report(report, str(folder))
+    return report
+
+
+def stated_origin(artifact: object, digest: str) -> Report | None:
+    """The report of the job that made a model or a tokenizer, if the artifact is still as that job left it."""
+    report = getattr(artifact, "origin_report", None)
+    folder = getattr(artifact, "name_or_path", None)
+    if report is None and folder and Path(folder, REPORT_FILE).is_file():
+        report = read_report(Path(folder))
+    if report and report.get("content_digest") == digest:
+        return dict(report)
+    return None
+
+
+def summarize_rows(report: Report) -> str:
+    lines = [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
+    lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
+    for note, count in report.get("rows_flagged", {}).items():
+        if note not in report["rows_left_out"]:
+            lines.append(f"  {count:,} flagged: {note}")
+    return "\n".join(lines)

@@ -1,1 +1,0 @@
-"""Recipes: several commands from one YAML file."""

@@ -1,0 +1,1 @@
+"""Data selection with importance resampling (Xie et al., 2023)."""

@@ -1,0 +1,301 @@
+"""`select`: count, score, pick, and fetch the picks. Only a few numbers for each row stay in memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.core.options import takes
+from hf_dataprep.errors import DataprepError, check_whole
+from hf_dataprep.io.location import Location, PathOrUrl
+from hf_dataprep.io.writing import Draft
+from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.results import DatasetResult, add_history, records_history
+from hf_dataprep.pipeline.tables import Tables
+from hf_dataprep.publish.reports import Report, make_report
+from hf_dataprep.selection.checks import judge_picks
+from hf_dataprep.selection.counts import Counts, FittedResult, load_counts, model_name
+from hf_dataprep.selection.figures import (
+    FetchPicks,
+    NearCutOff,
+    Sample,
+    compare_samples,
+    describe_lengths,
+    describe_weights,
+    fetch_picks,
+    find_near_cut_off,
+)
+from hf_dataprep.selection.fitting import Fit, FitResult, fit_raw, fit_targets, inputs_in_role
+from hf_dataprep.selection.options import FitOptions, SelectOptions
+from hf_dataprep.selection.resampling import NOT_PICKED, check_proportions, pick_rows, pick_rows_from, split_quota
+from hf_dataprep.selection.scans import WEIGHT_COLUMN, Scores, hashing_once, score_corpus
+
+if TYPE_CHECKING:
+    from hf_dataprep.selection.model.modeling_dsir import DSIRModel
+
+TARGET_COLUMN = "dsir_target"
+
+
+class Selection(DatasetResult, FittedResult):
+    """`dataset` holds the picked rows in input order, `indices` their numbers, and `model` what scored them."""
+
+    indices: NDArray[np.int64]
+
+    def __init__(
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        rows: Tables,
+        indices: NDArray[np.int64],
+        fitted: FitResult,
+        near_cut_off: NearCutOff,
+        excerpts: Mapping[int, str],
+    ) -> None:
+        super().__init__(report, inputs, rows)
+        self.indices = indices
+        self._fitted = fitted
+        self._counts = load_counts(fitted)
+        self._near_cut_off = near_cut_off
+        self._excerpts = excerpts
+
+    @property
+    def model(self) -> "DSIRModel":
+        return self._fitted.model
+
+    def save_model(self, folder: PathOrUrl, overwrite: bool = False) -> Path | str:
+        """Write the model as a finished folder, as the result of `fit_dsir` does."""
+        return self._fitted.save(folder, overwrite)
+
+    def examples(self, count: int = 3) -> str:
+        """The starts of `count` rows on each side of the cut-off, and at most 10, and the n-grams that weighed most."""
+        check_whole("count", count, 1)
+        lines = [self._near_cut_off.describe(self._excerpts, count)]
+        for key, title in {"favoured": "Most like the target", "disfavoured": "Least like the target"}.items():
+            lines.append(f"{title}: {', '.join(repr(entry['ngram']) for entry in self.report['ngrams'][key])}")
+        return "\n".join(lines)
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.publish.cards import write_dataset_card
+        from hf_dataprep.publish.plots import plot_cut_off
+
+        super()._write(draft)
+        weights = self.report["weights"]
+        series = {group: weights["plot"][group] for group in ("eligible", "selected")}
+        plot_cut_off(draft.path / "weights.png", weights["plot"]["edges"], series, weights["cut_off"], "DSIR weight")
+        write_dataset_card(
+            draft, "selection/selection.md.jinja", self.report, ["dsir", "data-selection"], example=self._example
+        )
+
+    def __str__(self) -> str:
+        kl = self.report["kl_reduction"]["blended"]
+        cut_off = self.report["weights"]["cut_off"]
+        figures = f"KL reduction {kl['selected']:.3f} (a random pick: {kl['random']:.3f}); lowest weight {cut_off:.4g}"
+        warnings = [f"Warning: {warning}" for warning in self.report["warnings"]]
+        return "\n".join([super().__str__(), figures, *warnings])
+
+
+@dataclass(frozen=True)
+class _Eligibility:
+    """Which rows may be picked, and why the others may not."""
+
+    is_eligible: NDArray[np.bool_]
+    left_out: Counter[str]
+    advice: str  # for someone who asks for more than is eligible
+
+    def describe(self) -> str:
+        reasons = "".join(f"; {reason}: {count:,}" for reason, count in self.left_out.items())
+        return f"rows in: {len(self.is_eligible):,}{reasons}"
+
+
+@dataclass(frozen=True)
+class _Picks:
+    rows: NDArray[np.int64]  # ascending
+    targets: NDArray[np.int32]  # the one that picked each
+    weights: NDArray[np.float64]  # each one's, for that target
+
+
+@takes(SelectOptions)
+@records_history(text_from=["target"])
+def select(options: SelectOptions) -> Selection:
+    """Pick the rows of `raw` that most resemble `target`.
+
+    Give one of `count`, `fraction`, `max_words` and `min_weight`; the default is 1,000 rows. `model` is a `DSIRModel`,
+    its folder, its Hub id, or the result of `fit_dsir` or `select`. Its raw counts are used if it has any, unless
+    `refit_raw`. If the picks are bad, the result's summary and `report["warnings"]` say so.
+
+    Example:
+        picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl", count=1500)
+        picked.save("picked")
+    """
+    corpus = options.open(options.raw)
+    with hashing_once() as memory:
+        memory.is_learning = options.max_raw_words is None  # a sample's batches do not come again
+        fit = _fit(corpus, options)
+        memory.is_learning = False
+        scores = score_corpus(corpus, fit.counts, options.separate_targets)
+    settings = fit.counts.settings
+    eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
+    picks = _pick(scores, eligibility, fit.counts, options)
+
+    weights = _row_weights(scores, picks)
+    near_cut_off = find_near_cut_off(weights, eligibility.is_eligible, picks.rows)
+    eligible_rows = np.flatnonzero(eligibility.is_eligible)
+    new_columns: dict[str, np.ndarray] = {WEIGHT_COLUMN: picks.weights}
+    if options.separate_targets:
+        new_columns[TARGET_COLUMN] = picks.targets
+    stage = FetchPicks(
+        picked_rows=picks.rows,
+        new_columns=new_columns,
+        picked_sample=Sample.draw(picks.rows, len(picks.rows), scores.word_counts, options.seed),
+        random_sample=Sample.draw(eligible_rows, len(picks.rows), scores.word_counts, options.seed),
+        example_rows=np.sort(near_cut_off.rows()),
+        counts=fit.counts,
+        separate_targets=options.separate_targets,
+    )
+    fetched = fetch_picks(corpus, stage)
+
+    rows_per_target = np.bincount(picks.targets, minlength=scores.weights.shape[1]).tolist()
+    verdict = judge_picks(fetched.evidence, picks.rows, stage.picked_sample.rows, stage.yardsticks, rows_per_target)
+    figures = {
+        "rows_per_target": rows_per_target,
+        "weights": describe_weights(weights[eligible_rows], picks.weights),
+        "words": describe_lengths(scores.word_counts[eligible_rows], scores.word_counts[picks.rows]),
+        **compare_samples(fetched.picked_sample, fetched.random_sample, fit.counts),
+        "near_cut_off": near_cut_off.for_report(fetched.excerpts),
+        "checks": verdict.checks,
+        "warnings": verdict.warnings,
+    }
+    left_out = eligibility.left_out + Counter({"not selected": len(eligible_rows) - len(picks.rows)})
+    report = _report(options, corpus, fit, picks.rows, fetched.picks.num_rows, left_out, figures)
+    inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
+    fitted = fit.result(options.only(FitOptions), inputs)
+    add_history(fitted, options.only(FitOptions), text_from=["target"])
+    return Selection(report, inputs, fetched.picks, picks.rows, fitted, near_cut_off, fetched.excerpts)
+
+
+def _fit(corpus: Corpus, options: SelectOptions) -> Fit:
+    """Count whatever the model, if one is given, does not bring."""
+    fit_options = options.only(FitOptions)
+    fit = fit_targets(fit_options) if options.model is None else Fit(load_counts(options.model))
+    if options.proportions is not None:
+        check_proportions(options.proportions, num_targets=len(fit.counts.targets))
+    if fit.counts.raw.any() and not options.refit_raw:
+        return fit
+    return fit_raw(fit, corpus, fit_options)
+
+
+def _find_eligible(corpus: Corpus, word_counts: NDArray[np.int32], min_words: int) -> _Eligibility:
+    is_eligible = word_counts >= min_words
+    unreadable = corpus.ledger.left_out
+    wordless = int(np.count_nonzero(word_counts == 0))  # the unreadable rows among them
+    short = int(np.count_nonzero(~is_eligible)) - wordless
+    left_out = unreadable + Counter({"no text": wordless - unreadable.total(), f"under {min_words} words": short})
+    advice = f"Ask for less, or lower the {min_words}-word minimum, `min_words`." if short else "Ask for less."
+    return _Eligibility(is_eligible, left_out, advice)
+
+
+def _pick(scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions) -> _Picks:
+    if options.min_weight is None:
+        picked_by = _pick_amount(scores, eligibility, counts, options)
+    else:
+        picked_by = _pick_from_weight(scores, eligibility, options.min_weight)
+    rows = np.flatnonzero(picked_by != NOT_PICKED)
+    targets = picked_by[rows]
+    return _Picks(rows, targets, scores.weights[rows, targets])
+
+
+def _pick_from_weight(scores: Scores, eligibility: _Eligibility, min_weight: float) -> NDArray[np.int32]:
+    if not eligibility.is_eligible.any():
+        raise DataprepError(f"No row is eligible ({eligibility.describe()}). Check the data, and `min_words`.")
+    picked_by = pick_rows_from(min_weight, scores.weights, eligibility.is_eligible)
+    if (picked_by == NOT_PICKED).all():
+        highest = scores.weights[eligibility.is_eligible].max()
+        raise DataprepError(f"No row reaches `min_weight={min_weight}`: the highest weight is {highest:.6g}. Lower it.")
+    return picked_by
+
+
+def _pick_amount(
+    scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions
+) -> NDArray[np.int32]:
+    quotas = [_amount_to_pick(scores.word_counts, eligibility, options)]
+    if options.separate_targets:
+        target_sizes = counts.targets.sum(axis=1).tolist()
+        quotas = split_quota(sum(quotas), options.proportions or target_sizes)
+    picked_by = pick_rows(
+        scores.weights,
+        eligibility.is_eligible,
+        quotas,
+        word_counts=None if options.max_words is None else scores.word_counts,
+        seed=options.seed if options.method == "sample" else None,
+    )
+    if (picked_by == NOT_PICKED).all():
+        raise DataprepError(f"The best document alone is over `max_words={options.max_words}`. Raise it.")
+    return picked_by
+
+
+def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, options: SelectOptions) -> int:
+    """The number of rows to pick, or with `max_words` of words, if the eligible rows have that many."""
+    num_rows = len(word_counts)
+    if options.max_words is not None:
+        unit = "words"
+        wanted = options.max_words
+        available = int(word_counts[eligibility.is_eligible].sum(dtype=np.int64))
+    else:
+        unit = "rows"
+        wanted = round(options.fraction * num_rows) if options.fraction else options.count or 0
+        available = int(eligibility.is_eligible.sum())
+        if options.fraction and available:
+            wanted = min(wanted, int(np.count_nonzero(word_counts)))  # nobody means the rows that have no text
+
+    if wanted == 0:
+        raise DataprepError(f"`fraction={options.fraction}` of {num_rows:,} rows is no row at all. Raise it.")
+    if wanted > available:
+        raise DataprepError(
+            f"Asked for {wanted:,} {unit}, but only {available:,} are eligible ({eligibility.describe()}). "
+            f"{eligibility.advice}"
+        )
+    return wanted
+
+
+def _row_weights(scores: Scores, picks: _Picks) -> NDArray[np.float64]:
+    """A pick has its own target's weight, and any other row the highest that it has."""
+    weights = scores.weights.max(axis=1)
+    weights[picks.rows] = picks.weights
+    return weights
+
+
+def _report(
+    options: SelectOptions,
+    corpus: Corpus,
+    fit: Fit,
+    picked_rows: NDArray[np.int64],
+    rows_out: int,
+    left_out: Counter[str],
+    figures: dict[str, object],
+) -> Report:
+    recorded = options.for_report(fit.counts.settings)
+    if options.model is None:
+        recorded |= {"model": None, "refit_raw": None}
+    else:
+        recorded["model"] = model_name(options.model)
+
+    inputs = inputs_in_role("raw", corpus, picked_rows)
+    skipped_target_rows = []
+    for target in fit.targets:
+        inputs += inputs_in_role("target", target.corpus)
+        skipped_target_rows += target.corpus.ledger.skipped
+    return make_report(
+        "select",
+        options=recorded,
+        inputs=inputs,
+        rows_in=corpus.ledger.num_rows,
+        rows_out=rows_out,
+        left_out=left_out,
+        skipped=corpus.ledger.skipped,
+        flagged=corpus.ledger.flagged,
+        sections={"skipped_target_rows": skipped_target_rows, "words_counted": fit.words_counted(), **figures},
+    )

@@ -1,0 +1,1 @@
+"""Opening, training and running tokenizers."""

@@ -1,1 +1,0 @@
-"""Training sets: `pack`, its builder and its `.map` functions."""

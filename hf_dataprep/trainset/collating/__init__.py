@@ -1,1 +1,0 @@
-"""From packs to the batches that a model takes."""

@@ -1,0 +1,1 @@
+"""Extending and pruning a vocabulary."""

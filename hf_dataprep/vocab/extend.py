@@ -1,0 +1,226 @@
+"""`extend_vocab`: open the base, learn merges from words or a corpus, and measure the result."""
+
+import gc
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hf_dataprep.core.options import takes
+from hf_dataprep.errors import DataprepError, check_whole
+from hf_dataprep.model.arguments import model_to_resize
+from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.results import records_history
+from hf_dataprep.publish.reports import Report, make_report
+from hf_dataprep.tokenizer.arrays import flatten
+from hf_dataprep.tokenizer.chunk_table import Counts
+from hf_dataprep.tokenizer.formats import MAX_ID
+from hf_dataprep.vocab.base import Base, RankBase, open_base
+from hf_dataprep.vocab.chunking import CountedText
+from hf_dataprep.vocab.extended import ExtendedTokenizer
+from hf_dataprep.vocab.new_merges import cut_digits, keeps_digits_apart, learn_from_corpus, learn_from_words
+from hf_dataprep.vocab.options import ExtendOptions
+from hf_dataprep.vocab.prune import PrunedTokenizer
+from hf_dataprep.vocab.savings import Comparison, advise, fold_arabic_letters
+from hf_dataprep.vocab.segmenting import Extension
+from hf_dataprep.vocab.texts import CalibrationSources, NamedText, built_in_control, count_corpus
+from hf_dataprep.vocab.word_choice import choose_words
+from hf_dataprep.vocab.word_lists import WordList, read_words
+
+logger = logging.getLogger(__name__)
+
+# The roles of the texts, as the report names them.
+_TRAINING = "training text"
+_HELD_OUT = "held-out text"
+_CONTROL = "control text"
+_CALIBRATION = "calibration text"
+
+_MAX_GAP = 2**20  # between the base's ids and the new ones; each id in it gets an entry in tokenizer.json
+
+
+@dataclass
+class _Learned:
+    """An extension, and the account of the words or rows that it came from."""
+
+    extension: Extension
+    text: NamedText  # what it was learned from
+    rows_in: int
+    left_out: Counter[str]
+    skipped: Sequence[Mapping[str, object]]
+    words: dict[bytes, str] = field(default_factory=dict)  # each accepted word, under its token
+    split_digits: bool | None = None
+
+
+@takes(ExtendOptions)
+@records_history(text_from=["corpus"], model_from=["resize_model", "base"])
+def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
+    """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
+
+    In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or the result of `train_tokenizer` or
+    `extend_vocab`; it is not changed. `words` may also be a dict of frequencies, a list or a table.
+
+    Example:
+        extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000, resize_model=True)
+        extended.save("gpt2-persian")
+    """
+    corpora = _open_corpora(options)
+    with _garbage_collector_paused():
+        word_list = None if options.words is None else read_words(options.words, options.on_error)
+    base = _open_base(options)
+    start_id = _choose_start_id(base, options.start_id)
+    weights = model_to_resize(options.resize_model, options.base)
+    texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
+
+    with _garbage_collector_paused():
+        if word_list is not None:
+            learned = _learn_words(options, base, start_id, word_list)
+        else:
+            learned = _learn_corpus(options, base, start_id, corpora[_TRAINING], texts[_TRAINING])
+        report = _make_report(options, base, learned, word_list, corpora, texts)
+
+    inputs = options.named_locations()
+    for corpus in corpora.values():
+        inputs += corpus.locations
+    calibration_text = corpora.get(_CALIBRATION) or corpora.get(_TRAINING)
+    sources = CalibrationSources(options, calibration_text, corpora.get(_CONTROL), _CALIBRATION in corpora)
+    result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words, sources)
+    if weights is not None:
+        result._include_model(weights, options)
+    return result
+
+
+def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
+    """Those that were given, by role."""
+    sources = {
+        _TRAINING: options.corpus,
+        _HELD_OUT: options.held_out,
+        _CONTROL: options.control,
+        _CALIBRATION: options.calibration_text,
+    }
+    read_once = options.init == "mean" or not options.resize_model
+    return {role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None}
+
+
+def _open_base(options: ExtendOptions) -> Base:
+    has_rank_file_options = options.pattern is not None or options.special_tokens is not None
+    if isinstance(options.base, ExtendedTokenizer | PrunedTokenizer) and not has_rank_file_options:
+        return options.base._as_base()
+    return open_base(options.base, options.pattern, options.special_tokens)
+
+
+def _choose_start_id(base: Base, start_id: int | None) -> int:
+    free = base.first_free_id
+    if start_id is None:
+        if isinstance(base, RankBase) and base.may_hide_special_tokens:
+            raise DataprepError(
+                f"{base.name} is a rank file, which does not list its special tokens, so the ids from {free} up may be "
+                f"taken. Give `start_id`: the first id above them all, which is {free} if it has none."
+            )
+        return free
+    check_whole("`start_id`", start_id, 0, min(free + _MAX_GAP, MAX_ID))
+    if start_id < free:
+        raise DataprepError(
+            f"`start_id={start_id}` would collide with {base.name}, whose tokens and special tokens run to {free - 1}. "
+            f"Use {free} or more."
+        )
+    return start_id
+
+
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """A long word list makes many small objects and no cycles. Each collection would walk all that torch has loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _learn_words(options: ExtendOptions, base: Base, start_id: int, word_list: WordList) -> _Learned:
+    choice = choose_words(base, word_list.entries, word_list.name, options.leading_space)
+    if not choice.words:
+        logger.warning("No word was accepted, so no token was added.")
+    data, bounds = flatten(list(choice.frequencies))
+    frequencies = np.array(list(choice.frequencies.values()), np.int64)
+    return _Learned(
+        extension=learn_from_words(base.segmenter, choice.frequencies, start_id),
+        text=NamedText("word list", CountedText(Counts(data, bounds, frequencies))),
+        rows_in=choice.num_entries,
+        left_out=choice.reasons,
+        skipped=choice.left_out,
+        words=choice.words,
+    )
+
+
+def _learn_corpus(options: ExtendOptions, base: Base, start_id: int, corpus: Corpus, text: NamedText) -> _Learned:
+    wanted = options.new_tokens
+    assert wanted is not None  # the options refuse a corpus without it
+    split_digits = keeps_digits_apart(base) if options.split_digits is None else options.split_digits
+    chunks = cut_digits(text.counted.chunks) if split_digits else text.counted.chunks
+    if options.fold_arabic_letters:
+        chunks = fold_arabic_letters(chunks)
+    extension = learn_from_corpus(
+        base, chunks, new_tokens=wanted, start_id=start_id, max_token_length=options.max_token_length
+    )
+    if len(extension.tokens) < wanted:
+        logger.warning(f"Pairs ran out after {len(extension.tokens):,} of {wanted:,} tokens. Add more text.")
+    return _Learned(
+        extension=extension,
+        text=text,
+        rows_in=corpus.ledger.num_rows,
+        left_out=corpus.ledger.left_out,
+        skipped=corpus.ledger.skipped,
+        split_digits=split_digits,
+    )
+
+
+def _make_report(
+    options: ExtendOptions,
+    base: Base,
+    learned: _Learned,
+    word_list: WordList | None,
+    corpora: dict[str, Corpus],
+    texts: dict[str, NamedText],
+) -> Report:
+    settings = options.settings()
+    settings["split_digits"] = learned.split_digits
+    if options.special_tokens:
+        settings["special_tokens"] = base.added  # the same, as plain integers
+
+    inputs: list[dict[str, object]] = [] if word_list is None else [word_list.describe()]
+    for role, corpus in corpora.items():
+        inputs += [{"role": role, **described} for described in corpus.describe()]
+
+    extension = learned.extension
+    comparison = Comparison(base.segmenter, base.segmenter.extended(extension), extension)
+    measured = texts.get(_HELD_OUT, learned.text)
+    control = texts.get(_CONTROL) or built_in_control(base.chunker)
+    other_corpora = {role: corpus for role, corpus in corpora.items() if role != _TRAINING}
+    savings = comparison.savings(measured.name, measured.counted)
+    sections = {
+        "skipped_other_rows": {role: corpus.ledger.skipped for role, corpus in other_corpora.items()},
+        "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
+        "start_id": extension.start_id,
+        "new_tokens": len(extension.tokens),
+        "new_merges": len(extension.merges),
+        "vocab_size": extension.end_id if extension.tokens else base.first_free_id,
+        "savings": savings,
+        "advice": advise(extension.tokens, savings, is_from_corpus=word_list is None, is_held_out=_HELD_OUT in texts),
+        "control": comparison.changes(control.name, control.counted),
+        "model": None,
+    }
+    return make_report(
+        "extend-vocab",
+        options=settings,
+        inputs=inputs,
+        rows_in=learned.rows_in,
+        rows_out=learned.rows_in - learned.left_out.total(),
+        left_out=learned.left_out,
+        skipped=learned.skipped,
+        sections=sections,
+    )

@@ -1,0 +1,139 @@
+"""On a real two-node Ray cluster, and against an S3-compatible server."""
+
+import json
+import time
+
+import psutil
+import pytest
+from PIL import Image
+
+from tests.support.chats import byte_tokenizer, chat, random_chats
+from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.jobs import command_line, corpus_jobs, save_example_model
+from tests.support.services import ADDRESS, Services, free_port, ray_cluster, why_no_namespace
+
+pytestmark = pytest.mark.xdist_group("services")
+
+# Commands run in one process, with shards small enough that these files have several.
+DRIVER = f"""
+import json, sys
+sys.path.insert(0, {str(ROOT)!r})
+from hf_dataprep.io.output import parquet
+from hf_dataprep.io.scan import grouping, shards
+from tests.support.jobs import add_example_jobs
+from tests.support.processes import command
+add_example_jobs()
+shards.SHARD_BYTES = parquet.OUTPUT_FILE_BYTES = 20_000
+grouping.PARTITION_BYTES = 2000
+for line in json.loads(sys.argv[1]):
+    command(line)
+"""
+RAY = f"--engine ray --ray-address {ADDRESS}"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if reason := why_no_namespace():
+        pytest.skip(reason)
+    with ray_cluster(with_s3=True) as inside:
+        yield inside
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_rows(tmp_path / "raw.jsonl", [*corpus_rows(200), "bad", *corpus_rows(100)])
+    write_rows(tmp_path / "target.jsonl", target_rows())
+    write_rows(tmp_path / "chats.jsonl", [*random_chats(200), chat("<image>", "a", image="a.png")])
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    byte_tokenizer(media=True).save_pretrained(tmp_path / "tokenizer")
+    save_example_model(tmp_path / "model")
+    return tmp_path
+
+
+def commands(source, out, flags="", names=None):
+    return [f"{command_line(name, source)} --out {out}/{name} {flags}" for name in names or corpus_jobs()]
+
+
+def test_ray_writes_the_same_files_as_the_local_engine(cluster, folder):
+    # Reading in the driver is made to fail, so the text can only have been read by Ray's workers.
+    guard = "from hf_dataprep.io.files import FileInput; read = FileInput.read\n"
+    guard += "FileInput.read = lambda file, *how: read(file, *how) if 'target' in file.name else 1 / 0\n"
+    cluster.succeed("-c", DRIVER, json.dumps(commands("", "local")), cwd=folder)
+    cluster.succeed("-c", guard + DRIVER, json.dumps(commands("", "ray", RAY)), cwd=folder)
+    for name in corpus_jobs():
+        assert folder_bytes(folder / "ray" / name) == folder_bytes(folder / "local" / name) != {}
+    failed = cluster.python(
+        "-m", "hf_dataprep", *f"fit-dsir --target target.jsonl --raw raw.jsonl --out x {RAY}".split(), cwd=folder
+    )
+    assert "error: raw.jsonl, line 201: not a JSON object" in failed.communicate(timeout=200)[1]
+
+
+def test_a_worker_killed_midway_changes_nothing(cluster, folder):
+    write_rows(folder / "raw.jsonl", corpus_rows(3000))
+    cluster.succeed("-c", DRIVER, json.dumps(commands("", "local", names=["tokenize"])), cwd=folder)
+    job = cluster.python("-c", DRIVER, json.dumps(commands("", "ray", RAY, ["tokenize"])), cwd=folder)
+    killed = []
+    while not killed and job.poll() is None:
+        for process in cluster.children() if any(folder.glob("ray/.hf-dataprep-work/runs/*/*/*.checkpoint")) else ():
+            try:
+                if " ".join(process.cmdline()).startswith("ray::Map"):
+                    killed.append(process.kill())
+            except psutil.NoSuchProcess:
+                continue
+        time.sleep(0.005)
+    errors = job.communicate(timeout=300)[1]
+    assert killed and job.returncode == 0, errors[-3000:]
+    assert folder_bytes(folder / "ray" / "tokenize") == folder_bytes(folder / "local" / "tokenize")
+
+
+def check_object_storage(services, folder, flags):
+    s3 = "import s3fs; fs = s3fs.S3FileSystem()\n"
+    services.succeed(
+        "-c",
+        s3 + "for name in ('raw.jsonl', 'chats.jsonl', 'a.png'): fs.put_file(name, 'bucket/in/' + name)",
+        cwd=folder,
+    )
+    names = ["select", "train-tokenizer", "pack"]
+    both = commands("", "local", names=names) + commands("s3://bucket/in/", "s3://bucket/out", flags, names)
+    services.succeed("-c", DRIVER, json.dumps(both), cwd=folder)
+    services.succeed("-c", s3 + "fs.get('bucket/out', 'copy', recursive=True)", cwd=folder)
+    for name in names:
+        ours, expected = (folder_bytes(folder / place / name) for place in ("copy", "local"))
+        assert ours.keys() == expected.keys()
+        assert all(ours[file] == expected[file] for file in ours if file not in ("README.md", "report.json"))
+    assert not [name for name in folder_bytes(folder / "copy") if "/runs/" in name or name.endswith(".lock")]
+
+
+def test_ray_reads_and_writes_object_storage(cluster, folder):
+    check_object_storage(cluster, folder, RAY)
+
+
+def test_the_local_engine_reads_writes_and_guards_object_storage(folder):
+    with Services() as services:
+        services.start_s3(free_port())
+        check_object_storage(services, folder, "")
+        script = """
+import json, s3fs, hf_dataprep as hd
+fs, result = s3fs.S3FileSystem(), hd.select("s3://bucket/out/select", "target.jsonl", 5)
+fs.pipe("bucket/.busy.lock", json.dumps({"host": "another", "pid": 1}).encode())
+fs.pipe({"bucket/cut/UNFINISHED": b"", "bucket/cut/data/train-00000-of-00002.parquet": b""})
+def outcome(call, *arguments):
+    try:
+        return str(call(*arguments))
+    except hd.DataprepError as error:
+        return str(error)
+print(outcome(hd.fit_dsir, "s3://bucket/cut"))
+for name, overwrite in [("out/train-tokenizer", False), ("out/select", True), ("busy", False), ("cut", False)]:
+    print(outcome(result.save, f"s3://bucket/{name}", overwrite))
+print(fs.find("bucket/cut") == [f"bucket/cut/{name}" for name in result.report["files"]])
+"""
+        lines = services.succeed("-c", script, cwd=folder).splitlines()
+    expected = [
+        "was not finished",
+        "already exists",
+        "would replace the input",
+        "Another run",
+        "s3://bucket/cut",
+        "True",
+    ]
+    assert [wanted for wanted, line in zip(expected, lines, strict=True) if wanted not in line] == []
