@@ -25,10 +25,6 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 
-# ---
-# What `generate_meaning` returns. It holds only meanings: spelling rows out costs about as much as reading them.
-
-
 _ROW_BYTES = 32  # the meaning, and an offset in each column of lists
 _TOKEN_BYTES = 9  # its id, its label and its type
 _TRUTH_BYTES = 8  # its depth, its position and the offset of its ancestors
@@ -41,6 +37,8 @@ _MOST_EXAMPLE_TOKENS = 72
 
 @dataclass(frozen=True)
 class _SpelledTable:
+    """It holds only meanings, since spelling rows out costs about as much as reading them."""
+
     meaning_map: MeaningMap
     meanings: NDArray[np.int64]
     ground_truth: bool
@@ -132,10 +130,6 @@ def _readable_example(meaning_map: MeaningMap, meanings: NDArray[np.int64]) -> i
     if parts and meaning_map.length(nearest) > _MOST_EXAMPLE_TOKENS:
         return _readable_example(meaning_map, np.array(parts))
     return nearest
-
-
-# ---
-# `generate_meaning`: draws the rows, and reports on them.
 
 
 @takes(GenerateOptions)

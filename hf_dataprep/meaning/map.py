@@ -22,16 +22,13 @@ from hf_dataprep.io.location import PathOrUrl
 from hf_dataprep.meaning.options import ALGORITHM_VERSION, MapOptions
 from hf_dataprep.meaning.trees import Hierarchy, grow, spell, trace
 
-# ---
-# A map as one safetensors file: the arrays `offsets` and `children`, and a JSON header.
-
-
 MAP_FILE = "meaning_map.safetensors"
 FORMAT_VERSION = 1
 _HEADER_KEY = "meaning_map"  # all is under one key, since safetensors writes several in no fixed order
 
 
 def write_map(folder: Path, options: MapOptions, hierarchy: Hierarchy) -> None:
+    """As one safetensors file: the arrays `offsets` and `children`, and a JSON header."""
     arrays: dict[str, NDArray[np.integer]] = {"offsets": hierarchy.offsets, "children": hierarchy.children}
     header = {
         "format_version": FORMAT_VERSION,
@@ -50,7 +47,7 @@ def write_map(folder: Path, options: MapOptions, hierarchy: Hierarchy) -> None:
     path.chmod(usual_mode)
 
 
-def read_map(location: PathOrUrl) -> tuple[MapOptions, Hierarchy]:
+def _read_map(location: PathOrUrl) -> tuple[MapOptions, Hierarchy]:
     path = local_folder(location, "meaning map", [MAP_FILE], "dataset") / MAP_FILE
     if not path.is_file():
         raise DataprepError(f"{location} has no {MAP_FILE}. Give a folder that `hf-dataprep meaning` wrote.")
@@ -138,10 +135,6 @@ def _is_hierarchy(offsets: NDArray[np.int64], children: NDArray[np.int32], vocab
     return True
 
 
-# ---
-# `MeaningMap`: the hierarchy of the language, as users see it.
-
-
 class Tree(NamedTuple):
     """A token has no children, and neither has a meaning whose candidates were all discarded."""
 
@@ -188,7 +181,7 @@ class MeaningMap:
         Example:
             hd.MeaningMap.from_pretrained("user/meaning").tree(200_000)
         """
-        options, hierarchy = read_map(location)
+        options, hierarchy = _read_map(location)
         return cls._around(options, hierarchy, is_stored=True)
 
     @classmethod

@@ -10,17 +10,26 @@ from hf_dataprep.core.options import Option, Options
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.pipeline.options import JobOptions
 
-# ---
-# Refuses at once what could never fit in memory, since the system would kill the process without a word.
-
-
 _CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),  # cgroups version 2; it holds "max" where there is no limit
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),  # version 1
 )
 
+ALGORITHM_VERSION = "1"  # in every cache key: raise it when the same options give other rows
+MAX_SEED = 2**32 - 1  # what NumPy's RandomState takes
 
-def check_fits(needed_bytes: int, cause: str, fix: str) -> None:
+_MAX_MEANINGS = 2**31  # children are int32
+_MAX_SUBITEM = 2**15 - 1  # positions among siblings are int16
+_BYTES_PER_DRAW = 64  # the meaning, its length, and the sorting that a split does
+
+VocabSize = Annotated[int, Option("Meanings below this are tokens.", least=1)]
+MaxSubitem = Annotated[int, Option("The most children that a meaning has.", least=2, most=_MAX_SUBITEM)]
+Seed = Annotated[int, Option("The same seed gives the same result.", least=0, most=MAX_SEED)]
+GroundTruth = Annotated[bool, Option("Add each token's depth, sibling position and ancestors.")]
+
+
+def _check_fits(needed_bytes: int, cause: str, fix: str) -> None:
+    """Refuse at once what could never fit in memory, since the system would kill the process without a word."""
     limit = _memory_limit()
     if limit is None or needed_bytes <= limit:
         return
@@ -39,23 +48,6 @@ def _memory_limit() -> int | None:
         with suppress(ValueError, OSError):
             limits.append(int(file.read_text()))
     return min(limits, default=None)
-
-
-# ---
-# The options that decide a map and its rows, checked before any work.
-
-
-ALGORITHM_VERSION = "1"  # in every cache key: raise it when the same options give other rows
-MAX_SEED = 2**32 - 1  # what NumPy's RandomState takes
-
-_MAX_MEANINGS = 2**31  # children are int32
-_MAX_SUBITEM = 2**15 - 1  # positions among siblings are int16
-_BYTES_PER_DRAW = 64  # the meaning, its length, and the sorting that a split does
-
-VocabSize = Annotated[int, Option("Meanings below this are tokens.", least=1)]
-MaxSubitem = Annotated[int, Option("The most children that a meaning has.", least=2, most=_MAX_SUBITEM)]
-Seed = Annotated[int, Option("The same seed gives the same result.", least=0, most=MAX_SEED)]
-GroundTruth = Annotated[bool, Option("Add each token's depth, sibling position and ancestors.")]
 
 
 @dataclass(frozen=True)
@@ -95,7 +87,7 @@ class DrawOptions(Options):
             raise DataprepError(
                 f"`start` ({self.start:,}) must be below `end` ({self.end:,}). Lower the first or raise the second."
             )
-        check_fits(self.size * _BYTES_PER_DRAW, f"`size={self.size}`", "Lower it.")
+        _check_fits(self.size * _BYTES_PER_DRAW, f"`size={self.size}`", "Lower it.")
 
     @property
     def map_options(self) -> MapOptions:
@@ -130,5 +122,5 @@ def _check_map_size(option: str, num_meanings: int, vocab_size: int, max_subitem
     offset_and_length_bytes = 16 * num_meanings
     children_bytes = 2 * (max_subitem + 1) * (num_meanings - vocab_size)  # on average (K + 1) / 2, of 4 bytes each
     cause = f"A map with `{option}={num_meanings}` and `max_subitem={max_subitem}`"
-    check_fits(offset_and_length_bytes + children_bytes, cause, "Lower one of them.")
+    _check_fits(offset_and_length_bytes + children_bytes, cause, "Lower one of them.")
     check_whole(option, num_meanings, 1, _MAX_MEANINGS)

@@ -13,8 +13,17 @@ from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import DatasetOptions, DrawOptions
 from hf_dataprep.meaning.trees import Hierarchy, grow, in_batches, spell, trace
 
-# ---
-# Which meanings a dataset holds. Every entry point draws its rows here.
+_COLUMNS = {
+    "meaning": pa.int64(),
+    "input_ids": pa.list_(pa.int32()),
+    "labels": pa.list_(pa.int32()),
+    "token_type_ids": pa.list_(pa.int8()),
+}
+_TRUTH_COLUMNS = {
+    "depth": pa.list_(pa.int16()),
+    "sibling_position": pa.list_(pa.int16()),
+    "ancestors": pa.list_(pa.list_(pa.int32())),
+}
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,6 @@ def draw_sample(options: DrawOptions) -> Sample:
         rows_left_out["shorter than min_seq_len"] = len(drawn) - len(kept)
     meaning_map = MeaningMap._around(map_options, hierarchy, is_stored=False)
     return Sample(meaning_map, kept, generator, rows_left_out)
-
-
-# ---
-# Divides a dataset's meanings between training and validation.
 
 
 def named_splits(
@@ -102,23 +107,6 @@ def _sequence_hashes(hierarchy: Hierarchy, meanings: NDArray[np.int64]) -> NDArr
         hashes[done : done + len(batch)] = [xxhash.xxh3_64_intdigest(tokens[start:stop]) for start, stop in spans]
         done += len(batch)
     return hashes
-
-
-# ---
-# The rows of a dataset, as Arrow tables.
-
-
-_COLUMNS = {
-    "meaning": pa.int64(),
-    "input_ids": pa.list_(pa.int32()),
-    "labels": pa.list_(pa.int32()),
-    "token_type_ids": pa.list_(pa.int8()),
-}
-_TRUTH_COLUMNS = {
-    "depth": pa.list_(pa.int16()),
-    "sibling_position": pa.list_(pa.int16()),
-    "ancestors": pa.list_(pa.list_(pa.int32())),
-}
 
 
 def row_schema(ground_truth: bool) -> pa.Schema:

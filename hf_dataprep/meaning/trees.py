@@ -10,12 +10,13 @@ from hf_dataprep.core.kernels import kernel
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.meaning.options import MapOptions
 
-# ---
-# Every meaning's children, in flat arrays, and the lengths and depths that follow from them.
-
-
 _MEANINGS_AT_ONCE = 4096
 _UNKNOWN = 2**16 - 1  # in place of a short length: it is too long for 16 bits, or not found yet
+
+_WEIGHTS_AT_ONCE = 1 << 15  # they stay in a core's cache
+
+_BATCH_ROWS = 1024
+_BATCH_TOKENS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -100,23 +101,17 @@ def _heights(offsets: NDArray[np.int64], children: NDArray[np.int32], lengths: N
     return heights
 
 
-# ---
-# Makes a hierarchy from a seed.
-#
-# `numpy.random.RandomState(seed)` gives K = `max_subitem` weights for each meaning, and after those one threshold for
-# each. A meaning is divided among K candidates in proportion to its weights. It keeps one candidate, and one more for
-# each later weight that is at most its threshold. Zeros are discarded. For meaning 100, K = 4 and a threshold of 0.5:
-#
-#     weights      0.9   0.01   0.75   0.3     two of the last three are at most 0.5
-#     candidates   45    0      38     15      so three are kept
-#     children     45           38
-
-
-_WEIGHTS_AT_ONCE = 1 << 15  # they stay in a core's cache
-
-
 def grow(options: MapOptions) -> tuple[Hierarchy, np.random.RandomState]:
-    """The hierarchy, and the generator as the last threshold leaves it. A dataset draws its rows with that."""
+    """The hierarchy, and the generator as the last threshold leaves it. A dataset draws its rows with that.
+
+    `numpy.random.RandomState(seed)` gives K = `max_subitem` weights for each meaning, and after those one threshold for
+    each. A meaning is divided among K candidates in proportion to its weights. It keeps one candidate, and one more for
+    each later weight that is at most its threshold. Zeros are discarded. For meaning 100, K = 4 and a threshold of 0.5:
+
+        weights      0.9   0.01   0.75   0.3     two of the last three are at most 0.5
+        candidates   45    0      38     15      so three are kept
+        children     45           38
+    """
     try:
         return _grow(options)
     except MemoryError:
@@ -189,20 +184,6 @@ def _choose_children(
         offsets[meaning + 1] = next_edge
 
 
-# ---
-# Spells meanings out, as flat arrays of tokens and of their ground truth.
-#
-# Lengths are known, so no stack is needed. A meaning waits in the first slot of its span. It is replaced by its
-# children,
-# each in the first slot of its own span, until the slot holds a token. If 90 stands for 21 5, and 21 for 3 1 4:
-#
-#     [90, ., ., .]  ->  [21, ., ., 5]  ->  [3, 1, 4, 5]
-
-
-_BATCH_ROWS = 1024
-_BATCH_TOKENS = 1 << 18
-
-
 @dataclass(frozen=True)
 class Sequences:
     """Sequence i is `tokens[starts[i]:starts[i + 1]]`."""
@@ -222,7 +203,14 @@ class Truth:
 
 
 def spell(hierarchy: Hierarchy, meanings: NDArray[np.int64]) -> Sequences:
-    """The meanings must be in the hierarchy: kernels check no bounds."""
+    """The meanings must be in the hierarchy: kernels check no bounds.
+
+    Lengths are known, so no stack is needed. A meaning waits in the first slot of its span. It is replaced by its
+    children, each in the first slot of its own span, until the slot holds a token. If 90 stands for 21 5, and 21 for
+    3 1 4:
+
+        [90, ., ., .]  ->  [21, ., ., 5]  ->  [3, 1, 4, 5]
+    """
     slots, starts = _slots_with_roots(hierarchy, meanings)
     _unfold(hierarchy.offsets, hierarchy.children, hierarchy.lengths, hierarchy.vocab_size, slots)
     return Sequences(slots, starts)
