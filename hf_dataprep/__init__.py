@@ -17,7 +17,7 @@ _HOMES = {
     "DSIRScorer": "selection.scans",
     "Engine": "core.workers",
     "EqualLengthBatchSampler": "meaning.sampler",
-    "ManaTokenizer": "tokenizer.mana.tokenization_mana",
+    "ManaTokenizer": "tokenizer.mana",
     "MeaningBuilder": "meaning.builder",
     "MeaningDataset": "meaning.dataset",
     "MeaningExpander": "meaning.expander",
@@ -64,7 +64,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.selection.fitting import fit_dsir as fit_dsir
     from hf_dataprep.selection.job import select as select
     from hf_dataprep.selection.scans import DSIRScorer as DSIRScorer
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer as ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer as ManaTokenizer
     from hf_dataprep.tokenizer.text_encoder import TextEncoder as TextEncoder
     from hf_dataprep.tokenizer.tokenize import tokenize as tokenize
     from hf_dataprep.tokenizer.train import train_tokenizer as train_tokenizer

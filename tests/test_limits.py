@@ -133,7 +133,7 @@ def test_each_limit_is_refused_under_the_caps(tmp_path):
 
 
 def test_the_kernels_are_tested_with_bounds_checks():
-    from hf_dataprep.selection.model.ngrams_kernel import add_counts
+    from hf_dataprep.selection.ngram_kernels import add_counts
 
     with pytest.raises(IndexError):
         add_counts(np.array([2], np.uint32), np.zeros(4, np.int64)[:2])

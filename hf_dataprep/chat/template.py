@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.chat.media_layouts import MARKERS, PIXTRAL_TOKENS
 from hf_dataprep.chat.messages import Chat
-from hf_dataprep.tokenizer.mana.spec import Spec, merges_of, with_added_tokens
+from hf_dataprep.remote.spec import Spec, merges_of, with_added_tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.tokenizer.loading import load_tokenizer
-from hf_dataprep.tokenizer.mana.spec import portable_config
+from hf_dataprep.remote.spec import portable_config
 from hf_dataprep.tokenizer.patterns import PROBES
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
 
     from hf_dataprep.selection.auto import DSIRModel
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
 
 # ---

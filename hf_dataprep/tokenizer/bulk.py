@@ -19,7 +19,7 @@ from hf_dataprep.core.kernels import TwinChoice, kernel
 from hf_dataprep.core.workers import Runner, map_ordered
 from hf_dataprep.io.arrow import list_array, text_array, text_buffers
 from hf_dataprep.tokenizer.arrays import ONE, Bools, Bytes, Int32s, Int64s
-from hf_dataprep.tokenizer.mana.spec import Spec
+from hf_dataprep.remote.spec import Spec
 from hf_dataprep.tokenizer.patterns import PROBES, suits_kernel
 from hf_dataprep.tokenizer.splitting import has_recent_characters
 

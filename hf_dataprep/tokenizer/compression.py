@@ -12,7 +12,7 @@ from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage, Task
 from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
 from hf_dataprep.tokenizer.loading import TokenizerLike, tokenizer_name
-from hf_dataprep.tokenizer.mana.spec import Spec
+from hf_dataprep.remote.spec import Spec
 from hf_dataprep.tokenizer.options import Tokenizers
 from hf_dataprep.tokenizer.text_encoder import TextEncoder
 

@@ -11,7 +11,7 @@ from hf_dataprep.core.kernels import kernel
 from hf_dataprep.io.arrow import text_buffers
 from hf_dataprep.tokenizer.arrays import ONE, TWO, ZERO, Bools, Bytes, Int32s, Int64s
 from hf_dataprep.tokenizer.chunk_table import ChunkTable
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS, Spec, merges_of, pattern_of, spell
+from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, merges_of, pattern_of, spell
 from hf_dataprep.tokenizer.merging import NOT_A_TOKEN, merge_chunks, merge_table
 from hf_dataprep.tokenizer.patterns import KERNEL_RULES, is_nfc
 from hf_dataprep.tokenizer.segment_cache import SegmentCache

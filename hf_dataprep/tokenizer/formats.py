@@ -16,7 +16,7 @@ from hf_dataprep.io.small_files import read_lines, read_start
 from hf_dataprep.io.writing import finished_file
 from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.arrays import MAX_ID, MAX_TOKEN_BYTES
-from hf_dataprep.tokenizer.mana.spec import (
+from hf_dataprep.remote.spec import (
     BYTE_TOKENS,
     Spec,
     build_spec,

@@ -9,7 +9,7 @@ import xxhash
 from hf_dataprep.core.cache import cached_bytes
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.tokenizer.loading import digest, load_tokenizer, serialize
-from hf_dataprep.tokenizer.mana.spec import GPT2_PATTERN, Spec
+from hf_dataprep.remote.spec import GPT2_PATTERN, Spec
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

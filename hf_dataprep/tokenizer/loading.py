@@ -17,7 +17,7 @@ from hf_dataprep.io.guard import read_json
 from hf_dataprep.io.location import public_name
 from hf_dataprep.tokenizer import tekken
 from hf_dataprep.tokenizer.formats import read_spec, sniff, spec_from_ranks
-from hf_dataprep.tokenizer.mana.spec import FORMAT_VERSION, Spec, added_token, usual_settings
+from hf_dataprep.remote.spec import FORMAT_VERSION, Spec, added_token, usual_settings
 
 if TYPE_CHECKING:
     import tiktoken
@@ -217,7 +217,7 @@ def load_rank_file(tokenizer: TokenizerLike, pattern: str) -> "PreTrainedTokeniz
     if path is None or not path.is_file() or sniff(path) != "tiktoken":
         raise DataprepError(f"{tokenizer_name(tokenizer)} has its own pattern. `pattern` is for rank files: drop it.")
 
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
     return ManaTokenizer(spec=read_spec(path, pattern))
 
@@ -235,7 +235,7 @@ def _from_processor(processor: object) -> "PreTrainedTokenizerBase":
 
 
 def _from_tiktoken(encoding: object) -> "PreTrainedTokenizerBase":
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
     fields = vars(encoding)  # tiktoken has no public way to these
     spec = spec_from_ranks(fields["_mergeable_ranks"], fields["_pat_str"], fields["_special_tokens"])
@@ -253,7 +253,7 @@ def _from_json(serialized: str) -> "PreTrainedTokenizerBase":
 def _from_folder(folder: Path) -> "PreTrainedTokenizerBase":
     config_file = folder / "tokenizer_config.json"
     if config_file.is_file() and "mana_format_version" in read_json(config_file):
-        from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+        from hf_dataprep.tokenizer.mana import ManaTokenizer
 
         tokenizer = ManaTokenizer.from_pretrained(folder)
         tokenizer.encode("a")  # its engine is built on first use, which is when damage shows
@@ -311,7 +311,7 @@ def _from_file(file: Path) -> "PreTrainedTokenizerBase":
             shutil.copyfile(file, Path(folder, "tokenizer.model"))
             return TokenizersBackend.from_pretrained(folder)
 
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
     return ManaTokenizer(spec=read_spec(file))
 

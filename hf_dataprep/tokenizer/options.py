@@ -11,7 +11,7 @@ from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
 from hf_dataprep.tokenizer.arrays import MAX_ID
 from hf_dataprep.tokenizer.loading import TokenizerLike
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS, SPECIAL_TOKENS, unspell
+from hf_dataprep.remote.spec import BYTE_TOKENS, SPECIAL_TOKENS, unspell
 
 # ---
 # How a memory limit is shared between reading the text and holding its distinct chunks.

@@ -10,7 +10,7 @@ import regex
 from tokenizers import Regex, pre_tokenizers
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.tokenizer.mana.spec import GPT2_PATTERN, Spec, is_byte_level, pattern_of
+from hf_dataprep.remote.spec import GPT2_PATTERN, Spec, is_byte_level, pattern_of
 
 # ---
 # Reading a user's regex: how large it is once compiled, and how to spell it for the engine inside `tokenizers`.

@@ -13,10 +13,10 @@ from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.results import Result
 from hf_dataprep.publish.cards import typical_words
 from hf_dataprep.publish.reports import Report, bare_report, stated_origin
-from hf_dataprep.tokenizer.mana.spec import LOADING_CONFIG, Spec, portable_config, unspell, usual_settings
+from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, portable_config, unspell, usual_settings
 
 if TYPE_CHECKING:
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
 
 # ---
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 REMOTE_CODE = ("mana_backend.py", "spec.py", "tokenization_mana.py")
-_REMOTE_CODE_FOLDER = Path(__file__).with_name("mana")
+_REMOTE_CODE_FOLDER = Path(__file__).parents[1] / "remote"
 
 
 def save_mana(spec: Spec, folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json
 from hf_dataprep.tokenizer.formats import MAX_ID, MAX_TOKEN_BYTES
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS, Spec, build_spec
+from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec
 
 FILE_NAME = "tekken.json"
 HEADER_KEY = "tekken_header"  # among a tokenizer's settings, which `save_pretrained` keeps

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hf_dataprep.tokenizer.formats import Merge
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS
+from hf_dataprep.remote.spec import BYTE_TOKENS
 from hf_dataprep.tokenizer.merging import NOT_A_TOKEN, merge_chunks, merge_table
 
 

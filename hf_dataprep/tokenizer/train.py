@@ -22,12 +22,12 @@ from hf_dataprep.tokenizer import compression, counting, patterns
 from hf_dataprep.tokenizer.chunk_table import ChunkTable
 from hf_dataprep.tokenizer.counting import TrainingData, count_chunks, first_texts, write_counts
 from hf_dataprep.tokenizer.learning import Batching, Vocabulary, learn_merges
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS, Spec, build_spec, unspell
+from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.tokenizer.options import TrainOptions
 from hf_dataprep.tokenizer.publishing import example_words, save_mana, spec_digest, write_card
 
 if TYPE_CHECKING:
-    from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+    from hf_dataprep.tokenizer.mana import ManaTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class TrainedTokenizer(Result):
 
     @cached_property
     def tokenizer(self) -> "ManaTokenizer":
-        from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+        from hf_dataprep.tokenizer.mana import ManaTokenizer
 
         tokenizer = ManaTokenizer(spec=self.spec)
         tokenizer.origin_report = self.report  # for its card, if it is pushed

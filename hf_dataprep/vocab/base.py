@@ -35,7 +35,7 @@ from hf_dataprep.tokenizer.loading import (
     serialize,
     tokenizer_name,
 )
-from hf_dataprep.tokenizer.mana.spec import (
+from hf_dataprep.remote.spec import (
     Spec,
     is_byte_level,
     merges_of,

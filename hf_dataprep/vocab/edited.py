@@ -13,7 +13,7 @@ from hf_dataprep.model.files import folder_of
 from hf_dataprep.pipeline.results import Result
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.loading import load_tokenizer
-from hf_dataprep.tokenizer.mana.spec import unused_token
+from hf_dataprep.remote.spec import unused_token
 from hf_dataprep.vocab.base import Base, MergeBase
 
 if TYPE_CHECKING:

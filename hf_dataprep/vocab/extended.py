@@ -18,7 +18,7 @@ from hf_dataprep.publish.cards import WORDS_TO_DETECT_BY, detect_languages, typi
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.formats import format_ranks
 from hf_dataprep.tokenizer.loading import tokenizer_name
-from hf_dataprep.tokenizer.mana.spec import Spec
+from hf_dataprep.remote.spec import Spec
 from hf_dataprep.vocab.base import Base, MergeBase, RankBase, open_base, open_ranks
 from hf_dataprep.vocab.edited import Calibration, CannotCalibrate, ChangedTokenizer, describe
 from hf_dataprep.vocab.options import CALIBRATION_TOKENS, FEWEST_CALIBRATION_TOKENS, ExtendOptions, Init
@@ -73,7 +73,7 @@ class ExtendedTokenizer(ChangedTokenizer):
             extended.tokenizer("some text")["input_ids"]
         """
         if isinstance(self._base, RankBase):
-            from hf_dataprep.tokenizer.mana.tokenization_mana import ManaTokenizer
+            from hf_dataprep.tokenizer.mana import ManaTokenizer
 
             return self._handed_out(ManaTokenizer(spec=self._spec))
         return self._reloaded_tokenizer()

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 from hf_dataprep.errors import first_line
 from hf_dataprep.io.guard import read_json
-from hf_dataprep.tokenizer.mana.spec import Spec, merges_of, unused_token
+from hf_dataprep.remote.spec import Spec, merges_of, unused_token
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.vocab.base import Base, MergeBase
 from hf_dataprep.vocab.chunking import SPACE_MARK

@@ -16,7 +16,7 @@ from hf_dataprep.model.arguments import load_model, model_to_resize
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.publish.reports import Report, corpus_report
 from hf_dataprep.tokenizer.loading import tokenizer_name
-from hf_dataprep.tokenizer.mana.spec import Spec
+from hf_dataprep.remote.spec import Spec
 from hf_dataprep.vocab.base import Base, RankBase, open_base
 from hf_dataprep.vocab.edited import ChangedTokenizer
 from hf_dataprep.vocab.extended import ExtendedTokenizer

@@ -18,7 +18,7 @@ from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import IdMap, renumbered_settings
 from hf_dataprep.tokenizer.arrays import Bounds, Bytes, flatten
 from hf_dataprep.tokenizer.formats import segment
-from hf_dataprep.tokenizer.mana.spec import Spec, merges_of
+from hf_dataprep.remote.spec import Spec, merges_of
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.vocab.base import Base, MergeBase, RankBase, open_base, open_ranks
 from hf_dataprep.vocab.chunking import SPACE_MARK

@@ -15,7 +15,7 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import without_local_paths
 from hf_dataprep.tokenizer.formats import format_ranks, read_ranks, segment
-from hf_dataprep.tokenizer.mana.spec import LOADING_CONFIG, Spec, merges_of, portable_config, unused_token
+from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, merges_of, portable_config, unused_token
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.tokenizer.publishing import REMOTE_CODE, save_mana
 from hf_dataprep.vocab.base import ALL_RANKS, NEW_RANKS, Base, MergeBase, RankBase, has_own_class, write_rank_folder
@@ -268,6 +268,6 @@ def _configs_to_try(base: MergeBase, settings: TokenizerConfig) -> Iterator[Toke
 
 
 def _copy_mana_code(folder: Path) -> None:
-    code = resources.files("hf_dataprep.tokenizer.mana")
+    code = resources.files("hf_dataprep.remote")
     for name in REMOTE_CODE:
         (folder / name).write_bytes((code / name).read_bytes())

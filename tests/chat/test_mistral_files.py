@@ -11,7 +11,7 @@ import hf_dataprep as hd
 from hf_dataprep.chat.template_choice import detect_template
 from hf_dataprep.tokenizer.formats import implied_merges
 from hf_dataprep.tokenizer.loading import load_tokenizer
-from hf_dataprep.tokenizer.mana.spec import BYTE_TOKENS
+from hf_dataprep.remote.spec import BYTE_TOKENS
 from hf_dataprep.tokenizer.patterns import PATTERNS, PROBES
 from hf_dataprep.tokenizer.tekken import HEADER_KEY
 from hf_dataprep.tokenizer.tekken_merges import find_merges

@@ -19,7 +19,7 @@ from hf_dataprep.core.cache import cached_bytes
 from hf_dataprep.io.formats import streams
 from hf_dataprep.io.formats.json_lines import JsonLinesBlock
 from hf_dataprep.packing import bins
-from hf_dataprep.selection.model import features
+from hf_dataprep.selection import features
 from hf_dataprep.tokenizer import snapshots
 from hf_dataprep.tokenizer.loading import load_tokenizer
 from tests.support.chats import byte_tokenizer, random_chats

@@ -10,7 +10,7 @@ from hf_dataprep.io.arrow import text_array
 from hf_dataprep.tokenizer import fast_encoder
 from hf_dataprep.tokenizer.bulk import as_lists
 from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
-from hf_dataprep.tokenizer.mana.spec import build_spec
+from hf_dataprep.remote.spec import build_spec
 from hf_dataprep.tokenizer.merging import merge_chunks
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.reference import bpe as reference

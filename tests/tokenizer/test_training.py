@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.tokenizer.mana.spec import merges_of, unspell
+from hf_dataprep.remote.spec import merges_of, unspell
 from hf_dataprep.tokenizer.options import parse_limit
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.reference import bpe as reference

@@ -18,7 +18,7 @@ from hf_dataprep.chat.template import MEDIA_ID, MEDIA_SLOT, SignedIds, plain_tex
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.tokenizer.bulk import BulkEncoder
-from hf_dataprep.tokenizer.mana.spec import Spec, added_token
+from hf_dataprep.remote.spec import Spec, added_token
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -21,7 +21,7 @@ from hf_dataprep.core.cache import cached_bytes
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.tokenizer.bulk import BulkEncoder, Flat, flatten
 from hf_dataprep.tokenizer.loading import digest, load_tokenizer, serialize, tokenizer_name
-from hf_dataprep.tokenizer.mana.spec import build_spec
+from hf_dataprep.remote.spec import build_spec
 from hf_dataprep.tokenizer.snapshots import TokenizerSnapshot
 from hf_dataprep.tokenizer.tekken import Header
 

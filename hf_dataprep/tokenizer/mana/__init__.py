@@ -1,1 +1,0 @@
-"""The files that travel with a saved Mana tokenizer as remote code."""
