@@ -3,11 +3,13 @@
 The stage returns only small references to them, so the bulk never passes through the driver's memory.
 """
 
+import shutil
 import tempfile
 import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, TypeAlias
 
@@ -75,9 +77,12 @@ class TemporaryScratch(Scratch):
     """For this process alone: in memory while it is small, and then an unnamed temporary file."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115 (it goes with this object)
+        self._file = self._new_file()
         self._lock = threading.Lock()
         self._key = uuid.uuid4().hex
+
+    def _new_file(self) -> IO[bytes]:
+        return tempfile.SpooledTemporaryFile(_MEMORY_BYTES)
 
     def __del__(self) -> None:
         self._file.close()
@@ -94,6 +99,29 @@ class TemporaryScratch(Scratch):
 
     def cache_key(self) -> str:
         return self._key
+
+
+class SpareScratch(TemporaryScratch):
+    """For what can be made again. It takes at most `most_bytes`, and an eighth of the disk's free room."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__()
+        self._room = min(most_bytes, shutil.disk_usage(tempfile.gettempdir()).free // 8)
+
+    def _new_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(buffering=0)  # so that a write which fails spoils no other
+
+    def store_if_room(self, data: Bytes) -> StoredBytes | None:
+        size = memoryview(data).nbytes
+        with self._lock:
+            start = self._file.seek(0, 2)
+            if start + size > self._room:
+                return None
+            with suppress(OSError):
+                if self._file.write(data) == size:
+                    return StoredBytes(self, start, size)
+            self._room = 0  # the disk is full after all
+            return None
 
 
 class SavedScratch(Scratch):
