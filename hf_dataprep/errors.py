@@ -9,10 +9,6 @@ from contextlib import contextmanager, redirect_stdout
 from numbers import Integral
 from typing import TextIO, cast
 
-# ---
-# The one exception that we raise for bad input, and checks that raise it.
-
-
 _LONGEST_LINE = 900
 # Control characters but the tab and the newline, those that reorder a line, and the bytes of an undecodable file name.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -55,10 +51,8 @@ def suggest(word: str, known: Collection[str]) -> str:
     return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
-# A job's options are checked by their declarations. These two are for other values, such as a method's arguments.
-
-
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """For a value that has no declaration to be checked by, such as a method's argument."""
     if not isinstance(value, str) or value not in choices:
         raise DataprepError(f"{name} must be one of {', '.join(choices)}; got {value!r:.80}.")
 
@@ -71,10 +65,6 @@ def check_whole(name: str, value: object, least: int, most: int | None = None) -
             return whole
     bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
     raise DataprepError(f"{name} must be a whole number {bounds}; got {value!r:.80}.")
-
-
-# ---
-# Keeps users' text and file names from driving the terminal, in our warnings and in all that a command prints.
 
 
 class _EscapingStream:

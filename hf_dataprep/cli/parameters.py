@@ -1,24 +1,21 @@
-"""The table of jobs, and their declared options, as click's commands and parameters."""
+"""The table of jobs as click's commands. Each is built only when it is named, which keeps `--help` quick."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import click
 from click.core import ParameterSource
 
-from hf_dataprep.core.options import Declared, Option, Options
+from hf_dataprep.core.options import Declared, Option, Options, declarations
 from hf_dataprep.errors import escaped_output, printable
 from hf_dataprep.io.location import PathOrUrl
 from hf_dataprep.pipeline.jobs import JOBS
 from hf_dataprep.version import __version__
 
-# ---
-# Declared options as click's commands and parameters.
-
-
+_RUN_SUMMARY = "Run several commands from one file."
 _METAVARS_BY_ROLE = {
     "data": "SOURCE",
     "file": "FILE",
@@ -29,7 +26,53 @@ _METAVARS_BY_ROLE = {
 _METAVARS_BY_TYPE = {int: "N", float: "F", str: "TEXT"}
 
 
-class DeclaredCommand(click.Command):
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """The arguments of `run_recipe`."""
+
+    recipe: Annotated[
+        PathOrUrl,
+        Option("Steps, each a command and its options.", role="file", is_argument=True, metavar="RECIPE.yaml"),
+    ]
+    _: KW_ONLY
+    check: Annotated[bool, Option("Only check the recipe.")] = False
+    force: Annotated[bool, Option("Run unchanged steps too.")] = False
+    overwrite: Annotated[bool, Option("Replace output that the recipe did not write.")] = False
+    encoding: Annotated[str | None, Option("For a recipe that is not Unicode, such as cp1252.", metavar="NAME")] = None
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return [*JOBS, "run"]
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name == "run":
+            return _DeclaredCommand(name, _RUN_SUMMARY, declarations(RunOptions), _run_recipe)
+        if name not in JOBS:
+            return None
+        from hf_dataprep.cli.command import flags_of, run_command
+
+        job = JOBS[name]
+        return _DeclaredCommand(name, job.summary, flags_of(job), partial(run_command, job))
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([*((job.name, job.summary) for job in JOBS.values()), ("run", _RUN_SUMMARY)])
+
+
+def _run_recipe(given: dict[str, Any]) -> None:
+    from hf_dataprep.cli.running import run_recipe
+
+    run_recipe(**given)
+
+
+@click.group(cls=_Commands, no_args_is_help=True)
+@click.version_option(__version__, message="%(version)s", help="Show the version.")
+def app() -> None:
+    """Prepare text, tokenizers and chats for Hugging Face models."""
+
+
+class _DeclaredCommand(click.Command):
     """It calls `action` with the values that were given, by their names in Python. Its help is grouped by topic."""
 
     def __init__(
@@ -125,63 +168,3 @@ def _metavar(declared: Declared) -> str:
     if declared.choices:
         return "|".join(declared.choices)
     return _METAVARS_BY_ROLE.get(declared.option.role) or _METAVARS_BY_TYPE[declared.word_type]
-
-
-# ---
-# The options of `hf-dataprep run`.
-
-
-@dataclass(frozen=True)
-class RunOptions(Options):
-    recipe: Annotated[
-        PathOrUrl,
-        Option("Steps, each a command and its options.", role="file", is_argument=True, metavar="RECIPE.yaml"),
-    ]
-    _: KW_ONLY
-    check: Annotated[bool, Option("Only check the recipe.")] = False
-    force: Annotated[bool, Option("Run unchanged steps too.")] = False
-    overwrite: Annotated[bool, Option("Replace output that the recipe did not write.")] = False
-    encoding: Annotated[str | None, Option("For a recipe that is not Unicode, such as cp1252.", metavar="NAME")] = None
-
-
-# ---
-# The commands, from the table of jobs. Each is built only when it is named, which keeps `--help` quick.
-
-
-_RUN_SUMMARY = "Run several commands from one file."
-
-
-class _Commands(click.Group):
-    def list_commands(self, context: click.Context) -> list[str]:
-        return [*JOBS, "run"]
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        if name == "run":
-            return _run_command()
-        if name not in JOBS:
-            return None
-        from hf_dataprep.cli.command import flags_of, run_command
-
-        job = JOBS[name]
-        return DeclaredCommand(name, job.summary, flags_of(job), partial(run_command, job))
-
-    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([*((job.name, job.summary) for job in JOBS.values()), ("run", _RUN_SUMMARY)])
-
-
-def _run_command() -> click.Command:
-    from hf_dataprep.core.options import declarations
-
-    def run(given: dict[str, object]) -> None:
-        from hf_dataprep.cli.running import run_recipe
-
-        run_recipe(**given)  # type: ignore[arg-type]
-
-    return DeclaredCommand("run", _RUN_SUMMARY, declarations(RunOptions), run)
-
-
-@click.group(cls=_Commands, no_args_is_help=True)
-@click.version_option(__version__, message="%(version)s", help="Show the version.")
-def app() -> None:
-    """Prepare text, tokenizers and chats for Hugging Face models."""

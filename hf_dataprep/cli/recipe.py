@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple
 
-from hf_dataprep.cli.command import check_command, check_required, flags_of
+from hf_dataprep.cli.command import Keywords, check_command, check_required, flags_of
 from hf_dataprep.core.options import Declared, checked
 from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.downloads import may_be_hub_id
@@ -22,18 +22,19 @@ from hf_dataprep.pipeline.jobs import JOBS, Job
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.publish.push import checked_license
 
-# ---
-# One step of a recipe, checked against its command's declared options.
-
-
+_FORMAT_VERSION = 1
+_KEYS = ("version", "out", "steps")
+_BRACE_IN_BRACKETS = "but got '{'"  # what YAML says of [a, ${b}]
 _REFERENCE = re.compile(r"\$\{([^}]*)\}")
 
 
 @dataclass(frozen=True)
 class Step:
+    """Its values have been checked against its command's declared options."""
+
     name: str
     job: Job
-    values: dict[str, object]  # by the options' names in Python
+    values: Keywords
 
     @property
     def inputs(self) -> list[str]:
@@ -52,7 +53,75 @@ class Step:
 Earlier = Mapping[str, Step | None]
 
 
-def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) -> Step:
+class Recipe(NamedTuple):
+    out: Path
+    steps: list[Step]
+
+
+def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
+    """Relative paths are taken from the working folder. The error lists every faulty step."""
+    content = _read_top_level(file, encoding)
+    entries = content.get("steps")
+    if not isinstance(entries, dict) or not entries:
+        raise DataprepError(f"{file.name}: `steps` must map each step's name to its command and options.")
+    out = Path(str(content.get("out") or f"{file.stem}-output")).expanduser()
+
+    steps: dict[str, Step | None] = {}
+    faults = []
+    for key, entry in entries.items():
+        name = str(key)
+        try:
+            step = _read_step(name, entry, steps, out)
+            _check_outputs(step, list(filter(None, steps.values())))
+            steps[name] = step
+        except DataprepError as error:
+            faults.append(f"{file.name}, step {name!r}: {_with_keys(str(error))}")
+            steps[name] = None
+    if faults:
+        raise DataprepError("\n".join(faults))
+    return Recipe(out, list(filter(None, steps.values())))
+
+
+def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
+    try:
+        content = read_yaml(Source(file, encoding=encoding))
+    except DataprepError as error:
+        if _BRACE_IN_BRACKETS in str(error):
+            raise DataprepError(f'{error} Inside brackets or braces, a reference needs quotes: "${{NAME}}".') from None
+        raise
+    if not isinstance(content, dict):
+        raise DataprepError(f"{file.name} must hold `steps`, which maps names to commands and their options.")
+    for key in content:
+        if key not in _KEYS:
+            raise DataprepError(f"{file.name}: unknown key {key!r}.{suggest(str(key), _KEYS)}")
+    version = content.get("version", _FORMAT_VERSION)
+    if str(version) != str(_FORMAT_VERSION):
+        raise DataprepError(
+            f"{file.name} has recipe version {version!r}; we read {_FORMAT_VERSION}. Upgrade hf_dataprep."
+        )
+    return content
+
+
+def _with_keys(message: str) -> str:
+    """A recipe spells `max_words` as max-words."""
+    return re.sub(r"`(\w+)`", lambda option: option[1].replace("_", "-"), message)
+
+
+def _check_outputs(step: Step, earlier: list[Step]) -> None:
+    inputs = named_locations(word for one in (*earlier, step) for word in one.inputs)
+    for name, path in step.outputs.items():
+        if "://" in str(step.values[name]):
+            raise DataprepError("a recipe's outputs must be local folders.")
+        output = Location.parse(path)
+        for other in earlier:
+            if any(overlap(output, Location.parse(taken)) for taken in other.outputs.values()):
+                raise DataprepError(f"it would write {path} over the output of step {other.name!r}.")
+        if not path.is_file():
+            # A later step may read this one's output, so only the inputs up to here count.
+            check_folder(output, True, inputs)
+
+
+def _read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) -> Step:
     if not re.fullmatch(r"\w[\w-]*", name):
         raise DataprepError("a step's name is letters, digits, - and _.")
     command = str(entry.get("command")) if isinstance(entry, dict) else "None"
@@ -61,7 +130,7 @@ def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) 
 
     job = JOBS[command]
     keys = _options_by_key(job)
-    values: dict[str, object] = {}
+    values: Keywords = {}
     for key, value in entry.items():
         if key == "command":
             continue
@@ -80,7 +149,7 @@ def read_step(name: str, entry: object, earlier: Earlier, default_folder: Path) 
         values["out"] = str(default_folder / name)
     values = {option: value for option, value in values.items() if value is not None}
     check_required(job, values)
-    checked_license(cast(str | None, values.get("license")))  # or it would fail only after every step before it
+    checked_license(values.get("license"))  # or it would fail only after every step before it
     check_command(job, values)
     return Step(name, job, values)
 
@@ -162,81 +231,3 @@ def _check_input(word: str, declared: Declared, earlier: Earlier, default_folder
     if declared.option.role == "artifact" and may_be_hub_id(word) and not Path(word).suffix[1:].isalpha():
         return
     raise DataprepError(f"{path}: no such file or folder. Paths start at the recipe's folder.")
-
-
-# ---
-# Reads a recipe, and checks all of it before any work starts.
-
-
-FORMAT_VERSION = 1
-_KEYS = ("version", "out", "steps")
-_BRACE_IN_BRACKETS = "but got '{'"  # what YAML says of [a, ${b}]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    out: Path
-    steps: list[Step]
-
-
-def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
-    """Relative paths are taken from the working folder. The error lists every faulty step."""
-    content = _read_top_level(file, encoding)
-    entries = content.get("steps")
-    if not isinstance(entries, dict) or not entries:
-        raise DataprepError(f"{file.name}: `steps` must map each step's name to its command and options.")
-    out = Path(str(content.get("out") or f"{file.stem}-output")).expanduser()
-
-    steps: dict[str, Step | None] = {}
-    faults = []
-    for key, entry in entries.items():
-        name = str(key)
-        try:
-            step = read_step(name, entry, steps, out)
-            _check_outputs(step, list(filter(None, steps.values())))
-            steps[name] = step
-        except DataprepError as error:
-            faults.append(f"{file.name}, step {name!r}: {_with_keys(str(error))}")
-            steps[name] = None
-    if faults:
-        raise DataprepError("\n".join(faults))
-    return Recipe(out, list(filter(None, steps.values())))
-
-
-def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
-    try:
-        content = read_yaml(Source(file, encoding=encoding))
-    except DataprepError as error:
-        if _BRACE_IN_BRACKETS in str(error):
-            raise DataprepError(f'{error} Inside brackets or braces, a reference needs quotes: "${{NAME}}".') from None
-        raise
-    if not isinstance(content, dict):
-        raise DataprepError(f"{file.name} must hold `steps`, which maps names to commands and their options.")
-    for key in content:
-        if key not in _KEYS:
-            raise DataprepError(f"{file.name}: unknown key {key!r}.{suggest(str(key), _KEYS)}")
-    version = content.get("version", FORMAT_VERSION)
-    if str(version) != str(FORMAT_VERSION):
-        raise DataprepError(
-            f"{file.name} has recipe version {version!r}; we read {FORMAT_VERSION}. Upgrade hf_dataprep."
-        )
-    return content
-
-
-def _with_keys(message: str) -> str:
-    """A recipe spells `max_words` as max-words."""
-    return re.sub(r"`(\w+)`", lambda option: option[1].replace("_", "-"), message)
-
-
-def _check_outputs(step: Step, earlier: list[Step]) -> None:
-    inputs = named_locations(word for one in (*earlier, step) for word in one.inputs)
-    for name, path in step.outputs.items():
-        if "://" in str(step.values[name]):
-            raise DataprepError("a recipe's outputs must be local folders.")
-        output = Location.parse(path)
-        for other in earlier:
-            if any(overlap(output, Location.parse(taken)) for taken in other.outputs.values()):
-                raise DataprepError(f"it would write {path} over the output of step {other.name!r}.")
-        if not path.is_file():
-            # A later step may read this one's output, so only the inputs up to here count.
-            check_folder(output, True, inputs)

@@ -13,27 +13,23 @@ import msgspec
 import xxhash
 
 from hf_dataprep.cli.command import Command, flags_of, run_command
-from hf_dataprep.cli.parameters import RunOptions
 from hf_dataprep.cli.recipe import Step, read_recipe
 from hf_dataprep.core.cache import file_digest, fingerprint
-from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import may_be_hub_id
 from hf_dataprep.io.guard import CARD_FILE, own_files, own_report, write_json
-from hf_dataprep.io.location import Location
+from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.resolve import may_be_remote, resolve
 from hf_dataprep.io.writing import announcing_to, finished_file
 from hf_dataprep.version import __version__
 
-# ---
-# What a recipe remembers of each step, so that it can pass over one that is up to date.
-
-
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class StepState:
+class _StepState:
+    """What a recipe remembers of a step, so that it can pass over one that is up to date."""
+
     format_version: int
     fingerprint: str | None  # of its options and inputs; None if it did not finish
     outputs: dict[str, str]  # the digest of each
@@ -41,21 +37,97 @@ class StepState:
     arriving: dict[str, str] | None = None  # the outline of each output that was about to appear, if it did not finish
 
 
-def read_state(file: Path) -> StepState | None:
+def run_recipe(
+    recipe: PathOrUrl, *, check: bool = False, force: bool = False, overwrite: bool = False, encoding: str | None = None
+) -> None:
+    file = Path(recipe)
+    if not file.is_file():
+        raise DataprepError(f"{file}: no such file. Check the path.")
+    with chdir(file.parent):
+        out, steps = read_recipe(Path(file.name), encoding)
+        state_files = {step.name: out / ".steps" / f"{step.name}.json" for step in steps}
+        for step in steps:
+            if not (overwrite or step.values.get("overwrite")):
+                _check_outputs_are_ours(step, _read_state(state_files[step.name]))
+        if check:
+            print(f"{file} is valid: {len(steps)} steps.")
+            return
+
+        for number, step in enumerate(steps, 1):
+            print(f"[{number}/{len(steps)}] {step.name} ({step.job.name})", flush=True)
+            try:
+                _run_step(step, state_files[step.name], force)
+            except DataprepError as error:
+                raise DataprepError(f"{file.name}, step {step.name!r}: {error}") from error
+
+
+def _check_outputs_are_ours(step: Step, last: _StepState | None) -> None:
+    """Only what this recipe wrote, and nobody has changed since, may be replaced."""
+    for path in step.outputs.values():
+        is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        if not is_free and not _was_written(path, last):
+            raise DataprepError(
+                f"Step {step.name!r} would replace {path}, which this recipe did not write, or which was changed "
+                "since. Move it, or run with --overwrite."
+            )
+
+
+def _run_step(step: Step, state_file: Path, force: bool) -> None:
+    fingerprint = _step_fingerprint(step)
+    outputs_before = _output_digests(step)
+    if not force and _has_lasting_effect(step) and _is_up_to_date(state_file, fingerprint, outputs_before):
+        paths = " and ".join(map(str, step.outputs.values()))
+        print(f"Unchanged, so not run again. See {paths}" if paths else "Unchanged, so not run again.")
+        return
+
+    values = step.values | {"overwrite": True} if step.outputs else step.values
+    with announcing_to(partial(_note_arrival, step, state_file)):
+        other_files = run_command(step.job, values)
+    digests = _other_file_digests(sorted(other_files))
+    _write_state(state_file, _StepState(_FORMAT_VERSION, fingerprint, _output_digests(step), digests))
+
+
+def _note_arrival(step: Step, state_file: Path, draft: Path, destination: Location) -> None:
+    """A step that is killed once its output has appeared, or fails to push it, must still be known as its writer."""
+    for path in step.outputs.values():
+        if Location.parse(path) == destination:
+            last = _read_state(state_file)
+            known = {str(one) for one in step.outputs.values() if one.exists() and _was_written(one, last)}
+            present = {name: digest for name, digest in _output_digests(step).items() if name in known}
+            arriving = {str(path): _outline(draft)}
+            _write_state(state_file, _StepState(_FORMAT_VERSION, None, present, arriving=arriving))
+
+
+def _has_lasting_effect(step: Step) -> bool:
+    """A step that only prints is always run."""
+    return bool(step.outputs) or (step.job.name == "push" and not step.values.get("dry_run"))
+
+
+def _is_up_to_date(state_file: Path, fingerprint: str, outputs: dict[str, str]) -> bool:
+    last = _read_state(state_file)
+    if last is None or last.fingerprint != fingerprint or last.outputs != outputs:
+        return False
+    other_files = last.other_files or {}
+    return _other_file_digests(other_files) == other_files
+
+
+def _read_state(file: Path) -> _StepState | None:
     try:
-        state = msgspec.json.decode(file.read_bytes(), type=StepState)
+        state = msgspec.json.decode(file.read_bytes(), type=_StepState)
     except (OSError, msgspec.DecodeError):
         return None
-    return state if state.format_version == FORMAT_VERSION else None
+    return state if state.format_version == _FORMAT_VERSION else None
 
 
-def write_state(file: Path, state: StepState) -> None:
+def _write_state(file: Path, state: _StepState) -> None:
     with finished_file(file, overwrite=True) as draft:
         write_json(draft, msgspec.to_builtins(state))
 
 
-def step_fingerprint(step: Step) -> str:
+def _step_fingerprint(step: Step) -> str:
     flags = flags_of(step.job)
+    if any(value and flags[name].option.role == "code" for name, value in step.values.items()):
+        return _unknown()
     values = sorted((name, str(value)) for name, value in step.values.items() if flags[name].option.role != "runtime")
     command: type[Command] = step.job.load_command()
     inputs = [*step.inputs, *command.listed_inputs(step.values)]
@@ -63,7 +135,7 @@ def step_fingerprint(step: Step) -> str:
     return fingerprint(__version__, step.job.name, values, [_input_digest(word, reads_cards) for word in inputs])
 
 
-def output_digests(step: Step) -> dict[str, str]:
+def _output_digests(step: Step) -> dict[str, str]:
     return {str(path): _output_digest(path) for path in step.outputs.values() if path.exists()}
 
 
@@ -74,24 +146,24 @@ def _output_digest(path: Path) -> str:
     return _local_digest([str(path)], {CARD_FILE, *(folder.files() - ours)} if ours else ())
 
 
-def was_written(path: Path, last: StepState | None) -> bool:
+def _was_written(path: Path, last: _StepState | None) -> bool:
     """Whether an output is as the step left it, even if the step was killed as that appeared."""
     if last is None:
         return False
-    if (last.arriving or {}).get(str(path)) == outline(path):
+    if (last.arriving or {}).get(str(path)) == _outline(path):
         return True
     stored = last.outputs.get(str(path))
     return stored == _output_digest(path) or stored == _local_digest([str(path)])  # older states cover every file
 
 
-def outline(path: Path) -> str:
+def _outline(path: Path) -> str:
     """The sizes and times of an output's files. They cost no reading, and survive its renaming into place."""
     names = sorted(own_files(Location.parse(path)) - {CARD_FILE}) if path.is_dir() else [""]
     statuses = {name: (path / name).stat() for name in names}
     return fingerprint([(name, status.st_size, status.st_mtime_ns) for name, status in statuses.items()])
 
 
-def other_file_digests(names: Iterable[str]) -> dict[str, str]:
+def _other_file_digests(names: Iterable[str]) -> dict[str, str]:
     return {name: _other_file_digest(Location.parse(name)) for name in names}
 
 
@@ -173,80 +245,3 @@ def _cached_commit(repo_id: str) -> str | None:
 
     files = (try_to_load_from_cache(repo_id, name) for name in ("config.json", "tokenizer_config.json"))
     return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
-
-
-# ---
-# Runs a recipe's steps, passing over those whose options, inputs and outputs are as they were.
-
-
-@takes(RunOptions)
-def run_recipe(options: RunOptions) -> None:
-    file = Path(options.recipe)
-    if not file.is_file():
-        raise DataprepError(f"{file}: no such file. Check the path.")
-    with chdir(file.parent):
-        recipe = read_recipe(Path(file.name), options.encoding)
-        state_files = {step.name: recipe.out / ".steps" / f"{step.name}.json" for step in recipe.steps}
-        for step in recipe.steps:
-            if not (options.overwrite or step.values.get("overwrite")):
-                _check_outputs_are_ours(step, read_state(state_files[step.name]))
-        if options.check:
-            print(f"{file} is valid: {len(recipe.steps)} steps.")
-            return
-
-        for number, step in enumerate(recipe.steps, 1):
-            print(f"[{number}/{len(recipe.steps)}] {step.name} ({step.job.name})", flush=True)
-            try:
-                _run_step(step, state_files[step.name], options.force)
-            except DataprepError as error:
-                raise DataprepError(f"{file.name}, step {step.name!r}: {error}") from error
-
-
-def _check_outputs_are_ours(step: Step, last: StepState | None) -> None:
-    """Only what this recipe wrote, and nobody has changed since, may be replaced."""
-    for path in step.outputs.values():
-        is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
-        if not is_free and not was_written(path, last):
-            raise DataprepError(
-                f"Step {step.name!r} would replace {path}, which this recipe did not write, or which was changed "
-                "since. Move it, or run with --overwrite."
-            )
-
-
-def _run_step(step: Step, state_file: Path, force: bool) -> None:
-    fingerprint = step_fingerprint(step)
-    outputs_before = output_digests(step)
-    if not force and _has_lasting_effect(step) and _is_up_to_date(state_file, fingerprint, outputs_before):
-        paths = " and ".join(map(str, step.outputs.values()))
-        print(f"Unchanged, so not run again. See {paths}" if paths else "Unchanged, so not run again.")
-        return
-
-    values = step.values | {"overwrite": True} if step.outputs else step.values
-    with announcing_to(partial(_note_arrival, step, state_file)):
-        other_files = run_command(step.job, values)
-    digests = other_file_digests(sorted(other_files or ()))
-    write_state(state_file, StepState(FORMAT_VERSION, fingerprint, output_digests(step), digests))
-
-
-def _note_arrival(step: Step, state_file: Path, draft: Path, destination: Location) -> None:
-    """A step that is killed once its output has appeared, or fails to push it, must still be known as its writer."""
-    for path in step.outputs.values():
-        if Location.parse(path) == destination:
-            last = read_state(state_file)
-            known = {str(one) for one in step.outputs.values() if one.exists() and was_written(one, last)}
-            present = {name: digest for name, digest in output_digests(step).items() if name in known}
-            arriving = {str(path): outline(draft)}
-            write_state(state_file, StepState(FORMAT_VERSION, None, present, arriving=arriving))
-
-
-def _has_lasting_effect(step: Step) -> bool:
-    """A step that only prints is always run."""
-    return bool(step.outputs) or (step.job.name == "push" and not step.values.get("dry_run"))
-
-
-def _is_up_to_date(state_file: Path, fingerprint: str, outputs: dict[str, str]) -> bool:
-    last = read_state(state_file)
-    if last is None or last.fingerprint != fingerprint or last.outputs != outputs:
-        return False
-    other_files = last.other_files or {}
-    return other_file_digests(other_files) == other_files

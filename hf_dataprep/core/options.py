@@ -1,6 +1,11 @@
-"""An option is declared once, as a field of an `Options` dataclass. Its check, keyword and flag follow from that."""
+"""An option is declared once, as a field of an `Options` dataclass. Its check, keyword and flag follow from that.
 
-import collections.abc
+    @takes(SelectOptions)
+    def select(options: SelectOptions) -> Selection: ...
+
+Callers write `select(raw, target, count=10)`. Editors, type checkers and `help` show them the dataclass's fields.
+"""
+
 import dataclasses
 import functools
 import inspect
@@ -10,7 +15,6 @@ import textwrap
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
 from numbers import Integral, Real
 from typing import Annotated, Concatenate, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
@@ -18,21 +22,29 @@ import msgspec
 
 from hf_dataprep.errors import DataprepError, suggest
 
-# ---
-# What is known about one option: its type and default from the field, and the rest from `Option`.
-
-
 Role = Literal[
     "setting",  # it changes the result, so the report records it
     "runtime",  # it changes only how the work is done
     "data",  # an input: one source or several
     "file",  # an input: a single file, such as a word list
     "artifact",  # an input: a tokenizer, a model or a folder
+    "code",  # a user's class. We cannot know what it reads, so no work that ran it is reused
     "output folder",  # these two are for commands
     "output file",
 ]
-INPUT_ROLES = ("data", "file", "artifact")
-OUTPUT_ROLES = ("output folder", "output file")
+
+# The headings in --help that several jobs share.
+READING = "Reading"
+RUNNING = "Running"
+WRITING = "Writing"
+
+_NOUNS: dict[object, str] = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+
+Subset = TypeVar("Subset", bound="Options")
+Keywords = ParamSpec("Keywords")
+Built = TypeVar("Built")
+Returned = TypeVar("Returned")
+Instance = TypeVar("Instance")
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,31 @@ class Option:
         return repr(self.help)  # which is what `help(function)` should show
 
 
+# Options that several jobs share.
+OnErrorChoice = Literal["raise", "skip"]
+
+Seed = Annotated[int, Option("The same seed gives the same result.", least=0)]
+OnError = Annotated[OnErrorChoice, Option("Stop at a bad row, or leave it out and list it.", topic=READING)]
+Device = Annotated[
+    str | None,
+    Option(
+        "Where models run, such as cpu or cuda:1. The default is a GPU if there is one.",
+        role="runtime",
+        metavar="NAME",
+        topic=RUNNING,
+    ),
+]
+TextColumns = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        "The column of text. Several are joined by a blank line.",
+        flags=("--text-column",),
+        metavar="NAME",
+        topic=READING,
+    ),
+]
+
+
 @dataclass(frozen=True)
 class Declared:
     """An option together with its field."""
@@ -78,11 +115,11 @@ class Declared:
 
     @property
     def is_input(self) -> bool:
-        return self.option.role in INPUT_ROLES
+        return self.option.role in ("data", "file", "artifact")
 
     @property
     def is_output(self) -> bool:
-        return self.option.role in OUTPUT_ROLES
+        return self.option.role in ("output folder", "output file")
 
     @property
     def alternatives(self) -> tuple[object, ...]:
@@ -94,7 +131,7 @@ class Declared:
     def list_item(self) -> object | None:
         """The type of its items, if it takes a list."""
         for alternative in self.alternatives:
-            if get_origin(alternative) in (list, collections.abc.Sequence):
+            if get_origin(alternative) in (list, Sequence):
                 return get_args(alternative)[0]
         return None
 
@@ -141,17 +178,103 @@ def declarations(options_class: type) -> dict[str, Declared]:
     return found
 
 
-# ---
-# Checks a value against its declaration. msgspec does the checking, and we word the message.
+@dataclass(frozen=True)
+class Options:
+    """Each field is checked against its declaration when the object is made.
+
+    A rule that involves several fields goes in the subclass's own `__post_init__`, after a call of this one.
+    """
+
+    def __post_init__(self) -> None:
+        for name, declared in declarations(type(self)).items():
+            object.__setattr__(self, name, checked(declared, getattr(self, name)))
+
+    def settings(self) -> dict[str, object]:
+        """The options that shape the result and are no inputs: what a report records."""
+        return {
+            name: getattr(self, name)
+            for name, declared in declarations(type(self)).items()
+            if declared.option.role == "setting"
+        }
+
+    def inputs(self) -> list[object]:
+        """The values of the options that name something to read."""
+        values = [getattr(self, name) for name, declared in declarations(type(self)).items() if declared.is_input]
+        return [value for value in values if value is not None]
+
+    def only(self, subset: type[Subset]) -> Subset:
+        """The part of these options that `subset` declares, so that a stage depends on no more than it uses."""
+        return subset(**{field.name: getattr(self, field.name) for field in dataclasses.fields(subset)})
 
 
-_NOUNS: dict[object, str] = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+def takes(
+    options_class: Callable[Keywords, Built],
+) -> Callable[[Callable[[Built], Returned]], Callable[Keywords, Returned]]:
+    """Let callers pass the fields of `options_class` to a function that is written for one such object."""
+
+    def decorate(function: Callable[[Built], Returned]) -> Callable[Keywords, Returned]:
+        @functools.wraps(function)
+        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
+            _check_names(cast(type, options_class), keywords)
+            return function(options_class(*arguments, **keywords))
+
+        call.__wrapped__ = options_class  # type: ignore[assignment]  # it is what takes the arguments
+        call.__doc__ = _with_option_help(function.__doc__, cast(type, options_class))
+        return call
+
+    return decorate
+
+
+def init_takes(
+    options_class: Callable[Keywords, Built],
+) -> Callable[[Callable[[Instance, Built], None]], Callable[Concatenate[Instance, Keywords], None]]:
+    """`takes`, for an `__init__`."""
+
+    def decorate(method: Callable[[Instance, Built], None]) -> Callable[Concatenate[Instance, Keywords], None]:
+        @functools.wraps(method)
+        def call(self: Instance, /, *arguments: Keywords.args, **keywords: Keywords.kwargs) -> None:
+            _check_names(cast(type, options_class), keywords)
+            method(self, options_class(*arguments, **keywords))
+
+        call.__wrapped__ = vars(options_class)["__init__"]
+        call.__doc__ = _with_option_help(method.__doc__, cast(type, options_class))
+        return call
+
+    return decorate
+
+
+def options_class_of(function: Callable[..., object]) -> type:
+    """The class that a function was given to `takes` with."""
+    return cast(type, inspect.unwrap(function))
+
+
+def _check_names(options_class: type, keywords: Mapping[str, object]) -> None:
+    known = declarations(options_class)
+    for name in keywords:
+        if name not in known:
+            raise DataprepError(f"Unknown option {name!r}.{suggest(name, known)}")
+
+
+def _with_option_help(docstring: str | None, options_class: type) -> str:
+    """Put a line for each option between a docstring's description and its example."""
+    description, heading, example = inspect.cleandoc(docstring or "").partition("Example:")
+    lines = [f"{name}: {declared.option.help}" for name, declared in declarations(options_class).items()]
+    arguments = textwrap.indent("\n".join(lines), "    ")
+    return f"{description.rstrip()}\n\nArgs:\n{arguments}\n\n{heading}{example}".strip()
+
+
+def as_column_list(columns: str | Sequence[str] | None) -> list[str] | None:
+    """One name or several as a list, and none as None."""
+    if isinstance(columns, str):
+        return [columns]
+    return list(columns or ()) or None
 
 
 def checked(declared: Declared, value: object, *, from_text: bool = False) -> object:
     """The value in plain Python types, if it fits. With `from_text`, "5" may stand for 5.
 
     Objects of other classes than the plain ones, such as an `Engine`, are left to the code that uses them.
+    msgspec does the checking, and we word the message.
     """
     if declared.option.role not in ("setting", "runtime"):
         return value
@@ -169,7 +292,7 @@ def checked(declared: Declared, value: object, *, from_text: bool = False) -> ob
     if bool in plain and given in (0, 1):
         given = bool(given)
     try:
-        converted = msgspec.convert(given, reduce(operator.or_, expected), strict=not from_text)
+        converted = msgspec.convert(given, functools.reduce(operator.or_, expected), strict=not from_text)
     except msgspec.ValidationError:
         raise _refusal(declared, value) from None
     most = declared.option.most
@@ -186,7 +309,7 @@ def _refusal(declared: Declared, value: object) -> DataprepError:
 def _is_plain(kind: object) -> bool:
     if kind in _NOUNS or kind is type(None) or get_origin(kind) is Literal:
         return True
-    return getattr(get_origin(kind), "__name__", None) in ("list", "Sequence")
+    return get_origin(kind) in (list, Sequence)
 
 
 def _may_be(value: object, kind: object) -> bool:
@@ -240,149 +363,3 @@ def _noun(kind: object, option: Option) -> str:
     bounds = {"of at least": option.least, "above": option.above, "at most": option.most, "below": option.below}
     limits = " and ".join(f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None)
     return f"{_NOUNS[kind]} {limits}".strip()
-
-
-# ---
-# The base class of every set of options.
-
-
-Subset = TypeVar("Subset", bound="Options")
-
-
-@dataclass(frozen=True)
-class Options:
-    """Each field is checked against its declaration when the object is made.
-
-    A rule that involves several fields goes in the subclass's own `__post_init__`, after a call of this one.
-    """
-
-    def __post_init__(self) -> None:
-        for name, declared in declarations(type(self)).items():
-            object.__setattr__(self, name, checked(declared, getattr(self, name)))
-
-    def settings(self) -> dict[str, object]:
-        """The options that shape the result and are no inputs: what a report records."""
-        return {
-            name: getattr(self, name)
-            for name, declared in declarations(type(self)).items()
-            if declared.option.role == "setting"
-        }
-
-    def inputs(self) -> list[object]:
-        """The values of the options that name something to read."""
-        values = [getattr(self, name) for name, declared in declarations(type(self)).items() if declared.is_input]
-        return [value for value in values if value is not None]
-
-    def only(self, subset: type[Subset]) -> Subset:
-        """The part of these options that `subset` declares, so that a stage depends on no more than it uses."""
-        return subset(**{field.name: getattr(self, field.name) for field in dataclasses.fields(subset)})
-
-
-# ---
-# Public functions whose keywords are the fields of an `Options` dataclass.
-#
-#     @takes(SelectOptions)
-#     def select(options: SelectOptions) -> Selection: ...
-#
-# Callers write `select(raw, target, count=10)`. Editors, type checkers and `help` show them the dataclass's fields.
-
-
-Keywords = ParamSpec("Keywords")
-Built = TypeVar("Built")
-Returned = TypeVar("Returned")
-Instance = TypeVar("Instance")
-
-
-def takes(
-    options_class: Callable[Keywords, Built],
-) -> Callable[[Callable[[Built], Returned]], Callable[Keywords, Returned]]:
-    """Let callers pass the fields of `options_class` to a function that is written for one such object."""
-
-    def decorate(function: Callable[[Built], Returned]) -> Callable[Keywords, Returned]:
-        @functools.wraps(function)
-        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
-            check_names(cast(type, options_class), keywords)
-            return function(options_class(*arguments, **keywords))
-
-        call.__wrapped__ = options_class  # type: ignore[assignment]  # it is what takes the arguments
-        call.__doc__ = _with_option_help(function.__doc__, cast(type, options_class))
-        return call
-
-    return decorate
-
-
-def init_takes(
-    options_class: Callable[Keywords, Built],
-) -> Callable[[Callable[[Instance, Built], None]], Callable[Concatenate[Instance, Keywords], None]]:
-    """`takes`, for an `__init__`."""
-
-    def decorate(method: Callable[[Instance, Built], None]) -> Callable[Concatenate[Instance, Keywords], None]:
-        @functools.wraps(method)
-        def call(self: Instance, /, *arguments: Keywords.args, **keywords: Keywords.kwargs) -> None:
-            check_names(cast(type, options_class), keywords)
-            method(self, options_class(*arguments, **keywords))
-
-        call.__wrapped__ = vars(options_class)["__init__"]
-        call.__doc__ = _with_option_help(method.__doc__, cast(type, options_class))
-        return call
-
-    return decorate
-
-
-def options_class_of(function: Callable[..., object]) -> type:
-    """The class that a function was given to `takes` with."""
-    return cast(type, inspect.unwrap(function))
-
-
-def check_names(options_class: type, keywords: Mapping[str, object]) -> None:
-    known = declarations(options_class)
-    for name in keywords:
-        if name not in known:
-            raise DataprepError(f"Unknown option {name!r}.{suggest(name, known)}")
-
-
-def _with_option_help(docstring: str | None, options_class: type) -> str:
-    """Put a line for each option between a docstring's description and its example."""
-    description, heading, example = inspect.cleandoc(docstring or "").partition("Example:")
-    lines = [f"{name}: {declared.option.help}" for name, declared in declarations(options_class).items()]
-    arguments = textwrap.indent("\n".join(lines), "    ")
-    return f"{description.rstrip()}\n\nArgs:\n{arguments}\n\n{heading}{example}".strip()
-
-
-# ---
-# Options that several jobs share.
-
-
-READING = "Reading"
-RUNNING = "Running"
-WRITING = "Writing"
-
-OnErrorChoice = Literal["raise", "skip"]
-
-Seed = Annotated[int, Option("The same seed gives the same result.", least=0)]
-OnError = Annotated[OnErrorChoice, Option("Stop at a bad row, or leave it out and list it.", topic=READING)]
-Device = Annotated[
-    str | None,
-    Option(
-        "Where models run, such as cpu or cuda:1. The default is a GPU if there is one.",
-        role="runtime",
-        metavar="NAME",
-        topic=RUNNING,
-    ),
-]
-TextColumns = Annotated[
-    str | Sequence[str] | None,
-    Option(
-        "The column of text. Several are joined by a blank line.",
-        flags=("--text-column",),
-        metavar="NAME",
-        topic=READING,
-    ),
-]
-
-
-def as_column_list(columns: str | Sequence[str] | None) -> list[str] | None:
-    """One name or several as a list, and none as None."""
-    if isinstance(columns, str):
-        return [columns]
-    return list(columns or ()) or None

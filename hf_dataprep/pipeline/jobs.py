@@ -18,7 +18,7 @@ class Job:
     function: str | None  # made with `takes`; None for a command that has no function of its own
     _: KW_ONLY
     options: str | None = None  # the function's options, where a lighter module than the function's declares them
-    command: str = ".cli.command:CorpusCommand"  # the flags that only the command has, and what it does with them
+    command: str = ".cli.command:JobCommand"  # or a subclass, with flags that only this command has
 
     @property
     def function_name(self) -> str | None:
@@ -51,98 +51,97 @@ _TABLE = [
         "Remove junk, copies of a benchmark, and duplicates.",
         ".cleaning.job:clean",
         options=".cleaning.job:CleanOptions",
-        command=".cli.special_commands:CleaningCommand",
+        command=".cli.job_flags:CleanCommand",
     ),
     Job(
         "dedup",
         "Remove exact and near-duplicates.",
         ".cleaning.dedup:dedup",
         options=".cleaning.dedup:DedupOptions",
-        command=".cli.special_commands:CleaningCommand",
+        command=".cli.job_flags:CleanCommand",
     ),
     Job(
         "select",
         "Pick the rows of a corpus that most resemble a target.",
         ".selection.job:select",
         options=".selection.options:SelectOptions",
-        command=".cli.special_commands:SelectCommand",
+        command=".cli.job_flags:SelectCommand",
     ),
     Job(
         "fit-dsir",
         "Fit a DSIR model, to score or select with later.",
         ".selection.fitting:fit_dsir",
         options=".selection.options:FitOptions",
-        command=".cli.special_commands:FitCommand",
+        command=".cli.job_flags:FitCommand",
     ),
     Job(
         "train-tokenizer",
         "Train a Mana tokenizer on text or on a count table.",
         ".tokenizer.train:train_tokenizer",
         options=".tokenizer.options:TrainOptions",
-        command=".cli.special_commands:TrainCommand",
+        command=".cli.job_flags:TrainTokenizerCommand",
     ),
     Job(
         "tokenize",
         "Encode text with any Hugging Face tokenizer.",
         ".tokenizer.tokenize:tokenize",
         options=".tokenizer.options:TokenizeOptions",
-        command=".cli.special_commands:TokenizeCommand",
+        command=".cli.job_flags:TokenizeCommand",
     ),
     Job(
         "extend-vocab",
         "Extend a tokenizer, and its model, from a word list or a corpus.",
         ".vocab.extend:extend_vocab",
         options=".vocab.options:ExtendOptions",
-        command=".cli.special_commands:ExtendCommand",
+        command=".cli.job_flags:ExtendCommand",
     ),
     Job(
         "prune-vocab",
         "Shrink a tokenizer, and its model, to what a corpus needs.",
         ".vocab.prune:prune_vocab",
         options=".vocab.options:PruneOptions",
-        command=".cli.special_commands:ExtendCommand",
+        command=".cli.job_flags:ExtendCommand",
     ),
     Job(
         "add-merges",
         "Write the new ranks for a word list, as Qwen's add_merges.py does.",
         None,
-        command=".cli.special_commands:AddMergesCommand",
+        command=".cli.job_flags:AddMergesCommand",
     ),
     Job(
         "pack",
         "Pack documents or chats for training.",
         ".packing.job:pack",
         options=".packing.options:PackOptions",
-        command=".cli.special_commands:PackCommand",
+        command=".cli.job_flags:PackCommand",
     ),
     Job(
         "train",
         "Train a model on packs, in a short run on one device.",
         ".model.train:train_model",
-        options=".model.train:TrainModelOptions",
-        command=".cli.command:SavingCommand",
+        options=".model.options:TrainModelOptions",
     ),
     Job(
         "evaluate",
         "Compare causal models in bits a byte, whatever their tokenizers.",
         ".model.evaluate:evaluate",
-        options=".model.evaluate:EvaluateOptions",
-        command=".cli.special_commands:EvaluateCommand",
+        options=".model.options:EvaluateOptions",
+        command=".cli.job_flags:EvaluateCommand",
     ),
     Job(
         "meaning",
         "Generate the synthetic meaning language.",
         ".meaning.job:generate_meaning",
         options=".meaning.options:GenerateOptions",
-        command=".cli.special_commands:MeaningCommand",
+        command=".cli.job_flags:MeaningCommand",
     ),
-    Job("meaning-tree", "Draw one meaning's tree.", None, command=".cli.special_commands:MeaningTreeCommand"),
+    Job("meaning-tree", "Draw one meaning's tree.", None, command=".cli.job_flags:MeaningTreeCommand"),
     Job(
         "push",
         "Publish an output folder to the Hub.",
         ".publish.push:push",
         options=".publish.push:PushOptions",
-        command=".cli.special_commands:PushCommand",
+        command=".cli.job_flags:PushCommand",
     ),
 ]
 JOBS = {job.name: job for job in _TABLE}

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage, Task
-from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
-from hf_dataprep.tokenizer.loading import TokenizerLike, tokenizer_name
 from hf_dataprep.remote.spec import Spec
-from hf_dataprep.tokenizer.options import Tokenizers
+from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
+from hf_dataprep.tokenizer.loading import tokenizer_name
+from hf_dataprep.tokenizer.options import TokenizerLike, Tokenizers
 from hf_dataprep.tokenizer.text_encoder import TextEncoder
 
 TextKind = Literal["held-out text", "training text"]
@@ -117,7 +117,7 @@ class MeasureSamples(Task[StoredTable, Sizes]):
         return measure(item.load()["text"].chunk(0), self.counters)
 
 
-def describe(measured: Sequence[Sizes], text: TextKind) -> Compression | None:
+def report_section(measured: Sequence[Sizes], text: TextKind) -> Compression | None:
     """None if there were no words to measure on."""
     words = sum(sizes.words for sizes in measured)
     if not words:

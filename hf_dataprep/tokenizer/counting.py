@@ -1,4 +1,17 @@
-"""The chunk counts of a tokenizer's training data, from its text or from a count table, within a memory limit."""
+"""The chunk counts of a tokenizer's training data, from its text or from a count table, within a memory limit.
+
+A count table is a CSV file of chunk counts, to train on again. The last row holds the pattern, with the count 0.
+
+Each chunk is a JSON string. A spreadsheet runs `=SUM` and rewrites `007` whether or not CSV quotes them, but it leaves
+a cell alone if the cell's own first character is a quote. As a spreadsheet shows it:
+
+    text_chunk_v2    count
+    " the"           9041
+    "=SUM"           312
+    "[a-z]+| "       0
+
+Version 1 has the column `text_chunk`, with each chunk as it is.
+"""
 
 import csv
 import json
@@ -20,14 +33,26 @@ from hf_dataprep.io.arrow import Problem, Row, has_lone_surrogate, text_array, t
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, CombiningStage, Outcome
-from hf_dataprep.tokenizer import options, patterns
+from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.arrays import Bools
 from hf_dataprep.tokenizer.chunk_table import ChunkTable, Counts, parse_count
 from hf_dataprep.tokenizer.options import TrainOptions
 from hf_dataprep.tokenizer.splitting import split_texts
 
-# ---
-# Adding up chunk counts within a memory limit.
+_PLAIN_COLUMN = "text_chunk"
+_JSON_COLUMN = "text_chunk_v2"
+_COLUMN_OF_ANY_VERSION = re.compile(r"text_chunk(_v\d+)?")
+_COUNT_COLUMN = "count"
+_PATTERN_ROW = Problem("the table's pattern", "It is no chunk.", is_expected=True, is_listed=False)
+
+# Where nothing is held out, the result is measured on this much of the first text, which lies this near the start.
+_SAMPLE_BYTES = 500_000
+_NEAR_START_BYTES = 4 << 20
+_HELD_OUT = Problem("held out", "Kept for measuring.", is_expected=True, is_listed=False)
+
+# Peak bytes, which the merging phase sets.
+_COST_OF_A_CHUNK = 96
+_COST_OF_A_CHUNK_BYTE = 48
 
 
 @dataclass
@@ -39,158 +64,6 @@ class Pruned:
     highest_count: int = 0
 
 
-class Tally:
-    """Adds up counts in order, dropping the rarest chunks whenever the memory limit comes near."""
-
-    def __init__(self, memory_limit: int | None) -> None:
-        self._budget = None if memory_limit is None else options.for_chunks(memory_limit)
-        self._table = ChunkTable()
-        self.pruned = Pruned()
-
-    def add(self, counts: Counts) -> None:
-        self._table.add(*counts)
-        self._prune(slack=2)  # the costs are those of merging, and counting needs less
-
-    def finish(self) -> ChunkTable:
-        self._prune(slack=1)
-        return self._table
-
-    def _prune(self, slack: int) -> None:
-        """Cut the table down to the budget, if it costs more than `slack` times that."""
-        table = self._table
-        cost = options.COST_OF_A_CHUNK * len(table) + options.COST_OF_A_CHUNK_BYTE * len(table.data)
-        if self._budget is None or cost <= slack * self._budget:
-            return
-
-        commonest_first = np.argsort(-table.counts, kind="stable")
-        costs = options.COST_OF_A_CHUNK + options.COST_OF_A_CHUNK_BYTE * np.diff(table.bounds)[commonest_first]
-        affordable = np.searchsorted(np.cumsum(costs), self._budget, side="right")
-        dropped = commonest_first[affordable:]
-
-        self.pruned.chunks += len(dropped)
-        self.pruned.occurrences += int(table.counts[dropped].sum())
-        self.pruned.highest_count = max(self.pruned.highest_count, int(table.counts[dropped[0]]))
-        keep = np.ones(len(table), bool)
-        keep[dropped] = False
-        self._table = table.subset(keep)
-
-
-# ---
-# Count tables: chunk counts as a CSV file, to train on again. The last row holds the pattern, with the count 0.
-#
-# Each chunk is a JSON string. A spreadsheet runs `=SUM` and rewrites `007` whether or not CSV quotes them, but it
-# leaves a cell alone if the cell's own first character is a quote. As a spreadsheet shows it:
-#
-#     text_chunk_v2    count
-#     " the"           9041
-#     "=SUM"           312
-#     "[a-z]+| "       0
-#
-# Version 1 has the column `text_chunk`, with each chunk as it is.
-
-
-_PLAIN_COLUMN = "text_chunk"
-_JSON_COLUMN = "text_chunk_v2"
-_COLUMN_OF_ANY_VERSION = re.compile(r"text_chunk(_v\d+)?")
-_COUNT_COLUMN = "count"
-_PATTERN_ROW = Problem("the table's pattern", "It is no chunk.", is_expected=True, is_listed=False)
-
-
-class CountRows(NamedTuple):
-    """What some rows of a count table hold."""
-
-    counts: Counts
-    patterns: list[str]  # more than one where tables were joined
-    should_have_pattern: bool  # a table of version 1 need not
-    problems: dict[int, Problem]  # by index in those rows
-
-
-def is_count_table(columns: Iterable[str]) -> bool:
-    names = {name.lower() for name in columns}
-    chunk_columns = set(filter(_COLUMN_OF_ANY_VERSION.fullmatch, names))
-    if not chunk_columns or _COUNT_COLUMN not in names:
-        return False
-    if chunk_columns.isdisjoint({_PLAIN_COLUMN, _JSON_COLUMN}):
-        raise DataprepError(
-            f"A count table with the column {min(chunk_columns)} has a newer format. Upgrade hf_dataprep."
-        )
-    return True
-
-
-def as_rows(counts: Mapping[str, int]) -> list[Row]:
-    return [{_PLAIN_COLUMN: chunk, _COUNT_COLUMN: count} for chunk, count in counts.items()]
-
-
-def read_counts(rows: Sequence[Row]) -> CountRows:
-    chunks = []
-    weights = []
-    patterns_found = []
-    should_have_pattern = False
-    problems = {}
-    for index, row in enumerate(rows):
-        cells = {name.lower(): value for name, value in row.items()}
-        chunk = _read_chunk(cells)
-        is_version_2 = _JSON_COLUMN in cells
-        should_have_pattern |= is_version_2
-        written_count = cells.get(_COUNT_COLUMN)
-        count = parse_count(str(written_count).strip(), below=2**63)
-        if isinstance(chunk, Problem):
-            problems[index] = chunk
-        elif count is None:
-            detail = f"A count is a whole number below 2^63, without separators; got {written_count!r:.40}."
-            problems[index] = Problem("bad count", detail)
-        elif count > 0:
-            chunks.append(chunk)
-            weights.append(count)
-        elif (is_version_2 or index == len(rows) - 1) and _looks_like_pattern(chunk):  # a spreadsheet may sort it
-            patterns_found.append(chunk)
-            problems[index] = _PATTERN_ROW
-
-    data, bounds = text_buffers(text_array(chunks))
-    return CountRows(Counts(data, bounds, np.array(weights, np.int64)), patterns_found, should_have_pattern, problems)
-
-
-def _read_chunk(cells: Row) -> str | Problem:
-    cell = cells.get(_JSON_COLUMN)
-    if cell is None:
-        chunk = cells.get(_PLAIN_COLUMN)
-        if isinstance(chunk, str) and chunk:
-            return chunk
-        return Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
-
-    if isinstance(cell, str) and cell.startswith('"'):
-        with suppress(json.JSONDecodeError):
-            decoded: str = json.loads(cell)
-            if decoded and not has_lone_surrogate(decoded):
-                return decoded
-    return Problem("bad chunk", f"A chunk is a JSON string, with its quotes, and not empty; got {cell!r:.60}.")
-
-
-def write_counts(path: Path, table: ChunkTable, pattern: str) -> None:
-    as_json = json.JSONEncoder(ensure_ascii=False).encode
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(f"{_JSON_COLUMN},{_COUNT_COLUMN}\n")
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows((as_json(chunk), count) for chunk, count in table.items())
-        writer.writerow([as_json(pattern), 0])
-
-
-def _looks_like_pattern(chunk: str) -> bool:
-    """A word that happens to have the count 0 is not one."""
-    has_regex_sign = any(sign in chunk for sign in "\\[|")
-    return chunk in patterns.PATTERNS or (len(chunk) > 2 and has_regex_sign)
-
-
-# ---
-# The one scan of a tokenizer's training data: its chunk counts, its pattern, and text to measure the result on.
-
-
-# Where nothing is held out, the result is measured on this much of the first text, which lies this near the start.
-_SAMPLE_BYTES = 500_000
-_NEAR_START_BYTES = 4 << 20
-_HELD_OUT = Problem("held out", "Kept for measuring.", is_expected=True, is_listed=False)
-
-
 @dataclass(frozen=True)
 class TrainingData:
     chunks: ChunkTable
@@ -200,6 +73,7 @@ class TrainingData:
 
 
 def count_chunks(corpus: Corpus, options: TrainOptions) -> TrainingData:
+    """The one scan of the training data. It also finds the pattern, and text to measure the result on."""
     pattern = patterns.resolve("persian" if options.pattern is None else options.pattern)
     stage = CountChunks(
         pattern,
@@ -207,7 +81,7 @@ def count_chunks(corpus: Corpus, options: TrainOptions) -> TrainingData:
         reads_count_tables=not options.text_columns,
         has_memory_limit=options.memory_limit is not None,
     )
-    tally = Tally(options.memory_bytes)
+    tally = _Tally(options.bytes_for_chunks)
     samples = []
     should_have_pattern = False
     patterns_used = set() if options.pattern is None else {pattern}
@@ -266,15 +140,15 @@ class CountChunks(CombiningStage[Batch, Counted]):
     has_memory_limit: bool
 
     def expects_text(self, columns: Sequence[str], text_columns: Sequence[str] | None) -> bool:
-        return not self._is_count_table(columns)
+        return not self._holds_counts(columns)
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Counted]:
         counted = Counted()
         rejected: dict[int, Problem] = {}
         sampled = []
         for start, segment in batch.numbered_segments():
-            if self._is_count_table(segment.columns):
-                table = read_counts(segment.rows)
+            if self._holds_counts(segment.columns):
+                table = _read_counts(segment.rows)
                 counted.counts.append(table.counts)
                 counted.patterns_of_tables += table.patterns
                 counted.should_have_pattern |= table.should_have_pattern
@@ -314,8 +188,8 @@ class CountChunks(CombiningStage[Batch, Counted]):
             has_text=any(value.has_text for value in values),
         )
 
-    def _is_count_table(self, columns: Sequence[str]) -> bool:
-        return self.reads_count_tables and is_count_table(columns)
+    def _holds_counts(self, columns: Sequence[str]) -> bool:
+        return self.reads_count_tables and _is_count_table(columns)
 
 
 def _count_texts(texts: pa.Array, pattern: str) -> Counts:
@@ -341,3 +215,124 @@ def _starting_within(texts: pa.Array, size: int) -> pa.Array:
 def _total_bytes(texts: pa.Array) -> int:
     data, _ = text_buffers(texts)
     return len(data)
+
+
+class _Tally:
+    """Adds up counts in order, dropping the rarest chunks whenever the memory limit comes near."""
+
+    def __init__(self, budget: int | None) -> None:
+        self._budget = budget
+        self._table = ChunkTable()
+        self.pruned = Pruned()
+
+    def add(self, counts: Counts) -> None:
+        self._table.add(*counts)
+        self._prune(slack=2)  # the costs are those of merging, and counting needs less
+
+    def finish(self) -> ChunkTable:
+        self._prune(slack=1)
+        return self._table
+
+    def _prune(self, slack: int) -> None:
+        """Cut the table down to the budget, if it costs more than `slack` times that."""
+        table = self._table
+        cost = _COST_OF_A_CHUNK * len(table) + _COST_OF_A_CHUNK_BYTE * len(table.data)
+        if self._budget is None or cost <= slack * self._budget:
+            return
+
+        commonest_first = np.argsort(-table.counts, kind="stable")
+        costs = _COST_OF_A_CHUNK + _COST_OF_A_CHUNK_BYTE * np.diff(table.bounds)[commonest_first]
+        affordable = np.searchsorted(np.cumsum(costs), self._budget, side="right")
+        dropped = commonest_first[affordable:]
+
+        self.pruned.chunks += len(dropped)
+        self.pruned.occurrences += int(table.counts[dropped].sum())
+        self.pruned.highest_count = max(self.pruned.highest_count, int(table.counts[dropped[0]]))
+        keep = np.ones(len(table), bool)
+        keep[dropped] = False
+        self._table = table.subset(keep)
+
+
+class _CountRows(NamedTuple):
+    """What some rows of a count table hold."""
+
+    counts: Counts
+    patterns: list[str]  # more than one where tables were joined
+    should_have_pattern: bool  # a table of version 1 need not
+    problems: dict[int, Problem]  # by index in those rows
+
+
+def _is_count_table(columns: Iterable[str]) -> bool:
+    names = {name.lower() for name in columns}
+    chunk_columns = set(filter(_COLUMN_OF_ANY_VERSION.fullmatch, names))
+    if not chunk_columns or _COUNT_COLUMN not in names:
+        return False
+    if chunk_columns.isdisjoint({_PLAIN_COLUMN, _JSON_COLUMN}):
+        raise DataprepError(
+            f"A count table with the column {min(chunk_columns)} has a newer format. Upgrade hf_dataprep."
+        )
+    return True
+
+
+def count_table_rows(counts: Mapping[str, int]) -> list[Row]:
+    return [{_PLAIN_COLUMN: chunk, _COUNT_COLUMN: count} for chunk, count in counts.items()]
+
+
+def _read_counts(rows: Sequence[Row]) -> _CountRows:
+    chunks = []
+    weights = []
+    patterns_found = []
+    should_have_pattern = False
+    problems = {}
+    for index, row in enumerate(rows):
+        cells = {name.lower(): value for name, value in row.items()}
+        chunk = _read_chunk(cells)
+        is_version_2 = _JSON_COLUMN in cells
+        should_have_pattern |= is_version_2
+        written_count = cells.get(_COUNT_COLUMN)
+        count = parse_count(str(written_count).strip(), below=2**63)
+        if isinstance(chunk, Problem):
+            problems[index] = chunk
+        elif count is None:
+            detail = f"A count is a whole number below 2^63, without separators; got {written_count!r:.40}."
+            problems[index] = Problem("bad count", detail)
+        elif count > 0:
+            chunks.append(chunk)
+            weights.append(count)
+        elif (is_version_2 or index == len(rows) - 1) and _looks_like_pattern(chunk):  # a spreadsheet may sort it
+            patterns_found.append(chunk)
+            problems[index] = _PATTERN_ROW
+
+    data, bounds = text_buffers(text_array(chunks))
+    return _CountRows(Counts(data, bounds, np.array(weights, np.int64)), patterns_found, should_have_pattern, problems)
+
+
+def _read_chunk(cells: Row) -> str | Problem:
+    cell = cells.get(_JSON_COLUMN)
+    if cell is None:
+        chunk = cells.get(_PLAIN_COLUMN)
+        if isinstance(chunk, str) and chunk:
+            return chunk
+        return Problem("bad chunk", f"A chunk is a string, and not empty; got {chunk!r}.")
+
+    if isinstance(cell, str) and cell.startswith('"'):
+        with suppress(json.JSONDecodeError):
+            decoded: str = json.loads(cell)
+            if decoded and not has_lone_surrogate(decoded):
+                return decoded
+    return Problem("bad chunk", f"A chunk is a JSON string, with its quotes, and not empty; got {cell!r:.60}.")
+
+
+def write_counts(path: Path, table: ChunkTable, pattern: str) -> None:
+    as_json = json.JSONEncoder(ensure_ascii=False).encode
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(f"{_JSON_COLUMN},{_COUNT_COLUMN}\n")
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writerows((as_json(chunk), count) for chunk, count in table.items())
+        writer.writerow([as_json(pattern), 0])
+
+
+def _looks_like_pattern(chunk: str) -> bool:
+    """A word that happens to have the count 0 is not one."""
+    has_regex_sign = any(sign in chunk for sign in "\\[|")
+    return chunk in patterns.PATTERNS or (len(chunk) > 2 and has_regex_sign)

@@ -2,12 +2,11 @@
 
 import copy
 import json
-import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
 
@@ -15,41 +14,17 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import read_json
 from hf_dataprep.io.location import public_name
+from hf_dataprep.remote.spec import FORMAT_VERSION, Spec, added_token, usual_settings
 from hf_dataprep.tokenizer import tekken
 from hf_dataprep.tokenizer.formats import read_spec, sniff, spec_from_ranks
-from hf_dataprep.remote.spec import FORMAT_VERSION, Spec, added_token, usual_settings
+from hf_dataprep.tokenizer.options import TokenizerLike, TokenizerResult, is_location, is_result  # noqa: F401
 
 if TYPE_CHECKING:
-    import tiktoken
-    import tokenizers
     from transformers import PreTrainedTokenizerBase
 
 
 # ---
 # What may be given wherever a tokenizer is wanted. This module imports nothing slow: `loading.py` opens them.
-
-
-class TokenizerResult(Protocol):
-    """The result of a job that makes a tokenizer, such as `train_tokenizer` or `extend_vocab`."""
-
-    @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase": ...
-
-
-# A folder, a Hub id or a tokenizer file.
-TokenizerLocation: TypeAlias = str | os.PathLike[str]
-TokenizerLike: TypeAlias = Union[
-    TokenizerLocation, TokenizerResult, "PreTrainedTokenizerBase", "tokenizers.Tokenizer", "tiktoken.Encoding"
-]
-
-
-def is_location(tokenizer: object) -> TypeGuard[TokenizerLocation]:
-    return isinstance(tokenizer, str | os.PathLike)
-
-
-def is_result(tokenizer: object) -> TypeGuard[TokenizerResult]:
-    # The class is asked, since asking the object would build its tokenizer.
-    return hasattr(tokenizer, "report") and hasattr(type(tokenizer), "tokenizer")
 
 
 # ---

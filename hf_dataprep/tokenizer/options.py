@@ -1,69 +1,80 @@
-"""The options of `train_tokenizer`, `tokenize` and `TextEncoder`."""
+"""What may stand for a tokenizer, and the options of `train_tokenizer`, `tokenize` and `TextEncoder`.
 
+Importing this loads nothing slow.
+"""
+
+import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated, TypeAlias, Union
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeAlias, TypeGuard, Union
 
 from hf_dataprep.core.options import Option, Options, TextColumns
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
-from hf_dataprep.tokenizer.arrays import MAX_ID
-from hf_dataprep.tokenizer.loading import TokenizerLike
 from hf_dataprep.remote.spec import BYTE_TOKENS, SPECIAL_TOKENS, unspell
 
-# ---
-# How a memory limit is shared between reading the text and holding its distinct chunks.
+if TYPE_CHECKING:
+    import tiktoken
+    import tokenizers
+    from transformers import PreTrainedTokenizerBase
 
+MAX_ID = 2**24
+_MERGING = "Merging"
+MEASURING = "Measuring"
 
-# Peak bytes, which the merging phase sets.
-COST_OF_A_CHUNK = 96
-COST_OF_A_CHUNK_BYTE = 48
-_COST_OF_A_WORKER = 100 << 20
+_SIZE = re.compile(r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:e\+?\d+)?) *(?:(?P<prefix>[kmgtpe])(?P<binary>i?))?b?")
 _LOWEST_LIMIT = 10**6
+_COST_OF_A_WORKER = 100 << 20  # bytes
+_READING_SHARE = 4  # a limit's divisor. It is the same for any number of workers, so that they cannot change the result
+
+
+class TokenizerResult(Protocol):
+    """The result of a job that makes a tokenizer, such as `train_tokenizer` or `extend_vocab`."""
+
+    @property
+    def tokenizer(self) -> "PreTrainedTokenizerBase": ...
+
+
+# A folder, a Hub id or a tokenizer file.
+TokenizerLocation: TypeAlias = str | os.PathLike[str]
+TokenizerLike: TypeAlias = Union[
+    TokenizerLocation, TokenizerResult, "PreTrainedTokenizerBase", "tokenizers.Tokenizer", "tiktoken.Encoding"
+]
+# One tokenizer, several, or several by the names that the report is to give them.
+Tokenizers: TypeAlias = Union[TokenizerLike, Sequence[TokenizerLike], Mapping[str, TokenizerLike]]  # noqa: UP007
+
+_TokenizerOption = Annotated[
+    TokenizerLike,
+    Option("A folder, a Hub id or a tokenizer file. In Python, also a tokenizer or a job's result.", role="artifact"),
+]
+EndToken = Annotated[
+    str | None,
+    Option("The token that ends a document. By default it is the tokenizer's end of text.", metavar="TOKEN"),
+]
+
+
+def is_location(tokenizer: object) -> TypeGuard[TokenizerLocation]:
+    return isinstance(tokenizer, str | os.PathLike)
+
+
+def is_result(tokenizer: object) -> TypeGuard[TokenizerResult]:
+    # The class is asked, since asking the object would build its tokenizer.
+    return hasattr(tokenizer, "report") and hasattr(type(tokenizer), "tokenizer")
 
 
 def parse_limit(limit: float | str) -> int:
-    """The bytes in a number, or in a size such as "4GB", "1.5 GiB" or "512m"."""
-    from pydantic import ByteSize, TypeAdapter, ValidationError
-
-    refusal = DataprepError(f"`memory_limit` must be a size of at least 1MB, such as 4GB; got {limit!r:.80}.")
-    text = str(limit).strip().lower()
-    if text.endswith("i"):  # Kubernetes writes 4Gi
-        text += "b"
-    try:
-        size = int(TypeAdapter(ByteSize).validate_python(text))
-    except (ValidationError, OverflowError):
-        raise refusal from None
-    if size < _LOWEST_LIMIT:
-        raise refusal
-    return size
-
-
-def most_workers(limit: int) -> int:
-    return max(1, _for_reading(limit) // _COST_OF_A_WORKER)
-
-
-def for_chunks(limit: int) -> int:
-    """What is left when reading has its share, or one worker's worth if that is more. But never under a quarter."""
-    return max(limit - max(_for_reading(limit), _COST_OF_A_WORKER), limit // 4)
-
-
-def _for_reading(limit: int) -> int:
-    """It does not depend on the number of workers, so that they cannot change the result."""
-    return limit // 4
-
-
-# ---
-# The options of `train_tokenizer`.
-
-
-MERGING = "Merging"
-MEASURING = "Measuring"
-
-# One tokenizer, several, or several by the names that the report is to give them.
-Tokenizers: TypeAlias = Union[TokenizerLike, Sequence[TokenizerLike], Mapping[str, TokenizerLike]]  # noqa: UP007
+    """The bytes in a number, or in a size such as "4GB", "1.5 GiB", "512m" or Kubernetes' "4Gi"."""
+    size = 0.0
+    if match := _SIZE.fullmatch(str(limit).strip().lower()):
+        power = "kmgtpe".index(match["prefix"]) + 1 if match["prefix"] else 0
+        size = float(match["number"]) * (1024 if match["binary"] else 1000) ** power
+    if not _LOWEST_LIMIT <= size < math.inf:
+        raise DataprepError(f"`memory_limit` must be a size of at least 1MB, such as 4GB; got {limit!r:.80}.")
+    return int(size)
 
 
 @dataclass(frozen=True)
@@ -88,17 +99,17 @@ class TrainOptions(TextOptions):
         Option("They take the last ids, in place of the four usual ones. '' gives none.", flags=("--special-token",)),
     ] = SPECIAL_TOKENS
     cap_divisor: Annotated[
-        int, Option("A round takes at most 1/N of the entries that remain.", least=1, topic=MERGING)
+        int, Option("A round takes at most 1/N of the entries that remain.", least=1, topic=_MERGING)
     ] = 2
     max_batch_size: Annotated[
-        int, Option("Pairs in a round: 0 is no limit, and 1 is classic BPE.", least=0, topic=MERGING)
+        int, Option("Pairs in a round: 0 is no limit, and 1 is classic BPE.", least=0, topic=_MERGING)
     ] = 0
     stop_list_size: Annotated[
-        int, Option("The N commonest chunks get their own ids, and leave training.", least=0, topic=MERGING)
+        int, Option("The N commonest chunks get their own ids, and leave training.", least=0, topic=_MERGING)
     ] = 0
-    freq_cutoff: Annotated[int, Option("Leave out chunks that are seen fewer times.", least=0, topic=MERGING)] = 1
+    freq_cutoff: Annotated[int, Option("Leave out chunks that are seen fewer times.", least=0, topic=_MERGING)] = 1
     max_token_length: Annotated[
-        int | None, Option("Learn no token of more bytes.", least=2, metavar="BYTES", topic=MERGING)
+        int | None, Option("Learn no token of more bytes.", least=2, metavar="BYTES", topic=_MERGING)
     ] = None
     memory_limit: Annotated[
         int | float | str | None,
@@ -149,35 +160,31 @@ class TrainOptions(TextOptions):
         return None if self.memory_limit is None else parse_limit(self.memory_limit)
 
     @property
+    def bytes_for_chunks(self) -> int | None:
+        """What is left of the limit when reading has its share, or one worker's worth. But never under a quarter."""
+        limit = self.memory_bytes
+        if limit is None:
+            return None
+        for_reading = max(limit // _READING_SHARE, _COST_OF_A_WORKER)
+        return max(limit - for_reading, limit // 4)
+
+    @property
     def runner(self) -> Runner:
         """With no more threads than the memory limit can feed."""
         runner = super().runner
         limit = self.memory_bytes
         if limit is None or runner.is_ray:
             return runner
-        return replace(runner, workers=min(runner.threads, most_workers(limit)))
+        most_workers = max(1, limit // _READING_SHARE // _COST_OF_A_WORKER)
+        return replace(runner, workers=min(runner.threads, most_workers))
 
     def inputs(self) -> list[object]:
         named_tokenizers = self.compare.values() if isinstance(self.compare, Mapping) else ()
         return [*super().inputs(), *named_tokenizers]
 
 
-# ---
-# The options of `tokenize` and of `TextEncoder`.
-
-
-TokenizerOption = Annotated[
-    TokenizerLike,
-    Option("A folder, a Hub id or a tokenizer file. In Python, also a tokenizer or a job's result.", role="artifact"),
-]
-EndToken = Annotated[
-    str | None,
-    Option("The token that ends a document. By default it is the tokenizer's end of text.", metavar="TOKEN"),
-]
-
-
 @dataclass(frozen=True, kw_only=True)
-class EncodingOptions(Options):
+class _EncodingOptions(Options):
     pattern: Annotated[
         str | None,
         Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX"),
@@ -189,16 +196,16 @@ class EncodingOptions(Options):
 
 
 @dataclass(frozen=True)
-class EncoderOptions(EncodingOptions):
-    tokenizer: TokenizerOption
+class EncoderOptions(_EncodingOptions):
+    tokenizer: _TokenizerOption
     _: KW_ONLY
     text_columns: TextColumns = None
 
 
 @dataclass(frozen=True)
-class TokenizeOptions(EncodingOptions, TextOptions):
+class TokenizeOptions(_EncodingOptions, TextOptions):
     data: DataArgument
-    tokenizer: TokenizerOption
+    tokenizer: _TokenizerOption
     _: KW_ONLY
     keep_columns: Annotated[
         str | Sequence[str] | None,

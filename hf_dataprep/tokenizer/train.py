@@ -14,15 +14,14 @@ from hf_dataprep.io.inputs import is_dataset
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.source import Data
 from hf_dataprep.io.writing import Draft, finished_file
-from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.results import Result, records_history
 from hf_dataprep.publish.cards import WORDS_TO_DETECT_BY, detect_languages
 from hf_dataprep.publish.reports import Report, corpus_report
-from hf_dataprep.tokenizer import compression, counting, patterns
-from hf_dataprep.tokenizer.chunk_table import ChunkTable
-from hf_dataprep.tokenizer.counting import TrainingData, count_chunks, first_texts, write_counts
-from hf_dataprep.tokenizer.learning import Batching, Vocabulary, learn_merges
 from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec, unspell
+from hf_dataprep.tokenizer import compression, patterns
+from hf_dataprep.tokenizer.chunk_table import ChunkTable
+from hf_dataprep.tokenizer.counting import TrainingData, count_chunks, count_table_rows, first_texts, write_counts
+from hf_dataprep.tokenizer.learning import Batching, Vocabulary, learn_merges
 from hf_dataprep.tokenizer.options import TrainOptions
 from hf_dataprep.tokenizer.publishing import example_words, save_mana, spec_digest, write_card
 
@@ -30,10 +29,6 @@ if TYPE_CHECKING:
     from hf_dataprep.tokenizer.mana import ManaTokenizer
 
 logger = logging.getLogger(__name__)
-
-
-# ---
-# What `train_tokenizer` returns.
 
 
 class TrainedTokenizer(Result):
@@ -89,10 +84,6 @@ class TrainedTokenizer(Result):
         return "\n".join(lines)
 
 
-# ---
-# `train_tokenizer`: count chunks, learn merges, and measure the result.
-
-
 class _Learned(NamedTuple):
     spec: Spec
     size: int  # special tokens included
@@ -131,20 +122,19 @@ def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
     counters = {"this tokenizer": compression.NewTokenizerCounter(learned.spec, digest), **other_counters}
     if held_out is not None:
         measured = [scanned.value for scanned in held_out.scan(compression.MeasureBatches(counters))]
-        figures = compression.describe(measured, "held-out text")
     elif options.held_out_share is not None:
         measured = list(corpus.workspace.run(compression.MeasureSamples(counters), data.samples))
-        figures = compression.describe(measured, "held-out text")
     else:
         measured = [compression.measure(texts, counters) for texts in first_texts(data.samples)]
-        figures = compression.describe(measured, "training text")
+    is_held_out = options.held_out is not None
+    figures = compression.report_section(measured, "held-out text" if is_held_out else "training text")
 
     pattern_name = patterns.NAMES.get(data.pattern, data.pattern)
     report = corpus_report(
         "train-tokenizer",
         corpus,
         options=options.settings() | {"pattern": pattern_name, "held_out_share": options.held_out_share},
-        other_inputs=_describe_held_out(held_out),
+        other_inputs=[{"role": "held out", **entry} for entry in held_out.describe()] if held_out else [],
         sections={
             "skipped_held_out_rows": held_out.ledger.skipped if held_out else [],
             "vocab_size": learned.size,
@@ -170,14 +160,8 @@ def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
 def _as_source(data: Data | Mapping[str, int]) -> Data:
     """A dict of counts becomes the rows of a count table. A dict of splits is left for the reader to refuse."""
     if isinstance(data, Mapping) and not any(map(is_dataset, data.values())):
-        return counting.as_rows(data)
+        return count_table_rows(data)
     return cast(Data, data)
-
-
-def _describe_held_out(held_out: Corpus | None) -> list[dict[str, object]]:
-    if held_out is None:
-        return []
-    return [{"role": "held out", **entry} for entry in held_out.describe()]
 
 
 def _learn(data: TrainingData, options: TrainOptions) -> _Learned:

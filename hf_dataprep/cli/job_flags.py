@@ -1,30 +1,27 @@
-"""The flags that only one command has."""
+"""The flags that only one command has, and the three commands that save no result."""
 
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 from hf_dataprep.cli.command import (
     Command,
-    CorpusCommand,
-    FolderCommand,
+    JobCommand,
     Keywords,
     OtherFiles,
     Overwrite,
     ReadingFlags,
-    say,
+    as_flags,
+    checked_options,
+    flags_of,
 )
 from hf_dataprep.core.options import WRITING, OnError, OnErrorChoice, Option
-from hf_dataprep.core.workers import Engine, EngineName
 from hf_dataprep.errors import DataprepError, print_styled
 from hf_dataprep.io.guard import check_file
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.source import Source, shared_among
+from hf_dataprep.io.source import Source
 from hf_dataprep.meaning.options import DrawOptions
-from hf_dataprep.model.arguments import quiet_transformers
-from hf_dataprep.packing.options import PackOptions
 from hf_dataprep.pipeline.jobs import Job
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.publish.push import check_repo_id
@@ -34,38 +31,23 @@ from hf_dataprep.tokenizer.options import MEASURING
 from hf_dataprep.vocab.options import RANK_FILES, START_ID_HELP, WORDS_HELP, LeadingSpace, Pattern
 
 if TYPE_CHECKING:
-    from hf_dataprep.cleaning.dedup import Deduplicated
-    from hf_dataprep.cleaning.result import Cleaned
     from hf_dataprep.meaning.map import MeaningMap
     from hf_dataprep.pipeline.results import Result
-    from hf_dataprep.selection.job import Selection
     from hf_dataprep.tokenizer.tokenize import Tokenized
-    from hf_dataprep.tokenizer.train import TrainedTokenizer
 
-
-# ---
-# `clean` and `dedup`, which can also print examples.
+_MEGATRON_PREFIX = "megatron/tokens"
+_IN_ASCII = str.maketrans("├└│─", "|`|-")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CleaningCommand(CorpusCommand):
+class CleanCommand(JobCommand):
     show: Annotated[
         int, Option("Print N examples of each reason, and of rows that only just passed.", role="runtime", least=0)
     ] = 0
 
-    def finish(self, job: Job, result: "Result") -> None:
-        super().finish(job, result)
-        if self.show:
-            # Not `say`, which would take a row's text for the names of options.
-            print(cast("Cleaned | Deduplicated", result).examples(self.show))
-
-
-# ---
-# `select` and `fit-dsir`.
-
 
 @dataclass(frozen=True, kw_only=True)
-class FitCommand(CorpusCommand):
+class FitCommand(JobCommand):
     """Its flags stand for Python's `config`: a preset, and changes to it. `Settings` checks their bounds."""
 
     preset: Annotated[Preset | None, Option("reference gives data-selection's weights.", topic=WEIGHTS)] = None
@@ -84,30 +66,14 @@ class FitCommand(CorpusCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectCommand(FitCommand):
-    one_of = (("count", "fraction", "max_words", "min_weight"),)
+    one_of = ("count", "fraction", "max_words", "min_weight")
 
     save_model: Annotated[str | None, Option("Also write the model.", role="output folder", topic=WRITING)] = None
     show: Annotated[int, Option("Print N rows on each side of the cut-off.", role="runtime", least=0, most=10)] = 0
 
-    def finish(self, job: Job, result: "Result") -> None:
-        super().finish(job, result)
-        if self.save_model:
-            cast("Selection", result).save_model(self.save_model, self.overwrite)
-            say(job, f"Wrote {self.save_model}")
-        if self.show:
-            # Not `say`, which would take a row's text for the names of options.
-            print(cast("Selection", result).examples(self.show))
-
-
-# ---
-# What `train-tokenizer` and `tokenize` have beyond their functions' options.
-
-
-_MEGATRON_PREFIX = "megatron/tokens"
-
 
 @dataclass(frozen=True, kw_only=True)
-class TrainCommand(CorpusCommand):
+class TrainTokenizerCommand(JobCommand):
     held_out_share: Annotated[
         float | None,
         Option("Keep this share of DATA out of training, and measure on that.", above=0, below=1, topic=MEASURING),
@@ -124,15 +90,9 @@ class TrainCommand(CorpusCommand):
             raise DataprepError("Give only one of `held_out` and `held_out_share`.")
         return keywords | {"held_out": self.held_out_share}
 
-    def finish(self, job: Job, result: "Result") -> None:
-        super().finish(job, result)
-        if self.save_counts:
-            written = cast("TrainedTokenizer", result).save_counts(self.save_counts, self.overwrite)
-            say(job, f"Wrote {written}")
-
 
 @dataclass(frozen=True, kw_only=True)
-class TokenizeCommand(CorpusCommand):
+class TokenizeCommand(JobCommand):
     megatron: Annotated[
         bool, Option(f"Also write {_MEGATRON_PREFIX}.bin and .idx in the folder, for Megatron.", topic=WRITING)
     ] = False
@@ -142,20 +102,16 @@ class TokenizeCommand(CorpusCommand):
         keywords = super().keywords(job, given)
         return keywords | {"append_eos": True} if self.megatron else keywords
 
-    def finish(self, job: Job, result: "Result") -> None:
+    def finish(self, job: Job, result: "Tokenized") -> None:
         if self.megatron:
-            cast("Tokenized", result)._include_megatron(_MEGATRON_PREFIX)
+            result._include_megatron(_MEGATRON_PREFIX)
         super().finish(job, result)
         if self.megatron:
-            print(f"Megatron's data path is {Location.parse(self.out) / _MEGATRON_PREFIX}")
-
-
-# ---
-# `extend-vocab` and `add-merges`.
+            print(f"Megatron's data path is {Location.parse(str(self.out)) / _MEGATRON_PREFIX}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExtendCommand(CorpusCommand):
+class ExtendCommand(JobCommand):
     special_tokens: Annotated[
         list[str] | None,
         Option("A special token of a rank file.", flags=("--special-token",), metavar="TEXT=ID", topic=RANK_FILES),
@@ -167,18 +123,70 @@ class ExtendCommand(CorpusCommand):
             keywords["special_tokens"] = dict(map(_parse_special_token, self.special_tokens))
         return keywords
 
-    def run(self, job: Job, given: Keywords) -> OtherFiles:
-        if not given.get("resize_model"):
-            return super().run(job, given)
-        with quiet_transformers():
-            return super().run(job, given)
-
 
 def _parse_special_token(argument: str) -> tuple[str, int]:
     text, _, token_id = argument.rpartition("=")
     if not text or not token_id.isdecimal():
         raise DataprepError(f"`special_tokens` takes TEXT=ID, as in '<|endoftext|>=50256'; got {argument!r}.")
     return text, int(token_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackCommand(JobCommand):
+    data: Annotated[
+        list[str] | None,
+        Option("Files, globs, folders, URLs or Hub datasets. --mix needs none.", role="data", is_argument=True),
+    ] = None
+    out: Annotated[
+        str | None, Option("The folder to write, or its URL. --show needs none.", role="output folder", topic=WRITING)
+    ] = None
+    show: Annotated[int, Option("Print N rows, with the learned tokens highlighted.", role="runtime", least=0)] = 0
+
+    def keywords(self, job: Job, given: Keywords) -> Keywords:
+        """The reading flags hold for the named files, for the mix file, and for the files that it lists."""
+        mix = given.get("mix")
+        listed = self.listed_inputs({"mix": mix, "encoding": self.encoding})
+        keywords = self.with_sources(job, given | {"chats": self.data, "mix": None}, listed)
+        return keywords if mix is None else keywords | {"mix": self.source(mix)}
+
+    @classmethod
+    def listed_inputs(cls, values: Keywords) -> list[str]:
+        if values.get("mix") is None:
+            return []
+        from hf_dataprep.packing.mix import read_mix
+
+        mix = Source(values["mix"], encoding=values.get("encoding"))
+        return [os.fsdecode(source.location) for source in read_mix(mix).sources]
+
+    def run(self, job: Job, given: Keywords) -> OtherFiles:
+        """A preview reads only the rows that it shows, so it comes before the job and needs no result."""
+        if not self.out and not self.show:
+            raise DataprepError("Give `out`, or `show=N` for a preview.")
+        if self.show:
+            from hf_dataprep.packing.job import show_chats
+
+            options = checked_options(job, self.keywords(job, given))
+            for chat in show_chats(options, self.show, in_colour=sys.stdout.isatty()):
+                print_styled(chat)
+        return super().run(job, given) if self.out else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateCommand(JobCommand):
+    out: Annotated[
+        str | None, Option("Also write the report and a card to this folder.", role="output folder", topic=WRITING)
+    ] = None
+
+    def summary(self, job: Job, result: "Result") -> str:
+        """As it is, since a name in the table could be taken for an option."""
+        return str(result)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeaningCommand(JobCommand):
+    on_error: Annotated[
+        OnErrorChoice, Option("Every command that writes rows takes it, but none here can be bad.", is_hidden=True)
+    ] = "raise"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,107 +227,7 @@ class AddMergesCommand(Command, ReadingFlags):
         result.save_ranks(self.output, self.overwrite)
         for row in result.report["skipped_rows"]:  # Qwen's script lists them all
             print(f"{row['place']}: left out {row['word']!r}: {row['reason']}")
-        say(job, f"{result}\nWrote {output}")
-
-
-# ---
-# `pack`, which can also print chats as the model will see them.
-
-
-@dataclass(frozen=True, kw_only=True)
-class PackCommand(CorpusCommand):
-    data: Annotated[
-        list[str] | None,
-        Option("Files, globs, folders, URLs or Hub datasets. --mix needs none.", role="data", is_argument=True),
-    ] = None
-    out: Annotated[
-        str | None, Option("The folder to write, or its URL. --show needs none.", role="output folder", topic=WRITING)
-    ] = None  # type: ignore[assignment]  # only this command can do without a folder
-    show: Annotated[int, Option("Print N rows, with the learned tokens highlighted.", role="runtime", least=0)] = 0
-
-    def keywords(self, job: Job, given: Keywords) -> Keywords:
-        """The reading flags hold for the named files, for the mix file, and for the files that it lists."""
-        chats = [self.source(location) for location in self.data or ()]
-        if given.get("replay"):
-            replay = [self.source(location) for location in cast(list[str], given["replay"])]
-            everything = [*chats, *replay]
-            sources = {"chats": _shared_among(chats, everything) or None, "replay": _shared_among(replay, everything)}
-            return given | sources
-        if given.get("mix") is None:
-            return given | {"chats": _shared_among(chats, chats) or None}
-
-        from hf_dataprep.packing.mix import read_mix
-
-        mix = self.source(cast(str, given["mix"]))
-        all_chats = [*chats, *read_mix(mix).sources]
-        return given | {"chats": _shared_among(chats, all_chats) or None, "mix": mix}
-
-    @classmethod
-    def listed_inputs(cls, values: Mapping[str, object]) -> list[str]:
-        if values.get("mix") is None:
-            return []
-        from hf_dataprep.packing.mix import read_mix
-
-        mix = Source(str(values["mix"]), encoding=cast(str | None, values.get("encoding")))
-        return [os.fsdecode(source.location) for source in read_mix(mix).sources]
-
-    def run(self, job: Job, given: Keywords) -> OtherFiles:
-        if not self.out and not self.show:
-            raise DataprepError("Give `out`, or `show=N` for a preview.")
-        if self.show:
-            self._print_chats(PackOptions(**self.keywords(job, given)))  # type: ignore[arg-type]  # it checks them
-        return super().run(job, given) if self.out else None
-
-    def _print_chats(self, options: PackOptions) -> None:
-        from hf_dataprep.packing.job import show_chats
-
-        for chat in show_chats(options, self.show, in_colour=sys.stdout.isatty()):
-            print_styled(chat)
-
-
-def _shared_among(sources: list[Source], all_chats: list[Source]) -> list[Source]:
-    """Flags that were given once for several files may not be meant for each."""
-    locations = [source.location for source in all_chats]
-    return [shared_among(source, locations) for source in sources]
-
-
-# ---
-# `evaluate`, which prints its table and needs no output folder.
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateCommand(CorpusCommand):
-    out: Annotated[
-        str, Option("Also write the report and a card to this folder.", role="output folder", topic=WRITING)
-    ] = ""
-
-    def run(self, job: Job, given: Keywords) -> OtherFiles:
-        if self.out:
-            return super().run(job, given)
-        if self.push_to or self.work_dir:
-            raise DataprepError("`push_to` and `work_dir` go with `out`.")
-        self._check_pushing()
-        engine = Engine(cast(EngineName, given.get("engine", "local")), address=self.ray_address)
-        print(job.load_function()(**self.keywords(job, given) | {"engine": engine}))
-        return None
-
-    def finish(self, job: Job, result: "Result") -> None:
-        result.save(self.out, self.overwrite)
-        print(f"{result}\nWrote {self.out}")  # not `say`, which could take a name in the table for an option
-
-
-# ---
-# `meaning` and `meaning-tree`.
-
-
-_IN_ASCII = str.maketrans("├└│─", "|`|-")
-
-
-@dataclass(frozen=True, kw_only=True)
-class MeaningCommand(FolderCommand):
-    on_error: Annotated[
-        OnErrorChoice, Option("Every command that writes rows takes it, but none here can be bad.", is_hidden=True)
-    ] = "raise"
+        print(f"{as_flags(str(result), flags_of(job))}\nWrote {output}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -357,10 +265,6 @@ class MeaningTreeCommand(Command):
         # These flags are a dataset's options, so they get that dataset's map, and its messages.
         options = DrawOptions(start=0, **given)  # type: ignore[arg-type]
         return MeaningMap(options.end, options.vocab_size, options.max_subitem, options.seed)
-
-
-# ---
-# `push`.
 
 
 @dataclass(frozen=True, kw_only=True)
