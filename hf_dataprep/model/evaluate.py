@@ -2,133 +2,34 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dataprep.core.options import Device, Option, Seed, takes
+from hf_dataprep.core.options import takes
 from hf_dataprep.core.workers import progress_bar
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.location import Location, public_name
+from hf_dataprep.io.location import public_name
 from hf_dataprep.io.resolve import list_sources
 from hf_dataprep.io.source import Data, Source
 from hf_dataprep.io.writing import Draft
-from hf_dataprep.model.arguments import ModelLike, ModelWithTokenizer, is_loaded, model_name, quiet_transformers
+from hf_dataprep.model.arguments import ModelWithTokenizer, is_loaded, model_name
+from hf_dataprep.model.options import EvaluateOptions
 from hf_dataprep.model.windows import Difference, Window, difference, sample_windows
 from hf_dataprep.pipeline.corpus import Corpus
-from hf_dataprep.pipeline.options import TextOptions, named_locations
 from hf_dataprep.pipeline.results import Result, records_history
+from hf_dataprep.publish.cards import write_model_card
 from hf_dataprep.publish.privacy import as_published
 from hf_dataprep.publish.reports import Report, make_report
-from hf_dataprep.tokenizer.loading import is_location
+from hf_dataprep.tokenizer.options import is_location
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-
-# ---
-# The options of `evaluate`.
-
-
-@dataclass(frozen=True)
-class EvaluateOptions(TextOptions):
-    models: Annotated[
-        ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike],
-        Option(
-            "Causal models, as folders or Hub ids. The others are compared with the first.",
-            role="artifact",
-            is_argument=True,
-            is_repeated=True,
-            metavar="MODEL",
-        ),
-    ]
-    texts: Annotated[
-        Data | Mapping[str, Data],
-        Option("Text that the models have not seen. Each source is measured apart.", role="data", flags=("--text",)),
-    ]
-    _: KW_ONLY
-    max_bytes: Annotated[int, Option("Measure a random sample of this size from each text.", least=16)] = 200_000
-    window_bytes: Annotated[int, Option("The most text that a model sees at once.", least=16)] = 1000
-    precision: Annotated[
-        Literal["float32", "bfloat16"], Option("Every model runs in this dtype, whatever it is stored in.")
-    ] = "float32"
-    seed: Seed = 0
-    device: Device = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.max_bytes < self.window_bytes:
-            raise DataprepError(f"`max_bytes` must be at least `window_bytes`, which is {self.window_bytes:,}.")
-
-    def named_locations(self) -> list[Location]:
-        """Models and texts may stand in dicts, and a model in a pair."""
-        items: list[object] = []
-        for given in (self.models, self.texts):
-            if isinstance(given, Mapping):
-                items += given.values()
-            else:
-                items += given if isinstance(given, list | tuple) else [given]
-        return named_locations(items)
-
-
-# ---
-# The models and the texts that `evaluate` was given, each under its name.
-
-
-Named = TypeVar("Named")
-
-
-def name_models(models: object) -> dict[str, ModelWithTokenizer]:
-    if isinstance(models, Mapping):
-        named = {str(name): model for name, model in models.items()}
-    else:
-        is_several = isinstance(models, list | tuple) and not _is_loaded_pair(models)
-        listed = list(cast(Iterable[object], models)) if is_several else [models]
-        named = _numbered_apart((model_name(model), model) for model in listed)
-    if not named:
-        raise DataprepError("`models` is empty. Give at least one.")
-    return {name: ModelWithTokenizer.open(model, name) for name, model in named.items()}
-
-
-def name_texts(texts: Data | Mapping[str, Data]) -> dict[str, Data]:
-    if isinstance(texts, Mapping):
-        named = {str(name): text for name, text in texts.items()}
-    else:
-        named = _numbered_apart((_text_name(text), text) for text in list_sources(texts))
-    if not named:
-        raise DataprepError("`texts` is empty. Give at least one source.")
-    return named
-
-
-def _is_loaded_pair(given: object) -> bool:
-    return isinstance(given, tuple) and len(given) == 2 and is_loaded(given[0])
-
-
-def _text_name(given: object) -> str:
-    location = given.location if isinstance(given, Source) else given
-    if is_location(location):
-        return public_name(location)
-    return f"result of {vars(given)['report']['command']}" if hasattr(given, "report") else "text"
-
-
-def _numbered_apart(pairs: Iterable[tuple[str, Named]]) -> dict[str, Named]:
-    named: dict[str, Named] = {}
-    for name, value in pairs:
-        unique = name
-        number = 1
-        while unique in named:
-            number += 1
-            unique = f"{name} ({number})"
-        named[unique] = value
-    return named
-
-
-# ---
-# What `evaluate` returns.
-
+_Named = TypeVar("_Named")
 
 _HEADINGS = ["Text", "Model", "Bits a byte", "Tokens a word", "Against the first model (95%)"]
 
@@ -154,41 +55,9 @@ class Evaluation(Result):
         return "\n".join(lines)
 
     def _write(self, draft: Draft) -> None:
-        from hf_dataprep.publish.cards import write_model_card
-
         template = "model/evaluation.md.jinja"
         rows = _table(as_published(self.report))
         write_model_card(draft.path, template, self.report, ["evaluation"], headings=_HEADINGS, rows=rows)
-
-
-def _table(report: Report) -> list[list[str]]:
-    models = list(report["bits_per_byte"])
-    first = models[0]
-    rows = []
-    for text in report["texts"]:
-        for model in models:
-            bits = f"{report['bits_per_byte'][model][text]:.4f}"
-            tokens = f"{report['tokens_per_word'][model][text]:.2f}"
-            against = "" if model == first else _describe(report["differences"][model][first][text])
-            rows.append([text, model, bits, tokens, against])
-    return rows
-
-
-def _describe(difference: Difference) -> str:
-    gap = difference["bits_per_byte"]
-    margin = difference["margin"]
-    if margin is None:
-        return f"{gap:+.4f}, too little text to tell"
-    if abs(gap) <= margin:
-        return f"{gap:+.4f} ± {margin:.4f}, no clear difference"
-    verdict = "better" if gap < 0 else "worse"
-    if difference["share"] is not None:
-        verdict = f"{abs(difference['share']):.2%} {verdict}"
-    return f"{gap:+.4f} ± {margin:.4f}, {verdict}"
-
-
-# ---
-# `evaluate`: sample each text once, and score every model on the same windows.
 
 
 @dataclass
@@ -230,8 +99,8 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         result = hd.evaluate(["openai-community/gpt2", "gpt2-persian"], {"Persian": "fa.jsonl", "news": "en.jsonl"})
         result.report["bits_per_byte"]["gpt2-persian"]["Persian"]
     """
-    corpora = {name: options.open(source, read_once=True) for name, source in name_texts(options.texts).items()}
-    entrants = name_models(options.models)
+    corpora = {name: options.open(source, read_once=True) for name, source in _name_texts(options.texts).items()}
+    entrants = _name_models(options.models)
     texts = {name: _sample(name, corpus, entrants, options) for name, corpus in corpora.items()}
     scores = {name: _score(name, entrant, texts, options) for name, entrant in entrants.items()}
 
@@ -239,6 +108,51 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     for corpus in corpora.values():
         inputs += corpus.locations
     return Evaluation(_make_report(options, texts, scores), inputs)
+
+
+def _name_models(models: object) -> dict[str, ModelWithTokenizer]:
+    if isinstance(models, Mapping):
+        named = {str(name): model for name, model in models.items()}
+    else:
+        is_several = isinstance(models, list | tuple) and not _is_loaded_pair(models)
+        listed = list(cast(Iterable[object], models)) if is_several else [models]
+        named = _numbered_apart((model_name(model), model) for model in listed)
+    if not named:
+        raise DataprepError("`models` is empty. Give at least one.")
+    return {name: ModelWithTokenizer(model, name) for name, model in named.items()}
+
+
+def _name_texts(texts: Data | Mapping[str, Data]) -> dict[str, Data]:
+    if isinstance(texts, Mapping):
+        named = {str(name): text for name, text in texts.items()}
+    else:
+        named = _numbered_apart((_text_name(text), text) for text in list_sources(texts))
+    if not named:
+        raise DataprepError("`texts` is empty. Give at least one source.")
+    return named
+
+
+def _is_loaded_pair(given: object) -> bool:
+    return isinstance(given, tuple) and len(given) == 2 and is_loaded(given[0])
+
+
+def _text_name(given: object) -> str:
+    location = given.location if isinstance(given, Source) else given
+    if is_location(location):
+        return public_name(location)
+    return f"result of {vars(given)['report']['command']}" if hasattr(given, "report") else "text"
+
+
+def _numbered_apart(pairs: Iterable[tuple[str, _Named]]) -> dict[str, _Named]:
+    named: dict[str, _Named] = {}
+    for name, value in pairs:
+        unique = name
+        number = 1
+        while unique in named:
+            number += 1
+            unique = f"{name} ({number})"
+        named[unique] = value
+    return named
 
 
 def _sample(name: str, corpus: Corpus, entrants: Mapping[str, ModelWithTokenizer], options: EvaluateOptions) -> _Text:
@@ -265,10 +179,10 @@ def _score(
 ) -> dict[str, _Score]:
     import torch
 
-    from hf_dataprep.model.losses import check_sees_no_later_tokens, encode_windows, running, window_bits
+    from hf_dataprep.model.losses import check_sees_no_later_tokens, count_tokens, encode_windows, running, window_bits
+    from hf_dataprep.model.saving import open_model
 
-    with quiet_transformers():
-        model = entrant.load()
+    model = open_model(entrant.model)
     encoded = {
         text_name: encode_windows(model, entrant.tokenizer, [window.text for window in text.windows])
         for text_name, text in texts.items()
@@ -278,18 +192,14 @@ def _score(
 
     scores = {}
     dtype = getattr(torch, options.precision)
-    with running(model, options.device, dtype), progress_bar(name, _count_tokens(every_window), " tokens") as bar:
+    with running(model, options.device, dtype), progress_bar(name, count_tokens(every_window), " tokens") as bar:
         check_sees_no_later_tokens(model, name)
         for text_name, windows in encoded.items():
             bits = window_bits(model, windows, bar)
             if not np.isfinite(bits).all():
                 raise DataprepError(f"{name} has no finite loss on {text_name}. Check its weights.")
-            scores[text_name] = _Score(bits, _count_tokens(windows))
+            scores[text_name] = _Score(bits, count_tokens(windows))
     return scores
-
-
-def _count_tokens(windows: list[list[int]]) -> int:
-    return sum(len(ids) - 1 for ids in windows)
 
 
 def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int]]) -> None:
@@ -366,3 +276,29 @@ def _differences(model: str, texts: Mapping[str, _Text], scores: _Scores) -> dic
         for other, row in scores.items()
         if other != model
     }
+
+
+def _table(report: Report) -> list[list[str]]:
+    models = list(report["bits_per_byte"])
+    first = models[0]
+    rows = []
+    for text in report["texts"]:
+        for model in models:
+            bits = f"{report['bits_per_byte'][model][text]:.4f}"
+            tokens = f"{report['tokens_per_word'][model][text]:.2f}"
+            against = "" if model == first else _describe_difference(report["differences"][model][first][text])
+            rows.append([text, model, bits, tokens, against])
+    return rows
+
+
+def _describe_difference(difference: Difference) -> str:
+    gap = difference["bits_per_byte"]
+    margin = difference["margin"]
+    if margin is None:
+        return f"{gap:+.4f}, too little text to tell"
+    if abs(gap) <= margin:
+        return f"{gap:+.4f} ± {margin:.4f}, no clear difference"
+    verdict = "better" if gap < 0 else "worse"
+    if difference["share"] is not None:
+        verdict = f"{abs(difference['share']):.2%} {verdict}"
+    return f"{gap:+.4f} ± {margin:.4f}, {verdict}"

@@ -1,28 +1,31 @@
-"""The small files beside a model's weights: which of a base's go into a result, and what changes in its configs."""
+"""The small files beside a model's weights: which of a base's go into a result, and what changes in its configs.
 
+Files are chosen by name. So a base's card, report, plots, logs, trainer state and other weights never come along.
+"""
+
+import copy
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
-from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.remote.spec import portable_config
+from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.tokenizer.patterns import PROBES
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
-# ---
-# The token ids that a config names, such as `eos_token_id`. A config is given as a dict of its settings.
-
-
 IdMap = Mapping[int, int]  # from each kept token's old id to its new one
-Settings = Mapping[str, object]
+Settings = Mapping[str, object]  # of a config, some of which name token ids, as `eos_token_id` does
+Config = dict[str, Any]
+Files = dict[str, bytes]  # by their paths in the folder
 
 _NAMES_IDS = re.compile(
     r"token_(ids?|index|idx)$|^(bos|eos|pad|unk|mask|padding)_(id|index|idx)$"
@@ -30,114 +33,11 @@ _NAMES_IDS = re.compile(
 )
 _NAMES_BANNED_IDS = re.compile(r"suppress_tokens$")  # a token that is gone needs no ban
 
-
-def needed_ids(settings: Settings) -> set[int]:
-    """The ids that must stay for these settings to keep their meaning."""
-    return {token_id for name, value in settings.items() if _NAMES_IDS.search(name) for token_id in _ids_in(value)}
-
-
-def renumbered_settings(settings: Settings, id_map: IdMap, old_size: int) -> dict[str, object]:
-    """New values for the settings that name ids. A number outside `range(old_size)` named no token, and stays."""
-    changes: dict[str, object] = {}
-    for name, value in settings.items():
-        if _NAMES_BANNED_IDS.search(name) and isinstance(value, list | tuple):
-            changes[name] = [id_map[old_id] for old_id in value if old_id in id_map]
-        elif _NAMES_IDS.search(name):
-            for old_id in _ids_in(value):
-                if 0 <= old_id < old_size and old_id not in id_map:
-                    raise DataprepError(
-                        f"The config's {name} is {old_id}, which the pruned tokenizer lacks. Prune again with that id "
-                        "in `keep_ids`, or unset it if it is no token of the base."
-                    )
-            changes[name] = _renumbered(value, id_map)
-        elif name == "forced_decoder_ids" and value:
-            raise DataprepError("The config has forced_decoder_ids, which cannot be renumbered. Unset it.")
-    return {name: value for name, value in changes.items() if value != settings[name]}
-
-
-def _ids_in(value: object) -> Iterator[int]:
-    if type(value) is int:
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _ids_in(item)
-    elif isinstance(value, dict):  # `sequence_bias`, by tuples of ids
-        yield from _ids_in(list(value.items()))
-
-
-def _renumbered(value: object, id_map: IdMap) -> object:
-    if type(value) is int:
-        return id_map.get(value, value)
-    if isinstance(value, list | tuple):
-        return type(value)(_renumbered(item, id_map) for item in value)
-    if isinstance(value, dict):
-        return {_renumbered(key, id_map): _renumbered(item, id_map) for key, item in value.items()}
-    return value
-
-
-# ---
-# Keys in a model's `config.json` for transformers 4, which would silently use its defaults in their absence.
-#
-# transformers 5 keeps RoPE's settings under `rope_parameters`, which 4 does not read.
-
-
-Config = dict[str, Any]
-
-# The older names of the base for each kind of layer, where a model has several.
+# The older names of RoPE's base for each kind of layer, where a model has several.
 _LOCAL_THETA = {"modernbert": "local_rope_theta", "modernbert-decoder": "local_rope_theta"}
 _GLOBAL_THETA = {"modernbert": "global_rope_theta", "modernbert-decoder": "global_rope_theta"}
 _NEOX_TYPES = ("gpt_neox", "gpt_neox_japanese")
 _NOT_OF_SCALING = ("rope_theta", "partial_rotary_factor")
-
-
-def with_older_keys(config: Config) -> Config:
-    """The same config, which transformers 5 reads as before. Nested ones, such as `text_config`, are done too."""
-    nested = {key: with_older_keys(value) for key, value in config.items() if _is_config(key, value)}
-    return _older_rope_keys(config) | config | nested
-
-
-def _is_config(key: str, value: object) -> bool:
-    return isinstance(value, dict) and (key.endswith("_config") or "model_type" in value)
-
-
-def _older_rope_keys(config: Config) -> Config:
-    rope = config.get("rope_parameters")
-    if not isinstance(rope, dict):
-        return {}
-    model_type = config.get("model_type", "")
-    keys: Config = {}
-    if "full_attention" in rope:
-        local_theta = (rope.get("sliding_attention") or {}).get("rope_theta")
-        if local_theta is not None:
-            keys[_LOCAL_THETA.get(model_type, "rope_local_base_freq")] = local_theta
-        rope = rope["full_attention"] or {}
-    if "rope_theta" not in rope:
-        return {}
-
-    is_neox = model_type in _NEOX_TYPES
-    keys["rotary_emb_base" if is_neox else _GLOBAL_THETA.get(model_type, "rope_theta")] = rope["rope_theta"]
-    if "partial_rotary_factor" in rope:
-        keys["rotary_pct" if is_neox else "partial_rotary_factor"] = rope["partial_rotary_factor"]
-    scaling = {key: value for key, value in rope.items() if key not in _NOT_OF_SCALING}
-    if scaling not in ({}, {"rope_type": "default"}):
-        keys["rope_scaling"] = _older_scaling(scaling)
-    return keys
-
-
-def _older_scaling(scaling: Config) -> Config:
-    """Phi-3's check in transformers 4 wants exactly these keys."""
-    if scaling.get("rope_type") == "longrope" and "factor" not in scaling:
-        return {"type": "longrope", "short_factor": scaling["short_factor"], "long_factor": scaling["long_factor"]}
-    return scaling
-
-
-# ---
-# The small files beside a model's weights: which of a base's go into a result, and what no saved config may hold.
-#
-# Files are chosen by name. So a base's card, report, plots, logs, trainer state and other weights never come along.
-
-
-Files = dict[str, bytes]  # by their paths in the folder
 
 PROCESSOR_CONFIGS = "*processor_config.json"
 COMPANIONS = (
@@ -172,6 +72,11 @@ _TOKENIZER_FILES = (
     "extended.tiktoken",
     "tiktoken_config.json",
 )
+
+# Among a tokenizer's settings, so that it lasts through every later job: the ids by which llama.cpp knows its base.
+LLAMA_CPP_BASE_IDS = "llama_cpp_base_ids"
+_GGUF_CONVERTER = "convert_to_gguf.py"
+
 _LOCAL_CLASS = re.compile(r'"(\w+)\.\w+"')  # one named as `owner/repository--module.Class` lives elsewhere
 _RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.(\w+)\s+import", re.MULTILINE)  # all that transformers follows
 
@@ -209,6 +114,19 @@ def save_tokenizer(folder: Path, tokenizer: "PreTrainedTokenizerBase", own_folde
             "Beside this model, the tokenizer would open with other ids, so nothing was written. "
             "Save the result's .model and .tokenizer in two folders."
         )
+
+
+def tokenizer_settings(tokenizer: "PreTrainedTokenizerBase") -> list[object]:
+    """A value that differs once the user has changed the tokenizer."""
+    names = ("chat_template", "special_tokens_map", "all_special_tokens", "padding_side", "model_max_length")
+    return [len(tokenizer), *(copy.copy(getattr(tokenizer, name, None)) for name in names)]
+
+
+def write_gguf_converter(folder: Path) -> None:
+    """Add the script for llama.cpp to a folder that holds a model and a changed tokenizer."""
+    configs = [folder / "config.json", folder / "tokenizer_config.json"]
+    if all(file.is_file() for file in configs) and LLAMA_CPP_BASE_IDS in read_json(configs[1]):
+        shutil.copyfile(Path(__file__).parents[1] / "remote" / _GGUF_CONVERTER, folder / _GGUF_CONVERTER)
 
 
 def folder_of(loaded: object) -> Path | None:
@@ -284,3 +202,91 @@ def _modules_in(config: dict[str, object]) -> Iterator[str]:
             yield from (f"{module}.py" for module in _LOCAL_CLASS.findall(json.dumps(value)))
         elif isinstance(value, dict):
             yield from _modules_in(value)
+
+
+def needed_ids(settings: Settings) -> set[int]:
+    """The ids that must stay for these settings to keep their meaning."""
+    return {token_id for name, value in settings.items() if _NAMES_IDS.search(name) for token_id in _ids_in(value)}
+
+
+def renumbered_settings(settings: Settings, id_map: IdMap, old_size: int) -> dict[str, object]:
+    """New values for the settings that name ids. A number outside `range(old_size)` named no token, and stays."""
+    changes: dict[str, object] = {}
+    for name, value in settings.items():
+        if _NAMES_BANNED_IDS.search(name) and isinstance(value, list | tuple):
+            changes[name] = [id_map[old_id] for old_id in value if old_id in id_map]
+        elif _NAMES_IDS.search(name):
+            for old_id in _ids_in(value):
+                if 0 <= old_id < old_size and old_id not in id_map:
+                    raise DataprepError(
+                        f"The config's {name} is {old_id}, which the pruned tokenizer lacks. Prune again with that id "
+                        "in `keep_ids`, or unset it if it is no token of the base."
+                    )
+            changes[name] = _renumbered(value, id_map)
+        elif name == "forced_decoder_ids" and value:
+            raise DataprepError("The config has forced_decoder_ids, which cannot be renumbered. Unset it.")
+    return {name: value for name, value in changes.items() if value != settings[name]}
+
+
+def _ids_in(value: object) -> Iterator[int]:
+    if type(value) is int:
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _ids_in(item)
+    elif isinstance(value, dict):  # `sequence_bias`, by tuples of ids
+        yield from _ids_in(list(value.items()))
+
+
+def _renumbered(value: object, id_map: IdMap) -> object:
+    if type(value) is int:
+        return id_map.get(value, value)
+    if isinstance(value, list | tuple):
+        return type(value)(_renumbered(item, id_map) for item in value)
+    if isinstance(value, dict):
+        return {_renumbered(key, id_map): _renumbered(item, id_map) for key, item in value.items()}
+    return value
+
+
+def with_older_keys(config: Config) -> Config:
+    """The config with the keys that transformers 4 needs for RoPE. Nested ones, such as `text_config`, get them too.
+
+    transformers 5 keeps those settings under `rope_parameters`. 4 does not read that, and silently uses its defaults.
+    """
+    nested = {key: with_older_keys(value) for key, value in config.items() if _is_config(key, value)}
+    return _older_rope_keys(config) | config | nested
+
+
+def _is_config(key: str, value: object) -> bool:
+    return isinstance(value, dict) and (key.endswith("_config") or "model_type" in value)
+
+
+def _older_rope_keys(config: Config) -> Config:
+    rope = config.get("rope_parameters")
+    if not isinstance(rope, dict):
+        return {}
+    model_type = config.get("model_type", "")
+    keys: Config = {}
+    if "full_attention" in rope:
+        local_theta = (rope.get("sliding_attention") or {}).get("rope_theta")
+        if local_theta is not None:
+            keys[_LOCAL_THETA.get(model_type, "rope_local_base_freq")] = local_theta
+        rope = rope["full_attention"] or {}
+    if "rope_theta" not in rope:
+        return {}
+
+    is_neox = model_type in _NEOX_TYPES
+    keys["rotary_emb_base" if is_neox else _GLOBAL_THETA.get(model_type, "rope_theta")] = rope["rope_theta"]
+    if "partial_rotary_factor" in rope:
+        keys["rotary_pct" if is_neox else "partial_rotary_factor"] = rope["partial_rotary_factor"]
+    scaling = {key: value for key, value in rope.items() if key not in _NOT_OF_SCALING}
+    if scaling not in ({}, {"rope_type": "default"}):
+        keys["rope_scaling"] = _older_scaling(scaling)
+    return keys
+
+
+def _older_scaling(scaling: Config) -> Config:
+    """Phi-3's check in transformers 4 wants exactly these keys."""
+    if scaling.get("rope_type") == "longrope" and "factor" not in scaling:
+        return {"type": "longrope", "short_factor": scaling["short_factor"], "long_factor": scaling["long_factor"]}
+    return scaling

@@ -29,6 +29,11 @@ def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, t
     return [[start, *ids] for ids in text_ids(tokenizer, texts)]
 
 
+def count_tokens(windows: Sequence[Ids]) -> int:
+    """Those that are scored."""
+    return sum(len(ids) - 1 for ids in windows)
+
+
 def text_ids(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
     """Text that spells a special token stays text.
 
@@ -76,7 +81,7 @@ def context_length(model: PreTrainedModel) -> int | None:
     return length if isinstance(length, int) and length > 0 else None
 
 
-def choose_device(name: str | None) -> torch.device:
+def _choose_device(name: str | None) -> torch.device:
     """The one that is named, or else a GPU if there is one."""
     if name is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -97,7 +102,7 @@ def running(model: PreTrainedModel, device_name: str | None, dtype: torch.dtype 
     home = model.device
     is_spread = len({parameter.device for parameter in model.parameters()}) > 1
     stays = is_spread or (device_name is None and home.type != "cpu")
-    device = home if stays else choose_device(device_name)
+    device = home if stays else _choose_device(device_name)
     modes = [(module, module.training) for module in model.modules()]
     if dtype is None and _is_slow(model.dtype, device):
         dtype = torch.float32

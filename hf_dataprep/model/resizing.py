@@ -1,4 +1,8 @@
-"""Giving a model rows for new tokens, and removing those of pruned ones."""
+"""Giving a model rows for new tokens, and removing those of pruned ones.
+
+A new row starts as the mean of the rows of the sub-tokens that its token replaces. Removing rows renumbers the ids that
+the model names, such as `eos_token_id`.
+"""
 
 import json
 import math
@@ -14,17 +18,15 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.model.files import PROCESSOR_CONFIGS, IdMap, needed_ids, renumbered_settings
 from hf_dataprep.model.saving import origin_of
-from hf_dataprep.model.token_tables import Layout, TokenTable, find_layout, refusal
-from hf_dataprep.model.token_tables import nested_configs as nested_configs
-
-# ---
-# A model's rows for new tokens: each starts as the mean of the rows of the sub-tokens that it replaces.
-
+from hf_dataprep.model.token_tables import Layout, TokenTable, find_layout, nested_configs, refusal
 
 SubTokenIds = Mapping[int, Sequence[int]]  # for each new id, the old ids that spell its token
 
 _EXPERTS_BY_TOKEN = "tid2eid"  # DeepSeek V4 looks up each token's experts in a table of whole numbers
 _PLACEHOLDER = re.compile("image|video|audio")  # a model replaces such a token, so it needs no row for it
+
+_PROBE_TOKENS = 8
+_ROUNDING_STEPS = 64  # a product of another shape may round differently, by about this many of the dtype's steps
 
 
 @torch.no_grad()
@@ -52,11 +54,6 @@ def add_rows(
         else:
             _copy_rows_of_last_sub_tokens(table.rows, sub_token_ids)
     layout.record_sizes(new_sizes)
-
-
-def token_tables(model: PreTrainedModel) -> list[Tensor]:
-    """Every tensor that has a row for each token, as a view that is indexed by id. A tied one is listed once."""
-    return [table.rows for table in find_layout(model).tables]
 
 
 def has_tied_head(model: PreTrainedModel) -> bool:
@@ -134,14 +131,6 @@ def _copy_rows_of_last_sub_tokens(table: Tensor, sub_token_ids: SubTokenIds) -> 
 def _summing_dtype(table: Tensor) -> torch.dtype:
     """Sums in half precision would lose digits."""
     return torch.promote_types(table.dtype, torch.float32)
-
-
-# ---
-# Removing a model's rows for pruned tokens, and renumbering the ids that it names.
-
-
-_PROBE_TOKENS = 8
-_ROUNDING_STEPS = 64  # a product of another shape may round differently, by about this many of the dtype's steps
 
 
 class _Change(NamedTuple):

@@ -1,10 +1,14 @@
-"""The one way in which a model is opened and saved, so that whatever opened the base opens the result."""
+"""The one way in which a model is opened and saved, so that whatever opened the base opens the result.
+
+`open_model` notes in an `Origin` what belongs to a model though transformers does not hold it, and `save_model` puts
+that back.
+"""
 
 import copy
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +33,7 @@ from hf_dataprep.model.files import (
 )
 from hf_dataprep.model.token_tables import unwrapped
 from hf_dataprep.tokenizer.loading import FILE_PATTERNS
+from hf_dataprep.tokenizer.options import is_location
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +54,37 @@ class Origin:
     vocabulary: Path | dict[str, int] | None = None
 
 
-def open_model(location: str | os.PathLike[str], *, to_save: bool = False) -> PreTrainedModel:
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its progress bars follow the rule for ours: on a terminal only, and only once the work has taken a second."""
+    if not hasattr(transformers.logging, "set_tqdm_hook"):  # an older release, whose bars then stay
+        yield
+        return
+
+    def like_ours(make_bar: Callable[..., object], arguments: tuple[object, ...], named: dict[str, object]) -> object:
+        return make_bar(*arguments, **named | {"disable": named.get("disable") or None, "delay": 1, "leave": False})
+
+    hook_before = transformers.logging.set_tqdm_hook(like_ours)
+    try:
+        yield
+    finally:
+        transformers.logging.set_tqdm_hook(hook_before)
+
+
+def open_model(given: str | os.PathLike[str] | PreTrainedModel, *, to_save: bool = False) -> PreTrainedModel:
+    """The model in a folder or on the Hub, or one that is loaded already.
+
+    With `to_save`, the rest of its folder comes with it, and a model that cannot be saved whole is refused.
+    """
+    if is_location(given):
+        return _load(given, to_save)
+    if to_save:
+        origin_of(given)  # before the model changes
+    return given
+
+
+@_quiet_transformers()
+def _load(location: str | os.PathLike[str], to_save: bool) -> PreTrainedModel:
     """Load a model as the class and dtype that it was saved with, from safetensors only. None of its code is run."""
     folder = local_folder(location, "model", _FILES_TO_SAVE if to_save else _FILES)
     try:
@@ -120,7 +155,7 @@ def _origin_of_loaded(model: PreTrainedModel) -> Origin:
 def _config_in(folder: Path) -> transformers.PreTrainedConfig | None:
     try:
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except Exception:  # as in `open_model`
+    except Exception:  # as in `_load`
         return None
 
 
@@ -128,21 +163,7 @@ def _text_setting(config: transformers.PreTrainedConfig, name: str) -> int | Non
     return getattr(config.get_text_config(decoder=True), name, None)
 
 
-@contextmanager
-def in_float32(model: PreTrainedModel) -> Iterator[None]:
-    """For training, where half precision would round most small updates away. Each tensor then gets its dtype back."""
-    if getattr(model, "is_quantized", False):
-        raise DataprepError("A quantised model cannot be trained. Give its unquantised version.")
-    dtypes = {name: tensor.dtype for name, tensor in [*model.named_parameters(), *model.named_buffers()]}
-    model.float()
-    try:
-        yield
-    finally:
-        model.zero_grad()
-        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-            tensor.data = tensor.data.to(dtypes.get(name, tensor.dtype))
-
-
+@_quiet_transformers()
 def save_model(folder: Path, model: PreTrainedModel) -> None:
     """Write the model with all that came with it, and check that it loads again with the same weights."""
     origin = origin_of(model)
@@ -229,7 +250,7 @@ def _values_under(key: str, config: dict[str, object]) -> Iterator[object]:
 def _reload_fault(folder: Path, model: PreTrainedModel, stored_dtypes: set[torch.dtype]) -> str | None:
     try:
         loaded = type(model).from_pretrained(folder, dtype=model.dtype, use_safetensors=True, trust_remote_code=False)
-    except Exception as error:  # as in `open_model`
+    except Exception as error:  # as in `_load`
         return f"transformers cannot load it again: {first_line(error)}"
 
     weights = model.state_dict()

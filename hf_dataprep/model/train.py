@@ -1,29 +1,29 @@
 """`train_model`: packs and a model in, a trained model out."""
 
 import math
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Literal, Union
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hf_dataprep.core.options import Option, Options, Seed, takes
+from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import REPORT_FILE
 from hf_dataprep.io.location import Location, public_name
-from hf_dataprep.io.writing import Draft
-from hf_dataprep.model.arguments import ModelLike, ModelWithTokenizer, model_name, quiet_transformers
+from hf_dataprep.model.arguments import ModelResult, ModelWithTokenizer, model_name
+from hf_dataprep.model.options import TrainModelOptions
 from hf_dataprep.packing.job import Packed
 from hf_dataprep.pipeline.options import named_locations
-from hf_dataprep.pipeline.results import Result, records_history
+from hf_dataprep.pipeline.results import records_history
+from hf_dataprep.publish.cards import write_model_card
 from hf_dataprep.publish.reports import Report, make_report, read_report
 from hf_dataprep.tokenizer.identity import has_digest, has_other_tokens
 
@@ -32,61 +32,105 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 
-# ---
-# The options of `train_model`.
-
-
-Precision = Literal["auto", "float32", "bfloat16"]
-
-
-@dataclass(frozen=True)
-class TrainModelOptions(Options):
-    packs: Annotated[
-        Union[str, os.PathLike[str], "Packed"],
-        Option("What `pack` made: its folder, or its Hub id.", role="artifact", is_argument=True, metavar="PACKS"),
-    ]
-    model: Annotated[ModelLike, Option("The causal model to start from, with its tokenizer.", role="artifact")]
-    _: KW_ONLY
-    steps: Annotated[int | None, Option("Stop after N updates.", least=1)] = None
-    epochs: Annotated[float | None, Option("Or go through the packs this often. The default is once.", above=0)] = None
-    batch_size: Annotated[int, Option("Packs in one forward pass.", least=1)] = 8
-    accumulate: Annotated[int, Option("Forward passes in one update.", least=1)] = 1
-    learning_rate: Annotated[float, Option("AdamW's highest rate. It then falls to zero.", above=0)] = 1e-4
-    warmup_share: Annotated[float, Option("The share of the updates in which the rate rises.", least=0, below=1)] = 0.05
-    precision: Annotated[
-        Precision, Option("Of the arithmetic. With auto it is bfloat16 where the hardware has that.")
-    ] = "auto"
-    validation_packs: Annotated[
-        int, Option("Measure the loss on at most N validation packs, before and after.", least=0)
-    ] = 64
-    check_tokenizer: Annotated[
-        bool, Option("Refuse packs that another tokenizer made. If off, each id must still be the same token.")
-    ] = True
-    seed: Seed = 0
-    device: Annotated[Literal["auto", "cpu"], Option("With auto it is a GPU if there is one.", role="runtime")] = "auto"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.steps is not None and self.epochs is not None:
-            raise DataprepError("Give `steps` or `epochs`, not both.")
-
-
-# ---
-# Opening what `pack` made, and checking that it fits a model.
-
-
 _PACKS_AT_ONCE = 256
 
 
+class TrainedModel(ModelResult):
+    """`model` and `tokenizer` are ordinary transformers objects. The result can be given to `evaluate` or `push`."""
+
+    model: "PreTrainedModel"
+
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], model: "PreTrainedModel", start: ModelWithTokenizer
+    ) -> None:
+        super().__init__(report, inputs)
+        self.model = model
+        self._start = start
+
+    @property
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        return self._start.tokenizer
+
+    def __str__(self) -> str:
+        run = self.report["training"]
+        losses = [point["loss"] for point in run["losses"]]
+        few = math.ceil(len(losses) / 10)  # a single step's loss says more about its batch than about the model
+        reached = f"{run['packs_used']:,}" if run["epochs"] < 1 else "all"
+        lines = [
+            f"{run['steps']:,} steps in {run['precision']}, on {run['tokens']:,} tokens "
+            f"({reached} of the {self.report['rows_in']:,} packs)",
+            f"Training loss: {fmean(losses[:few]):.3f} at first, {fmean(losses[-few:]):.3f} at the end",
+        ]
+        if run["epochs"] > 1:
+            lines[0] = f"{run['epochs']:.3g} epochs: {lines[0]}"
+        if validation := run["validation"]:
+            lines.append(
+                f"Validation loss: {validation['loss_before']:.3f} before, {validation['loss_after']:.3f} after "
+                f"({validation['packs']:,} packs)"
+            )
+        return "\n".join(lines)
+
+    def _write_tokenizer(self, folder: Path) -> None:
+        self._start.write_tokenizer(folder)
+
+    def _write_card(self, folder: Path) -> None:
+        from hf_dataprep.publish.plots import plot_curve
+
+        points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
+        plot_curve(folder / "loss.png", points, "step", "training loss, in nats a token")
+        write_model_card(folder, "model/trained.md.jinja", self.report, ["continued-training"])
+
+
+@takes(TrainModelOptions)
+@records_history(text_from=["packs"], model_from=["model"])
+def train_model(options: TrainModelOptions) -> TrainedModel:
+    """Train a causal model on packs with `Trainer`, on one device. A model that is already loaded is changed in place.
+
+    It is for short runs, and keeps no checkpoints. For more, give the packs to your own trainer.
+
+    Example:
+        packs = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
+        hd.train_model(packs, "HuggingFaceTB/SmolLM2-135M", steps=500).save("trained")
+    """
+    name = model_name(options.model)
+    with tempfile.TemporaryDirectory(prefix="hf-dataprep-", ignore_cleanup_errors=True) as scratch:
+        packs = _Packs.open(options.packs, Path(scratch))
+        start = ModelWithTokenizer(options.model, name)
+        packs.check_tokenizer(start.tokenizer, name, tokens_only=not options.check_tokenizer)
+
+        # These load torch, so they wait until the packs have passed.
+        from hf_dataprep.model.saving import open_model
+        from hf_dataprep.model.trainer import run_trainer
+
+        model = open_model(start.model, to_save=True)
+        packs.check_model(model, name)
+        run = run_trainer(model, name, start.tokenizer, packs.train, packs.validation, options)
+        num_packs = len(packs.train)
+
+    report = make_report(
+        "train",
+        options=options.settings(),
+        inputs=[{"role": "packs", "name": packs.name, "bytes": None, "digest": None, "rows": num_packs}],
+        rows_in=num_packs,
+        rows_out=run["packs_used"],
+        left_out={"not reached in these steps": num_packs - run["packs_used"]},
+        skipped=[],
+        sections={"model": {"name": name, "class": type(model).__name__}, "training": run},
+    )
+    return TrainedModel(report, named_locations(options.inputs()), model, start)
+
+
 @dataclass(frozen=True)
-class Packs:
+class _Packs:
+    """What `pack` made."""
+
     name: str
     report: Report
     train: "Dataset"
     validation: "Dataset | None"
 
     @classmethod
-    def open(cls, given: object, scratch: Path) -> "Packs":
+    def open(cls, given: object, scratch: Path) -> "_Packs":
         """A folder's rows are mapped from a copy in `scratch`, so they need not fit in memory."""
         if isinstance(given, Packed):
             packs = cls("<result of pack>", given.report, given.dataset, given.validation)
@@ -137,14 +181,14 @@ def _highest(split: "Dataset", column: str) -> int:
     return int(pc.max(pc.list_flatten(split.data.column(column))).as_py())
 
 
-def _read_folder(folder: Path, name: str, scratch: Path) -> Packs:
+def _read_folder(folder: Path, name: str, scratch: Path) -> _Packs:
     report = read_report(folder)
     if report["command"] != "pack":
         raise DataprepError(f"{name} was made by {report['command']}, and holds no packs. Pack it first.")
     train = _read_split(folder, report, "train", scratch)
     if train is None or len(train) != report.get("packs"):
         raise DataprepError(f"The packs in {name} are not those that its report lists. Fetch or write them again.")
-    return Packs(name, report, train, _read_split(folder, report, "validation", scratch))
+    return _Packs(name, report, train, _read_split(folder, report, "validation", scratch))
 
 
 def _read_split(folder: Path, report: Report, split: str, scratch: Path) -> "Dataset | None":
@@ -172,97 +216,3 @@ def _read_file(file: Path) -> Iterator[pa.RecordBatch]:
     except (OSError, pa.ArrowException) as error:
         cause = first_line(error) if file.exists() else "it is missing"
         raise DataprepError(f"{file} cannot be read: {cause}. Fetch or write the packs again.") from None
-
-
-# ---
-# What `train_model` returns.
-
-
-class TrainedModel(Result):
-    """`model` and `tokenizer` are ordinary transformers objects. The result can be given to `evaluate` or `push`."""
-
-    model: "PreTrainedModel"
-
-    def __init__(
-        self, report: Report, inputs: Iterable[Location], model: "PreTrainedModel", start: ModelWithTokenizer
-    ) -> None:
-        super().__init__(report, inputs)
-        self.model = model
-        self._start = start
-
-    @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
-        return self._start.tokenizer
-
-    def __str__(self) -> str:
-        run = self.report["training"]
-        losses = [point["loss"] for point in run["losses"]]
-        few = math.ceil(len(losses) / 10)  # a single step's loss says more about its batch than about the model
-        reached = f"{run['packs_used']:,}" if run["epochs"] < 1 else "all"
-        lines = [
-            f"{run['steps']:,} steps in {run['precision']}, on {run['tokens']:,} tokens "
-            f"({reached} of the {self.report['rows_in']:,} packs)",
-            f"Training loss: {fmean(losses[:few]):.3f} at first, {fmean(losses[-few:]):.3f} at the end",
-        ]
-        if run["epochs"] > 1:
-            lines[0] = f"{run['epochs']:.3g} epochs: {lines[0]}"
-        if validation := run["validation"]:
-            lines.append(
-                f"Validation loss: {validation['loss_before']:.3f} before, {validation['loss_after']:.3f} after "
-                f"({validation['packs']:,} packs)"
-            )
-        return "\n".join(lines)
-
-    def _write(self, draft: Draft) -> None:
-        from hf_dataprep.model.saving import save_model
-        from hf_dataprep.publish.cards import write_model_card
-        from hf_dataprep.publish.plots import plot_curve
-
-        with quiet_transformers():
-            save_model(draft.path, self.model)
-        self._start.save_tokenizer(draft.path)
-        points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
-        plot_curve(draft.path / "loss.png", points, "step", "training loss, in nats a token")
-        write_model_card(draft.path, "model/trained.md.jinja", self.report, ["continued-training"])
-
-
-# ---
-# `train_model`: packs and a model in, a trained model out.
-
-
-@takes(TrainModelOptions)
-@records_history(text_from=["packs"], model_from=["model"])
-def train_model(options: TrainModelOptions) -> TrainedModel:
-    """Train a causal model on packs with `Trainer`, on one device. A model that is already loaded is changed in place.
-
-    It is for short runs, and keeps no checkpoints. For more, give the packs to your own trainer.
-
-    Example:
-        packs = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
-        hd.train_model(packs, "HuggingFaceTB/SmolLM2-135M", steps=500).save("trained")
-    """
-    name = model_name(options.model)
-    with tempfile.TemporaryDirectory(prefix="hf-dataprep-", ignore_cleanup_errors=True) as scratch:
-        packs = Packs.open(options.packs, Path(scratch))
-        start = ModelWithTokenizer.open(options.model, name)
-        packs.check_tokenizer(start.tokenizer, name, tokens_only=not options.check_tokenizer)
-        with quiet_transformers():
-            model = start.load(to_save=True)
-        packs.check_model(model, name)
-
-        from hf_dataprep.model.trainer import run_trainer
-
-        run = run_trainer(model, name, start.tokenizer, packs, options)
-        num_packs = len(packs.train)
-
-    report = make_report(
-        "train",
-        options=options.settings(),
-        inputs=[{"role": "packs", "name": packs.name, "bytes": None, "digest": None, "rows": num_packs}],
-        rows_in=num_packs,
-        rows_out=run["packs_used"],
-        left_out={"not reached in these steps": num_packs - run["packs_used"]},
-        skipped=[],
-        sections={"model": {"name": name, "class": type(model).__name__}, "training": run},
-    )
-    return TrainedModel(report, named_locations(options.inputs()), model, start)

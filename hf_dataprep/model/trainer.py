@@ -1,4 +1,8 @@
-"""The run itself: `Trainer`, with the next-token loss and the collator that keeps packed sequences apart."""
+"""The run itself: `Trainer`, with the next-token loss and the collator that keeps packed sequences apart.
+
+The loss comes from the logits, since a model's own cannot be relied on. Some models do not shift their labels, and so
+learn to copy. Others average over each forward pass, so that a token's weight depends on how a batch is divided.
+"""
 
 import logging
 import math
@@ -22,8 +26,7 @@ from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.core.workers import Progress, progress_bar
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.model.losses import check_sees_no_later_tokens, cpu_has_bfloat16, running
-from hf_dataprep.model.saving import in_float32
-from hf_dataprep.model.train import Packs, TrainModelOptions
+from hf_dataprep.model.options import TrainModelOptions
 from hf_dataprep.packing.batches import Pack
 from hf_dataprep.packing.collator import ModelInputs, PackedCollator
 from hf_dataprep.packing.isolation import check_isolation
@@ -34,14 +37,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-# ---
-# What `train` minimises. It comes from the logits, since a model's own loss cannot be relied on.
-#
-# Some models do not shift their labels, and so learn to copy. Others average over each forward pass, so that a token's
-# weight depends on how a batch is divided.
-
-
 _BALANCE_SETTINGS = ("router_aux_loss_coef", "aux_loss_coef")
+
+_LOSSES_RECORDED = 100
+_PROBE_TOKENS = 16
 
 
 class LossCheck(TypedDict):
@@ -52,18 +51,18 @@ class LossCheck(TypedDict):
 
 
 @dataclass(frozen=True)
-class Objective:
+class _Objective:
     """The mean next-token loss over an update's learned tokens, and the balancing loss of a model's experts."""
 
     balance_weight: float  # 0 unless the model's config turns that loss on
     check: LossCheck
 
     @classmethod
-    def of(cls, model: PreTrainedModel, batch: ModelInputs, name: str) -> "Objective":
+    def of(cls, model: PreTrainedModel, batch: ModelInputs, name: str) -> "_Objective":
         """It compares the model's own loss with this one, once. The model is in float32."""
         with torch.no_grad():
             outputs = model(**{key: value for key, value in batch.items() if key != "labels"})
-        used = float(next_token_nats(outputs.logits, batch["labels"])) / count_learned(batch["labels"])
+        used = float(_next_token_nats(outputs.logits, batch["labels"])) / _count_learned(batch["labels"])
         balance = getattr(outputs, "aux_loss", None)
         balance_weight = _balance_weight(model) if isinstance(balance, Tensor) else 0.0
         if isinstance(balance, Tensor):
@@ -79,14 +78,14 @@ class Objective:
 
     def __call__(self, outputs: Any, labels: Tensor, num_items_in_batch: int) -> Tensor:
         """One forward pass's part of an update that learns `num_items_in_batch` tokens, as `Trainer` asks for it."""
-        total = next_token_nats(outputs.logits, labels)
+        total = _next_token_nats(outputs.logits, labels)
         if self.balance_weight:
             balance = outputs.aux_loss - outputs.aux_loss.detach()  # it adds its gradient, and nothing to the figure
-            total = total + self.balance_weight * count_learned(labels) * balance.to(total.device)
+            total = total + self.balance_weight * _count_learned(labels) * balance.to(total.device)
         return total / max(num_items_in_batch, 1)
 
 
-def next_token_nats(logits: Tensor, labels: Tensor) -> Tensor:
+def _next_token_nats(logits: Tensor, labels: Tensor) -> Tensor:
     """Summed over the learned tokens. The labels are shifted, as shifting the logits would copy them."""
     targets = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=NOT_LEARNED).to(logits.device)
     return torch.nn.functional.cross_entropy(
@@ -94,7 +93,7 @@ def next_token_nats(logits: Tensor, labels: Tensor) -> Tensor:
     )
 
 
-def count_learned(labels: Tensor) -> int:
+def _count_learned(labels: Tensor) -> int:
     return int((labels[:, 1:] != NOT_LEARNED).sum())
 
 
@@ -110,14 +109,6 @@ def _balance_weight(model: PreTrainedModel) -> float:
     owners = (model, model.config.get_text_config())
     weights = (getattr(owner, setting, None) for owner in owners for setting in _BALANCE_SETTINGS)
     return float(next((weight for weight in weights if weight is not None), 0))
-
-
-# ---
-# The run itself: `Trainer`, with the collator that keeps packed sequences apart.
-
-
-_LOSSES_RECORDED = 100
-_PROBE_TOKENS = 16
 
 
 class Loss(TypedDict):
@@ -157,7 +148,7 @@ class _CountingTrainer(Trainer):
             lengths = inputs.pop("pack_lengths")
             self.tokens += sum(lengths)
             self.packs += len(lengths)
-        return passes, sum(count_learned(inputs["labels"]) for inputs in passes)
+        return passes, sum(_count_learned(inputs["labels"]) for inputs in passes)
 
 
 class _Watcher(TrainerCallback):
@@ -179,20 +170,25 @@ class _Watcher(TrainerCallback):
 
 
 def run_trainer(
-    model: PreTrainedModel, name: str, tokenizer: PreTrainedTokenizerBase, packs: Packs, options: TrainModelOptions
+    model: PreTrainedModel,
+    name: str,
+    tokenizer: PreTrainedTokenizerBase,
+    packs: "Dataset",
+    validation_packs: "Dataset | None",
+    options: TrainModelOptions,
 ) -> Run:
     """It changes the weights of `model`, which keeps its dtype and its device."""
     device = "cpu" if options.device == "cpu" else None
-    validation = _some_of(packs.validation, options.validation_packs)
+    validation = _some_of(validation_packs, options.validation_packs)
     with _process_left_as_it_was(), _settings_left_as_they_were(model):
-        with in_float32(model):
+        with _in_float32(model):
             with running(model, device):
                 check_sees_no_later_tokens(model, name)
                 collator = PackedCollator(tokenizer, model=model)
                 check_isolation(model, collator)
-                objective = Objective.of(model, send_to_device(collator([_short_pack(packs)]), model.device), name)
+                objective = _Objective.of(model, send_to_device(collator([_short_pack(packs)]), model.device), name)
                 loss_before = _mean_loss(model, collator, validation)
-            run = _train(model, collator, objective, packs.train, options)
+            run = _train(model, collator, objective, packs, options)
 
         # The weights are rounded to their own dtype by now, so these are about the model that is saved.
         if not all(weight.isfinite().all() for weight in model.parameters()):
@@ -204,8 +200,8 @@ def run_trainer(
     return run
 
 
-def _short_pack(packs: Packs) -> Pack:
-    ids = (packs.train[0]["input_ids"] * _PROBE_TOKENS)[:_PROBE_TOKENS]
+def _short_pack(packs: "Dataset") -> Pack:
+    ids = (packs[0]["input_ids"] * _PROBE_TOKENS)[:_PROBE_TOKENS]
     return {"input_ids": ids, "labels": ids, "seq_lengths": [len(ids)]}
 
 
@@ -217,13 +213,17 @@ def _mean_loss(model: PreTrainedModel, collator: PackedCollator, packs: Sequence
     for pack in packs:
         inputs = send_to_device(collator([pack]), model.device)
         labels = inputs.pop("labels")
-        nats += float(next_token_nats(model(**inputs).logits, labels))
-        tokens += count_learned(labels)
+        nats += float(_next_token_nats(model(**inputs).logits, labels))
+        tokens += _count_learned(labels)
     return nats / tokens if tokens else None
 
 
 def _train(
-    model: PreTrainedModel, collator: PackedCollator, objective: Objective, packs: "Dataset", options: TrainModelOptions
+    model: PreTrainedModel,
+    collator: PackedCollator,
+    objective: _Objective,
+    packs: "Dataset",
+    options: TrainModelOptions,
 ) -> Run:
     def collate(rows: Sequence[Pack]) -> ModelInputs:
         return collator(rows) | {"pack_lengths": [len(row["input_ids"]) for row in rows]}
@@ -254,6 +254,21 @@ def _train(
         losses=watcher.losses,
         validation=None,
     )
+
+
+@contextmanager
+def _in_float32(model: PreTrainedModel) -> Iterator[None]:
+    """Half precision would round most small updates away. Each tensor then gets its dtype back."""
+    if getattr(model, "is_quantized", False):
+        raise DataprepError("A quantised model cannot be trained. Give its unquantised version.")
+    dtypes = {name: tensor.dtype for name, tensor in [*model.named_parameters(), *model.named_buffers()]}
+    model.float()
+    try:
+        yield
+    finally:
+        model.zero_grad()
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            tensor.data = tensor.data.to(dtypes.get(name, tensor.dtype))
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""A random sample of a corpus as windows that are cut by bytes, and the difference between two models on them."""
+"""A random sample of a corpus as windows, and the difference between two models on them.
+
+Windows are cut by bytes, and so are the same for every tokenizer.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,11 +17,9 @@ from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, CombiningStage, Outcome
 
-# ---
-# A random sample of a corpus, as windows that are cut by bytes and so are the same for every tokenizer.
-
-
 _HASH_BITS = 63  # so that a hash can be stored as a signed integer
+
+_FEWEST_GROUPS = 10
 
 
 class Window(NamedTuple):
@@ -60,7 +61,7 @@ def windows_of(documents: Iterable[bytes], window_bytes: int, seed: int) -> Iter
             yield Window(_hash(number.to_bytes(8, "little"), document), document, window)
 
 
-def first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
+def _first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
     """The windows with the lowest draws, up to and including the one that reaches `max_bytes`."""
     kept = []
     size = 0
@@ -73,7 +74,7 @@ def first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
 
 
 @dataclass(frozen=True)
-class DrawWindows(CombiningStage[Batch, Sample]):
+class _DrawWindows(CombiningStage[Batch, Sample]):
     label = "Sampling"
     window_bytes: int
     max_bytes: int
@@ -82,16 +83,16 @@ class DrawWindows(CombiningStage[Batch, Sample]):
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Sample]:
         documents = batch.texts.cast(pa.large_binary()).to_pylist()
         windows = windows_of(documents, self.window_bytes, self.seed)
-        return Outcome(Sample(first_drawn(windows, self.max_bytes), sum(map(len, documents))))
+        return Outcome(Sample(_first_drawn(windows, self.max_bytes), sum(map(len, documents))))
 
     def combine(self, values: Sequence[Sample]) -> Sample:
         windows = (window for sample in values for window in sample.windows)
-        return Sample(first_drawn(windows, self.max_bytes), sum(sample.corpus_bytes for sample in values))
+        return Sample(_first_drawn(windows, self.max_bytes), sum(sample.corpus_bytes for sample in values))
 
 
 def sample_windows(corpus: Corpus, *, window_bytes: int, max_bytes: int, seed: int = 0) -> Sample:
     """Every window has the same chance. The sample depends on the texts alone, not on their order or their files."""
-    stage = DrawWindows(window_bytes, max_bytes, seed)
+    stage = _DrawWindows(window_bytes, max_bytes, seed)
     sample = Sample([], 0)
     for scanned in corpus.scan(stage):
         sample = stage.combine([sample, scanned.value])
@@ -103,13 +104,6 @@ def sample_windows(corpus: Corpus, *, window_bytes: int, max_bytes: int, seed: i
 
 def _hash(data: bytes, seed: int) -> int:
     return xxhash.xxh3_64_intdigest(data, seed % 2**64) >> (64 - _HASH_BITS)
-
-
-# ---
-# The difference between two models on the same windows, and how far another sample could move it.
-
-
-_FEWEST_GROUPS = 10
 
 
 class Difference(TypedDict):

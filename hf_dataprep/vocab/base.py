@@ -1,7 +1,6 @@
 """The tokenizer that a job changes: tiktoken's ranks, or a `tokenizer.json`. Any other is refused."""
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,26 +14,6 @@ from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import folder_of
-from hf_dataprep.tokenizer import patterns
-from hf_dataprep.tokenizer.formats import (
-    MAX_ID,
-    KnownRanks,
-    format_ranks,
-    pattern_of_ranks,
-    read_ranks,
-    recognise,
-    sniff,
-    spec_from_ranks,
-)
-from hf_dataprep.tokenizer.loading import (
-    TokenizerLike,
-    digest,
-    is_location,
-    load_tokenizer,
-    locate,
-    serialize,
-    tokenizer_name,
-)
 from hf_dataprep.remote.spec import (
     Spec,
     is_byte_level,
@@ -44,6 +23,18 @@ from hf_dataprep.remote.spec import (
     with_added_tokens,
     without_gaps,
 )
+from hf_dataprep.tokenizer import patterns
+from hf_dataprep.tokenizer.formats import (
+    KnownRanks,
+    format_ranks,
+    pattern_of_ranks,
+    read_ranks,
+    recognise,
+    sniff,
+    spec_from_ranks,
+)
+from hf_dataprep.tokenizer.loading import digest, load_tokenizer, locate, serialize, tokenizer_name
+from hf_dataprep.tokenizer.options import MAX_ID, TokenizerLike, is_location
 from hf_dataprep.vocab.chunking import SPACE_MARK, Chunker, PipelineChunker
 from hf_dataprep.vocab.segmenting import NO_ID, Extension, MergeSegmenter, RankSegmenter, Segmenter, merge_rows
 
@@ -51,20 +42,27 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
-# ---
-# The rules in a base's own `tokenizer.json`, where transformers replaces them.
-#
-# A class such as `GPT2Tokenizer` takes the vocabulary from the file and builds the rest from code, so SmolLM2's rule
-# for
-# digits is lost on loading. Programs that read the file directly still follow it. Each reader keeps its ids if the
-# saved
-# folder has the base's class and the base file's rules.
-
-
 _STEPS = ("normalizer", "pre_tokenizer", "decoder")
+
+Kind = Literal["ranks", "byte-level", "sentencepiece"]
+
+# The files for tiktoken that are saved beside a tokenizer whose base was ranks.
+NEW_RANKS = "new.tiktoken"
+ALL_RANKS = "extended.tiktoken"
+_RANK_SETTINGS = "tiktoken_config.json"
+_FORMAT_VERSION = 1
+
+_BYTE_ALPHABET = frozenset(spell(bytes(range(256))))
 
 
 class FileRules(NamedTuple):
+    """The rules in a base's own `tokenizer.json`, where transformers replaces them.
+
+    A class such as `GPT2Tokenizer` takes the vocabulary from the file and builds the rest from code, so SmolLM2's rule
+    for digits is lost on loading. Programs that read the file directly still follow it. Each reader keeps its ids if
+    the saved folder has the base's class and the base file's rules.
+    """
+
     steps: Spec
     ignore_merges: bool
 
@@ -81,28 +79,8 @@ def has_own_class(tokenizer: "PreTrainedTokenizerBase") -> bool:
     return type(tokenizer).__module__.startswith("transformers.models.")
 
 
-def replaced_rules(tokenizer: "PreTrainedTokenizerBase", spec: Spec) -> FileRules | None:
-    """The rules of the file that the tokenizer was loaded from, if they are not those of its `spec`."""
-    folder = folder_of(tokenizer) if has_own_class(tokenizer) else None
-    if folder is None or not (folder / "tokenizer.json").is_file():
-        return None
-    stored = json.loads((folder / "tokenizer.json").read_bytes())
-    vocabulary = stored["model"].get("vocab")
-    is_same_tokenizer = isinstance(vocabulary, dict) and vocabulary.items() <= spec["model"]["vocab"].items()
-    if not is_same_tokenizer or FileRules.of(stored) == FileRules.of(spec):
-        return None
-    return FileRules.of(stored)
-
-
-# ---
-# The tokenizer that a job changes. It is either tiktoken's ranks, or a `tokenizer.json` with a list of merges.
-
-
-Kind = Literal["ranks", "byte-level", "sentencepiece"]
-
-
 @dataclass
-class Base(ABC):
+class _Base:
     name: str
     kind: Kind
     digest: str
@@ -120,17 +98,9 @@ class Base(ABC):
         """The fewest embedding rows that the base's model can have. Models often lack rows for added tokens."""
         return 1 + max(self.segmenter.tokens.keys() - self.added.values())
 
-    @abstractmethod
-    def vocabulary(self) -> dict[str, int]:
-        """The id of each token, as transformers gives them."""
-
-    @abstractmethod
-    def extended_spec(self, extension: Extension) -> Spec:
-        """The `tokenizer.json` of the base with the new tokens."""
-
 
 @dataclass
-class RankBase(Base):
+class RankBase(_Base):
     """A rank file, a folder that holds one, or a tiktoken `Encoding`."""
 
     segmenter: RankSegmenter
@@ -138,12 +108,14 @@ class RankBase(Base):
     may_hide_special_tokens: bool  # a rank file does not list them, so ids that look free may be taken
 
     def vocabulary(self) -> dict[str, int]:
+        """The id of each token, as transformers gives them."""
         return {spell(token): token_id for token, token_id in self.segmenter.ids.items()} | self.added
 
     def extended_ranks(self, extension: Extension) -> dict[bytes, int]:
         return self.segmenter.ids | extension.ids
 
     def extended_spec(self, extension: Extension) -> Spec:
+        """The `tokenizer.json` of the base with the new tokens."""
         return without_gaps(spec_from_ranks(self.extended_ranks(extension), self.pattern, self.added))
 
     def encoding_with(self, ranks: dict[bytes, int]) -> tiktoken.Encoding:
@@ -152,7 +124,7 @@ class RankBase(Base):
 
 
 @dataclass
-class MergeBase(Base):
+class MergeBase(_Base):
     """A byte-level or SentencePiece-style BPE, as transformers loads it."""
 
     segmenter: MergeSegmenter
@@ -174,47 +146,14 @@ class MergeBase(Base):
         return without_gaps(with_added_tokens(spec, spec["added_tokens"]))
 
 
-# ---
-# The files for tiktoken that are saved beside a tokenizer whose base was ranks.
-
-
-NEW_RANKS = "new.tiktoken"
-ALL_RANKS = "extended.tiktoken"
-RANK_SETTINGS = "tiktoken_config.json"
-FORMAT_VERSION = 1
-
-
-class RankFolder(NamedTuple):
-    ranks: dict[bytes, int]
-    pattern: str
-    special_tokens: dict[str, int]
+Base = RankBase | MergeBase
 
 
 def write_rank_folder(folder: Path, base: RankBase, extension: Extension) -> None:
     (folder / NEW_RANKS).write_bytes(format_ranks(extension.ids))
     (folder / ALL_RANKS).write_bytes(format_ranks(base.extended_ranks(extension)))
-    settings = {"format_version": FORMAT_VERSION, "pattern": base.pattern, "special_tokens": base.added}
-    write_json(folder / RANK_SETTINGS, settings)
-
-
-def read_rank_folder(folder: Path) -> RankFolder:
-    file = folder / RANK_SETTINGS
-    settings = read_json(file)
-    version = settings.get("format_version")
-    if version != FORMAT_VERSION:
-        raise DataprepError(f"{file} has format {version}; we read {FORMAT_VERSION}. Upgrade hf_dataprep.")
-    pattern = settings.get("pattern")
-    special_tokens = settings.get("special_tokens")
-    if not isinstance(pattern, str) or not isinstance(special_tokens, dict):
-        raise DataprepError(f"{file} is damaged: it lacks its pattern or special tokens. Fetch or write it again.")
-    return RankFolder(read_ranks(folder / ALL_RANKS), pattern, special_tokens)
-
-
-# ---
-# Opening what the user names as a base, and refusing the tokenizers that cannot be changed.
-
-
-_BYTE_ALPHABET = frozenset(spell(bytes(range(256))))
+    settings = {"format_version": _FORMAT_VERSION, "pattern": base.pattern, "special_tokens": base.added}
+    write_json(folder / _RANK_SETTINGS, settings)
 
 
 def open_base(base: TokenizerLike, pattern: str | None = None, special_tokens: Mapping[str, int] | None = None) -> Base:
@@ -232,9 +171,9 @@ def open_base(base: TokenizerLike, pattern: str | None = None, special_tokens: M
     if isinstance(base, tiktoken.Encoding):
         known = None if base._special_tokens else recognise(base._mergeable_ranks)
         return open_ranks(base.name, base._mergeable_ranks, base._pat_str, base._special_tokens, known)
-    if path is not None and (path / RANK_SETTINGS).is_file():
-        folder = local_folder(base, "tokenizer", [ALL_RANKS, RANK_SETTINGS])  # `locate` does not download the ranks
-        return open_ranks(name, *read_rank_folder(folder))
+    if path is not None and (path / _RANK_SETTINGS).is_file():
+        folder = local_folder(base, "tokenizer", [ALL_RANKS, _RANK_SETTINGS])  # `locate` does not download the ranks
+        return _open_rank_folder(name, folder)
     return _from_tokenizer(name, load_tokenizer(path or base))
 
 
@@ -276,6 +215,19 @@ def open_ranks(
     )
 
 
+def _open_rank_folder(name: str, folder: Path) -> RankBase:
+    file = folder / _RANK_SETTINGS
+    settings = read_json(file)
+    version = settings.get("format_version")
+    if version != _FORMAT_VERSION:
+        raise DataprepError(f"{file} has format {version}; we read {_FORMAT_VERSION}. Upgrade hf_dataprep.")
+    pattern = settings.get("pattern")
+    special_tokens = settings.get("special_tokens")
+    if not isinstance(pattern, str) or not isinstance(special_tokens, dict):
+        raise DataprepError(f"{file} is damaged: it lacks its pattern or special tokens. Fetch or write it again.")
+    return open_ranks(name, read_ranks(folder / ALL_RANKS), pattern, special_tokens)
+
+
 def _from_tokenizer(name: str, tokenizer: "PreTrainedTokenizerBase") -> MergeBase:
     serialized = serialize(tokenizer)
     if serialized is None:
@@ -298,8 +250,21 @@ def _from_tokenizer(name: str, tokenizer: "PreTrainedTokenizerBase") -> MergeBas
         first_free_id=1 + max(vocabulary.values()),
         tokenizer=tokenizer,
         spec=spec,
-        file_rules=replaced_rules(tokenizer, spec),
+        file_rules=_replaced_rules(tokenizer, spec),
     )
+
+
+def _replaced_rules(tokenizer: "PreTrainedTokenizerBase", spec: Spec) -> FileRules | None:
+    """The rules of the file that the tokenizer was loaded from, if they are not those of its `spec`."""
+    folder = folder_of(tokenizer) if has_own_class(tokenizer) else None
+    if folder is None or not (folder / "tokenizer.json").is_file():
+        return None
+    stored = json.loads((folder / "tokenizer.json").read_bytes())
+    vocabulary = stored["model"].get("vocab")
+    is_same_tokenizer = isinstance(vocabulary, dict) and vocabulary.items() <= spec["model"]["vocab"].items()
+    if not is_same_tokenizer or FileRules.of(stored) == FileRules.of(spec):
+        return None
+    return FileRules.of(stored)
 
 
 def _check_is_plain_bpe(name: str, spec: Spec) -> None:

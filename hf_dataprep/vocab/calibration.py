@@ -1,10 +1,14 @@
-"""Calibration: read some text, fit the new output rows to it, and repeat."""
+"""Calibration: read some text, fit the new output rows to it, and repeat. Keep the result only if it beats the mean.
+
+In a tied model, an output row is an input too, so each fit changes the states that it was fitted to. That is why the
+text is read in rounds, each with the rows of the round before.
+"""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -14,16 +18,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_dataprep.core.workers import Progress, progress_bar
 from hf_dataprep.errors import DataprepError, first_line
-from hf_dataprep.model.losses import Ids, context_length, encode_windows, running, sees_ahead, window_bits
-from hf_dataprep.model.resizing import has_tied_head
+from hf_dataprep.model.losses import Ids, context_length, count_tokens, encode_windows, running, sees_ahead, window_bits
+from hf_dataprep.model.resizing import SubTokenIds, has_tied_head
 from hf_dataprep.model.windows import Window, sample_windows, windows_of
 from hf_dataprep.pipeline.corpus import Corpus
-from hf_dataprep.vocab.edited import Calibration, CannotCalibrate, Losses
+from hf_dataprep.vocab.options import CannotCalibrate
 from hf_dataprep.vocab.row_fitting import Followers, HeadFit, NewRows, States, collect_states, logit_cap
-
-# ---
-# The texts of a calibration, each divided into windows to fit on and windows to judge by.
-
 
 _WINDOW_BYTES = 1000
 _COUNTED_BYTES = 8_000_000  # the model reads only a little of this; the rest gives counts
@@ -35,19 +35,53 @@ _HELD_OUT_SHARE = 0.08
 _CONTROL_SHARE = 0.25
 _HELD_OUT_CONTROL_SHARE = 0.04
 
+_ROUNDS = 8
+_REMEMBERED_ROUNDS = 5  # in a tied model; older states came from rows that have moved on
+_FIRST_STEPS = 30
+_STEPS = 35
+_LAST_STEPS = 70
 
-class HeldOut(NamedTuple):
+_LEAN = 0.5  # how far a row starts from the mean towards one of its sub-tokens
+
+_STRENGTHS = (1.0, 0.5, 0.25)  # how far from the mean towards the fitted rows, in the order that they are tried
+_CONTROL_TOLERANCE = 0.003
+
+# In the control, foreign tokens are fitted to stay this many nats lower than they need to, so that they stay unlikely
+# in text that is only somewhat like it. It is scaled by the new tokens' share of the text, less that of the control.
+# A model whose states hardly tell the two texts apart cannot afford that, so no margin is tried next.
+_CONTROL_MARGINS = (9.0, 0.0)
+
+
+class Losses(TypedDict):
+    """Bits a byte on text that nothing was fitted to."""
+
+    bytes: int
+    mean: float
+    calibrated: float
+
+
+class Calibration(TypedDict):
+    strength: float  # how far the rows went from the mean towards the fitted ones: 0 if those were no better
+    tokens_read: int
+    tokens_counted: int
+    held_out: Losses
+    control: Losses
+
+
+class _HeldOut(NamedTuple):
     windows: list[Ids]
     size: int  # in bytes
 
 
 @dataclass
 class Texts:
+    """Each is divided into windows to fit on and windows to judge by."""
+
     read: list[Ids]  # by the model
     counted: list[Ids]  # only counted; perhaps none
-    held_out: HeldOut
+    held_out: _HeldOut
     control: list[Ids]
-    held_out_control: HeldOut
+    held_out_control: _HeldOut
 
 
 def prepare_texts(
@@ -75,7 +109,7 @@ def prepare_texts(
             "bytes of text, and does best with megabytes."
         )
     held_out, others = _hold_out(encoded(windows), budget * _HELD_OUT_SHARE)
-    read = first_tokens(others, budget)
+    read = _first_tokens(others, budget)
 
     if isinstance(control, Corpus):
         always = []
@@ -87,11 +121,11 @@ def prepare_texts(
     if len(set(control_windows)) < 2:
         raise DataprepError("Calibration needs two or more rows of `control`. Give more, or leave it out.")
     held_out_control, other_control = _hold_out(encoded(control_windows), budget * _HELD_OUT_CONTROL_SHARE)
-    fitted_control = first_tokens([*always, *other_control], budget * _CONTROL_SHARE)
+    fitted_control = _first_tokens([*always, *other_control], budget * _CONTROL_SHARE)
     return Texts(read, others[len(read) :], held_out, fitted_control, held_out_control)
 
 
-def first_tokens(windows: Sequence[Ids], tokens: float) -> list[Ids]:
+def _first_tokens(windows: Sequence[Ids], tokens: float) -> list[Ids]:
     """The fewest windows from the start that hold so many tokens, or all of them."""
     taken = []
     for ids in windows:
@@ -102,15 +136,11 @@ def first_tokens(windows: Sequence[Ids], tokens: float) -> list[Ids]:
     return taken
 
 
-def count_tokens(windows: Sequence[Ids]) -> int:
-    return sum(len(ids) - 1 for ids in windows)
-
-
-def _hold_out(encoded: dict[Window, Ids], tokens: float) -> tuple[HeldOut, list[Ids]]:
+def _hold_out(encoded: dict[Window, Ids], tokens: float) -> tuple[_HeldOut, list[Ids]]:
     """At most a quarter is held out. The rest of its documents is not used, unless they are most of the text."""
     windows = list(encoded)
     quarter = list(encoded.values())[: max(len(windows) // 4, 1)]
-    held_ids = first_tokens(quarter, tokens)
+    held_ids = _first_tokens(quarter, tokens)
     held = windows[: len(held_ids)]
     others = windows[len(held_ids) :]
 
@@ -118,33 +148,7 @@ def _hold_out(encoded: dict[Window, Ids], tokens: float) -> tuple[HeldOut, list[
     unrelated = [window for window in others if window.document not in held_documents]
     if 2 * len(unrelated) >= len(others):
         others = unrelated
-    return HeldOut(held_ids, sum(len(window.data) for window in held)), [encoded[window] for window in others]
-
-
-# ---
-# Calibration: read some text, fit the new output rows to it, and repeat. Keep the result only if it beats the mean.
-#
-# In a tied model, an output row is an input too, so each fit changes the states that it was fitted to. That is why the
-# text is read in rounds, each with the rows of the round before.
-
-
-SubTokenIds = Mapping[int, Sequence[int]]
-
-_ROUNDS = 8
-_REMEMBERED_ROUNDS = 5  # in a tied model; older states came from rows that have moved on
-_FIRST_STEPS = 30
-_STEPS = 35
-_LAST_STEPS = 70
-
-_LEAN = 0.5  # how far a row starts from the mean towards one of its sub-tokens
-
-_STRENGTHS = (1.0, 0.5, 0.25)  # how far from the mean towards the fitted rows, in the order that they are tried
-_CONTROL_TOLERANCE = 0.003
-
-# In the control, foreign tokens are fitted to stay this many nats lower than they need to, so that they stay unlikely
-# in text that is only somewhat like it. It is scaled by the new tokens' share of the text, less that of the control.
-# A model whose states hardly tell the two texts apart cannot afford that, so no margin is tried next.
-_CONTROL_MARGINS = (9.0, 0.0)
+    return _HeldOut(held_ids, sum(len(window.data) for window in held)), [encoded[window] for window in others]
 
 
 @dataclass
@@ -240,7 +244,7 @@ def _fit(
 ) -> _Rows:
     is_tied = has_tied_head(model)
     first, *later = _into_rounds(texts.read)
-    new = _describe(model, sub_token_ids, new_ids, texts)
+    new = _describe_new_rows(model, sub_token_ids, new_ids, texts)
     starts = _starts(model, sub_token_ids, new_ids)
     followers = Followers(texts.counted, new_ids, len(model.get_input_embeddings().weight))
     control = collect_states(model, texts.control, new_ids, bar)
@@ -286,7 +290,7 @@ def _starts(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range) 
     return [_Rows.tied(as_input), _Rows.tied(as_output)]
 
 
-def _describe(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, texts: Texts) -> NewRows:
+def _describe_new_rows(model: PreTrainedModel, sub_token_ids: SubTokenIds, new_ids: range, texts: Texts) -> NewRows:
     means = _read_rows(model, new_ids).outputs
     head = model.get_output_embeddings()
     spellings = [sub_token_ids[token_id] for token_id in new_ids]
@@ -339,7 +343,7 @@ class _Verdict:
         return bool(is_better and self.control.sum() <= other.control.sum() * (1 + _CONTROL_TOLERANCE))
 
 
-def _losses(text: HeldOut, before: NDArray[np.float64], after: NDArray[np.float64]) -> Losses:
+def _losses(text: _HeldOut, before: NDArray[np.float64], after: NDArray[np.float64]) -> Losses:
     return Losses(bytes=text.size, mean=float(before.sum()) / text.size, calibrated=float(after.sum()) / text.size)
 
 

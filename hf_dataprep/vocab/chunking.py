@@ -16,10 +16,10 @@ from tokenizers.normalizers import Normalizer
 from tokenizers.pre_tokenizers import PreTokenizer
 
 from hf_dataprep.io.arrow import text_array, text_buffers
+from hf_dataprep.remote.spec import Spec, is_byte_level, pattern_of, unspell
 from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.arrays import Bounds, Bytes, flatten, unflatten
 from hf_dataprep.tokenizer.chunk_table import ChunkTable, Counts
-from hf_dataprep.remote.spec import Spec, is_byte_level, pattern_of, unspell
 from hf_dataprep.tokenizer.splitting import split_texts
 
 SPACE_MARK = "▁".encode()  # how SentencePiece spells a space

@@ -11,32 +11,25 @@ import numpy as np
 
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.model.arguments import model_to_resize
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.publish.reports import Report, make_report
 from hf_dataprep.tokenizer.arrays import flatten
 from hf_dataprep.tokenizer.chunk_table import Counts
-from hf_dataprep.tokenizer.formats import MAX_ID
-from hf_dataprep.vocab.base import Base, RankBase, open_base
+from hf_dataprep.tokenizer.options import MAX_ID
+from hf_dataprep.vocab.base import Base, RankBase
+from hf_dataprep.vocab.changed import base_of, describe_base, model_to_resize
 from hf_dataprep.vocab.chunking import CountedText
 from hf_dataprep.vocab.extended import ExtendedTokenizer
 from hf_dataprep.vocab.new_merges import cut_digits, keeps_digits_apart, learn_from_corpus, learn_from_words
 from hf_dataprep.vocab.options import ExtendOptions
-from hf_dataprep.vocab.prune import PrunedTokenizer
 from hf_dataprep.vocab.savings import Comparison, advise, fold_arabic_letters
 from hf_dataprep.vocab.segmenting import Extension
-from hf_dataprep.vocab.texts import CalibrationSources, NamedText, built_in_control, count_corpus
+from hf_dataprep.vocab.texts import CALIBRATION, CONTROL, HELD_OUT, TRAINING, NamedText, Texts
 from hf_dataprep.vocab.word_choice import choose_words
 from hf_dataprep.vocab.word_lists import WordList, read_words
 
 logger = logging.getLogger(__name__)
-
-# The roles of the texts, as the report names them.
-_TRAINING = "training text"
-_HELD_OUT = "held-out text"
-_CONTROL = "control text"
-_CALIBRATION = "calibration text"
 
 _MAX_GAP = 2**20  # between the base's ids and the new ones; each id in it gets an entry in tokenizer.json
 
@@ -66,49 +59,31 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
         extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000, resize_model=True)
         extended.save("gpt2-persian")
     """
-    corpora = _open_corpora(options)
+    sources = {
+        TRAINING: options.corpus,
+        HELD_OUT: options.held_out,
+        CONTROL: options.control,
+        CALIBRATION: options.calibration_text,
+    }
+    texts = Texts(options, sources, read_once=options.init == "mean" or not options.resize_model)
     with _garbage_collector_paused():
         word_list = None if options.words is None else read_words(options.words, options.on_error)
-    base = _open_base(options)
+    base = base_of(options)
     start_id = _choose_start_id(base, options.start_id)
-    weights = model_to_resize(options.resize_model, options.base)
-    texts = {role: count_corpus(role, corpus, base.chunker) for role, corpus in corpora.items()}
+    weights = model_to_resize(options)
+    counted = texts.count(base.chunker)
 
     with _garbage_collector_paused():
         if word_list is not None:
             learned = _learn_words(options, base, start_id, word_list)
         else:
-            learned = _learn_corpus(options, base, start_id, corpora[_TRAINING], texts[_TRAINING])
-        report = _make_report(options, base, learned, word_list, corpora, texts)
+            learned = _learn_corpus(options, base, start_id, texts.corpora[TRAINING], counted[TRAINING])
+        report = _make_report(options, base, learned, word_list, texts, counted)
 
-    inputs = options.named_locations()
-    for corpus in corpora.values():
-        inputs += corpus.locations
-    calibration_text = corpora.get(_CALIBRATION) or corpora.get(_TRAINING)
-    sources = CalibrationSources(options, calibration_text, corpora.get(_CONTROL), _CALIBRATION in corpora)
-    result = ExtendedTokenizer(report, inputs, base, learned.extension, learned.words, sources)
+    result = ExtendedTokenizer(report, options, texts, base, learned.extension, learned.words)
     if weights is not None:
-        result._include_model(weights, options)
+        result._include_model(weights)
     return result
-
-
-def _open_corpora(options: ExtendOptions) -> dict[str, Corpus]:
-    """Those that were given, by role."""
-    sources = {
-        _TRAINING: options.corpus,
-        _HELD_OUT: options.held_out,
-        _CONTROL: options.control,
-        _CALIBRATION: options.calibration_text,
-    }
-    read_once = options.init == "mean" or not options.resize_model
-    return {role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None}
-
-
-def _open_base(options: ExtendOptions) -> Base:
-    has_rank_file_options = options.pattern is not None or options.special_tokens is not None
-    if isinstance(options.base, ExtendedTokenizer | PrunedTokenizer) and not has_rank_file_options:
-        return options.base._as_base()
-    return open_base(options.base, options.pattern, options.special_tokens)
 
 
 def _choose_start_id(base: Base, start_id: int | None) -> int:
@@ -184,40 +159,35 @@ def _make_report(
     base: Base,
     learned: _Learned,
     word_list: WordList | None,
-    corpora: dict[str, Corpus],
-    texts: dict[str, NamedText],
+    texts: Texts,
+    counted: dict[str, NamedText],
 ) -> Report:
     settings = options.settings()
     settings["split_digits"] = learned.split_digits
     if options.special_tokens:
         settings["special_tokens"] = base.added  # the same, as plain integers
 
-    inputs: list[dict[str, object]] = [] if word_list is None else [word_list.describe()]
-    for role, corpus in corpora.items():
-        inputs += [{"role": role, **described} for described in corpus.describe()]
-
     extension = learned.extension
     comparison = Comparison(base.segmenter, base.segmenter.extended(extension), extension)
-    measured = texts.get(_HELD_OUT, learned.text)
-    control = texts.get(_CONTROL) or built_in_control(base.chunker)
-    other_corpora = {role: corpus for role, corpus in corpora.items() if role != _TRAINING}
+    measured = counted.get(HELD_OUT, learned.text)
+    control = counted[CONTROL]
     savings = comparison.savings(measured.name, measured.counted)
     sections = {
-        "skipped_other_rows": {role: corpus.ledger.skipped for role, corpus in other_corpora.items()},
-        "base": {"name": base.name, "kind": base.kind, "digest": base.digest, "vocab_size": base.first_free_id},
+        "skipped_other_rows": texts.skipped_rows(without=TRAINING),
+        "base": describe_base(base, base.first_free_id),
         "start_id": extension.start_id,
         "new_tokens": len(extension.tokens),
         "new_merges": len(extension.merges),
         "vocab_size": extension.end_id if extension.tokens else base.first_free_id,
         "savings": savings,
-        "advice": advise(extension.tokens, savings, is_from_corpus=word_list is None, is_held_out=_HELD_OUT in texts),
+        "advice": advise(extension.tokens, savings, is_from_corpus=word_list is None, is_held_out=HELD_OUT in counted),
         "control": comparison.changes(control.name, control.counted),
         "model": None,
     }
     return make_report(
         "extend-vocab",
         options=settings,
-        inputs=inputs,
+        inputs=texts.describe() if word_list is None else [word_list.describe(), *texts.describe()],
         rows_in=learned.rows_in,
         rows_out=learned.rows_in - learned.left_out.total(),
         left_out=learned.left_out,

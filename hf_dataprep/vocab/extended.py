@@ -1,34 +1,40 @@
 """What `extend_vocab` returns."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-import tiktoken
-
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
-from hf_dataprep.io.location import Location, PathOrUrl
+from hf_dataprep.io.location import PathOrUrl
 from hf_dataprep.io.source import Data
-from hf_dataprep.io.writing import Draft, finished_file
-from hf_dataprep.model.arguments import Weights, load_model
-from hf_dataprep.publish.cards import WORDS_TO_DETECT_BY, detect_languages, typical_words
+from hf_dataprep.io.writing import finished_file
+from hf_dataprep.model.options import Weights
+from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.publish.cards import WORDS_TO_DETECT_BY, detect_languages, typical_words, write_model_card
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.formats import format_ranks
 from hf_dataprep.tokenizer.loading import tokenizer_name
-from hf_dataprep.remote.spec import Spec
 from hf_dataprep.vocab.base import Base, MergeBase, RankBase, open_base, open_ranks
-from hf_dataprep.vocab.edited import Calibration, CannotCalibrate, ChangedTokenizer, describe
-from hf_dataprep.vocab.options import CALIBRATION_TOKENS, FEWEST_CALIBRATION_TOKENS, ExtendOptions, Init
-from hf_dataprep.vocab.saving import Words, raise_if_faulty, rank_fault, save_extended
+from hf_dataprep.vocab.changed import ChangedTokenizer
+from hf_dataprep.vocab.options import (
+    CALIBRATION_TOKENS,
+    FEWEST_CALIBRATION_TOKENS,
+    NO_TEXT_TO_CALIBRATE_ON,
+    CannotCalibrate,
+    ExtendOptions,
+    Init,
+)
 from hf_dataprep.vocab.savings import Changes, Savings
 from hf_dataprep.vocab.segmenting import Extension
-from hf_dataprep.vocab.texts import CalibrationSources
+from hf_dataprep.vocab.texts import CALIBRATION, CONTROL, TRAINING, Texts, control_documents
+from hf_dataprep.vocab.tokenizer_files import Words, raise_if_faulty, rank_fault
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+    from transformers import PreTrainedModel
+
+    from hf_dataprep.vocab.calibration import Calibration
 
 logger = logging.getLogger(__name__)
 
@@ -46,47 +52,19 @@ class ExtendedTokenizer(ChangedTokenizer):
     """
 
     new_tokens: dict[bytes, int]
-    calibration: Calibration | None
+    calibration: "Calibration | None"
 
     def __init__(
-        self,
-        report: Report,
-        inputs: list[Location],
-        base: Base,
-        extension: Extension,
-        words: Words,
-        sources: CalibrationSources,
+        self, report: Report, options: ExtendOptions, texts: Texts, base: Base, extension: Extension, words: Words
     ) -> None:
-        super().__init__(report, inputs, base)
+        super().__init__(report, options.named_locations() + texts.locations, base, base, extension, words)
         self.new_tokens = extension.ids
         self.calibration = None
         self._why_means = ""  # why the last `resize` could not calibrate
-        self._sources = sources
-        self._extension = extension
-        self._words = words
-
-    @cached_property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
-        """The transformers tokenizer: a `ManaTokenizer` if the base was one, or was ranks.
-
-        Example:
-            extended.tokenizer("some text")["input_ids"]
-        """
-        if isinstance(self._base, RankBase):
-            from hf_dataprep.tokenizer.mana import ManaTokenizer
-
-            return self._handed_out(ManaTokenizer(spec=self._spec))
-        return self._reloaded_tokenizer()
-
-    @cached_property
-    def encoding(self) -> tiktoken.Encoding:
-        """The `tiktoken.Encoding`, if the base was a rank file or an `Encoding`.
-
-        Example:
-            hd.extend_vocab("qwen.tiktoken", words=["一只猫"]).encoding.encode("一只猫")
-        """
-        base = self._rank_base()
-        return base.encoding_with(base.extended_ranks(self._extension))
+        # These are kept in case a model is calibrated later.
+        self._options = options
+        self._text = texts.corpora.get(CALIBRATION) or texts.corpora.get(TRAINING)
+        self._control = texts.corpora.get(CONTROL)
 
     def save_ranks(self, file: PathOrUrl, overwrite: bool = False) -> Path | str:
         """Write only the new ranks, as Qwen's `add_merges.py` does. Returns the file as a `Path`, or its URL.
@@ -94,7 +72,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         Example:
             hd.extend_vocab("qwen.tiktoken", words="words.tsv").save_ranks("extra.tiktoken")
         """
-        base = self._rank_base()
+        base = self._kept_ranks()
         raise_if_faulty(rank_fault(base.segmenter.ids | self.new_tokens, base, self._extension, self._words))
         with finished_file(file, overwrite, self._inputs) as draft:
             draft.write_bytes(format_ranks(self.new_tokens))
@@ -130,23 +108,39 @@ class ExtendedTokenizer(ChangedTokenizer):
         inner = unwrapped(model)
         self.calibration = None
         self._why_means = ""
-        has_named_text = calibration_text is not None or self._sources.is_text_named
+        has_named_text = calibration_text is not None or self._options.calibration_text is not None
         may_keep_means = init == "auto" and not has_named_text
 
         texts = None
         if init != "mean" and self.new_tokens:  # what can be refused is refused before the model changes
             with self._keeping_means_if(may_keep_means):
-                if calibration_text is not None or self._sources.text is not None:
+                if calibration_text is not None or self._text is not None:
                     check_can_calibrate(inner, device)
-                corpus = self._sources.open_text(calibration_text)
-                texts = prepare_texts(inner, self.tokenizer, corpus, self._sources.open_control(), budget)
+                corpus = self._open_text(calibration_text)
+                texts = prepare_texts(inner, self.tokenizer, corpus, self._open_control(), budget)
         sub_token_ids = self._add_rows(model, pad_to_multiple_of)
         if texts is not None:
             with self._keeping_means_if(may_keep_means):
                 self.calibration = calibrate(inner, sub_token_ids, texts, device)
         if self.calibration and self.calibration["strength"] == 0:
-            logger.warning(describe(self.calibration))
+            logger.warning(_describe_calibration(self.calibration))
         return model
+
+    def _open_text(self, given: Data | None) -> Corpus:
+        if given is not None:
+            return self._options.open(given, read_once=True)
+        if self._text is None:
+            raise CannotCalibrate(NO_TEXT_TO_CALIBRATE_ON)
+        if not _can_read_again(self._text):
+            raise DataprepError('The corpus was a stream, and is used up. Give `calibration_text`, or `init="mean"`.')
+        return self._text
+
+    def _open_control(self) -> Corpus | Sequence[str]:
+        if self._control is None:
+            return control_documents()
+        if not _can_read_again(self._control):
+            raise DataprepError("`control` was a stream, and is used up. To calibrate, give it as a list or a file.")
+        return self._control
 
     @contextmanager
     def _keeping_means_if(self, is_allowed: bool) -> Iterator[None]:
@@ -193,22 +187,13 @@ class ExtendedTokenizer(ChangedTokenizer):
         ]
         if model := self.report["model"]:
             if model["calibration"]:
-                lines.append(describe(model["calibration"]))
+                lines.append(_describe_calibration(model["calibration"]))
             elif self.new_tokens:
                 lines.append(f"The new rows are means, which need training. {self._why_means}".strip())
         return "\n".join(lines)
 
-    @cached_property
-    def _spec(self) -> Spec:
-        return self._base.extended_spec(self._extension)
-
-    def _rank_base(self) -> RankBase:
-        if not isinstance(self._base, RankBase):
-            raise DataprepError(f"{self._base.name} is not a rank file. Use extend-vocab, .tokenizer or .save.")
-        return self._base
-
     def _as_base(self) -> Base:
-        """To be changed again. Ranks stay ranks, as they do through a saved folder."""
+        """Ranks stay ranks, as they do through a saved folder."""
         if not isinstance(self._base, RankBase):
             base = open_base(self.tokenizer)
             if isinstance(base, MergeBase) and isinstance(self._base, MergeBase):
@@ -217,11 +202,13 @@ class ExtendedTokenizer(ChangedTokenizer):
         ranks = self._base.extended_ranks(self._extension)
         return open_ranks(f"<{type(self).__name__}>", ranks, self._base.pattern, self._base.added)
 
-    def _include_model(self, given: Weights, options: ExtendOptions) -> None:
+    def _include_model(self, given: Weights) -> None:
         """Resize the base's model, and keep it to be saved with the tokenizer."""
         from hf_dataprep.model.resizing import has_tied_head
+        from hf_dataprep.model.saving import open_model
 
-        model = load_model(given, to_save=True)
+        options = self._options
+        model = open_model(given, to_save=True)
         self.model = self.resize(
             model, init=options.init, calibration_tokens=options.calibration_tokens, device=options.device
         )
@@ -233,30 +220,30 @@ class ExtendedTokenizer(ChangedTokenizer):
             "calibration": self.calibration,
         }
 
-    def _write(self, draft: Draft) -> None:
-        from hf_dataprep.publish.cards import write_model_card
+    def _write_card(self, folder: Path) -> None:
+        from hf_dataprep.publish.plots import plot_curve
 
-        folder = draft.path
-        self._write_model_and_tokenizer(folder)
-        _plot_savings(folder / "savings.png", self.report["savings"])
+        savings: Savings = self.report["savings"]
+        tokens_before = max(savings["tokens_before"], 1)
+        points = [(point["new_tokens"], 100 * (1 - point["tokens"] / tokens_before)) for point in savings["curve"]]
+        plot_curve(folder / "savings.png", points, "tokens added", f"% of the tokens saved, on the {savings['text']}")
         write_model_card(folder, "vocab/extended.md.jinja", self.report, ["tokenizer", "vocabulary-extension"])
 
     def _languages(self) -> list[str]:
         tokens = (token.decode(errors="replace").replace("▁", " ") for token in self.new_tokens)
         return detect_languages(typical_words(tokens, count=WORDS_TO_DETECT_BY))
 
-    def _write_for_llama_cpp(self, folder: Path) -> None:
-        from hf_dataprep.vocab.llama_cpp import prepare_for_llama_cpp
 
-        prepare_for_llama_cpp(folder, self._base, self._spec)
-
-    def _write_tokenizer(self, folder: Path) -> None:
-        save_extended(folder, self._base, self._extension, self._spec, self._words)
+def _can_read_again(corpus: Corpus) -> bool:
+    return all(one.can_be_read_again for one in corpus.inputs)
 
 
-def _plot_savings(file: Path, savings: Savings) -> None:
-    from hf_dataprep.publish.plots import plot_curve
-
-    tokens_before = max(savings["tokens_before"], 1)
-    points = [(point["new_tokens"], 100 * (1 - point["tokens"] / tokens_before)) for point in savings["curve"]]
-    plot_curve(file, points, "tokens added", f"% of the tokens saved, on the {savings['text']}")
+def _describe_calibration(calibration: "Calibration") -> str:
+    if calibration["strength"] == 0:
+        return "Calibration did not clearly beat the mean on held-out text, or cost the control text: the means stay."
+    held_out = calibration["held_out"]
+    control = calibration["control"]
+    return (
+        f"Calibration took held-out text from {held_out['mean']:.3f} to {held_out['calibrated']:.3f} bits a byte, "
+        f"and control text from {control['mean']:.3f} to {control['calibrated']:.3f}."
+    )

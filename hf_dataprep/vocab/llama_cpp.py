@@ -6,7 +6,6 @@ byte-level tokenizer by a hash of the ids of one text, so a folder keeps the bas
 
 import json
 import logging
-import shutil
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
@@ -14,17 +13,15 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # typ
 from tokenizers import Tokenizer
 
 from hf_dataprep.errors import first_line
-from hf_dataprep.io.guard import read_json
+from hf_dataprep.model.files import LLAMA_CPP_BASE_IDS
 from hf_dataprep.remote.spec import Spec, merges_of, unused_token
 from hf_dataprep.tokenizer.patterns import PROBES
-from hf_dataprep.vocab.base import Base, MergeBase
+from hf_dataprep.vocab.base import MergeBase
 from hf_dataprep.vocab.chunking import SPACE_MARK
 
 logger = logging.getLogger(__name__)
 
-SENTENCEPIECE_FILE = "tokenizer.model"
-_SCRIPT = "convert_to_gguf.py"
-_BASE_IDS = "llama_cpp_base_ids"  # among a tokenizer's settings, so it lasts through every later job
+_SENTENCEPIECE_FILE = "tokenizer.model"
 
 # `chktxt` in llama.cpp's converter (MIT licence). All its known hashes are of this text, so it cannot change.
 _HASHED_TEXT = (
@@ -41,34 +38,21 @@ _Type = ModelProto.SentencePiece
 def converter_settings(base: MergeBase) -> dict[str, str]:
     """For `tokenizer_config.json`: the ids by which the converter knows the first base."""
     settings = base.tokenizer.init_kwargs
-    if _BASE_IDS in settings:
-        return {_BASE_IDS: settings[_BASE_IDS]}
+    if LLAMA_CPP_BASE_IDS in settings:
+        return {LLAMA_CPP_BASE_IDS: settings[LLAMA_CPP_BASE_IDS]}
     if "mana_format_version" in settings:
         return {}  # the converter does not know the base either
-    return {_BASE_IDS: json.dumps(base.tokenizer.encode(_HASHED_TEXT, verbose=False))}
+    return {LLAMA_CPP_BASE_IDS: json.dumps(base.tokenizer.encode(_HASHED_TEXT, verbose=False))}
 
 
-def write_converter(folder: Path) -> None:
-    """Add the script to a folder that holds a model and a changed tokenizer."""
-    configs = [folder / "config.json", folder / "tokenizer_config.json"]
-    if all(file.is_file() for file in configs) and _BASE_IDS in read_json(configs[1]):
-        shutil.copyfile(Path(__file__).parents[1] / "remote" / _SCRIPT, folder / _SCRIPT)
-
-
-def prepare_for_llama_cpp(folder: Path, base: Base, spec: Spec) -> None:
+def write_sentencepiece(folder: Path, base: MergeBase, spec: Spec) -> None:
     """`spec` describes the tokenizer in the folder."""
-    if isinstance(base, MergeBase) and base.kind == "sentencepiece":
-        _write_sentencepiece(folder, base, spec, Tokenizer.from_str(json.dumps(spec)))
-    write_converter(folder)
-
-
-def _write_sentencepiece(folder: Path, base: MergeBase, spec: Spec, tokenizer: Tokenizer) -> None:
     content = _sentencepiece_model(base, spec).SerializeToString()
-    fault = _sentencepiece_fault(content, base, tokenizer)
+    fault = _sentencepiece_fault(content, base, Tokenizer.from_str(json.dumps(spec)))
     if fault is None:
-        (folder / SENTENCEPIECE_FILE).write_bytes(content)
+        (folder / _SENTENCEPIECE_FILE).write_bytes(content)
     else:
-        logger.warning(f"No {SENTENCEPIECE_FILE} was written, since {fault}. llama.cpp will split words differently.")
+        logger.warning(f"No {_SENTENCEPIECE_FILE} was written, since {fault}. llama.cpp will split words differently.")
 
 
 def _sentencepiece_model(base: MergeBase, spec: Spec) -> ModelProto:

@@ -1,4 +1,17 @@
-"""Learning an extension's merges: from a corpus by continued BPE, or from listed words by Qwen's method."""
+"""Learning an extension's merges, from a corpus or from listed words.
+
+From a corpus, BPE training continues: the trainer's core starts from the base's own tokens in place of bytes.
+
+From words, the method is Qwen's: merge the commonest pair until every listed word is one token.
+
+    words               pair counts                     merge
+    c|a|t 5  c|a|r|t 2  ca 7, at 5, ar 2, rt 2          (c, a)
+    ca|t 5   ca|r|t 2   cat 5, car 2, rt 2              (ca, t)
+    cat      ca|r|t 2   car 2, rt 2                     (r, t), the shorter of a tie
+    cat      ca|rt 2    cart 2                          (ca, rt)
+
+The plain way counts every pair again for every merge. Here, a merge recounts only the words that hold its pair.
+"""
 
 import heapq
 import unicodedata
@@ -16,13 +29,18 @@ from hf_dataprep.vocab.base import Base, MergeBase
 from hf_dataprep.vocab.chunking import SPACE_MARK
 from hf_dataprep.vocab.segmenting import NO_ID, Extension, MergeSegmenter, Pair, Segmenter, SubTokens
 
-# ---
-# Continued BPE: the trainer's core, started from the base's own tokens in place of bytes.
-
-
 # A SentencePiece-style decoder reads each of these as one byte, so no new token may be spelled like one.
 _BYTE_FALLBACK_SPELLINGS = {b"<0x%c%c>" % digits for digits in product(b"0123456789ABCDEFabcdef+", repeat=2)}
 _ENOUGH_MERGES = 10_000  # with fewer, a base may have no merge of digits by chance
+
+# A pair's tally is two sums in one integer: its frequency in the high bits, and its number of occurrences in the low
+# ones. So a pair whose words all have frequency 0 still has a tally, and is still merged.
+_OCCURRENCE_BITS = 40
+_LENGTH_BITS = 11  # enough for the length of the longest word that is accepted
+_FREQUENCY_SHIFT = 2 * _LENGTH_BITS  # in a priority, the frequency stands above two lengths
+
+# Sorts the best pair first: (priority, the token as text, the token, the pair). See `_candidate`.
+_Candidate = tuple[int, str, bytes, Pair]
 
 
 class _SymbolText(NamedTuple):
@@ -136,28 +154,6 @@ def _weights_after_cutting(weights: Int64s, bounds: Bounds, finer_bounds: Bounds
     """Each part of a chunk occurs as often as the chunk."""
     chunk_of_part = np.searchsorted(bounds, finer_bounds[:-1], side="right") - 1
     return weights[chunk_of_part]
-
-
-# ---
-# Qwen's method: merge the commonest pair until every listed word is one token.
-#
-#     words               pair counts                     merge
-#     c|a|t 5  c|a|r|t 2  ca 7, at 5, ar 2, rt 2          (c, a)
-#     ca|t 5   ca|r|t 2   cat 5, car 2, rt 2              (ca, t)
-#     cat      ca|r|t 2   car 2, rt 2                     (r, t), the shorter of a tie
-#     cat      ca|rt 2    cart 2                          (ca, rt)
-#
-# The plain way counts every pair again for every merge. Here, a merge recounts only the words that hold its pair.
-
-
-# A pair's tally is two sums in one integer: its frequency in the high bits, and its number of occurrences in the low
-# ones. So a pair whose words all have frequency 0 still has a tally, and is still merged.
-_OCCURRENCE_BITS = 40
-_LENGTH_BITS = 11  # enough for the length of the longest word that is accepted
-_FREQUENCY_SHIFT = 2 * _LENGTH_BITS  # in a priority, the frequency stands above two lengths
-
-# Sorts the best pair first: (priority, the token as text, the token, the pair). See `_candidate`.
-_Candidate = tuple[int, str, bytes, Pair]
 
 
 def learn_from_words(segmenter: Segmenter, frequencies: Mapping[bytes, int], start_id: int) -> Extension:

@@ -10,14 +10,10 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.source import Data, Source
 from hf_dataprep.pipeline.options import TextOptions, named_locations
-from hf_dataprep.tokenizer.loading import TokenizerLike
+from hf_dataprep.tokenizer.options import TokenizerLike
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
-
-
-# ---
-# The options of `extend_vocab`.
 
 
 # A file, a dict of frequencies, or the items of a list or a table: words, pairs, or dicts with a `word`.
@@ -25,6 +21,7 @@ WordSource: TypeAlias = str | os.PathLike[str] | Source | Mapping[str, int] | It
 
 _FROM_WORDS = "From a word list"
 _FROM_CORPUS = "From a corpus"
+_KEEPING = "What to keep"
 _MEASURING = "Measuring"
 _MODEL = "The model"
 RANK_FILES = "Rank files"
@@ -42,9 +39,15 @@ Pattern = Annotated[
     str | None,
     Option("A rank file's pattern. Well-known ranks need none.", metavar="NAME|REGEX", topic=RANK_FILES),
 ]
-SpecialTokens = Annotated[
+
+_ModelToResize: TypeAlias = Union[bool, str, os.PathLike[str], "PreTrainedModel", None]
+_SpecialTokens = Annotated[
     Mapping[str, int] | None, Option("A rank file's special tokens, with their ids.", topic=RANK_FILES)
 ]
+
+
+class CannotCalibrate(DataprepError):
+    """There is too little text, or the model is not of the kind. Unless calibration was asked for, the means stay."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class ExtendOptions(TextOptions):
         bool, Option("For Persian: learn as if Arabic yeh and kaf were the Persian letters.", topic=_FROM_CORPUS)
     ] = False
     pattern: Pattern = None
-    special_tokens: SpecialTokens = None
+    special_tokens: _SpecialTokens = None
     held_out: Annotated[
         Data | None,
         Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=_MEASURING),
@@ -86,7 +89,7 @@ class ExtendOptions(TextOptions):
         ),
     ] = None
     resize_model: Annotated[
-        Union[bool, str, os.PathLike[str], "PreTrainedModel", None],
+        _ModelToResize,
         Option(
             "Resize the base's model, and save it too. Name it only if it is kept apart from the base.",
             role="artifact",
@@ -143,13 +146,6 @@ class ExtendOptions(TextOptions):
         return named_locations([self.base, word_file, *texts, self.resize_model])
 
 
-# ---
-# The options of `prune_vocab`.
-
-
-_KEEPING = "What to keep"
-
-
 @dataclass(frozen=True)
 class PruneOptions(TextOptions):
     base: Annotated[
@@ -164,7 +160,7 @@ class PruneOptions(TextOptions):
         Option("An id of the base to keep, however rare.", least=0, flags=("--keep-id",), topic=_KEEPING),
     ] = None
     pattern: Pattern = None
-    special_tokens: SpecialTokens = None
+    special_tokens: _SpecialTokens = None
     held_out: Annotated[
         Data | None, Option("Text to measure the cost on, in place of the corpus.", role="data", topic=_MEASURING)
     ] = None
@@ -173,7 +169,7 @@ class PruneOptions(TextOptions):
         Option("Other text to measure it on. The default is English and code.", role="data", topic=_MEASURING),
     ] = None
     resize_model: Annotated[
-        Union[bool, str, os.PathLike[str], "PreTrainedModel", None],
+        _ModelToResize,
         Option(
             "Shrink the base's model, and save it too. Name it only if it is kept apart from the base.",
             role="artifact",

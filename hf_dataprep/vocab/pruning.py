@@ -1,8 +1,15 @@
-"""Leaf pruning, as in arXiv 2512.03989: which tokens stay, their new ids, and what must not change."""
+"""Leaf pruning, as in arXiv 2512.03989: which tokens stay, their new ids, and what must not change.
+
+The rarest token that is part of no other goes first, and its uses become uses of its parts. So a token that is only a
+step towards a common one stays, and nothing that is kept becomes unreachable.
+
+    uses      cat 9   cats 1   ca 0   s 5
+    1. "ca" is rarest, but it is part of "cat". "cats" goes, which leaves cat 10 and s 6.
+    2. Now "cat" can go, and only then "ca".
+"""
 
 import copy
 import heapq
-import json
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -16,36 +23,37 @@ import numpy as np
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import IdMap, renumbered_settings
+from hf_dataprep.remote.spec import Spec, merges_of
 from hf_dataprep.tokenizer.arrays import Bounds, Bytes, flatten
 from hf_dataprep.tokenizer.formats import segment
-from hf_dataprep.remote.spec import Spec, merges_of
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.vocab.base import Base, MergeBase, RankBase, open_base, open_ranks
 from hf_dataprep.vocab.chunking import SPACE_MARK
 from hf_dataprep.vocab.llama_cpp import converter_settings
 from hf_dataprep.vocab.segmenting import NO_ID
+from hf_dataprep.vocab.tokenizer_files import CLASS_SETTINGS, settings_fault, write_spec
 
-# ---
-# What each token of a base is made from.
-#
-# Wherever a token forms, its text has merged as it would alone. So only one pair ever makes it, even in a vocabulary
-# that lists a merge for every way to cut it, as Llama's and Mistral's do.
+_Token = TypeVar("_Token", str, bytes)
+
+_CONFIG_FILE = "tokenizer_config.json"
 
 
 class Makeup(NamedTuple):
+    """What each token of a base is made from.
+
+    Wherever a token forms, its text has merged as it would alone. So only one pair ever makes it, even in a vocabulary
+    that lists a merge for every way to cut it, as Llama's and Mistral's do.
+    """
+
     parts: dict[int, tuple[int, ...]]  # for every id, the ids that stand in its place once it is gone
     essential: set[int]  # without these, some text would not make a round trip
 
 
 def makeup_of(base: Base) -> Makeup:
-    if isinstance(base, RankBase):
-        return _of_ranks(base)
-    if isinstance(base, MergeBase):
-        return _of_merges(base)
-    raise TypeError(f"No way to prune a {type(base).__name__}.")
+    return _makeup_of_ranks(base) if isinstance(base, RankBase) else _makeup_of_merges(base)
 
 
-def _of_ranks(base: RankBase) -> Makeup:
+def _makeup_of_ranks(base: RankBase) -> Makeup:
     ranks = base.segmenter.ids
     essential = {rank for token, rank in ranks.items() if len(token) == 1} | set(base.added.values())
     parts: dict[int, tuple[int, ...]] = dict.fromkeys(essential, ())
@@ -55,7 +63,7 @@ def _of_ranks(base: RankBase) -> Makeup:
     return Makeup(parts, essential)
 
 
-def _of_merges(base: MergeBase) -> Makeup:
+def _makeup_of_merges(base: MergeBase) -> Makeup:
     model = base.spec["model"]
     ids: dict[str, int] = model["vocab"] | base.added
     order = {(left, right): place for place, (left, right) in enumerate(merges_of(base.spec))}
@@ -101,17 +109,6 @@ def _before_last_merge(token: str, order: Mapping[tuple[str, str], int]) -> tupl
     return tuple(symbols)
 
 
-# ---
-# Which tokens stay: leaf pruning, as in arXiv 2512.03989.
-#
-# The rarest token that is part of no other goes first, and its uses become uses of its parts. So a token that is only a
-# step towards a common one stays, and nothing that is kept becomes unreachable.
-#
-#     uses      cat 9   cats 1   ca 0   s 5
-#     1. "ca" is rarest, but it is part of "cat". "cats" goes, which leaves cat 10 and s 6.
-#     2. Now "cat" can go, and only then "ca".
-
-
 def choose_ids(
     parts: Mapping[int, tuple[int, ...]], uses: Mapping[int, int], protected: Collection[int], size: int
 ) -> list[int]:
@@ -142,21 +139,11 @@ def choose_ids(
     return sorted(kept)
 
 
-# ---
-# A base with only some of its tokens, numbered from 0 in their old order.
-
-
-Token = TypeVar("Token", str, bytes)
-
-_CONFIG_FILE = "tokenizer_config.json"
-
-
 def pruned_base(base: Base, id_map: IdMap) -> Base:
+    """The base with only some of its tokens, numbered from 0 in their old order."""
     added = _renumbered(base.added, id_map)
     if isinstance(base, RankBase):
         return open_ranks(base.name, _renumbered(base.segmenter.ids, id_map), base.pattern, added)
-    if not isinstance(base, MergeBase):
-        raise TypeError(f"No way to prune a {type(base).__name__}.")
     spec = _pruned_spec(base, id_map)
     with tempfile.TemporaryDirectory() as folder:
         _write_with_old_settings(Path(folder), base, spec, id_map)
@@ -173,7 +160,7 @@ def post_processor_ids(base: Base) -> set[int]:
     return in_templates | {step[name][1] for step in steps for name in ("cls", "sep") if name in step}
 
 
-def _renumbered(ids: Mapping[Token, int], id_map: IdMap) -> dict[Token, int]:
+def _renumbered(ids: Mapping[_Token, int], id_map: IdMap) -> dict[_Token, int]:
     return {token: id_map[old_id] for token, old_id in ids.items() if old_id in id_map}
 
 
@@ -219,22 +206,19 @@ def _write_with_old_settings(folder: Path, base: MergeBase, spec: Spec, id_map: 
     for file in folder.iterdir():
         if file.is_file() and file.suffix != ".jinja" and file.name != _CONFIG_FILE:
             file.unlink()  # it holds the old vocabulary
-    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
+    write_spec(folder, spec)
 
     config = {name: value for name, value in read_json(folder / _CONFIG_FILE).items() if not name.endswith("_file")}
     if "added_tokens_decoder" in config:
         by_old_id = config["added_tokens_decoder"]
         config["added_tokens_decoder"] = {str(id_map[int(old_id)]): token for old_id, token in by_old_id.items()}
     config |= renumbered_settings(config, id_map, base.first_free_id) | converter_settings(base)
-    config |= {name: getattr(base.tokenizer, name) for name in ("padding_side", "truncation_side", "model_input_names")}
+    config |= {name: getattr(base.tokenizer, name) for name in CLASS_SETTINGS}
     write_json(folder / _CONFIG_FILE, config)
 
 
-# ---
-# What pruning must leave alone. Each function returns a phrase that says what is wrong, or None.
-
-
 def pruning_fault(old: Base, new: Base, id_map: IdMap) -> str | None:
+    """A phrase that says what pruning has changed that it must leave alone, or None."""
     if new.first_free_id != len(id_map) or new.added != {token: id_map[i] for token, i in old.added.items()}:
         return "its size or its added tokens are not those that were chosen"
     kept = {token: id_map[old_id] for token, old_id in old.segmenter.ids.items() if old_id in id_map}
@@ -262,14 +246,11 @@ def _tokenizer_fault(old: MergeBase, new: MergeBase, id_map: IdMap) -> str | Non
     if new.chunker != old.chunker:
         return "it cuts text into other chunks"
     before, after = old.tokenizer, new.tokenizer
-    if after.special_tokens_map != before.special_tokens_map:
-        return "its special tokens have changed"
-    if (after.chat_template or None) != (before.chat_template or None):
-        return "its chat template has changed"
-    for text in ["", *PROBES, "".join(old.added)]:
+    texts = ["", *PROBES, "".join(old.added)]
+    if fault := settings_fault(after, before, texts):
+        return fault
+    for text in texts:
         old_ids, new_ids = before.encode(text, verbose=False), after.encode(text, verbose=False)
-        if after.decode(new_ids) != before.decode(old_ids):
-            return f"it decodes {text[:30]!r} differently"
         if all(old_id in id_map for old_id in old_ids) and new_ids != [id_map[old_id] for old_id in old_ids]:
             return f"it encodes {text[:30]!r} differently"
     return None

@@ -1,4 +1,13 @@
-"""Fits new output rows to held hidden states, where the loss is a convex function of them."""
+"""Fitting new output rows to the hidden states that a forward pass leaves behind.
+
+A row is its starting point plus three things, from the one that needs least text to the one that needs most:
+
+    a blend      of its sub-tokens' rows, with weights that all new tokens share (not in a tied model)
+    its traits   such as its log frequency, each times a direction that all new tokens share
+    its own      difference, which a penalty keeps small
+
+Logits are linear in all of these, so with the states held, the loss is convex.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +21,23 @@ from transformers import PreTrainedModel
 
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.model.losses import Ids, forward_passes, log_normalizers
-from hf_dataprep.vocab.edited import CannotCalibrate
+from hf_dataprep.vocab.options import CannotCalibrate
 
-# ---
-# What one forward pass leaves behind. With it held, the loss is a convex function of the new output rows.
+_DISCOUNT = 0.75  # taken from the count of each pair, and shared out by the tokens' frequencies
+
+_BATCH = 384
+_CONTROL_BATCH = 128
+_SHARED_RATE = 0.05
+_OWN_RATE = 0.006
+
+# Directions in which the states hardly vary are not stretched fully. A row would have to move far along them to change
+# a logit, and a tied row is an input too.
+_TIED_DAMPING = 0.015
+_UNTIED_DAMPING = 0.002
+
+# The penalty on a row's own difference, for targets that are the text's next tokens and for ones that are smoothed.
+_SHARP_PENALTY = 150.0
+_SMOOTH_PENALTY = 15.0
 
 
 @dataclass
@@ -80,20 +102,16 @@ def _logit_factor(head: torch.nn.Linear, hidden: Tensor, logits: Tensor, is_real
     return float((plain * final).sum() / plain.square().sum().clamp_min(1e-30))
 
 
-# ---
-# Which new token follows which token, counted over far more text than the model has time to read.
-
-
-_DISCOUNT = 0.75  # taken from the count of each pair, and shared out by the tokens' frequencies
-
-
 class Followers:
-    """A bigram model with absolute discounting. It tells new tokens apart, and lumps the old ones together."""
+    """Which new token follows which token, counted over far more text than the model has time to read.
+
+    It is a bigram model with absolute discounting, which tells new tokens apart and lumps the old ones together.
+    """
 
     def __init__(self, windows: Sequence[Ids], new_ids: range, vocab_size: int) -> None:
         inputs = np.fromiter(chain.from_iterable(ids[:-1] for ids in windows), np.int64)
         targets = np.fromiter(chain.from_iterable(ids[1:] for ids in windows), np.int64)
-        outcomes = outcomes_of(torch.from_numpy(targets), new_ids).numpy()
+        outcomes = _outcomes_of(torch.from_numpy(targets), new_ids).numpy()
         width = len(new_ids) + 1
         pairs, counts = np.unique(inputs * width + outcomes, return_counts=True)
         firsts = pairs // width
@@ -119,37 +137,10 @@ class Followers:
         return table.to(inputs.device)[places.to(inputs.device)]
 
 
-def outcomes_of(targets: Tensor, new_ids: range) -> Tensor:
+def _outcomes_of(targets: Tensor, new_ids: range) -> Tensor:
     """A new token's number among the new ones. Every old token is the one outcome after those."""
     is_new = (targets >= new_ids.start) & (targets < new_ids.stop)
     return torch.where(is_new, targets - new_ids.start, len(new_ids))
-
-
-# ---
-# Fit the new output rows to held hidden states.
-#
-# A row is its starting point plus three things, from the one that needs least text to the one that needs most:
-#
-#     a blend      of its sub-tokens' rows, with weights that all new tokens share (not in a tied model)
-#     its traits   such as its log frequency, each times a direction that all new tokens share
-#     its own      difference, which a penalty keeps small
-#
-# Logits are linear in all of these, so the loss is convex.
-
-
-_BATCH = 384
-_CONTROL_BATCH = 128
-_SHARED_RATE = 0.05
-_OWN_RATE = 0.006
-
-# Directions in which the states hardly vary are not stretched fully. A row would have to move far along them to change
-# a logit, and a tied row is an input too.
-_TIED_DAMPING = 0.015
-_UNTIED_DAMPING = 0.002
-
-# The penalty on a row's own difference, for targets that are the text's next tokens and for ones that are smoothed.
-_SHARP_PENALTY = 150.0
-_SMOOTH_PENALTY = 15.0
 
 
 @dataclass
@@ -262,7 +253,7 @@ class HeadFit:
         return torch.cat(found)
 
     def _outcomes(self, states: States) -> Tensor:
-        return outcomes_of(states.targets, self._new.ids)[:, None]
+        return _outcomes_of(states.targets, self._new.ids)[:, None]
 
     def _shared_rows(self) -> Tensor:
         directions = self._directions + self._trait_levels[:, None] * self._level
@@ -302,7 +293,7 @@ class HeadFit:
 
 
 def _share_of_new(states: States, new_ids: range) -> float:
-    return float((outcomes_of(states.targets, new_ids) < len(new_ids)).float().mean())
+    return float((_outcomes_of(states.targets, new_ids) < len(new_ids)).float().mean())
 
 
 def _batches(states: States) -> list[States]:

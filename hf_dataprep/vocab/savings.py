@@ -1,6 +1,6 @@
-"""What an extension saves and changes, and what that means for the user."""
+"""What an extension saves on a text, what it changes in one that it should leave alone, and whether it is worth it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -11,39 +11,19 @@ from hf_dataprep.tokenizer.chunk_table import Counts
 from hf_dataprep.vocab.chunking import CountedText
 from hf_dataprep.vocab.segmenting import Extension, Segmented, Segmenter
 
-# ---
 # Persian is often typed with Arabic yeh and kaf, so that one word has two spellings and may get two tokens.
-
-
 # Each letter has two bytes, so folding moves no bound.
 _PERSIAN_FORMS = {
     "\N{ARABIC LETTER YEH}".encode(): "\N{ARABIC LETTER FARSI YEH}".encode(),
     "\N{ARABIC LETTER KAF}".encode(): "\N{ARABIC LETTER KEHEH}".encode(),
 }
 
-
-def fold_arabic_letters(chunks: Counts) -> Counts:
-    """The same chunks with the Persian letters. Some may then be equal."""
-    content = chunks.data.tobytes()
-    for arabic, persian in _PERSIAN_FORMS.items():
-        content = content.replace(arabic, persian)
-    return chunks._replace(data=np.frombuffer(bytearray(content), np.uint8))
-
-
-def holds_arabic_form(token: bytes) -> bool:
-    return any(letter in token for letter in _PERSIAN_FORMS)
-
-
-def holds_persian_form(token: bytes) -> bool:
-    return any(letter in token for letter in _PERSIAN_FORMS.values())
-
-
-# ---
-# What an extension saves on a text, and what it changes in a text that it should leave alone.
-
-
 _CURVE_STEPS = 40
 _EXAMPLES = 10
+
+_WORTHWHILE_SAVING = 0.1  # a rule of thumb: below it, retraining the model is unlikely to pay
+_MOST_OF_THE_SAVING = 0.9
+_MANY_ARABIC_FORMS = 0.02  # as a share of the new tokens
 
 
 class CurvePoint(TypedDict):
@@ -90,8 +70,8 @@ class Comparison:
         before, after = self._segment(text)
         tokens_before = _count_tokens(text, before)
         tokens_after = _count_tokens(text, after)
-        uses_before = self._count_uses(text, before)
-        uses_after = self._count_uses(text, after)
+        uses_before = before.uses(text.chunks.weights, self.extension.end_id)
+        uses_after = after.uses(text.chunks.weights, self.extension.end_id)
 
         tokens_with_first = tokens_before - np.cumsum([0, *self._saved_by_each_token(uses_after - uses_before)])
         tokens_with_first[-1] = tokens_after
@@ -132,12 +112,6 @@ class Comparison:
         data, bounds, _ = text.chunks
         return self.old.segment(data, bounds), self.new.segment(data, bounds)
 
-    def _count_uses(self, text: CountedText, segmented: Segmented) -> NDArray[np.int64]:
-        """How often each id occurs in the text."""
-        uses = np.zeros(self.extension.end_id, np.int64)
-        np.add.at(uses, segmented.ids, np.repeat(text.chunks.weights, segmented.lengths))
-        return uses
-
     def _saved_by_each_token(self, gained_uses: NDArray[np.int64]) -> list[int]:
         """What each new token saves on top of those before it, from how many more uses each id has than before.
 
@@ -171,15 +145,6 @@ def _count_tokens(text: CountedText, segmented: Segmented) -> int:
 
 def _readable(token: bytes) -> str:
     return token.decode(errors="backslashreplace")
-
-
-# ---
-# What an extension's figures mean for the user: whether it is worth having, and how much of it.
-
-
-_WORTHWHILE_SAVING = 0.1  # a rule of thumb: below it, retraining the model is unlikely to pay
-_MOST_OF_THE_SAVING = 0.9
-_MANY_ARABIC_FORMS = 0.02  # as a share of the new tokens
 
 
 class Enough(TypedDict):
@@ -218,8 +183,8 @@ def advise(tokens: Sequence[bytes], savings: Savings, *, is_from_corpus: bool, i
             f"{enough['share_of_saving']:.0%} of the saving: `new_tokens={enough['new_tokens']}` learns just those."
         )
 
-    arabic = sum(map(holds_arabic_form, tokens))
-    is_mostly_persian = sum(map(holds_persian_form, tokens)) > arabic
+    arabic = _count_holding(_PERSIAN_FORMS.keys(), tokens)
+    is_mostly_persian = _count_holding(_PERSIAN_FORMS.values(), tokens) > arabic
     if is_from_corpus and is_mostly_persian and arabic >= _MANY_ARABIC_FORMS * len(tokens):
         notes.append(
             f"{arabic:,} new tokens hold an Arabic yeh or kaf. If the text is Persian, and you will write those as "
@@ -239,3 +204,15 @@ def _enough_tokens(savings: Savings) -> Enough | None:
         for point in savings["curve"]
     )
     return next(point for point in points if point["share_of_saving"] >= _MOST_OF_THE_SAVING)
+
+
+def _count_holding(letters: Collection[bytes], tokens: Sequence[bytes]) -> int:
+    return sum(any(letter in token for letter in letters) for token in tokens)
+
+
+def fold_arabic_letters(chunks: Counts) -> Counts:
+    """The same chunks with the Persian letters. Some may then be equal."""
+    content = chunks.data.tobytes()
+    for arabic, persian in _PERSIAN_FORMS.items():
+        content = content.replace(arabic, persian)
+    return chunks._replace(data=np.frombuffer(bytearray(content), np.uint8))

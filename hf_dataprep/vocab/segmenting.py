@@ -25,11 +25,14 @@ from hf_dataprep.tokenizer.arrays import (
 from hf_dataprep.tokenizer.formats import segment
 from hf_dataprep.tokenizer.merging import merge_symbols, merge_table
 
-# ---
-# What is added to a base tokenizer.
-
-
 Pair = tuple[bytes, bytes]
+
+SubTokens = tuple[bytes, ...]  # the tokens that one chunk is cut into
+NO_ID = -1
+
+# Within both limits, plain Python has finished before tiktoken has copied a large vocabulary.
+_FEW_BYTES = 50_000
+_SHORT_CHUNK = 2000
 
 
 @dataclass
@@ -54,18 +57,6 @@ class Extension:
         return self.start_id + len(self.tokens)
 
 
-# ---
-# Chunks to ids, in the two ways that BPE is run: by the ranks of tokens, or by a list of merges.
-
-
-SubTokens = tuple[bytes, ...]  # the tokens that one chunk is cut into
-NO_ID = -1
-
-# Within both limits, plain Python has finished before tiktoken has copied a large vocabulary.
-_FEW_BYTES = 50_000
-_SHORT_CHUNK = 2000
-
-
 class Segmented(NamedTuple):
     """Chunk i has the tokens `ids[bounds[i]:bounds[i + 1]]`."""
 
@@ -76,6 +67,12 @@ class Segmented(NamedTuple):
     def lengths(self) -> Int64s:
         """The number of tokens in each chunk."""
         return np.diff(self.bounds)
+
+    def uses(self, weights: Int64s, vocab_size: int) -> Int64s:
+        """How often each id occurs, where chunk i occurs `weights[i]` times."""
+        uses = np.zeros(vocab_size, np.int64)
+        np.add.at(uses, self.ids, np.repeat(weights, self.lengths))
+        return uses
 
 
 @dataclass

@@ -1,13 +1,17 @@
-"""The texts that a change is learned from and measured on, each reduced to its chunks."""
+"""The texts that a change is learned from and measured on, each reduced to the counts of its chunks.
+
+The control that is used when none is given is a page of everyday English, and Python's own manual and code.
+"""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import text_array
+from hf_dataprep.io.location import Location
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.options import TextOptions
@@ -15,16 +19,17 @@ from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, CombiningStage, Outcome
 from hf_dataprep.tokenizer.chunk_table import ChunkTable
 from hf_dataprep.vocab.chunking import Chunker, CountedText
-from hf_dataprep.vocab.edited import CannotCalibrate
-from hf_dataprep.vocab.options import NO_TEXT_TO_CALIBRATE_ON
 
-# ---
-# The control text that is used when none is given: a page of everyday English, and Python's own manual and code.
-
+# The roles of the texts, as the reports name them.
+TRAINING = "training text"
+CORPUS = "corpus"  # that a vocabulary is pruned to
+HELD_OUT = "held-out text"
+CONTROL = "control text"
+CALIBRATION = "calibration text"
 
 _MODULES = ("calendar", "heapq", "textwrap")
 
-EVERYDAY_PAGE = '''\
+_EVERYDAY_PAGE = '''\
 The town council met on Tuesday evening to discuss the budget for the coming year. Members agreed to repair the old
 bridge, hire two more teachers, and keep the library open until 9 p.m. on weekdays. "We can't do everything at once,"
 the mayor said, "but this is a start." The plan will cost about $4.2 million, or 3% more than in 2023.
@@ -57,69 +62,42 @@ SELECT name, COUNT(*) FROM orders WHERE total >= 100 GROUP BY name;
 '''
 
 
-@cache
-def control_documents() -> tuple[str, ...]:
-    """About half a megabyte, which differs a little between versions of Python. The everyday page comes first."""
-    from pydoc_data.topics import topics
-
-    # Some topics repeat others, paragraph for paragraph.
-    seen: set[str] = set()
-    manual = []
-    for topic in topics.values():
-        paragraphs = [paragraph for paragraph in topic.split("\n\n") if paragraph not in seen]
-        seen.update(paragraphs)
-        manual.append("\n\n".join(map(_unwrapped, paragraphs)))
-    code = [inspect.getsource(import_module(name)) for name in _MODULES]
-    return (EVERYDAY_PAGE, *filter(None, manual), *code)
-
-
-def _unwrapped(paragraph: str) -> str:
-    """Prose as it is usually stored, on one line. Indented examples keep their lines."""
-    return paragraph if paragraph.startswith(" ") else " ".join(paragraph.split())
-
-
-# ---
-# The texts that an extension is learned from and measured on, each reduced to the counts of its chunks.
-
-
 @dataclass
 class NamedText:
     name: str  # its role, as the report calls it
     counted: CountedText
 
 
-@dataclass
-class CalibrationSources:
-    """What the job read, kept in case a model is calibrated later."""
+class Texts:
+    """Those of a job's `sources` that were given, by role."""
 
-    options: TextOptions
-    text: Corpus | None
-    control: Corpus | None
-    is_text_named: bool  # as `calibration_text`, so it would be wrong to leave it unused
+    def __init__(self, options: TextOptions, sources: Mapping[str, Data | None], *, read_once: bool) -> None:
+        self.corpora = {
+            role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None
+        }
 
-    def open_text(self, given: Data | None) -> Corpus:
-        if given is not None:
-            return self.options.open(given, read_once=True)
-        if self.text is None:
-            raise CannotCalibrate(NO_TEXT_TO_CALIBRATE_ON)
-        if not _can_read_again(self.text):
-            raise DataprepError('The corpus was a stream, and is used up. Give `calibration_text`, or `init="mean"`.')
-        return self.text
+    @property
+    def locations(self) -> list[Location]:
+        return [location for corpus in self.corpora.values() for location in corpus.locations]
 
-    def open_control(self) -> Corpus | Sequence[str]:
-        if self.control is None:
-            return control_documents()
-        if not _can_read_again(self.control):
-            raise DataprepError("`control` was a stream, and is used up. To calibrate, give it as a list or a file.")
-        return self.control
+    def count(self, chunker: Chunker) -> dict[str, NamedText]:
+        """There is always a control among them."""
+        counted = {role: _count_corpus(role, corpus, chunker) for role, corpus in self.corpora.items()}
+        if CONTROL not in counted:
+            counted[CONTROL] = NamedText("built-in control text", chunker.count(text_array(control_documents())))
+        return counted
 
+    def describe(self, *, without: str | None = None) -> list[dict[str, object]]:
+        """Their entries among the report's inputs."""
+        corpora = {role: corpus for role, corpus in self.corpora.items() if role != without}
+        return [{"role": role, **entry} for role, corpus in corpora.items() for entry in corpus.describe()]
 
-def _can_read_again(corpus: Corpus) -> bool:
-    return all(one.can_be_read_again for one in corpus.inputs)
+    def skipped_rows(self, *, without: str) -> dict[str, object]:
+        return {role: corpus.ledger.skipped for role, corpus in self.corpora.items() if role != without}
 
 
 @dataclass(frozen=True)
-class CountChunks(CombiningStage[Batch, CountedText]):
+class _CountChunks(CombiningStage[Batch, CountedText]):
     label = "Counting"
     chunker: Chunker
 
@@ -133,15 +111,11 @@ class CountChunks(CombiningStage[Batch, CountedText]):
         return _add_up(values)
 
 
-def count_corpus(name: str, corpus: Corpus, chunker: Chunker) -> NamedText:
-    counted = _add_up(scanned.value for scanned in corpus.scan(CountChunks(chunker)))
+def _count_corpus(role: str, corpus: Corpus, chunker: Chunker) -> NamedText:
+    counted = _add_up(scanned.value for scanned in corpus.scan(_CountChunks(chunker)))
     if len(counted.chunks.weights) == 0:
-        raise DataprepError(f"The {name} is empty. Check the data and `text_columns`.")
-    return NamedText(name, counted)
-
-
-def built_in_control(chunker: Chunker) -> NamedText:
-    return NamedText("built-in control text", chunker.count(text_array(control_documents())))
+        raise DataprepError(f"The {role} is empty. Check the data and `text_columns`.")
+    return NamedText(role, counted)
 
 
 def _add_up(parts: Iterable[CountedText]) -> CountedText:
@@ -151,3 +125,24 @@ def _add_up(parts: Iterable[CountedText]) -> CountedText:
         table.add(*part.chunks)
         added_tokens += part.added_tokens
     return CountedText(table.compact(), added_tokens)
+
+
+@cache
+def control_documents() -> tuple[str, ...]:
+    """About half a megabyte, which differs a little between versions of Python. The everyday page comes first."""
+    from pydoc_data.topics import topics
+
+    # Some topics repeat others, paragraph for paragraph.
+    seen: set[str] = set()
+    manual = []
+    for topic in topics.values():
+        paragraphs = [paragraph for paragraph in topic.split("\n\n") if paragraph not in seen]
+        seen.update(paragraphs)
+        manual.append("\n\n".join(map(_unwrapped, paragraphs)))
+    code = [inspect.getsource(import_module(name)) for name in _MODULES]
+    return (_EVERYDAY_PAGE, *filter(None, manual), *code)
+
+
+def _unwrapped(paragraph: str) -> str:
+    """Prose as it is usually stored, on one line. Indented examples keep their lines."""
+    return paragraph if paragraph.startswith(" ") else " ".join(paragraph.split())

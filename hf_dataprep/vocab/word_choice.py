@@ -12,8 +12,8 @@ from hf_dataprep.vocab.base import Base
 from hf_dataprep.vocab.chunking import SPACE_MARK
 from hf_dataprep.vocab.word_lists import Entry
 
-MAX_WORD_BYTES = 1024
-_TOO_LONG = f"over {MAX_WORD_BYTES} bytes"
+_MAX_WORD_BYTES = 1024
+_TOO_LONG = f"over {_MAX_WORD_BYTES} bytes"
 _REPEAT = "repeat"
 
 _SCRIPT_WITHOUT_SPACES = regex.compile(
@@ -80,7 +80,7 @@ def choose_words(base: Base, entries: list[Entry], input_name: str, leading_spac
 
 def _normalized(entry: Entry) -> Entry:
     """In NFC. A huge line is cut short here, before it is split or quoted in the report."""
-    if len(entry.word) > MAX_WORD_BYTES:
+    if len(entry.word) > _MAX_WORD_BYTES:
         return entry._replace(word=f"{entry.word[:80]}...", fault=_TOO_LONG)
     if unicodedata.is_normalized("NFC", entry.word):
         return entry
@@ -136,7 +136,7 @@ def _obstacles(base: Base, candidates: list[_Candidate]) -> list[str | None]:
             return "split by the pre-tokenizer"
         if spelling in reachable_tokens:
             return "already a token"
-        if len(spelling) > MAX_WORD_BYTES:
+        if len(spelling) > _MAX_WORD_BYTES:
             return _TOO_LONG
         if not missing_bytes.isdisjoint(spelling):
             return "holds a byte that the base lacks"

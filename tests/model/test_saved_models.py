@@ -185,3 +185,10 @@ def test_a_change_to_the_results_tokenizer_is_not_silently_lost(tmp_path):
     result.tokenizer.chat_template = bases.TEMPLATE
     with pytest.raises(hd.DataprepError, match="would lose that change"):
         result.save(tmp_path / "out")
+
+
+def test_a_change_to_a_trained_models_tokenizer_is_saved(base, tmp_path):
+    result = JOBS["train"](base)
+    result.tokenizer.chat_template = "{{ messages }}"
+    saved = transformers.AutoTokenizer.from_pretrained(result.save(tmp_path / "out"), trust_remote_code=False)
+    assert saved.chat_template == "{{ messages }}"

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
-from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.remote.spec import unspell
+from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from hf_dataprep.vocab import segmenting
 from tests.reference import extend as reference

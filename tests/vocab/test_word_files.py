@@ -5,6 +5,7 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.vocab.word_lists import read_words
+from tests.support.bases import BYTES, encoding
 
 
 def entries(words):
@@ -47,7 +48,16 @@ def test_quote_marks_in_a_list_with_tabs_are_words(path):
 
 def test_a_stray_quote_swallows_no_later_line(path):
     path.write_text('kiwi,5\n"lime,4\nplum,3\n"fig",2\n')
-    assert entries(path)[2:] == [("plum", 3), ("fig", 2)]
+    assert entries(path) == [("kiwi", 5), ('"lime', 4), ("plum", 3), ("fig", 2)]
+
+
+def test_every_bad_json_line_is_named_or_counted(tmp_path):
+    (path := tmp_path / "words.jsonl").write_text('{"word": "kiwi", "n": 2}\n' + '{"word": \n' * 1500)
+    with pytest.raises(hd.DataprepError, match="words.jsonl, line 2: invalid JSON"):
+        entries(path)
+    report = hd.extend_vocab(encoding(BYTES), words=path, on_error="skip").report
+    assert (report["rows_out"], report["rows_left_out"]) == (1, {"invalid JSON": 1500})
+    assert report["skipped_rows"][0]["place"] == "line 2"
 
 
 @pytest.mark.parametrize(

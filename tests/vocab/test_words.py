@@ -8,8 +8,8 @@ from tokenizers import models
 from transformers import AutoTokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.tokenizer.formats import read_ranks
 from hf_dataprep.remote.spec import spell
+from hf_dataprep.tokenizer.formats import read_ranks
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.reference import extend as reference
 from tests.support import bases

@@ -1,21 +1,24 @@
-"""A changed tokenizer's files. They are reloaded and checked before the folder appears."""
+"""A changed tokenizer's files. They are reloaded with plain `AutoTokenizer` and tiktoken before the folder appears.
+
+Each `*_fault` function returns a phrase that says what is wrong, or None.
+"""
 
 import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenizers import Tokenizer, models
 
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import without_local_paths
-from hf_dataprep.tokenizer.formats import format_ranks, read_ranks, segment
 from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, merges_of, portable_config, unused_token
+from hf_dataprep.tokenizer.formats import format_ranks, read_ranks, segment
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.tokenizer.publishing import REMOTE_CODE, save_mana
 from hf_dataprep.vocab.base import ALL_RANKS, NEW_RANKS, Base, MergeBase, RankBase, has_own_class, write_rank_folder
@@ -28,15 +31,104 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-# ---
-# Checks on a changed tokenizer, made through plain `AutoTokenizer` and tiktoken.
-#
-# Each `*_fault` function returns a phrase that says what is wrong, or None.
-
-
 Words = Mapping[bytes, str]  # each word that must be one token, under that token
 
 _WORDS_IN_PROBE = 200
+
+_TokenizerConfig = dict[str, object]  # the content of `tokenizer_config.json`
+
+# These describe the old vocabulary, or where and how the base was loaded.
+_STALE_SETTINGS = {"auto_map", "backend", "is_local", "local_files_only", "name_or_path"}
+_STALE_SETTINGS |= {"vocab_size", "vocab", "merges"}
+# A class may have its own defaults for these, which would be lost if the folder names another class.
+CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")
+
+
+def write_checked(folder: Path, base: Base, extension: Extension, spec: Spec, words: Words) -> None:
+    """Write the base with its extension, whose `tokenizer.json` is `spec`.
+
+    A model that belongs in the folder must be there already, since it changes what `AutoTokenizer` does.
+    """
+    if isinstance(base, RankBase):
+        write_rank_folder(folder, base, extension)
+        save_mana(spec, folder)
+        raise_if_faulty(_rank_folder_fault(folder, base, extension, words))
+        raise_if_faulty(_reload_fault(folder, spec, base, words))
+    else:
+        write_spec(folder, spec)
+        raise_if_faulty(_spec_fault(read_json(folder / "tokenizer.json"), base, extension))
+        _save_settings(folder, base, spec, words)
+
+
+def _save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> None:
+    """Beside a `tokenizer.json`, write the base's chat templates and the first config that reloads faithfully."""
+    settings = _export_settings(base.tokenizer, folder) | converter_settings(base)
+    fault = None
+    for config in _configs_to_try(base, settings):
+        write_json(folder / "tokenizer_config.json", portable_config(config))
+        if "auto_map" in config:
+            _copy_mana_code(folder)
+        is_own_class = config["tokenizer_class"] == type(base.tokenizer).__name__
+        if is_own_class and _keep_file_rules(folder, base, spec, words):
+            return
+        fault = _reload_fault(folder, spec, base, words)
+        if fault is None:
+            return
+    if (folder / "config.json").exists():
+        fault = f"beside this model, {fault}. Save the tokenizer without the model, and use .resize(model)"
+    raise_if_faulty(fault)
+
+
+def _keep_file_rules(folder: Path, base: MergeBase, spec: Spec, words: Words) -> bool:
+    """Put back the rules of the base's own file, if `AutoTokenizer` then replaces them as it did for the base."""
+    if base.file_rules is None:
+        return False
+    as_stored = base.file_rules.applied_to(spec)
+    write_spec(folder, as_stored)
+    if _reload_fault(folder, spec, base, words) is not None:
+        write_spec(folder, spec)
+        return False
+    fault = _words_fault(Tokenizer.from_str(json.dumps(as_stored)), spec["model"]["vocab"], base, words)
+    if fault is not None:
+        logger.warning(
+            f"Outside transformers, {fault}: the base's tokenizer.json has a rule that transformers drops. "
+            "Give that file as the base to follow the rule everywhere."
+        )
+    return True
+
+
+def write_spec(folder: Path, spec: Spec) -> None:
+    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
+
+
+def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> _TokenizerConfig:
+    """Copy the chat templates, and return the config. The base's other files would hold the old vocabulary."""
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save_pretrained(scratch)
+        for template in Path(scratch).rglob("*.jinja"):
+            copy = folder / template.relative_to(scratch)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(template, copy)
+        saved = read_json(Path(scratch, "tokenizer_config.json"))
+    kept = {name: value for name, value in saved.items() if name not in _STALE_SETTINGS and not name.endswith("_file")}
+    return without_local_paths(kept) | {name: getattr(tokenizer, name) for name in CLASS_SETTINGS}
+
+
+def _configs_to_try(base: MergeBase, settings: _TokenizerConfig) -> Iterator[_TokenizerConfig]:
+    """From the base's own class to the one that transformers is least likely to override."""
+    is_mana = "mana_format_version" in settings
+    if not is_mana:
+        if has_own_class(base.tokenizer):
+            yield {**settings, "tokenizer_class": type(base.tokenizer).__name__}
+        yield {**settings, "tokenizer_class": "PreTrainedTokenizerFast"}
+    if base.kind == "byte-level":
+        yield {**settings, **LOADING_CONFIG, "model_input_names": settings["model_input_names"]}
+
+
+def _copy_mana_code(folder: Path) -> None:
+    code = resources.files("hf_dataprep.remote")
+    for name in REMOTE_CODE:
+        (folder / name).write_bytes((code / name).read_bytes())
 
 
 def raise_if_faulty(fault: str | None) -> None:
@@ -65,7 +157,7 @@ def rank_fault(ranks: dict[bytes, int], base: RankBase, extension: Extension, wo
     return None
 
 
-def rank_folder_fault(folder: Path, base: RankBase, extension: Extension, words: Words) -> str | None:
+def _rank_folder_fault(folder: Path, base: RankBase, extension: Extension, words: Words) -> str | None:
     ranks = read_ranks(folder / ALL_RANKS)
     new_ranks = {token: rank for token, rank in ranks.items() if rank >= extension.start_id}
     if (folder / NEW_RANKS).read_bytes() != format_ranks(new_ranks):
@@ -73,7 +165,7 @@ def rank_folder_fault(folder: Path, base: RankBase, extension: Extension, words:
     return rank_fault(ranks, base, extension, words)
 
 
-def spec_fault(spec: Spec, base: MergeBase, extension: Extension) -> str | None:
+def _spec_fault(spec: Spec, base: MergeBase, extension: Extension) -> str | None:
     """Of the `tokenizer.json` of a base and its extension together."""
     vocabulary = spec["model"]["vocab"]
     old_vocabulary = base.spec["model"]["vocab"] | base.added
@@ -98,7 +190,7 @@ def spec_fault(spec: Spec, base: MergeBase, extension: Extension) -> str | None:
     return None
 
 
-def reload_fault(folder: Path, spec: Spec, base: Base, words: Words) -> str | None:
+def _reload_fault(folder: Path, spec: Spec, base: Base, words: Words) -> str | None:
     """Of what `AutoTokenizer` makes of a folder whose `tokenizer.json` is `spec`.
 
     The two can differ: transformers rebuilds some tokenizers from code, by their class or by the `config.json` beside
@@ -109,8 +201,7 @@ def reload_fault(folder: Path, spec: Spec, base: Base, words: Words) -> str | No
     try:
         loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # `tokenizers` raises plain Exception
-        first_line = str(error).strip().partition("\n")[0]
-        return f"AutoTokenizer cannot open it: {first_line[:200].rstrip('.')}"
+        return f"AutoTokenizer cannot open it: {first_line(error)}"
 
     class_name = type(loaded).__name__
     vocabulary = spec["model"]["vocab"] | base.added
@@ -125,9 +216,9 @@ def reload_fault(folder: Path, spec: Spec, base: Base, words: Words) -> str | No
     if loaded_ids != [encoded.ids for encoded in intended.encode_batch_fast(texts)]:
         return f"{class_name} encodes text differently from tokenizer.json"
 
-    fault = words_fault(loaded.backend_tokenizer, vocabulary, base, words)
+    fault = _words_fault(loaded.backend_tokenizer, vocabulary, base, words)
     if fault is None and isinstance(base, MergeBase):
-        return _settings_fault(loaded, base.tokenizer)
+        return settings_fault(loaded, base.tokenizer, PROBES)
     return fault
 
 
@@ -142,7 +233,7 @@ def _pipeline_state(tokenizer: Tokenizer) -> list[object]:
     return [tokenizer.model.ignore_merges, *step_states]
 
 
-def words_fault(tokenizer: Tokenizer, vocabulary: dict[str, int], base: Base, words: Words) -> str | None:
+def _words_fault(tokenizer: Tokenizer, vocabulary: dict[str, int], base: Base, words: Words) -> str | None:
     if base.kind == "sentencepiece":
         # Such bases differ on whether a text starts with ▁, so the chunks go straight to the merges.
         word_ids = [_model_ids(tokenizer.model, token.decode()) for token in words]
@@ -155,13 +246,16 @@ def words_fault(tokenizer: Tokenizer, vocabulary: dict[str, int], base: Base, wo
     return None
 
 
-def _settings_fault(loaded: "PreTrainedTokenizerBase", old: "PreTrainedTokenizerBase") -> str | None:
-    lost_special_ids = set(old.all_special_ids) - set(loaded.all_special_ids)
-    if lost_special_ids or loaded.special_tokens_map != old.special_tokens_map:
+def settings_fault(
+    loaded: "PreTrainedTokenizerBase", old: "PreTrainedTokenizerBase", texts: Sequence[str]
+) -> str | None:
+    """Of what no change to a vocabulary may touch."""
+    lost_special_tokens = set(old.all_special_tokens) - set(loaded.all_special_tokens)
+    if lost_special_tokens or loaded.special_tokens_map != old.special_tokens_map:
         return "its special tokens have changed"
     if (loaded.chat_template or None) != (old.chat_template or None):
         return "its chat template has changed"
-    for text in PROBES:
+    for text in texts:
         if _round_trip(loaded, text) != _round_trip(old, text):
             return f"it decodes {text[:30]!r} differently"
     return None
@@ -169,105 +263,3 @@ def _settings_fault(loaded: "PreTrainedTokenizerBase", old: "PreTrainedTokenizer
 
 def _round_trip(tokenizer: "PreTrainedTokenizerBase", text: str) -> str:
     return tokenizer.decode(tokenizer.encode(text, verbose=False))
-
-
-# ---
-# A changed tokenizer's files. They are reloaded and checked before the folder counts as written.
-
-
-TokenizerConfig = dict[str, object]  # the content of `tokenizer_config.json`
-
-# These describe the old vocabulary, or where and how the base was loaded.
-_STALE_SETTINGS = {"auto_map", "backend", "is_local", "local_files_only", "name_or_path"}
-_STALE_SETTINGS |= {"vocab_size", "vocab", "merges"}
-# A class may have its own defaults for these, which would be lost if the folder names another class.
-_CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")
-
-
-def save_extended(folder: Path, base: Base, extension: Extension, spec: Spec, words: Words) -> None:
-    """Write the base with its extension, whose `tokenizer.json` is `spec`.
-
-    A model that belongs in the folder must be there already, since it changes what `AutoTokenizer` does.
-    """
-    if isinstance(base, RankBase):
-        write_rank_folder(folder, base, extension)
-        save_mana(spec, folder)
-        raise_if_faulty(rank_folder_fault(folder, base, extension, words))
-        raise_if_faulty(reload_fault(folder, spec, base, words))
-    elif isinstance(base, MergeBase):
-        _write_spec(folder, spec)
-        raise_if_faulty(spec_fault(read_json(folder / "tokenizer.json"), base, extension))
-        save_settings(folder, base, spec, words)
-    else:
-        raise TypeError(f"No way to save a {type(base).__name__}.")
-
-
-def save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> None:
-    """Beside a `tokenizer.json`, write the base's chat templates and the first config that reloads faithfully."""
-    settings = _export_settings(base.tokenizer, folder) | converter_settings(base)
-    fault = None
-    for config in _configs_to_try(base, settings):
-        write_json(folder / "tokenizer_config.json", portable_config(config))
-        if "auto_map" in config:
-            _copy_mana_code(folder)
-        is_own_class = config["tokenizer_class"] == type(base.tokenizer).__name__
-        if is_own_class and _keep_file_rules(folder, base, spec, words):
-            return
-        fault = reload_fault(folder, spec, base, words)
-        if fault is None:
-            return
-    if (folder / "config.json").exists():
-        fault = f"beside this model, {fault}. Save the tokenizer without the model, and use .resize(model)"
-    raise_if_faulty(fault)
-
-
-def _keep_file_rules(folder: Path, base: MergeBase, spec: Spec, words: Words) -> bool:
-    """Put back the rules of the base's own file, if `AutoTokenizer` then replaces them as it did for the base."""
-    if base.file_rules is None:
-        return False
-    as_stored = base.file_rules.applied_to(spec)
-    _write_spec(folder, as_stored)
-    if reload_fault(folder, spec, base, words) is not None:
-        _write_spec(folder, spec)
-        return False
-    fault = words_fault(Tokenizer.from_str(json.dumps(as_stored)), spec["model"]["vocab"], base, words)
-    if fault is not None:
-        logger.warning(
-            f"Outside transformers, {fault}: the base's tokenizer.json has a rule that transformers drops. "
-            "Give that file as the base to follow the rule everywhere."
-        )
-    return True
-
-
-def _write_spec(folder: Path, spec: Spec) -> None:
-    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
-
-
-def _export_settings(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> TokenizerConfig:
-    """Copy the chat templates, and return the config. The base's other files would hold the old vocabulary."""
-    with tempfile.TemporaryDirectory() as scratch:
-        tokenizer.save_pretrained(scratch)
-        for template in Path(scratch).rglob("*.jinja"):
-            copy = folder / template.relative_to(scratch)
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(template, copy)
-        saved = read_json(Path(scratch, "tokenizer_config.json"))
-    kept = {name: value for name, value in saved.items() if name not in _STALE_SETTINGS and not name.endswith("_file")}
-    return without_local_paths(kept) | {name: getattr(tokenizer, name) for name in _CLASS_SETTINGS}
-
-
-def _configs_to_try(base: MergeBase, settings: TokenizerConfig) -> Iterator[TokenizerConfig]:
-    """From the base's own class to the one that transformers is least likely to override."""
-    is_mana = "mana_format_version" in settings
-    if not is_mana:
-        if has_own_class(base.tokenizer):
-            yield {**settings, "tokenizer_class": type(base.tokenizer).__name__}
-        yield {**settings, "tokenizer_class": "PreTrainedTokenizerFast"}
-    if base.kind == "byte-level":
-        yield {**settings, **LOADING_CONFIG, "model_input_names": settings["model_input_names"]}
-
-
-def _copy_mana_code(folder: Path) -> None:
-    code = resources.files("hf_dataprep.remote")
-    for name in REMOTE_CODE:
-        (folder / name).write_bytes((code / name).read_bytes())
