@@ -19,16 +19,14 @@ from hf_dataprep.io.location import Location
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
+_WAITS = (0.0, 0.05, 0.2, 0.5, 1.0, 3.0)  # seconds before each further try at a rename
 
-# ---
-# Renaming a file or a folder, which Windows refuses for as long as anything has it, or a file in it, open.
-
-
-_WAITS = (0.0, 0.05, 0.2, 0.5, 1.0, 3.0)  # seconds
+# A command locks its folder for the whole job, and the writer then asks for the same lock.
+_held_here: set[Location] = set()
 
 
 def rename(origin: str | os.PathLike[str], destination: str | os.PathLike[str]) -> None:
-    """A file at `destination` is replaced."""
+    """It replaces a file. Windows refuses a rename for as long as anything has the file, or one in the folder, open."""
     waits = _WAITS if sys.platform == "win32" else ()
     for wait in waits:
         try:
@@ -40,21 +38,17 @@ def rename(origin: str | os.PathLike[str], destination: str | os.PathLike[str]) 
     os.replace(origin, destination)
 
 
-# ---
-# A file that appears under its name whole, or not at all, in any storage.
-
-
-PARTIAL_MARK = ".partial-"
-
-
 class NewFile:
-    """Write to `file`, then `commit`. As a context manager it commits unless the block fails."""
+    """A file that appears under its name whole, or not at all, in any storage.
+
+    Write to `file`, then `commit`. As a context manager it commits unless the block fails.
+    """
 
     file: BinaryIO
 
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._partial_path = f"{location.path}{PARTIAL_MARK}{uuid.uuid4().hex[:8]}"
+        self._partial_path = f"{location.path}.partial-{uuid.uuid4().hex[:8]}"
         if location.filesystem is None:
             os.makedirs(os.path.dirname(location.path), exist_ok=True)
             self.file = open(self._partial_path, "wb")  # noqa: SIM115 (`commit` or `discard` closes it)
@@ -127,17 +121,9 @@ def copy_file(origin: Location, destination: Location) -> None:
         shutil.copyfileobj(source, copy, 8 << 20)
 
 
-# ---
-# Keeps two runs from writing one destination. The lock is a hidden file beside it.
-
-
-# A command locks its folder for the whole job, and the writer then asks for the same lock.
-_held_here: set[Location] = set()
-
-
 @contextmanager
 def exclusive(destination: Location) -> Iterator[None]:
-    """Be the only process that writes `destination`."""
+    """Be the only process that writes `destination`. The lock is a hidden file beside it."""
     real = Location.parse(os.path.realpath(destination.path)) if destination.is_local else destination
     lock = real.parent / f".{real.name[:100]}.lock"
     if lock in _held_here:

@@ -1,4 +1,7 @@
-"""Which files of a folder are ours, and the one guard that refuses a destination that would cost the user anything."""
+"""Which files of a folder are ours, and the one guard that refuses a destination that would cost the user anything.
+
+Only files that our report lists are ever deleted. Commands call the guard before they work, as the writer does.
+"""
 
 import json
 import os
@@ -9,28 +12,6 @@ from typing import Any
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import Location
-
-# ---
-# The small JSON files of a saved folder: reports and configs.
-
-
-def write_json(path: Path, content: object) -> None:
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())  # in UTF-8 or UTF-16, with or without a mark
-    except (ValueError, RecursionError) as error:
-        raise DataprepError(f"{path} is damaged: {error}. Fetch or write it again.") from None
-    if not isinstance(content, dict):
-        raise DataprepError(f"{path} is damaged: it holds no JSON object. Fetch or write it again.")
-    return content
-
-
-# ---
-# How a folder shows that it is ours, and which of its files we wrote. Those are the only ones that we delete.
-
 
 CARD_FILE = "README.md"
 REPORT_FILE = "report.json"
@@ -46,6 +27,20 @@ _REPORT_KEYS = {
 
 # Object storage cannot rename a folder, so one that is being written holds this file, which lists what will be in it.
 UNFINISHED = "UNFINISHED"
+
+
+def write_json(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())  # in UTF-8 or UTF-16, with or without a mark
+    except (ValueError, RecursionError) as error:
+        raise DataprepError(f"{path} is damaged: {error}. Fetch or write it again.") from None
+    if not isinstance(content, dict):
+        raise DataprepError(f"{path} is damaged: it holds no JSON object. Fetch or write it again.")
+    return content
 
 
 def is_our_report(content: object) -> bool:
@@ -97,12 +92,6 @@ def _read_object(file: Location) -> dict[str, object]:
 def _listed_files(content: Mapping[str, object]) -> list[str]:
     files = content.get("files")
     return [str(name) for name in files] if isinstance(files, list) else []
-
-
-# ---
-# The one guard: refuses a destination that would cost the user anything, however it is spelled.
-#
-# Commands call it before they start work, and the writer calls it again.
 
 
 def check_folder(folder: Location, overwrite: bool, inputs: Sequence[Location] = ()) -> None:

@@ -13,11 +13,11 @@ TEXT_ELSEWHERE = "text in another column"
 CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
 USUAL_COLUMNS = ("text", "text_chunk", *CHAT_MARKS)
 
-_TURN_COLUMNS = ("messages", "conversations", "conversation")
-_ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
+TURN_COLUMNS = ("messages", "conversations", "conversation")
+ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
 # A chat's text is these columns, in this order.
-_CHAT_COLUMNS = ("system", "history", *_TURN_COLUMNS, "instruction", "input", "context", "prompt", *_ANSWER_COLUMNS)
-_COLUMNS_WITH_ANSWERS = {*_TURN_COLUMNS, *_ANSWER_COLUMNS}
+_CHAT_COLUMNS = ("system", "history", *TURN_COLUMNS, "instruction", "input", "context", "prompt", *ANSWER_COLUMNS)
+_COLUMNS_WITH_ANSWERS = {*TURN_COLUMNS, *ANSWER_COLUMNS}
 
 _MESSAGE_KEYS = ("content", "value", "text")
 _UNREAD_MESSAGE_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_calls", "function_call")
@@ -42,13 +42,13 @@ class NotText(DataprepError):
     reason = "not text"
 
 
-class TextElsewhere(NotText):
+class _TextElsewhere(NotText):
     """A row's text, or a prompt's answer, is in a column that is not read."""
 
     reason = TEXT_ELSEWHERE
 
 
-class RowText(NamedTuple):
+class _RowText(NamedTuple):
     text: str
     note: str | None  # NO_TEXT or PARTLY_UNREAD
 
@@ -85,10 +85,10 @@ class _Strings:
         if any(map(message.get, _UNREAD_MESSAGE_KEYS)):
             self.has_unread = True
 
-    def joined(self) -> RowText:
+    def joined(self) -> _RowText:
         if not self.found:
-            return RowText("", NO_TEXT)
-        return RowText("\n\n".join(self.found), PARTLY_UNREAD if self.has_unread else None)
+            return _RowText("", NO_TEXT)
+        return _RowText("\n\n".join(self.found), PARTLY_UNREAD if self.has_unread else None)
 
 
 def _strings_in(value: object) -> Iterator[str]:
@@ -147,7 +147,7 @@ def _filled_columns(row: Mapping[str, object]) -> dict[str, object]:
     return columns
 
 
-def _chat_text(row: Mapping[str, object]) -> RowText:
+def _chat_text(row: Mapping[str, object]) -> _RowText:
     """The empty text, for a row that is no chat."""
     columns = _filled_columns(row)
     strings = _Strings()
@@ -161,7 +161,7 @@ def _chat_text(row: Mapping[str, object]) -> RowText:
     if not has_answer and not strings.add(columns.get("answer")):
         for name, value in columns.items():
             if isinstance(value, str) and _is_sentence(value):
-                raise TextElsewhere(
+                raise _TextElsewhere(
                     f"It is a prompt whose answer may be in {name!r}. Name each column to read with `text_columns`."
                 )
     return strings.joined()
@@ -180,18 +180,18 @@ def _refuse_text_elsewhere(row: Mapping[str, object], text_columns: Sequence[str
         is_named_as_text = str(column).lower() in _OTHER_NAMES_FOR_TEXT
         if any(is_named_as_text or (is_null and _is_sentence(text)) for text in _strings_in(value)):
             lack = "nothing in" if names[0] in row else "no column"
-            raise TextElsewhere(
+            raise _TextElsewhere(
                 f"It has {lack} {names[0]!r}, but has text in {column!r}. "
                 "Rename that, or name each column to read with `text_columns`."
             )
 
 
-def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> RowText:
+def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None = None) -> _RowText:
     """The text, and a note if there is none or some of it could not be read."""
     names = text_columns or ["text"]
     first = row.get(names[0])
     if len(names) == 1 and isinstance(first, str) and first:  # nearly every row
-        return RowText(first, None)
+        return _RowText(first, None)
     strings = _Strings()
     for name in names:
         value = _look_up(row, name)

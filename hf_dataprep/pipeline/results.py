@@ -17,7 +17,8 @@ from hf_dataprep.io.inputs import HasRows, Input
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.source import Source
 from hf_dataprep.io.writing import Draft, finished_folder
-from hf_dataprep.pipeline.tables import Tables, TablesInput, write_parquet
+from hf_dataprep.pipeline.origins import ORIGINS_SCHEMA, Origins, ResultInput
+from hf_dataprep.pipeline.tables import Tables, write_parquet
 from hf_dataprep.publish.cards import detect_languages
 from hf_dataprep.publish.privacy import as_published, hub_name, is_hub_id
 from hf_dataprep.publish.reports import Report, read_report, summarize_rows
@@ -26,13 +27,14 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 
-# ---
-# What a job returns.
-
+Given = TypeVar("Given", bound=Options)
+Made = TypeVar("Made", bound="Result")
 
 _SAMPLED_TABLES = 4
 _SAMPLED_ROWS = 25  # of each
 _SAMPLED_CHARACTERS = 240
+_MOST_SOURCES = 100  # that are looked into for one option. A longer list is one of rows or of plain files
+_MOST_NAMES = 5
 
 
 class Result(ABC):
@@ -88,14 +90,30 @@ class DatasetResult(Result, HasRows):
     """A result that is rows. It can be the source of another job."""
 
     def __init__(
-        self, report: Report, inputs: Iterable[Location], rows: Tables, other_files: Collection[str] = ()
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        rows: Tables,
+        other_files: Collection[str] = (),
+        origins: Origins | None = None,
     ) -> None:
         super().__init__(report, inputs, other_files)
         self._rows = rows
+        self._origins = origins
 
     @cached_property
     def dataset(self) -> "Dataset":
         return self._rows.to_dataset()
+
+    @cached_property
+    def origins(self) -> "Dataset | None":
+        """The `kind`, `source` and `document` of each row of `dataset`. Packs and generated rows have None."""
+        if self._origins is None:
+            return None
+        described = Tables(ORIGINS_SCHEMA)
+        for table in self._origins.describe(self._rows.load_each()):
+            described.add(table)
+        return described.to_dataset()
 
     @cached_property
     def _sample_texts(self) -> list[str]:
@@ -122,25 +140,18 @@ class DatasetResult(Result, HasRows):
         return self.report["options"].get("languages") or detect_languages(" ".join(self._sample_texts))
 
     def _as_input(self) -> Input:
-        return TablesInput(self._rows, f"<result of {self.report['command']}>", self._inputs)
+        return ResultInput(self._rows, f"<result of {self.report['command']}>", self._inputs, self._origins)
 
     def _write(self, draft: Draft) -> None:
         """A subclass adds its card."""
-        write_parquet(draft, self._rows)
-
-
-# ---
-# The earlier jobs that made a job's inputs, and what it inherits from them. Its report and its card give both.
-
-
-Given = TypeVar("Given", bound=Options)
-Made = TypeVar("Made", bound=Result)
-
-_MOST_SOURCES = 100  # that are looked into for one option. A longer list is one of rows or of plain files
-_MOST_NAMES = 5
+        files = write_parquet(draft, self._rows)
+        if self._origins is not None:
+            self._origins.save(draft.path, files)
 
 
 class Step(TypedDict):
+    """An earlier job that made a job's inputs. The report and the card list them."""
+
     command: str
     inputs: list[str]  # those on the Hub
     rows_in: int

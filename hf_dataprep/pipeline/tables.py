@@ -5,10 +5,11 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from hf_dataprep.core.cache import fingerprint
 from hf_dataprep.core.workers import Progress, Runner, in_groups_of, progress_bar
@@ -26,11 +27,12 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 
-# ---
-# A result's rows, in order, as tables that are loaded only when they are needed.
-
-
+OUTPUT_FILE_BYTES = 128 << 20  # before compression
+_ROW_GROUP_BYTES = 16 << 20
 _IN_MEMORY_BYTES = 256 << 20
+_TAIL_BYTES = 1 << 20
+_TOKEN_COLUMNS = ("input_ids", "labels", "position_ids")
+_TOKEN_LIST = pa.list_(pa.int32())
 
 
 class LazyTable(Protocol):
@@ -46,7 +48,7 @@ class LazyTable(Protocol):
 
 
 class Tables:
-    """The tables may differ in their columns and types: `schema` holds them all.
+    """Rows in order. The tables may differ in their columns and types: `schema` holds them all.
 
     `runner` is one whose workers can load them, so for tables that a stage stored, it is the corpus's.
     """
@@ -100,12 +102,11 @@ class Tables:
         return Dataset.from_file(path)
 
 
-# ---
-# One job's rows as the next job's input, with no folder in between.
-
-
 class TablesInput(Input):
-    """Tables that lie in checkpoints can be read by Ray's workers, in spans, as a file can."""
+    """One job's rows as the next job's input, with no folder in between.
+
+    Tables that lie in checkpoints can be read by Ray's workers, in spans, as a file can.
+    """
 
     def __init__(self, tables: Tables, name: str, locations: Sequence[Location] = ()) -> None:
         self.label = name
@@ -129,25 +130,23 @@ class TablesInput(Input):
 
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
         start = 0
+        first_row = 0
         for table in self._tables:
             if span is None or span.start <= start < span.end:
                 yield from table_blocks([conform(table.load(), self._schema)])
                 progress.update(table.nbytes)
             start += table.nbytes
+            first_row += table.num_rows
         yield EndOfSpan()
 
     def version(self) -> str | None:
         return fingerprint(self._tables) if self.can_travel else None
 
 
-# ---
-# Rows as the Parquet files of a Hub dataset. Each file is written, and read back, by one worker.
-
-
-OUTPUT_FILE_BYTES = 128 << 20  # before compression
-_ROW_GROUP_BYTES = 16 << 20
-_TOKEN_COLUMNS = ("input_ids", "labels", "position_ids")
-_TOKEN_LIST = pa.list_(pa.int32())
+class WrittenFile(NamedTuple):
+    name: str
+    num_rows: int
+    tail_digest: str
 
 
 @dataclass(frozen=True)
@@ -157,14 +156,13 @@ class _OutputFile:
     schema: pa.Schema
     tables: Sequence[LazyTable]
 
-    def write(self) -> int:
-        """Returns its number of rows."""
+    def write(self) -> WrittenFile:
         with NewFile(self.location) as file, _open_writer(file, self.schema) as writer:
             for group in in_groups_of(self.tables, _ROW_GROUP_BYTES, _size):
                 writer.write_table(pa.concat_tables(conform(table.load(), self.schema) for table in group))
         num_rows = sum(table.num_rows for table in self.tables)
         self._check_it_reads_back(num_rows)
-        return num_rows
+        return WrittenFile(self.name, num_rows, tail_digest(self.location))
 
     def _check_it_reads_back(self, num_rows: int) -> None:
         """Arrow writes some tables that it cannot read."""
@@ -180,8 +178,8 @@ class _OutputFile:
             raise RuntimeError(f"{self.name} reads back with {rows_read} rows, not {num_rows}.")
 
 
-def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> None:
-    """Write `{prefix}-00000-of-00001.parquet` and so on."""
+def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> list[WrittenFile]:
+    """Write `{prefix}-00000-of-00001.parquet` and so on. Each file is written, and read back, by one worker."""
     groups = list(in_groups_of((table for table in rows.lazy_tables if table.num_rows), OUTPUT_FILE_BYTES, _size))
     groups = groups or [[]]  # with no rows there is still a schema to store
 
@@ -195,12 +193,23 @@ def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> Non
     for number, group in enumerate(groups):
         name = f"{prefix}-{number:05}-of-{len(groups):05}.parquet"
         files.append(_OutputFile(name, folder / name, rows.schema, group))
+    written = []
     with progress_bar("Writing", rows.num_rows, " rows") as bar:
-        for num_rows in rows.runner.map(_OutputFile.write, files):
-            bar.update(num_rows)
+        for one in rows.runner.map(_OutputFile.write, files):
+            written.append(one)
+            bar.update(one.num_rows)
     if elsewhere:
         for file in files:
             draft.adopt(file.name, file.location)
+    return written
+
+
+def tail_digest(parquet: Location) -> str:
+    """Tells whether a file was rewritten, without reading it all: its end has the size and place of every page."""
+    with parquet.open() as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - _TAIL_BYTES, 0))
+        return xxhash.xxh3_128_hexdigest(file.read(), seed=size)
 
 
 def _open_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:

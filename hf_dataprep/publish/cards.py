@@ -1,4 +1,8 @@
-"""Writes a folder's card, from the template beside each job."""
+"""Writes a folder's card, from the template beside each job.
+
+A template is named by its path in the package. It sees `report` as it is saved, and any other values that are passed.
+Those must hold no word of an input, unless the folder holds its rows. All are escaped, so users' text stays text.
+"""
 
 import json
 import re
@@ -27,11 +31,6 @@ from hf_dataprep.publish.reports import Report
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData
 
-
-# ---
-# Shows any value in Markdown as it is, so that users' text in a card stays text.
-
-
 _MARKUP = re.compile(
     r"""
       [\\`*\[\]<>|&~$\#{}@]    # markup wherever it stands
@@ -45,72 +44,8 @@ _MARKUP = re.compile(
 # Control characters, line separators, the marks that change the direction of text, and runs of Persian's non-joiner.
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\u200c(?=\u200c)|(?<=\u200c)\u200c")
 
-
-class Verbatim(str):
-    """Markdown of our own making, which is not escaped."""
-
-
-def escape(value: object) -> str:
-    """One line of Markdown that shows `value`, in a paragraph or a table cell."""
-    if isinstance(value, Verbatim):
-        return value
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return f"{value:,.4g}" if abs(value) < 1000 else f"{value:,.0f}"
-
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = _INVISIBLE.sub(_as_backslash_escape, text)
-    return _MARKUP.sub(_as_html_entity, text)
-
-
-def _as_backslash_escape(match: re.Match[str]) -> str:
-    return match.group().encode("unicode_escape").decode()
-
-
-def _as_html_entity(match: re.Match[str]) -> str:
-    return f"&#{ord(match.group())};"
-
-
-# ---
-# How a card names what a job read.
-
-
 _OUTPUT_FILE = re.compile(r"(^|/)(data/)?\w+-\d{5}-of-\d{5}\.parquet$")
 _IN_A_HUB_DATASET = re.compile(r"hf://datasets/(?P<id>[^/]+/[^/@]+)")
-
-
-def source_name(input_name: str) -> str:
-    """The files of a dataset go by the name of its folder or its repository."""
-    if on_the_hub := _IN_A_HUB_DATASET.match(input_name):
-        return on_the_hub["id"]
-    return _OUTPUT_FILE.sub("", input_name) or input_name
-
-
-def in_a_title(report: Mapping[str, Any], *roles: str, otherwise: str = "text") -> str:
-    """Such as "a.jsonl", or "a.jsonl and 4 more". Rows in memory, or with a private name, get `otherwise`."""
-    entries = [entry for entry in report["inputs"] if isinstance(entry, dict)]
-    sources = [
-        source_name(str(entry.get("name"))) for entry in entries if entry.get("role", "data") in (roles or ["data"])
-    ]
-    names = [name for name in dict.fromkeys(sources) if has_a_name(name)]
-    if len(names) > 2:
-        return f"{names[0]} and {len(names) - 1:,} more"
-    return " and ".join(names) or otherwise
-
-
-def has_a_name(name: object) -> bool:
-    """A report describes in angle brackets what has no name, or none that it may give."""
-    return isinstance(name, str) and not name.startswith("<")
-
-
-def quoted(name: object, otherwise: str) -> str:
-    return f"“{name}”" if has_a_name(name) else otherwise
-
-
-# ---
-# What a card can tell of an artifact's subject: its languages, and some words that are typical of it.
-
 
 ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh"}  # where CLD2's differ
 REFUSED_BY_CLD2 = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
@@ -121,34 +56,6 @@ _LEAST_PERCENT = 20
 _EXAMPLE_WORDS = 6
 _WORD = regex.compile(r" ?[\p{L}\p{M}\u200c]+")
 _LONG_WORD_BYTES = 8  # shorter ones are mostly common to every subject
-
-
-def detect_languages(text: str) -> list[str]:
-    """ISO 639-1 codes. There are none where `pycld2` is absent, or is in doubt."""
-    try:
-        import pycld2
-    except ImportError:
-        return []
-    is_reliable, _, found = pycld2.detect(REFUSED_BY_CLD2.sub(" ", text), isPlainText=True)
-    codes = [ISO_CODES.get(code, code) for _, code, percent, _ in found if is_reliable and percent >= _LEAST_PERCENT]
-    return [code for code in codes if len(code) == 2 and code not in ("un", "xx")]
-
-
-def typical_words(candidates: Iterable[str], count: int = _EXAMPLE_WORDS) -> str:
-    """A line of the first long words among tokens or words, which come with the commonest first."""
-    words = [word for word in islice(candidates, 5000) if _WORD.fullmatch(word)]
-    long_words = [word for word in words if len(word.encode()) >= _LONG_WORD_BYTES]
-    whole_words = [word for word in long_words if word.startswith(" ")]
-    chosen = next((some for some in (whole_words, long_words) if len(some) >= _EXAMPLE_WORDS), words[::-1])
-    return " ".join(islice(dict.fromkeys(word.strip() for word in chosen), count))
-
-
-# ---
-# Writes a folder's card, from the template beside each feature.
-#
-# A template is named by its path in the package. It sees `report` as it is saved, and any other values that are passed.
-# Those must hold no word of an input, unless the folder holds its rows.
-
 
 PLACEHOLDER = "path/to/this/folder"  # a push puts the repository's id in its place
 
@@ -266,13 +173,13 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["percent"] = "{:.2%}".format
-    environment.filters["verbatim"] = Verbatim
-    environment.filters["named"] = in_a_title
-    environment.filters["quoted"] = quoted
+    environment.filters["verbatim"] = _Verbatim
+    environment.filters["named"] = _in_a_title
+    environment.filters["quoted"] = _quoted
     environment.tests["matching"] = fnmatch
-    environment.tests["named"] = has_a_name
+    environment.tests["named"] = _has_a_name
     environment.globals["what_it_reveals"] = what_it_reveals
-    environment.globals["location"] = Verbatim(PLACEHOLDER)
+    environment.globals["location"] = _Verbatim(PLACEHOLDER)
     environment.globals["idle_options"] = ()  # those with no bearing on this artifact, which its card leaves out
     return environment
 
@@ -286,3 +193,77 @@ def _content_digest(files: Sequence[Location], report: Mapping[str, object]) -> 
             with output_file.open() as file:
                 digest.update(file_digest(file).encode())
     return digest.hexdigest()
+
+
+def detect_languages(text: str) -> list[str]:
+    """ISO 639-1 codes. There are none where `pycld2` is absent, or is in doubt."""
+    try:
+        import pycld2
+    except ImportError:
+        return []
+    is_reliable, _, found = pycld2.detect(REFUSED_BY_CLD2.sub(" ", text), isPlainText=True)
+    codes = [ISO_CODES.get(code, code) for _, code, percent, _ in found if is_reliable and percent >= _LEAST_PERCENT]
+    return [code for code in codes if len(code) == 2 and code not in ("un", "xx")]
+
+
+def typical_words(candidates: Iterable[str], count: int = _EXAMPLE_WORDS) -> str:
+    """A line of the first long words among tokens or words, which come with the commonest first."""
+    words = [word for word in islice(candidates, 5000) if _WORD.fullmatch(word)]
+    long_words = [word for word in words if len(word.encode()) >= _LONG_WORD_BYTES]
+    whole_words = [word for word in long_words if word.startswith(" ")]
+    chosen = next((some for some in (whole_words, long_words) if len(some) >= _EXAMPLE_WORDS), words[::-1])
+    return " ".join(islice(dict.fromkeys(word.strip() for word in chosen), count))
+
+
+def _source_name(input_name: str) -> str:
+    """The files of a dataset go by the name of its folder or its repository."""
+    if on_the_hub := _IN_A_HUB_DATASET.match(input_name):
+        return on_the_hub["id"]
+    return _OUTPUT_FILE.sub("", input_name) or input_name
+
+
+def _in_a_title(report: Mapping[str, Any], *roles: str, otherwise: str = "text") -> str:
+    """Such as "a.jsonl", or "a.jsonl and 4 more". Rows in memory, or with a private name, get `otherwise`."""
+    entries = [entry for entry in report["inputs"] if isinstance(entry, dict)]
+    sources = [
+        _source_name(str(entry.get("name"))) for entry in entries if entry.get("role", "data") in (roles or ["data"])
+    ]
+    names = [name for name in dict.fromkeys(sources) if _has_a_name(name)]
+    if len(names) > 2:
+        return f"{names[0]} and {len(names) - 1:,} more"
+    return " and ".join(names) or otherwise
+
+
+def _has_a_name(name: object) -> bool:
+    """A report describes in angle brackets what has no name, or none that it may give."""
+    return isinstance(name, str) and not name.startswith("<")
+
+
+def _quoted(name: object, otherwise: str) -> str:
+    return f"“{name}”" if _has_a_name(name) else otherwise
+
+
+class _Verbatim(str):
+    """Markdown of our own making, which is not escaped."""
+
+
+def escape(value: object) -> str:
+    """One line of Markdown that shows `value`, in a paragraph or a table cell."""
+    if isinstance(value, _Verbatim):
+        return value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = _INVISIBLE.sub(_as_backslash_escape, text)
+    return _MARKUP.sub(_as_html_entity, text)
+
+
+def _as_backslash_escape(match: re.Match[str]) -> str:
+    return match.group().encode("unicode_escape").decode()
+
+
+def _as_html_entity(match: re.Match[str]) -> str:
+    return f"&#{ord(match.group())};"

@@ -1,11 +1,10 @@
-"""Which files a push sends, with what card, and which files of an older model it removes."""
+"""Which files a push sends, and what it changes in the card: where its code loads from, choices, and configs."""
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -15,19 +14,20 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import OUR_SECTION, Card, as_list
 from hf_dataprep.io.guard import CARD_FILE, REPORT_FILE, is_empty_dataset
 from hf_dataprep.publish.cards import PLACEHOLDER, fit_to_push, split_entries
+from hf_dataprep.publish.options import PushOptions
 from hf_dataprep.publish.privacy import what_it_reveals
-from hf_dataprep.publish.push import PushOptions
 from hf_dataprep.publish.reports import read_report
-
-# ---
-# Which files a push sends.
-
 
 _OUTPUT_FILE = re.compile(r"data/(?P<split>.+)-\d{5}-of-\d{5}\.parquet")
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
 _IN_PLACE_OF_A_TOKEN = "[token removed]"
 _SHORTEST_TOKEN = 9  # a shorter one could be an ordinary word of the card
 _MOST_FILES = 10_000  # in one folder of a repository
+
+_PYTHON_BLOCK = re.compile(r"```python\n(?P<code>.*?)```", re.DOTALL)
+# In a snippet, where a call names the repository. It may do so through a variable.
+_LOADING_CALL = re.compile(rf'(\(|model=)"{PLACEHOLDER}"|hf_hub_download\(location, name')
+_NO_FILE = "a-push-is-unfinished"  # `load_dataset` fails with this name
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,6 @@ def listed_names(*listings: str | None) -> set[str]:
     return names
 
 
-# ---
-# What a push changes in a folder's card: the place that its code loads from, the user's choices, and the configs.
-
-
-_PYTHON_BLOCK = re.compile(r"```python\n(?P<code>.*?)```", re.DOTALL)
-# In a snippet, where a call names the repository. It may do so through a variable.
-_LOADING_CALL = re.compile(rf'(\(|model=)"{PLACEHOLDER}"|hf_hub_download\(location, name')
-_NO_FILE = "a-push-is-unfinished"  # `load_dataset` fails with this name
-
-
 def for_repository(content: str, repo_id: str, revision: str | None) -> Card:
     """A folder's card, whose snippets then load from the Hub."""
     if revision not in (None, constants.DEFAULT_REVISION):
@@ -166,75 +156,3 @@ def usage_of(card: Card) -> str:
 
 def _is_of_another_config(entry: object) -> bool:
     return isinstance(entry, dict) and entry.get("config_name", "default") != "default"
-
-
-# ---
-# Putting a model, an adapter or a tokenizer into a repository, so that no weights are lost or left stale.
-
-
-_TOKENIZER_FILES = (
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "tokenizer.model",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tekken.json",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-)
-# What `save_pretrained` writes or has written, with its shards, variants and index.
-_MODEL_WEIGHTS = re.compile(
-    r"(model|pytorch_model|tf_model|flax_model)([.-][^/]+)?\.(safetensors|bin|h5|msgpack)(\.index(\.\w+)?\.json)?"
-)
-_ADAPTER = re.compile(r"adapter_config\.json|adapter_model\.(safetensors|bin)")
-# Weights in any form and folder, such as an export for another runtime.
-_ANY_WEIGHTS = re.compile(
-    r".*\.(safetensors|bin|pt|pth|pte|ckpt|gguf|ggml|onnx|onnx_data|h5|keras|msgpack|ot|tflite|mlmodel|npz|nemo)"
-)
-_OF_A_TRAINER = re.compile(
-    r"(last-checkpoint|checkpoint-\d+)/.*|(training_args|optimizer|scheduler|scaler|rng_state).*"
-)
-
-
-def stale_model_files(
-    repo_id: str,
-    ours: Collection[str],
-    theirs: Collection[str],
-    pushed_before: Collection[str],
-    holds: Callable[[list[str]], bool],
-) -> list[str]:
-    """What our last push listed, and the files of an older tokenizer or model, which would mix with ours.
-
-    `holds` tells whether the repository has those of our files already. Exports of the same weights are not stale.
-    """
-    has_model = any(map(_MODEL_WEIGHTS.fullmatch, ours))
-    has_adapter = any(map(_ADAPTER.fullmatch, ours))
-
-    def is_replaced(name: str) -> bool:
-        if "tokenizer.json" in ours and any(fnmatchcase(name, pattern) for pattern in _TOKENIZER_FILES):
-            return True
-        if has_model and (_MODEL_WEIGHTS.fullmatch(name) or name == "generation_config.json"):
-            return True
-        return name in pushed_before or ((has_model or has_adapter) and bool(_ADAPTER.fullmatch(name)))
-
-    others = sorted(name for name in theirs if name not in ours)
-    weights = [name for name in others if _ANY_WEIGHTS.fullmatch(name) and not _OF_A_TRAINER.fullmatch(name)]
-    if has_model:
-        in_the_way = [name for name in weights if not is_replaced(name)]
-        trouble = "which would still hold the old weights"
-    elif has_adapter:
-        in_the_way = [name for name in weights if not _ADAPTER.fullmatch(name)]
-        trouble = "whose place an adapter cannot take"
-    else:
-        in_the_way = [name for name in weights if name in pushed_before]
-        trouble = "which a folder without weights would remove"
-    our_weights = list(filter(_ANY_WEIGHTS.fullmatch, ours))
-    if in_the_way and not (our_weights and holds(our_weights)):
-        raise DataprepError(
-            f"{repo_id} has {in_the_way[0]}, {trouble}. Nothing was changed. Delete it there, or push to another "
-            "repository."
-        )
-    return list(filter(is_replaced, others))

@@ -13,7 +13,7 @@ from typing import Any
 from hf_dataprep.io.guard import REPORT_FORMAT_VERSION
 from hf_dataprep.publish.reports import Report
 
-LOCAL = "<local>"  # in place of a name
+_LOCAL = "<local>"  # in place of a name
 
 # These hold our own words, digests, or text that the folder holds anyway.
 _SAFE = (
@@ -37,6 +37,7 @@ _SAFE = (
     "advice.notes",
     "megatron.prefix",
     "history.command",
+    "limits.*.column",
     "limits.*.figure",
     "limits.*.removed_if",
     "savings.text",
@@ -132,7 +133,7 @@ def _safe_part(value: Any, path: str, held: Collection[object]) -> Any:
     if _matches(path, _NAMES):
         return value if value in held else _public_name(value)
     if path == "options.text_columns" and not held:
-        return LOCAL
+        return _LOCAL
     if path.endswith(".place"):  # it may start with the name of a file or a sheet
         return place[0] if (place := _PLACE.search(value)) else None
     return value if _matches(path, _SAFE) else None
@@ -143,7 +144,7 @@ def _matches(path: str, patterns: Iterable[str]) -> bool:
 
 
 def _public_name(name: str) -> str:
-    return name if _DESCRIPTION.fullmatch(name) else hub_name(name) or LOCAL
+    return name if _DESCRIPTION.fullmatch(name) else hub_name(name) or _LOCAL
 
 
 def _with_numbered_names(report: Report) -> Report:

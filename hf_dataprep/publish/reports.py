@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, check_report, read_json
@@ -12,10 +12,17 @@ from hf_dataprep.version import __version__
 if TYPE_CHECKING:
     import numpy as np
 
-    from hf_dataprep.pipeline.corpus import Corpus
-
 # Parsed JSON. The keys that every report has are below, and each job adds its own.
 Report: TypeAlias = dict[str, Any]
+
+
+class _Scanned(Protocol):
+    """A corpus after a scan. It lies in a higher layer."""
+
+    @property
+    def ledger(self) -> Any: ...
+
+    def describe(self) -> Sequence[Mapping[str, Any]]: ...
 
 
 def make_report(
@@ -43,14 +50,19 @@ def make_report(
         "rows_out": rows_out,
         "rows_left_out": {reason: count for reason, count in sorted(left_out.items()) if count},
         "rows_flagged": dict(sorted((flagged or {}).items())),
-        "skipped_rows": fit_to_publish(skipped),
+        "skipped_rows": [_fit_to_publish(row) for row in skipped],
         **(sections or {}),
     }
 
 
+def _fit_to_publish(row: Mapping[str, object]) -> dict[str, object]:
+    """A skipped row's detail may quote a path or a URL."""
+    return {**row, "detail": without_secrets(str(row["detail"]))} if row.get("detail") else dict(row)
+
+
 def corpus_report(
     command: str,
-    corpus: "Corpus",
+    corpus: _Scanned,
     *,
     options: Mapping[str, object],
     also_left_out: Mapping[str, int] | None = None,
@@ -80,7 +92,7 @@ def corpus_report(
     )
 
 
-def describe_inputs(corpus: "Corpus", rows_held: "np.ndarray | None" = None) -> list[dict[str, object]]:
+def describe_inputs(corpus: _Scanned, rows_held: "np.ndarray | None" = None) -> list[dict[str, object]]:
     """A saved report names only the inputs that have some of `rows_held`, the numbers of the rows in the result."""
     if rows_held is None:
         return [dict(entry) for entry in corpus.describe()]
@@ -98,15 +110,6 @@ def bare_report(options: Mapping[str, object], sections: Mapping[str, object]) -
     return make_report(
         "push", options=options, inputs=[], rows_in=0, rows_out=0, left_out={}, skipped=[], sections=sections
     )
-
-
-def fit_to_publish(skipped: Sequence[Mapping[str, object]]) -> list[dict[str, object]]:
-    """A row's detail may quote a path or a URL."""
-    rows = [dict(row) for row in skipped]
-    for row in rows:
-        if row.get("detail"):
-            row["detail"] = without_secrets(str(row["detail"]))
-    return rows
 
 
 def read_report(folder: Path) -> Report:

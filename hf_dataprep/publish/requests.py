@@ -15,14 +15,9 @@ from huggingface_hub import constants, get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from hf_dataprep.errors import DataprepError, first_line, suggest
+from hf_dataprep.errors import first_line
 from hf_dataprep.io.downloads import causes, wait_asked
 from hf_dataprep.io.location import without_secrets
-from hf_dataprep.publish.push import KNOWN_LICENSES
-
-# ---
-# What a failed request to the Hub means, and whether to try again.
-
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a write token."
 
@@ -30,33 +25,37 @@ _http = import_module("httpx" if huggingface_hub.__version__.startswith("1.") el
 _XET_FAILURE = re.compile(r"Data processing error|CAS (service|client) error|\bxet\b", re.IGNORECASE)
 _XET_STATUS = re.compile(r"\b(?P<status>401|403) (Unauthorized|Forbidden)")
 
+SECONDS_OF_SILENCE = 90  # the Hub itself gives a commit up after 60
+
 
 @dataclass(frozen=True)
-class Failure:
+class _Failure:
+    """What a failed request means, and whether to try again."""
+
     cause: str
     fix: str = ""
     may_pass: bool = False
     least_wait: float = 0  # seconds
 
 
-def network_failure(error: BaseException, repo_id: str) -> Failure | None:
+def network_failure(error: BaseException, repo_id: str) -> _Failure | None:
     """None if `error` does not come from the network."""
     return next(filter(None, (_failure(cause, repo_id) for cause in causes(error))), None)
 
 
-def _failure(error: BaseException, repo_id: str) -> Failure | None:
+def _failure(error: BaseException, repo_id: str) -> _Failure | None:
     if isinstance(error, OfflineModeIsEnabled):
-        return Failure("HF_HUB_OFFLINE is set", "Unset it.")
+        return _Failure("HF_HUB_OFFLINE is set", "Unset it.")
     if isinstance(error, _http.TimeoutException):
-        return Failure("the Hub did not answer in time", "Push again later.", may_pass=True)
+        return _Failure("the Hub did not answer in time", "Push again later.", may_pass=True)
     if isinstance(error, _http.HTTPError):
         response = getattr(error, "response", None)
         if response is not None:
             return _refusal(response, getattr(error, "server_message", None), repo_id)
         cause = f"the connection failed ({type(error).__name__})"
-        return Failure(cause, "Check the network, and push again.", may_pass=True)
+        return _Failure(cause, "Check the network, and push again.", may_pass=True)
     if isinstance(error, json.JSONDecodeError):  # a proxy's error page, where the client expects the Hub's answer
-        return Failure("the Hub's answer was not JSON", "Push again later.", may_pass=True)
+        return _Failure("the Hub's answer was not JSON", "Push again later.", may_pass=True)
     # Xet is compiled code, which raises only built-in errors.
     is_from_xet = isinstance(error, RuntimeError | OSError) and _XET_FAILURE.search(str(error))
     if is_from_xet or isinstance(error, ConnectionError | TimeoutError):
@@ -64,22 +63,22 @@ def _failure(error: BaseException, repo_id: str) -> Failure | None:
     return None
 
 
-def _xet_failure(error: Any, repo_id: str) -> Failure:
+def _xet_failure(error: Any, repo_id: str) -> _Failure:
     if _XET_STATUS.search(str(error)):
-        return Failure(f"the Hub's file storage does not let the token write to {repo_id}", LOG_IN)
+        return _Failure(f"the Hub's file storage does not let the token write to {repo_id}", LOG_IN)
     cause = f"the upload to the Hub's file storage failed ({without_secrets(first_line(error))})"
-    return Failure(cause, "Push again, or set HF_HUB_DISABLE_XET=1 to upload another way.", may_pass=True)
+    return _Failure(cause, "Push again, or set HF_HUB_DISABLE_XET=1 to upload another way.", may_pass=True)
 
 
-def _refusal(response: Any, server_message: str | None, repo_id: str) -> Failure:
+def _refusal(response: Any, server_message: str | None, repo_id: str) -> _Failure:
     status = response.status_code
     reason = without_secrets(server_message or "")[:200]
 
     if status == HTTPStatus.UNAUTHORIZED:
-        return Failure("the Hub refused the token", LOG_IN)
+        return _Failure("the Hub refused the token", LOG_IN)
     if status == HTTPStatus.FORBIDDEN:
         cause = f"the token may not write to {repo_id} ({reason})"
-        return Failure(cause, "Check the owner's name and the token's rights.")
+        return _Failure(cause, "Check the owner's name and the token's rights.")
 
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         trouble = "is limiting requests"
@@ -88,16 +87,9 @@ def _refusal(response: Any, server_message: str | None, repo_id: str) -> Failure
     elif status == HTTPStatus.REQUEST_TIMEOUT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         trouble = "failed"
     else:
-        return Failure(f"the Hub answered HTTP {status}: {reason or response.reason_phrase}")
+        return _Failure(f"the Hub answered HTTP {status}: {reason or response.reason_phrase}")
     cause = f"the Hub {trouble} (HTTP {status})"
-    return Failure(cause, "Push again later.", may_pass=True, least_wait=wait_asked(response.headers))
-
-
-# ---
-# Asking the Hub whether it would accept a card, before anything is made or sent.
-
-
-SECONDS_OF_SILENCE = 90  # the Hub itself gives a commit up after 60
+    return _Failure(cause, "Push again later.", may_pass=True, least_wait=wait_asked(response.headers))
 
 
 @contextmanager
@@ -117,7 +109,10 @@ def limited_waiting() -> Iterator[None]:
 
 
 def objections(card: str, repo_type: str, token: str | bool | None) -> list[str]:
-    """The client's own check comes only with the commit, and takes a server's error page for JSON."""
+    """Why the Hub would refuse a card, asked before anything is made or sent.
+
+    The client's own check comes only with the commit, and takes a server's error page for JSON.
+    """
     with limited_waiting():
         response = get_session().post(
             f"{constants.ENDPOINT}/api/validate-yaml",
@@ -130,13 +125,11 @@ def objections(card: str, repo_type: str, token: str | bool | None) -> list[str]
     return []
 
 
-def check_unknown_license(license: str, token: str | bool | None, may_ask: bool) -> None:
-    """The Hub may have added it since our list was made."""
+def accepts_license(license: str, token: str | bool | None) -> bool:
+    """False too if the Hub cannot be asked."""
     try:
-        if may_ask and not objections(f"---\n{yaml.safe_dump({'license': license})}---\n", "model", token):
-            return
+        return not objections(f"---\n{yaml.safe_dump({'license': license})}---\n", "model", token)
     except Exception as error:
         if network_failure(error, "") is None:
             raise
-    hint = suggest(license, KNOWN_LICENSES) or " Give an id such as apache-2.0, cc-by-4.0 or other."
-    raise DataprepError(f"`license`: {license!r} is not one of the Hub's licence ids.{hint}")
+        return False

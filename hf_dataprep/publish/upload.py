@@ -14,7 +14,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -36,8 +36,9 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import Card, Merge
 from hf_dataprep.io.guard import CARD_FILE, REPORT_FILE, UNFINISHED
 from hf_dataprep.publish import contents as cards
-from hf_dataprep.publish.contents import Contents, listed_names, stale_model_files
-from hf_dataprep.publish.push import Pushed, PushOptions
+from hf_dataprep.publish.contents import Contents, listed_names
+from hf_dataprep.publish.merging import RemoteDataset, stale_model_files
+from hf_dataprep.publish.options import PushOptions
 from hf_dataprep.publish.requests import LOG_IN, limited_waiting, network_failure, objections
 
 logger = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ class _Plan:
 
 
 class Upload:
+    """Only `send` contacts anything."""
+
     def __init__(self, folder: Path, options: PushOptions) -> None:
         token = options.token if isinstance(options.token, str) else os.environ.get("HF_TOKEN")
         self._contents = Contents.read(folder, token)
@@ -78,20 +81,22 @@ class Upload:
         self._opening_commit: CommitInfo | None = None  # of the pull request
         self._may_have_opened_pull_request = False
         self._has_withdrawn = False
-        self._deleted: set[str] = set()
+        self.deleted: set[str] = set()
+        self.is_private: bool | None = None  # known once the Hub has been asked
+        self.notes = self._contents.notes
 
-    def preview(self) -> Pushed:
-        """What would be sent. It contacts nothing."""
+    @property
+    def url(self) -> str:
         prefix = "datasets/" if self._repo_type == "dataset" else ""
-        card = cards.with_choices(self._our_card(self._options.revision), self._options)
-        return Pushed(
-            url=f"{self._api.endpoint}/{prefix}{self._repo_id}",
-            files=self._contents.sizes(str(card)),
-            usage=cards.usage_of(card),
-            notes=self._contents.notes,
-        )
+        return f"{self._api.endpoint}/{prefix}{self._repo_id}"
 
-    def send(self) -> Pushed:
+    def sizes(self) -> dict[str, int]:
+        return self._contents.sizes(str(self._chosen_card()))
+
+    def usage(self) -> str:
+        return cards.usage_of(self._our_card(self._revision))
+
+    def send(self) -> CommitInfo:
         self._check_token()
         repo_id = self._options.repo_id
         waits = list(_WAITS)
@@ -124,17 +129,16 @@ class Upload:
         if token is False or not get_token():
             raise DataprepError(f"There is no Hub token. {LOG_IN}")
 
-    def _attempt(self) -> Pushed:
-        options = self._options
-        self._check_card(cards.with_choices(self._our_card(options.revision), options), "The folder's README.md")
-        is_private = self._create_repository()
+    def _attempt(self) -> CommitInfo:
+        self._check_card(self._chosen_card(), "The folder's README.md")
+        self.is_private = self._create_repository()
         remote = self._read_remote()
         plan = self._plan(remote)
         self._create_branch()
         additions = self._upload_large_files(self._additions(list(self._contents.files), plan.card))
         for warning in plan.warnings:
             logger.warning(f"{self._repo_id}'s {CARD_FILE}: {warning}")
-        self._deleted.update(plan.stale_files)
+        self.deleted.update(plan.stale_files)
 
         if len(additions) + len(plan.stale_files) > MOST_IN_ONE_COMMIT:
             self._commit_all_but_the_last_files(parent=self._withdraw(remote, plan))
@@ -145,11 +149,13 @@ class Upload:
         commit = self._commit([*additions, *map(CommitOperationDelete, stale_files)], parent=remote.commit)
 
         self._check_all_arrived(commit)
-        usage = cards.usage_of(self._our_card(self._revision))
-        return replace(self.preview(), usage=usage, commit=commit, deleted=sorted(self._deleted), is_private=is_private)
+        return commit
 
     def _our_card(self, revision: str | None) -> Card:
         return cards.for_repository(self._contents.card, self._repo_id, revision)
+
+    def _chosen_card(self) -> Card:
+        return cards.with_choices(self._our_card(self._options.revision), self._options)
 
     def _check_card(self, card: Card, label: str) -> None:
         if found := objections(str(card), self._repo_type, self._options.token):
@@ -214,17 +220,10 @@ class Upload:
         merge = Merge(ours, remote.card)
         card = cards.with_choices(merge.card, self._options)
         if self._repo_type == "dataset":
-            from hf_dataprep.publish.splits import RemoteDataset
-
-            def read_schema(name: str) -> pa.Schema:
-                filesystem = HfFileSystem(token=self._options.token)
-                with filesystem.open(f"datasets/{self._repo_id}@{remote.commit}/{name}") as file:
-                    return pq.read_schema(file)
-
+            read_schema = partial(self._read_schema, remote.commit)
             dataset = RemoteDataset(self._repo_id, remote.names, remote.card.configs, remote.pushed_before, read_schema)
-            merged = dataset.merge(contents, cards.default_config(ours, contents.splits))
-            card = cards.with_configs(card, [*merged.configs, *ours.configs[1:]])
-            stale_files = merged.stale_files
+            configs, stale_files = dataset.merge(contents, cards.default_config(ours, contents.splits))
+            card = cards.with_configs(card, [*configs, *ours.configs[1:]])
         else:
             holds = partial(self._holds, remote.commit)
             stale_files = stale_model_files(self._repo_id, contents.files, remote.names, remote.pushed_before, holds)
@@ -235,6 +234,10 @@ class Upload:
         if merge.replaces_unstamped_text:
             warnings.append(f"The text between our marks is replaced. Commit {remote.commit[:8]} has any edits of it.")
         return _Plan(card, stale_files, warnings)
+
+    def _read_schema(self, commit: str, name: str) -> pa.Schema:
+        with HfFileSystem(token=self._options.token).open(f"datasets/{self._repo_id}@{commit}/{name}") as file:
+            return pq.read_schema(file)
 
     def _holds(self, commit: str, names: list[str]) -> bool:
         """Whether the repository has these large files of ours, byte for byte."""
