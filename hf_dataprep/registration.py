@@ -17,7 +17,7 @@ def register() -> None:
         model = transformers.AutoModel.from_pretrained("legal-dsir")
         dataset = datasets.load_dataset("hf_dataprep.meaning", size=1000)
     """
-    import_module("hf_dataprep.selection.auto")  # importing it registers the model's classes and pipeline
+    import_module("hf_dataprep.selection.model")  # importing it registers the model's classes and pipeline
     _register_builders()
 
 

@@ -49,19 +49,34 @@ def test_tokenizers_and_counts(stored):
     assert again.encoding.encode("cat<|endoftext|>cats", allowed_special="all") == [258, 256, 259]
 
 
-def test_saved_code_works_with_what_it_imports_from_this_release(stored):
+@pytest.mark.parametrize("without", [[], ["hf_dataprep", "numba"]])
+def test_the_first_release_s_saved_code(stored, without):
     code = f"""
 from transformers import AutoModel, AutoTokenizer
 model = AutoModel.from_pretrained("dsir-model-v1", trust_remote_code=True)
 tokenizer = AutoTokenizer.from_pretrained("tokenizer-v1", trust_remote_code=True)
-weights = model.score([{{"messages": [{{"content": text}}]}} for text in {TEXTS}]).tolist()
-again = type(tokenizer).from_file(tokenizer.export("a.model")).train_new_from_iterator(["ab"], 261)
-ids = [sorted(set(tokenizer.encode(" cd" * 1000))), again.encode("ab"), tokenizer._backend(None, {{}})._bulk.engine]
-print(json.dumps([type(model).__module__, type(tokenizer).__module__, weights, ids]))
+ids = sorted(set(tokenizer.encode(" cd" * 1000)))  # enough for it to look for the package's encoder
+print(json.dumps([type(model).__module__, type(tokenizer).__module__, model.score({TEXTS}).tolist(), ids]))
 """
-    *modules, weights, ids = python(code, stored)
+    *modules, weights, ids = python(code, stored, without)
     assert all(module.startswith("transformers_modules.") for module in modules)
-    assert weights == pytest.approx(WEIGHTS) and ids == [[258], [256], "kernel"]
+    assert weights == pytest.approx(WEIGHTS) and ids == [258]
+
+
+def test_an_old_folder_gives_the_package_s_classes_and_is_saved_with_today_s_code(stored, tmp_path):
+    hd.register()
+    model = AutoModel.from_pretrained(stored / "dsir-model-v1")
+    assert type(model) is hd.DSIRModel
+    assert model.score([{"messages": [{"content": text}]} for text in TEXTS]) == pytest.approx(WEIGHTS)
+    model.save_pretrained(stored / "dsir-model-v1")
+    code = (stored / "dsir-model-v1" / "modeling_dsir.py").read_text(encoding="utf-8")
+    assert "from hf_dataprep" not in code
+    for reference in stored_json(stored / "dsir-model-v1" / "config.json")["auto_map"].values():
+        assert f"class {reference.removeprefix('modeling_dsir.')}(" in code
+
+    tokenizer = hd.ManaTokenizer.from_pretrained(stored / "tokenizer-v1")
+    imported = hd.ManaTokenizer.from_file(tokenizer.export(tmp_path / "a.model"))
+    assert imported.train_new_from_iterator(["ab"], 261).encode("ab") == [256]
 
 
 def test_datasets(stored):
@@ -136,11 +151,11 @@ def test_the_second_release_s_saved_code(second_release, without):
 from transformers import AutoModel, AutoTokenizer
 model = AutoModel.from_pretrained("dsir", trust_remote_code=True)
 tokenizer = AutoTokenizer.from_pretrained("mana", trust_remote_code=True)
-print(json.dumps([model.score({texts}).tolist(), tokenizer({texts})["input_ids"]]))
+print(json.dumps([model.score({texts}).tolist(), tokenizer({texts} * 50)["input_ids"]]))  # in bulk
 """
     weights, ids = python(code, second_release, without)
     assert weights == pytest.approx(rows("picked")["dsir_weight"][:])
-    assert ids == [row["input_ids"][:-1] for row in rows("tokens")]
+    assert ids == [row["input_ids"][:-1] for row in rows("tokens")] * 50
 
 
 def tokenize(folder):

@@ -14,8 +14,8 @@ import xxhash
 
 from hf_dataprep.version import __version__
 
-# ---
-# Digests of values and of files, for cache keys and reports.
+_DIGEST_BYTES = 16
+_MOST_ENTRIES = 64
 
 
 def fingerprint(*values: object) -> str:
@@ -63,20 +63,15 @@ def file_digest(file: BinaryIO) -> str:
     return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]
 
 
-# ---
-# A cache on disk for what is slow to derive and depends only on its key. It is always safe to delete.
-
-
-_DIGEST_BYTES = 16
-_MOST_ENTRIES = 64
-
-
 def user_cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 
 
 def cached_bytes(key: object, make: Callable[[], bytes]) -> bytes:
-    """`key` is known by its `repr`. A damaged entry is made again, and one that cannot be written is not kept."""
+    """For what is slow to derive, and depends only on `key`, which is known by its `repr`.
+
+    The cache is always safe to delete. A damaged entry is made again, and one that cannot be written is not kept.
+    """
     folder = Path(os.environ.get("HF_DATAPREP_CACHE") or user_cache_root() / "hf_dataprep")
     file = folder / f"{xxhash.xxh3_128_hexdigest(repr((__version__, key)).encode())}.entry"
     with suppress(OSError):

@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 from functools import cache, update_wrapper
 from numbers import Number
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 from hf_dataprep.core.cache import user_cache_root
 
+ALWAYS_KERNELS = "HF_DATAPREP_ALWAYS_KERNELS"  # for tests and benchmarks of the kernels themselves
+
+_PACKAGE = Path(__file__).parents[1]
 _NOTICE = "Compiling for this machine, which takes some seconds. Later runs will not need to."
 _LOCK = threading.RLock()
+_expected_bytes: list[int] = []  # of each scan that is running
 
 
 class Kernel:
@@ -107,18 +112,28 @@ def _dependencies_tag(function: Callable[..., Any]) -> str:
     while pending:
         caller = pending.pop()
         files.add(caller.__code__.co_filename)
-        for name in caller.__code__.co_names:
+        for name in _names_in(caller.__code__):
             value = caller.__globals__.get(name)
-            callee: Any = getattr(value, "__wrapped__", None)  # of a kernel or an intrinsic
+            callee = getattr(value, "__wrapped__", value)  # a kernel or an intrinsic wraps its function
             if isinstance(value, Number):
                 constants.add(f"{name}={value}")
-            elif getattr(callee, "__module__", "").startswith("hf_dataprep") and callee not in seen:
+            elif (
+                isinstance(callee, FunctionType) and callee.__module__.startswith("hf_dataprep") and callee not in seen
+            ):
                 seen.add(callee)
                 pending.append(callee)
     digest = hashlib.sha256(repr(sorted(constants)).encode())
     for file in sorted(files - {function.__code__.co_filename}):
         digest.update(Path(file).read_bytes())
     return digest.hexdigest()[:8]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """With those in its inner functions, where an intrinsic emits its code."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
 
 
 @cache
@@ -146,19 +161,6 @@ def _announce_compiling() -> None:
     event.register("numba:compile", Announcer())
 
 
-# ---
-# Whether a kernel is worth its start-up, or its plain twin would be done sooner. Both give the same answers.
-#
-# Loading kernels takes about half a second, and compiling them many seconds. A twin works until the input that is known
-# to be coming, or the work already done, would have paid for that. So a job never waits much longer than it must.
-
-
-ALWAYS_KERNELS = "HF_DATAPREP_ALWAYS_KERNELS"  # for tests and benchmarks of the kernels themselves
-
-_PACKAGE = Path(__file__).parents[1]
-_expected_bytes: list[int] = []  # of each scan that is running
-
-
 @contextmanager
 def expecting(num_bytes: int | None) -> Iterator[None]:
     """Tell every choice that this much input is on its way."""
@@ -171,7 +173,12 @@ def expecting(num_bytes: int | None) -> Iterator[None]:
 
 @dataclass
 class TwinChoice:
-    """The times are rough ones for an ordinary core. They decide only which way is quicker."""
+    """Whether a kernel is worth its start-up, or its plain twin would be done sooner. Both give the same answers.
+
+    Loading kernels takes about half a second, and compiling them many seconds. A twin works until the input that is
+    known to be coming, or the work already done, would have paid for that. So a job never waits much longer than it
+    must. The times are rough ones for an ordinary core.
+    """
 
     kernel_file: str  # in the package, and the last of its group to be compiled
     twin_speed: float  # in work a second

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,14 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizerFast
 
-from .spec import DataprepError, Spec
+from .errors import DataprepError
+from .spec import Spec
 
 # A text, its words, a pair of texts, or a batch of any of those.
 TextInput = str | Sequence["TextInput"]
 Keywords = dict[str, Any]  # whatever transformers passes to `_encode_plus`
 IdLists = list[list[int]]
 
-_BULK_CHARACTERS = 2000  # below this, setting up a batch costs more than it saves
 _NEEDS_ENCODINGS = (  # options that want more than the ids
     "is_split_into_words",
     "keep_encodings",
@@ -81,7 +81,11 @@ class Backend:
         if texts is None or text_pair is not None or self._needs_more_than_ids(owner, options):
             return self._encode_as_fast_tokenizer(owner, text, text_pair, options)
 
-        rows = _truncated(owner, self._ids(texts), options)
+        try:
+            rows = self._ids(texts)
+        except (TypeError, UnicodeEncodeError):  # as `tokenizers` and Arrow each report it
+            raise DataprepError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
+        rows = _truncated(owner, rows, options)
         longest_row = max(rows, key=len, default=[])
         owner._eventual_warn_about_too_long_sequence(
             longest_row, options.get("max_length"), options.get("verbose", True)
@@ -101,21 +105,7 @@ class Backend:
         )
 
     def _ids(self, texts: Sequence[str]) -> IdLists:
-        try:
-            if sum(map(len, texts)) >= _BULK_CHARACTERS and self._encode_in_bulk is not None:
-                return self._encode_in_bulk(texts)
-            return self.library.ids(texts)
-        except (TypeError, UnicodeEncodeError):  # as `tokenizers` and Arrow each report it
-            raise DataprepError("A text holds a lone surrogate, which has no UTF-8 form. Remove it.") from None
-
-    @cached_property
-    def _encode_in_bulk(self) -> Callable[[Sequence[str]], IdLists] | None:
-        """The package's engine, where it is installed."""
-        try:
-            from hf_dataprep.for_saved_code import BulkEncoder
-        except ImportError:
-            return None
-        return BulkEncoder(self._serialized, self._special_tokens_as_text).encode_lists
+        return self.library.ids(texts)
 
     @cached_property
     def _fast_tokenizer(self) -> PreTrainedTokenizerFast:

@@ -3,13 +3,11 @@
 A spec is the parsed content of that file. The functions here never change one: they return a new one.
 """
 
+import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict
-
-try:
-    from hf_dataprep.for_saved_code import DataprepError
-except ImportError:  # a saved tokenizer, where the package is absent
-    DataprepError = ValueError  # type: ignore[misc, assignment]
 
 Spec = dict[str, Any]  # its shape is for `tokenizers` to decide, and differs from one kind of tokenizer to the next
 
@@ -38,6 +36,8 @@ LOADING_CONFIG = {
     "mana_format_version": FORMAT_VERSION,
     "model_input_names": ["input_ids", "attention_mask"],
 }
+
+_CODE_FILES = ("errors.py", "mana_backend.py", "spec.py", "tokenization_mana.py")
 
 BYTE_TOKENS = tuple(bytes([byte]) for byte in range(256))
 
@@ -246,3 +246,9 @@ def usual_settings(spec: Spec) -> Settings:
     if set(SPECIAL_TOKENS) <= set(special):
         settings["chat_template"] = CHAT_TEMPLATE
     return settings
+
+
+def copy_tokenizer_code(folder: str | os.PathLike[str]) -> None:
+    """The files that `LOADING_CONFIG` needs."""
+    for name in _CODE_FILES:
+        shutil.copyfile(Path(__file__).with_name(name), Path(folder, name))

@@ -4,23 +4,22 @@ That file defines the ids, so they are the same with `hf_dataprep`, without it, 
 """
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import transformers
 from transformers import AddedToken, BatchEncoding, PreTrainedTokenizer
 
+from .errors import DataprepError
 from .mana_backend import Backend, Keywords, TextInput
 from .spec import (
     FORMAT_VERSION,
     LOADING_CONFIG,
-    DataprepError,
     Spec,
     added_token,
+    copy_tokenizer_code,
     is_byte_level,
     pattern_of,
     portable_config,
@@ -38,18 +37,15 @@ _BACKENDS: WeakKeyDictionary["ManaTokenizer", dict[AllowedTokens, Backend]] = We
 
 
 class ManaTokenizer(PreTrainedTokenizer):
-    """Get one from `hd.train_tokenizer`, `from_pretrained` or `from_file`.
+    """`hf_dataprep.ManaTokenizer` gives the same ids faster, and can also import, export and train.
 
     Every encoding method takes `allowed_special`: "all" (the default) reads special tokens in the text, "none" reads
     them as plain text, "none_raise" refuses them, and a set reads just those.
-
-    Example:
-        tokenizer = hd.ManaTokenizer.from_pretrained("my-tokenizer")
-        tokenizer.batch_encode(["سلام دنیا", "<|end|> is text here"], allowed_special="none")
     """
 
     vocab_files_names: ClassVar = {"tokenizer_file": "tokenizer.json"}
     model_input_names: ClassVar = ["input_ids", "attention_mask"]
+    _backend_class = Backend
 
     def __init__(self, tokenizer_file: str | None = None, *, spec: Spec | None = None, **kwargs: object) -> None:
         version = kwargs.get("mana_format_version", FORMAT_VERSION)
@@ -83,52 +79,6 @@ class ManaTokenizer(PreTrainedTokenizer):
         for name in ("vocab_file", "backend"):  # in the config of a fast tokenizer
             settings.pop(name, None)
         super().__init__(**settings)
-
-    # Importing, exporting and training, which need the package
-
-    @classmethod
-    def from_file(
-        cls,
-        file: str | os.PathLike[str],
-        *,
-        pattern: str | None = None,
-        special_tokens: Mapping[str, int] | None = None,
-    ) -> "ManaTokenizer":
-        """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern and special ids."""
-        return cls(spec=_package().read_spec(file, pattern, special_tokens))
-
-    def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a `.json`, `.tiktoken` or `.model` file, or say why that format cannot give the same ids."""
-        return Path(_package().write_spec(self.spec, file, overwrite))
-
-    def train_new_from_iterator(
-        self,
-        text_iterator: Iterable[str | Iterable[str]],
-        vocab_size: int,
-        length: int | None = None,
-        new_special_tokens: Sequence[str] | None = None,
-        special_tokens_map: Mapping[str, str] | None = None,
-        **options: object,
-    ) -> "ManaTokenizer":
-        """Train on texts, or batches of them, with this one's pattern and special tokens. See `hd.train_tokenizer`."""
-        new_names = special_tokens_map or {}
-        special_tokens = [new_names.get(token, token) for token in self._special_token_texts()]
-        options.setdefault("special_tokens", [*special_tokens, *(new_special_tokens or ())])
-        options.setdefault("pattern", self.pattern)
-        trained = _package().train_tokenizer(_as_rows(text_iterator), vocab_size, **options)
-
-        chat_template = self.chat_template
-        if isinstance(chat_template, str):
-            for old_name, new_name in new_names.items():
-                chat_template = chat_template.replace(old_name, new_name)
-        return type(self)(
-            spec=trained.spec,
-            chat_template=chat_template,
-            padding_side=self.padding_side,
-            truncation_side=self.truncation_side,
-            model_max_length=self.model_max_length,
-            **{role: new_names.get(token, token) for role, token in self.special_tokens_map.items()},
-        )
 
     # The vocabulary
 
@@ -270,7 +220,7 @@ class ManaTokenizer(PreTrainedTokenizer):
     def _backend(self, allowed: AllowedTokens) -> Backend:
         backends = _BACKENDS.setdefault(self, {})
         if allowed not in backends:
-            backends[allowed] = Backend(self.spec, allowed)
+            backends[allowed] = self._backend_class(self.spec, allowed)
         return backends[allowed]
 
     # Tokens, ids and text
@@ -296,14 +246,8 @@ class ManaTokenizer(PreTrainedTokenizer):
     # Saving
 
     def push_to_hub(self, repo_id: str, *, private: bool | None = None, **options: Any) -> str | None:
-        """As `hf_dataprep.push`, where the package is installed. A new repository is private unless `private=False`."""
-        is_public = private is False
-        try:
-            from hf_dataprep.for_saved_code import push
-        except ImportError:
-            return super().push_to_hub(repo_id, private=not is_public, **options)
-        options.pop("max_shard_size", None)
-        return push(self, repo_id, public=is_public, **options).commit
+        """A new repository is private unless `private=False`."""
+        return super().push_to_hub(repo_id, private=private is not False, **options)
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         name = f"{filename_prefix}-tokenizer.json" if filename_prefix else "tokenizer.json"
@@ -314,33 +258,19 @@ class ManaTokenizer(PreTrainedTokenizer):
     def _save_pretrained(
         self, save_directory: str, file_names: tuple[str, ...], filename_prefix: str | None = None, **_: object
     ) -> tuple[str, ...]:
-        """Amend the config that the base class has just written, so that the folder opens without remote code too."""
+        """Add this code, and amend the config that the base class has just written, so that it opens without too."""
         config_file = Path(file_names[0])
         config = portable_config(json.loads(config_file.read_text(encoding="utf-8")) | LOADING_CONFIG)
         for name in ("backend", "is_local", "local_files_only"):  # these tell only how this object was loaded
             config.pop(name, None)
         content = json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False)
         config_file.write_text(content + "\n", encoding="utf-8", newline="\n")
+        copy_tokenizer_code(save_directory)
         return file_names + self.save_vocabulary(save_directory, filename_prefix)
-
-
-def _package() -> ModuleType:
-    try:
-        from hf_dataprep import for_saved_code
-    except ImportError:
-        raise ImportError("Training, importing and exporting need the hf_dataprep package. Install it.") from None
-    return for_saved_code
 
 
 def _flags_of(token: AddedToken) -> dict[str, bool]:
     return {flag: getattr(token, flag) for flag in _FLAGS}
-
-
-def _as_rows(texts_or_batches: Iterable[str | Iterable[str]]) -> Iterator[dict[str, str]]:
-    for item in texts_or_batches:
-        batch = [item] if isinstance(item, str) else item
-        for text in batch:
-            yield {"text": text}
 
 
 def _refuse_special(texts: object, special_tokens: Sequence[str]) -> None:
@@ -352,6 +282,3 @@ def _refuse_special(texts: object, special_tokens: Sequence[str]) -> None:
         found = [token for token in special_tokens if token in texts]
         if found:
             raise DataprepError(f'The text holds the special token {min(found)}. Pass allowed_special="all" or "none".')
-
-
-ManaTokenizer.register_for_auto_class()

@@ -11,21 +11,16 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.io.arrow import text_buffers
+from hf_dataprep.remote.dsir import Features, Weigher, witten_bell
 from hf_dataprep.selection.counts import Counts
-from hf_dataprep.selection.model.features import Features
-from hf_dataprep.selection.model.weights import Weigher, witten_bell
 
-# ---
-# Finds picks that repeat themselves or one another, from the words that the fetch has hashed anyway.
-#
-# It only estimates, to tell whether `clean` is needed. A row is judged by the 3-grams of a window in its middle, and
-# its
-# sketch is the lowest of their hashes. Among the lowest hashes of two rows together, the share that both have estimates
-# their Jaccard similarity:
-#
-#     one row     2  5  7  9
-#     another     2  3  5  9
-#     together    2  3  5  7      both have 2 and 5, so about 0.5
+_MOST_DUPLICATES = 0.05
+_MOST_REPETITIVE = 0.02
+_LARGEST_SHARE = 0.05  # of the picked bytes, in one row
+_LARGEST_TIMES_USUAL = 20  # among a few picks, every row is a large share
+_LEAST_LIKENESS = 0.25
+_LEAST_GAP = 0.2  # in nats an n-gram. A target of a few sentences hardly resembles even itself
+_BEST_PICKS = 10
 
 
 _WINDOW_WORDS = 512
@@ -40,6 +35,17 @@ _NO_HASH = np.uint32(2**32 - 1)  # fills a short row's window and sketch, and so
 
 
 class Sketches(NamedTuple):
+    """They show which picks repeat themselves or one another, from the words that the fetch has hashed anyway.
+
+    That is only an estimate, to tell whether `clean` is needed. A row is judged by the 3-grams of a window in its
+    middle, and its sketch is the lowest of their hashes. Among the lowest hashes of two rows together, the share that
+    both have estimates their Jaccard similarity:
+
+        one row     2  5  7  9
+        another     2  3  5  9
+        together    2  3  5  7      both have 2 and 5, so about 0.5
+    """
+
     lowest_hashes: NDArray[np.uint32]  # [rows, _SKETCH_SIZE], ascending and distinct
     word_counts: NDArray[np.int64]
     is_repetitive: NDArray[np.bool_]
@@ -75,11 +81,7 @@ def _window_hashes(features: Features) -> NDArray[np.uint32]:
     return hashes
 
 
-def join_sketches(parts: list[Sketches]) -> Sketches:
-    return Sketches(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-
-
-def find_near_copies(sketches: Sketches) -> NDArray[np.bool_]:
+def _find_near_copies(sketches: Sketches) -> NDArray[np.bool_]:
     """Which rows are nearly an earlier one. A row is compared with the first that has one of its lowest hashes."""
     keys = sketches.lowest_hashes[:, :_HASHES_TO_PAIR_BY]
     _, first_places, groups = np.unique(keys.ravel(), return_index=True, return_inverse=True)
@@ -103,19 +105,6 @@ def _similarities(some: NDArray[np.uint32], others: NDArray[np.uint32]) -> NDArr
     is_second_of_two[:, 1:] = together[:, 1:] == together[:, :-1]
     is_lowest = (np.cumsum(~is_second_of_two, axis=1) <= _SKETCH_SIZE) & (together != _NO_HASH)
     return (is_lowest & is_second_of_two).sum(axis=1) / (is_lowest & ~is_second_of_two).sum(axis=1)
-
-
-# ---
-# Whether the picks are bad: copies, repetitive text, one huge row, or text that is nothing like the target.
-
-
-_MOST_DUPLICATES = 0.05
-_MOST_REPETITIVE = 0.02
-_LARGEST_SHARE = 0.05  # of the picked bytes, in one row
-_LARGEST_TIMES_USUAL = 20  # among a few picks, every row is a large share
-_LEAST_LIKENESS = 0.25
-_LEAST_GAP = 0.2  # in nats an n-gram. A target of a few sentences hardly resembles even itself
-_BEST_PICKS = 10
 
 
 class LargestRow(TypedDict):
@@ -205,13 +194,13 @@ def judge_picks(
     """`evidence` is in the order of the rows."""
     text_hashes = np.concatenate([some.text_hashes for some in evidence])
     text_bytes = np.concatenate([some.text_bytes for some in evidence])
-    sketches = join_sketches([some.sketches for some in evidence])
+    sketches = Sketches(*map(np.concatenate, zip(*(some.sketches for some in evidence), strict=True)))
     mean_log_ratios = np.concatenate([some.mean_log_ratios for some in evidence])
 
     # A sample seldom holds both rows of a pair, so exact copies are counted among all the picks.
     is_copy = np.ones(len(text_hashes), bool)
     is_copy[np.unique(text_hashes, return_index=True)[1]] = False
-    is_only_near_copy = find_near_copies(sketches) & ~is_copy[np.searchsorted(picked_rows, sampled_rows)]
+    is_only_near_copy = _find_near_copies(sketches) & ~is_copy[np.searchsorted(picked_rows, sampled_rows)]
 
     largest = int(text_bytes.argmax())
     checks = Checks(

@@ -1,11 +1,10 @@
 """A fitted model without torch: its counts, and the folder that `AutoModel` opens."""
 
-import ast
-import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TYPE_CHECKING, Self, TypedDict, cast
 
 import numpy as np
 import safetensors
@@ -16,64 +15,15 @@ from numpy.typing import NDArray
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import read_json, write_json
-from hf_dataprep.io.location import public_name
+from hf_dataprep.io.location import Location, PathOrUrl, public_name
+from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.results import Result
-from hf_dataprep.selection.model.checksums import verify_checksum, with_checksum
-from hf_dataprep.selection.model.settings import AUTO_MAP, FORMAT_VERSION, MODEL_TYPE, Settings
-from hf_dataprep.selection.model.weights import Weigher
-from hf_dataprep.selection.options import ModelLike
+from hf_dataprep.publish.reports import Report, bare_report, stated_origin
+from hf_dataprep.remote.dsir import Weigher, copy_model_code, verify_checksum, with_checksum
+from hf_dataprep.remote.dsir_settings import AUTO_MAP, FORMAT_VERSION, MODEL_TYPE, Settings
 
 if TYPE_CHECKING:
-    from hf_dataprep.selection.model.modeling_dsir import DSIRModel
-
-
-# ---
-# The code that is saved with a model: the modules of `model/`, joined into three files.
-#
-# transformers warns of each file of remote code that it fetches, and its older releases follow only a file's own
-# imports.
-
-
-# Each file's modules, in an order in which a module follows those that it imports.
-FILES = {
-    "configuration_dsir": ("errors", "settings", "splitters", "configuration_dsir"),
-    "kernels_dsir": ("intrinsics", "sha256_x86", "sha256_lanes", "words_kernel", "ngrams_kernel"),
-    "modeling_dsir": ("checksums", "words", "ngrams_plain", "features", "weights", "documents", "modeling_dsir"),
-}
-_HOMES = {module: file for file, modules in FILES.items() for module in modules}
-_FOLDER = Path(__file__).with_name("model")
-
-
-def write_dsir_code(folder: str | os.PathLike[str]) -> None:
-    for file, modules in FILES.items():
-        parts = [f"# ===== {module} =====\n\n{_source_within(file, module)}" for module in modules]
-        heading = f'"""Part of a DSIR model. hf_dataprep joined it from its modules {", ".join(modules)}."""\n'
-        Path(folder, f"{file}.py").write_text("\n\n".join([heading, *parts]), encoding="utf-8", newline="\n")
-
-
-def _source_within(file: str, module: str) -> str:
-    """Imports from the same file are dropped, and the others name the file that now holds their module."""
-    source = (_FOLDER / f"{module}.py").read_text(encoding="utf-8")
-    lines = source.splitlines(keepends=True)
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            home = _HOMES[str(node.module)]
-            if home == file:
-                _drop(lines, node)
-            else:
-                lines[node.lineno - 1] = lines[node.lineno - 1].replace(f"from .{node.module} ", f"from .{home} ")
-        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-            _drop(lines, node)
-    return "".join(lines)
-
-
-def _drop(lines: list[str], node: ast.stmt) -> None:
-    for number in range(node.lineno - 1, node.end_lineno or node.lineno):
-        lines[number] = ""
-
-
-# ---
-# A fitted model without torch: its counts, and the folder that `AutoModel` opens.
+    from hf_dataprep.remote.modeling_dsir import DSIRModel
 
 
 _CONFIG_FILE = "config.json"
@@ -125,17 +75,7 @@ class Counts:
             "raw_counts": self.raw,
         }
         (folder / _COUNTS_FILE).write_bytes(with_checksum(safetensors.numpy.save(tensors, {"format": "pt"})))
-        write_dsir_code(folder)
-
-    def to_model(self) -> "DSIRModel":
-        import torch
-
-        from hf_dataprep.selection.auto import DSIRConfig, DSIRModel
-
-        model = DSIRModel(DSIRConfig(num_targets=len(self.targets), **asdict(self.settings)))
-        model.target_counts = torch.tensor(self.targets)
-        model.raw_counts = torch.tensor(self.raw)
-        return model.eval()
+        copy_model_code(folder)
 
 
 class FittedResult(Result):
@@ -144,7 +84,37 @@ class FittedResult(Result):
     _counts: Counts
 
 
-def load_counts(model: ModelLike) -> Counts:
+class ModelFolder(FittedResult):
+    """A result that is saved as a model."""
+
+    def __init__(self, report: Report, inputs: Iterable[Location], counts: Counts) -> None:
+        super().__init__(report, inputs)
+        self._counts = counts
+
+    @classmethod
+    def of_model(cls, model: "DSIRModel") -> Self:
+        """One that is still as a job fitted it gets that job's report."""
+        counts = load_counts(model)
+        if not counts.targets.any():
+            raise DataprepError("The model's target is not fitted, so there is nothing to publish. Call fit first.")
+        figures = counts.describe()
+        report = stated_origin(model, figures["content_digest"]) or bare_report(asdict(counts.settings), figures)
+        return cls(report, [], counts)
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.publish.cards import write_model_card
+
+        self._counts.save(draft.path)
+        write_model_card(
+            draft.path,
+            "selection/model.md.jinja",
+            self.report,
+            ["dsir", "data-selection", "custom_code"],
+            pipeline_tag="text-classification",
+        )
+
+
+def load_counts(model: "DSIRModel | FittedResult | PathOrUrl") -> Counts:
     """The counts of a model, a result, a folder or a Hub id. None of a folder's code is run."""
     if isinstance(model, FittedResult):
         return model._counts
@@ -157,14 +127,14 @@ def load_counts(model: ModelLike) -> Counts:
     return _read_counts(folder / _COUNTS_FILE, settings, name=str(model))
 
 
-def model_name(model: ModelLike) -> str:
+def model_name(model: "DSIRModel | FittedResult | PathOrUrl") -> str:
     """What a report calls it."""
     if isinstance(model, FittedResult):
         return f"<result of {model.report['command']}>"
     return "<DSIRModel>" if _is_model(model) else public_name(model)
 
 
-def _is_model(model: ModelLike) -> bool:
+def _is_model(model: object) -> bool:
     """A model that was opened with its own remote code is no instance of our class."""
     return hasattr(model, "target_counts")
 

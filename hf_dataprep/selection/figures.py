@@ -15,22 +15,26 @@ from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import NumberedBatch, Outcome, Stage
 from hf_dataprep.pipeline.tables import Tables
+from hf_dataprep.remote.dsir import Features, Weigher, Words, normalize, witten_bell
+from hf_dataprep.remote.dsir_settings import Settings
 from hf_dataprep.selection.checks import Evidence, Yardstick, gather_evidence
 from hf_dataprep.selection.counts import Counts
-from hf_dataprep.selection.model.features import Features
-from hf_dataprep.selection.model.settings import Settings
-from hf_dataprep.selection.model.weights import Weigher, normalize, witten_bell
-from hf_dataprep.selection.model.words import Words, words_of_documents
+from hf_dataprep.selection.features import featurize, hash_words, words_of
 from hf_dataprep.selection.resampling import highest
-from hf_dataprep.selection.scans import featurize
 
-# ---
-# The rows on both sides of the cut-off, by which a user can tell whether to pick more or less.
-
-
-MOST_EXAMPLES = 10  # on each side
-EXCERPT_CHARACTERS = 200
+_MOST_EXAMPLES = 10  # on each side
+_EXCERPT_CHARACTERS = 200
 _REPORTED_EXAMPLES = 3
+
+_SAMPLE_ROWS = 5000
+_NAMING_WORDS = 30_000  # a hash cannot be reversed, so this much of a sample's text is kept to name buckets by
+_NAMING_CHARACTERS = 10 * _NAMING_WORDS  # of any one text
+_TELLING_NGRAMS = 15
+_OCCURRENCES_COMPARED = 40  # to find a bucket's commonest n-gram
+_LONGEST_NAME = 80
+_HISTOGRAM_BINS = 50
+_BLEND_HALVINGS = 14
+_QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
 class Example(NamedTuple):
@@ -39,12 +43,13 @@ class Example(NamedTuple):
 
 
 class NearCutOff(NamedTuple):
-    """Each list starts at the cut-off."""
+    """The rows by which a user can tell whether to pick more or less. Each list starts at the cut-off."""
 
     picked: list[Example]
     not_picked: list[Example]
 
     def rows(self) -> NDArray[np.int64]:
+        """Ascending."""
         return np.array(sorted(example.row for example in self.picked + self.not_picked), np.int64)
 
     def for_report(self, excerpts: Mapping[int, str]) -> dict[str, object]:
@@ -81,24 +86,9 @@ def _leading(rows: NDArray[np.int64], keys: NDArray[np.float64], weights: NDArra
     """The rows with the highest keys, from the highest down."""
     if not len(rows):
         return []
-    places = highest(keys, min(MOST_EXAMPLES, len(rows)))
+    places = highest(keys, min(_MOST_EXAMPLES, len(rows)))
     ranked = rows[places[np.argsort(-keys[places], kind="stable")]]
     return [Example(row, float(weights[row])) for row in ranked.tolist()]
-
-
-# ---
-# Figures that show whether a selection worked. They compare a sample of the picks with a random sample.
-
-
-_SAMPLE_ROWS = 5000
-_NAMING_WORDS = 30_000  # a hash cannot be reversed, so this much of a sample's text is kept to name buckets by
-_NAMING_CHARACTERS = 10 * _NAMING_WORDS  # of any one text
-_TELLING_NGRAMS = 15
-_OCCURRENCES_COMPARED = 40  # to find a bucket's commonest n-gram
-_LONGEST_NAME = 80
-_HISTOGRAM_BINS = 50
-_BLEND_HALVINGS = 14
-_QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
 class TellingNgram(TypedDict):
@@ -178,8 +168,8 @@ class SampleContent:
     def telling_ngrams(self, evidence: NDArray[np.float64], weigher: Weigher) -> list[TellingNgram]:
         """The buckets of the kept texts that have the most `evidence` above zero."""
         texts = [self._naming_texts[row] for row in sorted(self._naming_texts)]
-        words = words_of_documents(texts, weigher.settings.splitter)
-        buckets = Features(words, weigher.settings).buckets
+        words = words_of(texts, weigher.settings.splitter)
+        buckets = hash_words(words, weigher.settings).buckets
 
         occurs = np.zeros(len(evidence) + 1, bool)
         occurs[buckets] = True
@@ -202,7 +192,7 @@ def _commonest_ngram(words: Words, is_in_bucket: NDArray[np.bool_]) -> str:
 
 
 def compare_samples(picked: SampleContent, random: SampleContent, counts: Counts) -> dict[str, object]:
-    """The report's `kl_reduction` and `ngrams`."""
+    """The report's `kl_reduction` and `ngrams`, which compare a sample of the picks with a random sample."""
     weigher = counts.pooled_weigher
     target = normalize(counts.targets.sum(axis=0))
     raw = witten_bell(counts.raw)
@@ -261,10 +251,6 @@ def _spread(values: NDArray[np.float64] | NDArray[np.int32]) -> dict[str, float]
     return {"mean": float(values.mean()), **dict(zip(_QUANTILES, quantiles, strict=True))}
 
 
-# ---
-# The last scan of a selection: read the picked rows whole, and look at the samples' texts on the way.
-
-
 class _FetchedBatch(NamedTuple):
     picks: StoredTable
     picked_sighting: Sighting
@@ -275,6 +261,8 @@ class _FetchedBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
+    """Reads the picked rows whole, and looks at the samples' texts on the way."""
+
     label = "Fetching"
     picked_rows: NDArray[np.int64]  # ascending
     new_columns: Mapping[str, np.ndarray]  # with a value for each of those rows
@@ -320,8 +308,8 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
 
 
 def _excerpt(text: str) -> str:
-    line = " ".join(text.split(maxsplit=EXCERPT_CHARACTERS))
-    return line if len(line) <= EXCERPT_CHARACTERS else f"{line[:EXCERPT_CHARACTERS]}…"
+    line = " ".join(text.split(maxsplit=_EXCERPT_CHARACTERS))
+    return line if len(line) <= _EXCERPT_CHARACTERS else f"{line[:_EXCERPT_CHARACTERS]}…"
 
 
 class Fetched(NamedTuple):

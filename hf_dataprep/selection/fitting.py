@@ -1,7 +1,7 @@
 """`fit_dsir`: count a target and a raw corpus from their sources."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,43 +13,33 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.blocks import Preferred
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.resolve import list_sources
-from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.results import records_history
-from hf_dataprep.publish.reports import Report, bare_report, describe_inputs, make_report, stated_origin
-from hf_dataprep.selection.counts import Counts, FittedResult, load_counts
-from hf_dataprep.selection.model.settings import Settings
+from hf_dataprep.publish.reports import describe_inputs, make_report
+from hf_dataprep.selection.counts import Counts, ModelFolder
+from hf_dataprep.selection.features import FeatureMemory
 from hf_dataprep.selection.options import FitOptions
 from hf_dataprep.selection.scans import Counted, count_sample, count_whole
 
 if TYPE_CHECKING:
-    from hf_dataprep.selection.model.modeling_dsir import DSIRModel
+    from hf_dataprep.selection.model import DSIRModel
 
 
-class FitResult(FittedResult):
+class FitResult(ModelFolder):
     """`model` is the fitted `DSIRModel`."""
-
-    def __init__(self, report: Report, inputs: Iterable[Location], counts: Counts) -> None:
-        super().__init__(report, inputs)
-        self._counts = counts
 
     @cached_property
     def model(self) -> "DSIRModel":
-        model = self._counts.to_model()
+        import torch
+
+        from hf_dataprep.selection.model import DSIRConfig, DSIRModel
+
+        counts = self._counts
+        model = DSIRModel(DSIRConfig(num_targets=len(counts.targets), **asdict(counts.settings))).eval()
+        model.target_counts = torch.tensor(counts.targets)
+        model.raw_counts = torch.tensor(counts.raw)
         model.origin_report = self.report  # for its card, if it is pushed as it is
         return model
-
-    def _write(self, draft: Draft) -> None:
-        from hf_dataprep.publish.cards import write_model_card
-
-        self._counts.save(draft.path)
-        write_model_card(
-            draft.path,
-            "selection/model.md.jinja",
-            self.report,
-            ["dsir", "data-selection", "custom_code"],
-            pipeline_tag="text-classification",
-        )
 
     def __str__(self) -> str:
         target = f"{self._counts.targets.sum():,} n-grams of the target"
@@ -70,16 +60,6 @@ def fit_dsir(options: FitOptions) -> FitResult:
         return fit_targets(options).result(options)
     corpus = options.open(options.raw, read_once=True)
     return fit_raw(fit_targets(options), corpus, options).result(options)
-
-
-def as_result(model: "DSIRModel") -> FitResult:
-    """A `DSIRModel` as something to save or push."""
-    counts = load_counts(model)
-    if not counts.targets.any():
-        raise DataprepError("The model's target is not fitted, so there is nothing to publish. Call fit first.")
-    figures = counts.describe()
-    report = stated_origin(model, figures["content_digest"]) or bare_report(asdict(counts.settings), figures)
-    return FitResult(report, [], counts)
 
 
 @dataclass(frozen=True)
@@ -128,22 +108,22 @@ def inputs_in_role(role: str, corpus: Corpus, rows_held: np.ndarray | None = Non
 def fit_targets(options: FitOptions) -> Fit:
     """Count each target, or all as one. The raw counts are zero."""
     settings = options.model_settings()
-    targets = [_with_words("target", count_whole(corpus, settings)) for corpus in _open_targets(options)]
+    targets = [count_whole(corpus, settings) for corpus in _open_targets(options)]
+    for target in targets:
+        _check_has_words("target", target)
     no_raw_counts = np.zeros(settings.num_buckets, np.int64)
     return Fit(Counts(settings, np.stack([target.counts for target in targets]), no_raw_counts), targets)
 
 
-def fit_raw(fitted: Fit, corpus: Corpus, options: FitOptions) -> Fit:
+def fit_raw(fitted: Fit, corpus: Corpus, options: FitOptions, memory: FeatureMemory | None = None) -> Fit:
     """The same targets, with this corpus's counts in place of any earlier raw ones."""
     settings = fitted.counts.settings
-    raw = _with_words("raw corpus", _count_raw(corpus, settings, options))
-    return Fit(Counts(settings, fitted.counts.targets, raw.counts), fitted.targets, raw)
-
-
-def _count_raw(corpus: Corpus, settings: Settings, options: FitOptions) -> Counted:
     if options.max_raw_words is None:
-        return count_whole(corpus, settings)
-    return count_sample(corpus, settings, options.max_raw_words, options.seed)
+        raw = count_whole(corpus, settings, memory)
+    else:
+        raw = count_sample(corpus, settings, options.max_raw_words, options.seed)
+    _check_has_words("raw corpus", raw)
+    return Fit(Counts(settings, fitted.counts.targets, raw.counts), fitted.targets, raw)
 
 
 def _open_targets(options: FitOptions) -> list[Corpus]:
@@ -158,9 +138,7 @@ def _open_targets(options: FitOptions) -> list[Corpus]:
     ]
 
 
-def _with_words(role: str, counted: Counted) -> Counted:
-    """Refuse a corpus that has no words."""
+def _check_has_words(role: str, counted: Counted) -> None:
     if counted.words == 0:
         names = ", ".join(one.label for one in counted.corpus.inputs[:3]) or "an empty list"
         raise DataprepError(f"The {role} ({names}) holds no words. Check the data and `text_columns`.")
-    return counted

@@ -14,11 +14,13 @@ from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.origins import Origins, trace
 from hf_dataprep.pipeline.results import DatasetResult, add_history, records_history
 from hf_dataprep.pipeline.tables import Tables
 from hf_dataprep.publish.reports import Report, make_report
 from hf_dataprep.selection.checks import judge_picks
 from hf_dataprep.selection.counts import Counts, FittedResult, load_counts, model_name
+from hf_dataprep.selection.features import FeatureMemory
 from hf_dataprep.selection.figures import (
     FetchPicks,
     NearCutOff,
@@ -32,10 +34,10 @@ from hf_dataprep.selection.figures import (
 from hf_dataprep.selection.fitting import Fit, FitResult, fit_raw, fit_targets, inputs_in_role
 from hf_dataprep.selection.options import FitOptions, SelectOptions
 from hf_dataprep.selection.resampling import NOT_PICKED, check_proportions, pick_rows, pick_rows_from, split_quota
-from hf_dataprep.selection.scans import WEIGHT_COLUMN, Scores, hashing_once, score_corpus
+from hf_dataprep.selection.scans import WEIGHT_COLUMN, Scores, score_corpus
 
 if TYPE_CHECKING:
-    from hf_dataprep.selection.model.modeling_dsir import DSIRModel
+    from hf_dataprep.selection.model import DSIRModel
 
 TARGET_COLUMN = "dsir_target"
 
@@ -50,12 +52,13 @@ class Selection(DatasetResult, FittedResult):
         report: Report,
         inputs: Iterable[Location],
         rows: Tables,
+        origins: Origins,
         indices: NDArray[np.int64],
         fitted: FitResult,
         near_cut_off: NearCutOff,
         excerpts: Mapping[int, str],
     ) -> None:
-        super().__init__(report, inputs, rows)
+        super().__init__(report, inputs, rows, origins=origins)
         self.indices = indices
         self._fitted = fitted
         self._counts = load_counts(fitted)
@@ -132,11 +135,10 @@ def select(options: SelectOptions) -> Selection:
         picked.save("picked")
     """
     corpus = options.open(options.raw)
-    with hashing_once() as memory:
-        memory.is_learning = options.max_raw_words is None  # a sample's batches do not come again
-        fit = _fit(corpus, options)
-        memory.is_learning = False
-        scores = score_corpus(corpus, fit.counts, options.separate_targets)
+    memory = FeatureMemory()
+    fit = _fit(corpus, options, memory)
+    scores = score_corpus(corpus, fit.counts, options.separate_targets, memory)
+    del memory  # and with it, its temporary file
     settings = fit.counts.settings
     eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
     picks = _pick(scores, eligibility, fit.counts, options)
@@ -152,7 +154,7 @@ def select(options: SelectOptions) -> Selection:
         new_columns=new_columns,
         picked_sample=Sample.draw(picks.rows, len(picks.rows), scores.word_counts, options.seed),
         random_sample=Sample.draw(eligible_rows, len(picks.rows), scores.word_counts, options.seed),
-        example_rows=np.sort(near_cut_off.rows()),
+        example_rows=near_cut_off.rows(),
         counts=fit.counts,
         separate_targets=options.separate_targets,
     )
@@ -174,10 +176,11 @@ def select(options: SelectOptions) -> Selection:
     inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
     fitted = fit.result(options.only(FitOptions), inputs)
     add_history(fitted, options.only(FitOptions), text_from=["target"])
-    return Selection(report, inputs, fetched.picks, picks.rows, fitted, near_cut_off, fetched.excerpts)
+    origins = trace(corpus, picks.rows, fetched.picks)
+    return Selection(report, inputs, fetched.picks, origins, picks.rows, fitted, near_cut_off, fetched.excerpts)
 
 
-def _fit(corpus: Corpus, options: SelectOptions) -> Fit:
+def _fit(corpus: Corpus, options: SelectOptions, memory: FeatureMemory) -> Fit:
     """Count whatever the model, if one is given, does not bring."""
     fit_options = options.only(FitOptions)
     fit = fit_targets(fit_options) if options.model is None else Fit(load_counts(options.model))
@@ -185,7 +188,7 @@ def _fit(corpus: Corpus, options: SelectOptions) -> Fit:
         check_proportions(options.proportions, num_targets=len(fit.counts.targets))
     if fit.counts.raw.any() and not options.refit_raw:
         return fit
-    return fit_raw(fit, corpus, fit_options)
+    return fit_raw(fit, corpus, fit_options, memory)
 
 
 def _find_eligible(corpus: Corpus, word_counts: NDArray[np.int32], min_words: int) -> _Eligibility:

@@ -10,12 +10,11 @@ from hf_dataprep.core.options import READING, Option, as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
-from hf_dataprep.selection.model.settings import MODEL_TYPE, PRESETS, Preset, Settings
+from hf_dataprep.remote.dsir_settings import MODEL_TYPE, PRESETS, Preset, Settings
 
 if TYPE_CHECKING:
+    from hf_dataprep.remote.modeling_dsir import DSIRConfig, DSIRModel
     from hf_dataprep.selection.counts import FittedResult
-    from hf_dataprep.selection.model.configuration_dsir import DSIRConfig
-    from hf_dataprep.selection.model.modeling_dsir import DSIRModel
 
 AMOUNT = "How much to pick"
 TARGETS = "Targets"

@@ -1,7 +1,6 @@
 """The scans that count a corpus's n-grams and give its texts their weights."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -16,104 +15,18 @@ from hf_dataprep.core.options import as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array, text_buffers
 from hf_dataprep.io.inputs import add_columns, batch_texts
-from hf_dataprep.io.replays import Spill, Spilled
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, CombiningStage, Outcome, Stage
+from hf_dataprep.remote.dsir import Features, Weigher
+from hf_dataprep.remote.dsir_settings import Settings
 from hf_dataprep.selection.counts import Counts, load_counts
-from hf_dataprep.selection.model.features import Features
-from hf_dataprep.selection.model.settings import Settings
-from hf_dataprep.selection.model.weights import Weigher
-from hf_dataprep.selection.model.words import words_of_utf8
+from hf_dataprep.selection.features import FeatureMemory, featurize
 from hf_dataprep.selection.options import ModelLike
 
-# ---
-# From a batch's texts, as Arrow holds them, to hashed n-grams.
-
-
-_MOST_REMEMBERED_BYTES = 2 << 30
-
-
-class _Remembered(NamedTuple):
-    buckets: Spilled
-    first_words: Spilled
-    is_for_kernels: bool
-
-
-class _Memory:
-    """The features of batches, in a temporary file, by the batches' content."""
-
-    def __init__(self) -> None:
-        self.spill = Spill(_MOST_REMEMBERED_BYTES)
-        self.entries: dict[tuple[bytes, Settings], _Remembered] = {}
-        self.is_learning = True
-
-    def featurize(self, batch: Batch, settings: Settings) -> Features:
-        key = (batch.digest or _digest_of(batch.texts), settings)
-        stored_type = np.uint16 if settings.num_buckets < 2**16 else np.uint32
-        if entry := self.entries.get(key):
-            buckets = self.spill.read(entry.buckets).view(stored_type).astype(np.uint32, copy=False)
-            first_words = self.spill.read(entry.first_words).view(np.int64)
-            return Features.of_buckets(
-                buckets.reshape(settings.n, -1), first_words, settings.num_buckets, entry.is_for_kernels
-            )
-
-        features = featurize(batch.texts, settings)
-        if self.is_learning and features.num_words:
-            stored_buckets = self.spill.write(features.buckets.astype(stored_type, copy=False).data)
-            stored_words = self.spill.write(features.first_words.data)
-            if stored_buckets and stored_words:
-                self.entries[key] = _Remembered(stored_buckets, stored_words, features.is_for_kernels)
-        return features
-
-
-def _digest_of(texts: pa.Array) -> bytes:
-    data, offsets = text_buffers(texts)
-    return xxhash.xxh3_128_digest(data.data) + xxhash.xxh3_128_digest(offsets.data)
-
-
-_memories: list[_Memory] = []
-
-
-@contextmanager
-def hashing_once() -> Iterator[_Memory]:
-    """Within it, a batch that comes again is not hashed again. Counting and scoring see the same batches."""
-    memory = _Memory()
-    _memories.append(memory)
-    try:
-        yield memory
-    finally:
-        _memories.remove(memory)
-
-
-def featurize_batch(batch: Batch, settings: Settings) -> Features:
-    for memory in _memories[-1:]:
-        return memory.featurize(batch, settings)
-    return featurize(batch.texts, settings)
-
-
-def featurize(texts: pa.Array, settings: Settings) -> Features:
-    data, offsets = text_buffers(texts)
-    return Features(words_of_utf8(data, offsets, settings.splitter), settings)
-
-
-# ---
-# Counting the n-grams of a corpus, or of an even sample of it.
-#
-# A seeded hash gives each text a level: k or more with chance 2^-k. So the levels from k up are an even sample, however
-# the corpus is cut into files. The sample that is used starts at the lowest level that keeps it within the limit:
-#
-#     level                      0     1     2     3     4
-#     words at that level        810   390   220   90    70
-#     words from that level up   1580  770   380   160   70     with a limit of 400, the sample starts at level 2
-#
-# Lower levels hold most of the text, and hashing their n-grams is wasted. A scan skips those that the corpus's size
-# should rule out. That guess never decides the sample: it stands only if the levels that were counted are over the
-# limit,
-# which proves that the lower ones are too. Otherwise the corpus is scanned again, from a lower level.
-
-
+WEIGHT_COLUMN = "dsir_weight"
 _BYTES_PER_WORD = 8  # of input. It is generous for most text, since a second scan costs more than a level too many
+_NO_MEMORY = FeatureMemory(is_on=False)
 
 
 class Counted(NamedTuple):
@@ -125,14 +38,14 @@ class Counted(NamedTuple):
 
 
 @dataclass
-class Tally:
+class _Tally:
     """The n-grams of some texts. A few are only listed, which is far cheaper than a table of every bucket."""
 
     words: int = 0
     table: NDArray[np.int64] | None = None  # a count for each bucket, and for the spare one
     listed: NDArray[np.uint32] | None = None  # the buckets of n-grams that are not in the table
 
-    def add(self, other: "Tally", num_buckets: int) -> None:
+    def add(self, other: "_Tally", num_buckets: int) -> None:
         """Add the other's n-grams to this one's table."""
         if self.table is None:
             self.table = np.zeros(num_buckets + 1, np.int64)
@@ -144,38 +57,41 @@ class Tally:
 
 
 @dataclass
-class Levels:
+class _Levels:
     """A tally for each level that has any text, from `lowest` up."""
 
     lowest: int = 0
-    tallies: dict[int, Tally] = field(default_factory=dict)
+    tallies: dict[int, _Tally] = field(default_factory=dict)
 
     def words_from(self, start: int) -> int:
         return sum(tally.words for level, tally in self.tallies.items() if level >= start)
 
 
 @dataclass(frozen=True)
-class CountNgrams(CombiningStage[Batch, Levels]):
+class _CountNgrams(CombiningStage[Batch, _Levels]):
     """Counts every text, as level 0."""
 
     label = "Counting"
     is_kept = True
     may_skip_texts = True
     settings: Settings
+    memory: FeatureMemory = field(default=_NO_MEMORY, kw_only=True)
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Levels]:
-        return Outcome(Levels(0, {0: self.tally(featurize_batch(batch, self.settings))}))
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Levels]:
+        features = featurize(batch.texts, self.settings)
+        self.memory.keep(batch, self.settings, features)
+        return Outcome(_Levels(0, {0: self.tally(features)}))
 
-    def tally(self, features: Features) -> Tally:
+    def tally(self, features: Features) -> _Tally:
         if features.buckets.size < self.settings.num_buckets:
-            return Tally(features.num_words, listed=features.buckets.ravel())
+            return _Tally(features.num_words, listed=features.buckets.ravel())
         table = np.zeros(self.settings.num_buckets + 1, np.int64)
         features.count_into(table)
-        return Tally(features.num_words, table)
+        return _Tally(features.num_words, table)
 
-    def combine(self, values: Sequence[Levels]) -> Levels:
+    def combine(self, values: Sequence[_Levels]) -> _Levels:
         """Add the counts in place, into the first tally of each level. A level that any value skipped is dropped."""
-        total = Levels(max(value.lowest for value in values))
+        total = _Levels(max(value.lowest for value in values))
         for value in values:
             for level, tally in value.tallies.items():
                 if level < total.lowest:
@@ -188,8 +104,20 @@ class CountNgrams(CombiningStage[Batch, Levels]):
 
 
 @dataclass(frozen=True)
-class CountSample(CountNgrams):
-    """Counts each level apart, and skips the low ones."""
+class _CountSample(_CountNgrams):
+    """Counts each level apart, and skips the low ones.
+
+    A seeded hash gives each text a level: k or more with chance 2^-k. So the levels from k up are an even sample,
+    however the corpus is cut into files. The sample that is used starts at the lowest level that is within the limit:
+
+        level                      0     1     2     3     4
+        words at that level        810   390   220   90    70
+        words from that level up   1580  770   380   160   70     with a limit of 400, the sample starts at level 2
+
+    Lower levels hold most of the text, and hashing their n-grams is wasted. A scan skips those that the corpus's size
+    should rule out. That guess never decides the sample: it stands only if the levels that were counted are over the
+    limit, which proves that the lower ones are too. Otherwise the corpus is scanned again, from a lower level.
+    """
 
     label = "Counting a sample"
     seed: int
@@ -197,7 +125,7 @@ class CountSample(CountNgrams):
     corpus_bytes: int  # as far as they are known beforehand
     lowest_level: int | None  # None is to guess it from the size
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Levels]:
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Levels]:
         lowest = self._guess_lowest_level(batch) if self.lowest_level is None else self.lowest_level
         levels = self._levels(batch.texts)
         wanted = np.unique(levels[levels >= lowest]).tolist()
@@ -205,7 +133,7 @@ class CountSample(CountNgrams):
         for level in wanted:
             texts = batch.texts.filter(number_array(levels == level))
             tallies[level] = self.tally(featurize(texts, self.settings))
-        return Outcome(Levels(lowest, tallies))
+        return Outcome(_Levels(lowest, tallies))
 
     def _guess_lowest_level(self, batch: Batch) -> int:
         """The highest level from which the sample should still be over the limit."""
@@ -222,21 +150,21 @@ class CountSample(CountNgrams):
         return np.array([64 - value.bit_length() for value in hashes])
 
 
-def count_whole(corpus: Corpus, settings: Settings) -> Counted:
+def count_whole(corpus: Corpus, settings: Settings, memory: FeatureMemory | None = None) -> Counted:
     """Count every text of the corpus."""
-    return _sum_levels(corpus, _scan(corpus, CountNgrams(settings)), 0, settings)
+    return _sum_levels(corpus, _scan(corpus, _CountNgrams(settings, memory=memory or _NO_MEMORY)), 0, settings)
 
 
 def count_sample(corpus: Corpus, settings: Settings, max_words: int, seed: int) -> Counted:
     """Count an even sample of the corpus, which is halved until it has at most `max_words` words."""
     corpus_bytes = sum(one.size or 0 for one in corpus.inputs)
     may_guess = all(one.can_be_read_again for one in corpus.inputs)
-    levels = _scan(corpus, CountSample(settings, seed, max_words, corpus_bytes, None if may_guess else 0))
+    levels = _scan(corpus, _CountSample(settings, seed, max_words, corpus_bytes, None if may_guess else 0))
     while levels.lowest > 0 and levels.words_from(levels.lowest) <= max_words:
         # The guess was too high. Each level down doubles the sample, so go down to about twice the limit.
         times_under = max_words // max(levels.words_from(levels.lowest), 1)
         lowest = max(levels.lowest - times_under.bit_length() - 1, 0)
-        levels = _scan(corpus, CountSample(settings, seed, max_words, corpus_bytes, lowest))
+        levels = _scan(corpus, _CountSample(settings, seed, max_words, corpus_bytes, lowest))
 
     start = levels.lowest
     while levels.words_from(start) > max_words:
@@ -246,27 +174,20 @@ def count_sample(corpus: Corpus, settings: Settings, max_words: int, seed: int) 
     return _sum_levels(corpus, levels, start, settings)
 
 
-def _scan(corpus: Corpus, stage: CountNgrams) -> Levels:
-    total = Levels()
+def _scan(corpus: Corpus, stage: _CountNgrams) -> _Levels:
+    total = _Levels()
     for scanned in corpus.scan(stage):
         total = stage.combine([total, scanned.value])
     return total
 
 
-def _sum_levels(corpus: Corpus, levels: Levels, start: int, settings: Settings) -> Counted:
+def _sum_levels(corpus: Corpus, levels: _Levels, start: int, settings: Settings) -> Counted:
     table = np.zeros(settings.num_buckets + 1, np.int64)
-    total = Tally(table=table)
+    total = _Tally(table=table)
     for level, tally in levels.tallies.items():
         if level >= start:
             total.add(tally, settings.num_buckets)
     return Counted(corpus, table[:-1], total.words)
-
-
-# ---
-# Giving texts their weights: in a scan of a corpus, or in `.map`.
-
-
-WEIGHT_COLUMN = "dsir_weight"
 
 
 class Scores(NamedTuple):
@@ -275,12 +196,13 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScoreTexts(Stage[Batch, Scores]):
+class _ScoreTexts(Stage[Batch, Scores]):
     label = "Scoring"
     is_kept = True
     may_skip_texts = True
     counts: Counts
     separate_targets: bool
+    memory: FeatureMemory
 
     @cached_property
     def weighers(self) -> list[Weigher]:
@@ -290,14 +212,15 @@ class ScoreTexts(Stage[Batch, Scores]):
         return [Weigher(counts.settings, target, counts.raw) for target in counts.targets]
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Scores]:
-        features = featurize_batch(batch, self.counts.settings)
+        settings = self.counts.settings
+        features = self.memory.recall(batch, settings) or featurize(batch.texts, settings)
         weights = np.stack([weigher.weigh(features) for weigher in self.weighers], axis=1)
         return Outcome(Scores(weights, features.word_counts.astype(np.int32)))
 
 
-def score_corpus(corpus: Corpus, counts: Counts, separate_targets: bool) -> Scores:
+def score_corpus(corpus: Corpus, counts: Counts, separate_targets: bool, memory: FeatureMemory) -> Scores:
     """The scores of every row, by its number. An unreadable row has no words."""
-    stage = ScoreTexts(counts, separate_targets)
+    stage = _ScoreTexts(counts, separate_targets, memory)
     num_targets = len(stage.weighers)  # this also builds them, before the threads start
     batches = list(corpus.scan(stage))
 

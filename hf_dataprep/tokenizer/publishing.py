@@ -1,7 +1,6 @@
 """A Mana tokenizer as a finished folder, written without importing transformers."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,33 +12,10 @@ from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.results import Result
 from hf_dataprep.publish.cards import typical_words
 from hf_dataprep.publish.reports import Report, bare_report, stated_origin
-from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, portable_config, unspell, usual_settings
+from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, copy_tokenizer_code, portable_config, unspell, usual_settings
 
 if TYPE_CHECKING:
-    from hf_dataprep.tokenizer.mana import ManaTokenizer
-
-
-# ---
-# A Mana tokenizer's folder, written without importing transformers.
-
-
-REMOTE_CODE = ("mana_backend.py", "spec.py", "tokenization_mana.py")
-_REMOTE_CODE_FOLDER = Path(__file__).parents[1] / "remote"
-
-
-def save_mana(spec: Spec, folder: Path) -> None:
-    settings = usual_settings(spec)
-    chat_template = settings.pop("chat_template", None)
-    if chat_template:
-        (folder / "chat_template.jinja").write_text(chat_template, encoding="utf-8", newline="\n")
-    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
-    write_json(folder / "tokenizer_config.json", portable_config({**LOADING_CONFIG, **settings}))
-    for name in REMOTE_CODE:
-        shutil.copyfile(_REMOTE_CODE_FOLDER / name, folder / name)
-
-
-# ---
-# A `ManaTokenizer` object as a finished folder, with a card and a report.
+    from hf_dataprep.remote.tokenization_mana import ManaTokenizer
 
 
 _SETTINGS = (  # what a user can change on a tokenizer without changing its spec
@@ -52,6 +28,16 @@ _SETTINGS = (  # what a user can change on a tokenizer without changing its spec
     "model_input_names",
     "clean_up_tokenization_spaces",
 )
+
+
+def save_mana(spec: Spec, folder: Path) -> None:
+    settings = usual_settings(spec)
+    chat_template = settings.pop("chat_template", None)
+    if chat_template:
+        (folder / "chat_template.jinja").write_text(chat_template, encoding="utf-8", newline="\n")
+    (folder / "tokenizer.json").write_text(json.dumps(spec, ensure_ascii=False), encoding="utf-8")
+    write_json(folder / "tokenizer_config.json", portable_config({**LOADING_CONFIG, **settings}))
+    copy_tokenizer_code(folder)
 
 
 def spec_digest(spec: Spec) -> str:

@@ -1,10 +1,7 @@
 """What keeps a small job quick gives the same results as the long way round."""
 
-import bz2
 import json
 import shutil
-from collections import Counter
-from itertools import cycle
 
 import numpy as np
 import pytest
@@ -16,10 +13,7 @@ import hf_dataprep as hd
 from hf_dataprep.chat.jinja.rendering import environment
 from hf_dataprep.core import kernels as twins
 from hf_dataprep.core.cache import cached_bytes
-from hf_dataprep.io.formats import streams
-from hf_dataprep.io.formats.json_lines import JsonLinesBlock
 from hf_dataprep.packing import bins
-from hf_dataprep.selection import features
 from hf_dataprep.tokenizer import snapshots
 from hf_dataprep.tokenizer.loading import load_tokenizer
 from tests.support.chats import byte_tokenizer, random_chats
@@ -128,49 +122,3 @@ def test_templates_get_all_that_transformers_gives_them():
     assert environment().from_string(source).render() == theirs.render()
     for kind in ("filters", "globals"):
         assert getattr(environment(), kind).keys() == getattr(theirs.environment, kind).keys()
-
-
-@pytest.mark.parametrize("has_room", [True, False])
-def test_select_decompresses_and_hashes_once_while_there_is_room(tmp_path, monkeypatch, small_blocks, has_room):
-    plain = write_rows(tmp_path / "raw.jsonl", corpus_rows())
-    (tmp_path / "raw.jsonl.bz2").write_bytes(bz2.compress((tmp_path / "raw.jsonl").read_bytes()))
-    expected = hd.select(plain, model=hd.fit_dsir(target_rows(), plain), count=5)
-    if not has_room:
-        monkeypatch.setattr("hf_dataprep.io.replays._MOST_BYTES", 2000)
-        monkeypatch.setattr("hf_dataprep.selection.scans._MOST_REMEMBERED_BYTES", 2000)
-
-    opened, hashed = [], []
-    open_decompressed, hash_words = streams._open_decompressed, features.Features.__init__
-    monkeypatch.setattr(streams, "_open_decompressed", lambda file: opened.append(1) or open_decompressed(file))
-    monkeypatch.setattr(features.Features, "__init__", lambda *given: hashed.append(given[1]) or hash_words(*given))
-    picked = hd.select(tmp_path / "raw.jsonl.bz2", target_rows(), 5)
-    assert picked.dataset.to_list() == expected.dataset.to_list()
-    assert len(opened) == (1 if has_room else 3)
-    assert (sum(len(words.first_words) - 1 for words in hashed) < 300) == has_room
-
-
-@pytest.mark.parametrize("has_room", [True, False])
-def test_select_parses_a_block_again_only_for_a_bad_row_or_lack_of_room(tmp_path, monkeypatch, small_blocks, has_room):
-    rows = corpus_rows()
-    rows[7] = {"text": {"not": "text"}}
-    file = write_rows(tmp_path / "raw.jsonl", rows)
-    expected = hd.select(rows, target_rows(), 5, on_error="skip")
-    if not has_room:
-        monkeypatch.setattr("hf_dataprep.selection.scans._MOST_REMEMBERED_BYTES", 0)
-
-    parses = Counter()
-    parse = JsonLinesBlock.text_column
-    monkeypatch.setattr(JsonLinesBlock, "text_column", lambda *given: parses.update([given[0].digest]) or parse(*given))
-    picked = hd.select(file, target_rows(), 5, on_error="skip")
-    assert picked.dataset.to_list() == expected.dataset.to_list()
-    assert picked.report["rows_left_out"] == expected.report["rows_left_out"]
-    assert len(parses) > 3
-    assert sum(count > 1 for count in parses.values()) == (1 if has_room else len(parses))
-
-
-def test_one_file_as_both_target_and_corpus_is_hashed_for_each_of_its_columns(tmp_path):
-    rows = [{"text": row["text"], "wanted": like["text"]} for row, like in zip(corpus_rows(), cycle(target_rows()))]
-    file = write_rows(tmp_path / "raw.jsonl", rows)
-    picked = hd.select(file, file, 5, target_text_columns="wanted")
-    expected = hd.select(rows, [{"text": row["wanted"]} for row in rows], 5)
-    assert picked.dataset["dsir_weight"] == expected.dataset["dsir_weight"]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import hf_dataprep as hd
 from hf_dataprep.io.arrow import text_array
+from hf_dataprep.remote.dsir_settings import Settings
 from hf_dataprep.selection.checks import sketch_rows
-from hf_dataprep.selection.model.settings import Settings
-from hf_dataprep.selection.scans import featurize
+from hf_dataprep.selection.features import featurize
 from tests.support.crawls import looped_sentence, prose
 from tests.support.files import FOOD, corpus_rows, read_rows, shared, target_rows
 from tests.support.tiers import only_in_full_suite

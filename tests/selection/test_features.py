@@ -4,11 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
-from hf_dataprep.selection.model import features, ngrams_kernel, ngrams_plain, words_kernel
-from hf_dataprep.selection.model.features import Features
-from hf_dataprep.selection.model.settings import Settings
-from hf_dataprep.selection.model.splitters import character_table, split_text
-from hf_dataprep.selection.model.words import SLACK, words_of_documents
+from hf_dataprep.remote.dsir import SLACK, Features, split_text
+from hf_dataprep.remote.dsir_settings import Settings
+from hf_dataprep.selection import ngram_kernels, word_kernels
+from hf_dataprep.selection.features import hash_words, words_of
+from hf_dataprep.selection.ngram_kernels import KernelFeatures
 from tests.reference.dsir import bucket_counts
 from tests.support.files import ROOT, golden
 from tests.support.processes import run
@@ -19,19 +19,16 @@ SPLITTERS = ["default", "wordpunct"]
 
 def counts_of(documents, **settings):
     settings = Settings(**settings)
-    dense = Features(words_of_documents(documents, settings.splitter), settings).dense_counts()
+    dense = hash_words(words_of(documents, settings.splitter), settings).dense_counts()
     return [{int(bucket): int(row[bucket]) for bucket in np.flatnonzero(row)} for row in dense]
 
 
 def test_the_kernels_run_and_not_their_twins(monkeypatch):
-    """The twins take over if a kernel cannot be imported, and the other tests would then pass without one."""
-    assert (
-        features.operations(words_of_documents(["a"], "default").is_for_kernels).hash_ngrams
-        is ngrams_kernel.hash_ngrams
-    )
-    monkeypatch.delattr("hf_dataprep.selection.model.words.split_in_python")
+    """Otherwise the other tests would pass without a kernel."""
+    assert isinstance(hash_words(words_of(["a"], "default"), Settings()), KernelFeatures)
+    monkeypatch.delattr("hf_dataprep.selection.features.split_documents")
     for splitter in SPLITTERS:
-        assert words_of_documents(["The CAT, ΟΔΟΣ"], splitter).ngram(0, 4) == "the cat , οδος"
+        assert words_of(["The CAT, ΟΔΟΣ"], splitter).ngram(0, 4) == "the cat , οδος"
 
 
 def test_python_lowers_only_the_texts_that_the_kernel_cannot():
@@ -39,8 +36,8 @@ def test_python_lowers_only_the_texts_that_the_kernel_cannot():
     data = np.frombuffer("".join(texts).encode(), np.uint8)
     offsets = np.cumsum([0, *(len(text.encode()) for text in texts)])
     lowered, kinds = np.empty((2, len(data) + SLACK), np.uint8)
-    tables = character_table("default"), words_kernel.pair_table("default")
-    needs_python = words_kernel.classify(data, offsets, *tables, lowered, kinds)
+    tables = word_kernels._character_table("default"), word_kernels._pair_table("default")
+    needs_python = word_kernels._classify(data, offsets, *tables, lowered, kinds)
     assert needs_python.tolist() == [False, True, False, False, True, True]
     assert lowered[: offsets[1]].tobytes().decode() == texts[0].lower()
 
@@ -65,20 +62,18 @@ def test_every_code_point_is_split_as_the_pattern_says(splitter):
     for head, kept, step in (("", points, 50), ("Σ", points[:0x20000], 5000), ("ه" * 200, points[::7], 999)):
         pieces = [f"a{point}." for point in kept]
         texts = [head + "".join(pieces[start : start + step]) for start in range(0, len(pieces), step)]
-        words, expected = words_of_documents(texts, splitter), [" ".join(split_text(text, splitter)) for text in texts]
+        words, expected = words_of(texts, splitter), [" ".join(split_text(text, splitter)) for text in texts]
         assert words.joined[: words.starts[-1] - 1].tobytes() == " ".join(expected).encode()
 
 
 @pytest.mark.parametrize("num_buckets", [1, 997, 2**18, 2**24 - 3])
 def test_hashing_agrees_with_its_twin_at_every_length(num_buckets, monkeypatch):
-    monkeypatch.setattr(ngrams_kernel, "_WINDOW", 2600)
+    monkeypatch.setattr(ngram_kernels, "_WINDOW", 2600)
     generator = np.random.default_rng(0)
     lengths = [*range(200), *generator.integers(0, 5, 5000), 70_000]
-    words = words_of_documents([["".join(generator.choice(list("ab\0"), length)) for length in lengths]], "default")
-    fast, plain = np.zeros((2, 3, len(lengths)), np.uint32)
-    ngrams_kernel.hash_ngrams(words.joined, words.starts, num_buckets, fast)
-    ngrams_plain.hash_ngrams_plainly(words.joined, words.starts, num_buckets, plain)
-    assert fast.tolist() == plain.tolist()
+    words = words_of([["".join(generator.choice(list("ab\0"), length)) for length in lengths]], "default")
+    fast, plain = (kind.of(words, Settings(n=3, num_buckets=num_buckets)) for kind in (KernelFeatures, Features))
+    assert fast.buckets.tolist() == plain.buckets.tolist()
 
 
 @pytest.mark.parametrize("instructions", [[], ["sha", "sse4.1"]], ids=["vectors", "sha"])
@@ -86,10 +81,10 @@ def test_hashing_for_other_processors(instructions, tmp_path):
     if not all(map(get_host_cpu_features().get, instructions)):
         pytest.skip("this processor has no SHA instructions")
     code = """
-from tests.selection.test_features import ngrams_kernel, pytest, test_hashing_agrees_with_its_twin_at_every_length
+from tests.selection.test_features import ngram_kernels, pytest, test_hashing_agrees_with_its_twin_at_every_length
 test_hashing_agrees_with_its_twin_at_every_length(2**24 - 3, pytest.MonkeyPatch())
-ngrams_kernel._hash_runs.recompile()  # a second process may have compiled it, and cached code cannot be read
-print(ngrams_kernel._hash_runs.inspect_asm())
+ngram_kernels._hash_runs.recompile()  # a second process may have compiled it, and cached code cannot be read
+print(ngram_kernels._hash_runs.inspect_asm())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in instructions)}
     result = run(["-c", code], ROOT, processor | {"NUMBA_CACHE_DIR": str(tmp_path)})

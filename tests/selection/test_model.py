@@ -1,5 +1,4 @@
 import pickle
-import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,7 @@ from datasets.fingerprint import Hasher
 from transformers import AutoConfig, AutoModel, pipeline
 
 import hf_dataprep as hd
-from tests.selection.test_checksums import damage
 from tests.support.files import corpus_rows, golden, target_rows
-from tests.support.processes import python
 
 TEXTS = [row["text"] for row in corpus_rows(40)]
 
@@ -105,27 +102,3 @@ def test_scorer_in_map(model):
     assert fingerprint == Hasher.hash(scorer) != Hasher.hash(hd.DSIRScorer(model.fit(TEXTS[:2])))
     with pytest.raises(hd.DataprepError, match="batched=True"):
         dataset.map(scorer)
-
-
-@pytest.mark.parametrize(("writer", "without"), [("job", []), ("save_pretrained", ["numba", "llvmlite"])])
-def test_a_saved_model_works_without_the_package(tmp_path, writer, without):
-    result = hd.fit_dsir(target_rows())
-    (result.save if writer == "job" else result.model.save_pretrained)(tmp_path / "model")
-    damage(shutil.copytree(tmp_path / "model", tmp_path / "damaged"))
-    texts = [*TEXTS, "İstanbul ΟΔΟΣ 机器"]
-    code = f"""
-from datasets import Dataset
-from transformers import AutoModel
-model = AutoModel.from_pretrained("model", trust_remote_code=True)
-model.fit_raw_dataset(Dataset.from_dict(dict(text={texts!r})), num_proc=2)
-has_kernel = type(model).__module__.replace("modeling_dsir", "kernels_dsir") in sys.modules
-try:
-    refusal = AutoModel.from_pretrained("damaged", trust_remote_code=True) and "none"
-except ValueError as error:
-    refusal = str(error)
-print(json.dumps([has_kernel, model.score({texts!r}).tolist(), refusal]))
-"""
-    has_kernel, scores, refusal = python(code, tmp_path, without=["hf_dataprep", *without])
-    assert "do not match their checksum" in refusal
-    assert has_kernel == (not without)
-    assert scores == result.model.fit_raw_dataset(texts).score(texts).tolist()

@@ -1,4 +1,4 @@
-"""N-gram buckets at full speed. `ngrams_plain` gives the same answers without numba.
+"""N-gram buckets at full speed. `Features` in `remote/dsir.py` is the plain twin.
 
 Hashing is most of the work, and n-grams repeat. So each n-gram is first given an original: an earlier position that has
 the same n-gram, or else its own. Only originals are hashed, and the rest copy their buckets. Two n-grams are the same
@@ -15,9 +15,10 @@ Originals are found through a small cache, which may forget. That costs one more
 import numpy as np
 from numpy.typing import NDArray
 
-from .intrinsics import kernel, load_eight_bytes
-from .sha256_lanes import INITIAL_STATE, LANES, compress
-from .sha256_x86 import FINISHED, ONE_BLOCK
+from hf_dataprep.core.intrinsics import word_at
+from hf_dataprep.core.kernels import kernel
+from hf_dataprep.remote.dsir import Features, Words
+from hf_dataprep.selection.sha256 import FINISHED, INITIAL_STATE, LANES, ONE_BLOCK, compress
 
 # Unsigned indices spare numba a check for negative ones. Constants are cast too, since uint64 + int64 is a float.
 U = np.uint64
@@ -40,14 +41,18 @@ _HIGH_BYTES = np.array([2 ** (8 * min(max(length - 8, 0), 7)) - 1 for length in 
 _INITIAL_LANES = np.repeat(np.array(INITIAL_STATE, np.uint32), LANES)
 
 
-def hash_ngrams(
-    joined: NDArray[np.uint8], starts: NDArray[np.int32], num_buckets: int, buckets: NDArray[np.uint32]
-) -> None:
-    """Set `buckets[k, i]` to the bucket of the k + 1 words from word i, wherever there are that many."""
-    longest_ngram, num_words = buckets.shape
-    for first in range(0, num_words, _WINDOW):
-        window = starts[first : first + _WINDOW + longest_ngram]
-        _hash_window(joined, window, num_buckets, buckets[:, first:])
+class KernelFeatures(Features):
+    def _hash_ngrams(self, words: Words) -> None:
+        longest_ngram = len(self.buckets)
+        for first in range(0, self.num_words, _WINDOW):
+            window = words.starts[first : first + _WINDOW + longest_ngram]
+            _hash_window(words.joined, window, self.num_buckets, self.buckets[:, first:])
+
+    def _add_counts(self, buckets: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
+        add_counts(buckets, counts)
+
+    def _add_values(self, buckets: NDArray[np.uint32], values: NDArray[np.float64], sums: NDArray[np.float64]) -> None:
+        add_values(buckets, self.first_words, values, sums)
 
 
 def _hash_window(
@@ -87,8 +92,8 @@ def _word_key(
 ) -> tuple[np.uint64, np.uint64, np.uint64]:
     """A word's first 15 bytes and its length as two numbers, and the slot of the cache for them."""
     length = min(length, U(16))
-    low = load_eight_bytes(joined, start) & _LOW_BYTES[length]
-    high = load_eight_bytes(joined, start + U(8)) & _HIGH_BYTES[length]
+    low = word_at(joined, start) & _LOW_BYTES[length]
+    high = word_at(joined, start + U(8)) & _HIGH_BYTES[length]
     high |= (length + ONE) << U(56)  # never zero, so that no word matches an empty slot
     slot = ((low ^ (high * _MIX_HIGH)) * _MIX) >> shift
     return low, high, U(3) * slot

@@ -1,4 +1,4 @@
-"""Every constant that a weight depends on. `DSIRConfig` is the same settings as a transformers class."""
+"""The settings of a DSIR model. The command line shows them, so this file imports nothing slow, not even NumPy."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from .errors import DataprepError
 
 MODEL_TYPE = "dsir"
 FORMAT_VERSION = 1
-AUTO_MAP = {"AutoConfig": "configuration_dsir.DSIRConfig", "AutoModel": "modeling_dsir.DSIRModel"}
+AUTO_MAP = {"AutoConfig": "modeling_dsir.DSIRConfig", "AutoModel": "modeling_dsir.DSIRModel"}
 
 Splitter = Literal["default", "wordpunct", "word_tokenize"]
 Smoothing = Literal["witten_bell", "epsilon"]
@@ -19,7 +19,7 @@ Preset = Literal["default", "reference"]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`DSIRConfig` explains each field. They are checked here, since a saved model runs without the package."""
+    """Every constant that a weight depends on. `DSIRConfig` explains each field."""
 
     n: int = 2
     num_buckets: int = 2**18
