@@ -1,6 +1,8 @@
 """From a row to the ids and labels of one chat.
 
-    row ──reading/──▶ Chat (model.py) ──templates/──▶ ids and labels
+    row ──reading──▶ Chat (messages) ──jinja/ or mistral/──▶ signed ids
 
-`media/` reads a chat's pictures and says which tokens stand for them. `codec.py` runs these steps over many rows.
+`media` finds and reads a chat's pictures, and `media_layouts` says which tokens stand for them.
+`codec` runs these steps over many rows. Nothing here sees a job's options: it is given a `TemplateChoice`, a
+`MediaChoice` and `Limits`.
 """

@@ -3,48 +3,39 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hf_dataprep.chat.choices import Limits, MediaChoice
 from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.jinja.rendering import any_token_pattern
-from hf_dataprep.chat.media_files import MediaReader
-from hf_dataprep.chat.media_layouts import MEDIA_COLUMNS, Layout
-from hf_dataprep.chat.messages import Chat, EncodedSequence, Media, SignedIds, StoredPicture, Unusable
-from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
+from hf_dataprep.chat.media import MEDIA_COLUMNS, MediaReader
+from hf_dataprep.chat.media_layouts import Layout
+from hf_dataprep.chat.messages import Chat, EncodedSequence, Media, SignedIds, StoredPicture, Unusable, without_nulls
+from hf_dataprep.chat.mistral.versions import tekken_header
 from hf_dataprep.chat.preferences import LabelHint, label_hints
-from hf_dataprep.chat.reading import MESSAGE_COLUMNS, check_form, read_chat
-from hf_dataprep.chat.template import MEDIA_SLOT, Template, special_ids
-from hf_dataprep.chat.template_choice import (
-    NO_TEMPLATE,
-    OWN_TEMPLATE,
-    added_ids,
-    allowed_tokens,
-    build_template,
-    detect_template,
-    load_for_encoding,
-    tekken_header,
-    template_source,
-)
-from hf_dataprep.chat.turns import without_nulls
+from hf_dataprep.chat.reading import ChatReader
+from hf_dataprep.chat.template import MEDIA_SLOT, Template, added_ids, special_ids
+from hf_dataprep.chat.template_choice import NO_TEMPLATE, TemplateChoice, load_for_encoding
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row
-from hf_dataprep.packing.options import Kind
+from hf_dataprep.io.rows import TURN_COLUMNS
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.tokenizer.loading import TokenizerLike, digest, serialize
 
-SPELLED_OUT = "special token in the text spelled out"
+_SPELLED_OUT = "special token in the text spelled out"
 TOO_LONG = "too long"
 TOO_MANY_IMAGES = "too many images"
 
 ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
 _ALWAYS_ENCODED = 1_000_000  # characters
+_VERSION = 4  # raise this when results change
 
 
 class InputRows(NamedTuple):
@@ -54,6 +45,29 @@ class InputRows(NamedTuple):
     columns: Sequence[str]
     has_padded_objects: Callable[[str], bool]  # whether a column's objects hold nulls for the keys of other rows
     folder: str | None = None  # from which media paths start
+
+    def tidied(self, reader: ChatReader) -> Iterator[tuple[int, Row]]:
+        """The rows without what storage did to them: headers in another case, padded objects and NaN."""
+        named = [name for name in (reader.messages_column, reader.label_column) if name]
+        # A name that is asked for, and a column that has it in another case.
+        aliases = [
+            (alias, column)
+            for column in self.columns
+            for alias in (str(column).lower(), *named)
+            if alias != column and alias.lower() == str(column).lower()
+        ]
+        nested = [name for name in (reader.messages_column, *TURN_COLUMNS, "tools") if name]
+        nested += [column for alias, column in aliases if alias in nested]
+        padded_columns = [name for name in nested if self.has_padded_objects(name)]
+
+        for position, row in self.rows.items():
+            if padded_columns:
+                row = row | {name: without_nulls(row[name]) for name in padded_columns}
+            if float in map(type, row.values()):  # pandas writes NaN for a missing value
+                row = {name: None if is_nan(value) else value for name, value in row.items()}
+            if aliases:
+                row = {alias: row[column] for alias, column in aliases if column in row} | row
+            yield position, row
 
 
 @dataclass
@@ -66,7 +80,7 @@ class EncodedRows:
     media_files: set[str] = field(default_factory=set)  # those that were read or looked for
     tokens_left_out: Counter[str] = field(default_factory=Counter)  # of rows that were encoded, by reason
     label_hints: set[LabelHint] = field(default_factory=set)
-    kinds: set[Kind] = field(default_factory=set)  # of the sequences
+    kinds: set[str] = field(default_factory=set)  # of the sequences
 
     def add(self, later: "EncodedRows") -> None:
         self.sequences |= later.sequences
@@ -93,55 +107,43 @@ class _ReadyChat(NamedTuple):
     draft: object  # whatever its template makes of it
 
 
-class _Excess(NamedTuple):
-    reason: str
-    detail: str
-
-
 class ChatCodec:
     """Encodes chats for one tokenizer.
 
     Caches follow its pickled state, so that state holds all that its results depend on, and does not change with use.
     """
 
-    def __init__(self, tokenizer: TokenizerLike, options: EncodingOptions, group_by: str | None = None) -> None:
+    def __init__(self, tokenizer: TokenizerLike, template: TemplateChoice, media: MediaChoice, limits: Limits) -> None:
         loaded = load_for_encoding(tokenizer)
         vocabulary = loaded.get_vocab()
-        source = template_source(loaded, options.chat_template)
-        template_name = options.template or (OWN_TEMPLATE if options.chat_template else detect_template(loaded))
-
-        # A template that was given counts by its content, in the digests below, and not by its file's name.
-        self.options = replace(options, template=template_name, chat_template=None)
-        self.template_digest = digest(repr(source)) if options.chat_template else None
+        source = template.jinja or loaded.chat_template
+        self.template_name = template.name_for(loaded)
         header = tekken_header(loaded)
-        self.layout = Layout(options, added_ids(loaded), header["image"] if header else {}, str(source))
+        self.layout = Layout(media.layout, added_ids(loaded), header["image"] if header else {}, str(source))
         self._built_template: Template[Any] | None = None  # rows that already have ids need none
-        if template_name is None:
-            serialized = serialize(loaded)
-        else:
-            self._built_template, serialized = build_template(loaded, self.options, source, self.layout.is_pixtral)
-        allowed = allowed_tokens(loaded, options.allowed_special)
+        if self.template_name:
+            self._built_template = template.build(loaded, self.template_name, self.layout.is_pixtral)
+
+        self._reader = template.reader
+        self._learn = template.learn
+        self._media = media
+        self._limits = limits
+        allowed = template.allowed_tokens(loaded)
         self._spelled_out = any_token_pattern([token for token in special_ids(loaded) if token not in allowed])
-        self._group_by = group_by
         self._num_ids = 1 + max(vocabulary.values())
-        self._expects_media = bool(options.media or options.media_layout or self.layout.has_markers)
-        self._version = 3  # raise this when results change
-
+        self._expects_media = bool(self._reader.reads_media or media.layout.name or self.layout.has_markers)
         # A chat with more characters could not fit even if it were made of the longest token.
-        longest_token = max(map(len, vocabulary))
-        self._most_characters = max(_ALWAYS_ENCODED, (options.max_length or MAX_LENGTH) * longest_token)
+        self._most_characters = max(_ALWAYS_ENCODED, limits.tokens * max(map(len, vocabulary)))
 
-        self._tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
+        serialized = self._built_template.serialized if self._built_template else serialize(loaded)
         today = date.today() if "strftime_now" in str(source) else None  # some templates show it
-        self._format_digest = digest(repr([source, today, loaded.special_tokens_map, header, vars(self.layout)]))
-
-    @property
-    def has_template(self) -> bool:
-        return self._built_template is not None
+        chat_format = [self.template_name, source, today, loaded.special_tokens_map, header, vars(self.layout)]
+        tokenizer_digest = digest(serialized or repr(sorted(vocabulary.items())))
+        self._key = (_VERSION, template, media, limits, tokenizer_digest, digest(repr(chat_format)))
 
     @property
     def may_read_media(self) -> bool:
-        return self.options.media is not False and (self.layout.has_markers or self.layout.is_pixtral)
+        return self._reader.reads_media is not False and (self.layout.has_markers or self.layout.is_pixtral)
 
     @property
     def _template(self) -> Template[Any]:
@@ -150,37 +152,34 @@ class ChatCodec:
         return self._built_template
 
     def cache_key(self) -> tuple[object, ...]:
-        return self._version, self.options, self._group_by, self._tokenizer_digest, self._format_digest
+        return self._key
 
     def warm_up(self) -> None:
         """Build the engine before the workers start, so that they do not each build one."""
-        if self.has_template:
-            self._template.text_ids("a")
+        if self._built_template:
+            self._built_template.text_ids("a")
 
     def names_media(self, given: InputRows) -> bool:
         """Whether any of the rows has a picture or a video. None is opened."""
-        tidy = _RowTidier(given, self.options, self._group_by)
-        for row in given.rows.values():
+        for _, row in given.tidied(self._reader):
             with suppress(Unusable):
-                if any(turn.media for turn in read_chat(tidy(row), self.options, self._expects_media).turns):
+                if any(turn.media for turn in self._reader.read(row, self._expects_media).turns):
                     return True
         return False
 
     def has_media(self, columns: Iterable[str]) -> bool:
         """Whether packs get media columns whatever they hold, which keeps the schema the same for every batch."""
-        if self.options.media is False:
+        if self._reader.reads_media is False:
             return False
         return self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
 
     def encode_gradually(self, given: InputRows, scratch: Scratch) -> Iterator[EncodedRows]:
         """A thousand rows at a time, so that the caller can set each lot aside. Pictures go to `scratch`."""
-        tidy = _RowTidier(given, self.options, self._group_by)
-        rows = list(given.rows.items())
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            tidy_rows = {position: tidy(row) for position, row in rows[start : start + ROWS_AT_ONCE]}
-            yield self._encode_rows(tidy_rows, MediaReader(self.options, given.folder), scratch)
+        rows = given.tidied(self._reader)
+        while lot := dict(islice(rows, ROWS_AT_ONCE)):
+            yield self._encode_rows(lot, MediaReader(self._media, given.folder), scratch)
 
-    def _encode_rows(self, rows: Mapping[int, Row], reader: MediaReader, scratch: Scratch) -> EncodedRows:
+    def _encode_rows(self, rows: Mapping[int, Row], files: MediaReader, scratch: Scratch) -> EncodedRows:
         sequences: dict[int, EncodedSequence] = {}
         problems: dict[int, Problem] = {}
         tokens_left_out: Counter[str] = Counter()
@@ -195,11 +194,11 @@ class ChatCodec:
         ready: dict[int, _ReadyChat] = {}
         for position, row in rows.items():
             try:
-                if is_encoded(row, self.options.messages_column):
+                if is_encoded(row, self._reader.messages_column):
                     sequence = read_encoded(row, scratch, self.layout, self._num_ids)
-                    keep_if_fit(position, sequence, self.options.overflow == "split" and not sequence.pictures)
+                    keep_if_fit(position, sequence, self._limits.overflow == "split" and not sequence.pictures)
                 else:
-                    ready[position] = self._prepare(row, reader, scratch)
+                    ready[position] = self._prepare(row, files, scratch)
             except Unusable as error:
                 problems[position] = error.problem
 
@@ -216,23 +215,20 @@ class ChatCodec:
                 tokens_left_out["truncated"] += len(whole.signed_ids) - len(sequence.signed_ids)
             keep_if_fit(position, sequence)
 
-        if self._group_by:
-            for position, sequence in sequences.items():
-                sequence.group = as_group(rows[position].get(self._group_by))
         in_order = dict(sorted(sequences.items()))
-        unencoded = (row for row in rows.values() if not is_encoded(row, self.options.messages_column))
-        hints = label_hints(unencoded, self.options.label_column)
-        return EncodedRows(in_order, problems, reader.folders_read, reader.files_sought, tokens_left_out, hints)
+        unencoded = (row for row in rows.values() if not is_encoded(row, self._reader.messages_column))
+        hints = label_hints(unencoded, self._reader.label_column)
+        return EncodedRows(in_order, problems, files.folders_read, files.files_sought, tokens_left_out, hints)
 
-    def _prepare(self, row: Row, reader: MediaReader, scratch: Scratch) -> _ReadyChat:
-        chat = self._worth_encoding(read_chat(row, self.options, self._expects_media))
-        media = [self._place(medium, reader, scratch) for turn in chat.turns for medium in turn.media]
+    def _prepare(self, row: Row, files: MediaReader, scratch: Scratch) -> _ReadyChat:
+        chat = self._worth_encoding(self._reader.read(row, self._expects_media))
+        media = [self._place(medium, files, scratch) for turn in chat.turns for medium in turn.media]
         if any(self._spelled_out.search(turn.text) for turn in chat.turns):
-            chat.notes.add(SPELLED_OUT)
+            chat.notes.add(_SPELLED_OUT)
         return _ReadyChat(chat, media, self._draft(chat))
 
     def _draft(self, chat: Chat) -> object:
-        return self._template.draft(chat.with_last_answer_learned() if self.options.learn == "last" else chat)
+        return self._template.draft(chat.with_last_answer_learned() if self._learn == "last" else chat)
 
     def _worth_encoding(self, chat: Chat) -> Chat:
         """Cut or refuse a chat that cannot fit, before encoding it takes gigabytes."""
@@ -240,31 +236,30 @@ class ChatCodec:
         if characters_so_far[-1] <= self._most_characters:
             return chat
         ends = [end for end in chat.exchange_ends() if characters_so_far[end - 1] <= self._most_characters]
-        if ends and self.options.overflow == "truncate":
+        if ends and self._limits.overflow == "truncate":
             return chat.cut(ends[-1])
-        limit = self.options.max_length or MAX_LENGTH
-        detail = f"It has {characters_so_far[-1]:,} characters, and max_length is {limit:,}."
-        raise self._overflow(_Excess(TOO_LONG, detail))
+        detail = f"It has {characters_so_far[-1]:,} characters, and max_length is {self._limits.tokens:,}."
+        raise self._overflow(TOO_LONG, detail)
 
-    def _place(self, medium: Media, reader: MediaReader, scratch: Scratch) -> _PlacedMedium:
+    def _place(self, medium: Media, files: MediaReader, scratch: Scratch) -> _PlacedMedium:
         self.layout.check_tokens()
         newline = [] if self.layout.is_pixtral else self._template.text_ids("\n")
         ids = []
         pictures = []
-        for picture in reader.read(medium):  # an image, or each frame of a video
+        for picture in files.read(medium):  # an image, or each frame of a video
             grid, picture_ids = self.layout.place(medium.kind, picture.width, picture.height, newline)
             ids += picture_ids
             pictures.append(StoredPicture(scratch.store_bytes(picture.data), grid))
         return _PlacedMedium(~np.array(ids, np.int32), pictures)  # none of them is learned
 
     def _truncated(self, whole: EncodedSequence, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
-        if self.options.overflow == "truncate" and self._excess(whole):
+        if self._limits.overflow == "truncate" and self._excess(whole):
             return self._longest_fitting_start(chat, media) or whole
         return whole
 
     def _with_media(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
         """Put each medium's tokens in the slot that the template left for it."""
-        if self.options.learn == "all":
+        if self._learn == "all":
             ids = _all_learned(ids)
         if media:  # a chat that was cut has only the first of them
             media = media[: sum(len(turn.media) for turn in chat.turns)]
@@ -304,7 +299,7 @@ class ChatCodec:
         """Refuse a sequence that does not fit, or that teaches nothing."""
         excess = self._excess(sequence)
         if excess and not may_be_cut:
-            raise self._overflow(excess)
+            raise excess
         ids = sequence.signed_ids
         # The last token is nearly always learned, which spares a look at the others.
         learns = len(ids) > 0 and (ids[-1] >= 0 or ids.max() >= 0)
@@ -312,59 +307,21 @@ class ChatCodec:
             raise Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
         return sequence
 
-    def _excess(self, sequence: EncodedSequence) -> _Excess | None:
+    def _excess(self, sequence: EncodedSequence) -> Unusable | None:
         length = len(sequence.signed_ids)
-        max_length = self.options.max_length
-        if max_length is not None and length > max_length:
-            return _Excess(TOO_LONG, f"It has {length:,} tokens, and max_length is {max_length:,}.")
-        max_tiles = self.options.max_num_image
+        max_length, max_tiles, _ = self._limits
+        if length > max_length:
+            return self._overflow(TOO_LONG, f"It has {length:,} tokens, and max_length is {max_length:,}.")
         if max_tiles is not None and sequence.tiles > max_tiles:
-            return _Excess(TOO_MANY_IMAGES, f"It has {sequence.tiles:,} tiles, and max_num_image is {max_tiles:,}.")
+            detail = f"It has {sequence.tiles:,} tiles, and max_num_image is {max_tiles:,}."
+            return self._overflow(TOO_MANY_IMAGES, detail)
         return None
 
-    def _overflow(self, excess: _Excess) -> Unusable:
-        if self.options.overflow != "raise":
-            return Unusable(excess.reason, excess.detail, is_expected=True)
+    def _overflow(self, reason: str, detail: str) -> Unusable:
+        if self._limits.overflow != "raise":
+            return Unusable(reason, detail, is_expected=True)
         fix = 'Raise that, or use `overflow="skip"` or `overflow="truncate"`.'
-        return Unusable(excess.reason, f"{excess.detail} {fix}", is_expected=True, is_fatal=True)
-
-
-def problems_of_form(given: InputRows, options: EncodingOptions) -> dict[int, Problem]:
-    """Of the rows that no tokenizer could encode as chats."""
-    tidy = _RowTidier(given, options, group_by=None)
-    problems = {}
-    for position, row in given.rows.items():
-        tidy_row = tidy(row)
-        try:
-            if not is_encoded(tidy_row, options.messages_column):
-                check_form(tidy_row, options)
-        except Unusable as error:
-            problems[position] = error.problem
-    return problems
-
-
-class _RowTidier:
-    """Undoes what storage did to the rows of one input: headers in another case, padded objects and NaN."""
-
-    def __init__(self, given: InputRows, options: EncodingOptions, group_by: str | None) -> None:
-        by_lower_case = {str(column).lower(): column for column in given.columns}
-        named = [name for name in (options.messages_column, options.label_column, group_by) if name]
-        by_named = {name: by_lower_case[name.lower()] for name in named if name.lower() in by_lower_case}
-        # From the name that readers ask for to the column that has it in another case.
-        self._aliases = {alias: column for alias, column in (by_lower_case | by_named).items() if alias != column}
-
-        nested = [name for name in (options.messages_column, *MESSAGE_COLUMNS, "tools") if name]
-        nested += [self._aliases[name] for name in nested if name in self._aliases]
-        self._padded_columns = [name for name in nested if given.has_padded_objects(name)]
-
-    def __call__(self, row: Row) -> Row:
-        if self._padded_columns:
-            row = row | {name: without_nulls(row[name]) for name in self._padded_columns}
-        if float in map(type, row.values()):  # pandas writes NaN for a missing value
-            row = {name: None if _is_nan(value) else value for name, value in row.items()}
-        if self._aliases:
-            row = {alias: row[column] for alias, column in self._aliases.items() if column in row} | row
-        return row
+        return Unusable(reason, f"{detail} {fix}", is_expected=True, is_fatal=True)
 
 
 def _all_learned(ids: SignedIds) -> SignedIds:
@@ -374,12 +331,5 @@ def _all_learned(ids: SignedIds) -> SignedIds:
     return learned
 
 
-def _is_nan(value: object) -> bool:
+def is_nan(value: object) -> bool:
     return type(value) is float and math.isnan(value)
-
-
-def as_group(value: object) -> Hashable:
-    """Lists and objects cannot be hashed, so they are told apart by their text."""
-    if _is_nan(value):
-        return None
-    return repr(value) if isinstance(value, list | dict) else value

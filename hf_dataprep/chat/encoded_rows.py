@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from hf_dataprep.chat.media_layouts import Layout
 from hf_dataprep.chat.messages import NOT_LEARNED, EncodedSequence, SignedIds, StoredPicture, Unusable
-from hf_dataprep.chat.reading import MESSAGE_COLUMNS
 from hf_dataprep.io.arrow import Row
+from hf_dataprep.io.rows import TURN_COLUMNS
 from hf_dataprep.pipeline.scratch import Scratch
 
 ENCODED_IMAGES = "encoded_images"
 _LEARNING_MASKS = ("completion_mask", "assistant_masks")
-_CHAT_COLUMNS = (*MESSAGE_COLUMNS, "instruction", "prompt", "chosen")
+_CHAT_COLUMNS = (*TURN_COLUMNS, "instruction", "prompt", "chosen")
 _OUR_COLUMNS = ("seq_lengths", "skip_reason", ENCODED_IMAGES)
 _FORM = "An encoded row is one chat, with labels that are its ids or -100, unshifted, and masks of the same length."
 

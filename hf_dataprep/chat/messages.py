@@ -1,4 +1,15 @@
-"""A chat in one typed form, whatever form its row had, and the sequence of ids that it becomes."""
+"""A chat in one typed form, whatever form its row had, and the sequence of ids that it becomes.
+
+A `Chat` loses nothing and follows no template's rules: content parts stay apart, and call ids, arguments and tools
+stay as the user wrote them. What a template needs changed, it changes in a copy.
+
+One array of *signed ids* holds both the ids and the labels. An id that is not learned is stored as its complement,
+`~id`, which is negative:
+
+    signed ids    -2   -8    5    2
+    input_ids      1    7    5    2
+    labels      -100 -100    5    2
+"""
 
 import json
 import math
@@ -12,53 +23,8 @@ from numpy.typing import NDArray
 from hf_dataprep.io.arrow import Problem
 from hf_dataprep.pipeline.scratch import StoredBytes
 
-# ---
-# A sequence of ids, as packing takes it.
-#
-# One int32 array holds both the ids and what is learned: an id that is not learned is stored as ~id, which is negative.
-#
-#     signed ids    -2   -8    5    2
-#     input_ids      1    7    5    2
-#     labels      -100 -100    5    2
-
-
 SignedIds = NDArray[np.int32]
 NOT_LEARNED = -100  # the label that PyTorch's loss ignores
-
-
-class StoredPicture(NamedTuple):
-    """An encoded picture that waits in scratch."""
-
-    content: StoredBytes
-    grid: tuple[int, int]  # columns, rows
-
-
-@dataclass(slots=True)
-class EncodedSequence:
-    """Ids that go into one pack together, with the pictures that some of them stand for."""
-
-    signed_ids: SignedIds
-    pictures: tuple[StoredPicture, ...] = ()
-    tiles: int = 0  # what its pictures count towards a pack's limit
-    group: Hashable = None  # sequences of different groups never share a pack
-    notes: set[str] = field(default_factory=set)  # what encoding changed, for the report
-    is_document: bool = False  # then it may be cut anywhere, however short it is
-
-
-def input_ids_of(signed_ids: SignedIds) -> NDArray[np.int32]:
-    # The shift gives all ones for a negative number and zero otherwise, so this undoes ~ without a branch.
-    return signed_ids ^ (signed_ids >> 31)
-
-
-def labels_of(signed_ids: SignedIds) -> NDArray[np.int32]:
-    return np.where(signed_ids < 0, np.int32(NOT_LEARNED), signed_ids)
-
-
-# ---
-# A chat in one typed form, whatever form its row had.
-#
-# A `Chat` loses nothing and follows no template's rules: content parts stay apart, and call ids, arguments and tools
-# stay as the user wrote them. What a template needs changed, it changes in a copy.
 
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -185,8 +151,32 @@ class Chat:
         return replace(self, turns=self.turns[:end], notes=self.notes | {"truncated"}, is_cut=True)
 
 
-# ---
-# Single values of a row, whose types nothing has checked yet.
+class StoredPicture(NamedTuple):
+    """An encoded picture that waits in scratch."""
+
+    content: StoredBytes
+    grid: tuple[int, int]  # columns, rows
+
+
+@dataclass(slots=True)
+class EncodedSequence:
+    """Ids that go into one pack together, with the pictures that some of them stand for."""
+
+    signed_ids: SignedIds
+    pictures: tuple[StoredPicture, ...] = ()
+    tiles: int = 0  # what its pictures count towards a pack's limit
+    group: Hashable = None  # sequences of different groups never share a pack
+    notes: set[str] = field(default_factory=set)  # what encoding changed, for the report
+    is_document: bool = False  # then it may be cut anywhere, however short it is
+
+
+def input_ids_of(signed_ids: SignedIds) -> NDArray[np.int32]:
+    # The shift gives all ones for a negative number and zero otherwise, so this undoes ~ without a branch.
+    return signed_ids ^ (signed_ids >> 31)
+
+
+def labels_of(signed_ids: SignedIds) -> NDArray[np.int32]:
+    return np.where(signed_ids < 0, np.int32(NOT_LEARNED), signed_ids)
 
 
 def first_present(fields: Fields, names: Iterable[str]) -> object:

@@ -11,10 +11,6 @@ from PIL import ExifTags, Image
 from hf_dataprep.chat.media_layouts import ONE_TILE, Grid
 from hf_dataprep.chat.messages import Unusable
 
-# ---
-# Opening encoded pictures: the header alone while packing, and the pixels in the collator.
-
-
 # Some other formats run outside programs when they are opened.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _JPEG_END_MARKER = b"\xff\xd9"
@@ -33,6 +29,23 @@ _CORRECTIONS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+_BLACK = (0, 0, 0)
+_LONGEST_STRIP = 8192  # pixels
+
+
+class _Normalization(NamedTuple):
+    """For red, green and blue, on a scale from 0 to 1."""
+
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+
+
+_NORMALIZATIONS = {
+    "imagenet": _Normalization(mean=(0.485, 0.456, 0.406), deviation=(0.229, 0.224, 0.225)),
+    "clip": _Normalization(mean=(0.48145466, 0.4578275, 0.40821073), deviation=(0.26862954, 0.26130258, 0.27577711)),
+    "siglip": _Normalization(mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5)),
+}
+
 
 class Picture(NamedTuple):
     """An image file's bytes, and its size once it is turned upright."""
@@ -48,7 +61,7 @@ def check_pixels(width: int, height: int, label: str, max_pixels: int) -> None:
         raise Unusable("image too large", detail)
 
 
-def inspect(data: bytes, label: str, max_pixels: int) -> Picture:
+def read_header(data: bytes, label: str, max_pixels: int) -> Picture:
     """Read the size, and check without decoding that a JPEG or a PNG is whole. `label` names it in errors."""
     file = io.BytesIO(data)
     try:
@@ -146,27 +159,6 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8))
 
 
-# ---
-# From a decoded picture to the pixels that a model takes: resizing, cutting into tiles, and standardising.
-
-
-class Normalization(NamedTuple):
-    """For red, green and blue, on a scale from 0 to 1."""
-
-    mean: tuple[float, float, float]
-    deviation: tuple[float, float, float]
-
-
-NORMALIZATIONS = {
-    "imagenet": Normalization(mean=(0.485, 0.456, 0.406), deviation=(0.229, 0.224, 0.225)),
-    "clip": Normalization(mean=(0.48145466, 0.4578275, 0.40821073), deviation=(0.26862954, 0.26130258, 0.27577711)),
-    "siglip": Normalization(mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5)),
-}
-
-_BLACK = (0, 0, 0)
-_LONGEST_STRIP = 8192  # pixels
-
-
 def resize(image: Image.Image, width: int, height: int) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
@@ -193,7 +185,7 @@ def tiles_of(image: Image.Image, grid: Grid, size: int, stretch: bool, normalize
 
 def standardize(image: Image.Image, normalize_type: str) -> NDArray[np.float32]:
     """An array of shape [3, height, width], with each channel's mean taken off and divided by its deviation."""
-    normalization = NORMALIZATIONS[normalize_type]
+    normalization = _NORMALIZATIONS[normalize_type]
     mean = np.array(normalization.mean, np.float32).reshape(3, 1, 1)
     deviation = np.array(normalization.deviation, np.float32).reshape(3, 1, 1)
     channels = np.asarray(image).transpose(2, 0, 1) / np.float32(255)
@@ -209,7 +201,7 @@ def _padded_to_square(image: Image.Image, size: int, normalize_type: str) -> Ima
         image = resize(image, max(round(image.width * scale), 1), max(round(image.height * scale), 1))
 
     side = max(image.size)
-    mean_colour = tuple(int(255 * mean) for mean in NORMALIZATIONS[normalize_type].mean)
+    mean_colour = tuple(int(255 * mean) for mean in _NORMALIZATIONS[normalize_type].mean)
     return resize(_centred(image, side, side, mean_colour), size, size)
 
 

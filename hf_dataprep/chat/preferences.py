@@ -7,10 +7,9 @@ either, and only the rest of its column can tell: beside a 2 it is a class, and 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, TypeVar
 
+from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.chat.messages import Fields, Unusable
 from hf_dataprep.errors import DataprepError
-
-AUTO = "auto"  # the `label_column` that leaves it to the data
 
 _BAD = frozenset(["false", "0", "0.0", "bad", "rejected"])
 _GOOD = frozenset(["true", "1", "1.0", "good", "chosen", "accepted"])
@@ -21,7 +20,7 @@ _HOW_TO_ANSWER = (
 
 LabelHint = Literal["bad or a class", "a class"]  # what one row says of its `label` column
 InputHints = list[tuple[int, LabelHint]]  # each with the number of its input
-Batch = TypeVar("Batch")
+_Batch = TypeVar("_Batch")
 
 
 def check_label(row: Fields, label_column: str | None) -> None:
@@ -46,18 +45,18 @@ def label_hints(rows: Iterable[Fields], label_column: str | None) -> set[LabelHi
 
 
 def once_labels_are_clear(
-    batches: Iterable[Batch],
-    hints_of: Callable[[Batch], InputHints],
+    batches: Iterable[_Batch],
+    hints_of: Callable[[_Batch], InputHints],
     input_labels: Sequence[str],
     most_held: int | None = None,
-) -> Iterator[Batch]:
+) -> Iterator[_Batch]:
     """The same batches, each held back until its rows are known not to be bad answers. Else the user is asked.
 
     Each input is judged alone, since one file of a mix may hold preferences and the next one classes.
     """
     with_classes: set[int] = set()
     in_doubt: set[int] = set()
-    held: list[Batch] = []
+    held: list[_Batch] = []
     for batch in batches:
         hints = hints_of(batch)
         with_classes.update(number for number, hint in hints if hint == "a class")

@@ -1,10 +1,16 @@
-"""Reads a row as a `Chat`, wherever it keeps its turns, and checks that it has something to learn."""
+"""Reads a row as a `Chat`, and checks that it has something to learn.
+
+A row may keep its chat as messages, as a prompt and its answer, as a preference, or as a transcript in one text, with
+"Human:" and "Assistant:" before the turns.
+"""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import groupby
 
-from hf_dataprep.chat.media_layouts import place_media
+from hf_dataprep.chat.choices import AUTO
+from hf_dataprep.chat.media import place_media
 from hf_dataprep.chat.messages import (
     ASSISTANT,
     SYSTEM,
@@ -20,46 +26,145 @@ from hf_dataprep.chat.messages import (
     parse_if_json,
     read_text,
 )
-from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.preferences import check_label
 from hf_dataprep.chat.turns import check_results_have_calls, has_tagged_calls, read_tagged_calls, read_tools, read_turn
+from hf_dataprep.io.rows import TURN_COLUMNS
 
-# ---
-# Chats that are written as one text: "\n\nHuman: ...\n\nAssistant: ...".
-
-
-_START = re.compile(r"\s*Human:")
+_TRANSCRIPT_START = re.compile(r"\s*Human:")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _OPEN_END = "\n\nAssistant:"
 
-
-def is_transcript(value: object) -> bool:
-    return isinstance(value, str) and _START.match(value) is not None and _OPEN_END in value
-
-
-def is_open_transcript(value: object) -> bool:
-    """Whether it is a prompt that stops where the assistant is to speak."""
-    return is_transcript(value) and str(value).rstrip(" ").endswith(_OPEN_END)
-
-
-def read_transcript(text: str) -> list[object]:
-    _, *speakers_and_texts = _SPEAKER.split("\n\n" + text.lstrip())
-    speakers = speakers_and_texts[::2]
-    texts = speakers_and_texts[1::2]
-    return [
-        {"role": USER if speaker == "Human" else ASSISTANT, "content": content}
-        for speaker, content in zip(speakers, texts, strict=True)
-    ]
-
-
-# ---
-# Where a row keeps its chat: as messages or a transcript, as a prompt and its answer, or as a preference.
-
-
-MESSAGE_COLUMNS = ("messages", "conversations", "conversation")
 _QUESTION_COLUMNS = ("question", "query")
 _ANSWER_COLUMNS = ("output", "response", "completion")
 _CHOICE_COLUMNS = ("choices", "options")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatReader:
+    """It needs no tokenizer, and changes no row."""
+
+    messages_column: str | None = None
+    label_column: str | None = AUTO
+    system_message: str | None = None  # for chats that have none
+    repeats_system_text: bool = False  # before every question
+    reads_media: bool | None = None  # always, never, or where there is a sign of them
+
+    def read(self, row: Fields, expects_media: bool = False) -> Chat:
+        """Or raise `Unusable`. With `expects_media`, `<image>` is a tag even in a row with no other sign of media."""
+        notes: set[str] = set()
+        turns = _with_system_turn(self.read_turns(row, notes), row, default=self.system_message)
+        if self.repeats_system_text:
+            turns = _move_into_user_turns(turns)
+        _check_no_answer_is_empty(turns)
+        chat = Chat(turns, read_tools(row.get("tools") or row.get("functions")), notes)
+        chat.template_kwargs = _read_template_kwargs(row.get("chat_template_kwargs"))
+
+        if self.reads_media is not False:
+            place_media(chat, row, expects_media)
+        elif any(turn.media for turn in turns):
+            raise Unusable("media", "It holds an image or a video, and media are turned off. Drop `media=False`.")
+
+        _drop_turns_after_last_answer(chat)
+        check_results_have_calls(chat.turns)
+        return chat
+
+    def read_turns(self, row: Fields, notes: set[str]) -> list[Turn]:
+        """The first step of `read`. What it refuses, no tokenizer could encode."""
+        check_label(row, self.label_column)
+        messages = find_messages(row, self.messages_column, notes)
+        turns = [read_turn(message) for message in messages]
+        if not self.messages_column:
+            for turn in turns[: _count_prompt_messages(row, messages)]:
+                if turn.role == ASSISTANT and turn.weight is None:
+                    turn.weight = 0
+        if has_tagged_calls(turns):
+            notes.add("tool calls read from <tool_call> tags")
+            return read_tagged_calls(turns)
+        return turns
+
+
+def _read_template_kwargs(value: object) -> dict[str, object]:
+    """A null is no argument: Arrow pads each row's object with the keys of other rows."""
+    arguments = parse_if_json(value)
+    if arguments is None or arguments == "":
+        return {}
+    if not isinstance(arguments, Mapping):
+        detail = f'Expected an object such as {{"enable_thinking": false}}; got {str(value)[:60]!r}.'
+        raise Unusable("bad chat_template_kwargs", detail)
+    return {str(name): argument for name, argument in arguments.items() if argument is not None}
+
+
+def _is_empty_answer(turn: Turn) -> bool:
+    if turn.role != ASSISTANT or turn.text or turn.calls:
+        return False
+    return not turn.reasoning and not any(part.text for part in turn.parts)
+
+
+def _check_no_answer_is_empty(turns: list[Turn]) -> None:
+    """Neighbouring answers of one weight count as one answer, so only some of them need to say something."""
+    if not any(map(_is_empty_answer, turns)):
+        return
+    for _, neighbours in groupby(turns, key=lambda turn: (turn.role, turn.weight)):
+        if all(map(_is_empty_answer, neighbours)):
+            raise Unusable("empty answer", "An assistant's turn has neither text nor a tool call.")
+
+
+def _drop_turns_after_last_answer(chat: Chat) -> None:
+    while chat.turns and chat.turns[-1].role != ASSISTANT:
+        chat.turns.pop()
+        chat.notes.add("turns after the last answer dropped")
+    if not chat.turns:
+        raise Unusable("no answer", "It has no assistant's turn, so there is nothing to learn.")
+
+
+def _with_system_turn(turns: list[Turn], row: Fields, default: str | None) -> list[Turn]:
+    """Start with the text of the row's system column, unless a turn has it. `default` is for rows with neither."""
+    from_column = row.get("system") or row.get("system_prompt")
+    if not from_column and not default:
+        return turns
+
+    own_texts = [_paragraphs(turn) for turn in turns if turn.role == SYSTEM]
+    if from_column:
+        text = read_text(from_column, "system")
+        if text not in own_texts:
+            return [Turn(SYSTEM, text), *turns]
+    elif not own_texts:
+        return [Turn(SYSTEM, default), *turns]
+    return turns
+
+
+def _move_into_user_turns(turns: list[Turn]) -> list[Turn]:
+    """Drop the system turns, and start each run of user's turns with the latest system text."""
+    system_text = ""
+    previous_role = None
+    for turn in turns:
+        if turn.role == SYSTEM and previous_role == SYSTEM:
+            system_text = join_paragraphs([system_text, _paragraphs(turn)])
+        elif turn.role == SYSTEM:
+            system_text = _paragraphs(turn)
+        elif turn.role == USER and previous_role != USER and system_text:
+            _prepend(turn, f"{system_text}\n\n")
+        previous_role = turn.role
+    return [turn for turn in turns if turn.role != SYSTEM]
+
+
+def _paragraphs(turn: Turn) -> str:
+    return join_paragraphs(part.text for part in turn.parts if part.kind == "text")
+
+
+def _prepend(turn: Turn, prefix: str) -> None:
+    """The prefix joins the first text, so that no template puts more between the two."""
+    if isinstance(turn.content, str):
+        turn.content = prefix + turn.content
+        return
+
+    parts = list(turn.parts)
+    shown = [number for number, part in enumerate(parts) if part.text and part.kind != "reasoning"]
+    if shown and parts[shown[0]].kind == "text":
+        parts[shown[0]] = Part("text", prefix + parts[shown[0]].text)
+    else:
+        parts.insert(0, Part("text", prefix))
+    turn.content = tuple(parts)
 
 
 def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> list[object]:
@@ -75,7 +180,7 @@ def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> 
     if row.get("rejected") not in (None, "", []):
         notes.add("rejected answer ignored")
     chosen = row.get("chosen")
-    listed = first_present(row, MESSAGE_COLUMNS)
+    listed = first_present(row, TURN_COLUMNS)
     if listed is not None:
         return _with_chosen(_listed_messages(listed), chosen)
     if row.get("instruction") is not None:
@@ -90,11 +195,11 @@ def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> 
     if isinstance(chosen, list):
         return _as_messages(chosen, ASSISTANT)
     if is_transcript(row.get("text")):
-        return read_transcript(str(row["text"]))
+        return _read_transcript(str(row["text"]))
     raise _not_a_chat(row, wanted="messages, conversations, instruction, prompt or question")
 
 
-def count_prompt_messages(row: Fields, messages: list[object]) -> int:
+def _count_prompt_messages(row: Fields, messages: list[object]) -> int:
     """How many of the messages are the row's `prompt`, if a completion follows. Answers among them are context."""
     if row.get("prompt") is None or first_present(row, ("chosen", *_ANSWER_COLUMNS)) is None:
         return 0
@@ -116,7 +221,7 @@ def _message(role: Role, content: object) -> Fields:
 
 def _listed_messages(value: object) -> list[object]:
     if is_transcript(value):
-        return read_transcript(str(value))
+        return _read_transcript(str(value))
     messages = parse_if_json(value)  # a CSV file holds the list as text
     if not isinstance(messages, list | tuple):
         raise Unusable("bad message", f"Expected a list of messages; got {str(value)[:60]!r}.")
@@ -138,8 +243,8 @@ def _is_message(value: object) -> bool:
 
 
 def _prompt_messages(prompt: object) -> list[object]:
-    if is_open_transcript(prompt):
-        return read_transcript(str(prompt))[:-1]
+    if _is_open_transcript(prompt):
+        return _read_transcript(str(prompt))[:-1]
     return _as_messages(prompt, USER)
 
 
@@ -148,7 +253,7 @@ def _answered(prompt: list[object], row: Fields) -> list[object]:
     answer = first_present(row, ("chosen", *_ANSWER_COLUMNS))
     if answer is None:
         return prompt
-    if isinstance(answer, str) and is_open_transcript(row.get("prompt")):
+    if isinstance(answer, str) and _is_open_transcript(row.get("prompt")):
         answer = answer.removeprefix(" ")  # the one after "Assistant:"
     if row.get("chosen") is not None:
         return _with_chosen(prompt, answer)
@@ -223,7 +328,7 @@ def _with_chosen(messages: list[object], chosen: object) -> list[object]:
     if chosen is None:
         return messages
     if is_transcript(chosen):
-        return read_transcript(str(chosen))
+        return _read_transcript(str(chosen))
     ending = _as_messages(chosen, ASSISTANT)
     if _is_whole_chat(chosen):
         return ending
@@ -233,138 +338,20 @@ def _with_chosen(messages: list[object], chosen: object) -> list[object]:
     return messages + ending
 
 
-# ---
-# A system text from a column or an option, and the option that repeats it before each question.
+def is_transcript(value: object) -> bool:
+    return isinstance(value, str) and _TRANSCRIPT_START.match(value) is not None and _OPEN_END in value
 
 
-def with_system_turn(turns: list[Turn], row: Fields, default: str | None) -> list[Turn]:
-    """Start with the text of the row's system column, unless a turn has it. `default` is for rows with neither."""
-    from_column = row.get("system") or row.get("system_prompt")
-    if not from_column and not default:
-        return turns
-
-    own_texts = [_paragraphs(turn) for turn in turns if turn.role == SYSTEM]
-    if from_column:
-        text = read_text(from_column, "system")
-        if text not in own_texts:
-            return [Turn(SYSTEM, text), *turns]
-    elif not own_texts:
-        return [Turn(SYSTEM, default), *turns]
-    return turns
+def _is_open_transcript(value: object) -> bool:
+    """Whether it is a prompt that stops where the assistant is to speak."""
+    return is_transcript(value) and str(value).rstrip(" ").endswith(_OPEN_END)
 
 
-def move_into_user_turns(turns: list[Turn]) -> list[Turn]:
-    """Drop the system turns, and start each run of user's turns with the latest system text."""
-    system_text = ""
-    previous_role = None
-    for turn in turns:
-        if turn.role == SYSTEM and previous_role == SYSTEM:
-            system_text = join_paragraphs([system_text, _paragraphs(turn)])
-        elif turn.role == SYSTEM:
-            system_text = _paragraphs(turn)
-        elif turn.role == USER and previous_role != USER and system_text:
-            _prepend(turn, f"{system_text}\n\n")
-        previous_role = turn.role
-    return [turn for turn in turns if turn.role != SYSTEM]
-
-
-def _paragraphs(turn: Turn) -> str:
-    return join_paragraphs(part.text for part in turn.parts if part.kind == "text")
-
-
-def _prepend(turn: Turn, prefix: str) -> None:
-    """The prefix joins the first text, so that no template puts more between the two."""
-    if isinstance(turn.content, str):
-        turn.content = prefix + turn.content
-        return
-
-    parts = list(turn.parts)
-    shown = [number for number, part in enumerate(parts) if part.text and part.kind != "reasoning"]
-    if shown and parts[shown[0]].kind == "text":
-        parts[shown[0]] = Part("text", prefix + parts[shown[0]].text)
-    else:
-        parts.insert(0, Part("text", prefix))
-    turn.content = tuple(parts)
-
-
-# ---
-# Reads a row's messages as a `Chat`, and checks that it has something to learn.
-
-
-def read_chat(row: Fields, options: EncodingOptions, expects_media: bool) -> Chat:
-    """The row's chat, or `Unusable` with the reason. The row is not changed.
-
-    With `expects_media`, `<image>` is a tag even in a row with no other sign of media.
-    """
-    check_label(row, options.label_column)
-
-    notes: set[str] = set()
-    turns = _read_turns(row, options.messages_column, notes)
-    turns = with_system_turn(turns, row, default=options.system_message)
-    if options.system_placement == "every":
-        turns = move_into_user_turns(turns)
-    _check_no_answer_is_empty(turns)
-    chat = Chat(turns, read_tools(row.get("tools") or row.get("functions")), notes)
-    chat.template_kwargs = _read_template_kwargs(row.get("chat_template_kwargs"))
-
-    if options.media is not False:
-        place_media(chat, row, expects_media)
-    elif any(turn.media for turn in turns):
-        raise Unusable("media", "It holds an image or a video, and media are turned off. Drop `media=False`.")
-
-    _drop_turns_after_last_answer(chat)
-    check_results_have_calls(chat.turns)
-    return chat
-
-
-def check_form(row: Fields, options: EncodingOptions) -> None:
-    """The first of `read_chat`'s checks: those that are the same with any tokenizer."""
-    check_label(row, options.label_column)
-    _read_turns(row, options.messages_column, set())
-
-
-def _read_turns(row: Fields, messages_column: str | None, notes: set[str]) -> list[Turn]:
-    messages = find_messages(row, messages_column, notes)
-    turns = [read_turn(message) for message in messages]
-    if not messages_column:
-        for turn in turns[: count_prompt_messages(row, messages)]:
-            if turn.role == ASSISTANT and turn.weight is None:
-                turn.weight = 0
-    if has_tagged_calls(turns):
-        notes.add("tool calls read from <tool_call> tags")
-        return read_tagged_calls(turns)
-    return turns
-
-
-def _read_template_kwargs(value: object) -> dict[str, object]:
-    """A null is no argument: Arrow pads each row's object with the keys of other rows."""
-    arguments = parse_if_json(value)
-    if arguments is None or arguments == "":
-        return {}
-    if not isinstance(arguments, Mapping):
-        detail = f'Expected an object such as {{"enable_thinking": false}}; got {str(value)[:60]!r}.'
-        raise Unusable("bad chat_template_kwargs", detail)
-    return {str(name): argument for name, argument in arguments.items() if argument is not None}
-
-
-def _is_empty_answer(turn: Turn) -> bool:
-    if turn.role != ASSISTANT or turn.text or turn.calls:
-        return False
-    return not turn.reasoning and not any(part.text for part in turn.parts)
-
-
-def _check_no_answer_is_empty(turns: list[Turn]) -> None:
-    """Neighbouring answers of one weight count as one answer, so only some of them need to say something."""
-    if not any(map(_is_empty_answer, turns)):
-        return
-    for _, neighbours in groupby(turns, key=lambda turn: (turn.role, turn.weight)):
-        if all(map(_is_empty_answer, neighbours)):
-            raise Unusable("empty answer", "An assistant's turn has neither text nor a tool call.")
-
-
-def _drop_turns_after_last_answer(chat: Chat) -> None:
-    while chat.turns and chat.turns[-1].role != ASSISTANT:
-        chat.turns.pop()
-        chat.notes.add("turns after the last answer dropped")
-    if not chat.turns:
-        raise Unusable("no answer", "It has no assistant's turn, so there is nothing to learn.")
+def _read_transcript(text: str) -> list[object]:
+    _, *speakers_and_texts = _SPEAKER.split("\n\n" + text.lstrip())
+    speakers = speakers_and_texts[::2]
+    texts = speakers_and_texts[1::2]
+    return [
+        {"role": USER if speaker == "Human" else ASSISTANT, "content": content}
+        for speaker, content in zip(speakers, texts, strict=True)
+    ]

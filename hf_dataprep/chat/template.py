@@ -5,28 +5,16 @@ from itertools import chain
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hf_dataprep.chat.media_layouts import MARKERS, PIXTRAL_TOKENS
-from hf_dataprep.chat.messages import Chat
+from hf_dataprep.chat.messages import Chat, SignedIds
 from hf_dataprep.remote.spec import Spec, merges_of, with_added_tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
-# ---
-# What every template does.
-#
-# A template gives *signed ids*: an id that is learned stands as it is, and one that is not as its complement, `~id`,
-# which is negative. So one array holds both the ids and the labels:
-#
-#     ids      1    3   17    4   52   2
-#     labels   -    -    -    -   52   2
-#     signed  -2   -4  -18   -5   52   2
-
-
-SignedIds = NDArray[np.int32]
+MEDIA_ID = -1  # stands for a medium among ids that are not signed yet
 MEDIA_SLOT = np.iinfo(np.int32).min  # stands among signed ids for a whole medium, whose tokens replace it afterwards
 
 Draft = TypeVar("Draft")
@@ -38,6 +26,8 @@ class Template(Protocol[Draft]):
     A template is pickled for workers and for cache keys, so its state must not change with use.
     """
 
+    serialized: str | None  # the `tokenizer.json` that it encodes with, if there is one
+
     def draft(self, chat: Chat) -> Draft:
         """Do the work that goes chat by chat. Add to `chat.notes` what is dropped, or raise `Unusable`."""
 
@@ -46,13 +36,6 @@ class Template(Protocol[Draft]):
 
     def text_ids(self, text: str) -> list[int]:
         """The ids of a plain text, with no special tokens."""
-
-
-# ---
-# What the templates need of a tokenizer: its special tokens, and ways to keep users' text from giving them.
-
-
-MEDIA_ID = -1  # stands for a medium among ids that are not signed yet
 
 
 def added_ids(tokenizer: "PreTrainedTokenizerBase") -> dict[str, int]:

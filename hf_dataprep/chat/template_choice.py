@@ -1,18 +1,18 @@
 """Which chat format a tokenizer is for, and the template that encodes it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from hf_dataprep.chat.choices import Learn, TemplateName
 from hf_dataprep.chat.jinja.template import JinjaTemplate
 from hf_dataprep.chat.media_layouts import MARKERS, PIXTRAL_TOKENS
 from hf_dataprep.chat.messages import Fields
 from hf_dataprep.chat.mistral.template import MistralTemplate
 from hf_dataprep.chat.mistral.versions import detect_format
-from hf_dataprep.chat.mistral.versions import tekken_header as tekken_header
-from hf_dataprep.chat.options import ChatOptions, TemplateName
-from hf_dataprep.chat.template import Template, special_ids
-from hf_dataprep.chat.template import added_ids as added_ids
+from hf_dataprep.chat.reading import ChatReader
+from hf_dataprep.chat.template import Template, added_ids, special_ids
 from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.location import PathOrUrl
 from hf_dataprep.io.small_files import label_of, read_text
@@ -22,9 +22,44 @@ from hf_dataprep.tokenizer.snapshots import load_quickly
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja template
+
+_OWN_TEMPLATE: TemplateName = "chat_template"  # stands for the tokenizer's Jinja template
 NO_TEMPLATE = "The tokenizer is not Mistral's, and has no chat template. Give `chat_template`, or `template`."
 _JINJA = re.compile(r"\{[{%]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplateChoice:
+    """How a row becomes ids and labels, as the user chose it. Where that is None, the tokenizer tells."""
+
+    reader: ChatReader
+    name: TemplateName | None
+    jinja: str | None  # its text, so that caches follow that and not a file's name
+    arguments: Fields
+    allowed_special: Sequence[str]
+    learn: Learn
+
+    def name_for(self, tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
+        return self.name or (_OWN_TEMPLATE if self.jinja else detect_template(tokenizer))
+
+    def build(self, tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool) -> Template[Any]:
+        allowed = self.allowed_tokens(tokenizer)
+        if name == _OWN_TEMPLATE:
+            return JinjaTemplate(tokenizer, self.jinja or tokenizer.chat_template, self.arguments, allowed)
+        return MistralTemplate(tokenizer, name, puts_images_first, self.arguments, allowed)
+
+    def allowed_tokens(self, tokenizer: "PreTrainedTokenizerBase") -> list[str]:
+        """The special tokens that text may give. Those of a media layout it never may."""
+        names = list(self.allowed_special)
+        known = special_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}
+        if names == ["all"]:
+            return sorted(known)
+        for name in names:
+            if name not in known and name not in added_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}:
+                raise DataprepError(
+                    f"`allowed_special`: {name!r} is not a special token that text may give.{suggest(name, known)}"
+                )
+        return names
 
 
 def load_chat_tokenizer(tokenizer: TokenizerLike) -> "PreTrainedTokenizerBase":
@@ -42,46 +77,12 @@ def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None
     mistral_format = detect_format(tokenizer)
     if mistral_format is not None:
         return mistral_format
-    return OWN_TEMPLATE if tokenizer.chat_template else None
+    return _OWN_TEMPLATE if tokenizer.chat_template else None
 
 
-def template_source(tokenizer: "PreTrainedTokenizerBase", given: PathOrUrl | None) -> str | Mapping[str, str] | None:
-    """The Jinja template to use: the text or the file that was given, or else the tokenizer's."""
-    if given is None:
-        own: str | Mapping[str, str] | None = tokenizer.chat_template
-        return own
+def read_jinja(given: PathOrUrl) -> str:
+    """A template from its text or its file."""
     text = given if isinstance(given, str) and _JINJA.search(given) else read_text(given)
     if not _JINJA.search(text) or text.lstrip().startswith(('{"', "{\n")):
         raise DataprepError(f"{label_of(given)} is not a Jinja template. Give a file that holds only the template.")
     return text
-
-
-def allowed_tokens(tokenizer: "PreTrainedTokenizerBase", given: str | Sequence[str]) -> list[str]:
-    """The special tokens that `allowed_special` names. Those of a media layout can never come from text."""
-    names = [given] if isinstance(given, str) else list(given)
-    known = special_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}
-    if names == ["all"]:
-        return sorted(known)
-    for name in names:
-        if name not in known and name not in added_ids(tokenizer).keys() - {*MARKERS, *PIXTRAL_TOKENS}:
-            raise DataprepError(
-                f"`allowed_special`: {name!r} is not a special token that text may give.{suggest(name, known)}"
-            )
-    return names
-
-
-def build_template(
-    tokenizer: "PreTrainedTokenizerBase",
-    options: ChatOptions,
-    source: str | Mapping[str, str] | None,
-    puts_images_first: bool,
-) -> tuple[Template[Any], str | None]:
-    """The template that `options.template` names, and the `tokenizer.json` that it encodes with, if there is one."""
-    arguments = cast(Fields, options.chat_template_kwargs or {})
-    allowed = allowed_tokens(tokenizer, options.allowed_special)
-    template: JinjaTemplate | MistralTemplate
-    if options.template is None or options.template == OWN_TEMPLATE:
-        template = JinjaTemplate(tokenizer, source, arguments, allowed)
-    else:
-        template = MistralTemplate(tokenizer, options.template, puts_images_first, arguments, allowed)
-    return template, template.serialized

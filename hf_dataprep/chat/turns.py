@@ -25,63 +25,6 @@ from hf_dataprep.chat.messages import (
     parse_if_json,
     read_text,
 )
-from hf_dataprep.chat.messages import without_nulls as without_nulls
-
-# ---
-# Tools, calls and results, in OpenAI's and ShareGPT's forms.
-
-
-def read_tools(value: object) -> list[Tool]:
-    """A row's tools, from one or a list of them, as objects or as JSON text."""
-    if not value:
-        return []
-    return _named_functions(value, reason="bad tool")
-
-
-def read_calls(value: object) -> tuple[Call, ...]:
-    """An answer's calls, from one or a list of them, as objects or as JSON text."""
-    calls = []
-    for name, function, entry in _named_functions(value, reason="bad tool call"):
-        arguments = function.get("arguments", function.get("parameters"))
-        call_id = None if entry.get("id") is None else str(entry["id"])
-        calls.append(Call(name, arguments, call_id, given=entry))
-    return tuple(calls)
-
-
-def _named_functions(value: object, reason: str) -> list[Tool]:
-    """Tools and calls are written alike: `{"name": ...}`, either bare or inside `{"function": ...}`."""
-    parsed = parse_if_json(value)
-    entries = parsed if isinstance(parsed, list | tuple) else [parsed]
-    return [_named_function(parse_if_json(entry), reason) for entry in entries]
-
-
-def _named_function(entry: object, reason: str) -> Tool:
-    if isinstance(entry, Mapping):
-        function = entry.get("function") or entry
-        if isinstance(function, Mapping) and isinstance(function.get("name"), str):
-            return Tool(function["name"], function, given=entry)
-    raise Unusable(reason, f'Expected JSON with a "name"; got {str(entry)[:80]!r}.')
-
-
-def check_results_have_calls(turns: list[Turn]) -> None:
-    """Each tool result needs a call of its own in the latest run of answers."""
-    unanswered_calls = 0
-    previous_role = None
-    for number, turn in enumerate(turns, start=1):
-        if turn.role == ASSISTANT:
-            if previous_role != ASSISTANT:
-                unanswered_calls = 0
-            unanswered_calls += len(turn.calls)
-        elif turn.role == TOOL:
-            if unanswered_calls == 0:
-                raise Unusable("tool result without a call", f"Turn {number} answers no call. Add it, or drop this.")
-            unanswered_calls -= 1
-        previous_role = turn.role
-
-
-# ---
-# One message, in any of the usual spellings, as a `Turn`.
-
 
 _ROLES: dict[str, Role] = {
     "system": SYSTEM,
@@ -144,7 +87,7 @@ def _optional_text(value: object) -> str | None:
 
 def _read_content(turn: Turn, content: object) -> None:
     if turn.given_role in _CALLING_ROLES:
-        turn.calls = read_calls(content)
+        turn.calls = _read_calls(content)
     elif isinstance(content, str):
         turn.content = read_text(content, "A turn")
     elif content is None and turn.role != USER:
@@ -187,7 +130,7 @@ def _read_parts(turn: Turn, entries: Sequence[object]) -> None:
         elif part_type in _REASONING_PARTS:
             parts.append(Part("reasoning", read_text(value, "A reasoning part")))
         elif part_type in _CALL_PARTS and turn.role == ASSISTANT:
-            turn.calls += read_calls(entry if value is None else value)
+            turn.calls += _read_calls(entry if value is None else value)
         elif part_type in _IMAGE_PARTS + _VIDEO_PARTS and turn.role in (USER, TOOL):
             medium = _read_medium(entry, part_type)
             parts.append(Part(medium.kind, MEDIA_MARK))
@@ -213,7 +156,7 @@ def _read_medium(entry: Fields, part_type: str) -> Media:
 def _read_answer_details(turn: Turn, fields: Fields) -> None:
     calls = fields.get("tool_calls") or fields.get("function_call")
     if calls:
-        turn.calls += read_calls(calls)
+        turn.calls += _read_calls(calls)
 
     has_reasoning_parts = any(part.kind == "reasoning" and part.text for part in turn.parts)
     if not has_reasoning_parts:
@@ -228,13 +171,52 @@ def _read_answer_details(turn: Turn, fields: Fields) -> None:
     turn.is_wrong = fields.get("type") == "wrong answer"
 
 
-# ---
-# Hermes' form of tool use, in which calls and results are tagged JSON inside the text of a turn.
-#
-#     gpt:   <tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>
-#     tool:  <tool_response>2</tool_response>
-#
-# They become real calls and results, so that each template can write them in its own way.
+def read_tools(value: object) -> list[Tool]:
+    """A row's tools, from one or a list of them, as objects or as JSON text."""
+    if not value:
+        return []
+    return _named_functions(value, reason="bad tool")
+
+
+def _read_calls(value: object) -> tuple[Call, ...]:
+    """An answer's calls, from one or a list of them, as objects or as JSON text."""
+    calls = []
+    for name, function, entry in _named_functions(value, reason="bad tool call"):
+        arguments = function.get("arguments", function.get("parameters"))
+        call_id = None if entry.get("id") is None else str(entry["id"])
+        calls.append(Call(name, arguments, call_id, given=entry))
+    return tuple(calls)
+
+
+def _named_functions(value: object, reason: str) -> list[Tool]:
+    """Tools and calls are written alike: `{"name": ...}`, either bare or inside `{"function": ...}`."""
+    parsed = parse_if_json(value)
+    entries = parsed if isinstance(parsed, list | tuple) else [parsed]
+    return [_named_function(parse_if_json(entry), reason) for entry in entries]
+
+
+def _named_function(entry: object, reason: str) -> Tool:
+    if isinstance(entry, Mapping):
+        function = entry.get("function") or entry
+        if isinstance(function, Mapping) and isinstance(function.get("name"), str):
+            return Tool(function["name"], function, given=entry)
+    raise Unusable(reason, f'Expected JSON with a "name"; got {str(entry)[:80]!r}.')
+
+
+def check_results_have_calls(turns: list[Turn]) -> None:
+    """Each tool result needs a call of its own in the latest run of answers."""
+    unanswered_calls = 0
+    previous_role = None
+    for number, turn in enumerate(turns, start=1):
+        if turn.role == ASSISTANT:
+            if previous_role != ASSISTANT:
+                unanswered_calls = 0
+            unanswered_calls += len(turn.calls)
+        elif turn.role == TOOL:
+            if unanswered_calls == 0:
+                raise Unusable("tool result without a call", f"Turn {number} answers no call. Add it, or drop this.")
+            unanswered_calls -= 1
+        previous_role = turn.role
 
 
 def has_tagged_calls(turns: list[Turn]) -> bool:
@@ -245,6 +227,13 @@ def has_tagged_calls(turns: list[Turn]) -> bool:
 
 
 def read_tagged_calls(turns: list[Turn]) -> list[Turn]:
+    """Hermes' form of tool use, in which calls and results are tagged JSON inside the text of a turn.
+
+        gpt:   <tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>
+        tool:  <tool_response>2</tool_response>
+
+    They become real calls and results, so that each template can write them in its own way.
+    """
     rewritten = []
     for turn in turns:
         if turn.role == ASSISTANT and isinstance(turn.content, str):
@@ -269,7 +258,7 @@ def _with_calls(answer: Turn) -> Turn:
     tagged, text = _split_at_tags(answer.text, "tool_call")
     if not tagged:
         return answer
-    calls = read_calls(tagged)
+    calls = _read_calls(tagged)
     entries = [{"type": "function", "function": {"name": call.name, "arguments": call.arguments}} for call in calls]
     message: dict[str, object] = {"role": ASSISTANT, "content": text, "tool_calls": entries}
     if answer.reasoning:

@@ -1,6 +1,9 @@
-"""Choosing a video's frames, and finding each as a player would show it."""
+"""Chooses a video file's frames, and finds each by seeking, as a player would show it. Only this file needs PyAV.
 
-import math
+Headers are a poor guide: a recording may state no length, the length may be that of the sound, and the count of
+frames includes those that an edit list hides. So times come from the frames themselves.
+"""
+
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import dropwhile
@@ -13,14 +16,6 @@ from PIL import Image
 from hf_dataprep.chat.messages import Unusable
 from hf_dataprep.chat.pictures import Picture, check_pixels, encode_jpeg
 
-# ---
-# The frame that a video shows at a given time, found by seeking.
-#
-# Headers are a poor guide: a recording may state no length, the length may be that of the sound, and the count of
-# frames
-# includes those that an edit list hides. So times come from the frames themselves.
-
-
 # Playlists, which FFmpeg would follow to other files and URLs, are not among these formats.
 _SAFE_OPENING = {"format_whitelist": "mov,avi,matroska,flv,mpeg,mpegts,ogg,asf,gif", "protocol_whitelist": "none"}
 
@@ -29,8 +24,60 @@ _SEEK_BEYOND = 2  # a nearer frame is reached by decoding on
 _ROUNDING = Fraction(1, 1000)  # Matroska and FLV keep times in milliseconds
 _CUT_SHORT = 1  # a file that lacks more of its stated length is damaged
 
+# A display matrix takes (x, y) to (ax + cy, bx + dy). These are the signs of a, b, c and d.
+_TURNS_AND_FLIPS: dict[tuple[int, ...], Image.Transpose] = {
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
 
-def unreadable(label: str, cause: str) -> Unusable:
+
+def read_frames(file: IO[bytes], label: str, max_frames: int, max_fps: float, max_pixels: int) -> list[Picture]:
+    """The chosen frames of a video file, upright and encoded as JPEG. `label` names the file in errors."""
+    pictures = []
+    try:
+        with _Player(file, label, max_pixels) as player:
+            total = max(round(player.duration * player.fps), 1)
+            for number in frame_numbers(total, float(player.fps), max_frames, max_fps):
+                frame = player.frame_at(number / player.fps)
+                image = _as_displayed(frame, player.pixel_aspect, label, max_pixels)
+                pictures.append(Picture(encode_jpeg(image), image.width, image.height))
+    except (av.FFmpegError, OSError) as error:
+        raise _unreadable(label, error.strerror or "no video stream") from None
+    return pictures
+
+
+def frame_numbers(total: int, fps: float, max_frames: int, max_fps: float) -> list[int]:
+    """The frames to take from a file: evenly spread, but no more than `max_fps` a second.
+
+    Of 35 frames at 10 a second, with `max_fps=1`, these are 0, 10, 20 and 30.
+    """
+    step = max(fps / max_fps, total / (max_frames + 1), 1)
+    numbers = [int(steps * step) for steps in range(max_frames)]
+    return [number for number in numbers if number < total]
+
+
+def _as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction, label: str, max_pixels: int) -> Image.Image:
+    """With square pixels, and turned or mirrored as the file says."""
+    width = max(round(frame.width * pixel_aspect), 1)
+    check_pixels(width, frame.height, label, max_pixels)
+    image: Image.Image = frame.to_image().resize((width, frame.height), Image.Resampling.BICUBIC)
+
+    stated = frame.side_data.get("DISPLAYMATRIX")
+    if stated is None:
+        return image
+    matrix = np.frombuffer(bytes(stated), np.int32).reshape(3, 3)
+    signs = tuple(np.sign(matrix[:2, :2]).flatten().tolist())
+    if signs in _TURNS_AND_FLIPS:
+        return image.transpose(_TURNS_AND_FLIPS[signs])
+    return image.rotate(frame.rotation, expand=True)
+
+
+def _unreadable(label: str, cause: str) -> Unusable:
     return Unusable("unreadable video", f"{label}: {cause}. Replace the file.")
 
 
@@ -39,7 +86,7 @@ class _Timed(NamedTuple):
     frame: av.VideoFrame
 
 
-class Player:
+class _Player:
     """Plays the first video stream of a file, forwards only. `label` names the file in errors."""
 
     _start: Fraction  # the time of the first frame
@@ -53,7 +100,7 @@ class Player:
         self._max_pixels = max_pixels
         self._avi_lag: int | None = None
 
-    def __enter__(self) -> "Player":
+    def __enter__(self) -> "_Player":
         self._open()
         try:
             self._measure()
@@ -87,12 +134,12 @@ class Player:
 
     def _measure(self) -> None:
         if not self._container.streams.video:
-            raise unreadable(self._label, "no video stream")
+            raise _unreadable(self._label, "no video stream")
         stream = self._stream
         check_pixels(stream.width, stream.height, self._label, self._max_pixels)
         rate = stream.average_rate or stream.guessed_rate
         if not rate or not stream.time_base:
-            raise unreadable(self._label, "it states no frame rate")
+            raise _unreadable(self._label, "it states no frame rate")
         self.fps = Fraction(rate)
         self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
         self._tick = Fraction(stream.time_base)
@@ -122,7 +169,7 @@ class Player:
         self._rewind()
         ends = self._read_ends()
         if ends is None:
-            raise unreadable(self._label, "it has no frames")
+            raise _unreadable(self._label, "it has no frames")
         return ends
 
     def _read_ends(self) -> tuple[Fraction, Fraction] | None:
@@ -164,7 +211,7 @@ class Player:
         frames = self._decode(self._container.demux(self._stream))
         first = next(frames, None)
         if first is None:
-            raise unreadable(self._label, "it has no frames")
+            raise _unreadable(self._label, "it has no frames")
         self._play(first, frames)
 
     def _play_from_before(self, time: Fraction) -> None:
@@ -207,66 +254,3 @@ class Player:
 
     def _cut_short(self) -> Unusable:
         return Unusable("unreadable video", f"{self._label} ends before the length that it states. Replace the file.")
-
-
-# ---
-# Choosing a video's frames, and showing them as a player does.
-
-
-# A display matrix takes (x, y) to (ax + cy, bx + dy). These are the signs of a, b, c and d.
-_TURNS_AND_FLIPS: dict[tuple[int, ...], Image.Transpose] = {
-    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
-    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
-    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
-    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
-    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
-    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
-    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
-}
-
-
-def frame_numbers(total: int, fps: float, max_frames: int, max_fps: float) -> list[int]:
-    """The frames to take from a file: evenly spread, but no more than `max_fps` a second.
-
-    Of 35 frames at 10 a second, with `max_fps=1`, these are 0, 10, 20 and 30.
-    """
-    step = max(fps / max_fps, total / (max_frames + 1), 1)
-    numbers = [int(steps * step) for steps in range(max_frames)]
-    return [number for number in numbers if number < total]
-
-
-def folder_frame_numbers(total: int, fps: float, max_frames: int, max_fps: float) -> list[int]:
-    """The frames to take from a folder or a list, evenly over its whole length."""
-    count = min(max_frames, total, math.ceil(total * max_fps / fps))
-    return [steps * total // count for steps in range(count)]
-
-
-def read_frames(file: IO[bytes], label: str, max_frames: int, max_fps: float, max_pixels: int) -> list[Picture]:
-    """The chosen frames of a video file, upright and encoded as JPEG. `label` names the file in errors."""
-    pictures = []
-    try:
-        with Player(file, label, max_pixels) as player:
-            total = max(round(player.duration * player.fps), 1)
-            for number in frame_numbers(total, float(player.fps), max_frames, max_fps):
-                frame = player.frame_at(number / player.fps)
-                image = _as_displayed(frame, player.pixel_aspect, label, max_pixels)
-                pictures.append(Picture(encode_jpeg(image), image.width, image.height))
-    except (av.FFmpegError, OSError) as error:
-        raise unreadable(label, error.strerror or "no video stream") from None
-    return pictures
-
-
-def _as_displayed(frame: av.VideoFrame, pixel_aspect: Fraction, label: str, max_pixels: int) -> Image.Image:
-    """With square pixels, and turned or mirrored as the file says."""
-    width = max(round(frame.width * pixel_aspect), 1)
-    check_pixels(width, frame.height, label, max_pixels)
-    image: Image.Image = frame.to_image().resize((width, frame.height), Image.Resampling.BICUBIC)
-
-    stated = frame.side_data.get("DISPLAYMATRIX")
-    if stated is None:
-        return image
-    matrix = np.frombuffer(bytes(stated), np.int32).reshape(3, 3)
-    signs = tuple(np.sign(matrix[:2, :2]).flatten().tolist())
-    if signs in _TURNS_AND_FLIPS:
-        return image.transpose(_TURNS_AND_FLIPS[signs])
-    return image.rotate(frame.rotation, expand=True)

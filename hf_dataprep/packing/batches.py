@@ -15,12 +15,13 @@ from hf_dataprep.chat.pictures import decode, resize, standardize, tiles_of
 from hf_dataprep.core.options import Option, Options
 from hf_dataprep.errors import DataprepError
 
-# ---
-# A pack as the collator reads it, and what both styles of batch do with one.
-
-
 Pack = Mapping[str, Any]  # a row of a dataset, whose format decides if its columns are lists, arrays or tensors
 Ids = NDArray[np.int64]
+
+Normalization = Literal["imagenet", "clip", "siglip"]
+
+_MISMATCH = "A pack's media tokens do not match its images. Use the tokenizer that packed it, and do not cut packs."
+_NO_TOKEN = -1  # the id of a token that the tokenizer lacks
 
 
 class PackTooLong(DataprepError):
@@ -93,16 +94,6 @@ def same_chat_mask(starts_chat: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """[B, L, L]: whether two tokens of a row are in the same chat."""
     chat_numbers = starts_chat.cumsum(axis=1)
     return np.equal(chat_numbers[:, :, None], chat_numbers[:, None, :])
-
-
-# ---
-# The media half of a batch: pixels, and where they go among the tokens.
-
-
-Normalization = Literal["imagenet", "clip", "siglip"]
-
-_MISMATCH = "A pack's media tokens do not match its images. Use the tokenizer that packed it, and do not cut packs."
-_NO_TOKEN = -1  # the id of a token that the tokenizer lacks
 
 
 class _Picture(NamedTuple):
@@ -205,10 +196,6 @@ class MediaCollator:
             raise DataprepError(_MISMATCH)
         indices = np.stack(np.nonzero(is_context)).reshape(2, len(tiles), -1)
         return {"images": torch.from_numpy(np.stack(tiles)), "image_indices": torch.from_numpy(indices)}
-
-
-# ---
-# Batches for Megatron-style trainers.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,34 +1,27 @@
-"""Bin packing: which sequences share a pack, and the order of the packs. It works on numbers alone."""
+"""Bin packing: which pack each sequence goes into.
+
+Best fit takes the sequences longest first, and puts each into the fullest pack that has room for it. With a capacity
+of 10 and the lengths 3, 7, 2, 6 and 4:
+
+    7 opens pack 0, which has room for 3
+    6 opens pack 1, which has room for 4
+    4 fits only pack 1, and fills it
+    3 fits only pack 0, and fills it
+    2 opens pack 2
+
+It takes linear time, because no step searches the packs. A counting sort orders the sequences. Packs with the same
+room form a stack, and a bit set of the rooms whose stacks are not empty gives the smallest room that will do.
+`tests/reference/bins.py` is the plain twin.
+"""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.core.kernels import TwinChoice, kernel
-from hf_dataprep.packing.options import PackingOptions, Strategy
-from hf_dataprep.packing.store import Numbers, SequenceStore
-
-# ---
-# Bin packing: which pack each sequence goes into.
-#
-# Best fit takes the sequences longest first, and puts each into the fullest pack that has room for it. With a capacity
-# of 10 and the lengths 3, 7, 2, 6 and 4:
-#
-#     7 opens pack 0, which has room for 3
-#     6 opens pack 1, which has room for 4
-#     4 fits only pack 1, and fills it
-#     3 fits only pack 0, and fills it
-#     2 opens pack 2
-#
-# It takes linear time, because no step searches the packs. A counting sort orders the sequences. Packs with the same
-# room form a stack, and a bit set of the rooms whose stacks are not empty gives the smallest room that will do.
-# `tests/reference/bins.py` is the plain twin.
-
+from hf_dataprep.packing.options import Strategy
 
 Counts = NDArray[np.int64]
 PackNumbers = NDArray[np.int32]
@@ -244,91 +237,3 @@ def _best_fit(
             tops[room] = pack
             rooms[room >> 6] |= _bit(room)
             used_words[room >> 12] |= _bit(room >> 6)
-
-
-# ---
-# Which sequences share a pack, and the order of the packs. It works on numbers alone, and reads no ids.
-
-
-_SHUFFLE_STREAM = 1  # with the seed, it names the generator that shuffles packs; a mix draws from stream 0
-
-
-class PackLimits(NamedTuple):
-    """The most that one pack holds."""
-
-    tokens: int
-    tiles: int | None = None
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """Pack i holds the sequences `members[bounds[i]:bounds[i + 1]]`, by their numbers in the store."""
-
-    members: Numbers
-    bounds: Numbers
-
-    @property
-    def num_packs(self) -> int:
-        return len(self.bounds) - 1
-
-    def members_by_pack(self) -> list[Numbers]:
-        return [self.members[start:end] for start, end in pairwise(self.bounds)]
-
-    def packs(self, first: int, end: int) -> "Arrangement":
-        """The packs from `first` up to `end`, as an arrangement of their own."""
-        bounds = self.bounds[first : end + 1]
-        return Arrangement(self.members[bounds[0] : bounds[-1]], bounds - bounds[0])
-
-
-def arrange(
-    store: SequenceStore, limits: PackLimits, options: PackingOptions, drawn: Numbers | None = None
-) -> Arrangement:
-    """Put sequences into packs. `drawn` lists those to pack, in order and with any repeats; by default it is all."""
-    if drawn is None:
-        drawn = np.arange(len(store))
-    pack_numbers = _fill_packs(store, drawn, limits, options)
-    pack_numbers = _in_final_order(pack_numbers, options)
-
-    is_kept = pack_numbers >= options.skip_packs
-    drawn = drawn[is_kept]
-    pack_numbers = pack_numbers[is_kept] - options.skip_packs
-
-    members = drawn[np.argsort(pack_numbers, kind="stable")]
-    return Arrangement(members, bounds=np.append(0, np.cumsum(np.bincount(pack_numbers))))
-
-
-def _fill_packs(store: SequenceStore, drawn: Numbers, limits: PackLimits, options: PackingOptions) -> Numbers:
-    """The number of each drawn sequence's pack."""
-    lengths = store.lengths[drawn]
-    tiles = store.tiles[drawn]
-    pack_numbers = np.zeros(len(drawn), np.int64)
-    num_packs = 0
-    for pool in _pools(store, drawn, options):
-        in_pool = assign(lengths[pool], tiles[pool], limits.tokens, limits.tiles, options.strategy)
-        pack_numbers[pool] = num_packs + in_pool.astype(np.int64)
-        num_packs += int(in_pool.max()) + 1
-    return pack_numbers
-
-
-def _pools(store: SequenceStore, drawn: Numbers, options: PackingOptions) -> list[Numbers]:
-    """Sort the positions in `drawn` into the sets that may share packs: one for each group in each window."""
-    if len(drawn) == 0:
-        return []
-    pool_numbers = store.groups[drawn]
-    if options.window and options.strategy == "best_fit":
-        windows = np.arange(len(drawn)) // options.window
-        pool_numbers = pool_numbers + windows * len(store.group_values)
-    by_pool = np.argsort(pool_numbers, kind="stable")
-    pool_starts = np.flatnonzero(np.diff(pool_numbers[by_pool])) + 1
-    return np.split(by_pool, pool_starts)
-
-
-def _in_final_order(pack_numbers: Numbers, options: PackingOptions) -> Numbers:
-    """Number the packs anew: at random, or else in the order of their first sequences."""
-    _, first_members = np.unique(pack_numbers, return_index=True)
-    if options.shuffle:
-        generator = np.random.default_rng([options.seed, _SHUFFLE_STREAM])
-        new_numbers = generator.permutation(len(first_members))
-    else:
-        new_numbers = np.argsort(np.argsort(first_members))  # the rank of each
-    return new_numbers[pack_numbers]

@@ -8,17 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_dataprep.chat.codec import ROWS_AT_ONCE, ChatCodec, EncodedRows, InputRows, as_group
+from hf_dataprep.chat.choices import MAX_LENGTH, MediaChoice
+from hf_dataprep.chat.codec import ROWS_AT_ONCE, ChatCodec, EncodedRows, InputRows, is_nan
 from hf_dataprep.chat.encoded_rows import is_encoded
-from hf_dataprep.chat.messages import Unusable
-from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions
-from hf_dataprep.chat.template_choice import NO_TEMPLATE, load_for_encoding, tekken_header
+from hf_dataprep.chat.messages import first_present
+from hf_dataprep.chat.mistral.versions import tekken_header
+from hf_dataprep.chat.template_choice import NO_TEMPLATE, TemplateChoice, load_for_encoding
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Problem, Row, find_column
+from hf_dataprep.io.arrow import Problem, Row
 from hf_dataprep.io.downloads import may_be_hub_id
 from hf_dataprep.io.guard import read_json
 from hf_dataprep.packing.documents import PlainCodec, Reading, SeenKind
-from hf_dataprep.packing.options import USUAL_MAX_LENGTH, BatchPackingOptions, Kind
+from hf_dataprep.packing.options import USUAL_MAX_LENGTH, Kind
+from hf_dataprep.packing.plan import UNSTATED, Plan
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.tokenizer.identity import tokenizer_digest
 from hf_dataprep.tokenizer.loading import TokenizerLike, is_location, locate
@@ -27,9 +29,9 @@ from hf_dataprep.tokenizer.snapshots import content_of
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-_CANNOT_BE_CUT = Unusable(
+_CANNOT_BE_CUT = Problem(
     "a chat cannot be concatenated", 'That would cut it in two. Use `strategy="best_fit"`.', is_fatal=True
-).problem
+)
 _STRAY_CHAT = Problem("a chat among other rows", NO_TEMPLATE)
 
 # What configs call a model's context.
@@ -44,36 +46,38 @@ class RowCodec:
     def __init__(
         self,
         tokenizer: TokenizerLike,
-        encoding: EncodingOptions,
-        end_token: str | None,
-        packing: BatchPackingOptions,
+        template: TemplateChoice,
+        media: MediaChoice,
+        plan: Plan,
         expected_kinds: Collection[SeenKind],
     ) -> None:
         # transformers' wrapper of `mistral-common` starts a text with the BOS, which its tekken file alone does not.
         self._mistral_wrapper = tokenizer if hasattr(tokenizer, "_tokenizer_path") else None
         self._tokenizer = locate(tokenizer) if is_location(tokenizer) else load_for_encoding(tokenizer)
-        self.max_length = _choose_max_length(encoding.max_length, self._tokenizer)
-        self.encoding = replace(encoding, max_length=self.max_length)
-        self._end_token = end_token
-        self._group_by = packing.group_by
-        self._is_concatenating = packing.strategy == "concatenate"
-        if self._is_concatenating and encoding.overflow == "skip":
-            self.encoding = replace(self.encoding, overflow="split")  # that strategy cuts rows anyway
+        self.limits = plan.limits._replace(tokens=_choose_max_length(plan.limits.tokens, self._tokenizer))
+        self.template = template
+        self._media = media
+        self._end_token = plan.end_token
+        self._group_by = plan.group_by
+        self._is_concatenating = plan.strategy == "concatenate"
 
         self._plain: PlainCodec | None = None
         self._chat: ChatCodec | None = None
         self._built_at_once: list[PlainCodec | ChatCodec] = []
-        if end_token or not {"documents", "encoded documents", "completions"}.isdisjoint(expected_kinds):
+        if plan.end_token or not {"documents", "encoded documents", "completions"}.isdisjoint(expected_kinds):
             self._built_at_once.append(self.plain)
-        if encoding.chat_template or not {"chats", "chats or completions"}.isdisjoint(expected_kinds):
+        if template.jinja or not {"chats", "chats or completions"}.isdisjoint(expected_kinds):
             self._built_at_once.append(self.chat)
-        self._for_a_later_template = None if self._chat else (self.encoding, _template_key(self._tokenizer))
+        self._for_a_later_template = (
+            None if self._chat else (template, media, self.limits, _template_key(self._tokenizer))
+        )
 
     @property
     def plain(self) -> PlainCodec:
         with _BUILDING:
             if self._plain is None:
-                self._plain = PlainCodec(self._mistral_wrapper or self._tokenizer, self.encoding, self._end_token)
+                tokenizer = self._mistral_wrapper or self._tokenizer
+                self._plain = PlainCodec(tokenizer, self._end_token, self.template.reader, self.limits)
             return self._plain
 
     @property
@@ -81,12 +85,12 @@ class RowCodec:
         with _BUILDING:
             if self._chat is None:
                 self._tokenizer = load_for_encoding(self._tokenizer)
-                self._chat = ChatCodec(self._tokenizer, self.encoding, self._group_by)
+                self._chat = ChatCodec(self._tokenizer, self.template, self._media, self.limits)
             return self._chat
 
     def resolve(self, kind: SeenKind) -> Kind:
         if kind == "chats or completions":
-            return "chats" if self.chat.has_template else "completions"
+            return "chats" if self.chat.template_name else "completions"
         return "documents" if kind == "encoded documents" else kind
 
     @property
@@ -94,6 +98,10 @@ class RowCodec:
         if self._plain:
             return self._plain.encoder.tokenizer_digest
         return tokenizer_digest(load_for_encoding(self._tokenizer))
+
+    def media_layout(self, kinds: Collection[str], columns: Iterable[str], has_pictures: bool) -> str | None:
+        """For packs of rows with these kinds and columns. None if they are to have no media columns."""
+        return self.chat.layout.name if has_pictures or ("chats" in kinds and self.chat.has_media(columns)) else None
 
     def cache_key(self) -> tuple[object, ...]:
         return self._built_at_once, self._for_a_later_template, self._group_by, self._is_concatenating
@@ -130,34 +138,34 @@ class RowCodec:
     ) -> Iterator[EncodedRows]:
         kind = self.resolve(seen)
         if "input_ids" in given.columns and seen in ("chats", "encoded documents"):
-            with_ids = [row for row in given.rows.values() if is_encoded(row, self.encoding.messages_column)]
+            with_ids = [row for row in given.rows.values() if self._has_ids(row)]
             if with_ids:
                 self.plain.check_ids(with_ids, reading.tokenizing)
-        lots: Iterable[EncodedRows]
-        if kind == "chats":
-            lots = self._encode_chats(given, reading, scratch)
-        else:
-            lots = [self._encode_plain(seen, given, reading)]
+        lots = (
+            self._encode_chats(given, reading, scratch)
+            if kind == "chats"
+            else [self._encode_plain(seen, given, reading)]
+        )
         for encoded in lots:
             if encoded.sequences:
                 encoded.kinds.add(kind)
+            if self._group_by:
+                _set_groups(encoded, given, self._group_by)
             yield encoded
+
+    def _has_ids(self, row: Row) -> bool:
+        return is_encoded(row, self.template.reader.messages_column)
 
     def _encode_plain(self, kind: SeenKind, given: InputRows, reading: Reading) -> EncodedRows:
         if kind == "documents":
-            encoded = self.plain.encode_documents(given.rows, reading.text_columns)
-        elif kind == "encoded documents":
-            encoded = self.plain.read_documents(given.rows, reading.tokenizing)
-        else:
-            encoded = self.plain.encode_completions(given.rows)
-        if self._group_by and (column := find_column(self._group_by, given.columns)):
-            for position, sequence in encoded.sequences.items():
-                sequence.group = as_group(given.rows[position].get(column))
-        return encoded
+            return self.plain.encode_documents(given.rows, reading.text_columns)
+        if kind == "encoded documents":
+            return self.plain.read_documents(given.rows, reading.tokenizing)
+        return self.plain.encode_completions(given)
 
     def _encode_chats(self, given: InputRows, reading: Reading, scratch: Scratch) -> Iterator[EncodedRows]:
-        has_ids = {position: is_encoded(row, self.encoding.messages_column) for position, row in given.rows.items()}
-        if reading.usual_kind != "chats" and not self.chat.has_template:
+        has_ids = {position: self._has_ids(row) for position, row in given.rows.items()}
+        if reading.usual_kind != "chats" and not self.chat.template_name:
             yield EncodedRows(problems={position: _STRAY_CHAT for position in given.rows if not has_ids[position]})
             given = given._replace(rows={position: row for position, row in given.rows.items() if has_ids[position]})
         for encoded in self.chat.encode_gradually(given, scratch):
@@ -168,14 +176,25 @@ class RowCodec:
             yield encoded
 
 
-def _choose_max_length(asked: int | None, tokenizer: "Path | PreTrainedTokenizerBase") -> int:
+def _set_groups(encoded: EncodedRows, given: InputRows, group_by: str) -> None:
+    columns = [group_by, *(column for column in given.columns if str(column).lower() == group_by.lower())]
+    for position, sequence in encoded.sequences.items():
+        value = first_present(given.rows[position], columns)
+        if isinstance(value, list | dict):  # these cannot be hashed, so they are told apart by their text
+            value = repr(value)
+        sequence.group = None if is_nan(value) else value
+
+
+def _choose_max_length(asked: int, tokenizer: "Path | PreTrainedTokenizerBase") -> int:
     context = _context_of(tokenizer) or MAX_LENGTH
-    if asked is not None and asked > context:
+    if asked == UNSTATED:
+        return min(USUAL_MAX_LENGTH, context)
+    if asked > context:
         raise DataprepError(
             f"`max_length` is {asked:,}, and the tokenizer's model takes {context:,} tokens. Lower it. For a model "
             "whose context you have lengthened, give a folder with the tokenizer and the new config.json."
         )
-    return asked or min(USUAL_MAX_LENGTH, context)
+    return asked
 
 
 def _context_of(tokenizer: "Path | PreTrainedTokenizerBase") -> int | None:

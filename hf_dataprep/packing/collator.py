@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from hf_dataprep.chat.messages import NOT_LEARNED
-from hf_dataprep.chat.template_choice import added_ids, load_chat_tokenizer
+from hf_dataprep.chat.template import added_ids
+from hf_dataprep.chat.template_choice import load_chat_tokenizer
 from hf_dataprep.core.options import Option, init_takes
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.packing.batches import (

@@ -9,33 +9,37 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hf_dataprep.chat.codec import TOO_LONG, EncodedRows
+from hf_dataprep.chat.choices import Limits, Overflow
+from hf_dataprep.chat.codec import TOO_LONG, EncodedRows, InputRows
 from hf_dataprep.chat.encoded_rows import is_encoded_document, read_signed_ids
 from hf_dataprep.chat.messages import EncodedSequence, SignedIds, Unusable
-from hf_dataprep.chat.options import MAX_LENGTH, EncodingOptions, Overflow
 from hf_dataprep.chat.preferences import check_label, label_hints
-from hf_dataprep.chat.reading import MESSAGE_COLUMNS, find_messages, is_transcript
+from hf_dataprep.chat.reading import ChatReader, find_messages, is_transcript
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row, text_array
 from hf_dataprep.io.files import FileInput
 from hf_dataprep.io.guard import REPORT_FILE, is_our_report
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.rows import NO_TEXT, NotText, read_row_text
+from hf_dataprep.io.rows import NO_TEXT, TURN_COLUMNS, NotText, read_row_text
 from hf_dataprep.packing.options import Kind
+from hf_dataprep.pipeline.origins import CHAT_COLUMNS, chat_kind, filled_fields
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.loading import TokenizerLike
 from hf_dataprep.tokenizer.text_encoder import NO_END_TOKEN, TextEncoder, with_end_token
 from hf_dataprep.tokenizer.tokenize import TokenizedInput
 
-# ---
-# What a row is: a document, a chat, or a prompt and its completion. And, if it has ids, what gave them.
-
-
 # A prompt and a completion are a chat for a tokenizer that has a template, and plain text for one that has none.
 SeenKind = Kind | Literal["chats or completions", "encoded documents"]
 
-_CHAT_COLUMNS = frozenset([*MESSAGE_COLUMNS, "instruction", "prompt", "chosen", "question", "query"])
+
+_EMPTY = Problem(NO_TEXT, "If the text is in another column, name that with `text_columns`.", is_expected=True)
+_NO_PAIR = Problem("not a prompt and completion", "It needs text in both of those columns. Check `kind`.")
+
+# For telling whether ids are those of the text beside them. Two tokenizers give next to no pair of ids in common.
+_ROWS_COMPARED = 8
+_FEWEST_PAIRS = 16  # a shorter row shows nothing
+_LEAST_SHARE_IN_COMMON = 0.1
 
 
 class Tokenizing(NamedTuple):
@@ -54,9 +58,17 @@ class Reading(NamedTuple):
     text_columns: tuple[str, ...] | None = None
     tokenizing: Tokenizing | None = None
 
+    @classmethod
+    def stated(cls, kind: Kind | None, text_columns: Sequence[str]) -> "Reading | None":
+        """None if each row's columns are to decide."""
+        if kind is None:
+            return None
+        columns = tuple(text_columns) if text_columns and kind == "documents" else None
+        return cls(kind, is_stated=True, text_columns=columns)
+
     def kind_of(self, row: Row) -> SeenKind:
         if not self.is_stated:
-            return kind_of(row) or self.usual_kind
+            return _kind_of(row) or self.usual_kind
         if self.usual_kind == "documents" and not self.text_columns and is_encoded_document(row):
             return "encoded documents"
         return self.usual_kind
@@ -66,36 +78,29 @@ def first_row_traits(row: Row | None) -> tuple[SeenKind, bool]:
     """Its kind, and whether it has ids."""
     columns = {str(name).lower() for name in row or ()}
     # The error for a row that is no chat names the options for either kind.
-    kind = kind_of(row or {}) or ("documents" if "text" in columns else "chats")
+    kind = _kind_of(row or {}) or ("documents" if "text" in columns else "chats")
     return kind, "input_ids" in columns
 
 
-def kind_of(row: Row) -> SeenKind | None:
+def _kind_of(row: Row) -> SeenKind | None:
     """None if it has no text, no ids and no chat. Rows that have ids and say what to learn count as chats."""
-    fields = _filled_fields(row)
+    fields = filled_fields(row)
     if "input_ids" in fields:
         return "encoded documents" if is_encoded_document(fields) else "chats"
-    if _CHAT_COLUMNS.isdisjoint(fields):
+    if CHAT_COLUMNS.isdisjoint(fields):
         if "text" not in fields:
             return None
         return "chats" if is_transcript(fields["text"]) else "documents"
-    if not fields.keys().isdisjoint(MESSAGE_COLUMNS):
-        return "chats"
-    if isinstance(fields.get("prompt"), str) and isinstance(fields.get("completion"), str):
+    has_turns = not fields.keys().isdisjoint(TURN_COLUMNS)
+    if not has_turns and isinstance(fields.get("prompt"), str) and isinstance(fields.get("completion"), str):
         return "chats or completions"
+    if chat_kind(fields) and (has_turns or "text" not in row):
+        return "chats"
+    # Beside a text, only a chat that can be packed counts. A question with choices, say, cannot.
     if "text" in fields:
         return "chats" if _holds_a_chat(fields) else "documents"
     is_left_empty = ("text" in row or "completion" in row) and not _holds_a_chat(fields)
     return None if is_left_empty else "chats"
-
-
-def _filled_fields(row: Row) -> Row:
-    """A table fills the columns of other kinds of row with null, NaN or the empty text."""
-    return {
-        str(name).lower(): value
-        for name, value in row.items()
-        if value is not None and value != "" and not isinstance(value, float)
-    }
 
 
 def _holds_a_chat(fields: Row) -> bool:
@@ -132,30 +137,17 @@ def _report_in(folder: Location) -> Report | None:
     return report if is_our_report(report) else None
 
 
-# ---
-# Rows that need no template: documents, and prompts with their completions.
-
-
-_EMPTY = Problem(NO_TEXT, "If the text is in another column, name that with `text_columns`.", is_expected=True)
-_NO_PAIR = Problem("not a prompt and completion", "It needs text in both of those columns. Check `kind`.")
-
-# For telling whether ids are those of the text beside them. Two tokenizers give next to no pair of ids in common.
-_ROWS_COMPARED = 8
-_FEWEST_PAIRS = 16  # a shorter row shows nothing
-_LEAST_SHARE_IN_COMMON = 0.1
-
-
 class PlainCodec:
     """Encodes text as `tokenizer(text)` does, with control strings kept as text, and ends it with one end token."""
 
-    def __init__(self, tokenizer: TokenizerLike, options: EncodingOptions, end_token: str | None) -> None:
+    def __init__(self, tokenizer: TokenizerLike, end_token: str | None, reader: ChatReader, limits: Limits) -> None:
         self.encoder = TextEncoder(tokenizer, end_token=end_token)
-        self._max_length = options.max_length or MAX_LENGTH
-        self._overflow = options.overflow
-        self._label_column = options.label_column and options.label_column.lower()
+        self._reader = reader
+        self._max_length = limits.tokens
+        self._overflow = limits.overflow
 
     def cache_key(self) -> tuple[object, ...]:
-        return self.encoder, self._max_length, self._overflow, self._label_column
+        return self.encoder, self._max_length, self._overflow, self._reader.label_column
 
     def warm_up(self) -> None:
         self.encoder.encode(text_array(["a"]))
@@ -202,17 +194,17 @@ class PlainCodec:
             self._add_document(encoded, position, ids, set())
         return encoded
 
-    def encode_completions(self, rows: Mapping[int, Row]) -> EncodedRows:
+    def encode_completions(self, given: InputRows) -> EncodedRows:
         """The two are encoded as one text, and learned from the first token that the prompt alone does not give.
 
         It ends with the EOS, and not with the end of text, since the model is to stop there.
         """
-        rows = {position: _with_lower_case_names(row) for position, row in rows.items()}
-        encoded = EncodedRows(label_hints=label_hints(rows.values(), self._label_column))
+        rows = dict(given.tidied(self._reader))
+        encoded = EncodedRows(label_hints=label_hints(rows.values(), self._reader.label_column))
         pairs = {}
         for position, row in rows.items():
             try:
-                check_label(row, self._label_column)
+                check_label(row, self._reader.label_column)
             except Unusable as error:
                 encoded.problems[position] = error.problem
                 continue
@@ -291,7 +283,3 @@ def _required(end_id: int | None) -> int:
 
 def _has_text(row: Row) -> bool:
     return isinstance(row.get("text"), str)
-
-
-def _with_lower_case_names(row: Row) -> Row:
-    return {str(name).lower(): value for name, value in row.items()} | row

@@ -1,4 +1,13 @@
-"""Cuts sequences into pieces that fit a pack, and draws those for validation and for a mix."""
+"""Cuts sequences into pieces that fit a pack, and draws those for validation and for a mix.
+
+With `max_length` 4, sequences of 6, 3 and 2 tokens become:
+
+    best_fit, in_order     [a a a a] [a a] [b b b] [c c]       only what is too long is cut
+    concatenate            [a a a a] [a a][b b] [b][c c]       at every fourth token, so that each pack is full
+
+A piece is a sequence of its own: its positions start at 0, and its first token is not learned. So a sequence
+of 5 tokens becomes [a a a] [a a], since its end token would be lost in a piece of its own.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,14 +20,15 @@ from hf_dataprep.packing.mix import MAX_EPOCHS, Mix, MixEntry
 from hf_dataprep.packing.options import Strategy
 from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches
 
-# ---
-# Cuts sequences into pieces that fit a pack. With `max_length` 4, sequences of 6, 3 and 2 tokens become:
-#
-#     best_fit, in_order     [a a a a] [a a] [b b b] [c c]       only what is too long is cut
-#     concatenate            [a a a a] [a a][b b] [b][c c]       at every fourth token, so that each pack is full
-#
-# A piece is a sequence of its own: its positions start at 0, and its first token is not learned. So a sequence
-# of 5 tokens becomes [a a a] [a a], since its end token would be lost in a piece of its own.
+# As parts of the tokens that an entry is to give.
+_MISS_WORTH_A_CUT = 0.005  # whole pieces that come no nearer are made up with the start of one more
+_MISS_THAT_IS_REFUSED = 0.1
+
+_VALIDATION_FACTOR = 1.5  # a validation split may be this many times larger or smaller than was asked
+
+# With the seed, these name the random generators. Packs are shuffled from stream 1.
+_DRAW_STREAM = 0
+_VALIDATION_STREAM = 2
 
 
 class Pieces(NamedTuple):
@@ -31,11 +41,11 @@ def cut(store: SequenceStore, drawn: Stretches, max_length: int, strategy: Strat
     """`drawn` lists what to pack, in order and with any repeats."""
     if strategy == "concatenate":
         return _cut_into_full_packs(store, drawn, max_length)
-    pieces = store.pieces(cut_if_long(drawn, max_length))
+    pieces = store.pieces(_cut_if_long(drawn, max_length))
     return Pieces(pieces, np.ones(len(pieces), bool), pieces.learned > 0)
 
 
-def cut_if_long(drawn: Stretches, max_length: int) -> Stretches:
+def _cut_if_long(drawn: Stretches, max_length: int) -> Stretches:
     owners, starts, ends = _bounds(drawn.lengths, np.zeros(len(drawn.lengths), np.int64), max_length)
     lone_ends = np.flatnonzero((ends - starts == 1) & (starts > 0))
     starts[lone_ends] -= 1
@@ -74,21 +84,6 @@ def _tokens_before_in_group(lengths: Numbers, groups: Numbers) -> Numbers:
     tokens_before = np.empty(len(lengths), np.int64)
     tokens_before[order] = before - before[first_of_group]
     return tokens_before
-
-
-# ---
-# Which sequences go into the validation split, and which a mix draws for training. It works on numbers alone.
-
-
-# As parts of the tokens that an entry is to give.
-_MISS_WORTH_A_CUT = 0.005  # whole pieces that come no nearer are made up with the start of one more
-_MISS_THAT_IS_REFUSED = 0.1
-
-_VALIDATION_FACTOR = 1.5  # a validation split may be this many times larger or smaller than was asked
-
-# With the seed, these name the random generators. Packs are shuffled from stream 1.
-_DRAW_STREAM = 0
-_VALIDATION_STREAM = 2
 
 
 def draw_rows(entries: Sequence[MixEntry], rows_by_input: Sequence[Numbers], seed: int) -> Numbers:
@@ -153,7 +148,7 @@ def _draw_pieces(
     generator: np.random.Generator,
 ) -> Stretches:
     """About `target` tokens. Long rows are drawn piece by piece, so that a few books can give any amount."""
-    pieces = cut_if_long(store.whole(candidates), max_length)
+    pieces = _cut_if_long(store.whole(candidates), max_length)
     pieces = pieces.take(generator.permutation(len(pieces.numbers)))
     nearest = pieces.take(_nearest_total(pieces.lengths, target))
     if abs(nearest.lengths.sum() - target) <= slack:

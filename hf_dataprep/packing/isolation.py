@@ -17,24 +17,34 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 
-# ---
-# What a model's layers need for packed chats to stay apart, read from the model rather than from a list of names.
-
-
-FULL = "full_attention"
-SLIDING = "sliding_attention"
-CHUNKED = "chunked_attention"
+_FULL = "full_attention"
+_SLIDING = "sliding_attention"
+_CHUNKED = "chunked_attention"
 _RECURRENT_LAYERS = {"conv", "linear_attention", "mamba", "hybrid", "hybrid_sliding"}
+
+_BLOCKED_BELOW = -1000  # far under any bias that a model adds to its mask for near tokens
+
+Batch = Mapping[str, Any]
+Collator = Callable[[list[dict[str, list[int]]]], Batch]
+_Chat = list[int]
+
+_CHAT_LENGTHS = ((9, 6, 5), (7, 8))  # two packs, so that the second is padded
+_COMPARED_TOKENS = 16  # at the end of a chat, since all the logits of a long one would take gigabytes
+_KERNELS_ARE_MISSING = "keep packed sequences apart"  # in transformers' own refusal
+_ADVICE = "Use PackedCollator(tokenizer, model=model), with no `flatten`, `mask_dtype` or `unpack`."
 
 
 @dataclass(frozen=True)
 class ModelTraits:
-    """The defaults are those of a plain transformer."""
+    """What its layers need for packed chats to stay apart, read from the model rather than from a list of names.
+
+    The defaults are those of a plain transformer.
+    """
 
     takes_positions: bool = True
     is_recurrent: bool = False  # some layers carry a state or a convolution along the row, which no mask stops
     has_mrope: bool = False  # its rotary positions have three axes: time, height and width
-    layer_types: frozenset[str] = frozenset({FULL})
+    layer_types: frozenset[str] = frozenset({_FULL})
     sliding_window: int | None = None
     chunk_size: int | None = None
     longest_shared_row: int | None = None  # in a longer row, a chat's place can change its logits
@@ -49,10 +59,10 @@ class ModelTraits:
     @property
     def is_plain_attention(self) -> bool:
         """Other layers, such as those that compress far tokens, may leak only in rows too long to try."""
-        return self.takes_positions and not self.is_recurrent and self.layer_types <= {FULL, SLIDING, CHUNKED}
+        return self.takes_positions and not self.is_recurrent and self.layer_types <= {_FULL, _SLIDING, _CHUNKED}
 
 
-def transformers_models_in(model: torch.nn.Module) -> list["PreTrainedModel"]:
+def _transformers_models_in(model: torch.nn.Module) -> list["PreTrainedModel"]:
     """The outermost comes first. `model` may be a wrapper, such as PEFT's."""
     from transformers import PreTrainedModel  # slow to import, and loaded already if there is a model
 
@@ -64,22 +74,22 @@ def transformers_models_in(model: torch.nn.Module) -> list["PreTrainedModel"]:
 
 
 def traits_of(model: torch.nn.Module) -> ModelTraits:
-    models = transformers_models_in(model)
+    models = _transformers_models_in(model)
     config = models[0].config.get_text_config()
 
     # A config keeps any key of its file, but the model reads only those that its class declares.
     sliding_window = getattr(config, "sliding_window", None) if _declares(type(config), "sliding_window") else None
-    layer_types = frozenset(getattr(config, "layer_types", None) or [SLIDING if sliding_window else FULL])
+    layer_types = frozenset(getattr(config, "layer_types", None) or [_SLIDING if sliding_window else _FULL])
     is_stateful = any(getattr(module, "_is_stateful", False) for module in models)
-    chunk_size = getattr(config, "attention_chunk_size", None) if CHUNKED in layer_types else None
+    chunk_size = getattr(config, "attention_chunk_size", None) if _CHUNKED in layer_types else None
     # Llama 4 scales its queries by their place in the row, and in transformers 5.0 counts its chunks from there too.
     unscaled_tokens = config.floor_scale - 1 if getattr(config, "attn_temperature_tuning", False) else None
     return ModelTraits(
         takes_positions="position_ids" in inspect.signature(models[0].forward).parameters,
-        is_recurrent=not layer_types.isdisjoint(_RECURRENT_LAYERS) or (is_stateful and layer_types == {FULL}),
+        is_recurrent=not layer_types.isdisjoint(_RECURRENT_LAYERS) or (is_stateful and layer_types == {_FULL}),
         has_mrope=_has_mrope(model, config),
         layer_types=layer_types,
-        sliding_window=sliding_window if SLIDING in layer_types else None,
+        sliding_window=sliding_window if _SLIDING in layer_types else None,
         chunk_size=chunk_size,
         longest_shared_row=min(filter(None, (chunk_size, unscaled_tokens)), default=None),
         reads_flash_bounds="flash" in str(config._attn_implementation) and models[0].is_backend_compatible(),
@@ -98,28 +108,15 @@ def _has_mrope(model: torch.nn.Module, config: object) -> bool:
     return "mrope_section" in rope or any(hasattr(module, "mrope_section") for module in model.modules())
 
 
-# ---
-# Additive [B, 1, L, L] attention masks. transformers uses one as it is, in place of each layer's own window.
-
-
-_BLOCKED_BELOW = -1000  # far under any bias that a model adds to its mask for near tokens
-
-
 def additive_masks(positions: Ids, dtype: torch.dtype, traits: ModelTraits) -> torch.Tensor | dict[str, torch.Tensor]:
-    """One mask, or one for each type of layer if their windows differ. No packed row is longer than a chunk."""
+    """One [B, 1, L, L] mask, or one for each type of layer if their windows differ.
+
+    transformers uses a mask as it is, in place of each layer's own window. No packed row is longer than a chunk.
+    """
     if traits.sliding_window is None:
         return _additive(_may_attend(positions), dtype)
     masks = {kind: _additive(_may_attend_in(kind, positions, traits), dtype) for kind in sorted(traits.layer_types)}
     return masks if len(masks) > 1 else masks.popitem()[1]
-
-
-def attended(mask: torch.Tensor) -> torch.Tensor:
-    """Where a boolean or additive mask lets a token attend."""
-    return mask if mask.dtype == torch.bool else mask > _BLOCKED_BELOW
-
-
-def is_square_mask(mask: object) -> bool:
-    return isinstance(mask, torch.Tensor) and mask.ndim == 4 and mask.shape[-1] == mask.shape[-2]
 
 
 def _may_attend(positions: Ids) -> NDArray[np.bool_]:
@@ -128,7 +125,7 @@ def _may_attend(positions: Ids) -> NDArray[np.bool_]:
 
 def _may_attend_in(layer_type: str, positions: Ids, traits: ModelTraits) -> NDArray[np.bool_]:
     may_attend = _may_attend(positions)
-    if layer_type == SLIDING and traits.sliding_window:
+    if layer_type == _SLIDING and traits.sliding_window:
         may_attend &= ~np.tri(positions.shape[1], k=-traits.sliding_window, dtype=bool)
     return may_attend
 
@@ -137,20 +134,6 @@ def _additive(may_attend: NDArray[np.bool_], dtype: torch.dtype) -> torch.Tensor
     """Zero where a token may attend, and the lowest number elsewhere."""
     is_blocked = torch.from_numpy(~may_attend)[:, None]
     return torch.zeros(is_blocked.shape, dtype=dtype).masked_fill_(is_blocked, torch.finfo(dtype).min)
-
-
-# ---
-# Proof, on the user's own model, that packed chats do not see each other.
-
-
-Batch = Mapping[str, Any]
-Collator = Callable[[list[dict[str, list[int]]]], Batch]
-_Chat = list[int]
-
-_CHAT_LENGTHS = ((9, 6, 5), (7, 8))  # two packs, so that the second is padded
-_COMPARED_TOKENS = 16  # at the end of a chat, since all the logits of a long one would take gigabytes
-_KERNELS_ARE_MISSING = "keep packed sequences apart"  # in transformers' own refusal
-_ADVICE = "Use PackedCollator(tokenizer, model=model), with no `flatten`, `mask_dtype` or `unpack`."
 
 
 class NotKeptApart(DataprepError):
@@ -180,7 +163,7 @@ def check_isolation(
 class _Check:
     def __init__(self, model: torch.nn.Module, collator: Collator, tolerance: float | None) -> None:
         self._model = model
-        self._unwrapped = transformers_models_in(model)[0]
+        self._unwrapped = _transformers_models_in(model)[0]
         self._collator = collator
         self._traits = traits_of(model)
         self._generator = torch.Generator().manual_seed(0)
@@ -265,9 +248,10 @@ class _Check:
 def _mask_hides_window(traits: ModelTraits, batch: Batch) -> bool:
     """Whether the batch's one mask lets a token see more than the model's window."""
     mask = batch.get("attention_mask")
-    if traits.window is None or mask is None or not is_square_mask(mask):
+    if traits.window is None or not isinstance(mask, torch.Tensor) or mask.ndim != 4 or mask.shape[2] != mask.shape[3]:
         return False
-    sees_too_far = attended(mask[:, 0]).sum(dim=-1) > traits.window
+    attended = mask if mask.dtype == torch.bool else mask > _BLOCKED_BELOW
+    sees_too_far = attended[:, 0].sum(dim=-1) > traits.window
     ids = batch["input_ids"]
     is_in_a_chat = ids[:, 1:] != ids[:, :-1]  # padding repeats one id
     return bool((sees_too_far[:, 1:] & is_in_a_chat).any())

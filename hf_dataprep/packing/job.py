@@ -1,4 +1,4 @@
-"""`pack`: documents or chats in, packs out, with their report."""
+"""`pack`: documents or chats in, packs out, with their report and a preview."""
 
 import logging
 import math
@@ -11,67 +11,164 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_dataprep.chat.codec import TOO_LONG
+from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES
 from hf_dataprep.chat.messages import SignedIds, input_ids_of
-from hf_dataprep.chat.options import CHATS, MEDIA, PIXTRAL, TILED, ChatOptions
 from hf_dataprep.chat.template_choice import load_chat_tokenizer
-from hf_dataprep.core.options import declarations, takes
+from hf_dataprep.core.options import as_column_list, declarations, takes
+from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError, printable
-from hf_dataprep.io.location import Location
+from hf_dataprep.io.location import Location, public_name
+from hf_dataprep.io.source import as_source
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.packing.mix import Mix
-from hf_dataprep.packing.options import PackOptions
-from hf_dataprep.packing.packer import PackedRows, Packer
-from hf_dataprep.packing.planning import LEFT_OVER, NOT_DRAWN, Plan, Split
+from hf_dataprep.packing.options import CHATS, MEDIA, PIXTRAL, TILED, ChatOptions, CorpusPackingOptions, PackOptions
+from hf_dataprep.packing.packer import OpenCorpus, Packer
+from hf_dataprep.packing.plan import media_of, plan_of, template_of
+from hf_dataprep.packing.splits import LEFT_OVER, NOT_DRAWN, Split, Splits
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.tables import Tables, write_parquet
 from hf_dataprep.publish.reports import Report, corpus_report, summarize_rows
+from hf_dataprep.tokenizer.loading import digest, tokenizer_name
 
 if TYPE_CHECKING:
     from datasets import Dataset
     from transformers import PreTrainedTokenizerBase
 
+
 logger = logging.getLogger(__name__)
-
-
-# ---
-# The report of `pack`, and its summary.
-
 
 _HISTOGRAM_BINS = 64
 _LOSS_WORTH_A_WARNING = 0.03  # of the tokens
 _MOST_EPOCHS = 4  # a rule of thumb, beyond which there is a warning
 
+_LONGER_PACKS = 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.'
 _HOW_TO_KEEP = {
-    TOO_LONG: 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
-    "truncated": 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.',
-    "too many images": "A larger `max_num_image` would keep them.",
+    TOO_LONG: _LONGER_PACKS,
+    "truncated": _LONGER_PACKS,
+    TOO_MANY_IMAGES: "A larger `max_num_image` would keep them.",
     LEFT_OVER: '`strategy="best_fit"` would keep them.',
 }
 
+_IN_GREEN = "\x1b[1;32m{}\x1b[0m"
+_IN_BRACKETS = "⟦{}⟧"
+_RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3,}")
 
-def pack_report(packer: Packer, packed: PackedRows) -> Report:
+
+class Packed(DatasetResult):
+    """`dataset` has a row for each pack to train on."""
+
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], splits: dict[str, Tables], other_files: Collection[str]
+    ) -> None:
+        super().__init__(report, inputs, splits["train"], other_files)
+        self._splits = splits
+
+    @cached_property
+    def validation(self) -> "Dataset | None":
+        """The packs that `validation_share` set aside, or None if it was not given."""
+        return self._splits["validation"].to_dataset() if "validation" in self._splits else None
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.publish.cards import write_dataset_card
+        from hf_dataprep.publish.plots import plot_histogram
+
+        if not self.report["packs"]:
+            raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
+        for name, tables in self._splits.items():
+            write_parquet(draft, tables, f"data/{name}")
+
+        name = _contents(self.report)
+        lengths = self.report["chat_lengths"]
+        plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
+        tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
+        write_dataset_card(
+            draft,
+            "packing/packs.md.jinja",
+            self.report,
+            tags,
+            list(self._splits),
+            contents=name,
+            idle_options=_idle_options(self.report),
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *_summary_lines(self.report)])
+
+
+def _idle_options(report: Report) -> set[str]:
+    """Those for kinds of row that the packs do not hold. `overflow` is listed with chats, but acts on any row."""
+    topics = set() if report["pictures"] else {MEDIA, TILED, PIXTRAL}
+    if report["kinds"] == ["documents"]:
+        topics.add(CHATS)
+    idle = {name for name, declared in declarations(ChatOptions).items() if declared.option.topic in topics}
+    return idle - {"overflow"}
+
+
+@takes(PackOptions)
+@records_history(text_from=["chats", "replay"])
+def pack(options: PackOptions) -> Packed:
+    """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
+
+    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned.
+
+    Example:
+        packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
+        collator = hd.PackedCollator(tokenizer, model=model)
+        trainer = Trainer(model, train_dataset=packed.dataset, data_collator=collator)
+    """
+    opened = _open(options, options.runner)
+    splits, tables = opened.pack()
+    report = pack_report(opened, splits, _settings(options, opened))
+    inputs = [*opened.corpus.locations, *options.named_locations(), *named_locations(opened.media_folders)]
+    return Packed(report, inputs, tables, opened.corpus.other_files)
+
+
+def _open(options: PackOptions, runner: Runner) -> OpenCorpus:
+    packer = Packer(options.tokenizer, template_of(options), media_of(options), plan_of(options, options.max_length))
+    return packer.open(options.chats, runner)
+
+
+def _settings(options: PackOptions, opened: OpenCorpus) -> dict[str, object]:
+    """The options as the report records them, with what the tokenizer has settled."""
+    codec = opened.codec
+    has_chats = "chats" in opened.kinds
+    jinja = codec.template.jinja
+    return {
+        "tokenizer": tokenizer_name(options.tokenizer),
+        "tokenizer_digest": codec.tokenizer_digest,
+        **options.only(CorpusPackingOptions).settings(),
+        "template": codec.chat.template_name if has_chats else options.template,
+        "chat_template_digest": digest(repr(jinja)) if has_chats and jinja else None,
+        "max_length": codec.limits.tokens,
+        "overflow": codec.limits.overflow,
+        "media_root": options.media_root and public_name(options.media_root),
+        "text_columns": as_column_list(options.text_columns),
+        "mix": None if options.mix is None else public_name(as_source(options.mix).location),
+    }
+
+
+def pack_report(opened: OpenCorpus, splits: Splits, settings: dict[str, object]) -> Report:
     """It also warns if no row was packed, or if some are repeated many times."""
-    plan = packed.plan
-    ledger = packed.opened.corpus.ledger
-    rows_left_out, tokens_left_out = plan.left_out()
-    rows_left_out[NOT_DRAWN] += ledger.num_rows - ledger.left_out.total() - len(plan.store)  # never even encoded
+    mix = opened.plan.mix
+    ledger = opened.corpus.ledger
+    rows_left_out, tokens_left_out = splits.left_out()
+    rows_left_out[NOT_DRAWN] += ledger.num_rows - ledger.left_out.total() - len(splits.store)  # never even encoded
 
     sections = {
-        "kinds": sorted(packed.findings.kinds),
-        **_figures(plan.train, packed.opened.limits.tokens),
-        "rows_changed": dict(sorted(plan.store.notes.items())),
-        **_token_accounts(plan, packed.findings.tokens_left_out, tokens_left_out),
-        "validation": _split_size(plan.validation) if plan.validation else None,
-        "sources": _sources(plan, packer) if packer.mix.entries else None,
-        "token_budget": packer.mix.tokens,
+        "kinds": sorted(opened.kinds),
+        **_figures(splits.train, opened.codec.limits.tokens),
+        "rows_changed": dict(sorted(splits.store.notes.items())),
+        **_token_accounts(splits, opened.tokens_left_out, tokens_left_out),
+        "validation": _split_size(splits.validation) if splits.validation else None,
+        "sources": _sources(splits, mix) if mix.entries else None,
+        "token_budget": mix.tokens,
     }
-    rows_held = plan.rows_out
+    rows_held = splits.rows_out
     report = corpus_report(
         "pack",
-        packed.opened.corpus,
-        options=packer.settings(packed.opened.codec, packed.findings.kinds),
+        opened.corpus,
+        options=settings,
         rows_out=len(rows_held),
         rows_held=rows_held,
         also_left_out=rows_left_out,
@@ -79,7 +176,7 @@ def pack_report(packer: Packer, packed: PackedRows) -> Report:
     )
     if not report["rows_out"]:
         _warn_of_no_packs(report)
-    _warn_of_repeats(report, packer.mix)
+    _warn_of_repeats(report, mix)
     return report
 
 
@@ -108,38 +205,38 @@ def _figures(train: Split, max_length: int) -> dict[str, object]:
     }
 
 
-def _token_accounts(plan: Plan, while_encoding: Counter[str], while_packing: Counter[str]) -> dict[str, object]:
-    tokens_in = int(plan.store.lengths.sum()) + while_encoding.total()
-    tokens_out = sum(int(split.lengths.sum()) for split in plan.splits.values())
+def _token_accounts(splits: Splits, while_encoding: Counter[str], while_packing: Counter[str]) -> dict[str, object]:
+    tokens_in = int(splits.store.lengths.sum()) + while_encoding.total()
+    tokens_out = sum(int(split.lengths.sum()) for split in splits.by_name.values())
     left_out = while_encoding + while_packing
-    if tokens_in + plan.tokens_repeated != tokens_out + left_out.total():
+    if tokens_in + splits.tokens_repeated != tokens_out + left_out.total():
         raise RuntimeError(f"Tokens are unaccounted for: {tokens_in} in, {tokens_out} out, left out {dict(left_out)}.")
     return {
         "tokens_in": tokens_in,
-        "tokens_repeated": plan.tokens_repeated,
+        "tokens_repeated": splits.tokens_repeated,
         "tokens_out": tokens_out,
         "tokens_left_out": dict(sorted(left_out.items())),
     }
 
 
-def _sources(plan: Plan, packer: Packer) -> list[dict[str, object]]:
+def _sources(splits: Splits, mix: Mix) -> list[dict[str, object]]:
     """What each entry of the mix gave to training."""
-    store = plan.store
-    tokens = plan.by_entry(plan.train.rows, plan.train.lengths)
-    held_out = plan.by_entry(store.rows[plan.held_out], store.lengths[plan.held_out])
-    validation = plan.by_entry(plan.validation.rows, plan.validation.lengths) if plan.validation else {}
-    if packer.mix.is_by_tokens:
-        encoded = plan.by_entry(store.rows, store.lengths)
+    store = splits.store
+    tokens = splits.by_entry(splits.train.rows, splits.train.lengths)
+    held_out = splits.by_entry(store.rows[splits.held_out], store.lengths[splits.held_out])
+    validation = splits.by_entry(splits.validation.rows, splits.validation.lengths) if splits.validation else {}
+    if mix.is_by_tokens:
+        encoded = splits.by_entry(store.rows, store.lengths)
         epochs = {name: tokens[name] / (encoded[name] - held_out[name]) for name in tokens}
     else:  # the rows that were not drawn may never have been encoded, so rows are what can be counted
-        drawn = plan.by_entry(store.rows[plan.drawn.numbers], np.ones(len(plan.drawn.numbers), np.int64))
-        held_out_rows = plan.by_entry(store.rows[plan.held_out], np.ones(len(plan.held_out), np.int64))
+        drawn = splits.by_entry(store.rows[splits.drawn.numbers], np.ones(len(splits.drawn.numbers), np.int64))
+        held_out_rows = splits.by_entry(store.rows[splits.held_out], np.ones(len(splits.held_out), np.int64))
         rows: Counter[str] = Counter()
-        for one in plan.inputs:
+        for one in splits.inputs:
             rows[one.entry.name] += one.end_row - one.first_row
         epochs = {name: drawn[name] / max(rows[name] - held_out_rows[name], 1) for name in tokens}
 
-    shares_asked = {entry.name: entry.share for entry in packer.mix.entries}
+    shares_asked = {entry.name: entry.share for entry in mix.entries}
     total = max(sum(tokens.values()), 1)
     return [
         {
@@ -177,12 +274,12 @@ def _warn_of_repeats(report: Report, mix: Mix) -> None:
         )
 
 
-def contents(report: Report) -> str:
+def _contents(report: Report) -> str:
     """Such as "documents", or "chats and documents"."""
     return " and ".join(report["kinds"])
 
 
-def summary_lines(report: Report) -> list[str]:
+def _summary_lines(report: Report) -> list[str]:
     """Those that follow the count of rows."""
     lines = [f"  {count:,} changed: {note}" for note, count in report["rows_changed"].items()]
     repeated = f", {report['tokens_repeated']:,} repeated" if report["tokens_repeated"] else ""
@@ -209,7 +306,7 @@ def _count(number: int, noun: str) -> str:
 def _format_of_rows(report: Report) -> str:
     template = report["options"]["template"]
     if not template or report["kinds"] != ["chats"]:
-        return contents(report)
+        return _contents(report)
     return "chats, by a Jinja template" if template == "chat_template" else f"template {template}"
 
 
@@ -226,20 +323,10 @@ def warnings_of(report: Report) -> list[str]:
     return warnings
 
 
-# ---
-# Chats as the model will see them, with the learned tokens marked.
-
-
-_IN_GREEN = "\x1b[1;32m{}\x1b[0m"
-_IN_BRACKETS = "⟦{}⟧"
-_RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3,}")
-
-
 def show_chats(options: PackOptions, count: int, in_colour: bool) -> Iterator[str]:
     """The first `count` chats that would be packed, each under a heading."""
     tokenizer = load_chat_tokenizer(options.tokenizer)
-    packer = Packer(options.tokenizer, options.max_length, options)
-    for row, sequence in islice(packer.sequences(options.chats), count):
+    for row, sequence in islice(_open(options, Runner()).sequences(), count):
         ids = sequence.signed_ids
         heading = f"--- row {row}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
         yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"
@@ -258,76 +345,3 @@ def _marked_text(signed_ids: SignedIds, tokenizer: "PreTrainedTokenizerBase", ma
 def _printable(text: str) -> str:
     """Escape what would drive the terminal, and shorten a picture's tokens to, say, `[IMG]×64`."""
     return _RUN_OF_MEDIA_TOKENS.sub(lambda run: f"{run['token']}×{run[0].count(run['token'])}", printable(text))
-
-
-# ---
-# `pack`: documents or chats in, packs out.
-
-
-class Packed(DatasetResult):
-    """`dataset` has a row for each pack to train on."""
-
-    def __init__(
-        self, report: Report, inputs: Iterable[Location], splits: dict[str, Tables], other_files: Collection[str]
-    ) -> None:
-        super().__init__(report, inputs, splits["train"], other_files)
-        self._splits = splits
-
-    @cached_property
-    def validation(self) -> "Dataset | None":
-        """The packs that `validation_share` set aside, or None if it was not given."""
-        return self._splits["validation"].to_dataset() if "validation" in self._splits else None
-
-    def _write(self, draft: Draft) -> None:
-        from hf_dataprep.publish.cards import write_dataset_card
-        from hf_dataprep.publish.plots import plot_histogram
-
-        if not self.report["packs"]:
-            raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
-        for name, tables in self._splits.items():
-            write_parquet(draft, tables, f"data/{name}")
-
-        name = contents(self.report)
-        lengths = self.report["chat_lengths"]
-        plot_histogram(draft.path / "lengths.png", lengths["edges"], lengths["counts"], "length in tokens", name)
-        tags = ["pretraining" if self.report["kinds"] == ["documents"] else "sft", "packed"]
-        write_dataset_card(
-            draft,
-            "packing/packs.md.jinja",
-            self.report,
-            tags,
-            list(self._splits),
-            contents=name,
-            idle_options=_idle_options(self.report),
-        )
-
-    def __str__(self) -> str:
-        return "\n".join([super().__str__(), *summary_lines(self.report)])
-
-
-def _idle_options(report: Report) -> set[str]:
-    """Those for kinds of row that the packs do not hold. `overflow` is listed with chats, but acts on any row."""
-    topics = set() if report["pictures"] else {MEDIA, TILED, PIXTRAL}
-    if report["kinds"] == ["documents"]:
-        topics.add(CHATS)
-    idle = {name for name, declared in declarations(ChatOptions).items() if declared.option.topic in topics}
-    return idle - {"overflow"}
-
-
-@takes(PackOptions)
-@records_history(text_from=["chats", "replay"])
-def pack(options: PackOptions) -> Packed:
-    """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
-
-    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned.
-
-    Example:
-        packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
-        collator = hd.PackedCollator(tokenizer, model=model)
-        trainer = Trainer(model, train_dataset=packed.dataset, data_collator=collator)
-    """
-    packer = Packer(options.tokenizer, options.max_length, options)
-    packed = packer.pack(options.chats, options.runner)
-    corpus = packed.opened.corpus
-    inputs = [*corpus.locations, *options.named_locations(), *named_locations(packed.findings.media_folders)]
-    return Packed(pack_report(packer, packed), inputs, packed.tables, corpus.other_files)

@@ -2,29 +2,29 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from hf_dataprep.chat.choices import MAX_LENGTH, Limits
 from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, ChatCodec, EncodedRows, InputRows
 from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES
 from hf_dataprep.chat.messages import EncodedSequence, input_ids_of, labels_of
-from hf_dataprep.chat.options import EncodingOptions
 from hf_dataprep.chat.preferences import check_labels_of_lone_batch
 from hf_dataprep.chat.template_choice import NO_TEMPLATE
-from hf_dataprep.core.options import OnError, as_column_list, init_takes
+from hf_dataprep.core.options import OnError, Option, init_takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Problem
+from hf_dataprep.io.arrow import Problem, list_array
 from hf_dataprep.io.inputs import add_columns, batch_block, is_table
-from hf_dataprep.packing.bins import PackLimits
 from hf_dataprep.packing.codec import RowCodec
 from hf_dataprep.packing.documents import Reading, first_row_traits
-from hf_dataprep.packing.options import BatchPackingOptions, Kind, MaxLength, PackingOptions, RowOptions, Tokenizer
-from hf_dataprep.packing.planning import plan_split
+from hf_dataprep.packing.options import BatchPackingOptions, ChatOptions, Kind, MaxLength, Tokenizer
+from hf_dataprep.packing.plan import media_of, plan_of, template_of
+from hf_dataprep.packing.splits import make_split
 from hf_dataprep.packing.store import NumberedSequence, SequenceStore
-from hf_dataprep.packing.tables import ExtraColumns, media_columns, pack_tables
+from hf_dataprep.packing.tables import media_columns, pack_tables
 from hf_dataprep.pipeline.scratch import Scratch, TemporaryScratch
 
 # Columns by name, or a table in the Arrow, pandas or Polars format.
@@ -59,8 +59,10 @@ def _pickled_state(function: object, may_read_media: bool) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
-class ChatEncoderOptions(EncodingOptions):
+class ChatEncoderOptions(ChatOptions):
     tokenizer: Tokenizer
+    _: KW_ONLY
+    max_length: Annotated[int | None, Option("The most tokens in a chat.", least=2, most=MAX_LENGTH)] = None
 
 
 class ChatEncoder:
@@ -75,8 +77,9 @@ class ChatEncoder:
 
     @init_takes(ChatEncoderOptions)
     def __init__(self, options: ChatEncoderOptions) -> None:
-        self._codec = ChatCodec(options.tokenizer, options.only(EncodingOptions))
-        if not self._codec.has_template:
+        limits = Limits(options.max_length or MAX_LENGTH, options.max_num_image, options.overflow)
+        self._codec = ChatCodec(options.tokenizer, template_of(options), media_of(options), limits)
+        if not self._codec.template_name:
             raise DataprepError(NO_TEMPLATE)
 
     def __getstate__(self) -> dict[str, object]:
@@ -105,15 +108,15 @@ class ChatEncoder:
 
 def _id_columns(sequences: Sequence[EncodedSequence]) -> dict[str, pa.Array]:
     signed_ids = np.concatenate([sequence.signed_ids for sequence in (_NO_IDS, *sequences)])
-    bounds = np.cumsum([0, *(len(sequence.signed_ids) for sequence in sequences)], dtype=np.int32)
+    bounds = np.cumsum([0, *(len(sequence.signed_ids) for sequence in sequences)])
     return {
-        "input_ids": pa.ListArray.from_arrays(bounds, input_ids_of(signed_ids)),
-        "labels": pa.ListArray.from_arrays(bounds, labels_of(signed_ids)),
+        "input_ids": list_array(input_ids_of(signed_ids), bounds),
+        "labels": list_array(labels_of(signed_ids), bounds),
     }
 
 
 @dataclass(frozen=True)
-class ChatPackerOptions(BatchPackingOptions, RowOptions):
+class ChatPackerOptions(BatchPackingOptions):
     tokenizer: Tokenizer
     max_length: MaxLength = None
     _: KW_ONLY
@@ -143,25 +146,17 @@ class ChatPacker:
 
     @init_takes(ChatPackerOptions)
     def __init__(self, options: ChatPackerOptions) -> None:
-        kind = options.stated_kind
-        text_columns = as_column_list(options.text_columns)
-        self._reading = Reading(kind, True, tuple(text_columns) if text_columns else None) if kind else None
-        self._takes_chats = kind in (None, "chats")
+        plan = plan_of(options, options.max_length)
+        self._reading = Reading.stated(plan.kind, plan.text_columns)
         # All that it may need is built now, since `.map` caches by a state that must not change with use.
-        kinds: list[Kind] = ["documents", "chats"] if self._takes_chats else ["documents"]
-        self._codec = RowCodec(options.tokenizer, options.only(EncodingOptions), options.end_token, options, kinds)
-        self._limits = PackLimits(self._codec.max_length, options.max_num_image)
-        self._packing = PackingOptions(
-            strategy=options.strategy,
-            group_by=options.group_by,
-            shuffle="shuffle" in options.stated and options.shuffle,
-            seed=options.seed,
-        )
+        self._kinds: list[Kind] = ["documents", "chats"] if plan.kind in (None, "chats") else ["documents"]
+        self._codec = RowCodec(options.tokenizer, template_of(options), media_of(options), plan, self._kinds)
+        self._plan = replace(plan, limits=self._codec.limits, shuffle=plan.shuffle and "shuffle" in options.stated)
         self._skips_any_problem = options.on_error == "skip"
         self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
 
     def __getstate__(self) -> dict[str, object]:
-        return _pickled_state(self, self._takes_chats and self._codec.chat.may_read_media)
+        return _pickled_state(self, "chats" in self._kinds and self._codec.chat.may_read_media)
 
     def __call__(self, batch: MapBatch, indices: Sequence[int] | None = None) -> MapResult:
         encoded = _encode(batch, self._encode_rows)
@@ -170,7 +165,7 @@ class ChatPacker:
                 row = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
                 fix = '`on_error="skip"` leaves such rows out.'
                 raise DataprepError(f"{row}: {problem.reason}. {problem.detail} {fix}")
-        group_by = self._packing.group_by
+        group_by = self._plan.group_by
         if group_by is not None and group_by.lower() not in map(str.lower, encoded.columns):
             raise DataprepError(f"There is no column {group_by!r} to group by.")
 
@@ -178,12 +173,9 @@ class ChatPacker:
         store = SequenceStore.of(
             [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
         )
-        extra_columns = ExtraColumns(group_by)
-        if self._takes_chats:
-            chat = self._codec.chat
-            extra_columns = ExtraColumns(group_by, chat.layout.name, chat.has_media(encoded.columns))
-        split = plan_split(store, store.whole(), self._limits, self._packing, keeps_short_packs=True)
-        packs = pack_tables(split.pieces, split.arrangement, extra_columns)
+        split = make_split(store, store.whole(), self._plan, keeps_short_packs=True)
+        layout = self._codec.media_layout(self._kinds, encoded.columns, bool(store.pictures))
+        packs = pack_tables(split, group_by, layout)
         table = pa.concat_tables([packs.schema.empty_table(), *packs.load_each()])
 
         takes_tables = is_table(batch) or hasattr(batch, "pa_table")  # a stream's `.map` wants lists

@@ -2,257 +2,146 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from hf_dataprep.chat.codec import EncodedRows, InputRows, problems_of_form
-from hf_dataprep.chat.options import EncodingOptions
-from hf_dataprep.chat.preferences import InputHints, LabelHint, once_labels_are_clear
-from hf_dataprep.core.options import as_column_list
+from hf_dataprep.chat.choices import MediaChoice
+from hf_dataprep.chat.codec import EncodedRows, InputRows
+from hf_dataprep.chat.encoded_rows import is_encoded
+from hf_dataprep.chat.messages import Unusable
+from hf_dataprep.chat.preferences import InputHints, once_labels_are_clear
+from hf_dataprep.chat.reading import ChatReader
+from hf_dataprep.chat.template_choice import TemplateChoice
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Problem
 from hf_dataprep.io.inputs import Input
-from hf_dataprep.io.location import public_name
 from hf_dataprep.io.resolve import resolve
-from hf_dataprep.io.source import Data, as_source
-from hf_dataprep.packing.bins import PackLimits
+from hf_dataprep.io.source import Data
 from hf_dataprep.packing.codec import RowCodec
 from hf_dataprep.packing.documents import Reading, SeenKind, find_tokenizing, first_row_traits
 from hf_dataprep.packing.drawing import draw_rows
-from hf_dataprep.packing.mix import Mix, MixEntry, read_mix
-from hf_dataprep.packing.options import CorpusPackingOptions, Kind, PackingOptions, PackOptions
-from hf_dataprep.packing.planning import InputRange, Plan, plan_packs
+from hf_dataprep.packing.mix import MixEntry
+from hf_dataprep.packing.plan import Plan
+from hf_dataprep.packing.splits import InputRange, Splits, make_splits, split_by_windows
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside, set_aside
-from hf_dataprep.packing.tables import ExtraColumns, pack_tables, stream_packs
+from hf_dataprep.packing.tables import pack_tables
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch, TemporaryScratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 from hf_dataprep.pipeline.tables import Tables
-from hf_dataprep.tokenizer.loading import TokenizerLike, tokenizer_name
+from hf_dataprep.tokenizer.loading import TokenizerLike
 
 logger = logging.getLogger(__name__)
 
-
-# ---
-# The stages that encode a batch of rows: into scratch for packing a whole corpus, or into memory for a stream.
-
-
-Value = TypeVar("Value")
-
-# When the name of a row's input is its group, in place of a column's value.
-InputNaming = Literal["never", "where missing", "always"]
-
-
-@dataclass(frozen=True)
-class _EncodeRows(Stage[Batch, Value]):
-    """Sequences are numbered by their index in the batch, which the driver turns into their row's number."""
-
-    label = "Encoding"
-    reads = "rows"
-
-    codec: RowCodec
-    readings: Sequence[Reading]  # for each input
-    input_naming: InputNaming
-
-    def prepare(self) -> None:
-        self.codec.warm_up()
-
-    def _encode(self, batch: Batch, scratch: Scratch) -> Iterator[tuple[int, EncodedRows]]:
-        """Each lot of rows, after the number of its input."""
-        for first_index, segment in batch.numbered_segments():
-            rows = dict(enumerate(segment.rows, first_index))
-            given = InputRows(rows, segment.columns, segment.has_padded_objects, segment.folder)
-            for encoded in self.codec.encode_gradually(given, self.readings[segment.input_number], scratch):
-                self._group_by_input(encoded, segment.input_name)
-                yield segment.input_number, encoded
-
-    def _group_by_input(self, encoded: EncodedRows, input_name: str) -> None:
-        if self.input_naming == "never":
-            return
-        for sequence in encoded.sequences.values():
-            if self.input_naming == "always" or sequence.group is None:
-                sequence.group = input_name
-
-
-@dataclass(frozen=True)
-class CheckFirstRow(Stage[Batch, None]):
-    """What can be refused before the tokenizer is loaded."""
-
-    label = "Checking"
-    reads = "rows"
-
-    readings: Sequence[Reading]  # for each input
-    options: EncodingOptions
-
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
-        segment = batch.segments[0]
-        if self.readings[segment.input_number].usual_kind != "chats":
-            return Outcome(None)
-        given = InputRows({0: segment.rows[0]}, segment.columns, segment.has_padded_objects, segment.folder)
-        return Outcome(None, rejected=problems_of_form(given, self.options))
-
-
-class StoredRows(NamedTuple):
-    sequences: list[SetAside]
-    media_folders: list[str]
-    tokens_left_out: dict[str, int]
-    kinds: list[Kind]
-    label_hints: InputHints
-
-
-@dataclass(frozen=True)
-class StoreRows(_EncodeRows[StoredRows]):
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredRows]:
-        stored = []
-        problems: dict[int, Problem] = {}
-        media_folders: set[str] = set()
-        media_files: set[str] = set()
-        tokens_left_out: Counter[str] = Counter()
-        kinds: set[Kind] = set()
-        hints: set[tuple[int, LabelHint]] = set()
-        for input_number, encoded in self._encode(batch, scratch):
-            stored.append(set_aside(_numbered(encoded), scratch))
-            problems |= encoded.problems
-            media_folders |= encoded.media_folders
-            media_files |= encoded.media_files
-            tokens_left_out += encoded.tokens_left_out
-            kinds |= encoded.kinds
-            hints.update((input_number, hint) for hint in encoded.label_hints)
-        value = StoredRows(stored, sorted(media_folders), dict(tokens_left_out), sorted(kinds), sorted(hints))
-        return Outcome(value, rejected=problems, other_files=media_files)
-
-
-class SequencesOfBatch(NamedTuple):
-    sequences: list[NumberedSequence]
-    columns: list[str]
-    kinds: list[Kind]
-    label_hints: InputHints
-
-
-@dataclass(frozen=True)
-class StreamRows(_EncodeRows[SequencesOfBatch]):
-    """Its values stay in this process, so it needs a runner that keeps no checkpoints."""
-
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[SequencesOfBatch]:
-        # The scan's scratch would grow for as long as the stream lasts. This one goes with the batch's last row.
-        own_scratch = TemporaryScratch()
-        sequences = []
-        problems: dict[int, Problem] = {}
-        kinds: set[Kind] = set()
-        hints: set[tuple[int, LabelHint]] = set()
-        for input_number, encoded in self._encode(batch, own_scratch):
-            sequences += _numbered(encoded)
-            problems |= encoded.problems
-            kinds |= encoded.kinds
-            hints.update((input_number, hint) for hint in encoded.label_hints)
-        return Outcome(SequencesOfBatch(sequences, batch.columns, sorted(kinds), sorted(hints)), rejected=problems)
-
-
-def _numbered(encoded: EncodedRows) -> list[NumberedSequence]:
-    return [NumberedSequence(index, sequence) for index, sequence in encoded.sequences.items()]
-
-
-# ---
-# Reads and encodes a corpus, then packs it: all at once, or a window at a time.
-
-
-SOURCE_GROUP = "source"  # to group by it needs no such column, since the name of a row's input stands in
-
+_SOURCE_GROUP = "source"  # to group by it needs no such column, since the name of a row's input stands in
 _WHOLE = MixEntry("(given apart from the mix)")  # for what the job is given directly
 _MOST_BATCHES_HELD = 50  # of a stream, while it is unclear what its labels mean. That is about 100 MB of rows
 
+# When the name of a row's input is its group, in place of a column's value.
+_InputNaming = Literal["never", "where missing", "always"]
+_Lot = TypeVar("_Lot")  # up to a thousand sequences, in scratch or in memory
 
-@dataclass(frozen=True)
-class Opened:
-    """A corpus, and how to encode it. The lists have an item for each input."""
+
+@dataclass
+class OpenCorpus:
+    """A corpus, how to encode it, and what encoding has met so far. The lists have an item for each input."""
 
     corpus: Corpus
     entries: list[MixEntry]
     readings: list[Reading]
     codec: RowCodec
-    limits: PackLimits
+    plan: Plan  # with the length that the tokenizer's model takes
 
-    @property
-    def first_kinds(self) -> set[Kind]:
-        return {self.codec.resolve(reading.usual_kind) for reading in self.readings}
-
-    @property
-    def input_labels(self) -> list[str]:
-        return [one.label for one in self.corpus.inputs]
-
-
-@dataclass
-class Findings:
-    """What encoding has met so far."""
-
-    kinds: set[Kind] = field(default_factory=set)
+    kinds: set[str] = field(default_factory=set)
+    columns: set[str] = field(default_factory=set)
     tokens_left_out: Counter[str] = field(default_factory=Counter)
     media_folders: set[str] = field(default_factory=set)  # those that were read from
 
+    @property
+    def first_kinds(self) -> set[str]:
+        return {self.codec.resolve(reading.usual_kind) for reading in self.readings}
 
-@dataclass(frozen=True)
-class PackedRows:
-    opened: Opened
-    plan: Plan
-    tables: dict[str, Tables]  # by split
-    findings: Findings
+    def input_ranges(self) -> list[InputRange]:
+        bounds = list(accumulate(self.corpus.count_rows(), initial=0))
+        return [InputRange(entry, bounds[number], bounds[number + 1]) for number, entry in enumerate(self.entries)]
 
+    def pack(self) -> tuple[Splits, dict[str, Tables]]:
+        """Encode every row, or those that a mix by rows draws, and then pack them all together."""
+        plan = self.plan
+        rows = None
+        if plan.mix.entries and not plan.mix.is_by_tokens and not plan.validation_share:
+            rows = np.unique(draw_rows(self.entries, [one.rows for one in self.input_ranges()], plan.seed))
 
-class Packer:
-    """What `pack`, the builder and the preview share."""
+        lots = self._encode(_StoreRows, rows)
+        store = SequenceStore(replace(lot, rows=row_numbers[lot.rows]) for lot, row_numbers in lots)
+        self.kinds = self.kinds or self.first_kinds
+        splits = make_splits(store, self.input_ranges(), plan)
 
-    def __init__(self, tokenizer: TokenizerLike, max_length: int | None, options: CorpusPackingOptions) -> None:
-        self.options = options
-        self._encoding = replace(options.only(EncodingOptions), max_length=max_length)
-        self.mix = Mix() if options.mix is None else read_mix(options.mix)
-        self._replay = None
-        if isinstance(options, PackOptions) and options.replay is not None:
-            self._replay = options.replay
-            self.mix = Mix.with_replay(options.replay_share)
-        self._tokenizer = tokenizer
-        self._packing = options.only(PackingOptions)
-        self._codecs: dict[frozenset[SeenKind], RowCodec] = {}
+        layout = self.codec.media_layout(self.kinds, self.corpus.ledger.columns, bool(store.pictures))
+        runner = self.corpus.runner
+        return splits, {name: pack_tables(one, plan.group_by, layout, runner) for name, one in splits.by_name.items()}
+
+    def stream(self) -> Iterator[pa.Table]:
+        """Packs from a window of rows at a time."""
+        for split in split_by_windows(self.sequences(), self.plan):
+            layout = self.codec.media_layout(self.kinds | self.first_kinds, self.columns, bool(split.pieces.pictures))
+            yield from pack_tables(split, self.plan.group_by, layout).load_each()
+        log_left_out(self.corpus.ledger.num_rows, self.corpus.ledger.left_out)
+
+    def sequences(self) -> Iterator[NumberedSequence]:
+        """Each usable row in turn, whether or not the mix draws it."""
+        for lot, row_numbers in self._encode(_StreamRows, rows=None, most_held=_MOST_BATCHES_HELD):
+            for index, sequence in lot:
+                yield NumberedSequence(row_numbers.item(index), sequence)
+
+    def _encode(
+        self, stage_class: "type[_EncodeRows[_Lot]]", rows: Numbers | None, most_held: int | None = None
+    ) -> Iterator[tuple[_Lot, Numbers]]:
+        """Encode some rows, or with None all. Each lot comes with the numbers of its batch's rows."""
+        stage = stage_class(self.codec, self.readings, self._input_naming)
+        scan = self.corpus.scan(stage) if rows is None else self.corpus.scan_rows(stage, rows)
+        labels = [one.label for one in self.corpus.inputs]
+        for scanned in once_labels_are_clear(scan, lambda one: one.value.label_hints, labels, most_held):
+            self.kinds.update(scanned.value.kinds)
+            self.columns.update(scanned.value.columns)
+            self.media_folders.update(scanned.value.media_folders)
+            self.tokens_left_out.update(scanned.value.tokens_left_out)
+            for lot in scanned.value.lots:
+                yield lot, scanned.row_numbers
 
     @property
-    def needs_all_rows(self) -> bool:
-        """Whether not even a stream can be packed a window at a time."""
-        return bool(self.mix.entries or self.options.validation_share)
+    def _input_naming(self) -> _InputNaming:
+        if self.plan.group_by != _SOURCE_GROUP:
+            return "never"
+        return "always" if self.plan.mix.entries else "where missing"
 
-    def settings(self, codec: RowCodec, kinds: Collection[Kind]) -> dict[str, object]:
-        """The options as the report records them."""
-        options = self.options
-        chat = codec.chat if "chats" in kinds else None
-        return {
-            "tokenizer": tokenizer_name(self._tokenizer),
-            "tokenizer_digest": codec.tokenizer_digest,
-            **(chat.options if chat else replace(codec.encoding, chat_template=None)).settings(),
-            "chat_template_digest": chat.template_digest if chat else None,
-            "end_token": options.end_token,
-            "media_root": options.media_root and public_name(options.media_root),
-            **self._packing.settings(),
-            "kind": options.kind,
-            "text_columns": as_column_list(options.text_columns),
-            "validation_share": options.validation_share,
-            "mix": None if options.mix is None else public_name(as_source(options.mix).location),
-            "on_error": options.on_error,
-        }
 
-    def open(self, data: Data | None, runner: Runner) -> Opened:
+@dataclass(frozen=True)
+class Packer:
+    """Opens corpora for `pack`, its preview and the builder."""
+
+    tokenizer: TokenizerLike
+    template: TemplateChoice
+    media: MediaChoice
+    plan: Plan
+    _codecs: dict[frozenset[SeenKind], RowCodec] = field(default_factory=dict)
+
+    def open(self, data: Data | None, runner: Runner) -> OpenCorpus:
         """`data` comes first, and is taken whole. Then come the files of the mix."""
+        plan = self.plan
         inputs, entries = self._find_inputs(data)
-        counts_first = bool(self.mix.entries)
-        corpus = Corpus(inputs, runner=runner, on_error=self.options.on_error, read_once=not counts_first)
+        counts_first = bool(plan.mix.entries)
+        corpus = Corpus(inputs, runner=runner, on_error=plan.on_error, read_once=not counts_first)
 
         stated = [self._stated_reading(entry) for entry in entries]
         named = {name.partition(".")[0] for reading in stated if reading for name in reading.text_columns or ()}
-        if self._packing.group_by is not None and self._packing.group_by != SOURCE_GROUP:
-            named.add(self._packing.group_by)
+        if plan.group_by is not None and plan.group_by != _SOURCE_GROUP:
+            named.add(plan.group_by)
         corpus.require_columns(sorted(named))
         traits = corpus.first_rows(first_row_traits)
         with_ids = [one for one, (_, has_ids) in zip(inputs, traits, strict=True) if has_ids]
@@ -264,129 +153,39 @@ class Packer:
 
         kinds = frozenset(reading.usual_kind for reading in readings)
         if kinds not in self._codecs:
-            if not self.mix.entries:  # a mix may never draw the first rows
-                corpus.check_start(CheckFirstRow(readings, self._encoding))
-            self._codecs[kinds] = RowCodec(
-                self._tokenizer, self._encoding, self.options.end_token, self._packing, kinds
-            )
+            if not plan.mix.entries:  # a mix may never draw the first rows
+                corpus.check_start(_CheckFirstRow(readings, self.template.reader))
+            self._codecs[kinds] = RowCodec(self.tokenizer, self.template, self.media, plan, kinds)
         codec = self._codecs[kinds]
-        return Opened(corpus, entries, readings, codec, PackLimits(codec.max_length, self.options.max_num_image))
-
-    def pack(self, data: Data | None, runner: Runner) -> PackedRows:
-        """Encode every row, or those that a mix by rows draws, and then pack them all together."""
-        opened = self.open(data, runner)
-        corpus = opened.corpus
-        rows = None
-        if self.mix.entries and not self.mix.is_by_tokens and not self.options.validation_share:
-            rows_by_input = [one.rows for one in _input_ranges(opened)]
-            rows = np.unique(draw_rows(opened.entries, rows_by_input, self._packing.seed))
-
-        findings = Findings()
-        store = SequenceStore(self._stored_batches(opened, rows, findings))
-        findings.kinds = findings.kinds or opened.first_kinds
-        plan = plan_packs(
-            store, _input_ranges(opened), self.mix, opened.limits, self._packing, self.options.validation_share
-        )
-
-        extra_columns = self._extra_columns(opened.codec, findings.kinds, corpus.ledger.columns, bool(store.pictures))
-        tables = {
-            name: pack_tables(split.pieces, split.arrangement, extra_columns, corpus.runner)
-            for name, split in plan.splits.items()
-        }
-        return PackedRows(opened, plan, tables, findings)
-
-    def stream(self, data: Data | None, runner: Runner) -> Iterator[pa.Table]:
-        """Packs from a window of rows at a time."""
-        opened = self.open(data, runner)
-        columns_so_far: set[str] = set()
-        kinds_so_far = opened.first_kinds
-
-        def sequences() -> Iterator[NumberedSequence]:
-            for batch in self._batches(opened):
-                columns_so_far.update(batch.columns)
-                kinds_so_far.update(batch.kinds)
-                yield from batch.sequences
-
-        def extra_columns() -> ExtraColumns:
-            return self._extra_columns(opened.codec, kinds_so_far, columns_so_far)
-
-        yield from stream_packs(sequences(), opened.limits, self._packing, extra_columns)
-        log_left_out(opened.corpus.ledger.num_rows, opened.corpus.ledger.left_out)
-
-    def sequences(self, data: Data | None) -> Iterator[NumberedSequence]:
-        """Each usable row in turn, whether or not the mix draws it."""
-        for batch in self._batches(self.open(data, Runner())):
-            yield from batch.sequences
+        return OpenCorpus(corpus, entries, readings, codec, replace(plan, limits=codec.limits))
 
     def _sources(self, data: Data | None) -> list[tuple[Data, MixEntry]]:
-        if data is not None and self._replay is not None:
-            return list(zip([data, self._replay], self.mix.entries, strict=True))
-        if data is not None and self.mix.is_by_tokens:
+        mix = self.plan.mix
+        if data is not None and self.plan.replay is not None:
+            return list(zip([data, self.plan.replay], mix.entries, strict=True))
+        if data is not None and mix.is_by_tokens:
             raise DataprepError("A mix by tokens needs a share for everything. List all the data in it.")
         sources: list[tuple[Data, MixEntry]] = [] if data is None else [(data, _WHOLE)]
-        return sources + [(source, entry) for entry in self.mix.entries for source in entry.sources]
+        return sources + [(source, entry) for entry in mix.entries for source in entry.sources]
 
     def _find_inputs(self, data: Data | None) -> tuple[list[Input], list[MixEntry]]:
+        messages_column = self.template.reader.messages_column or "messages"
         inputs = []
         entries = []
         for source, entry in self._sources(data):
-            usable_columns = ["input_ids", self.options.messages_column or "messages", *self._text_columns(entry)]
-            for one in resolve(source, usable_columns):
+            for one in resolve(source, ["input_ids", messages_column, *self._text_columns(entry)]):
                 inputs.append(one)
                 entries.append(entry)
         if not inputs:
             raise DataprepError("There are no chats or documents to pack. Give files, or a mix that draws from some.")
         return inputs, entries
 
-    def _text_columns(self, entry: MixEntry) -> list[str]:
-        return as_column_list(entry.text_column or self.options.text_columns) or []
+    def _text_columns(self, entry: MixEntry) -> Sequence[str]:
+        return [entry.text_column] if entry.text_column else self.plan.text_columns
 
     def _stated_reading(self, entry: MixEntry) -> Reading | None:
-        """None if each row's columns are to decide."""
-        text_columns = tuple(self._text_columns(entry)) or None
-        kind = entry.kind or ("documents" if entry.text_column else self.options.stated_kind)
-        if kind is None:
-            return None
-        return Reading(kind, is_stated=True, text_columns=text_columns if kind == "documents" else None)
-
-    def _stored_batches(self, opened: Opened, rows: Numbers | None, findings: Findings) -> Iterator[SetAside]:
-        """Encode some rows, or with None all. It adds to `findings` as it goes."""
-        stage = StoreRows(opened.codec, opened.readings, self._input_naming)
-        scan = opened.corpus.scan(stage) if rows is None else opened.corpus.scan_rows(stage, rows)
-        for scanned in once_labels_are_clear(scan, lambda one: one.value.label_hints, opened.input_labels):
-            findings.kinds.update(scanned.value.kinds)
-            findings.media_folders.update(scanned.value.media_folders)
-            findings.tokens_left_out.update(scanned.value.tokens_left_out)
-            for some in scanned.value.sequences:
-                yield replace(some, rows=scanned.row_numbers[some.rows])
-
-    def _batches(self, opened: Opened) -> Iterator[SequencesOfBatch]:
-        scan = opened.corpus.scan(StreamRows(opened.codec, opened.readings, self._input_naming))
-        labels = opened.input_labels
-        for scanned in once_labels_are_clear(scan, lambda one: one.value.label_hints, labels, _MOST_BATCHES_HELD):
-            row_numbers = scanned.row_numbers.tolist()
-            numbered = [NumberedSequence(row_numbers[index], sequence) for index, sequence in scanned.value.sequences]
-            yield scanned.value._replace(sequences=numbered)
-
-    @property
-    def _input_naming(self) -> InputNaming:
-        if self._packing.group_by != SOURCE_GROUP:
-            return "never"
-        return "always" if self.mix.entries else "where missing"
-
-    def _extra_columns(
-        self, codec: RowCodec, kinds: Collection[Kind], columns: Collection[str], has_pictures: bool = False
-    ) -> ExtraColumns:
-        if "chats" not in kinds:
-            return ExtraColumns(self._packing.group_by)
-        return ExtraColumns(
-            self._packing.group_by, codec.chat.layout.name, has_pictures or codec.chat.has_media(columns)
-        )
-
-
-def _input_ranges(opened: Opened) -> list[InputRange]:
-    bounds = list(accumulate(opened.corpus.count_rows(), initial=0))
-    return [InputRange(entry, bounds[number], bounds[number + 1]) for number, entry in enumerate(opened.entries)]
+        kind = entry.kind or ("documents" if entry.text_column else self.plan.kind)
+        return Reading.stated(kind, self._text_columns(entry))
 
 
 def log_left_out(rows_in: int, left_out: Mapping[str, int]) -> None:
@@ -394,3 +193,91 @@ def log_left_out(rows_in: int, left_out: Mapping[str, int]) -> None:
     if left_out:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
         logger.warning(f"Left out {sum(left_out.values()):,} of {rows_in:,} rows ({reasons}).")
+
+
+@dataclass(frozen=True)
+class _CheckFirstRow(Stage[Batch, None]):
+    """What can be refused before the tokenizer is loaded."""
+
+    label = "Checking"
+    reads = "rows"
+
+    readings: Sequence[Reading]  # for each input
+    reader: ChatReader
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
+        segment = batch.segments[0]
+        if self.readings[segment.input_number].usual_kind != "chats":
+            return Outcome(None)
+        [(_, row)] = InputRows({0: segment.rows[0]}, segment.columns, segment.has_padded_objects).tidied(self.reader)
+        try:
+            if not is_encoded(row, self.reader.messages_column):
+                self.reader.read_turns(row, set())
+        except Unusable as error:
+            return Outcome(None, rejected={0: error.problem})
+        return Outcome(None)
+
+
+@dataclass(frozen=True)
+class _EncodedBatch(Generic[_Lot]):
+    lots: list[_Lot]
+    kinds: list[str]
+    columns: list[str]
+    media_folders: list[str]
+    tokens_left_out: dict[str, int]
+    label_hints: InputHints
+
+
+@dataclass(frozen=True)
+class _EncodeRows(Stage[Batch, _EncodedBatch[_Lot]]):
+    """Sequences are numbered by their index in the batch, which the driver turns into their row's number."""
+
+    label = "Encoding"
+    reads = "rows"
+
+    codec: RowCodec
+    readings: Sequence[Reading]  # for each input
+    input_naming: _InputNaming
+
+    def prepare(self) -> None:
+        self.codec.warm_up()
+
+    def _encode(
+        self, batch: Batch, scratch: Scratch, keep: Callable[[list[NumberedSequence]], _Lot]
+    ) -> Outcome[_EncodedBatch[_Lot]]:
+        lots = []
+        found = EncodedRows()
+        hints: InputHints = []
+        for first_index, segment in batch.numbered_segments():
+            rows = dict(enumerate(segment.rows, first_index))
+            given = InputRows(rows, segment.columns, segment.has_padded_objects, segment.folder)
+            for encoded in self.codec.encode_gradually(given, self.readings[segment.input_number], scratch):
+                self._group_by_input(encoded, segment.input_name)
+                lots.append(keep([NumberedSequence(*numbered) for numbered in encoded.sequences.items()]))
+                found.add(replace(encoded, sequences={}))
+                hints += [(segment.input_number, hint) for hint in sorted(encoded.label_hints)]
+        kinds, folders = sorted(found.kinds), sorted(found.media_folders)
+        value = _EncodedBatch(lots, kinds, batch.columns, folders, dict(found.tokens_left_out), hints)
+        return Outcome(value, rejected=found.problems, other_files=found.media_files)
+
+    def _group_by_input(self, encoded: EncodedRows, input_name: str) -> None:
+        if self.input_naming == "never":
+            return
+        for sequence in encoded.sequences.values():
+            if self.input_naming == "always" or sequence.group is None:
+                sequence.group = input_name
+
+
+@dataclass(frozen=True)
+class _StoreRows(_EncodeRows[SetAside]):
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_EncodedBatch[SetAside]]:
+        return self._encode(batch, scratch, keep=lambda sequences: set_aside(sequences, scratch))
+
+
+@dataclass(frozen=True)
+class _StreamRows(_EncodeRows[list[NumberedSequence]]):
+    """Its values stay in this process, so it needs a runner that keeps no checkpoints."""
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_EncodedBatch[list[NumberedSequence]]]:
+        # The scan's scratch would grow for as long as the stream lasts. This one goes with the batch's last row.
+        return self._encode(batch, TemporaryScratch(), keep=list)

@@ -13,9 +13,6 @@ from PIL import ExifTags, Image
 
 import hf_dataprep as hd
 from hf_dataprep.chat import media_layouts, pictures
-from hf_dataprep.chat.media_files import MediaReader
-from hf_dataprep.chat.messages import Media, Unusable
-from hf_dataprep.chat.options import EncodingOptions
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import golden, shared, write_rows
 from tests.support.media import SMALL, assert_indices_cover_the_context, collate, encoded, greys, noise, plain
@@ -130,7 +127,7 @@ def test_rotation_and_colour_modes():
     sideways = Image.new("RGB", (40, 20))
     sideways.paste("white", (0, 0, 20, 20))
     for kind in ("JPEG", "PNG", "TIFF", "WEBP"):
-        picture = pictures.inspect(encoded(sideways, kind, exif=exif), "", 10**6)
+        picture = pictures.read_header(encoded(sideways, kind, exif=exif), "", 10**6)
         upright = pictures.decode(picture.data)
         assert upright.size == (picture.width, picture.height) == (20, 40)
         assert upright.getpixel((10, 5))[0] > 240 > 15 > upright.getpixel((10, 35))[0]
@@ -186,17 +183,6 @@ def test_the_folder_of_a_picture_is_never_replaced(tokenizer, tmp_path):
     packed = hd.pack(write_rows(tmp_path / "a.jsonl", [chat("<image>", "a", image="photos/a.png")]), tokenizer)
     with pytest.raises(hd.DataprepError, match="would replace the input"):
         packed.save(tmp_path / "photos", overwrite=True)
-
-
-def test_the_reader_names_every_file_that_its_result_depends_on(tmp_path):
-    (tmp_path / "frames").mkdir()
-    (tmp_path / "frames" / "0.png").write_bytes(plain(0))
-    reader = MediaReader(EncodingOptions(), str(tmp_path))
-    reader.read(Media("video", "frames"))
-    reader.read(Media("image", plain(0)))
-    with pytest.raises(Unusable, match="missing media"):
-        reader.read(Media("image", "gone.png"))
-    assert reader.files_sought == {str(tmp_path / name) for name in ("frames", "frames/0.png", "gone.png")}
 
 
 def test_a_url_is_fetched_when_allowed(tokenizer, hub):

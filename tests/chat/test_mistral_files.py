@@ -9,12 +9,11 @@ from transformers import AutoTokenizer, MistralCommonBackend, TokenizersBackend
 
 import hf_dataprep as hd
 from hf_dataprep.chat.template_choice import detect_template
+from hf_dataprep.remote.spec import BYTE_TOKENS
 from hf_dataprep.tokenizer.formats import implied_merges
 from hf_dataprep.tokenizer.loading import load_tokenizer
-from hf_dataprep.remote.spec import BYTE_TOKENS
 from hf_dataprep.tokenizer.patterns import PATTERNS, PROBES
-from hf_dataprep.tokenizer.tekken import HEADER_KEY
-from hf_dataprep.tokenizer.tekken_merges import find_merges
+from hf_dataprep.tokenizer.tekken import HEADER_KEY, find_merges
 from tests.support.chats import CALL, chat, encode, oracle
 from tests.support.processes import python
 from tests.support.releases import skip_under_transformers_5_0

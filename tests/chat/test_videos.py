@@ -1,15 +1,18 @@
 """Which frames a video gives, and how much of it is read for them."""
 
 import io
+import sys
 
 import av
 import numpy as np
 import pytest
 
+import hf_dataprep as hd
 from hf_dataprep.chat import video as videos
 from hf_dataprep.chat.messages import Unusable
 from tests.support.chats import byte_tokenizer, chat
-from tests.support.media import collate, greys, plain, write_video
+from tests.support.files import write_rows
+from tests.support.media import SMALL, collate, greys, plain, write_video
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +31,30 @@ def test_frames_of_files_and_folders(tokenizer, tmp_path):
     found = greys(collate([chat("<vid>frames</vid>", "a")], tokenizer, media_root=tmp_path, max_num_frame=4))
     assert found == [0, 5, 10, 15]
     assert videos.frame_numbers(35, 10, 8, 1) == [0, 10, 20, 30]
+
+
+def test_without_pyav_only_a_video_file_stops_the_job(tokenizer, tmp_path, monkeypatch):
+    write_video(tmp_path / "a.mp4", 5)
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "frames" / "0.png").write_bytes(plain(10))
+    others = [
+        chat("<video>", "a", video="frames"),
+        chat("<video>", "a", videos=[["frames/0.png"]]),
+        chat("<image>", "a", image="frames/0.png"),
+        chat("<video>", "a", video="no-such-folder"),
+    ]
+    path = write_rows(tmp_path / "chats.jsonl", [chat("<video>", "a", video="a.mp4")])
+    options = {"media_root": tmp_path, "on_error": "skip"}
+    engine = hd.Engine(work_dir=str(tmp_path / "work"), run_name="same")
+
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "av", None)
+        patch.delitem(sys.modules, videos.__name__)
+        assert greys(collate(others, tokenizer, **options)) == [10, 10, 10]
+        with pytest.raises(hd.DataprepError, match=r"a\.mp4.*hf_dataprep\[video\]"):
+            hd.pack(path, tokenizer, engine=engine, **options, **SMALL)
+    # Once it is installed, no checkpoint holds the row to be bad.
+    assert hd.pack(path, tokenizer, engine=engine, **options, **SMALL).report["pictures"] == 1
 
 
 def test_a_ten_minute_video_is_not_read_whole(tmp_path):

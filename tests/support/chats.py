@@ -13,8 +13,7 @@ import hf_dataprep as hd
 from hf_dataprep.chat.messages import Unusable
 from hf_dataprep.chat.mistral.normalizing import normalize
 from hf_dataprep.chat.mistral.versions import CONTROL_TOKENS
-from hf_dataprep.chat.options import EncodingOptions
-from hf_dataprep.chat.reading import read_chat
+from hf_dataprep.chat.reading import ChatReader
 from tests.support.files import LAW
 from tests.support.tekken import without_mistral_common
 from tests.support.tokenizers import mistral, mistral_file
@@ -75,7 +74,7 @@ def with_untagged_template(tokenizer, end):
 
 def read(row):
     """The row as a `Chat`, whatever its label."""
-    return read_chat(row, EncodingOptions(label_column=None), expects_media=False)
+    return ChatReader(label_column=None).read(row)
 
 
 def encode(rows, tokenizer, **options):

@@ -1,4 +1,20 @@
-"""Finds what a model must generate for each answer, and from that what is learned."""
+"""Finds what a model must generate for each answer: from the end of its prompt through the token that stops it.
+
+    prompt for the answer     …Hi<|end|><|start|>assistant
+    the whole chat            …Hi<|end|><|start|>assistant<|channel|>final<|message|>Hello<|end|><|start|>user…
+                               ▲ anchor                   └────────────────── learned ───────────┘
+
+The two are compared from the last anchor that they share, because a template may show earlier turns differently once
+more follow. That holds for the turn just before the answer too, so the chat may leave the prompt and come back to it:
+
+    prompt for the answer     …sunny</result><|end|><|start|>assistant⏎<think>⏎
+    the whole chat            …sunny</result>⏎<|end|><|start|>assistant⏎It is sunny.<|end|>
+                               ├─ alike ────┤ ├─ alike ───────────────┤└───── learned ────┘
+
+The answer starts where the two are alike for the last time before its own words.
+
+Generation tags, weights and a stop at the end then decide what is learned.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,13 +24,6 @@ from typing import Any, NamedTuple, cast
 from hf_dataprep.chat.jinja.probing import Stops, reasoning_of
 from hf_dataprep.chat.jinja.rendering import Message, Rendered, Renderer, Span
 from hf_dataprep.chat.messages import ASSISTANT, Turn, Unusable
-
-# ---
-# Where each message's text lies in a rendered chat.
-#
-# Searching for a text would go wrong wherever one message quotes another. So the chat is rendered once more, with a
-# numbered mark inside each text. The marks are letters and digits, which pass through any filter unchanged.
-
 
 # Templates look for such things in a text, as for </think>, so no mark may break one.
 MARKUP = re.compile(r"<[^<>\n]{1,40}>")
@@ -26,8 +35,25 @@ _TEXT_KEYS = ("reasoning_content", "thinking", "reasoning", "content")
 _TAG_OR_WORDS = re.compile(rf"{MARKUP.pattern}|\S[^<]*")
 _OTHER_START = "ǂ"  # a letter that next to no text starts with
 
+# For each answer, its span. It has more if the template shows some of its text after a tool's result.
+AnswerSpans = list[list[Span]]
 
-class Anchor(NamedTuple):
+
+def find_answers(
+    renderer: Renderer, turns: Sequence[Turn], messages: Sequence[Message], text: str, stops: Stops
+) -> AnswerSpans:
+    """`text` is what the messages render as."""
+    finder = _Finder(renderer, turns, messages, text, _find_anchors(renderer, messages, text), stops)
+    numbers = [number for number, turn in enumerate(turns) if turn.role == ASSISTANT]
+    answers = []
+    earliest = 0
+    for number in numbers:
+        answers.append(finder.spans_of(number, earliest))
+        earliest = max(span.end for span in answers[-1])
+    return answers
+
+
+class _Anchor(NamedTuple):
     """One text of one message, as the template shows it."""
 
     message_number: int
@@ -42,16 +68,21 @@ class _MarkedText(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Anchored:
+class _Anchored:
     """A chat's messages with marks in them, and the anchors that those give."""
 
     marked_messages: list[Message]
-    anchors: dict[int, Anchor]  # by the number of the mark, in the order in which they are shown
+    anchors: dict[int, _Anchor]  # by the number of the mark, in the order in which they are shown
     mark_pattern: re.Pattern[str]
 
 
-def find_anchors(renderer: Renderer, messages: Sequence[Message], text: str) -> Anchored:
-    """`text` is what the messages render as. A template that reacts to one place for the marks may allow the other."""
+def _find_anchors(renderer: Renderer, messages: Sequence[Message], text: str) -> _Anchored:
+    """Where each message's text lies in `text`, which is what the messages render as.
+
+    Searching for a text would go wrong wherever one message quotes another. So the chat is rendered once more, with a
+    numbered mark inside each text. The marks are letters and digits, which pass through any filter unchanged. A
+    template that reacts to one place for the marks may allow the other.
+    """
     word = "zqj"
     while word in text:
         word += "x"
@@ -60,11 +91,11 @@ def find_anchors(renderer: Renderer, messages: Sequence[Message], text: str) -> 
         marked_messages, marked_texts = _with_marks(messages, word, place)
         marked = renderer.attempt(marked_messages)
         if marked is not None and pattern.sub("", marked) == text:
-            return Anchored(marked_messages, _anchors(marked, pattern, marked_texts, text), pattern)
+            return _Anchored(marked_messages, _anchors(marked, pattern, marked_texts, text), pattern)
     raise Unusable("answer not found", "Put {% generation %} tags around the answers in the chat template.")
 
 
-def start_of_content(renderer: Renderer, messages: Sequence[Message], number: int, text: str) -> int:
+def _start_of_content(renderer: Renderer, messages: Sequence[Message], number: int, text: str) -> int:
     """Where `text` first depends on what a message says or calls. It costs a rendering."""
 
     def changed(value: object) -> object:
@@ -134,15 +165,15 @@ def _with_marks(
     return marked_messages, marked_texts
 
 
-def _anchors(marked: str, pattern: re.Pattern[str], marked_texts: list[_MarkedText], text: str) -> dict[int, Anchor]:
-    anchors: dict[int, Anchor] = {}
+def _anchors(marked: str, pattern: re.Pattern[str], marked_texts: list[_MarkedText], text: str) -> dict[int, _Anchor]:
+    anchors: dict[int, _Anchor] = {}
     length_of_marks = 0
     for mark in pattern.finditer(marked):
         position = mark.start() - length_of_marks
         length_of_marks += len(mark[0])
         message_number, before, after = marked_texts[int(mark[1])]
         extent = _extent(text, position, before.lstrip(), after.rstrip())
-        anchors.setdefault(int(mark[1]), Anchor(message_number, position, extent))
+        anchors.setdefault(int(mark[1]), _Anchor(message_number, position, extent))
     return anchors
 
 
@@ -159,48 +190,13 @@ def _extent(text: str, position: int, before: str, after: str) -> Span:
     )
 
 
-# ---
-# Finds what a model must generate for each answer: from the end of its prompt through the token that stops it.
-#
-#     prompt for the answer     …Hi<|end|><|start|>assistant
-#     the whole chat            …Hi<|end|><|start|>assistant<|channel|>final<|message|>Hello<|end|><|start|>user…
-#                                ▲ anchor                   └────────────────── learned ───────────┘
-#
-# The two are compared from the last anchor that they share, because a template may show earlier turns differently once
-# more follow. That holds for the turn just before the answer too, so the chat may leave the prompt and come back to it:
-#
-#     prompt for the answer     …sunny</result><|end|><|start|>assistant⏎<think>⏎
-#     the whole chat            …sunny</result>⏎<|end|><|start|>assistant⏎It is sunny.<|end|>
-#                                ├─ alike ────┤ ├─ alike ───────────────┤└───── learned ────┘
-#
-# The answer starts where the two are alike for the last time before its own words.
-
-
-# For each answer, its span. It has more if the template shows some of its text after a tool's result.
-AnswerSpans = list[list[Span]]
-
-
-def find_answers(
-    renderer: Renderer, turns: Sequence[Turn], messages: Sequence[Message], text: str, stops: Stops
-) -> AnswerSpans:
-    """`text` is what the messages render as."""
-    finder = _Finder(renderer, turns, messages, text, find_anchors(renderer, messages, text), stops)
-    numbers = [number for number, turn in enumerate(turns) if turn.role == ASSISTANT]
-    answers = []
-    earliest = 0
-    for number in numbers:
-        answers.append(finder.spans_of(number, earliest))
-        earliest = max(span.end for span in answers[-1])
-    return answers
-
-
 @dataclass(frozen=True)
 class _Finder:
     renderer: Renderer
     turns: Sequence[Turn]
     messages: Sequence[Message]
     text: str
-    anchored: Anchored
+    anchored: _Anchored
     stops: Stops
 
     def spans_of(self, number: int, earliest: int) -> list[Span]:
@@ -226,7 +222,7 @@ class _Finder:
         late = [self._with_its_stop(anchor.extent) for anchor in own if anchor.position > limit]
         return [Span(start, end), *late]
 
-    def _end_of_prompt(self, number: int, own: list[Anchor], earliest: int) -> int:
+    def _end_of_prompt(self, number: int, own: list[_Anchor], earliest: int) -> int:
         if number == 0:
             return min((anchor.extent.start for anchor in self.anchored.anchors.values()), default=0)
         prompt = self.renderer.prompt(self.anchored.marked_messages[:number])
@@ -250,7 +246,7 @@ class _Finder:
         # Calls have no anchor, nor has what comes before a text's markup. So the likeness may be in the answer itself.
         turn = self.turns[number]
         if rejoining and (turn.calls or MARKUP.search(turn.text + reasoning_of(turn))):
-            limit = min(limit, start_of_content(self.renderer, self.messages, number, self.text))
+            limit = min(limit, _start_of_content(self.renderer, self.messages, number, self.text))
             rejoining = self._end_of_last_likeness(tail, length, Span(parting, limit))
         return rejoining or parting
 
@@ -281,7 +277,7 @@ class _Finder:
         starts = (max(anchor.extent.start, start) for anchor in others if anchor.position > start)
         return min(starts, default=len(self.text))
 
-    def _end_of_body(self, number: int, start: int, limit: int, own: list[Anchor]) -> int:
+    def _end_of_body(self, number: int, start: int, limit: int, own: list[_Anchor]) -> int:
         """After the answer's texts and its calls' names. An earlier stop closes only a part, such as reasoning."""
         end_of_texts = max((anchor.extent.end for anchor in own), default=start)
         position = start
@@ -315,10 +311,6 @@ def _start_of_unit(prompt: str, position: int) -> int:
     """`<think>` and `</think>` begin alike, but the chat has left the prompt before the `<`."""
     start_of_line = prompt.rfind("\n", 0, position) + 1
     return next(unit.start() for unit in UNIT.finditer(prompt, start_of_line) if unit.end() > position)
-
-
-# ---
-# From where the answers are to what is learned: generation tags, weights, and a stop at the end.
 
 
 def is_learned_whole(answer: Turn) -> bool:

@@ -1,4 +1,7 @@
-"""Checks each chat's labels, and where each span starts and ends, by other means than found them."""
+"""Checks each chat's labels, and where each span starts and ends, by other means than found them.
+
+A fault is a bad row, and what the template left out is counted.
+"""
 
 import json
 import operator
@@ -23,22 +26,18 @@ from hf_dataprep.chat.jinja.probing import Forms, Stops, reasoning_of
 from hf_dataprep.chat.jinja.rendering import Message, Rendered, Renderer, Span
 from hf_dataprep.chat.messages import ASSISTANT, SYSTEM, TOOL, USER, Chat, Turn, Unusable, parse_if_json
 
-# ---
-# Checks each chat's labels, by other means than found them: it cuts the text in two, and looks for every message.
-#
-# It knows nothing of prompts or anchors, and `bounds` checks the two ends of each span. A fault is a bad row, and
-# what the template left out is counted.
-
-
-FIX = "Correct the chat template, or put {% generation %} tags around its answers."
+_FIX = "Correct the chat template, or put {% generation %} tags around its answers."
 _BREAK = "\0"  # between spans, so that no text seems to run from one into the next
 
-REASONING_DROPPED = "reasoning dropped, as the template has no place for it"
+_REASONING_DROPPED = "reasoning dropped, as the template has no place for it"
 _DROPPED = {
     SYSTEM: "system text dropped by the template",
     USER: "user's text dropped by the template",
     TOOL: "tool result dropped by the template",
 }
+
+_LAST_WORD = "zqlast"
+_ENDING_LENGTH = 2000  # characters of a prompt
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,15 @@ class _Halves:
 
 
 def check_labels(chat: Chat, rendered: Rendered, stops: Stops, hide: Callable[[str], str], is_tagged: bool) -> None:
-    """With `is_tagged`, generation tags gave the spans. Those may leave out part of an answer on purpose."""
+    """Cut the text into what is learned and what is not, and look for every message. It uses no prompt or anchor.
+
+    With `is_tagged`, generation tags gave the spans. Those may leave out part of an answer on purpose.
+    """
     text, spans = rendered
     starts = [0, *(span.end for span in spans)]
     ends = [*(span.start for span in spans), len(text)]
     if any(span.start > span.end for span in spans) or any(map(operator.gt, starts, ends)):
-        raise Unusable("wrong labels", f"The answers overlap, or are out of order. {FIX}")
+        raise Unusable("wrong labels", f"The answers overlap, or are out of order. {_FIX}")
     unlearned = [text[start:end] for start, end in zip(starts, ends, strict=True)]
     halves = _Halves(chat, hide, is_tagged, _BREAK.join(text[start:end] for start, end in spans), unlearned)
 
@@ -92,7 +94,7 @@ def _texts(turn: Turn, halves: _Halves) -> list[str]:
     return [halves.hide(text) for text in texts if text]
 
 
-def stretches_of(text: str) -> list[str]:
+def _stretches_of(text: str) -> list[str]:
     """A template may take a text apart at its markup, as at </think>."""
     return [stretch.strip() for stretch in MARKUP.split(text) if stretch.strip()]
 
@@ -109,8 +111,8 @@ def _check_context_is_not_learned(halves: _Halves) -> list[str]:
                 continue
             answers = halves.all_text_of([one for one in halves.chat.turns if one.role == ASSISTANT])
             if _count(text, halves.learned, 1 << 30) > _count(text, answers, 1 << 30):
-                raise Unusable("wrong labels", f"Turn {number} is not an answer, but would be learned. {FIX}")
-            is_only_rearranged = seen[text] == 1 and all(_count(one, halves.context) for one in stretches_of(text))
+                raise Unusable("wrong labels", f"Turn {number} is not an answer, but would be learned. {_FIX}")
+            is_only_rearranged = seen[text] == 1 and all(_count(one, halves.context) for one in _stretches_of(text))
             if not is_only_rearranged:
                 halves.chat.notes.add(_DROPPED[turn.role])
     return list(seen)
@@ -131,22 +133,22 @@ def _check_answer(answer: Turn, halves: _Halves) -> None:
                 notes.add("text of an answer not learned, as the generation tags leave it out")
                 return True
             fault = "would not be learned" if is_learned else "is marked as not to be learned, but would be"
-            raise Unusable("wrong labels", f"An answer that the template shows {fault}. {FIX}")
+            raise Unusable("wrong labels", f"An answer that the template shows {fault}. {_FIX}")
         return False
 
     shows_something = False
     for text in _texts(answer, halves):
-        found = [True] if _count(text, shown) else list(map(is_shown, stretches_of(text)))
+        found = [True] if _count(text, shown) else list(map(is_shown, _stretches_of(text)))
         shows_something |= any(found) or not found
         if not all(found):
             is_reasoning = found[-1] and "think" in "".join(MARKUP.findall(text))
-            notes.add(REASONING_DROPPED if is_reasoning else "answer's text dropped by the template")
+            notes.add(_REASONING_DROPPED if is_reasoning else "answer's text dropped by the template")
 
     reasoning = halves.hide(reasoning_of(answer).strip())
     if reasoning and is_shown(reasoning):
         shows_something = True
     elif reasoning:
-        notes.add(REASONING_DROPPED)
+        notes.add(_REASONING_DROPPED)
 
     if answer.calls:
         _check_calls(answer, shown, halves, is_shown)
@@ -185,23 +187,8 @@ def _check_stops(rendered: Rendered, halves: _Halves, stops: Stops, context_text
             continue
         # A token right after the answer is a stop that the small trial chats did not show.
         if (stops.is_between_turns and stops.after_text) or stops.any_token.match(gap.lstrip()):
-            raise Unusable("wrong labels", f"An answer would not end in a token that stops generation. {FIX}")
+            raise Unusable("wrong labels", f"An answer would not end in a token that stops generation. {_FIX}")
         halves.chat.notes.add("an answer has no stop token, as the template has none between turns")
-
-
-# ---
-# Checks where each answer's span starts and ends, by reading outwards from the span. It uses no anchor or outline.
-#
-#     …<|end|><|start|>assistant⏎<think></think>Hello<|end|>⏎<|start|>user…
-#                      └─ seam ─┘└─── lead ────┘     └ tail ┘
-#
-# The seam must be the end of the answer's prompt, or as much of that as the chat shows: the lead holds no more of it.
-# The
-# tail must end at its first stop, and open no other turn.
-
-
-_LAST_WORD = "zqlast"
-_ENDING_LENGTH = 2000  # characters of a prompt
 
 
 class _Seam(NamedTuple):
@@ -246,6 +233,15 @@ def _ending_of(prompt: str) -> PromptEnding:
 
 @dataclass(slots=True)
 class BoundsCheck:
+    """Checks where each answer's span starts and ends, by reading outwards from the span. It uses no anchor or outline.
+
+        …<|end|><|start|>assistant⏎<think></think>Hello<|end|>⏎<|start|>user…
+                         └─ seam ─┘└─── lead ────┘     └ tail ┘
+
+    The seam must be the end of the answer's prompt, or as much of that as the chat shows: the lead holds no more of it.
+    The tail must end at its first stop, and open no other turn.
+    """
+
     renderer: Renderer
     turns: Sequence[Turn]
     messages: Sequence[Message]
@@ -259,9 +255,9 @@ class BoundsCheck:
             if self.turns[number].weight == 0 or not spans:
                 continue
             if not self._starts_rightly(number, spans[0]):
-                raise Unusable("wrong labels", f"Turn {number + 1} would not be learned from its prompt's end. {FIX}")
+                raise Unusable("wrong labels", f"Turn {number + 1} would not be learned from its prompt's end. {_FIX}")
             if not self._ends_rightly(number, spans[0]):
-                raise Unusable("wrong labels", f"Turn {number + 1} would be learned past its end. {FIX}")
+                raise Unusable("wrong labels", f"Turn {number + 1} would be learned past its end. {_FIX}")
 
     def _starts_rightly(self, number: int, span: Span) -> bool:
         if number == 0 or span.start == 0:
@@ -298,9 +294,8 @@ class BoundsCheck:
     def _lead(self, number: int, span: Span) -> str:
         """What is learned before the answer's own words: the whole span, if it holds none of them."""
         message = self.messages[number]
-        pieces = [piece for text in _message_texts(message) for piece in (text, *stretches_of(text))] + _call_names(
-            message
-        )
+        pieces = [piece for text in _message_texts(message) for piece in (text, *_stretches_of(text))]
+        pieces += _call_names(message)
         places = [self.text.find(piece, span.start, span.end) for piece in pieces]
         return self.text[span.start : min((place for place in places if place >= 0), default=span.end)]
 
@@ -322,7 +317,7 @@ class BoundsCheck:
             return True
         if stops.search(self.text, tail_start, span.end):
             return False
-        # Whether it may lack a stop is for `checking` to say.
+        # Whether it may lack a stop is for `check_labels` to say.
         return has_calls or not self.text[tail_start : span.end].strip()
 
     def _end_of_words(self, number: int, span: Span) -> int | None:

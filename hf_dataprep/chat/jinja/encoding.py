@@ -13,31 +13,108 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from hf_dataprep.chat.jinja.rendering import Rendered, Span, SpecialTokens, any_token_pattern
-from hf_dataprep.chat.messages import MEDIA_MARK
-from hf_dataprep.chat.template import MEDIA_ID, MEDIA_SLOT, SignedIds, plain_text_ids, respelled
+from hf_dataprep.chat.messages import MEDIA_MARK, SignedIds
+from hf_dataprep.chat.template import MEDIA_ID, MEDIA_SLOT, plain_text_ids, respelled
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import text_array
-from hf_dataprep.tokenizer.bulk import BulkEncoder
 from hf_dataprep.remote.spec import Spec, added_token
+from hf_dataprep.tokenizer.bulk import BulkEncoder
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
-# ---
-# The fast way from rendered chats to signed ids, for byte-level tokenizers.
-#
-# A tokenizer cuts a text at its added tokens, and encodes each stretch between them alone. So can we, with the bulk
-# engine. That gives no offsets, but here each token stands for a known number of bytes, and those add up.
+class _Tokens(NamedTuple):
+    ids: list[int]
+    offsets: list[tuple[int, int]]  # the characters that each token covers
 
 
-def can_encode_in_stretches(spec: Spec) -> bool:
+class RenderedEncoder:
+    """Knows the special tokens only by their private spellings. `serialized` is the `tokenizer.json`, if any."""
+
+    def __init__(
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        serialized: str | None,
+        special_ids: Mapping[str, int],
+        special: SpecialTokens,
+    ) -> None:
+        self._serialized = serialized
+        self._slow_tokenizer = None if serialized else tokenizer
+        self._spellings = tuple((token, special.private_spelling(token)) for token in special_ids)
+        self._ids_by_spelling = {spelling: special_ids[token] for token, spelling in self._spellings}
+        self._ids_by_spelling[MEDIA_MARK] = MEDIA_ID
+
+    def signed_ids(self, chats: list[Rendered]) -> list[SignedIds]:
+        fast = _stretch_encoder(self._serialized, self._spellings) if self._serialized else None
+        found = fast.signed_ids(chats) if fast else [None] * len(chats)
+        others = [chat for chat, ids in zip(chats, found, strict=True) if ids is None]
+        slow = (_signed(tokens, chat.spans) for tokens, chat in zip(self._encode(others), others, strict=True))
+        return [next(slow) if ids is None else ids for ids in found]
+
+    def text_ids(self, text: str) -> list[int]:
+        [ids] = self.signed_ids([Rendered(text, spans=[])])
+        return (~ids).tolist()
+
+    def _encode(self, chats: list[Rendered]) -> list[_Tokens]:
+        if self._serialized is None or not chats:
+            return [self._encode_slowly(chat) for chat in chats]
+
+        tokenizer = _respelled_tokenizer(self._serialized, self._spellings)
+        mark_id = tokenizer.token_to_id(MEDIA_MARK)
+        encodings = tokenizer.encode_batch([chat.text for chat in chats], add_special_tokens=False)
+        encoded = []
+        for chat, encoding in zip(chats, encodings, strict=True):
+            ids = encoding.ids
+            if MEDIA_MARK in chat.text:
+                ids = [MEDIA_ID if token_id == mark_id else token_id for token_id in ids]
+            encoded.append(_Tokens(ids, encoding.offsets))
+        return encoded
+
+    def _encode_slowly(self, chat: Rendered) -> _Tokens:
+        """Such a tokenizer gives no offsets, so cut the text around each special token and each learned span."""
+        cuts = {0, len(chat.text)}
+        for span in chat.spans:
+            cuts.update(span)
+        for match in any_token_pattern(self._ids_by_spelling).finditer(chat.text):
+            cuts.update(match.span())
+
+        tokens = _Tokens(ids=[], offsets=[])
+        for start, end in pairwise(sorted(cuts)):
+            stretch = chat.text[start:end]
+            if stretch in self._ids_by_spelling:
+                ids = [self._ids_by_spelling[stretch]]
+            else:
+                ids = plain_text_ids(self._slow_tokenizer, stretch)
+            tokens.ids.extend(ids)
+            tokens.offsets.extend([(start, end)] * len(ids))
+        return tokens
+
+
+def _signed(tokens: _Tokens, learned_spans: list[Span]) -> SignedIds:
+    """A token is learned if any of its characters is in a learned span."""
+    ids = np.array(tokens.ids, np.int32)
+    token_starts, token_ends = np.array(tokens.offsets, np.int64).reshape(-1, 2).T
+    signed_ids = np.where(ids == MEDIA_ID, MEDIA_SLOT, ~ids)
+    for span in learned_spans:
+        first = int(np.searchsorted(token_ends, span.start, side="right"))
+        first = max(first, 1)  # in a pack, a chat's first token would be learned from the chat before
+        stop = int(np.searchsorted(token_starts, span.end))
+        signed_ids[first:stop] = ids[first:stop]
+    return signed_ids
+
+
+def _can_encode_in_stretches(spec: Spec) -> bool:
     is_byte_level = spec["model"].get("type") == "BPE" and '"ByteLevel"' in json.dumps(spec.get("pre_tokenizer"))
     return is_byte_level and spec.get("normalizer") in (None, {"type": "NFC"})
 
 
-class StretchEncoder:
-    """`spellings` gives the private spelling of each special token, by which the rendered chats have it."""
+class _StretchEncoder:
+    """The fast way, for byte-level tokenizers. `spellings` has each special token's private spelling.
+
+    A tokenizer cuts a text at its added tokens, and encodes each stretch between them alone. So can we, with the bulk
+    engine. That gives no offsets, but here each token stands for a known number of bytes, and those add up.
+    """
 
     def __init__(self, spec: Spec, spellings: Mapping[str, str]) -> None:
         self._encoder = BulkEncoder(msgspec.json.encode(spec | {"added_tokens": [], "post_processor": None}).decode())
@@ -127,95 +204,11 @@ def _overlaps(token_bounds: NDArray[np.int64], spans: NDArray[np.int64]) -> NDAr
     return np.cumsum(changes, dtype=np.int8) > 0
 
 
-# ---
-# From rendered chats to signed ids. A chat's text is tokenized whole, as `apply_chat_template` does it.
-
-
-class _Tokens(NamedTuple):
-    ids: list[int]
-    offsets: list[tuple[int, int]]  # the characters that each token covers
-
-
-class RenderedEncoder:
-    """Knows the special tokens only by their private spellings. `serialized` is the `tokenizer.json`, if any."""
-
-    def __init__(
-        self,
-        tokenizer: "PreTrainedTokenizerBase",
-        serialized: str | None,
-        special_ids: Mapping[str, int],
-        special: SpecialTokens,
-    ) -> None:
-        self._serialized = serialized
-        self._slow_tokenizer = None if serialized else tokenizer
-        self._spellings = tuple((token, special.private_spelling(token)) for token in special_ids)
-        self._ids_by_spelling = {spelling: special_ids[token] for token, spelling in self._spellings}
-        self._ids_by_spelling[MEDIA_MARK] = MEDIA_ID
-
-    def signed_ids(self, chats: list[Rendered]) -> list[SignedIds]:
-        fast = _stretch_encoder(self._serialized, self._spellings) if self._serialized else None
-        found = fast.signed_ids(chats) if fast else [None] * len(chats)
-        others = [chat for chat, ids in zip(chats, found, strict=True) if ids is None]
-        slow = (_signed(tokens, chat.spans) for tokens, chat in zip(self._encode(others), others, strict=True))
-        return [next(slow) if ids is None else ids for ids in found]
-
-    def text_ids(self, text: str) -> list[int]:
-        [ids] = self.signed_ids([Rendered(text, spans=[])])
-        return (~ids).tolist()
-
-    def _encode(self, chats: list[Rendered]) -> list[_Tokens]:
-        if self._serialized is None or not chats:
-            return [self._encode_slowly(chat) for chat in chats]
-
-        tokenizer = _respelled_tokenizer(self._serialized, self._spellings)
-        mark_id = tokenizer.token_to_id(MEDIA_MARK)
-        encodings = tokenizer.encode_batch([chat.text for chat in chats], add_special_tokens=False)
-        encoded = []
-        for chat, encoding in zip(chats, encodings, strict=True):
-            ids = encoding.ids
-            if MEDIA_MARK in chat.text:
-                ids = [MEDIA_ID if token_id == mark_id else token_id for token_id in ids]
-            encoded.append(_Tokens(ids, encoding.offsets))
-        return encoded
-
-    def _encode_slowly(self, chat: Rendered) -> _Tokens:
-        """Such a tokenizer gives no offsets, so cut the text around each special token and each learned span."""
-        cuts = {0, len(chat.text)}
-        for span in chat.spans:
-            cuts.update(span)
-        for match in any_token_pattern(self._ids_by_spelling).finditer(chat.text):
-            cuts.update(match.span())
-
-        tokens = _Tokens(ids=[], offsets=[])
-        for start, end in pairwise(sorted(cuts)):
-            stretch = chat.text[start:end]
-            if stretch in self._ids_by_spelling:
-                ids = [self._ids_by_spelling[stretch]]
-            else:
-                ids = plain_text_ids(self._slow_tokenizer, stretch)
-            tokens.ids.extend(ids)
-            tokens.offsets.extend([(start, end)] * len(ids))
-        return tokens
-
-
-def _signed(tokens: _Tokens, learned_spans: list[Span]) -> SignedIds:
-    """A token is learned if any of its characters is in a learned span."""
-    ids = np.array(tokens.ids, np.int32)
-    token_starts, token_ends = np.array(tokens.offsets, np.int64).reshape(-1, 2).T
-    signed_ids = np.where(ids == MEDIA_ID, MEDIA_SLOT, ~ids)
-    for span in learned_spans:
-        first = int(np.searchsorted(token_ends, span.start, side="right"))
-        first = max(first, 1)  # in a pack, a chat's first token would be learned from the chat before
-        stop = int(np.searchsorted(token_starts, span.end))
-        signed_ids[first:stop] = ids[first:stop]
-    return signed_ids
-
-
 @lru_cache(maxsize=2)
-def _stretch_encoder(serialized: str, spellings: tuple[tuple[str, str], ...]) -> StretchEncoder | None:
+def _stretch_encoder(serialized: str, spellings: tuple[tuple[str, str], ...]) -> _StretchEncoder | None:
     """Like the tokenizer below, it is kept here so that templates stay small to pickle."""
     spec = msgspec.json.decode(serialized)
-    return StretchEncoder(spec, dict(spellings)) if can_encode_in_stretches(spec) else None
+    return _StretchEncoder(spec, dict(spellings)) if _can_encode_in_stretches(spec) else None
 
 
 @lru_cache(maxsize=2)

@@ -25,25 +25,25 @@ from hf_dataprep.chat.messages import (
 )
 from hf_dataprep.chat.mistral.normalizing import made_up_call_id
 
-# ---
-# Which forms of content and of arguments a template takes, found by giving it each.
-#
-# A template takes a form if it shows the text, and shows no trace of the form itself, such as `[{'type': 'text', ...`.
-
-
 ContentForm = Literal["text", "parts"]
 ArgumentsForm = Literal["object", "text"]
 EmptyForm = Literal["absent", "empty", "null"]  # of the content of an answer that is only calls
 
 # Words that no template holds.
 _WORD = "zqword"
+_ANSWER = "zqanswer"
+_NEXT = "zqnext"
 _FUNCTION = "zqfunction"
-CALL_VALUE = "zqvalue"
+_CALL_VALUE = "zqvalue"
 _CALL_ID = "zqcallid1"
 _PARAMETERS = {"type": "object", "properties": {"zqkey": {"type": "string", "description": "A key."}}, "required": []}
 PROBE_TOOLS = [
     {"type": "function", "function": {"name": _FUNCTION, "description": "A tool.", "parameters": _PARAMETERS}}
 ]
+
+# What a `Turn` has read out of a message. Any other key, such as `name`, reaches the template as it is.
+_READ_KEYS = frozenset(["role", "from", "content", "value", "tool_calls", "function_call"])
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Forms:
         return {"content": None if form == "null" else self.message(ASSISTANT, "")["content"]}
 
     def call_and_result(self, result: str, has_ids: bool = True) -> tuple[Message, Message]:
-        arguments = {"zqkey": CALL_VALUE} if self.arguments[0] == "object" else f'{{"zqkey": "{CALL_VALUE}"}}'
+        arguments = {"zqkey": _CALL_VALUE} if self.arguments[0] == "object" else f'{{"zqkey": "{_CALL_VALUE}"}}'
         call: Message = {"type": "function", "function": {"name": _FUNCTION, "arguments": arguments}}
         reply = self.message(TOOL, result) | {"name": _FUNCTION}
         if has_ids:
@@ -80,7 +80,11 @@ def _probe_message(role: str, text: str, form: ContentForm) -> Message:
 
 
 def find_forms(plain: Renderer, with_tools: Renderer) -> Forms:
-    """`with_tools` has `PROBE_TOOLS`."""
+    """Which forms of content and of arguments a template takes, found by giving it each.
+
+    It takes a form if it shows the text, and no trace of the form itself, such as `[{'type': 'text', ...`.
+    `with_tools` has `PROBE_TOOLS`.
+    """
     forms = Forms(dict.fromkeys((SYSTEM, USER, ASSISTANT, TOOL), ("text", "parts")))
     _learn_contents(forms, plain, USER, before=[], after=[])
     question = forms.message(USER, "A question.")
@@ -125,8 +129,8 @@ def _with_call_forms(forms: Forms, renderer: Renderer, question: Message) -> For
         text = renderer.attempt([question, call]) or ""
         answer = text.rpartition("A question.")[2]
         # Such as JSON inside a JSON string, a Python dict, or a null as a word.
-        traces = (f'\\"{CALL_VALUE}', f"{{'zqkey': '{CALL_VALUE}", "None")
-        return CALL_VALUE in answer and not any(trace in answer for trace in traces)
+        traces = (f'\\"{_CALL_VALUE}', f"{{'zqkey': '{_CALL_VALUE}", "None")
+        return _CALL_VALUE in answer and not any(trace in answer for trace in traces)
 
     taken = [(one, other) for one in forms.arguments for other in forms.empty_contents if is_taken(one, other)]
     if not taken:
@@ -135,18 +139,6 @@ def _with_call_forms(forms: Forms, renderer: Renderer, question: Message) -> For
     return replace(
         forms, arguments=arguments, empty_contents=tuple(other for one, other in taken if one == arguments[0])
     )
-
-
-# ---
-# Which tokens stop generation under a template, found by comparing how it ends a chat with how it goes on.
-#
-# the chat ends        A<|im_end|>⏎                        A<|end|><eos>          A
-# a user follows       A<|im_end|>⏎<|im_start|>user⏎       A<|end|><|user|>       A<|user|>
-# the stop              <|im_end|>                          <|end|>                <|user|>, which we append
-
-
-_ANSWER = "zqanswer"
-_NEXT = "zqnext"
 
 
 @dataclass(frozen=True)
@@ -196,6 +188,12 @@ class _Ending:
 def find_stops(
     plain: Renderer, with_tools: Renderer, forms: Forms, added_tokens: Collection[str], eos: str | None
 ) -> Stops:
+    """Which tokens stop generation under a template, found by comparing how it ends a chat with how it goes on.
+
+    the chat ends        A<|im_end|>⏎                        A<|end|><eos>          A
+    a user follows       A<|im_end|>⏎<|im_start|>user⏎       A<|end|><|user|>       A<|user|>
+    the stop              <|im_end|>                          <|end|>                <|user|>, which we append
+    """
     tokens = any_token_pattern([token for token in added_tokens if token.strip()])
     start = [forms.message(USER, "A question.")]
     answer = forms.message(ASSISTANT, _ANSWER)
@@ -209,12 +207,12 @@ def find_stops(
     appended = after_text[0] if after_text else eos
 
     call, result = forms.call_and_result(_NEXT)
-    call_ending = _ending(with_tools, [*start, call], CALL_VALUE, [result, last], tokens)
+    call_ending = _ending(with_tools, [*start, call], _CALL_VALUE, [result, last], tokens)
     after_calls = _stops_after_calls(call_ending, after_text, is_open_ended)
 
     # Some templates close several calls with the usual stop, and forget it after one. What ends that one is no stop.
     two_calls = call | {"tool_calls": 2 * cast(list[Message], call["tool_calls"])}
-    after_two = _ending(with_tools, [*start, two_calls], CALL_VALUE, [result, last], tokens)
+    after_two = _ending(with_tools, [*start, two_calls], _CALL_VALUE, [result, last], tokens)
     if not set(after_text).isdisjoint(after_two.before_next_turn):
         after_calls = []
 
@@ -273,16 +271,8 @@ def _stops_after_calls(ending: _Ending, after_text: list[str], is_open_ended: bo
     return ending.first_unshared
 
 
-# ---
-# A chat as the dicts that a template is given: the user's own, changed only into a form that the template takes.
-
-
-# What a `Turn` has read out of a message. Any other key, such as `name`, reaches the template as it is.
-_READ_KEYS = frozenset(["role", "from", "content", "value", "tool_calls", "function_call"])
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-
-
 def as_messages(chat: Chat, forms: Forms) -> list[Message]:
+    """The dicts that a template is given: the user's own, changed only into a form that the template takes."""
     messages = []
     open_ids: list[str] = []  # those that we made up, of calls that have no result yet
     for turn_number, turn in enumerate(chat.turns):

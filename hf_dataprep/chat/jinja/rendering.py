@@ -1,4 +1,7 @@
-"""Runs a Jinja chat template as `apply_chat_template` does, in transformers' sandbox."""
+"""Runs a Jinja chat template as `apply_chat_template` does, in transformers' sandbox.
+
+What transformers gives a template beyond Jinja's own is written here again, since importing it would take seconds.
+"""
 
 import json
 import re
@@ -21,227 +24,24 @@ from jinja2.utils import Namespace
 from hf_dataprep.chat.messages import Fields, Unusable
 from hf_dataprep.errors import DataprepError
 
-# ---
-# Keeps a template's special tokens apart from the same strings in users' text.
-#
-# It works by swapping a token's first character for a private one: ① in users' text, and ② in the template's own.
-#
-#     a user's text     a</s>b
-#     hidden            a①/s>b          The template is given this.
-#     rendered          a①/s>b</s>      Every special token that is left is the template's.
-#     for tokenizing    a</s>b②/s>      The tokenizer is taught the spelling with ② alone.
-#
-# No length changes, so a span in one form is the same span in the next.
-
-
 # The private characters that this package uses. `MEDIA_MARK`, U+10FDFF, lies between them.
-ANSWER_START = "\U0010fdfd"
-ANSWER_END = "\U0010fdfe"
+_ANSWER_START = "\U0010fdfd"
+_ANSWER_END = "\U0010fdfe"
 _FIRST_FOR_TEMPLATES = 0x10FE00
 _FIRST_FOR_USERS = 0x10FF00
-_RESERVED = re.compile(f"[{ANSWER_START}{ANSWER_END}\U0010fe00-\U0010fffd]")
+_RESERVED = re.compile(f"[{_ANSWER_START}{_ANSWER_END}\U0010fe00-\U0010fffd]")
 
 _NEVER_MATCHES = "(?!)"
 
 Value = TypeVar("Value")
 
-
-def any_token_pattern(tokens: Collection[str]) -> re.Pattern[str]:
-    """Finds these tokens, and the longest where several start at one character."""
-    longest_first = sorted(tokens, key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first)) or _NEVER_MATCHES)
-
-
-class SpecialTokens:
-    """Those that are `allowed` are not hidden, so in users' text too they become tokens."""
-
-    def __init__(self, tokens: Collection[str], allowed: Collection[str] = ()) -> None:
-        self.pattern = any_token_pattern(tokens)
-        self._hidden_pattern = any_token_pattern([token for token in tokens if token not in allowed])
-
-        initials = sorted({token[0] for token in tokens})
-        self._for_templates = {initial: chr(_FIRST_FOR_TEMPLATES + n) for n, initial in enumerate(initials)}
-        self._for_users = {initial: chr(_FIRST_FOR_USERS + n) for n, initial in enumerate(initials)}
-
-    def private_spelling(self, token: str) -> str:
-        """How a template's own token is spelled for tokenizing."""
-        return self._for_templates[token[0]] + token[1:]
-
-    def hide(self, value: Value) -> Value:
-        """A copy of users' data in which no text, at any depth, holds a special token."""
-        if isinstance(value, str):
-            return cast(Value, self.hide_in_text(value))
-        if isinstance(value, dict | Mapping):  # `dict` comes first as its check is much the faster
-            return cast(Value, {self.hide(key): self.hide(item) for key, item in value.items()})
-        if isinstance(value, list | tuple):
-            return cast(Value, [self.hide(item) for item in value])
-        return value
-
-    def hide_in_text(self, text: str) -> str:
-        if not text.isascii() and _RESERVED.search(text):
-            raise Unusable("reserved character", "It holds a private character from U+10FDFD up. Remove it.")
-        while self._hidden_pattern.search(text):  # hiding one token can uncover another that overlaps it
-            text = self._hidden_pattern.sub(self._hidden_spelling, text)
-        return text
-
-    def _hidden_spelling(self, match: re.Match[str]) -> str:
-        token = match[0]
-        return self._for_users[token[0]] + token[1:]
-
-    def for_tokenizing(self, rendered: str) -> str:
-        """Give the template's tokens their private spellings, and users' text its own back."""
-        text = self.pattern.sub(lambda match: self.private_spelling(match[0]), rendered)
-        for initial, stand_in in self._for_users.items():
-            text = text.replace(stand_in, initial)
-        return text
-
-
-# ---
-# What transformers gives a chat template beyond Jinja's own. Importing its versions would take seconds.
-
-
-def _to_json(
-    x: object,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
-    """Jinja's own would escape HTML, and sort the keys. Templates pass these arguments by name."""
-    return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-def _now(format: str) -> str:
-    return datetime.now().strftime(format)
-
-
-class _DictMaker:
-    """With the class itself, `dict.update(message, ...)` would change a message from inside the sandbox."""
-
-    fromkeys = staticmethod(dict.fromkeys)
-
-    def __call__(self, /, *items: Any, **named: Any) -> dict[Any, Any]:
-        return dict(*items, **named)
-
-
-class _PublicNamespace(Namespace):
-    """Python looks some private names up on any object, so a template may not set them."""
-
-    def __init__(self, /, *items: Any, **named: Any) -> None:
-        Namespace.__init__(self)
-        for name, value in dict(*items, **named).items():
-            self[name] = value
-
-    def __setitem__(self, name: str, value: object) -> None:
-        if str(name).startswith("_"):
-            raise SecurityError(f"A namespace cannot hold the private name {name!r}")
-        Namespace.__setitem__(self, name, value)
-
-
-FILTERS: dict[str, Any] = {"tojson": _to_json}
-GLOBALS: dict[str, Any] = {
-    "raise_exception": _refuse,
-    "strftime_now": _now,
-    "dict": _DictMaker(),
-    "namespace": _PublicNamespace,
-}
-
-
-# ---
-# The Jinja environment for chat templates: transformers' sandbox, with shortcuts for the commonest steps.
-#
-# Rendering is most of the time that packing with a template takes, and the sandbox's checks are most of rendering.
-
-
-GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Each shortcut gives what the sandbox itself would."""
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        kind = type(obj)
-        if kind is dict and attribute not in _DICT_ATTRIBUTES:  # as in `message.role`
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if (kind is LoopContext or isinstance(obj, Namespace)) and attribute[0] != "_":
-            value = getattr(obj, attribute, self)
-            if type(value) in (bool, int, str):
-                return value
-        return super().getattr(obj, attribute)
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        if type(obj) is str:  # no public method changes one, and `format` has a guard of its own
-            return attr[0] != "_"
-        return super().is_safe_attribute(obj, attr, value)
-
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(obj) is BuiltinMethodType and type(obj.__self__) is str:
-            kwargs.pop("_loop_vars", None)
-            kwargs.pop("_block_vars", None)
-            return obj(*args, **kwargs)
-        return super().call(context, obj, *args, **kwargs)
-
-
-class _GenerationTags(Extension):
-    """A `{% generation %}` block shows its content. A `{% marked %}` one also puts a mark on each side."""
-
-    tags = {"generation", "marked"}  # noqa: RUF012 (Jinja declares it so)
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        tag = next(parser.stream)
-        body = parser.parse_statements((f"name:end{tag.value}",), drop_needle=True)
-        method = self.call_method("_marked" if tag.value == "marked" else "_plain")
-        return nodes.CallBlock(method, [], [], body).set_lineno(tag.lineno)
-
-    def _plain(self, caller: Callable[[], str]) -> str:
-        return caller()
-
-    def _marked(self, caller: Callable[[], str]) -> str:
-        return f"{ANSWER_START}{caller()}{ANSWER_END}"
-
-
-class Compiled(NamedTuple):
-    plain: jinja2.Template
-    marked: jinja2.Template | None  # with marks where its generation tags are, if it has any
-    may_alter_marked_text: bool  # a tag is in a macro, say, whose output the template may go on to trim
-
-
-@cache
-def environment() -> _Sandbox:
-    ours = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
-    ours.filters.update(FILTERS)
-    ours.globals.update(GLOBALS)
-    return ours
-
-
-@lru_cache(maxsize=8)
-def compile_template(source: str) -> Compiled:
-    try:
-        plain = environment().from_string(source)
-    except jinja2.TemplateSyntaxError as error:
-        raise DataprepError(f"The chat template, line {error.lineno}: {error.message} Correct it.") from None
-    if not GENERATION_TAG.search(source):
-        return Compiled(plain, None, may_alter_marked_text=False)
-
-    marked_source = GENERATION_TAG.sub(r"\1\2marked\3", source)
-    captures = environment().parse(source).find_all((nodes.Macro, nodes.AssignBlock, nodes.FilterBlock))
-    is_captured = any(capture.find(nodes.CallBlock) for capture in captures)
-    return Compiled(plain, environment().from_string(marked_source), is_captured)
-
-
-# ---
-# Runs a Jinja chat template, as `apply_chat_template` does.
-
-
 Message = dict[str, object]
 
-_TAG_MARK = re.compile(f"[{ANSWER_START}{ANSWER_END}]")
+_TAG_MARK = re.compile(f"[{_ANSWER_START}{_ANSWER_END}]")
 
 
 class Span(NamedTuple):
@@ -254,6 +54,12 @@ class Span(NamedTuple):
 class Rendered(NamedTuple):
     text: str
     spans: list[Span]
+
+
+class Compiled(NamedTuple):
+    plain: jinja2.Template
+    marked: jinja2.Template | None  # with marks where its generation tags are, if it has any
+    may_alter_marked_text: bool  # a tag is in a macro, say, whose output the template may go on to trim
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,7 +116,7 @@ def _without_marks(marked: str) -> Rendered:
     start = 0
     for marks_before, mark in enumerate(_TAG_MARK.finditer(marked)):
         position = mark.start() - marks_before
-        if mark[0] == ANSWER_START:
+        if mark[0] == _ANSWER_START:
             if depth == 0:
                 start = spans.pop().start if spans and spans[-1].end == position else position
             depth += 1
@@ -318,4 +124,177 @@ def _without_marks(marked: str) -> Rendered:
             depth -= 1
             if depth == 0 and start < position:
                 spans.append(Span(start, position))
-    return Rendered(marked.replace(ANSWER_START, "").replace(ANSWER_END, ""), spans)
+    return Rendered(marked.replace(_ANSWER_START, "").replace(_ANSWER_END, ""), spans)
+
+
+@lru_cache(maxsize=8)
+def compile_template(source: str) -> Compiled:
+    try:
+        plain = environment().from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise DataprepError(f"The chat template, line {error.lineno}: {error.message} Correct it.") from None
+    if not _GENERATION_TAG.search(source):
+        return Compiled(plain, None, may_alter_marked_text=False)
+
+    marked_source = _GENERATION_TAG.sub(r"\1\2marked\3", source)
+    captures = environment().parse(source).find_all((nodes.Macro, nodes.AssignBlock, nodes.FilterBlock))
+    is_captured = any(capture.find(nodes.CallBlock) for capture in captures)
+    return Compiled(plain, environment().from_string(marked_source), is_captured)
+
+
+def _to_json(
+    x: object,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own would escape HTML, and sort the keys. Templates pass these arguments by name."""
+    return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _now(format: str) -> str:
+    return datetime.now().strftime(format)
+
+
+class _DictMaker:
+    """With the class itself, `dict.update(message, ...)` would change a message from inside the sandbox."""
+
+    fromkeys = staticmethod(dict.fromkeys)
+
+    def __call__(self, /, *items: Any, **named: Any) -> dict[Any, Any]:
+        return dict(*items, **named)
+
+
+class _PublicNamespace(Namespace):
+    """Python looks some private names up on any object, so a template may not set them."""
+
+    def __init__(self, /, *items: Any, **named: Any) -> None:
+        Namespace.__init__(self)
+        for name, value in dict(*items, **named).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: object) -> None:
+        if str(name).startswith("_"):
+            raise SecurityError(f"A namespace cannot hold the private name {name!r}")
+        Namespace.__setitem__(self, name, value)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """With shortcuts for the commonest steps, each of which gives what the sandbox itself would.
+
+    Rendering is most of the time that packing with a template takes, and the sandbox's checks are most of rendering.
+    """
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:  # as in `message.role`
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if (kind is LoopContext or isinstance(obj, Namespace)) and attribute[0] != "_":
+            value = getattr(obj, attribute, self)
+            if type(value) in (bool, int, str):
+                return value
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if type(obj) is str:  # no public method changes one, and `format` has a guard of its own
+            return attr[0] != "_"
+        return super().is_safe_attribute(obj, attr, value)
+
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(obj) is BuiltinMethodType and type(obj.__self__) is str:
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return obj(*args, **kwargs)
+        return super().call(context, obj, *args, **kwargs)
+
+
+class _GenerationTags(Extension):
+    """A `{% generation %}` block shows its content. A `{% marked %}` one also puts a mark on each side."""
+
+    tags = {"generation", "marked"}  # noqa: RUF012 (Jinja declares it so)
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        tag = next(parser.stream)
+        body = parser.parse_statements((f"name:end{tag.value}",), drop_needle=True)
+        method = self.call_method("_marked" if tag.value == "marked" else "_plain")
+        return nodes.CallBlock(method, [], [], body).set_lineno(tag.lineno)
+
+    def _plain(self, caller: Callable[[], str]) -> str:
+        return caller()
+
+    def _marked(self, caller: Callable[[], str]) -> str:
+        return f"{_ANSWER_START}{caller()}{_ANSWER_END}"
+
+
+@cache
+def environment() -> _Sandbox:
+    ours = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
+    ours.filters["tojson"] = _to_json
+    ours.globals.update(raise_exception=_refuse, strftime_now=_now, dict=_DictMaker(), namespace=_PublicNamespace)
+    return ours
+
+
+def any_token_pattern(tokens: Collection[str]) -> re.Pattern[str]:
+    """Finds these tokens, and the longest where several start at one character."""
+    longest_first = sorted(tokens, key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first)) or _NEVER_MATCHES)
+
+
+class SpecialTokens:
+    """Keeps a template's special tokens apart from the same strings in users' text.
+
+    It works by swapping a token's first character for a private one: ① in users' text, and ② in the template's own.
+
+        a user's text     a</s>b
+        hidden            a①/s>b          The template is given this.
+        rendered          a①/s>b</s>      Every special token that is left is the template's.
+        for tokenizing    a</s>b②/s>      The tokenizer is taught the spelling with ② alone.
+
+    No length changes, so a span in one form is the same span in the next.
+    Those that are `allowed` are not hidden, so in users' text too they become tokens.
+    """
+
+    def __init__(self, tokens: Collection[str], allowed: Collection[str] = ()) -> None:
+        self.pattern = any_token_pattern(tokens)
+        self._hidden_pattern = any_token_pattern([token for token in tokens if token not in allowed])
+
+        initials = sorted({token[0] for token in tokens})
+        self._for_templates = {initial: chr(_FIRST_FOR_TEMPLATES + n) for n, initial in enumerate(initials)}
+        self._for_users = {initial: chr(_FIRST_FOR_USERS + n) for n, initial in enumerate(initials)}
+
+    def private_spelling(self, token: str) -> str:
+        """How a template's own token is spelled for tokenizing."""
+        return self._for_templates[token[0]] + token[1:]
+
+    def hide(self, value: Value) -> Value:
+        """A copy of users' data in which no text, at any depth, holds a special token."""
+        if isinstance(value, str):
+            return cast(Value, self.hide_in_text(value))
+        if isinstance(value, dict | Mapping):  # `dict` comes first as its check is much the faster
+            return cast(Value, {self.hide(key): self.hide(item) for key, item in value.items()})
+        if isinstance(value, list | tuple):
+            return cast(Value, [self.hide(item) for item in value])
+        return value
+
+    def hide_in_text(self, text: str) -> str:
+        if not text.isascii() and _RESERVED.search(text):
+            raise Unusable("reserved character", "It holds a private character from U+10FDFD up. Remove it.")
+        while self._hidden_pattern.search(text):  # hiding one token can uncover another that overlaps it
+            text = self._hidden_pattern.sub(self._hidden_spelling, text)
+        return text
+
+    def _hidden_spelling(self, match: re.Match[str]) -> str:
+        token = match[0]
+        return self._for_users[token[0]] + token[1:]
+
+    def for_tokenizing(self, rendered: str) -> str:
+        """Give the template's tokens their private spellings, and users' text its own back."""
+        text = self.pattern.sub(lambda match: self.private_spelling(match[0]), rendered)
+        for initial, stand_in in self._for_users.items():
+            text = text.replace(stand_in, initial)
+        return text

@@ -7,8 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from hf_dataprep.chat.jinja import answers as labels
-from hf_dataprep.chat.jinja.answers import AnswerSpans, find_answers
+from hf_dataprep.chat.jinja.answers import (
+    AnswerSpans,
+    find_answers,
+    is_learned_whole,
+    learned_spans,
+    share_out,
+    through_their_stops,
+    with_final_stop,
+)
 from hf_dataprep.chat.jinja.checking import BoundsCheck, PromptEnding, check_labels, usual_endings
 from hf_dataprep.chat.jinja.encoding import RenderedEncoder
 from hf_dataprep.chat.jinja.probing import PROBE_TOOLS, Forms, Stops, as_messages, as_tool, find_forms, find_stops
@@ -21,8 +28,8 @@ from hf_dataprep.chat.jinja.rendering import (
     compile_template,
     environment,
 )
-from hf_dataprep.chat.messages import ASSISTANT, USER, Chat, Fields, Turn, Unusable
-from hf_dataprep.chat.template import SignedIds, added_ids, special_ids
+from hf_dataprep.chat.messages import ASSISTANT, USER, Chat, Fields, SignedIds, Turn, Unusable
+from hf_dataprep.chat.template import added_ids, special_ids
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.tokenizer.loading import serialize
 
@@ -30,14 +37,10 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
-# ---
-# The quick way to find the answers of a chat that is only texts.
-#
-# Most templates put the same things around any texts. So the answers are found once for each order of roles, in a chat
-# of stand-in words. A real chat that renders as that outline around its own texts has its answers there too.
-
-
 _STAND_IN = re.compile(r"zqtext(\d+)z")
+
+_OUR_VARIABLES = frozenset(["messages", "tools", "add_generation_prompt"])
+_MOST_OUTLINES = 1000
 
 
 class _Point(NamedTuple):
@@ -49,6 +52,12 @@ class _Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Outline:
+    """The quick way to find the answers of a chat that is only texts.
+
+    Most templates put the same things around any texts. So the answers are found once for each order of roles, in a
+    chat of stand-in words. A real chat that renders as that outline around its own texts has its answers there too.
+    """
+
     fixed: list[str]  # the template's own text: before each of the texts, and after the last
     message_numbers: list[int]  # of the texts, as they are shown
     answers: list[list[tuple[_Point, _Point]]]
@@ -78,7 +87,7 @@ class Outline:
         ]
 
 
-def draw_outline(
+def _draw_outline(
     renderer: Renderer, turns: Sequence[Turn], messages: Sequence[Message], stops: Stops
 ) -> Outline | None:
     """For chats with the roles of this one, whose messages have only a role and a text."""
@@ -104,14 +113,6 @@ def draw_outline(
 def _stand_in(number: int, message: Message) -> object:
     word = f"zqtext{number}z"
     return word if isinstance(message["content"], str) else [{"type": "text", "text": word}]
-
-
-# ---
-# Renders a chat with a Jinja template, decides which spans of the text are learned, and checks them.
-
-
-_OUR_VARIABLES = frozenset(["messages", "tools", "add_generation_prompt"])
-_MOST_OUTLINES = 1000
 
 
 class JinjaTemplate:
@@ -215,25 +216,25 @@ class JinjaTemplate:
         """Generation tags decide where there are any. Otherwise the prompts and the stops do."""
         text = tagged.text
         answers = [turn for turn in chat.turns if turn.role == ASSISTANT]
-        tagged_spans = labels.through_their_stops(tagged, self._stops)
-        if tagged_spans and all(map(labels.is_learned_whole, answers)):
-            text, tagged_spans[-1] = labels.with_final_stop(text, tagged_spans[-1], answers[-1], self._stops)
+        tagged_spans = through_their_stops(tagged, self._stops)
+        if tagged_spans and all(map(is_learned_whole, answers)):
+            text, tagged_spans[-1] = with_final_stop(text, tagged_spans[-1], answers[-1], self._stops)
             return Rendered(text, tagged_spans)
 
         answer_spans = self._find_answers(chat, messages, renderer, text)
         if tagged_spans:
-            answer_spans = labels.share_out(tagged_spans, answer_spans)
+            answer_spans = share_out(tagged_spans, answer_spans)
         if answer_spans[-1]:
-            text, answer_spans[-1][-1] = labels.with_final_stop(text, answer_spans[-1][-1], answers[-1], self._stops)
+            text, answer_spans[-1][-1] = with_final_stop(text, answer_spans[-1][-1], answers[-1], self._stops)
         if not tagged_spans:
             BoundsCheck(renderer, chat.turns, messages, text, self._stops, self._usual_endings).run(answer_spans)
-        return Rendered(text, labels.learned_spans(text, answers, answer_spans, self._stops))
+        return Rendered(text, learned_spans(text, answers, answer_spans, self._stops))
 
     def _find_answers(self, chat: Chat, messages: list[Message], renderer: Renderer, text: str) -> AnswerSpans:
         if not chat.tools and all(map(_is_only_text, chat.turns, messages)):
             key = (repr(chat.template_kwargs), *(message["role"] for message in messages))
             if key not in self._outlines and len(self._outlines) < _MOST_OUTLINES:
-                self._outlines[key] = draw_outline(renderer, chat.turns, messages, self._stops)
+                self._outlines[key] = _draw_outline(renderer, chat.turns, messages, self._stops)
             outline = self._outlines.get(key)
             answer_spans = outline.answers_in(text, chat.turns) if outline else None
             if answer_spans is not None:

@@ -2,5 +2,5 @@
 
     Chat ──normalizing──▶ Chat ──segments──▶ texts and control tokens ──template──▶ signed ids
 
-`versions` has the table of how the formats differ, and `detection` tells which of them a tokenizer is for.
+`versions` has the table of how the formats differ, and tells which of them a tokenizer is for.
 """

@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from hf_dataprep.chat.choices import TemplateName
 from hf_dataprep.chat.messages import Fields, Unusable
-from hf_dataprep.chat.options import TemplateName
 from hf_dataprep.chat.template import added_ids
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.tokenizer import tekken
@@ -16,10 +16,6 @@ from hf_dataprep.tokenizer.loading import tokenizer_name
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-
-# ---
-# How the versions of Mistral's format differ, and their control tokens.
 
 
 _ENDS = ("<s>", "</s>")
@@ -37,9 +33,25 @@ _MODEL_SETTINGS = ("[MODEL_SETTINGS]", "[/MODEL_SETTINGS]")
 THINK_TOKENS = ("[THINK]", "[/THINK]")
 
 CONTROL_TOKENS = _ENDS + _INSTRUCTION + _SYSTEM_PROMPT + _TOOLS  # up to v7
-LATER_CONTROL_TOKENS = ("[ARGS]", "[CALL_ID]", *THINK_TOKENS, *_MODEL_SETTINGS)
+_LATER_CONTROL_TOKENS = ("[ARGS]", "[CALL_ID]", *THINK_TOKENS, *_MODEL_SETTINGS)
 
-Question = Literal["first question", "last question"]
+_Question = Literal["first question", "last question"]
+
+_V1_TOKENS = {733: "▁[", 16289: "INST", 28705: "▁"}  # v1 has no control tokens, so these ordinary ones identify it
+_TEKKEN_TOOL_CALLS_ID = 9
+
+_BAD_ARGUMENT = "bad template argument"
+_ARGUMENT_OF_SETTING = {"json_schema": "response_format", "reasoning_effort": "reasoning_effort"}
+_ANY_OBJECT_OR_ARRAY = {"anyOf": [{"type": "object"}, {"type": "array"}]}
+
+# Without a tekken file the model's default is not known, so the effort must be given.
+_UNSTATED_SETTINGS = {
+    "reasoning_effort": {
+        "accepts_none": False,
+        "values": ["none", "minimal", "low", "medium", "high", "xhigh", "max"],
+    },
+    "json_schema": {},
+}
 
 
 @dataclass(frozen=True)
@@ -50,11 +62,11 @@ class Version:
     spells_out_inst: bool = True  # [INST] is ordinary text
     part_separator: str = "\n\n"  # between the text parts of one message
     strips_answers: bool = False  # of spaces at their ends
-    system_text_in: Question | Literal["own tokens"] = "first question"
+    system_text_in: _Question | Literal["own tokens"] = "first question"
     reasoning_in: tuple[str, ...] = ()  # the roles whose reasoning is shown, if the tokenizer has [THINK]
     has_model_settings: bool = False
 
-    tools_before: Question | None = None  # None is for a version without tools
+    tools_before: _Question | None = None  # None is for a version without tools
     calls: Literal["JSON list", "tokens"] = "JSON list"
     shows_call_ids: bool = False
     allows_text_beside_calls: bool = False
@@ -109,6 +121,11 @@ VERSIONS: dict[TemplateName, Version] = {
 }
 
 
+# From a tekken file's `config.version` to the value of the option `template`.
+_STATED: dict[str, TemplateName] = {name: name for name in VERSIONS if name != "tekken"}
+_STATED["v3"] = "tekken"
+
+
 def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dict[str, int]:
     """The ids of the control tokens that a tokenizer has, which must include all that the format `name` requires."""
     ids = {}
@@ -117,7 +134,7 @@ def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dic
     if tokenizer.eos_token_id is not None:
         ids["</s>"] = tokenizer.eos_token_id
     added = added_ids(tokenizer)
-    ids.update({token: added[token] for token in CONTROL_TOKENS + LATER_CONTROL_TOKENS if token in added})
+    ids.update({token: added[token] for token in CONTROL_TOKENS + _LATER_CONTROL_TOKENS if token in added})
 
     for token in VERSIONS[name].required_tokens:
         if token not in ids:
@@ -127,23 +144,12 @@ def control_ids(tokenizer: "PreTrainedTokenizerBase", name: TemplateName) -> dic
     return ids
 
 
-# ---
-# Which version of Mistral's format a tokenizer is for.
-#
-# A tekken file states it. Without one, the vocabulary and the chat template tell up to v7. Later versions share their
-# vocabularies, so they are never guessed.
-
-
-# From a tekken file's `config.version` to the value of the option `template`.
-_STATED: dict[str, TemplateName] = {name: name for name in VERSIONS if name != "tekken"}
-_STATED["v3"] = "tekken"
-
-_V1_TOKENS = {733: "▁[", 16289: "INST", 28705: "▁"}  # v1 has no control tokens, so these ordinary ones identify it
-_TEKKEN_TOOL_CALLS_ID = 9
-
-
 def detect_format(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
-    """The key in `VERSIONS` that a tokenizer is for, or None if its chat template decides or it is not Mistral's."""
+    """The key in `VERSIONS` that a tokenizer is for, or None if its chat template decides or it is not Mistral's.
+
+    A tekken file states it. Without one, the vocabulary and the chat template tell up to v7. Later versions share their
+    vocabularies, so they are never guessed.
+    """
     chat_template = str(tokenizer.chat_template or "")
     header = tekken_header(tokenizer)
     is_foreign = bool(chat_template) and ("[INST]" not in chat_template or "<<SYS>>" in chat_template)
@@ -214,7 +220,7 @@ def _inferred_format(tokenizer: "PreTrainedTokenizerBase", chat_template: str) -
         return "v1" if is_v1 else None
 
     is_tekken = added.get("[TOOL_CALLS]") == _TEKKEN_TOOL_CALLS_ID
-    may_be_later = any(token in added or token in chat_template for token in LATER_CONTROL_TOKENS)
+    may_be_later = any(token in added or token in chat_template for token in _LATER_CONTROL_TOKENS)
     may_be_v3_or_v7 = is_tekken and "[SYSTEM_PROMPT]" in added  # a tekken vocabulary has that token before v7 too
     if not chat_template and (may_be_later or may_be_v3_or_v7):
         raise DataprepError(
@@ -238,36 +244,19 @@ def _token_at(tokenizer: "PreTrainedTokenizerBase", token_id: int) -> str | None
     return tokenizer.convert_ids_to_tokens(token_id) if token_id < len(tokenizer) else None
 
 
-# ---
-# Model settings, which v15 shows before the first question. They come from the template's arguments.
-#
-# arguments   {"reasoning_effort": "high", "response_format": {"type": "json_schema", "json_schema": {"schema": S}}}
-# text        {"json_schema": S, "reasoning_effort": "high"}
-
-
-_REASON = "bad template argument"
-_ARGUMENT_OF_SETTING = {"json_schema": "response_format", "reasoning_effort": "reasoning_effort"}
-_ANY_OBJECT_OR_ARRAY = {"anyOf": [{"type": "object"}, {"type": "array"}]}
-
-# Without a tekken file the model's default is not known, so the effort must be given.
-_UNSTATED = {
-    "reasoning_effort": {
-        "accepts_none": False,
-        "values": ["none", "minimal", "low", "medium", "high", "xhigh", "max"],
-    },
-    "json_schema": {},
-}
-
-
 class ModelSettings:
-    """The settings that one model takes. `stated` is its tekken file's `model_settings_builder`."""
+    """What v15 shows before the first question. `stated` is the tekken file's `model_settings_builder`.
+
+    arguments   {"reasoning_effort": "high", "response_format": {"type": "json_schema", "json_schema": {"schema": S}}}
+    text        {"json_schema": S, "reasoning_effort": "high"}
+    """
 
     def __init__(self, name: TemplateName, stated: Mapping[str, Any] | None, job_arguments: Fields) -> None:
         self._name = name
         self._job_arguments = _without_none(job_arguments)
         self._rules: Mapping[str, Any] = {}
         if VERSIONS[name].has_model_settings:
-            self._rules = _UNSTATED if stated is None else _without_none(stated)
+            self._rules = _UNSTATED_SETTINGS if stated is None else _without_none(stated)
 
         unknown = sorted(self._rules.keys() - _ARGUMENT_OF_SETTING.keys())
         if unknown:
@@ -292,7 +281,9 @@ class ModelSettings:
         for argument in arguments:
             if argument not in taken:
                 takes = f"only {' and '.join(taken)}" if taken else "no arguments"
-                raise Unusable(_REASON, f"Mistral {self._name} takes {takes} with this tokenizer. Drop {argument!r}.")
+                raise Unusable(
+                    _BAD_ARGUMENT, f"Mistral {self._name} takes {takes} with this tokenizer. Drop {argument!r}."
+                )
 
         settings: dict[str, object] = {}
         if "reasoning_effort" in arguments:
@@ -304,14 +295,14 @@ class ModelSettings:
     def _checked_effort(self, effort: object) -> object:
         efforts = self._rules["reasoning_effort"].get("values", [])
         if effort not in efforts:
-            raise Unusable(_REASON, f"This model's reasoning_effort is one of {efforts}; got {effort!r:.60}.")
+            raise Unusable(_BAD_ARGUMENT, f"This model's reasoning_effort is one of {efforts}; got {effort!r:.60}.")
         return effort
 
     def _default_effort(self) -> object:
         rule = self._rules["reasoning_effort"]
         if not rule.get("accepts_none", True):
             raise Unusable(
-                _REASON, "No tekken file gives a default reasoning_effort. Set one in `chat_template_kwargs`."
+                _BAD_ARGUMENT, "No tekken file gives a default reasoning_effort. Set one in `chat_template_kwargs`."
             )
         return rule.get("default")
 
@@ -330,7 +321,7 @@ def _schema_of(response_format: object) -> object:
         case {"type": "text"}:
             return None
     raise Unusable(
-        _REASON,
+        _BAD_ARGUMENT,
         'A response_format has the type "text", "json_object", or "json_schema" with an object in json_schema.schema; '
         f"got {response_format!r:.80}.",
     )
