@@ -1,10 +1,11 @@
 """Every `sh` and `python` block of the README and the docs is run, a page at a time, in a folder of sample data.
 
 A block that opens with "```text output" directly after such a block holds what that one prints on standard output. The
-two are compared with their numbers masked, since the sample comes from the installed Python and differs by version.
+sample comes from the installed Python, so figures are compared only where it is the one that the docs show.
 A line of "..." stands for any lines.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -26,6 +27,8 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 OUTPUT = re.compile(r"\n+```text output\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"[-+]?\d[\d,]*(\.\d+)?( (bytes|[kM]B)\b)?")
+UNSTABLE_NUMBER = re.compile(r"(?<=127.0.0.1:)\d+|^ *[\d,]+(?=  \S+$)")  # a port, or the size of a file in a listing
+DOCUMENTED_SAMPLE = "59581509b031a1a5"  # of Python 3.11.7
 SHOWN_COMMAND = re.compile(r"^(?:\$ )?hf-dataprep ([a-z][\w-]*)(.*)", re.MULTILINE)
 END_OF_BLOCK = "=== the end of a block ==="
 
@@ -38,6 +41,11 @@ def sample(tmp_path_factory):
         shutil.copyfile(folder / "target.jsonl", folder / name)
     hd.train_tokenizer(folder / "corpus.jsonl", 4096).save(folder / "mana")
     return folder
+
+
+def is_the_documented(sample):
+    content = (sample / "corpus.jsonl").read_bytes() + (sample / "target.jsonl").read_bytes()
+    return hashlib.sha256(content).hexdigest().startswith(DOCUMENTED_SAMPLE)
 
 
 def as_script(page, mark_ends=False):
@@ -61,14 +69,15 @@ def stored_outputs(page):
     return [match and match[1] for match in matches]
 
 
-def masked_lines(text):
+def masked_lines(text, masked):
     """Numbers set the width of columns, so spacing is masked too."""
-    return [" ".join(NUMBER.sub("#", line).split()) for line in text.splitlines() if line.strip()]
+    return [" ".join(masked.sub("#", line).split()) for line in text.splitlines() if line.strip()]
 
 
-def shows(stored, printed):
-    pattern = "".join(r"(.*\n)*" if line == "..." else re.escape(f"{line}\n") for line in masked_lines(stored))
-    return re.fullmatch(pattern, "".join(f"{line}\n" for line in masked_lines(printed))) is not None
+def shows(stored, printed, masked=NUMBER):
+    lines = masked_lines(stored, masked)
+    pattern = "".join(r"(.*\n)*" if line == "..." else re.escape(f"{line}\n") for line in lines)
+    return re.fullmatch(pattern, "".join(f"{line}\n" for line in masked_lines(printed, masked))) is not None
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page)])
@@ -81,8 +90,13 @@ def test_code_blocks_run(name, sample, hub, tmp_path):
     result = subprocess.run(["bash", "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     *outputs, _ = result.stdout.split(f"{END_OF_BLOCK}\n")
-    for stored, printed in zip(stored_outputs(PAGES[name]), outputs, strict=True):
-        assert stored is None or shows(stored, printed), f"{name} shows:\n{stored}\nThe block printed:\n{printed}"
+    masked = UNSTABLE_NUMBER if is_the_documented(sample) else NUMBER
+    differences = [
+        f"{name} shows:\n{stored}\nThe block printed:\n{printed}"
+        for stored, printed in zip(stored_outputs(PAGES[name]), outputs, strict=True)
+        if stored is not None and not shows(stored, printed, masked)
+    ]
+    assert not differences, "\n".join(differences)
 
 
 def test_stored_output_may_differ_only_in_numbers_and_at_dots():
@@ -90,6 +104,8 @@ def test_stored_output_may_differ_only_in_numbers_and_at_dots():
     assert shows("9 rows in, 1 out (700 bytes)\n  8 left out: not selected\nWrote picked\n", printed)
     assert shows("...\nWrote picked\n", printed)
     assert not shows("Wrote picked\n", printed)
+    assert shows(printed, printed, UNSTABLE_NUMBER)
+    assert not shows(printed.replace("251", "250"), printed, UNSTABLE_NUMBER)
     assert not shows("9 rows in, 1 kept (700 bytes)\n...\n", printed)
 
 
