@@ -1,58 +1,24 @@
 """The `dedup` job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from hf_dataprep.cleaning.duplicates import NEAR, ShingledRows, find_duplicates
+from hf_dataprep.cleaning.duplicates import NEAR, find_duplicates
 from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
+from hf_dataprep.cleaning.options import DedupOptions
 from hf_dataprep.cleaning.result import Example, Place, examples_of_reasons, format_examples
-from hf_dataprep.core.options import Option, takes
+from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.resolve import every_split
 from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Data
-from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
-from hf_dataprep.pipeline.filters import KeptRows, as_numpy, keep_rows
-from hf_dataprep.pipeline.options import DataArgument, TextOptions
+from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts, joined
 from hf_dataprep.pipeline.results import records_history
-from hf_dataprep.pipeline.scratch import Scratch, StoredTable
+from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
-
-# ---
-# The options of `dedup`. Importing this loads nothing slow.
-
-
-Threshold = Annotated[
-    float,
-    Option(
-        "Rows are near-duplicates from this Jaccard similarity of their word 5-grams.",
-        least=0.1,
-        most=1,
-        metavar="SHARE",
-    ),
-]
-
-
-@dataclass(frozen=True)
-class DedupOptions(TextOptions):
-    data: DataArgument
-    threshold: Threshold = 0.8
-    against: Annotated[
-        Data | None,
-        Option("Remove the rows that repeat a row of this set, and no others.", role="data"),
-    ] = None
-
-
-# ---
-# The `dedup` job.
-
 
 _SIMILARITY_BINS = 4
 _CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to another only just passed
@@ -61,15 +27,17 @@ _CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to anot
 class Deduplicated(KeptRows):
     """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match."""
 
-    _find_at: Callable[[float], pa.Table]  # the removals at any threshold
+    _template = "cleaning/deduplicated.md.jinja"
+    _tag = "deduplicated"
+    _find_at: Callable[[float], list[Removal]]  # the removals at any threshold
 
     def examples(self, count: int = 3) -> str:
         """Some rows for each reason, and those that only just passed. It compares the rows again, to find those."""
         check_whole("count", count, 1)
-        examples = examples_of_reasons(pa.concat_tables(self._removed.load_each()), count)
+        examples = examples_of_reasons(self._verdicts.removed_table(), count)
         threshold = self.report["options"]["threshold"]
-        close = self._find_at(max(_CLOSE_SHARE * threshold, 0.1))
-        close = close.filter(pc.is_in(close["row"], pa.array(self.indices)))
+        close = self._verdicts.table_of(self._find_at(max(_CLOSE_SHARE * threshold, 0.1)))
+        close = close.filter(np.isin(close["row"], self.indices))
         heading = f"Kept, closest to the threshold ({threshold:g})"
         for row in close.sort_by([("figure", "descending"), ("row", "ascending")])[:count].to_pylist():
             examples.append(Example(heading, Place(row["row"]), row["figure"], Place(row["match"]), row["match_in"]))
@@ -81,14 +49,6 @@ class Deduplicated(KeptRows):
             lines.append(f"Compared with {self.report['against']['rows']:,} other rows, and not with one another.")
         return "\n".join(lines)
 
-    def _write_card(self, draft: Draft) -> None:
-        from hf_dataprep.publish.cards import write_dataset_card
-
-        self._plot_reasons(draft.path)
-        write_dataset_card(
-            draft, "cleaning/deduplicated.md.jinja", self.report, ["deduplicated"], example=self._example
-        )
-
 
 @dataclass(frozen=True)
 class _StoreShingles(Stage[Batch, StoredShingles]):
@@ -99,13 +59,15 @@ class _StoreShingles(Stage[Batch, StoredShingles]):
 
 
 @dataclass(frozen=True)
-class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, StoredTable]]):
+class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, Judged]]):
     """Most rows are kept, so storing them all is cheaper than reading them a second time."""
 
     label = "Hashing"
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[tuple[StoredShingles, StoredTable]]:
-        return Outcome((store_shingles(batch.texts, scratch), scratch.store_table(batch.table)))
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[tuple[StoredShingles, Judged]]:
+        shingles = store_shingles(batch.texts, scratch)
+        judged = Judged(np.arange(len(batch)), shingles.text_bytes, [], scratch.store_table(batch.table))
+        return Outcome((shingles, judged))
 
 
 @takes(DedupOptions)
@@ -121,37 +83,28 @@ def dedup(options: DedupOptions) -> Deduplicated:
     corpus = options.open(options.data)
     workspace = corpus.workspace
     others = {}
-    other_rows = None
+    against = []
     if options.against is not None:
         other = others["against"] = _open_other_set(options.against, options)
-        other_rows = _shingle_other_set(other)
+        against = list(other.scan(_StoreShingles()))
+        if not any(batch.value.text_bytes.any() for batch in against):
+            raise DataprepError("`against` holds no text, so nothing could match it. Check it, and `text_columns`.")
         if not other.workspace.has_folder:
             workspace = other.workspace  # its shingles stay in this process, so the comparing must too
 
-    rows = ShingledRows()
-    stored_rows = []
-    for scanned in corpus.scan(_StoreShinglesAndRows()):
-        shingles, table = scanned.value
-        rows.add(shingles, scanned.row_numbers)
-        stored_rows.append(Scanned(table, scanned.row_numbers))
-    find_at = partial(find_duplicates, workspace, rows, against=other_rows)
-    removals = find_at(options.threshold)
+    batches = list(corpus.scan(_StoreShinglesAndRows()))
+    shingles = [batch.value[0] for batch in batches]
+    verdicts = Verdicts([Scanned(batch.value[1], batch.row_numbers) for batch in batches])
 
-    sections: dict[str, object] = {"similarities": _count_similarities(removals, options.threshold)}
-    for role, other in others.items():
-        sections[role] = _describe_other_set(other)
-    result = keep_rows(
-        corpus,
-        removals,
-        "dedup",
-        options,
-        stored_rows=stored_rows,
-        text_bytes=rows.text_bytes(corpus.ledger.num_rows),
-        others=others,
-        sections=sections,
-        result_class=Deduplicated,
-    )
+    def find_at(threshold: float) -> list[Removal]:
+        return find_duplicates(workspace, shingles, np.ones_like(verdicts.is_kept), threshold, against)
+
+    removals = find_at(options.threshold)
+    verdicts.remove(removals)
+    result = Deduplicated("dedup", options, corpus, verdicts, others=others)
     result._find_at = find_at
+    result.report["similarities"] = _count_similarities(removals, options.threshold)
+    result.report |= {role: _describe_other_set(other) for role, other in others.items()}
     return result
 
 
@@ -170,18 +123,9 @@ def _describe_other_set(other: Corpus) -> dict[str, object]:
     }
 
 
-def _shingle_other_set(other: Corpus) -> ShingledRows:
-    rows = ShingledRows()
-    for scanned in other.scan(_StoreShingles()):
-        rows.add(scanned.value, scanned.row_numbers)
-    if not any(batch.is_wanted.any() for batch in rows.batches):
-        raise DataprepError("`against` holds no text, so nothing could match it. Check it, and `text_columns`.")
-    return rows
-
-
-def _count_similarities(removals: pa.Table, threshold: float) -> list[dict[str, float]]:
+def _count_similarities(removals: Sequence[Removal], threshold: float) -> list[dict[str, float]]:
     """How many near-duplicates lie in each range, which shows what a higher threshold would keep."""
-    figures = as_numpy(removals.filter(pc.match_substring(removals["reason"], NEAR))["figure"])
+    figures = joined((one.figures for one in removals if one.reason == NEAR), np.float64)
     edges = np.linspace(threshold, 1, _SIMILARITY_BINS + 1 if threshold < 1 else 2).round(12)
     counts, _ = np.histogram(figures.clip(edges[0]), edges)
     return [

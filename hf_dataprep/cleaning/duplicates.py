@@ -1,11 +1,19 @@
-"""Finds each row that repeats an earlier one: candidates from MinHash bands, then their true similarity."""
+"""Finds each text that repeats an earlier one.
 
-from collections.abc import Iterable, Iterator
+1. A stage stores each text's shingles, and gives the driver its digest. Equal digests are exact duplicates.
+2. Workers hash the other texts into bands, and group them by band into buckets.
+3. They pair each text with a bounded number of each bucket's earlier ones, so a bucket of a million costs linear time.
+4. They compute each pair's true Jaccard similarity. An estimate from 128 MinHashes would be off by 0.035.
+
+No verdict depends on another, so the result is the same however the work is cut. Within these steps a text is called a
+row, and is numbered by its place in the `ShingleStore`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.minhash import BAND_ENTRY, Banding, MakeBands, ShingleStore, Spans, StoredShingles, WantedRows
@@ -13,25 +21,27 @@ from hf_dataprep.core.kernels import kernel
 from hf_dataprep.core.workers import in_groups_of
 from hf_dataprep.pipeline import grouping
 from hf_dataprep.pipeline.checkpoints import Workspace
-from hf_dataprep.pipeline.filters import REMOVED_SCHEMA, removal_table
+from hf_dataprep.pipeline.corpus import Scanned
 from hf_dataprep.pipeline.grouping import Entries, GroupReducer, Groups, RowGroups, store_entries
+from hf_dataprep.pipeline.kept import Removal, joined
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Task
 
-# ---
-# From buckets, the rows that share a band, to the pairs that are worth comparing.
-#
-# A row is paired with a bounded number of each bucket's earlier rows, so a bucket of a million costs linear time.
+EXACT = "exact duplicate"
+NEAR = "near duplicate"
 
 
-PAIR_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64), ("earlier", np.int64)])
+_PAIR_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64), ("earlier", np.int64)])
 
 _ROWS_PER_KEY = 1024  # neighbours are checked together, since their shingles can be read together
 _ROWS_AT_ONCE = 1 << 15
 
+_SHINGLES_AT_ONCE = 4 << 20
+_EMPTY = np.uint64(0)
+
 
 @dataclass(frozen=True)
-class Buckets:
+class _Buckets:
     """The rows of each bucket, ascending, and then those of the next."""
 
     rows: StoredBytes
@@ -39,15 +49,15 @@ class Buckets:
 
 
 @dataclass(frozen=True)
-class KeepSharedBuckets(GroupReducer[Buckets]):
-    def reduce(self, groups: Groups, scratch: Scratch) -> Buckets:
+class _KeepSharedBuckets(GroupReducer[_Buckets]):
+    def reduce(self, groups: Groups, scratch: Scratch) -> _Buckets:
         sizes = np.diff(groups.bounds)
         rows = groups.entries["row"][np.repeat(sizes > 1, sizes)]
-        return Buckets(scratch.store_bytes(rows.tobytes()), scratch.store_bytes(sizes[sizes > 1].tobytes()))
+        return _Buckets(scratch.store_bytes(rows.tobytes()), scratch.store_bytes(sizes[sizes > 1].tobytes()))
 
 
 @dataclass(frozen=True)
-class Reach:
+class _Reach:
     """Which of a bucket's earlier rows a row is paired with."""
 
     all_up_to: int  # if there are no more than this, all of them. Otherwise:
@@ -56,18 +66,18 @@ class Reach:
 
 
 # Most duplicates match the first row of a bucket. Only those that do not are worth a wider search.
-REACHES = (Reach(all_up_to=1, first=1, last=0), Reach(all_up_to=32, first=2, last=2))
+_REACHES = (_Reach(all_up_to=1, first=1, last=0), _Reach(all_up_to=32, first=2, last=2))
 
 
 @dataclass(frozen=True)
-class ProposePairs(Task[Buckets, list[StoredBytes]]):
+class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
     label = "Pairing"
-    reach: Reach
+    reach: _Reach
     is_unmatched: NDArray[np.uint8]  # a bit for each row: whether it still looks for a match
     num_matchable: int  # only this many rows, the first, can be a match
     num_paired: int  # so many of each bucket's first rows were paired with the rest in an earlier round
 
-    def run(self, item: Buckets, scratch: Scratch) -> list[StoredBytes]:
+    def run(self, item: _Buckets, scratch: Scratch) -> list[StoredBytes]:
         rows = np.frombuffer(item.rows.load(), np.int64)
         sizes = np.frombuffer(item.sizes.load(), np.int64)
         bucket_starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -80,7 +90,7 @@ class ProposePairs(Task[Buckets, list[StoredBytes]]):
         for start in range(0, len(seekers), _ROWS_AT_ONCE):
             some = seekers[start : start + _ROWS_AT_ONCE]
             owners, places = self._partners(num_earlier[some])
-            pairs = np.empty(len(owners), PAIR_ENTRY)
+            pairs = np.empty(len(owners), _PAIR_ENTRY)
             pairs["row"] = rows[some][owners]
             pairs["earlier"] = rows[bucket_starts[some][owners] + places]
             pairs["key"] = pairs["row"] // _ROWS_PER_KEY
@@ -96,14 +106,6 @@ class ProposePairs(Task[Buckets, list[StoredBytes]]):
         places = self.num_paired + np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
         num_passed_over = (num_earlier - num_reached)[owners]
         return owners, np.where(places < reach.first, places, places + num_passed_over)
-
-
-# ---
-# Checks candidate pairs by their true Jaccard similarity. An estimate from 128 MinHashes would be off by 0.035.
-
-
-_SHINGLES_AT_ONCE = 4 << 20
-_EMPTY = np.uint64(0)
 
 
 @dataclass(frozen=True)
@@ -234,67 +236,27 @@ def _find_matches(
             matched_row = row
 
 
-# ---
-# Finds each row that repeats an earlier one.
-#
-# 1. A stage stores each row's shingles, and gives the driver a digest of its text. Equal digests are exact duplicates.
-# 2. Workers hash the other rows into bands, and group them by band into buckets.
-# 3. They pair each row with earlier rows of its buckets, and compute each pair's Jaccard similarity.
-#
-# No verdict depends on another, so the result is the same however the work is cut. The modules of these steps number
-# rows by their place in the `ShingleStore`, and only the removals have the caller's numbers.
-
-
-EXACT = "exact duplicate"
-NEAR = "near duplicate"
-
-
-@dataclass(frozen=True)
-class _ShingledBatch:
-    stored: StoredShingles
-    row_numbers: NDArray[np.int64]
-    is_wanted: NDArray[np.bool_]
-
-
-class ShingledRows:
-    """The rows to compare, as the driver collects them from a scan."""
-
-    def __init__(self) -> None:
-        self.batches: list[_ShingledBatch] = []
-
-    def add(
-        self, stored: StoredShingles, row_numbers: NDArray[np.int64], wanted: NDArray[np.bool_] | None = None
-    ) -> None:
-        """Add the next batch, with a number for each text. A row that is not `wanted` takes no part."""
-        if len(row_numbers) != len(stored.text_bytes):
-            raise RuntimeError(f"{len(stored.text_bytes)} texts came with {len(row_numbers)} row numbers.")
-        has_text = stored.text_bytes > 0  # rows without any may differ in all else, such as their pictures
-        if len(row_numbers):
-            self.batches.append(_ShingledBatch(stored, row_numbers, has_text if wanted is None else has_text & wanted))
-
-    def text_bytes(self, num_rows: int) -> NDArray[np.int64]:
-        """The size of each text, by row number."""
-        sizes = np.zeros(num_rows, np.int64)
-        for batch in self.batches:
-            sizes[batch.row_numbers] = batch.stored.text_bytes
-        return sizes
-
-
 def find_duplicates(
-    workspace: Workspace, rows: ShingledRows, threshold: float, against: ShingledRows | None = None
-) -> pa.Table:
-    """The removals of the rows that repeat an earlier row, or, if `against` is given, one of its rows instead."""
-    if not rows.batches:
-        return REMOVED_SCHEMA.empty_table()
-    other_batches = against.batches if against else []
-    batches = [*other_batches, *rows.batches]
-    bounds = np.cumsum([0, *(len(batch.row_numbers) for batch in batches)])
-    store = ShingleStore([batch.stored.file for batch in batches], bounds[:-1])
-    num_others = int(bounds[len(other_batches)])
+    workspace: Workspace,
+    batches: Sequence[StoredShingles],
+    is_wanted: NDArray[np.bool_],
+    threshold: float,
+    against: Sequence[Scanned[StoredShingles]] = (),
+) -> list[Removal]:
+    """The wanted texts that repeat an earlier one, or, if `against` is given, one of its rows instead."""
+    if not batches:
+        return []
+    other_rows = joined((other.row_numbers for other in against), np.int64)
+    num_others = len(other_rows)
+    batches = [*(other.value for other in against), *batches]
+    bounds = np.cumsum([0, *(len(batch.text_bytes) for batch in batches)])
+    store = ShingleStore([batch.file for batch in batches], bounds[:-1])
     num_matchable = num_others if against else int(bounds[-1])
 
-    is_compared = np.concatenate([batch.is_wanted for batch in batches])
-    copies = _exact_copies(batches, is_compared, num_matchable)
+    # Rows with no text may differ in all else, such as their pictures.
+    is_compared = np.concatenate([batch.text_bytes > 0 for batch in batches])
+    is_compared[num_others:] &= is_wanted
+    copies = _exact_copies(np.concatenate([batch.digests for batch in batches]), is_compared, num_matchable)
     is_compared[copies.rows] = False
     buckets = _buckets(workspace, store, is_compared, Banding.for_threshold(threshold))
 
@@ -302,23 +264,16 @@ def find_duplicates(
     is_unmatched[:num_others] = False
     near = _near_copies(workspace, buckets, CheckPairs(store, threshold), is_unmatched, num_matchable)
 
-    row_numbers = np.concatenate([batch.row_numbers for batch in batches])
-    tables = []
-    for reason, matches in [(EXACT, copies), *((NEAR, matches) for matches in near)]:
-        is_ours = matches.rows >= num_others
-        table = removal_table(
-            row_numbers[matches.rows[is_ours]],
-            reason,
-            figures=matches.similarities[is_ours],
-            matches=row_numbers[matches.earlier[is_ours]],
-            match_in="against" if against else "data",
-        )
-        tables.append(table)
-    return pa.concat_tables(tables)
+    removals = []
+    for reason, found in [(EXACT, copies), *((NEAR, matches) for matches in near)]:
+        is_ours = found.rows >= num_others
+        texts = found.rows[is_ours] - num_others
+        matches = other_rows[found.earlier[is_ours]] if against else found.earlier[is_ours]
+        removals.append(Removal(reason, texts, found.similarities[is_ours], matches, "against" if against else "data"))
+    return removals
 
 
-def _exact_copies(batches: list[_ShingledBatch], is_wanted: NDArray[np.bool_], num_matchable: int) -> Matches:
-    digests = np.concatenate([batch.stored.digests for batch in batches])
+def _exact_copies(digests: NDArray[np.uint64], is_wanted: NDArray[np.bool_], num_matchable: int) -> Matches:
     rows = np.flatnonzero(is_wanted)
     rows = rows[grouping.order_by_key(digests[rows, 0])]
     bounds = grouping.bounds_of_groups(digests[rows, 0])
@@ -329,7 +284,7 @@ def _exact_copies(batches: list[_ShingledBatch], is_wanted: NDArray[np.bool_], n
 
 def _buckets(
     workspace: Workspace, store: ShingleStore, is_compared: NDArray[np.bool_], banding: Banding
-) -> list[Buckets]:
+) -> list[_Buckets]:
     masks = np.split(is_compared, store.first_rows[1:])
     wanted = [
         WantedRows(file, first_row, mask)
@@ -338,16 +293,20 @@ def _buckets(
     ]
     items = list(in_groups_of(wanted, grouping.PARTITION_BYTES, lambda rows: rows.file.values.size))
     bands = _grouped(workspace, BAND_ENTRY, workspace.run(MakeBands(banding), items))
-    return [buckets for buckets in bands.reduce(KeepSharedBuckets()) if buckets.rows.size]
+    return [buckets for buckets in bands.reduce(_KeepSharedBuckets()) if buckets.rows.size]
 
 
 def _near_copies(
-    workspace: Workspace, buckets: list[Buckets], check: CheckPairs, is_unmatched: NDArray[np.bool_], num_matchable: int
+    workspace: Workspace,
+    buckets: list[_Buckets],
+    check: CheckPairs,
+    is_unmatched: NDArray[np.bool_],
+    num_matchable: int,
 ) -> Iterator[Matches]:
     num_paired = 0
-    for reach in REACHES:
-        propose = ProposePairs(reach, np.packbits(is_unmatched), num_matchable, num_paired)
-        pairs = _grouped(workspace, PAIR_ENTRY, workspace.run(propose, buckets))
+    for reach in _REACHES:
+        propose = _ProposePairs(reach, np.packbits(is_unmatched), num_matchable, num_paired)
+        pairs = _grouped(workspace, _PAIR_ENTRY, workspace.run(propose, buckets))
         if pairs.is_empty:
             return
         for matches in pairs.reduce(check):

@@ -1,77 +1,38 @@
-"""The `clean` job. One scan judges each text and stores the rows that pass, and their duplicates are then found."""
+"""The `clean` job. One scan puts each text through the filters and stores those that pass. Their duplicates then go."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow as pa
 
-from hf_dataprep.cleaning.boilerplate import find_repeated_lines
-from hf_dataprep.cleaning.dedup import Threshold
-from hf_dataprep.cleaning.duplicates import EXACT, NEAR, ShingledRows, find_duplicates
-from hf_dataprep.cleaning.editing import PASSAGE_COLUMN, Editor
-from hf_dataprep.cleaning.judging import KEPT, Accounts, Judge, Judged, check_languages
+from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
+from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
+from hf_dataprep.cleaning.editing import Editor, find_repeated_lines
+from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
+from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
+from hf_dataprep.cleaning.options import CleanOptions
 from hf_dataprep.cleaning.overlap import read_benchmark
-from hf_dataprep.cleaning.quality import Standard, fit_standard, read_sample
-from hf_dataprep.cleaning.result import Cleaned, describe_limits
-from hf_dataprep.core.options import Option, takes
+from hf_dataprep.cleaning.quality import read_sample
+from hf_dataprep.cleaning.result import Cleaned, describe_limit
+from hf_dataprep.cleaning.words import utf8_of
+from hf_dataprep.core.options import as_column_list, takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.rows import Preferred, as_column_list
+from hf_dataprep.io.arrow import number_array
+from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
-from hf_dataprep.pipeline.filters import SomeRows, as_numpy, in_input_order
-from hf_dataprep.pipeline.options import DataArgument, TextOptions
+from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, Judged, Removal, Verdicts, joined
 from hf_dataprep.pipeline.results import records_history
-from hf_dataprep.pipeline.tables import Tables
-from hf_dataprep.publish.reports import corpus_report
+from hf_dataprep.pipeline.scratch import Scratch
+from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
+from hf_dataprep.publish.reports import Report
 
 logger = logging.getLogger(__name__)
 
-
-# ---
-# The options of `clean`. Importing this loads nothing slow.
-
-
-EDITING = "Changing the text"
-
-
-@dataclass(frozen=True)
-class CleanOptions(TextOptions):
-    data: DataArgument
-    like: Annotated[Data | None, Option("A sample of good text, to take the limits from.", role="data")] = None
-    exclude: Annotated[Data | None, Option("Remove the rows that hold an item of this benchmark.", role="data")] = None
-    languages: Annotated[
-        str | Sequence[str] | None,
-        Option("Keep only these languages, such as en or fa.", flags=("--language", "--languages"), metavar="CODE"),
-    ] = None
-    strip_boilerplate: Annotated[bool, Option("Take menus and footers out of each text.", topic=EDITING)] = False
-    _: KW_ONLY
-    passage_length: Annotated[
-        int | None,
-        Option("Cut texts at paragraph ends, into passages of at most N characters.", least=100, topic=EDITING),
-    ] = None
-    min_length: Annotated[int | None, Option("Remove texts of fewer characters.", least=1)] = None
-    max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None
-    threshold: Threshold = 0.8
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.languages is not None:
-            names = self.languages if isinstance(self.languages, str) else ",".join(self.languages)
-            codes = sorted(set(names.lower().replace(",", " ").split()))
-            if not codes:
-                raise DataprepError("`languages` is empty, so it would remove every row. Name one, or leave it out.")
-            object.__setattr__(self, "languages", codes)
-        for name, most in [("max_length", self.max_length), ("passage_length", self.passage_length)]:
-            if self.min_length and most and self.min_length > most:
-                raise DataprepError(f"`min_length` is above `{name}`, so it would remove every row.")
-
-
-# ---
-# The `clean` job. One scan judges each text and stores the rows that pass, and then the duplicates among them go.
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @takes(CleanOptions)
@@ -84,106 +45,135 @@ def clean(options: CleanOptions) -> Cleaned:
         print(result.examples(3))  # of each reason, and of the rows that only just passed
         hd.select(result, "target.jsonl", count=10_000)
     """
+    with loaded_filters(options.filters or ()) as users_filters:
+        return _clean(options, users_filters)
+
+
+def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Cleaned:
     languages = as_column_list(options.languages)
     if languages:
         check_languages(languages)
     corpus = options.open(options.data)
-    text_columns = as_column_list(options.text_columns)
-    locations = [*corpus.locations, *options.named_locations()]
-    other_inputs: list[dict[str, object]] = []
-    sections: dict[str, object] = {}
-
     no_lines = np.zeros(0, np.uint64) if options.strip_boilerplate else None
-    editor = Editor(no_lines, options.passage_length, text_columns)
-    fitted = None
+    editor = Editor(no_lines, options.passage_length, as_column_list(options.text_columns))
+
+    others: dict[str, Corpus] = {}
+    sections: Report = {}
+    like = index = None
     if options.like is not None:
-        preferred = Preferred(text_columns) if text_columns else None
-        like = Corpus(
-            options.like,
-            runner=options.runner.in_process(),
-            on_error=options.on_error,
-            text_columns=preferred,
-            read_once=True,
-        )
-        sample = read_sample(like, editor)
-        fitted = fit_standard(sample)
-        locations += like.locations
-        other_inputs += [{**entry, "role": "like"} for entry in like.describe()]
+        others["like"] = _open_sample(options.like, options)
+        like = Standard(read_sample(others["like"], editor))
         sections["like"] = {
-            "texts": len(sample),
-            "unreadable_rows": like.ledger.left_out.total(),
-            "share_failing": fitted.share_failing,
+            "texts": like.num_texts,
+            "unreadable_rows": others["like"].ledger.left_out.total(),
+            "share_failing": like.share_failing,
         }
-    index = None
     if options.exclude is not None:
         benchmark = read_benchmark(options.exclude, options)
-        index = benchmark.index
-        locations += benchmark.locations
-        other_inputs += benchmark.inputs
+        others["exclude"] = benchmark.corpus
         sections["exclude"] = benchmark.figures
-    if options.strip_boilerplate:
-        editor = Editor(find_repeated_lines(corpus), options.passage_length, text_columns)
+        index = benchmark.index
 
-    standard = fitted.standard if fitted else Standard()
-    batches = list(corpus.scan(Judge(editor, standard, options.min_length, options.max_length, languages, index)))
-    accounts = Accounts.gather(batches, [limit.reason for limit in standard.limits])
-    _remove_duplicates(corpus, batches, accounts, options.threshold)
-    kept = _kept_rows(corpus, batches, accounts.is_kept, has_passages=options.passage_length is not None)
-    indices = accounts.rows[accounts.is_kept]
-    if kept.num_rows != len(indices):
-        raise RuntimeError(f"{len(indices)} texts were kept, but {kept.num_rows} written.")
-    if 2 * len(indices) < len(accounts.rows):
+    filters = [*our_filters(options.min_length, options.max_length, languages, like, index), *users_filters]
+    added_columns = [PASSAGE_COLUMN] if options.passage_length else []
+    added_columns += [one.column for one in filters if one.column]
+    _check_distinct("reason", [EXACT, NEAR, *(one.reason for one in filters)])
+    _check_distinct("column", added_columns)
+
+    if options.strip_boilerplate:
+        editor = replace(editor, repeated_lines=find_repeated_lines(corpus))
+    scanned = list(corpus.scan(_ApplyFilters(editor, filters)))
+    batches = [one.value for one in scanned]
+    verdicts = Verdicts([Scanned(one.value.judged, one.row_numbers) for one in scanned], bool(options.passage_length))
+
+    # Only texts that passed are compared, so that none is removed for repeating junk.
+    shingles = [batch.shingles for batch in batches]
+    verdicts.remove(find_duplicates(corpus.workspace, shingles, verdicts.is_kept, options.threshold))
+    if 2 * verdicts.is_kept.sum() < len(verdicts.rows):
         logger.warning("Most of the data was removed. Check the reasons, and look at some examples.")
 
-    sections |= accounts.bytes_report()
-    sections["limits"] = describe_limits(standard, accounts, fitted)
-    if options.passage_length:
-        sections["passages"] = accounts.passages_report()
-    report = corpus_report(
-        "clean",
-        corpus,
-        options=options.settings(),
-        also_left_out=accounts.rows_left_out(),
-        other_inputs=other_inputs,
-        rows_out=int(np.count_nonzero(np.diff(indices, prepend=-1))),
-        rows_held=indices,
-        sections=sections,
-    )
-    removed = accounts.removed(with_passages=options.passage_length is not None)
-    return Cleaned(report, locations, kept, indices, removed, corpus, editor, standard, accounts)
+    listed = [one for one in filters if one.figure]
+    scores = {one.reason: joined((batch.scores[one.reason] for batch in batches), np.float32) for one in listed}
+    result = Cleaned(options, corpus, verdicts, editor, scores, added_columns, others)
+    stripped = joined((batch.stripped_bytes for batch in batches), np.int64)
+    report = result.report
+    report["options"]["filters"] = [one.name for one in users_filters] or None  # a path or a module may be private
+    report["bytes_in"] += int(stripped.sum())
+    report |= {"bytes_stripped": int(stripped.sum()), "rows_stripped": len(stripped), **sections}
+    sample_scores = like.scores if like else {}
+    report["limits"] = {
+        one.reason: describe_limit(one, scores[one.reason], sample_scores.get(one.reason)) for one in listed
+    }
+    return result
 
 
-def _remove_duplicates(
-    corpus: Corpus, batches: Sequence[Scanned[Judged]], accounts: Accounts, threshold: float
-) -> None:
-    """Only texts that passed are compared, so that none is removed for repeating junk."""
-    texts = ShingledRows()
-    start = 0
-    for batch in batches:
-        end = start + len(batch.value.rows)
-        texts.add(batch.value.shingles, np.arange(start, end), batch.value.verdicts.reasons == KEPT)
-        start = end
-    removals = find_duplicates(corpus.workspace, texts, threshold)
-    for reason in (EXACT, NEAR):
-        found = removals.filter(pc.match_substring(removals["reason"], reason))
-        if len(found):
-            accounts.verdicts.remove(
-                as_numpy(found["row"]), reason, as_numpy(found["figure"]), as_numpy(found["match"])
-            )
+def _open_sample(like: Data, options: CleanOptions) -> Corpus:
+    text_columns = Preferred(options.text_columns) if options.text_columns else None
+    runner = options.runner.in_process()
+    return Corpus(like, runner=runner, on_error=options.on_error, text_columns=text_columns, read_once=True)
 
 
-def _kept_rows(
-    corpus: Corpus, batches: Sequence[Scanned[Judged]], is_kept: NDArray[np.bool_], has_passages: bool
-) -> Tables:
-    kept = Tables(runner=corpus.runner)
-    start = 0
-    for batch in batches:
-        judged = batch.value
-        end = start + len(judged.rows)
-        if judged.passed.num_rows:
-            kept.add(judged.passed)  # for its schema
-            kept.lazy_tables[-1] = SomeRows(judged.passed, is_kept[start:end][judged.verdicts.reasons == KEPT])
-        start = end
-    columns = dict.fromkeys([*corpus.ledger.columns, *([PASSAGE_COLUMN] if has_passages else [])])
-    kept.schema = in_input_order(kept.schema, columns)
-    return kept
+def _check_distinct(attribute: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataprepError(f"A filter has the {attribute} {name!r}, which is taken. Give it another.")
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    judged: Judged
+    shingles: StoredShingles
+    scores: dict[str, np.ndarray]  # by reason, for the filters that the report lists
+    stripped_bytes: np.ndarray  # of each row that lost any
+
+
+@dataclass(frozen=True)
+class _ApplyFilters(Stage[Batch, _Filtered]):
+    label = "Cleaning"
+    editor: Editor
+    filters: Sequence[Filter]
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Filtered]:
+        edited = self.editor.edit(batch.texts)
+        texts = Texts(edited.texts)
+        try:
+            scores, removals = self._judge(texts)
+            passed = np.flatnonzero(texts.is_kept)
+            columns = self._score_columns(batch, scores, passed)
+        except DataprepError as error:
+            names = batch.segments[0].input_name + (" or a file after it" if len(batch.segments) > 1 else "")
+            raise DataprepError(f"{names}: {error}") from error.__cause__
+        table = self.editor.table(batch, edited, passed)
+        for name, column in columns.items():
+            table = table.append_column(name, column)
+
+        shingles = store_shingles(texts.array, scratch, texts.words)
+        bytes_left = np.bincount(edited.rows, weights=shingles.text_bytes).astype(np.int64)
+        stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
+        judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))
+        listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
+        return Outcome(_Filtered(judged, shingles, listed, stripped[stripped > 0]))
+
+    def _judge(self, texts: Texts) -> tuple[dict[str, Scores], list[Removal]]:
+        scores = {}
+        removals = []
+        for one in self.filters:
+            figures = scores[one.reason] = one._measure(texts)
+            failed = np.flatnonzero(texts.is_kept & (one._margins(figures) < 0))
+            if len(failed):
+                texts.is_kept[failed] = False
+                matches = one._matches(texts)[failed] if one._match_in else None
+                removals.append(Removal(one.reason, failed, figures[failed], matches, one._match_in))
+        return scores, removals
+
+    def _score_columns(self, batch: Batch, scores: dict[str, Scores], passed: np.ndarray) -> dict[str, pa.Array]:
+        columns = {one.column: number_array(scores[one.reason][passed]) for one in self.filters if one.column}
+        for name in columns:
+            if name in batch.columns:
+                raise DataprepError(f"A filter adds the column {name!r}, which the data has. Change its `column`.")
+        return columns
+
+
+def _in_less_room(scores: Scores) -> np.ndarray:
+    """The driver holds these for every text, to plot them and to find the closest."""
+    return scores.clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32).astype(np.float32)

@@ -1,4 +1,9 @@
-"""A row's shingles, which are the hashes of its word 5-grams, and its MinHash bands."""
+"""A row's shingles, which are the hashes of its word 5-grams, and its MinHash bands.
+
+Shingles wait in scratch, so that any two rows can be compared. Bands are keys that two rows are the likelier to share,
+the more shingles they share. Two rows have the same MinHash with a chance equal to their Jaccard similarity s. So they
+share a band of r MinHashes with the chance s^r, and none of b bands with the chance (1 - s^r)^b.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,19 +20,20 @@ from hf_dataprep.pipeline.grouping import store_entries
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Task
 
-# ---
-# A row's shingles are the hashes of its word 5-grams. They wait in scratch, so that any two rows can be compared.
-
-
-SHINGLE_WORDS = 5
+_SHINGLE_WORDS = 5
 
 # In a row of fewer words, a sign can be all that matters: "What is 12 * 7?" does not repeat "What is 12 / 7?".
-SHORT_ROW_WORDS = 16
+_SHORT_ROW_WORDS = 16
 _IS_ASCII_SIGN = np.array([chr(byte) in "#$%&*+-/<=>^" for byte in range(128)])
 _HYPHEN = ord("-")
 
 _VALUE_BYTES = 8  # of a shingle, and of a bound
 _LARGEST_GAP = 1024  # reading this many unwanted values is cheaper than a second read
+
+BAND_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
+
+_NUM_MINHASHES = 128
+_MISS_CHANCE = 0.005  # for a pair right at the threshold. It falls quickly above
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,8 @@ def store_shingles(texts: pa.Array, scratch: Scratch, words: Hashes | None = Non
     digests = np.frombuffer(joined_digests, "<u8").reshape(-1, 2)
 
     words = hash_words(texts) if words is None else words
-    shingles = words.ngrams(SHINGLE_WORDS, at_least_one=True)
-    _add_signs(data, offsets, np.flatnonzero(words.counts < SHORT_ROW_WORDS), shingles.values, shingles.bounds)
+    shingles = words.ngrams(_SHINGLE_WORDS, at_least_one=True)
+    _add_signs(data, offsets, np.flatnonzero(words.counts < _SHORT_ROW_WORDS), shingles.values, shingles.bounds)
     is_wordless = words.counts == 0
     shingles.values[shingles.bounds[:-1][is_wordless]] = digests[is_wordless, 0]  # only a copy matches such a row
 
@@ -177,19 +183,6 @@ def _gather(
         for index in range(starts[span], starts[span] + sizes[span]):
             destination[filled] = values[index]
             filled += 1
-
-
-# ---
-# MinHash bands: keys that two rows are the likelier to share, the more shingles they share.
-#
-# Two rows have the same MinHash with a chance equal to their Jaccard similarity s. So they share a band of r MinHashes
-# with the chance s^r, and none of b bands with the chance (1 - s^r)^b.
-
-
-BAND_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
-
-_NUM_MINHASHES = 128
-_MISS_CHANCE = 0.005  # for a pair right at the threshold. It falls quickly above
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from hf_dataprep.cleaning.words import Hashes, hash_words
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import text_array
-from hf_dataprep.io.location import Location
 from hf_dataprep.io.resolve import every_split
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus
@@ -22,25 +21,12 @@ from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 logger = logging.getLogger(__name__)
 
 
-# ---
-# A row overlaps an item when it holds most of that item's distinct word 8-grams.
-
-
-NGRAM_WORDS = 8
-LEAST_SHARE = 0.5  # a row must hold more than this
+_NGRAM_WORDS = 8
+_LEAST_ITEM_WORDS = 3  # shorter texts are labels, such as "yes" or "42"
 
 # An n-gram that more items have is their template, such as a system prompt, and tells none of them apart.
 # Leaving it out also bounds the work for each word of a row.
-MOST_ITEMS_PER_NGRAM = 100
-
-
-@dataclass(frozen=True)
-class Overlaps:
-    """The rows of a batch that overlap an item, each with the item that it holds most of."""
-
-    indices: NDArray[np.int64]
-    shares: NDArray[np.float64]
-    matches: NDArray[np.int64]  # the number of the benchmark's row that the item is from
+_MOST_ITEMS_PER_NGRAM = 100
 
 
 @dataclass(frozen=True)
@@ -55,7 +41,7 @@ class BenchmarkIndex:
 
     @classmethod
     def build(cls, item_ngrams: Hashes, item_rows: NDArray[np.int64]) -> "BenchmarkIndex":
-        """`item_ngrams` are from `ngrams_of`, and `item_rows` are the numbers to give as matches."""
+        """`item_ngrams` are from `_ngrams_of`, and `item_rows` are the numbers to give as matches."""
         order = np.argsort(item_ngrams.values, kind="stable")
         ngrams = item_ngrams.values[order]
         items = np.repeat(np.arange(len(item_ngrams), dtype=np.int32), item_ngrams.counts)[order]
@@ -66,7 +52,7 @@ class BenchmarkIndex:
         items = items[is_distinct]
 
         _, num_items = np.unique(ngrams, return_counts=True)
-        is_telling = np.repeat(num_items <= MOST_ITEMS_PER_NGRAM, num_items)
+        is_telling = np.repeat(num_items <= _MOST_ITEMS_PER_NGRAM, num_items)
         ngrams = ngrams[is_telling]
         items = items[is_telling]
 
@@ -75,19 +61,19 @@ class BenchmarkIndex:
         directory = np.append(0, np.cumsum(np.bincount(top_bits, minlength=1 << bits))).astype(np.uint32)
         return cls(ngrams, items, directory, np.bincount(items, minlength=len(item_ngrams)), item_rows)
 
-    def find(self, words: Hashes) -> Overlaps:
-        ngrams = ngrams_of(words)
+    def find(self, words: Hashes) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """For each text, the largest share that it holds of any item, and the benchmark's row that has that item."""
+        ngrams = _ngrams_of(words)
         shift = np.uint64(65 - (len(self.directory) - 1).bit_length())
         shares, items = _best_items(
             ngrams.values, ngrams.bounds, self.ngrams, self.items, self.directory, shift, self.item_sizes
         )
-        indices = np.flatnonzero(shares > LEAST_SHARE)
-        return Overlaps(indices, shares[indices], self.item_rows[items[indices]])
+        return shares, self.item_rows[items]
 
 
-def ngrams_of(words: Hashes) -> Hashes:
+def _ngrams_of(words: Hashes) -> Hashes:
     """A shorter item is one n-gram, so only a row with just its words matches it. Longer rows would do so by chance."""
-    return words.ngrams(NGRAM_WORDS, at_least_one=True)
+    return words.ngrams(_NGRAM_WORDS, at_least_one=True)
 
 
 @kernel
@@ -128,18 +114,10 @@ def _best_items(
     return best_shares, best_items
 
 
-# ---
-# Reads a benchmark's items: each text in each column, from every split.
-
-
-LEAST_ITEM_WORDS = 3  # shorter texts are labels, such as "yes" or "42"
-
-
 @dataclass(frozen=True)
 class Benchmark:
     index: BenchmarkIndex
-    inputs: list[dict[str, object]]  # for the report. A match counts through their rows
-    locations: list[Location]
+    corpus: Corpus  # a match counts through its rows
     figures: dict[str, int]  # only counts, since a card must not quote the benchmark
 
 
@@ -160,10 +138,10 @@ class _ReadItems(Stage[Batch, _Items]):
         rows = np.repeat(np.arange(len(texts)), [len(row_texts) for row_texts in texts])
         words = hash_words(text_array([text for row_texts in texts for text in row_texts]))
 
-        is_item = words.counts >= LEAST_ITEM_WORDS
+        is_item = words.counts >= _LEAST_ITEM_WORDS
         counts = words.counts[is_item]
         item_words = Hashes(words.values[np.repeat(is_item, words.counts)], np.append(0, np.cumsum(counts)))
-        return Outcome(_Items(ngrams_of(item_words), counts, rows[is_item]))
+        return Outcome(_Items(_ngrams_of(item_words), counts, rows[is_item]))
 
 
 def _texts_in(value: object) -> Iterator[str]:
@@ -178,12 +156,12 @@ def _texts_in(value: object) -> Iterator[str]:
 
 
 def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
-    """Index the items of `exclude`. The index is held in memory, at about 30 bytes a word."""
+    """Index the items of `exclude`: each text in each column, from every split. It takes about 30 bytes a word."""
     corpus = Corpus(every_split(data), runner=options.runner.in_process(), on_error=options.on_error, read_once=True)
     batches = [replace(one.value, rows=one.row_numbers[one.value.rows]) for one in corpus.scan(_ReadItems())]
     if not any(len(batch.rows) for batch in batches):
         raise DataprepError(
-            f"`exclude` holds no text of {LEAST_ITEM_WORDS} words or more. Check that it is the right set."
+            f"`exclude` holds no text of {_LEAST_ITEM_WORDS} words or more. Check that it is the right set."
         )
 
     counts = np.concatenate([batch.ngrams.counts for batch in batches])
@@ -191,12 +169,12 @@ def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
     index = BenchmarkIndex.build(ngrams, np.concatenate([batch.rows for batch in batches]))
     if not len(index.ngrams):
         raise DataprepError(
-            f"Each text in `exclude` is there over {MOST_ITEMS_PER_NGRAM} times, so it counts as a template. "
+            f"Each text in `exclude` is there over {_MOST_ITEMS_PER_NGRAM} times, so it counts as a template. "
             "Remove its duplicates first."
         )
 
     is_indexed = index.item_sizes > 0
-    is_short = np.concatenate([batch.word_counts for batch in batches]) < NGRAM_WORDS
+    is_short = np.concatenate([batch.word_counts for batch in batches]) < _NGRAM_WORDS
     num_rows = corpus.ledger.num_rows
     num_findable = len(np.unique(index.item_rows[is_indexed & ~is_short]))
     if 2 * num_findable < num_rows:
@@ -205,7 +183,7 @@ def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
             "so they cannot be found inside longer rows.",
             f"{num_rows - num_findable:,}",
             f"{num_rows:,}",
-            NGRAM_WORDS,
+            _NGRAM_WORDS,
         )
     figures = {
         "rows": num_rows,
@@ -214,5 +192,4 @@ def read_benchmark(data: Data, options: CorpusOptions) -> Benchmark:
         "short_items": int((is_indexed & is_short).sum()),
         "template_texts": int((~is_indexed).sum()),
     }
-    inputs: list[dict[str, object]] = [{**entry, "role": "exclude"} for entry in corpus.describe()]
-    return Benchmark(index, inputs, corpus.locations, figures)
+    return Benchmark(index, corpus, figures)

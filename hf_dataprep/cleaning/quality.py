@@ -1,7 +1,6 @@
-"""The figures that tell junk from text, and their limits: those that hold anywhere, and those from a sample."""
+"""The figures that tell junk from text: those of any text, and those that compare it with a sample of good text."""
 
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,6 @@ from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 
-logger = logging.getLogger(__name__)
-
-
-# ---
-# The figures that are measured on any text.
-
-
 # Only a repeat within this many words counts, so that a book does not seem more repetitive than a page.
 WINDOW_WORDS = 500
 _SLOTS = 1 << 14
@@ -34,6 +26,18 @@ _IS_CONTINUATION[0x80:0xC0] = True
 _IS_CONTINUATION[[ord(character) for character in bytes(range(0x80, 0xA0)).decode("cp1252", "ignore")]] = True
 _REPLACEMENT_CHARACTER = 0xFFFD
 _LEAST_FAULTS = 3  # fewer are a blemish, however short the text
+
+_COMMONEST_WORDS = 20
+_LEAST_WORDS = 40  # the figures of a shorter text are mostly chance
+
+_RANKED_WORDS = 255  # all other words share the next rank, and so a rank fits a byte
+_PROFILE_SLOTS = 1 << 13
+_SMOOTHING = 1.0
+_FAR_DISTANCES = (7, 12, 19)  # words this far apart show what chance gives
+
+_LEAST_TEXTS = 100  # in a sample
+_MOST_TEXTS = 4000
+_MOST_CHARACTERS = 20_000  # of each
 
 
 def variety(words: Hashes) -> NDArray[np.float64]:
@@ -102,21 +106,10 @@ def _has_continuations(data: NDArray[np.uint8], position: int, end: int, count: 
     return True
 
 
-# ---
-# What a sample says about its language: which words are common, and which of them follow one another.
-
-
-COMMONEST_WORDS = 20
-LEAST_WORDS = 40  # the figures of a shorter text are mostly chance
-
-_RANKED_WORDS = 255  # all other words share the next rank, and so a rank fits a byte
-_PROFILE_SLOTS = 1 << 13
-_SMOOTHING = 1.0
-_FAR_DISTANCES = (7, 12, 19)  # words this far apart show what chance gives
-
-
 @dataclass(frozen=True)
 class Profile:
+    """What a sample says about its language: which words are common, and which of them follow one another."""
+
     slot_words: NDArray[np.uint64]  # a hash table of the ranked words
     slot_ranks: NDArray[np.uint8]
     affinities: NDArray[np.float32]  # by two ranks, the log of how much more often than by chance they are neighbours
@@ -174,11 +167,11 @@ def _measure(
     orders = np.full(len(bounds) - 1, np.nan)
     for row in range(len(bounds) - 1):
         text = ranks[bounds[row] : bounds[row + 1]]
-        if len(text) < LEAST_WORDS:
+        if len(text) < _LEAST_WORDS:
             continue
         num_common = 0
         for rank in text:
-            num_common += rank < COMMONEST_WORDS
+            num_common += rank < _COMMONEST_WORDS
         common_shares[row] = num_common / len(text)
         orders[row] = _mean_affinity(text, 1, affinities)
         for distance in _FAR_DISTANCES:
@@ -195,15 +188,6 @@ def _mean_affinity(ranks: NDArray[np.uint8], distance: int, affinities: NDArray[
     return total / len(later)
 
 
-# ---
-# Reads the texts of `like`.
-
-
-LEAST_TEXTS = 100
-MOST_TEXTS = 4000
-_MOST_CHARACTERS = 20_000  # of each
-
-
 @dataclass(frozen=True)
 class _ReadTexts(Stage[Batch, list[str]]):
     label = "Reading the sample"
@@ -211,7 +195,7 @@ class _ReadTexts(Stage[Batch, list[str]]):
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[list[str]]:
         texts = [text[:_MOST_CHARACTERS] for text in self.editor.edit(batch.texts).texts.to_pylist()]
-        long_enough = np.flatnonzero(hash_words(text_array(texts)).counts >= LEAST_WORDS)
+        long_enough = np.flatnonzero(hash_words(text_array(texts)).counts >= _LEAST_WORDS)
         return Outcome([texts[index] for index in long_enough])
 
 
@@ -220,117 +204,10 @@ def read_sample(like: Corpus, editor: Editor) -> pa.Array:
     texts: dict[int, str] = {}
     for scanned in like.scan(_ReadTexts(editor)):
         texts |= {xxhash.xxh3_64_intdigest(text.encode()): text for text in scanned.value}
-        texts = dict(sorted(texts.items())[:MOST_TEXTS])
-    if len(texts) < LEAST_TEXTS:
+        texts = dict(sorted(texts.items())[:_MOST_TEXTS])
+    if len(texts) < _LEAST_TEXTS:
         raise DataprepError(
-            f"`like` is too small to set limits from: it has {len(texts)} different texts of {LEAST_WORDS} words or "
-            f"more, and needs {LEAST_TEXTS}. Add some, cut long ones with `passage_length`, or leave `like` out."
+            f"`like` is too small to set limits from: it has {len(texts)} different texts of {_LEAST_WORDS} words or "
+            f"more, and needs {_LEAST_TEXTS}. Add some, cut long ones with `passage_length`, or leave `like` out."
         )
     return text_array(list(texts.values()))
-
-
-# ---
-# The limits that a text must keep: those that hold anywhere, and those that a sample sets.
-
-
-GARBLED = "garbled"
-REPETITIVE = "repetitive"
-FEW_COMMON_WORDS = "few common words"
-DISORDERED = "words out of order"
-
-Figures = dict[str, NDArray[np.float64]]  # by the reason that each can give
-
-_LOW_PERCENTILE = 2
-_VARIETY_MARGIN = 0.1
-_LEAST_GARBLING_LIMIT = 0.002
-_MOST_SAMPLE_FAILING = 0.05
-
-# A uniform sample, such as statutes, would set limits that good text of any other kind fails. So none is above these.
-_HIGHEST_VARIETY_LIMIT = 0.6
-_HIGHEST_COMMON_LIMIT = 0.3  # of the sample's median
-_HIGHEST_ORDER_LIMIT = 0.15
-
-# Shuffled words score about 0, so this limit lies between that and the sample.
-_ORDER_SHARE_OF_MEDIAN = 0.25
-_ORDER_SHARE_OF_LOWEST = 0.8  # of its first percentile
-
-
-@dataclass(frozen=True)
-class Limit:
-    reason: str
-    figure: str  # what is measured, in words
-    value: float
-    is_upper: bool = False
-
-    def margins(self, figures: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Below 0 where a figure fails. A figure that is NaN does not."""
-        return self.value - figures if self.is_upper else figures - self.value
-
-
-_GARBLING = Limit(GARBLED, "encoding faults per byte", 0.01, is_upper=True)
-_VARIETY = Limit(REPETITIVE, "share of new word 3-grams", 0.3)
-
-
-@dataclass(frozen=True)
-class Standard:
-    """Without a sample, it holds only what is junk anywhere."""
-
-    limits: tuple[Limit, ...] = (_GARBLING, _VARIETY)
-    profile: Profile | None = None
-
-    def measure(self, texts: pa.Array, words: Hashes) -> Figures:
-        figures = {GARBLED: garbling(texts), REPETITIVE: variety(words)}
-        if self.profile:
-            figures[FEW_COMMON_WORDS], figures[DISORDERED] = self.profile.measure(words)
-        return figures
-
-
-@dataclass(frozen=True)
-class Fitted:
-    standard: Standard
-    figures: Figures  # of the half of the sample that was measured
-    share_failing: float  # of that half
-
-
-def fit_standard(texts: pa.Array) -> Fitted:
-    """Learn the words from one half, and set the limits by the other, whose figures are then those of unseen text."""
-    half = len(texts) // 2
-    profile = Profile.fit(hash_words(texts[:half]))
-    figures = Standard(profile=profile).measure(texts[half:], hash_words(texts[half:]))
-
-    most_garbling = max(2 * np.percentile(figures[GARBLED], 100 - _LOW_PERCENTILE), _LEAST_GARBLING_LIMIT)
-    least_variety = min(_well_below(figures[REPETITIVE]) - _VARIETY_MARGIN, _HIGHEST_VARIETY_LIMIT)
-    # A sample that is more repetitive than the usual limit allows can lower it, but a wide spread alone does not.
-    usual_variety = min(_VARIETY.value, np.percentile(figures[REPETITIVE], _LOW_PERCENTILE) / 2)
-    common = figures[FEW_COMMON_WORDS]
-    least_common = min(_well_below(common), _HIGHEST_COMMON_LIMIT * np.median(common))
-    orders = figures[DISORDERED]
-    least_order = min(
-        _ORDER_SHARE_OF_LOWEST * np.percentile(orders, 1),
-        _ORDER_SHARE_OF_MEDIAN * np.median(orders),
-        _HIGHEST_ORDER_LIMIT,
-    )
-    limits = (
-        replace(_GARBLING, value=_rounded(most_garbling)),
-        replace(_VARIETY, value=_rounded(max(least_variety, usual_variety))),
-        Limit(FEW_COMMON_WORDS, "share of the sample's 20 commonest words", _rounded(least_common)),
-        Limit(DISORDERED, "word order, above chance", _rounded(least_order)),
-    )
-
-    fails = np.any([limit.margins(figures[limit.reason]) < 0 for limit in limits], axis=0)
-    if fails.mean() > _MOST_SAMPLE_FAILING:
-        logger.warning("%.0f%% of `like` fails its own limits. Check that it is all good text.", 100 * fails.mean())
-    for limit in limits:
-        if limit.value <= 0:
-            logger.warning("`like` is too varied or too small for %r to remove much.", limit.reason)
-    return Fitted(Standard(limits, profile), figures, float(fails.mean()))
-
-
-def _well_below(figures: NDArray[np.float64]) -> float:
-    """Below the lowest few, by half their distance to the median."""
-    low, median = np.percentile(figures, [_LOW_PERCENTILE, 50])
-    return float(low - (median - low) / 2)
-
-
-def _rounded(value: float | np.floating) -> float:
-    return round(float(value), 4)

@@ -1,4 +1,8 @@
-"""From texts to the hashes of their folded words, in any script."""
+"""From texts to the hashes of their folded words, in any script.
+
+A word is a run of letters and digits, without regard to case, accents or the forms of a letter. So
+"Don't pay ۱۲ €, Zoë!" has the words don, t, pay, 12 and zoe.
+"""
 
 import unicodedata
 from dataclasses import dataclass
@@ -12,16 +16,10 @@ from numpy.typing import NDArray
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.io.arrow import text_buffers
 
-# ---
-# What a word is: a run of letters and digits, without regard to case, accents or the forms of a letter.
-#
-# "Don't pay ۱۲ €, Zoë!" has the words don, t, pay, 12 and zoe.
-
-
 # The kinds of character.
-SEPARATOR = 1
-LETTER = 2  # or a digit, or a mark. One that folds to nothing does not end its word
-ALONE = 3  # a word by itself
+_SEPARATOR = 1
+_LETTER = 2  # or a digit, or a mark. One that folds to nothing does not end its word
+_ALONE = 3  # a word by itself
 
 # These scripts are written without spaces. U+30FC, the kana length mark, belongs to no script.
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\uff70\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
@@ -34,19 +32,31 @@ _OPTIONAL = regex.compile(
 _INVISIBLE_SPACES = "\u200b\u200c"  # Persian is typed with the second or with a space, in the same places
 _PERSIAN_FORMS = {"\u064a": "\u06cc", "\u0649": "\u06cc", "\u0643": "\u06a9"}  # yeh, dotless yeh, kaf
 
+# A word's hash is its code points read as digits in this base, modulo 2^64, and then scrambled.
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_ZERO = np.uint64(0)
+
+# A character turns the hash h into h * factor + term, which lets it stand for any number of folded ones.
+# Folding all of Unicode takes seconds, so the table is filled a page at a time, as characters are met.
+_KIND, _FACTOR, _TERM = range(3)
+_UNKNOWN = 0
+_PAGE_SIZE = 128
+_CHARACTERS = np.zeros((0x110000, 3), np.uint64)
+_ASCII = np.array([ord(chr(byte).lower()) if chr(byte).isalnum() else 0 for byte in range(128)], np.uint64)
+
 
 @lru_cache(maxsize=4096)
-def fold_character(character: str) -> tuple[int, str]:
+def _fold_character(character: str) -> tuple[int, str]:
     """Its kind, and what it adds to a word: "ß" adds "ss", and a soft hyphen nothing."""
     if unicodedata.category(character) == "Cf" and character not in _INVISIBLE_SPACES:
-        return LETTER, ""
+        return _LETTER, ""
     if not _is_in_words(character):
-        return SEPARATOR, ""
+        return _SEPARATOR, ""
     decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     folded = "".join(_usual_form(part) for part in _OPTIONAL.sub("", decomposed) if _is_in_words(part))
     if folded and _UNSPACED.match(character):
-        return ALONE, folded
-    return LETTER, folded
+        return _ALONE, folded
+    return _LETTER, folded
 
 
 def _is_in_words(character: str) -> bool:
@@ -63,26 +73,9 @@ def fold_words(text: str) -> list[str]:
     """The words that `hash_words` hashes. This is its slow twin."""
     spaced = []
     for character in text:
-        kind, folded = fold_character(character)
-        spaced.append(folded if kind == LETTER else f" {folded} ")
+        kind, folded = _fold_character(character)
+        spaced.append(folded if kind == _LETTER else f" {folded} ")
     return "".join(spaced).split()
-
-
-# ---
-# The kernels that hash words and n-grams.
-
-
-# A word's hash is its code points read as digits in this base, modulo 2^64, and then scrambled.
-_BASE = np.uint64(0x9E3779B97F4A7C15)
-_ZERO = np.uint64(0)
-
-# A character turns the hash h into h * factor + term, which lets it stand for any number of folded ones.
-# Folding all of Unicode takes seconds, so the table is filled a page at a time, as characters are met.
-_KIND, _FACTOR, _TERM = range(3)
-_UNKNOWN = 0
-_PAGE_SIZE = 128
-_CHARACTERS = np.zeros((0x110000, 3), np.uint64)
-_ASCII = np.array([ord(chr(byte).lower()) if chr(byte).isalnum() else 0 for byte in range(128)], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -137,7 +130,7 @@ def hash_words(texts: pa.Array) -> Hashes:
 def _fill_page(code_point: int) -> None:
     first = code_point - code_point % _PAGE_SIZE
     for point in range(first, first + _PAGE_SIZE):
-        kind, folded = fold_character(chr(point))
+        kind, folded = _fold_character(chr(point))
         term = 0
         for character in folded:
             term = (term * int(_BASE) + ord(character)) % 2**64
@@ -196,13 +189,13 @@ def _hash_rows(
                 bounds[row + 1] = count
                 return row, position, word, point
             position += size
-            if kind == LETTER:
+            if kind == _LETTER:
                 word = word * characters[point, _FACTOR] + characters[point, _TERM]
                 continue
             values[count] = word
             count += word != _ZERO
             word = _ZERO
-            if kind == ALONE:
+            if kind == _ALONE:
                 values[count] = characters[point, _TERM]
                 count += 1
 

@@ -50,14 +50,14 @@ _TABLE = [
         "clean",
         "Remove junk, copies of a benchmark, and duplicates.",
         ".cleaning.job:clean",
-        options=".cleaning.job:CleanOptions",
+        options=".cleaning.options:CleanOptions",
         command=".cli.job_flags:CleanCommand",
     ),
     Job(
         "dedup",
         "Remove exact and near-duplicates.",
         ".cleaning.dedup:dedup",
-        options=".cleaning.dedup:DedupOptions",
+        options=".cleaning.options:DedupOptions",
         command=".cli.job_flags:CleanCommand",
     ),
     Job(

@@ -1,4 +1,15 @@
-"""The contract between a job and the scan: what a stage is given, and what it gives back."""
+"""The contract between a job and the scan: what a stage is given, what it gives back, and what the driver is told.
+
+@dataclass(frozen=True)
+class CountWords(Stage[Batch, int]):
+    label = "Counting"
+    separator: str
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[int]:
+        return Outcome(sum(len(text.split(self.separator)) for text in batch.texts.to_pylist()))
+
+total = sum(scanned.value for scanned in corpus.scan(CountWords(" ")))
+"""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -16,11 +27,13 @@ from numpy.typing import NDArray
 
 from hf_dataprep.io.arrow import Problem, Row, number_array
 from hf_dataprep.io.formats.blocks import Block, Parsed, check_text_columns, read_texts
+from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.schemas import conform, merge_schemas
 from hf_dataprep.pipeline.scratch import Scratch
 
-# ---
-# What a stage is given: about 2 MB of rows. Unreadable rows are already counted and gone.
+Value = TypeVar("Value")
+Item = TypeVar("Item")
+BatchKind = TypeVar("BatchKind", bound="Batch", contravariant=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +50,8 @@ class Segment:
     _text_columns: Sequence[str] | None
     _parsed_texts: Parsed[pa.Array] | None = None
     _parsed_rows: Parsed[Sequence[Row | None]] | None = None
+    input: Input | None = None
+    rows_in_input: NDArray[np.int64] | None = None  # its rows' numbers in its input, where the format knows them
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -76,7 +91,9 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`texts`, `rows` and `table` are three views of the same rows, each built when it is first used.
+    """About 2 MB of rows. Unreadable ones are already counted and gone.
+
+    `texts`, `rows` and `table` are three views of the same rows, each built when it is first used.
 
     A batch does not know its rows' numbers, since earlier batches may not have been read yet. The driver does: see
     `Scanned.row_numbers`.
@@ -152,25 +169,6 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
         return pa.concat_tables(tables).combine_chunks()
     schema = reduce(merge_schemas, schemas, pa.schema([]))
     return pa.concat_tables([conform(table, schema) for table in tables]).combine_chunks()
-
-
-# ---
-# The contract between a job and the scan.
-#
-# @dataclass(frozen=True)
-# class CountWords(Stage[Batch, int]):
-#     label = "Counting"
-#     separator: str
-#
-#     def process(self, batch: Batch, scratch: Scratch) -> Outcome[int]:
-#         return Outcome(sum(len(text.split(self.separator)) for text in batch.texts.to_pylist()))
-#
-# total = sum(scanned.value for scanned in corpus.scan(CountWords(" ")))
-
-
-Value = TypeVar("Value")
-Item = TypeVar("Item")
-BatchKind = TypeVar("BatchKind", bound=Batch, contravariant=True)
 
 
 @dataclass(frozen=True)
@@ -260,10 +258,6 @@ class Task(Work, Generic[Item, Value]):
         return value_type
 
 
-# ---
-# What the workers tell the driver: a stage's value for a batch, and what reading that batch showed.
-
-
 class BadRow(NamedTuple):
     position: int  # in its block
     line: int  # in its span, or 0 where the format has no lines
@@ -292,6 +286,8 @@ class ExtentRead(msgspec.Struct, tag=True, array_like=True):
 
 
 class Record(msgspec.Struct, Generic[Value], array_like=True):
+    """What a worker tells the driver: a stage's value for a batch, and what reading that batch showed."""
+
     events: list[BlockRead | ExtentRead]
     values: list[Value]  # one, or none where the stage was given no rows
     other_files: list[str] = []

@@ -32,6 +32,7 @@ from measuring import (
 )
 
 import hf_dataprep as hd
+from hf_dataprep.cleaning.checks import Overlap
 from hf_dataprep.cleaning.overlap import read_benchmark
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.pipeline.options import CorpusOptions
@@ -187,7 +188,8 @@ def overlap():
     def search():
         index = read_benchmark(DATA / GSM8K, CorpusOptions()).index
         for start, batch in batches.items():
-            found.update((start + index.find(hash_words(batch)).indices).tolist())
+            shares, _ = index.find(hash_words(batch))
+            found.update((start + (shares > Overlap.most).nonzero()[0]).tolist())
 
     rate = megabytes(texts) / min(cpu_seconds(search) for _ in range(3))
     figure = f"{len(found & holders)} of {len(holders)}, and {len(found - holders)} more"

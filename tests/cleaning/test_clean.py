@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.judging import share_in_languages
+from hf_dataprep.cleaning.checks import OtherLanguage
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import FIXTURES, folder_bytes, shared, write_rows
 from tests.support.processes import command
@@ -90,7 +90,7 @@ def test_a_long_text_is_judged_by_most_of_it():
     english = "The weather was fine, so we walked to the harbour and watched boat number {} come in. "
     german = "Das Wetter war schön, also gingen wir zum Hafen und sahen Boot Nummer {} einlaufen. "
     texts = [" ".join((english if n < count else german).format(n) for n in range(20)) for count in (20, 16, 4)]
-    assert [share_in_languages(text, ["en"]) >= 0.5 for text in texts] == [True, True, False]
+    assert [share >= 0.5 for share in OtherLanguage(["en"]).score(texts)] == [True, True, False]
 
 
 def test_columns_of_string_views():

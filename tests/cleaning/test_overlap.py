@@ -1,13 +1,9 @@
 import random
 
-import pyarrow as pa
 import pytest
 from datasets import Dataset, DatasetDict
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.overlap import read_benchmark
-from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.pipeline.options import TextOptions
 from tests.reference.duplicates import overlaps
 from tests.support.files import read_rows, shared, write_rows
 from tests.support.processes import python
@@ -18,9 +14,14 @@ def sentence(seed, length=20):
     return " ".join(f"w{rng.randrange(500)}" for _ in range(length))
 
 
+def overlapping(benchmark, texts):
+    """For each text that overlaps an item, the share that it holds and the item's row."""
+    removed = hd.clean([{"text": text} for text in texts], exclude=benchmark).removed
+    return {row["row"]: (row["figure"], row["match"]) for row in removed if row["reason"] == "benchmark overlap"}
+
+
 def matches(benchmark, texts):
-    found = read_benchmark(benchmark, TextOptions()).index.find(hash_words(pa.array(texts)))
-    return dict(zip(found.indices.tolist(), found.matches.tolist(), strict=True))
+    return {row: match for row, (_, match) in overlapping(benchmark, texts).items()}
 
 
 def test_the_index_agrees_with_its_twin():
@@ -30,9 +31,8 @@ def test_the_index_agrees_with_its_twin():
     for _ in range(300):
         parts = [rng.choice(items).split()[rng.choice([0, 0, 3, 12]) :] for _ in range(rng.randrange(3))]
         texts.append(" ".join(word for part in parts * rng.randint(1, 2) for word in part))
-    found = read_benchmark([{"q": item} for item in items], TextOptions()).index.find(hash_words(pa.array(texts)))
     expected = overlaps(texts, items)
-    assert dict(zip(found.indices, zip(found.shares, found.matches, strict=True), strict=True)) == expected
+    assert overlapping([{"q": item} for item in items], texts) == expected
     assert 50 < len(expected) < 250
 
 
@@ -56,10 +56,9 @@ def test_every_split_of_a_hub_dataset_is_read_unless_one_is_named(hub, tmp_path)
     files = {f"{name}.csv": f"question,label\n{sentence(name)},1\n".encode() for name in ("train", "test")}
     hub.add("dataset", "me/benchmark", files)
     code = """
-from hf_dataprep.cleaning.overlap import read_benchmark
-from hf_dataprep.pipeline.options import TextOptions
+import hf_dataprep as hd
 names = ["me/benchmark", "me/benchmark::test"]
-print(json.dumps([read_benchmark(name, TextOptions()).figures["items"] for name in names]))
+print(json.dumps([hd.clean([{"text": "a"}], exclude=name).report["exclude"]["items"] for name in names]))
 """
     assert python(code, tmp_path, environment=hub.environment(tmp_path)) == [2, 1]
 
@@ -68,7 +67,7 @@ def test_a_template_that_all_items_share_is_no_overlap():
     prompt = sentence("prompt", 60)
     rows = [{"system": prompt, "input": f"{prompt} {sentence(seed)}"} for seed in range(150)]
     assert matches(rows, [prompt, sentence(7), f"{prompt} {sentence('other')}"]) == {1: 7}
-    assert read_benchmark(rows, TextOptions()).figures["template_texts"] == 150
+    assert hd.clean([{"text": "a"}], exclude=rows).report["exclude"]["template_texts"] == 150
 
 
 def test_short_items_match_only_whole_rows_and_the_user_hears_of_it(caplog):
@@ -79,7 +78,7 @@ def test_short_items_match_only_whole_rows_and_the_user_hears_of_it(caplog):
 @pytest.mark.parametrize(("rows", "cause"), [([{"label": "yes"}], "no text"), ([{"q": sentence(0)}] * 101, "template")])
 def test_a_benchmark_that_could_match_nothing_is_refused(rows, cause):
     with pytest.raises(hd.DataprepError, match=cause):
-        read_benchmark(rows, TextOptions())
+        matches(rows, ["a"])
 
 
 def test_the_gsm8k_questions_in_the_mixed_corpus():

@@ -5,8 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from hf_dataprep.cleaning.boilerplate import _mark_best_runs
-from hf_dataprep.cleaning.editing import cut_passages
+from hf_dataprep.cleaning.editing import _mark_best_runs, cut_passages
 from hf_dataprep.cleaning.quality import WINDOW_WORDS, Profile, garbling, variety
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.io.arrow import text_array

@@ -1,36 +1,45 @@
-"""docs/architecture.md says that a filter is one file and one line. This follows it, on a copy of the package."""
+"""docs/architecture.md says that a filter is one file, as a user's and as one of ours. This follows it."""
 
 import json
 import re
 import shutil
 
-from tests.support.files import ROOT, write_rows
-from tests.support.processes import python
+import pytest
 
+from tests.support.files import ROOT, write_rows
+from tests.support.processes import command, python
+
+PAGE = ROOT / "docs" / "architecture.md"
+ROWS = [{"text": "BUY NOW"}, {"text": "Rest helps"}]
 USE_IT = """
-import contextlib, io, hf_dataprep as hd
-from hf_dataprep.cli import app
-with contextlib.redirect_stdout(io.StringIO()) as printed:
-    for line in ("drop-short --help", "drop-short rows.csv --min-length 3 --out long", "run recipe.yaml"):
-        app(line.split(), standalone_mode=False)
-print(json.dumps([hd.__file__, printed.getvalue(), hd.drop_short_rows("rows.jsonl", 4).indices.tolist()]))
+import hf_dataprep as hd
+result = hd.clean("rows.jsonl", engine=hd.Engine(work_dir="work"))
+print(json.dumps([hd.__file__, result.report["rows_left_out"], result.dataset.to_list()]))
 """
 
 
-def test_one_file_and_one_line_make_a_function_a_command_and_a_recipe_step(tmp_path):
-    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    package = shutil.copytree(ROOT / "hf_dataprep", tmp_path / "hf_dataprep", ignore=shutil.ignore_patterns("*.nb?"))
-    (package / "drop_short.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    table = package / "jobs" / "table.py"
-    line = re.search(r'^Job\("drop-short".*$', page, re.MULTILINE)[0]
-    table.write_text(table.read_text().replace("_TABLE = [", f"_TABLE = [\n    {line}"))
+@pytest.fixture
+def blocks(tmp_path):
+    """The class, and the line that lists it."""
+    write_rows(tmp_path / "rows.jsonl", ROWS)
+    section = PAGE.read_text(encoding="utf-8").split("## Adding a filter")[1]
+    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
 
-    write_rows(tmp_path / "rows.jsonl", [{"text": "a" * length} for length in range(1, 6)])
-    (tmp_path / "rows.csv").write_text("text\na\nabc\n")
-    (tmp_path / "recipe.yaml").write_text("steps: {long: {command: drop-short, data: rows.jsonl, min-length: 5}}")
-    imported_from, printed, indices = python(USE_IT, tmp_path)
 
-    assert imported_from.startswith(str(package)) and indices == [3, 4]
-    assert "Remove rows with fewer characters" in printed and "2 rows in, 1 out" in printed
-    report = json.loads((tmp_path / "recipe-output" / "long" / "report.json").read_text())
-    assert report["options"]["min_length"] == 5 and report["rows_left_out"] == {"too short": 4}
+def test_a_users_filter_is_one_file(tmp_path, monkeypatch, blocks):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_filters.py").write_text(blocks[0])
+    command("clean rows.jsonl --filter my_filters:Shouting --out out")
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["rows_left_out"] == {"shouting": 1}
+
+
+def test_a_filter_of_ours_is_one_file(tmp_path, blocks):
+    package = shutil.copytree(ROOT / "hf_dataprep", tmp_path / "hf_dataprep")
+    checks = package / "cleaning" / "checks.py"
+    code, line = blocks
+    source = checks.read_text(encoding="utf-8").replace("NoText(),\n", f"NoText(), {line}")
+    checks.write_text(source + code[code.index("class ") :].replace("hd.Filter", "Filter"), encoding="utf-8")
+
+    imported_from, left_out, rows = python(USE_IT, tmp_path)
+    assert imported_from.startswith(str(package))
+    assert left_out == {"shouting": 1} and rows == [ROWS[1] | {"capitals": 0.1}]

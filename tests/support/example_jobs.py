@@ -1,6 +1,5 @@
-"""Jobs written as a contributor would write them: a row filter, and one that groups rows by key."""
+"""Jobs written as a contributor would write them: one that judges each row alone, and one that groups rows by key."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,8 +7,8 @@ import numpy as np
 import xxhash
 
 from hf_dataprep.core.options import Option, takes
-from hf_dataprep.pipeline.filters import KeptRows, Removal, RowFilter, keep_rows, removal_table
 from hf_dataprep.pipeline.grouping import GroupReducer, Groups, RowGroups, store_entries
+from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
@@ -24,17 +23,23 @@ class DropShortOptions(TextOptions):
 
 
 @dataclass(frozen=True)
-class IsShort(RowFilter):
+class JudgeLengths(Stage[Batch, Judged]):
+    label = "Measuring"
     min_length: int
 
-    def decide(self, batch: Batch) -> Mapping[int, Removal]:
-        lengths = enumerate(map(len, batch.texts.to_pylist()))
-        return {index: Removal("too short", length) for index, length in lengths if length < self.min_length}
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Judged]:
+        texts = batch.texts.to_pylist()
+        lengths = np.array([len(text) for text in texts])
+        sizes = np.array([len(text.encode()) for text in texts])
+        short = np.flatnonzero(lengths < self.min_length)
+        passed = scratch.store_table(batch.take(np.flatnonzero(lengths >= self.min_length)))
+        return Outcome(Judged(np.arange(len(batch)), sizes, [Removal("too short", short, lengths[short])], passed))
 
 
 @takes(DropShortOptions)
 def drop_short(options: DropShortOptions) -> KeptRows:
-    return keep_rows(options.open(options.data), IsShort(options.min_length), "drop-short", options)
+    corpus = options.open(options.data)
+    return KeptRows("drop-short", options, corpus, Verdicts(list(corpus.scan(JudgeLengths(options.min_length)))))
 
 
 @dataclass(frozen=True)
@@ -66,5 +71,7 @@ def drop_copies(options: DropCopiesOptions) -> KeptRows:
     for scanned in corpus.scan(HashTexts()):
         groups.add(scanned.value, scanned.row_numbers)
     copies, originals = np.concatenate(list(groups.reduce(PairWithTheFirst()))).T
-    removals = removal_table(copies, "copy", matches=originals, match_in="data")
-    return keep_rows(corpus, removals, "drop-copies", options)
+    verdicts = Verdicts(list(corpus.scan(JudgeLengths(0))))
+    texts, matches = np.searchsorted(verdicts.rows, [copies, originals])
+    verdicts.remove([Removal("copy", texts, np.ones(len(texts)), matches, "data")])
+    return KeptRows("drop-copies", options, corpus, verdicts)

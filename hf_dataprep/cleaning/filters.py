@@ -1,0 +1,341 @@
+"""`Filter`, and what it takes to run one that a user wrote: finding it, checking it, and sending it to Ray."""
+
+import io
+import math
+import os
+import sys
+import threading
+import traceback
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from importlib import import_module, invalidate_caches
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from numbers import Real
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hf_dataprep.cleaning.words import Hashes, hash_words
+from hf_dataprep.errors import DataprepError, first_line, suggest
+from hf_dataprep.io.arrow import number_array
+
+Value = TypeVar("Value")
+Scores: TypeAlias = NDArray[np.float64]
+
+_PACKAGE = "hf_dataprep"
+_TURNS = threading.Lock()  # one for all filters, since two may share a model
+
+
+class Texts:
+    """One batch's texts, and what the filters work out from them."""
+
+    def __init__(self, array: pa.Array) -> None:
+        self.array = array
+        self.words = hash_words(array)
+        self.is_kept = np.ones(len(array), bool)  # by the filters so far
+        self._derived: dict[object, Any] = {}
+
+    def from_words(self, derive: Callable[[Hashes], Value]) -> Value:
+        """`derive(words)`, worked out once for all who ask."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self.words)
+        derived: Value = self._derived[derive]
+        return derived
+
+
+class Filter:
+    """A check for `clean`. It scores each text, and those beyond its limit are removed.
+
+    Attributes:
+        reason: What the summary, the report and `removed` call those rows.
+        most, least: The limit. Set one of the two. A text that scores just that much is kept.
+        column: If set, the kept rows get their score in a new column of this name.
+        figure: What the score measures, in a few words, for the summary and the card.
+        is_thread_safe: Whether several threads may be in `score` at once. By default they take turns.
+
+    Example:
+        class Shouting(hd.Filter):
+            reason = "shouting"
+            most = 0.5
+
+            def score(self, texts):
+                return [sum(map(str.isupper, text)) / len(text) for text in texts]
+
+        hd.clean("corpus.jsonl", filters=[Shouting])
+    """
+
+    reason: str
+    most: float | None = None
+    least: float | None = None
+    column: str | None = None
+    figure: str | None = None  # a filter of ours that has none is not listed among the limits
+    is_thread_safe = False
+
+    def score(self, texts: list[str]) -> Sequence[float]:
+        """A number for each text. These have passed the earlier filters, so each has a word in it."""
+        raise NotImplementedError
+
+    # The rest is for this package.
+
+    _match_in: str | None = None  # the argument whose rows `_matches` gives
+
+    def _measure(self, texts: Texts) -> Scores:
+        """A score for every text of a batch, or NaN for one that is not judged.
+
+        A fast filter has this in place of `score`, and works on the Arrow array or the words' hashes.
+        """
+        scores = np.full(len(texts.array), np.nan)
+        if texts.is_kept.any():
+            scores[texts.is_kept] = self.score(texts.array.filter(number_array(texts.is_kept)).to_pylist())
+        return scores
+
+    def _matches(self, texts: Texts) -> NDArray[np.int64]:
+        """For each text, the row of another set that it got its score from."""
+        raise NotImplementedError
+
+    @property
+    def _limit(self) -> float:
+        limit = self.least if self.most is None else self.most
+        if limit is None:
+            raise RuntimeError(f"{type(self).__name__} has no limit.")
+        return limit
+
+    def _margins(self, scores: Scores) -> Scores:
+        """Below 0 where a score fails. One that is NaN does not."""
+        return scores - self._limit if self.most is None else self._limit - scores
+
+    def cache_key(self) -> object:
+        """All that a filter of ours depends on, beside the package's version. A user's filter is never asked."""
+        return [self._limit, vars(self)]
+
+
+GivenFilter: TypeAlias = Filter | type[Filter] | str
+
+
+class UsersFilter(Filter):
+    """Stands in for a filter that the user gave. It checks that one's answers, and words its failures."""
+
+    def __init__(self, given: Filter) -> None:
+        self.name = type(given).__name__
+        _check_attributes(given, f"The filter {self.name}")
+        self.reason = given.reason
+        self.most = None if given.most is None else float(given.most)
+        self.least = None if given.least is None else float(given.least)
+        self.column = given.column
+        self.figure = given.figure or f"score of {self.name}"
+        self.is_thread_safe = given.is_thread_safe
+        self._given: Filter | bytes = given  # packed, on its way to Ray's workers
+
+    def cache_key(self) -> str:
+        """Its code may read any file, model or server, so no work that ran it is ever reused."""
+        return uuid.uuid4().hex
+
+    def score(self, texts: list[str]) -> Sequence[float]:
+        subject = f"The filter {self.name}"
+        with nullcontext() if self.is_thread_safe else _TURNS:
+            given = self._unpacked()
+            with _failing_briefly(subject, "Mend its `score`."):
+                answer = given.score(list(texts))
+                answer = list(answer) if isinstance(answer, Iterator) else answer
+
+        fix = "Its `score` must return one number for each text."
+        try:
+            scores = np.asarray(answer, np.float64)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise DataprepError(f"{subject} returned something else than numbers: {first_line(error)}. {fix}") from None
+        if scores.shape != (len(texts),):
+            returned = f"{len(scores):,} scores" if scores.ndim == 1 else f"{answer!r:.60}"
+            raise DataprepError(f"{subject} returned {returned} for {len(texts):,} texts. {fix}")
+        if np.isnan(scores).any():
+            text = texts[int(np.isnan(scores).argmax())]
+            raise DataprepError(f"{subject} returned NaN or None for the text {text[:60]!r}. {fix}")
+        return list(scores.tolist())
+
+    def __getstate__(self) -> dict[str, object]:
+        """Only the Ray engine asks for it."""
+        with _failing_briefly(f"Sending the filter {self.name} to Ray", "Make such objects when `score` needs them."):
+            return vars(self) | {"_given": _packed(self._given)}
+
+    def _unpacked(self) -> Filter:
+        if not isinstance(self._given, bytes):
+            return self._given
+        from ray import cloudpickle
+
+        with _failing_briefly(f"Loading the filter {self.name} on Ray", "Install what it imports on every node."):
+            given: Filter = cloudpickle.loads(self._given)
+        self._given = given
+        return given
+
+
+def check_filters(given: GivenFilter | Sequence[GivenFilter]) -> list[GivenFilter]:
+    """As a list. It runs none of their code, since an earlier step of a recipe may make what that reads."""
+    filters = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    for one in filters:
+        if isinstance(one, str):
+            _locate(one)
+        elif not _is_filter(one):
+            raise DataprepError(f'`filters` takes subclasses of hd.Filter, or "module:Class"; got {one!r:.80}.')
+    return filters
+
+
+@contextmanager
+def loaded_filters(filters: Sequence[GivenFilter]) -> Iterator[list[UsersFilter]]:
+    """While it lasts, a filter that was given by name can import the files beside its own."""
+    with ExitStack() as stack:
+        modules: dict[tuple[Path, str], ModuleType] = {}
+        loaded = []
+        for one in filters:
+            if isinstance(one, str):
+                place = _locate(one)
+                if place not in modules:
+                    modules[place] = stack.enter_context(_imported_afresh(*place))
+                one = _filter_in(modules[place], one)
+            if isinstance(one, type):
+                with _failing_briefly(f"Making the filter {one.__name__}", "Mend it, or give its arguments defaults."):
+                    one = one()
+            loaded.append(UsersFilter(one))
+        yield loaded
+
+
+def _is_filter(value: object) -> bool:
+    return issubclass(value if isinstance(value, type) else type(value), Filter)
+
+
+def _check_attributes(given: Filter, subject: str) -> None:
+    if not _is_one_line(getattr(given, "reason", None)):
+        raise DataprepError(f'{subject} needs a `reason` of a few words, such as reason = "shouting".')
+    for name in ("column", "figure"):
+        if getattr(given, name) is not None and not _is_one_line(getattr(given, name)):
+            raise DataprepError(f"{subject} has the `{name}` {getattr(given, name)!r:.60}. Make it a line of text.")
+    limits = [limit for limit in (given.most, given.least) if limit is not None]
+    if not limits:
+        raise DataprepError(f"{subject} sets no limit. Give it `most` or `least`.")
+    if len(limits) > 1:
+        raise DataprepError(f"{subject} sets both `most` and `least`. Make it two filters, each with its reason.")
+    if not isinstance(limits[0], Real) or not math.isfinite(limits[0]):
+        raise DataprepError(f"{subject} has the limit {limits[0]!r:.60}. Make it a finite number.")
+    if type(given).score is Filter.score:
+        raise DataprepError(f"{subject} has no method score(self, texts). Add one that returns a number for each.")
+
+
+def _is_one_line(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and value.splitlines() == [value]
+
+
+@contextmanager
+def _failing_briefly(subject: str, fix: str) -> Iterator[None]:
+    """Whatever the user's code raises is theirs to mend. The message has the line of theirs that we called."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if _is_users_file(frame.filename)]
+        place = f" at {os.path.basename(theirs[-1].filename)}, line {theirs[-1].lineno}" if theirs else ""
+        raise DataprepError(f"{subject} raised {type(error).__name__}{place}: {first_line(error)}. {fix}") from error
+
+
+def _is_users_file(file: str) -> bool:
+    """Whether it is no part of Python, of an installed package or of this one."""
+    libraries = (Path(os.__file__).parent, Path(__file__).parents[1])
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return not (is_installed or file.startswith("<frozen") or any(map(Path(file).is_relative_to, libraries)))
+
+
+def _locate(name: str) -> tuple[Path, str]:
+    """The folder to import from, and the module, for "module:Class" or "path/to/file.py:Class"."""
+    place, _, class_name = name.rpartition(":")
+    is_file = place.endswith(".py")
+    if not class_name.isidentifier() or not (is_file or (all(place.replace("-", "_").split(".")) and "/" not in place)):
+        raise DataprepError(f"`filters` has {name!r}. Write it as module:Class, or as path/to/file.py:Class.")
+
+    invalidate_caches()  # the file may be newer than Python's list of its folder
+    file = Path(place).expanduser().absolute()
+    folder, module = (file.parent, file.stem) if is_file else (Path.cwd(), place)
+    package = module.partition(".")[0]
+    if is_file and not file.is_file():
+        raise DataprepError(f"`filters` has {name!r}, but there is no file {file}. Check the path.")
+    if package in sys.stdlib_module_names or (is_file and package != module):
+        raise DataprepError(f"`filters` has {name!r}, but Python cannot import a file of that name. Rename it.")
+    if not (package in sys.modules or _lies_in(folder, package) or find_spec(package)):
+        raise DataprepError(f"`filters` has {name!r}, but {package} is neither in {folder} nor installed.")
+    return folder, module
+
+
+def _lies_in(folder: Path, module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in (_PACKAGE, "__main__") and PathFinder.find_spec(package, [str(folder)]) is not None
+
+
+@contextmanager
+def _imported_afresh(folder: Path, name: str) -> Iterator[ModuleType]:
+    """A module from a folder, as its file is now. Python would give the one that it first imported by that name.
+
+    Afterwards the folder's modules are forgotten, so that the next job reads them again.
+    """
+    earlier = dict(sys.modules)
+    if _lies_in(folder, name):
+        sys.modules.pop(name, None)
+    sys.path.insert(0, str(folder))
+    wrote_bytecode = not sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # which would hide an edit that keeps a file's size, and its time in seconds
+    try:
+        with _failing_briefly(f"Importing {name}", "Mend it, or check `filters`."):
+            module = import_module(name)
+        yield module
+    finally:
+        sys.dont_write_bytecode = not wrote_bytecode
+        new = {key: found for key, found in sys.modules.copy().items() if found is not earlier.get(key)}
+        for key in [key for key, found in new.items() if _import_root(found) == folder]:
+            del sys.modules[key]
+        sys.path.remove(str(folder))
+        if name in earlier:
+            sys.modules[name] = earlier[name]
+
+
+def _filter_in(module: ModuleType, name: str) -> Filter | type[Filter]:
+    place, _, class_name = name.rpartition(":")
+    filters = {key: value for key, value in vars(module).items() if _is_filter(value) and value is not Filter}
+    if class_name not in filters:
+        hint = suggest(class_name, filters) or " Check the name, and its base class."
+        raise DataprepError(f"{place} has no subclass of hd.Filter named {class_name}.{hint}")
+    found: Filter | type[Filter] = filters[class_name]
+    return found
+
+
+def _import_root(module: object) -> Path | None:
+    """The folder that one of the user's own modules was imported from."""
+    attributes = getattr(module, "__dict__", {})  # a lazy module may do anything when it is asked
+    file = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
+    if not isinstance(file, str) or not os.path.isabs(file) or not _is_users_file(file):
+        return None
+    depth = attributes["__name__"].count(".") + (Path(file).stem == "__init__")
+    return next(iter(Path(file).parents[depth:]), None)
+
+
+def _packed(given: object) -> bytes:
+    """With its code, and that of the modules in the same folders, since Ray's workers may not have those files."""
+    from ray import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: object) -> object:
+            if isinstance(value, cached_property):  # in Python 3.11 it holds a lock, which cannot be sent
+                return cached_property, (value.func,), {"attrname": value.attrname}
+            return super().reducer_override(value)
+
+    modules = sys.modules.copy()
+    roots = {Path.cwd(), *(_import_root(modules.get(base.__module__)) for base in type(given).__mro__)} - {None}
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as stack, io.BytesIO() as file:
+        for name, module in modules.items():
+            if _import_root(module) in roots and name == module.__name__ and name not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        Pickler(file).dump(given)
+        return file.getvalue()
