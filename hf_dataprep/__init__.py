@@ -12,11 +12,12 @@ from hf_dataprep.version import __version__ as __version__
 _HOMES = {
     "ChatEncoder": "packing.map_functions",
     "ChatPacker": "packing.map_functions",
-    "DSIRConfig": "selection.auto",
-    "DSIRModel": "selection.auto",
+    "DSIRConfig": "selection.model",
+    "DSIRModel": "selection.model",
     "DSIRScorer": "selection.scans",
     "Engine": "core.workers",
     "EqualLengthBatchSampler": "meaning.sampler",
+    "Filter": "cleaning.filters",
     "ManaTokenizer": "tokenizer.mana",
     "MeaningBuilder": "meaning.builder",
     "MeaningDataset": "meaning.dataset",
@@ -39,6 +40,7 @@ _escape_warnings()
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.chat.media_layouts import add_media_tokens as add_media_tokens
     from hf_dataprep.cleaning.dedup import dedup as dedup
+    from hf_dataprep.cleaning.filters import Filter as Filter
     from hf_dataprep.cleaning.job import clean as clean
     from hf_dataprep.core.workers import Engine as Engine
     from hf_dataprep.io.source import Source as Source
@@ -59,10 +61,10 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.packing.map_functions import ChatPacker as ChatPacker
     from hf_dataprep.publish.push import push as push
     from hf_dataprep.registration import register as register
-    from hf_dataprep.selection.auto import DSIRConfig as DSIRConfig
-    from hf_dataprep.selection.auto import DSIRModel as DSIRModel
     from hf_dataprep.selection.fitting import fit_dsir as fit_dsir
     from hf_dataprep.selection.job import select as select
+    from hf_dataprep.selection.model import DSIRConfig as DSIRConfig
+    from hf_dataprep.selection.model import DSIRModel as DSIRModel
     from hf_dataprep.selection.scans import DSIRScorer as DSIRScorer
     from hf_dataprep.tokenizer.mana import ManaTokenizer as ManaTokenizer
     from hf_dataprep.tokenizer.text_encoder import TextEncoder as TextEncoder
