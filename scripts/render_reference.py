@@ -182,9 +182,13 @@ def options_table(function, docstring):
 
 
 def members_table(public_class, docstring):
-    """The methods and properties that the class itself documents. What it inherits is documented by its library."""
+    """The methods and properties that we document. What a class inherits from a library is documented there."""
     rows = [[f"`{name}`", text] for name, text in docstring.entries("Attributes").items()]
-    for name, member in vars(public_class).items():
+    members = {}
+    for base in reversed(public_class.__mro__):
+        if base is public_class or base.__module__.startswith("hf_dataprep.remote"):
+            members |= vars(base)
+    for name, member in members.items():
         function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
         is_property = inspect.isdatadescriptor(member) or hasattr(member, "attrname")
         if name.startswith("_") or not (is_property or inspect.isfunction(function)) or not function.__doc__:

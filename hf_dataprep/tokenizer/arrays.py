@@ -1,4 +1,12 @@
-"""The flat arrays that the BPE kernels pass around, and the limits on a vocabulary."""
+"""The flat arrays that the BPE kernels pass around, and a heap made of one.
+
+Many short byte strings are held in two arrays:
+
+    [b"to", b" be"]   <->   data = b"to be", bounds = [0, 2, 5]
+
+The kernels index with unsigned integers in their hot loops, which is why `np.uint64` and constants such as `ONE` appear
+in them: numba then drops its check for negative indices. An unsigned value plus a plain int would be signed.
+"""
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -7,21 +15,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hf_dataprep.core.kernels import kernel
-
-# ---
-# The limits on a vocabulary, in a module that options can import quickly.
-
-
-MAX_ID = 2**24
-MAX_TOKEN_BYTES = 4096  # in a rank or .model file: finding the merges of a token takes the square of its length
-
-
-# ---
-# The array types that the BPE code passes around.
-#
-# The kernels index with unsigned integers in their hot loops, which is why `np.uint64` and constants such as `ONE`
-# appear in them: numba then drops its check for negative indices. An unsigned value plus a plain int would be signed.
-
 
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
@@ -34,6 +27,10 @@ ZERO = np.uint64(0)
 ONE = np.uint64(1)
 TWO = np.uint64(2)
 THREE = np.uint64(3)
+
+# A binary min-heap is an int64 array of rows with these two columns. The caller keeps its size.
+KEY = 0
+TIE = 1
 
 _CACHE_LINE = 64  # bytes
 
@@ -53,60 +50,6 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray:
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     first = -memory.ctypes.data % _CACHE_LINE
     return memory[first : first + size].view(dtype)
-
-
-# ---
-# A binary min-heap for kernels. It is an int64 array of (key, tie-break) rows, and the caller keeps its size.
-
-
-KEY = 0
-TIE = 1
-
-
-@kernel
-def push(heap: Int64s, size: int, key: int, tie: int) -> int:
-    """Add a row, and return the new size."""
-    gap = np.uint64(size)
-    while gap > 0:
-        parent = (gap - ONE) >> ONE
-        if heap[parent, KEY] < key or (heap[parent, KEY] == key and heap[parent, TIE] <= tie):
-            break
-        heap[gap, KEY] = heap[parent, KEY]
-        heap[gap, TIE] = heap[parent, TIE]
-        gap = parent
-    heap[gap, KEY] = key
-    heap[gap, TIE] = tie
-    return size + 1
-
-
-@kernel
-def drop_first(heap: Int64s, size: int) -> int:
-    """Remove the smallest row, `heap[0]`, and return the new size.
-
-    The gap that it leaves sinks to the bottom, and the last row rises from there, which is seldom far.
-    """
-    last = np.uint64(size - 1)
-    gap = ZERO
-    child = ONE
-    while child < last:
-        sibling = child + ONE
-        # Which of the two is smaller is a coin toss, so it is computed without a branch.
-        wins_tie = (heap[sibling, KEY] == heap[child, KEY]) & (heap[sibling, TIE] < heap[child, TIE])
-        sibling_is_smaller = (heap[sibling, KEY] < heap[child, KEY]) | wins_tie
-        child += np.uint64((sibling < last) & sibling_is_smaller)
-
-        heap[gap, KEY] = heap[child, KEY]
-        heap[gap, TIE] = heap[child, TIE]
-        gap = child
-        child = gap * TWO + ONE
-    push(heap, np.int64(gap), heap[last, KEY], heap[last, TIE])
-    return size - 1
-
-
-# ---
-# Many short byte strings in two arrays, the form that the kernels take.
-#
-# [b"to", b" be"]   <->   data = b"to be", bounds = [0, 2, 5]
 
 
 def flatten(strings: Sequence[bytes]) -> tuple[Bytes, Bounds]:
@@ -133,3 +76,43 @@ def starts_character(data: Bytes) -> NDArray[np.bool_]:
 def distinct(numbers: NDArray[np.uint32]) -> list[int]:
     """The small numbers that occur, in ascending order. Counting them is faster than the sort in `np.unique`."""
     return np.flatnonzero(np.bincount(numbers)).tolist()
+
+
+@kernel
+def push(heap: Int64s, size: int, key: int, tie: int) -> int:
+    """Add a row to a heap, and return the new size."""
+    gap = np.uint64(size)
+    while gap > 0:
+        parent = (gap - ONE) >> ONE
+        if heap[parent, KEY] < key or (heap[parent, KEY] == key and heap[parent, TIE] <= tie):
+            break
+        heap[gap, KEY] = heap[parent, KEY]
+        heap[gap, TIE] = heap[parent, TIE]
+        gap = parent
+    heap[gap, KEY] = key
+    heap[gap, TIE] = tie
+    return size + 1
+
+
+@kernel
+def drop_first(heap: Int64s, size: int) -> int:
+    """Remove a heap's smallest row, `heap[0]`, and return the new size.
+
+    The gap that it leaves sinks to the bottom, and the last row rises from there, which is seldom far.
+    """
+    last = np.uint64(size - 1)
+    gap = ZERO
+    child = ONE
+    while child < last:
+        sibling = child + ONE
+        # Which of the two is smaller is a coin toss, so it is computed without a branch.
+        wins_tie = (heap[sibling, KEY] == heap[child, KEY]) & (heap[sibling, TIE] < heap[child, TIE])
+        sibling_is_smaller = (heap[sibling, KEY] < heap[child, KEY]) | wins_tie
+        child += np.uint64((sibling < last) & sibling_is_smaller)
+
+        heap[gap, KEY] = heap[child, KEY]
+        heap[gap, TIE] = heap[child, TIE]
+        gap = child
+        child = gap * TWO + ONE
+    push(heap, np.int64(gap), heap[last, KEY], heap[last, TIE])
+    return size - 1

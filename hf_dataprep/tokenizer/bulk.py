@@ -18,88 +18,12 @@ from tokenizers import Tokenizer
 from hf_dataprep.core.kernels import TwinChoice, kernel
 from hf_dataprep.core.workers import Runner, map_ordered
 from hf_dataprep.io.arrow import list_array, text_array, text_buffers
-from hf_dataprep.tokenizer.arrays import ONE, Bools, Bytes, Int32s, Int64s
 from hf_dataprep.remote.spec import Spec
+from hf_dataprep.tokenizer.arrays import ONE, Bools, Bytes, Int32s, Int64s
 from hf_dataprep.tokenizer.patterns import PROBES, suits_kernel
 from hf_dataprep.tokenizer.splitting import has_recent_characters
 
 logger = logging.getLogger(__name__)
-
-
-# ---
-# Finding the texts that spell one of a tokenizer's added tokens. Nearly all spell none, which is quick to show.
-
-
-class TokenFinder:
-    def __init__(self, tokens: Sequence[str]) -> None:
-        spelled = [token.encode() for token in tokens if token]
-        self._pattern = re.compile(b"|".join(map(re.escape, spelled))) if spelled else None
-        self._first_bytes = np.array(sorted({token[0] for token in spelled}), np.uint8)
-        self._starts_token = np.zeros((256, 256), bool)  # by the first two bytes
-        for token in spelled:
-            self._starts_token[token[0], token[1] if len(token) > 1 else slice(None)] = True
-
-    def texts_with_any(self, texts: pa.Array) -> Bools:
-        if self._pattern is None:
-            return np.zeros(len(texts), bool)
-        data, offsets = text_buffers(texts)
-        found: Bools = _may_have_token(data, offsets, self._first_bytes, self._starts_token)
-        for number in np.flatnonzero(found).tolist():
-            found[number] = self._pattern.search(data.data, offsets[number], offsets[number + 1]) is not None
-        return found
-
-
-@kernel
-def _may_have_token(data: Bytes, offsets: Int64s, first_bytes: Bytes, starts_token: Bools) -> Bools:
-    found = np.zeros(len(offsets) - 1, np.bool_)
-    for text in range(len(found)):
-        start = np.uint64(offsets[text])
-        end = np.uint64(offsets[text + 1])
-        has_first_byte = False
-        for first_byte in first_bytes:
-            if not has_first_byte:
-                for at in range(start, end):  # with no branch, so it vectorises
-                    has_first_byte |= data[at] == first_byte
-        if has_first_byte:
-            for at in range(start, end):
-                found[text] |= starts_token[data[at], data[min(at + ONE, end - ONE)]]
-    return found
-
-
-# ---
-# The `fastokens` library as an engine, for the BPE tokenizers that our own encoder does not suit.
-
-
-class FastokensEncoder:
-    """It is given the model alone: no added tokens, and nothing around or after a text."""
-
-    _first_process: ClassVar[int | None] = None
-
-    def __init__(self, spec: Spec) -> None:
-        import fastokens
-
-        bare: Spec = spec | {"added_tokens": [], "truncation": None, "padding": None, "post_processor": None}
-        self._tokenizer = fastokens.Tokenizer.from_json_str(json.dumps(bare))
-
-    @classmethod
-    def is_safe_here(cls) -> bool:
-        """Its threads do not survive a fork, so a child of a process that has used it would wait for ever."""
-        if cls._first_process is None:
-            cls._first_process = os.getpid()
-        return cls._first_process == os.getpid()
-
-    def __call__(self, texts: pa.Array) -> tuple[Int32s, Int64s, Bools]:
-        """It declines texts with characters so new that engines class them differently."""
-        ids, offsets = self._tokenizer.encode_batch_flat(texts.to_pylist())
-        return (
-            np.frombuffer(ids, np.int32),
-            np.frombuffer(offsets, np.int64),
-            has_recent_characters(*text_buffers(texts)),
-        )
-
-
-# ---
-# Encoding many texts at once with a `tokenizers.Tokenizer`'s ids, on the fastest engine that gives them.
 
 
 Flat = tuple[Int32s, Int64s]  # the ids of all texts end to end, and where each text's ids start
@@ -147,7 +71,7 @@ class BulkEncoder:
         self._bytes_until_check = 0
         self._is_built = False
         self._fast: FastEngine | None = None
-        self._added = TokenFinder([])
+        self._added = _TokenFinder([])
 
     @property
     def engine(self) -> EngineName:
@@ -161,7 +85,7 @@ class BulkEncoder:
         if self._is_built or _CHOICE.wants_kernel(texts.nbytes):
             self._build()
         fast = self._fast  # another thread may drop it meanwhile
-        is_unsafe = isinstance(fast, FastokensEncoder) and not FastokensEncoder.is_safe_here()
+        is_unsafe = isinstance(fast, _FastokensEncoder) and not _FastokensEncoder.is_safe_here()
         if fast is None or is_unsafe or not len(texts):
             return self._tokenizer_ids(texts)
         try:
@@ -207,7 +131,7 @@ class BulkEncoder:
         with self._lock:
             if self._is_built:
                 return
-            self._added = TokenFinder([token["content"] for token in self._added_tokens()])
+            self._added = _TokenFinder([token["content"] for token in self._added_tokens()])
             fast = self._new_engine()
             if fast is not None and not self._agrees(fast, PROBES):
                 logger.info("%s differs from the tokenizer on the probes, so it is not used.", self._candidate)
@@ -221,11 +145,11 @@ class BulkEncoder:
             from hf_dataprep.tokenizer.fast_encoder import CachedEncoder
 
             return CachedEncoder(self._spec)
-        if self._candidate == "fastokens" and FastokensEncoder.is_safe_here():
+        if self._candidate == "fastokens" and _FastokensEncoder.is_safe_here():
             try:
-                engine = FastokensEncoder(self._spec)
+                engine = _FastokensEncoder(self._spec)
                 engine(text_array(PROBES))
-            except (ValueError, RuntimeError) as error:
+            except (ImportError, ValueError, RuntimeError) as error:
                 logger.info("fastokens cannot take this tokenizer: %s", error)
             else:
                 return engine
@@ -277,3 +201,72 @@ def _in_batches(texts: Sequence[str]) -> list[pa.Array]:
     later_starts = np.flatnonzero(np.diff(batch_of_text)) + 1
     bounds = [0, *later_starts.tolist(), len(texts)]
     return [text_array(texts[start:end]) for start, end in pairwise(bounds)]
+
+
+class _TokenFinder:
+    """Finds the texts that spell an added token. Nearly all spell none, which is quick to show."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        spelled = [token.encode() for token in tokens if token]
+        self._pattern = re.compile(b"|".join(map(re.escape, spelled))) if spelled else None
+        self._first_bytes = np.array(sorted({token[0] for token in spelled}), np.uint8)
+        self._starts_token = np.zeros((256, 256), bool)  # by the first two bytes
+        for token in spelled:
+            self._starts_token[token[0], token[1] if len(token) > 1 else slice(None)] = True
+
+    def texts_with_any(self, texts: pa.Array) -> Bools:
+        if self._pattern is None:
+            return np.zeros(len(texts), bool)
+        data, offsets = text_buffers(texts)
+        found: Bools = _may_have_token(data, offsets, self._first_bytes, self._starts_token)
+        for number in np.flatnonzero(found).tolist():
+            found[number] = self._pattern.search(data.data, offsets[number], offsets[number + 1]) is not None
+        return found
+
+
+@kernel
+def _may_have_token(data: Bytes, offsets: Int64s, first_bytes: Bytes, starts_token: Bools) -> Bools:
+    found = np.zeros(len(offsets) - 1, np.bool_)
+    for text in range(len(found)):
+        start = np.uint64(offsets[text])
+        end = np.uint64(offsets[text + 1])
+        has_first_byte = False
+        for first_byte in first_bytes:
+            if not has_first_byte:
+                for at in range(start, end):  # with no branch, so it vectorises
+                    has_first_byte |= data[at] == first_byte
+        if has_first_byte:
+            for at in range(start, end):
+                found[text] |= starts_token[data[at], data[min(at + ONE, end - ONE)]]
+    return found
+
+
+class _FastokensEncoder:
+    """The engine for the BPE tokenizers that our own does not suit, on the platforms that have the library.
+
+    It is given the model alone: no added tokens, and nothing around or after a text.
+    """
+
+    _first_process: ClassVar[int | None] = None
+
+    def __init__(self, spec: Spec) -> None:
+        import fastokens
+
+        bare: Spec = spec | {"added_tokens": [], "truncation": None, "padding": None, "post_processor": None}
+        self._tokenizer = fastokens.Tokenizer.from_json_str(json.dumps(bare))
+
+    @classmethod
+    def is_safe_here(cls) -> bool:
+        """Its threads do not survive a fork, so a child of a process that has used it would wait for ever."""
+        if cls._first_process is None:
+            cls._first_process = os.getpid()
+        return cls._first_process == os.getpid()
+
+    def __call__(self, texts: pa.Array) -> tuple[Int32s, Int64s, Bools]:
+        """It declines texts with characters so new that engines class them differently."""
+        ids, offsets = self._tokenizer.encode_batch_flat(texts.to_pylist())
+        return (
+            np.frombuffer(ids, np.int32),
+            np.frombuffer(offsets, np.int64),
+            has_recent_characters(*text_buffers(texts)),
+        )

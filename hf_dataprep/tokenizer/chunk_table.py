@@ -1,4 +1,8 @@
-"""Distinct chunks with their counts, in order of first appearance."""
+"""Distinct chunks with their counts, in order of first appearance: a hash table over flat arrays.
+
+The chunks' bytes lie end to end in an arena, and are hashed, compared and copied a word of eight bytes at a time.
+A slot holds its chunk's first word, so looking up a short chunk never touches the arena.
+"""
 
 import re
 from decimal import Decimal
@@ -12,35 +16,6 @@ from hf_dataprep.core.intrinsics import prefetch
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.tokenizer.arrays import ONE, ZERO, Bools, Bounds, Bytes, Int32s, Int64s, Records
 
-# ---
-# A count as tables spell it.
-
-
-_NUMBER = re.compile(r"\d{1,30}(\.\d{0,30})?([eE][-+]?\d{1,2})?")
-_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # "12.000" is twelve thousand in much of the world
-
-
-def parse_count(text: str, below: int) -> int | None:
-    """From `7`, pandas's `7.0` or R's `7e+05`. None if it is not plainly a whole number under the limit."""
-    if text.isdecimal() and len(text) < 30:
-        count = int(text)
-    elif _NUMBER.fullmatch(text) and not _MAY_BE_THOUSANDS.fullmatch(text):
-        number = Decimal(text)
-        count = int(number)
-        if count != number:
-            return None
-    else:
-        return None
-    return count if count < below else None
-
-
-# ---
-# Distinct chunks with their counts, in order of first appearance: a hash table over flat arrays.
-#
-# The chunks' bytes lie end to end in an arena, and are hashed, compared and copied a word of eight bytes at a time.
-# A slot holds its chunk's first word, so looking up a short chunk never touches the arena.
-
-
 Words = NDArray[np.uint64]
 
 _SLOT = np.dtype([("head", "u8"), ("length", "u4"), ("number", "u4")], align=True)  # empty while its length is 0
@@ -52,94 +27,8 @@ _SPARE_BYTES = 16  # after the data, so that a whole word can be read or written
 _STRIDE = 64  # chunks whose slots are asked for before any is read
 _NO_WEIGHTS = np.zeros(0, np.int64)
 
-
-def _as_words(data: Bytes) -> Words:
-    """A view in which item i is the eight bytes from `data[i]` on."""
-    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-
-
-@kernel
-def _first_bytes(word: np.uint64, count: np.uint64) -> np.uint64:
-    return word & _FIRST_BYTES[min(count, _WORD)]
-
-
-@kernel
-def _ask_for_slots(words: Words, bounds: Bounds, first_chunk: int, slots: Records, homes: Words) -> None:
-    """Put in `homes` the slots where the next chunks' searches start, and have the processor fetch them."""
-    for chunk in range(np.uint64(first_chunk), np.uint64(min(first_chunk + _STRIDE, len(bounds) - 1))):
-        start = np.uint64(bounds[chunk])
-        length = np.uint64(bounds[chunk + ONE]) - start
-        hashed = (_first_bytes(words[start], length) + length) * _MIX
-        for at in range(_WORD, length, _WORD):
-            hashed = (hashed ^ (hashed >> _HALF) ^ _first_bytes(words[start + at], length - at)) * _MIX
-        hashed = (hashed ^ (hashed >> _HALF)) * _MIX
-        home = (hashed >> _HALF) & np.uint64(len(slots) - 1)
-        prefetch(slots, home)
-        homes[chunk - np.uint64(first_chunk)] = home
-
-
-@kernel
-def _insert(
-    words: Words,
-    bounds: Bounds,
-    weights: Int64s,
-    numbers: Int32s,
-    first_chunk: int,
-    slots: Records,
-    arena: Words,
-    starts: Int64s,
-    counts: Int64s,
-    size: int,
-    only_look: bool,
-) -> tuple[int, int]:
-    """Count the chunks from `first_chunk` on, and write their numbers in the table to `numbers`.
-
-    It stops early when the table is full. Returns the next chunk to insert, and the table's size.
-    With `only_look` the table does not change, and a chunk that it lacks gets the number `size`.
-    """
-    mask = np.uint64(len(slots) - 1)
-    homes = np.empty(_STRIDE, np.uint64)
-    for chunk in range(first_chunk, len(bounds) - 1):
-        step = np.uint64(chunk - first_chunk) % np.uint64(_STRIDE)
-        if step == 0:
-            _ask_for_slots(words, bounds, chunk, slots, homes)
-        position = homes[step]
-        start = np.uint64(bounds[np.uint64(chunk)])
-        length = np.uint64(bounds[np.uint64(chunk + 1)]) - start
-        head = _first_bytes(words[start], length)
-
-        while True:  # try slot after slot, up to the chunk's own or an empty one
-            slot = slots[position]
-            if slot.head == head and slot.length == length:
-                number = np.uint64(slot.number)
-                difference = ZERO
-                for at in range(_WORD, length, _WORD):
-                    stored = arena[np.uint64(starts[number]) + at]
-                    difference |= _first_bytes(stored ^ words[start + at], length - at)
-                if difference == 0:
-                    break
-            elif slot.length == 0:
-                number = np.uint64(size)
-                if only_look:
-                    break
-                if size == len(counts):
-                    return chunk, size
-                arena_end = np.uint64(starts[size])
-                for at in range(ZERO, length, _WORD):
-                    arena[arena_end + at] = words[start + at]
-                slot.head = head
-                slot.length = length
-                slot.number = number
-                starts[size + 1] = arena_end + length
-                counts[size] = 0
-                size += 1
-                break
-            position = (position + ONE) & mask
-
-        if not only_look:
-            counts[number] += weights[np.uint64(chunk)] if len(weights) else 1
-        numbers[np.uint64(chunk)] = number
-    return len(bounds) - 1, size
+_NUMBER = re.compile(r"\d{1,30}(\.\d{0,30})?([eE][-+]?\d{1,2})?")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")  # "12.000" is twelve thousand in much of the world
 
 
 class Counts(NamedTuple):
@@ -254,3 +143,106 @@ class ChunkTable:
         table = (self._slots, _as_words(self._arena), self._starts, self._counts, self._size)
         next_chunk, self._size = _insert(words, bounds, weights, numbers, first_chunk, *table, only_look)
         return int(next_chunk)
+
+
+def parse_count(text: str, below: int) -> int | None:
+    """From `7`, pandas's `7.0` or R's `7e+05`. None if it is not plainly a whole number under the limit."""
+    if text.isdecimal() and len(text) < 30:
+        count = int(text)
+    elif _NUMBER.fullmatch(text) and not _MAY_BE_THOUSANDS.fullmatch(text):
+        number = Decimal(text)
+        count = int(number)
+        if count != number:
+            return None
+    else:
+        return None
+    return count if count < below else None
+
+
+def _as_words(data: Bytes) -> Words:
+    """A view in which item i is the eight bytes from `data[i]` on."""
+    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+
+
+@kernel
+def _first_bytes(word: np.uint64, count: np.uint64) -> np.uint64:
+    return word & _FIRST_BYTES[min(count, _WORD)]
+
+
+@kernel
+def _ask_for_slots(words: Words, bounds: Bounds, first_chunk: int, slots: Records, homes: Words) -> None:
+    """Put in `homes` the slots where the next chunks' searches start, and have the processor fetch them."""
+    for chunk in range(np.uint64(first_chunk), np.uint64(min(first_chunk + _STRIDE, len(bounds) - 1))):
+        start = np.uint64(bounds[chunk])
+        length = np.uint64(bounds[chunk + ONE]) - start
+        hashed = (_first_bytes(words[start], length) + length) * _MIX
+        for at in range(_WORD, length, _WORD):
+            hashed = (hashed ^ (hashed >> _HALF) ^ _first_bytes(words[start + at], length - at)) * _MIX
+        hashed = (hashed ^ (hashed >> _HALF)) * _MIX
+        home = (hashed >> _HALF) & np.uint64(len(slots) - 1)
+        prefetch(slots, home)
+        homes[chunk - np.uint64(first_chunk)] = home
+
+
+@kernel
+def _insert(
+    words: Words,
+    bounds: Bounds,
+    weights: Int64s,
+    numbers: Int32s,
+    first_chunk: int,
+    slots: Records,
+    arena: Words,
+    starts: Int64s,
+    counts: Int64s,
+    size: int,
+    only_look: bool,
+) -> tuple[int, int]:
+    """Count the chunks from `first_chunk` on, and write their numbers in the table to `numbers`.
+
+    It stops early when the table is full. Returns the next chunk to insert, and the table's size.
+    With `only_look` the table does not change, and a chunk that it lacks gets the number `size`.
+    """
+    mask = np.uint64(len(slots) - 1)
+    homes = np.empty(_STRIDE, np.uint64)
+    for chunk in range(first_chunk, len(bounds) - 1):
+        step = np.uint64(chunk - first_chunk) % np.uint64(_STRIDE)
+        if step == 0:
+            _ask_for_slots(words, bounds, chunk, slots, homes)
+        position = homes[step]
+        start = np.uint64(bounds[np.uint64(chunk)])
+        length = np.uint64(bounds[np.uint64(chunk + 1)]) - start
+        head = _first_bytes(words[start], length)
+
+        while True:  # try slot after slot, up to the chunk's own or an empty one
+            slot = slots[position]
+            if slot.head == head and slot.length == length:
+                number = np.uint64(slot.number)
+                difference = ZERO
+                for at in range(_WORD, length, _WORD):
+                    stored = arena[np.uint64(starts[number]) + at]
+                    difference |= _first_bytes(stored ^ words[start + at], length - at)
+                if difference == 0:
+                    break
+            elif slot.length == 0:
+                number = np.uint64(size)
+                if only_look:
+                    break
+                if size == len(counts):
+                    return chunk, size
+                arena_end = np.uint64(starts[size])
+                for at in range(ZERO, length, _WORD):
+                    arena[arena_end + at] = words[start + at]
+                slot.head = head
+                slot.length = length
+                slot.number = number
+                starts[size + 1] = arena_end + length
+                counts[size] = 0
+                size += 1
+                break
+            position = (position + ONE) & mask
+
+        if not only_look:
+            counts[number] += weights[np.uint64(chunk)] if len(weights) else 1
+        numbers[np.uint64(chunk)] = number
+    return len(bounds) - 1, size

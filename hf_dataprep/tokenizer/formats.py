@@ -1,4 +1,16 @@
-"""Reading and writing a tokenizer as one file: `tokenizer.json`, tiktoken's ranks, or minbpe's `.model`."""
+"""Reading and writing a tokenizer as one file. A format that would give other ids is refused, with the reason.
+
+Besides `tokenizer.json` there are two formats. tiktoken's rank files have `base64(bytes) rank` on each line, and no
+merges, pattern or special tokens. In the `.model` files of minbpe and BatchBPE, ids 0 to 255 are the bytes, and each
+merge takes the next id:
+
+    minbpe v1           a version, which may be any text
+    [a-z]+|.            the pattern
+    1                   the number of special tokens
+    <|end|> 258         each one's text and id
+    97 98               each merge's left and right id
+    256 99
+"""
 
 import base64
 import binascii
@@ -6,7 +18,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,8 +26,6 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json
 from hf_dataprep.io.small_files import read_lines, read_start
 from hf_dataprep.io.writing import finished_file
-from hf_dataprep.tokenizer import patterns
-from hf_dataprep.tokenizer.arrays import MAX_ID, MAX_TOKEN_BYTES
 from hf_dataprep.remote.spec import (
     BYTE_TOKENS,
     Spec,
@@ -26,16 +36,104 @@ from hf_dataprep.remote.spec import (
     unspell,
     unused_token,
 )
+from hf_dataprep.tokenizer import patterns
+from hf_dataprep.tokenizer.options import MAX_ID
 from hf_dataprep.tokenizer.patterns import O200K
-
-# ---
-# tiktoken's rank files: `base64(bytes) rank` on each line, and no list of merges.
-
 
 Ranks = Mapping[bytes, int]
 Merge = tuple[bytes, bytes]
+FileKind = Literal["json", "tekken", "tiktoken", "sentencepiece", "model"]
+
+MAX_TOKEN_BYTES = 4096  # in a rank or .model file: finding the merges of a token takes the square of its length
 
 _UNRANKED = 2**62
+_HEADER_LINES = 3  # of a .model file
+_WHOLE_TEXT = r"[\s\S]+"  # what an empty pattern means
+
+_HEAD_BYTES = 400
+# A protobuf message whose first field is a token: that field's tag and length, then the same for the token's text.
+_SENTENCEPIECE_START = re.compile(rb"\n.\n.", re.DOTALL)
+_SENTENCEPIECE_SCORE_TAG = b"\x15"
+_TEKKEN_START = re.compile(rb'\{\s*"config"')
+_FIRST_RANK_LINE = re.compile(rb"[A-Za-z0-9+/]+=*[ \t]+\d+\s")
+_RANK_LINE_OF_A_BYTE = re.compile(rb"[\r\n][A-Za-z0-9+/]{2}==\W+\d+\s")  # for a rank file whose first line is wrong
+
+
+class KnownRanks(NamedTuple):
+    sha256: str  # of the published file, which is what `format_ranks` writes
+    pattern: str  # a name or a regex
+    first_free_id: int  # above the special tokens that any publisher puts after these ranks
+
+
+# Published ranks are known by their content, not their name.
+# Only the whole file counts. Other vocabularies start with one of these, and have a pattern of their own.
+KNOWN_RANKS = {
+    "r50k_base": KnownRanks("306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930", "gpt2", 50_257),
+    "p50k_base": KnownRanks("94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069", "gpt2", 50_284),
+    "cl100k_base": KnownRanks("223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7", "gpt4", 100_277),
+    "o200k_base": KnownRanks("446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d", O200K, 201_088),
+    "Llama 3": KnownRanks("82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55", "gpt4", 128_256),
+    "Llama 4": KnownRanks("d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed", O200K, 202_048),
+    "Qwen": KnownRanks("b2b1b8dfb5cc5f024bafc373121c6aba3f66f9a5a0269e243470a1de16a33186", "qwen", 151_851),
+}
+
+
+def sniff(path: Path) -> FileKind:
+    """By its content, since several kinds share the name `tokenizer.model`."""
+    head = read_start(path)[:_HEAD_BYTES]
+    if _SENTENCEPIECE_START.match(head) and _SENTENCEPIECE_SCORE_TAG in head[:40]:
+        return "sentencepiece"
+    head = head.lstrip()
+    if _TEKKEN_START.match(head):
+        return "tekken"
+    if head.startswith(b"{"):
+        return "json"
+    if _FIRST_RANK_LINE.match(head) or _RANK_LINE_OF_A_BYTE.search(head):
+        return "tiktoken"
+    return "model"
+
+
+def read_spec(
+    file: str | os.PathLike[str], pattern: str | None = None, special_tokens: Mapping[str, int] | None = None
+) -> Spec:
+    """`pattern` and `special_tokens` are for a rank file, which holds neither."""
+    path = Path(file)
+    kind = sniff(path)
+    if kind == "tiktoken":
+        ranks = read_ranks(path)
+        return spec_from_ranks(ranks, pattern or pattern_of_ranks(recognise(ranks), str(path)), special_tokens or {})
+    if pattern is not None or special_tokens is not None:
+        raise DataprepError(f"{path} has its own pattern and special tokens. Those options are for rank files.")
+    if kind == "model":
+        return _read_model(path)
+    if kind == "json":
+        spec = read_json(path)
+        if is_byte_level(spec):
+            return spec
+    raise DataprepError(f"{path} is not a byte-level BPE tokenizer.")
+
+
+def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int]) -> Spec:
+    shared_ids = set(special_tokens.values()) & set(ranks.values())
+    if shared_ids:
+        raise DataprepError(
+            f"The id {min(shared_ids)} belongs to both a rank and a special token. Renumber the latter."
+        )
+    merges, unreachable = implied_merges(ranks)
+    vocabulary = {token: ranks[token] for token in _by_rank(ranks)}
+    return build_spec(vocabulary, merges, patterns.resolve(pattern), special_tokens, ignore_merges=bool(unreachable))
+
+
+def write_spec(spec: Spec, file: str | os.PathLike[str], overwrite: bool = False) -> Path:
+    """The extension chooses the format."""
+    formatters = {".json": _as_json, ".tiktoken": _as_ranks, ".model": _as_model}
+    extension = Path(file).suffix.lower()
+    if extension not in formatters:
+        raise DataprepError(f"{file} must end in one of {', '.join(formatters)}, which chooses the format.")
+    content = formatters[extension](spec)
+    with finished_file(file, overwrite) as draft:
+        draft.write_bytes(content)
+    return Path(file)
 
 
 def read_ranks(path: Path) -> dict[bytes, int]:
@@ -67,11 +165,11 @@ def read_ranks(path: Path) -> dict[bytes, int]:
 
 
 def format_ranks(ranks: Ranks) -> bytes:
-    lines = (b"%b %d\n" % (base64.b64encode(token), ranks[token]) for token in by_rank(ranks))
+    lines = (b"%b %d\n" % (base64.b64encode(token), ranks[token]) for token in _by_rank(ranks))
     return b"".join(lines)
 
 
-def by_rank(ranks: Ranks) -> list[bytes]:
+def _by_rank(ranks: Ranks) -> list[bytes]:
     """The tokens, lowest rank first."""
     return sorted(ranks, key=ranks.__getitem__)
 
@@ -95,47 +193,25 @@ def segment(word: bytes, ranks: Ranks, fewest: int = 1) -> list[bytes]:
     return tokens
 
 
-class ImpliedMerges(NamedTuple):
+class _ImpliedMerges(NamedTuple):
     merges: list[Merge]
     unreachable: list[bytes]  # tokens that no merge makes, which tiktoken gives only for a whole chunk
 
 
-def implied_merges(ranks: Ranks) -> ImpliedMerges:
+def implied_merges(ranks: Ranks) -> _ImpliedMerges:
     """The merges that give tiktoken's ids.
 
     Wherever a token forms, its bytes have merged as they would alone, so only one pair can ever make it.
     """
     merges = []
     unreachable = []
-    for token in by_rank(ranks):
+    for token in _by_rank(ranks):
         sub_tokens = segment(token, ranks, fewest=2)
         if len(sub_tokens) == 2:
             merges.append((sub_tokens[0], sub_tokens[1]))
         elif len(token) > 1:
             unreachable.append(token)
-    return ImpliedMerges(merges, unreachable)
-
-
-# ---
-# A rank file holds no pattern and no special tokens. Published ranks are known by their content, not their name.
-
-
-class KnownRanks(NamedTuple):
-    sha256: str  # of the published file, which is what `format_ranks` writes
-    pattern: str  # a name or a regex
-    first_free_id: int  # above the special tokens that any publisher puts after these ranks
-
-
-# Only the whole file counts. Other vocabularies start with one of these, and have a pattern of their own.
-KNOWN_RANKS = {
-    "r50k_base": KnownRanks("306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930", "gpt2", 50_257),
-    "p50k_base": KnownRanks("94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069", "gpt2", 50_284),
-    "cl100k_base": KnownRanks("223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7", "gpt4", 100_277),
-    "o200k_base": KnownRanks("446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d", O200K, 201_088),
-    "Llama 3": KnownRanks("82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55", "gpt4", 128_256),
-    "Llama 4": KnownRanks("d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed", O200K, 202_048),
-    "Qwen": KnownRanks("b2b1b8dfb5cc5f024bafc373121c6aba3f66f9a5a0269e243470a1de16a33186", "qwen", 151_851),
-}
+    return _ImpliedMerges(merges, unreachable)
 
 
 def recognise(ranks: Ranks) -> KnownRanks | None:
@@ -153,22 +229,7 @@ def pattern_of_ranks(known: KnownRanks | None, name: str) -> str:
     return known.pattern
 
 
-# ---
-# The `.model` files of minbpe and BatchBPE. Ids 0 to 255 are the bytes, and each merge takes the next id.
-#
-# minbpe v1           a version, which may be any text
-# [a-z]+|.            the pattern
-# 1                   the number of special tokens
-# <|end|> 258         each one's text and id
-# 97 98               each merge's left and right id
-# 256 99
-
-
-_HEADER_LINES = 3
-_WHOLE_TEXT = r"[\s\S]+"  # what an empty pattern means
-
-
-def read_model(path: Path) -> Spec:
+def _read_model(path: Path) -> Spec:
     lines = read_lines(path)
     special_tokens = _read_special_tokens(path, lines)
     tokens = list(BYTE_TOKENS)
@@ -192,13 +253,6 @@ def read_model(path: Path) -> Spec:
     if len(vocabulary) < len(tokens) or any(token_id < len(tokens) for token_id in special_ids.values()):
         raise DataprepError(f"{path} gives one token two ids, or one id two tokens, which tokenizer.json cannot hold.")
     return build_spec(vocabulary, merges, patterns.resolve(lines[1] or _WHOLE_TEXT), special_ids)
-
-
-def format_model(pattern: str, special_tokens: Mapping[str, int], merges: Sequence[Merge], ids: Ranks) -> bytes:
-    lines = ["minbpe v1", pattern, str(len(special_tokens))]
-    lines += [f"{text} {token_id}" for text, token_id in special_tokens.items()]
-    lines += [f"{ids[left]} {ids[right]}" for left, right in merges]
-    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def _read_special_tokens(path: Path, lines: list[str]) -> list[tuple[str, int]]:
@@ -229,83 +283,6 @@ def _unknown_format(path: Path, line_number: int) -> DataprepError:
         f"{path}, line {line_number}: not a tokenizer file that we know. A .model file has a version line, a pattern, "
         'the number of special tokens, "text id" for each, then "left right" for each merge.'
     )
-
-
-# ---
-# Telling tokenizer files apart, and reading a `tokenizer.json`, a rank file or a `.model` file with identical ids.
-
-
-FileKind = Literal["json", "tekken", "tiktoken", "sentencepiece", "model"]
-
-_HEAD_BYTES = 400
-# A protobuf message whose first field is a token: that field's tag and length, then the same for the token's text.
-_SENTENCEPIECE_START = re.compile(rb"\n.\n.", re.DOTALL)
-_SENTENCEPIECE_SCORE_TAG = b"\x15"
-_TEKKEN_START = re.compile(rb'\{\s*"config"')
-_FIRST_RANK_LINE = re.compile(rb"[A-Za-z0-9+/]+=*[ \t]+\d+\s")
-_RANK_LINE_OF_A_BYTE = re.compile(rb"[\r\n][A-Za-z0-9+/]{2}==\W+\d+\s")  # for a rank file whose first line is wrong
-
-
-def sniff(path: Path) -> FileKind:
-    """By its content, since several kinds share the name `tokenizer.model`."""
-    head = read_start(path)[:_HEAD_BYTES]
-    if _SENTENCEPIECE_START.match(head) and _SENTENCEPIECE_SCORE_TAG in head[:40]:
-        return "sentencepiece"
-    head = head.lstrip()
-    if _TEKKEN_START.match(head):
-        return "tekken"
-    if head.startswith(b"{"):
-        return "json"
-    if _FIRST_RANK_LINE.match(head) or _RANK_LINE_OF_A_BYTE.search(head):
-        return "tiktoken"
-    return "model"
-
-
-def read_spec(
-    file: str | os.PathLike[str], pattern: str | None = None, special_tokens: Mapping[str, int] | None = None
-) -> Spec:
-    """`pattern` and `special_tokens` are for a rank file, which holds neither."""
-    path = Path(file)
-    kind = sniff(path)
-    if kind == "tiktoken":
-        ranks = read_ranks(path)
-        return spec_from_ranks(ranks, pattern or pattern_of_ranks(recognise(ranks), str(path)), special_tokens or {})
-    if pattern is not None or special_tokens is not None:
-        raise DataprepError(f"{path} has its own pattern and special tokens. Those options are for rank files.")
-    if kind == "model":
-        return read_model(path)
-    if kind == "json":
-        spec = read_json(path)
-        if is_byte_level(spec):
-            return spec
-    raise DataprepError(f"{path} is not a byte-level BPE tokenizer.")
-
-
-def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int]) -> Spec:
-    shared_ids = set(special_tokens.values()) & set(ranks.values())
-    if shared_ids:
-        raise DataprepError(
-            f"The id {min(shared_ids)} belongs to both a rank and a special token. Renumber the latter."
-        )
-    merges, unreachable = implied_merges(ranks)
-    vocabulary = {token: ranks[token] for token in by_rank(ranks)}
-    return build_spec(vocabulary, merges, patterns.resolve(pattern), special_tokens, ignore_merges=bool(unreachable))
-
-
-# ---
-# Writing a tokenizer as one file. A format that would give other ids is refused, with the reason.
-
-
-def write_spec(spec: Spec, file: str | os.PathLike[str], overwrite: bool = False) -> Path:
-    """The extension chooses the format."""
-    formatters = {".json": _as_json, ".tiktoken": _as_ranks, ".model": _as_model}
-    extension = Path(file).suffix.lower()
-    if extension not in formatters:
-        raise DataprepError(f"{file} must end in one of {', '.join(formatters)}, which chooses the format.")
-    content = formatters[extension](spec)
-    with finished_file(file, overwrite) as draft:
-        draft.write_bytes(content)
-    return Path(file)
 
 
 def _as_json(spec: Spec) -> bytes:
@@ -346,7 +323,11 @@ def _as_model(spec: Spec) -> bytes:
     pattern_fits_a_line = plain.pattern == plain.pattern.strip() and not re.search(r"[\r\n]", plain.pattern)
     if not pattern_fits_a_line or any(len(text.split()) != 1 for text in special_tokens):
         raise DataprepError(f"{refusal}: its pattern or a special token has white space that the format would lose.")
-    return format_model(plain.pattern, special_tokens, plain.merges, plain.ids)
+
+    lines = ["minbpe v1", plain.pattern, str(len(special_tokens))]
+    lines += [f"{text} {token_id}" for text, token_id in special_tokens.items()]
+    lines += [f"{plain.ids[left]} {plain.ids[right]}" for left, right in plain.merges]
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 class _PlainBpe(NamedTuple):

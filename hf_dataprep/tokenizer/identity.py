@@ -1,6 +1,10 @@
-"""What a tokenizer does, however its files are spelled: its digest, and the tokens that start and end a text."""
+"""What a tokenizer does, however its files are spelled: its digest, and the tokens that start and end a text.
 
-from collections.abc import Collection, Iterator
+A digest reads `tokens:N:VOCABULARY:RULES`. VOCABULARY is a hash of the token at each of the N ids, and RULES is a hash
+of all else that decides a text's ids. Reports store it, so what goes into either hash must never change.
+"""
+
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 import msgspec
@@ -8,19 +12,11 @@ import xxhash
 
 from hf_dataprep.core.cache import cached_bytes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.tokenizer.loading import digest, load_tokenizer, serialize
 from hf_dataprep.remote.spec import GPT2_PATTERN, Spec
+from hf_dataprep.tokenizer.loading import digest, load_tokenizer, serialize
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-
-# ---
-# Telling tokenizers apart by what they do, however their files are spelled.
-#
-# A digest reads `tokens:N:VOCABULARY:RULES`. VOCABULARY is a hash of the token at each of the N ids, and RULES is a
-# hash
-# of all else that decides a text's ids. Reports store it, so what goes into either hash must never change.
 
 
 # A loaded tokenizer, a snapshot, or the text of a `tokenizer.json`.
@@ -29,6 +25,32 @@ Opened: TypeAlias = Union["PreTrainedTokenizerBase", str]
 _PREFIX = "tokens:"
 # All that shows the rules of a tokenizer that has no `tokenizer.json`.
 _PROBE = " It's  ÉCOLE e\u0301cole ﬁn 12345.6\tx_y(z);\r\n\n  می\u200cخواهم 机器学习 😀 "
+
+# The likeliest first: Phi has an unused `</s>`, and in Gemma that is an HTML tag.
+_TEXT_ENDS = (
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<\uff5cend▁of▁sentence\uff5c>",
+    "<eos>",
+    "<EOS_TOKEN>",
+    "[EOS]",
+    "</s>",
+)
+_TURN_ENDS = (
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|EOT|>",
+    "<|end|>",
+    "<|return|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|end_of_turn|>",
+    "<|END_OF_TURN_TOKEN|>",
+    "[|endofturn|]",
+)
+_TURN_STARTS = ("<|im_start|>", "<|start|>", "<|start_header_id|>", "<start_of_turn>", "<|turn>", "<|user|>")
 
 
 def tokenizer_digest(tokenizer: Opened) -> str:
@@ -69,6 +91,37 @@ def has_other_tokens(tokenizer: "PreTrainedTokenizerBase", stated: str | None) -
     serialized = _serialized(_unwrapped(tokenizer))
     vocabulary = _vocabulary(msgspec.json.decode(serialized)) if serialized else tokenizer.get_vocab()
     return not hashes.startswith(_hash(_by_id(vocabulary)[: int(count)]))
+
+
+def end_of_text_id(tokenizer: "PreTrainedTokenizerBase") -> int | None:
+    """The id that ends a document: the end of text, where there is one beside the end of a turn, and else the EOS.
+
+    A chat model's EOS often ends a turn. Its vocabulary still has the token that stood between documents in its
+    pretraining, and nothing but the token's name says so.
+    """
+    added = _added_tokens(tokenizer)
+    eos_id: int | None = tokenizer.eos_token_id
+    eos_token = next((token for token, token_id in added.items() if token_id == eos_id), None)
+    ends_turns = eos_token is not None and (eos_token in _TURN_ENDS or eos_token in str(tokenizer.chat_template or ""))
+    if eos_id is None or (ends_turns and eos_token not in _TEXT_ENDS):
+        return next((added[token] for token in _TEXT_ENDS if token in added), eos_id)
+    return eos_id
+
+
+def start_of_text_id(tokenizer: "PreTrainedTokenizerBase") -> int | None:
+    """The id that a document follows: the BOS, unless that starts a turn, and else the end of the document before."""
+    added = _added_tokens(tokenizer)
+    bos_id: int | None = tokenizer.bos_token_id
+    if bos_id is None or bos_id in (added.get(token) for token in _TURN_STARTS):
+        return end_of_text_id(tokenizer)
+    return bos_id
+
+
+def _added_tokens(tokenizer: "PreTrainedTokenizerBase") -> dict[str, int]:
+    try:
+        return {token.content: token_id for token_id, token in tokenizer.added_tokens_decoder.items()}
+    except (AttributeError, NotImplementedError):  # transformers' wrapper of `mistral-common` has none
+        return {}
 
 
 def _unwrapped(tokenizer: Opened) -> Opened:
@@ -163,73 +216,3 @@ def _ids_around_a_text(spec: Spec) -> list[int | None]:
         elif step["type"] in ("BertProcessing", "RobertaProcessing"):
             ids = [step["cls"][1], *ids, step["sep"][1]]
     return ids
-
-
-# ---
-# The tokens that start and end a plain text. It imports nothing slow, and takes a tokenizer's snapshot too.
-#
-# A chat model's EOS often ends a turn, and its BOS may start one. Its vocabulary still has the token that stood between
-# documents in its pretraining, and nothing but the token's name says so.
-
-
-# The likeliest first: Phi has an unused `</s>`, and in Gemma that is an HTML tag.
-_TEXT_ENDS = (
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<\uff5cend▁of▁sentence\uff5c>",
-    "<eos>",
-    "<EOS_TOKEN>",
-    "[EOS]",
-    "</s>",
-)
-_TURN_ENDS = (
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|eot|>",
-    "<|EOT|>",
-    "<|end|>",
-    "<|return|>",
-    "<end_of_turn>",
-    "<turn|>",
-    "<|end_of_turn|>",
-    "<|END_OF_TURN_TOKEN|>",
-    "[|endofturn|]",
-)
-_TURN_STARTS = ("<|im_start|>", "<|start|>", "<|start_header_id|>", "<start_of_turn>", "<|turn>", "<|user|>")
-
-
-def end_of_text_token(eos_token: str | None, added_tokens: Collection[str], chat_template: object = None) -> str | None:
-    """The end-of-text token, where the vocabulary has one beside the end of a turn. Otherwise the EOS."""
-    if eos_token in _TEXT_ENDS:
-        return eos_token
-    if eos_token is None or eos_token in _TURN_ENDS or eos_token in str(chat_template or ""):
-        return next((token for token in _TEXT_ENDS if token in added_tokens), eos_token)
-    return eos_token
-
-
-def end_of_text_id(tokenizer: "PreTrainedTokenizerBase") -> int | None:
-    """The id that ends a document."""
-    added = _added_tokens(tokenizer)
-    eos_id: int | None = tokenizer.eos_token_id
-    eos_token = next((token for token, token_id in added.items() if token_id == eos_id), None)
-    if eos_id is not None and eos_token is None:
-        return eos_id
-    token = end_of_text_token(eos_token, added, tokenizer.chat_template)
-    return None if token is None else added[token]
-
-
-def start_of_text_id(tokenizer: "PreTrainedTokenizerBase") -> int | None:
-    """The id that a document follows: the BOS, unless that starts a turn, and else the end of the document before."""
-    added = _added_tokens(tokenizer)
-    bos_id: int | None = tokenizer.bos_token_id
-    if bos_id is None or bos_id in (added.get(token) for token in _TURN_STARTS):
-        return end_of_text_id(tokenizer)
-    return bos_id
-
-
-def _added_tokens(tokenizer: "PreTrainedTokenizerBase") -> dict[str, int]:
-    try:
-        return {token.content: token_id for token_id, token in tokenizer.added_tokens_decoder.items()}
-    except (AttributeError, NotImplementedError):  # transformers' wrapper of `mistral-common` has none
-        return {}

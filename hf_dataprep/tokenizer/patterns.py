@@ -12,78 +12,6 @@ from tokenizers import Regex, pre_tokenizers
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.remote.spec import GPT2_PATTERN, Spec, is_byte_level, pattern_of
 
-# ---
-# Reading a user's regex: how large it is once compiled, and how to spell it for the engine inside `tokenizers`.
-
-
-_ELEMENT = re.compile(
-    r"""
-      \\[pPxN]\{[^}]*\} | \\u[0-9a-fA-F]{4} | \\x[0-9a-fA-F]{2} | \\.   # an escape
-    | \[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]                              # a set
-    | \(\?                                                              # the start of a special group
-    | (?P<repeat>(?:[*+?]|\{\d*,?\d*\})[+?]?)                           # a repeat, perhaps possessive or lazy
-    | .
-    """,
-    re.DOTALL | re.VERBOSE,
-)
-_LEAST_REPEATS = re.compile(r"\{0*(\d{1,9})\d*,?\d*\}")
-_ANCHORS = {"^": r"\A", "$": r"(?=\n?\z)", r"\Z": r"\z"}
-
-
-def portable(pattern: str) -> str:
-    """Respell what `tokenizers` reads differently.
-
-    It takes `x{1,3}+` for a repeat of a repeat, so that becomes `(?>x{1,3})`. And it takes `^` and `$` for the ends
-    of a line, where `regex` means those of the text.
-    """
-    written = ""
-    atom_start = 0  # in `written`, of the character or group that a repeat would apply to
-    group_starts: list[int] = []
-    for match in _ELEMENT.finditer(pattern):
-        element = match[0]
-        if match["repeat"]:
-            is_possessive = len(element) > 1 and element.endswith("+")
-            if is_possessive:
-                written = f"{written[:atom_start]}(?>{written[atom_start:]}{element[:-1]})"
-            else:
-                written += element
-            continue
-
-        closes_group = element == ")" and group_starts
-        atom_start = group_starts.pop() if closes_group else len(written)
-        if element.startswith("("):
-            group_starts.append(atom_start)
-        written += _ANCHORS.get(element, element)
-    return written
-
-
-def unrolled_size(pattern: str) -> int:
-    """The number of elements, with the repeats that must match written out: `a{1000}` has 1,000.
-
-    `regex` makes those copies when it compiles, so a short pattern can fill memory.
-    """
-    group_sizes = [0]  # of the whole pattern, and then of each group that is open
-    atom_size = 0  # of the character or group that a repeat would apply to
-    for match in _ELEMENT.finditer(pattern):
-        element = match[0]
-        repeat = _LEAST_REPEATS.match(element)
-        if element.startswith("("):
-            group_sizes.append(0)
-        elif repeat:
-            copies = max(int(repeat[1]), 1)
-            group_sizes[-1] += atom_size * (copies - 1)
-            atom_size *= copies
-        else:
-            closes_group = element == ")" and len(group_sizes) > 1
-            atom_size = group_sizes.pop() + 1 if closes_group else 1
-            group_sizes[-1] += atom_size
-    return sum(group_sizes)
-
-
-# ---
-# The patterns that cut text into chunks: the named ones, and the checks that a user's own must pass.
-
-
 _GPT4 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"  # a contraction
     r"|[^\r\n\p{L}\p{N}]?\p{L}+"  # a word, perhaps after one space or sign
@@ -148,6 +76,20 @@ PROBES = [
     "",
 ]
 
+# The parts of a user's regex.
+_ELEMENT = re.compile(
+    r"""
+      \\[pPxN]\{[^}]*\} | \\u[0-9a-fA-F]{4} | \\x[0-9a-fA-F]{2} | \\.   # an escape
+    | \[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]                              # a set
+    | \(\?                                                              # the start of a special group
+    | (?P<repeat>(?:[*+?]|\{\d*,?\d*\})[+?]?)                           # a repeat, perhaps possessive or lazy
+    | .
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_LEAST_REPEATS = re.compile(r"\{0*(\d{1,9})\d*,?\d*\}")
+_ANCHORS = {"^": r"\A", "$": r"(?=\n?\z)", r"\Z": r"\z"}
+
 
 def resolve(pattern: str) -> str:
     """The regex for a name, or the user's regex in a spelling that `regex` and `tokenizers` read alike."""
@@ -158,7 +100,7 @@ def resolve(pattern: str) -> str:
     if re.fullmatch(r"[\w-]*", pattern):  # surely a mistyped name
         raise DataprepError(f"`pattern` must be {', '.join(PATTERNS)} or a regex; got {pattern!r:.200}.")
     _compile(pattern)  # which refuses what is too large, or no regex
-    respelled = portable(pattern)
+    respelled = _portable(pattern)
     _check_engines_agree(pattern, respelled)
     return respelled
 
@@ -194,9 +136,20 @@ def any_of(tokens: Iterable[str]) -> str:
     return "|".join(_ASCII_SIGN.sub(r"\\\g<0>", token) for token in longest_first)
 
 
+def is_nfc(spec: Spec) -> bool:
+    return _normalizer_steps(spec) == ["NFC"]
+
+
+def suits_kernel(spec: Spec) -> bool:
+    """Whether our kernel can stand in for this tokenizer."""
+    if not is_byte_level(spec) or spec["model"].get("dropout"):
+        return False
+    return pattern_of(spec) in KERNEL_RULES and (is_nfc(spec) or not _normalizer_steps(spec))
+
+
 @cache
 def _compile(pattern: str) -> regex.Pattern[str]:
-    if len(pattern) > MAX_PATTERN_SIZE or unrolled_size(pattern) > MAX_PATTERN_SIZE:
+    if len(pattern) > MAX_PATTERN_SIZE or _unrolled_size(pattern) > MAX_PATTERN_SIZE:
         raise DataprepError(
             f"A pattern may have {MAX_PATTERN_SIZE:,} parts with its repeats written out; got {pattern!r:.200}."
         )
@@ -235,10 +188,6 @@ def _check_engines_agree(pattern: str, respelled: str) -> None:
                 )
 
 
-# ---
-# Which tokenizers our kernel can stand in for. Asking loads nothing slow.
-
-
 def _normalizer_steps(spec: Spec) -> list[str | None]:
     """None for a step that does not name its type, which `tokenizers` may still accept."""
     normalizer = spec.get("normalizer")
@@ -248,11 +197,51 @@ def _normalizer_steps(spec: Spec) -> list[str | None]:
     return [step.get("type") if isinstance(step, dict) else None for step in steps]
 
 
-def is_nfc(spec: Spec) -> bool:
-    return _normalizer_steps(spec) == ["NFC"]
+def _portable(pattern: str) -> str:
+    """Respell what `tokenizers` reads differently.
+
+    It takes `x{1,3}+` for a repeat of a repeat, so that becomes `(?>x{1,3})`. And it takes `^` and `$` for the ends
+    of a line, where `regex` means those of the text.
+    """
+    written = ""
+    atom_start = 0  # in `written`, of the character or group that a repeat would apply to
+    group_starts: list[int] = []
+    for match in _ELEMENT.finditer(pattern):
+        element = match[0]
+        if match["repeat"]:
+            is_possessive = len(element) > 1 and element.endswith("+")
+            if is_possessive:
+                written = f"{written[:atom_start]}(?>{written[atom_start:]}{element[:-1]})"
+            else:
+                written += element
+            continue
+
+        closes_group = element == ")" and group_starts
+        atom_start = group_starts.pop() if closes_group else len(written)
+        if element.startswith("("):
+            group_starts.append(atom_start)
+        written += _ANCHORS.get(element, element)
+    return written
 
 
-def suits_kernel(spec: Spec) -> bool:
-    if not is_byte_level(spec) or spec["model"].get("dropout"):
-        return False
-    return pattern_of(spec) in KERNEL_RULES and (is_nfc(spec) or not _normalizer_steps(spec))
+def _unrolled_size(pattern: str) -> int:
+    """The number of elements, with the repeats that must match written out: `a{1000}` has 1,000.
+
+    `regex` makes those copies when it compiles, so a short pattern can fill memory.
+    """
+    group_sizes = [0]  # of the whole pattern, and then of each group that is open
+    atom_size = 0  # of the character or group that a repeat would apply to
+    for match in _ELEMENT.finditer(pattern):
+        element = match[0]
+        repeat = _LEAST_REPEATS.match(element)
+        if element.startswith("("):
+            group_sizes.append(0)
+        elif repeat:
+            copies = max(int(repeat[1]), 1)
+            group_sizes[-1] += atom_size * (copies - 1)
+            atom_size *= copies
+        else:
+            closes_group = element == ")" and len(group_sizes) > 1
+            atom_size = group_sizes.pop() + 1 if closes_group else 1
+            group_sizes[-1] += atom_size
+    return sum(group_sizes)

@@ -1,4 +1,16 @@
-"""Segments are short stretches of text whose ids do not depend on their neighbours. This cuts and stores them."""
+"""Segments are short stretches of text whose ids do not depend on their neighbours. This cuts and stores them.
+
+A segment is one or more of a pattern's chunks. It is found from a few neighbouring bytes, with no decoding and no
+branch, so only the places where every named pattern surely cuts are used:
+
+    He said: "no".⏎⏎Then         He | ␣said | : | ␣"no | ".⏎⏎ | Then
+
+- Before a space, if what stands on either side of it is surely no white space.
+- Between an ASCII letter or digit and an ASCII sign. An apostrophe may belong to the word.
+- Between a newline and a letter or digit. GPT-2's pattern also cuts before that newline.
+
+Each of these places is beside an ASCII character that nothing joins to, so NFC can be applied to each segment alone.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,21 +18,6 @@ from numpy.typing import NDArray
 from hf_dataprep.core.intrinsics import bit_count, copy_eight_plus, copy_four, nonzero_bytes, prefetch
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.tokenizer.arrays import ONE, THREE, TWO, ZERO, Bytes, Int32s, Int64s, with_room
-
-# ---
-# Cutting text into segments: short stretches whose ids do not depend on the text around them.
-#
-# A segment is one or more of a pattern's chunks. It is found from a few neighbouring bytes, with no decoding and no
-# branch, so only the places where every named pattern surely cuts are used:
-#
-#     He said: "no".⏎⏎Then         He | ␣said | : | ␣"no | ".⏎⏎ | Then
-#
-# - Before a space, if what stands on either side of it is surely no white space.
-# - Between an ASCII letter or digit and an ASCII sign. An apostrophe may belong to the word.
-# - Between a newline and a letter or digit. GPT-2's pattern also cuts before that newline.
-#
-# Each of these places is beside an ASCII character that nothing joins to, so NFC can be applied to each segment alone.
-
 
 _B = np.uint8
 _SPARE_BOUNDS = 16  # since they are written eight at a time
@@ -30,6 +27,12 @@ _STRETCH = 64  # marks in a mask
 _BIT_PLACES = np.array(
     [sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32
 ).ravel()
+
+_U = np.uint64
+_RECORD = _U(4)
+_SPARE_IDS = 16  # after an array's content, since ids are copied several at a time
+_AHEAD = _U(32)  # how many segments early a record is asked for
+_ROOM_FOR_MORE = 1.125
 
 
 class Cutter:
@@ -122,22 +125,14 @@ def _starts_word(byte: np.uint8) -> np.bool_:
     return _is_alphanumeric(byte) | (_B(byte - _B(0xC3)) < _B(0xE0 - 0xC3))
 
 
-# ---
-# The ids of numbered segments, laid out so that a batch's are quick to copy.
-#
-# Each segment has a record of four numbers. Most have up to three ids, which stand in it, and so cost one read:
-#
-#     first id | second id | third id | how many        or        where its ids start | - | - | how many
-
-
-_U = np.uint64
-_RECORD = _U(4)
-_SPARE_IDS = 16  # after an array's content, since ids are copied several at a time
-_AHEAD = _U(32)  # how many segments early a record is asked for
-_ROOM_FOR_MORE = 1.125
-
-
 class SegmentIds:
+    """The ids of numbered segments, laid out so that a batch's are quick to copy.
+
+    Each segment has a record of four numbers. Most have up to three ids, which stand in it, and so cost one read:
+
+        first id | second id | third id | how many        or        where its ids start | - | - | how many
+    """
+
     def __init__(self) -> None:
         self._records = np.zeros(0, np.int32)
         self._num_records = 0

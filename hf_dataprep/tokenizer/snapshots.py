@@ -1,9 +1,10 @@
 """A tokenizer as transformers opened it once, kept on disk so that later jobs need not import transformers and torch.
 
 `AutoTokenizer` rebuilds some tokenizers from code, so their files alone do not give their ids. What it made of them is
-kept under the content of those files and the versions of the libraries.
+kept under the content of those files and the versions of the libraries. A Mana folder needs no transformers at all.
 """
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -15,8 +16,11 @@ import xxhash
 from tokenizers import AddedToken, Tokenizer
 
 from hf_dataprep.core.cache import cached_bytes
+from hf_dataprep.io.guard import read_json
+from hf_dataprep.remote.spec import FORMAT_VERSION
 from hf_dataprep.tokenizer import tekken
-from hf_dataprep.tokenizer.loading import FILE_PATTERNS, TokenizerLike, is_location, load_tokenizer, locate, serialize
+from hf_dataprep.tokenizer.loading import FILE_PATTERNS, load_tokenizer, locate, serialize
+from hf_dataprep.tokenizer.options import TokenizerLike, is_location
 from hf_dataprep.tokenizer.patterns import PROBES
 
 if TYPE_CHECKING:
@@ -24,6 +28,9 @@ if TYPE_CHECKING:
 
 _LAYOUT_VERSION = 1
 _BESIDE_A_FILE = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_FILES_THAT_ADD = ("added_tokens.json", "special_tokens_map.json", "additional_chat_templates")
 
 
 @dataclass
@@ -87,8 +94,11 @@ def load_quickly(given: TokenizerLike) -> "PreTrainedTokenizerBase":
 
     def make() -> bytes:
         nonlocal loaded
-        loaded = load_tokenizer(given)
-        return msgspec.msgpack.encode(_snapshot_of(loaded))
+        snapshot = _snapshot_of_mana_folder(path)
+        if snapshot is None:
+            loaded = load_tokenizer(given)
+            snapshot = _snapshot_of(loaded)
+        return msgspec.msgpack.encode(snapshot)
 
     key = ("tokenizer", _LAYOUT_VERSION, version("transformers"), version("tokenizers"), content_of(path))
     snapshot = msgspec.msgpack.decode(cached_bytes(key, make), type=TokenizerSnapshot | None)
@@ -107,6 +117,50 @@ def content_of(path: Path) -> list[tuple[str, str]]:
     else:
         files = sorted({file for pattern in [*FILE_PATTERNS, "*/*.jinja"] for file in path.glob(pattern)})
     return [(file.name, xxhash.xxh3_128_hexdigest(file.read_bytes())) for file in files if file.is_file()]
+
+
+def _snapshot_of_mana_folder(folder: Path) -> TokenizerSnapshot | None:
+    """Straight from its files. None unless transformers would use those as they are."""
+    config_file = folder / "tokenizer_config.json"
+    config = read_json(config_file) if config_file.is_file() else {}
+    is_mana = config.get("mana_format_version") == FORMAT_VERSION and config.get("tokenizer_class") in _GENERIC_CLASSES
+    if not is_mana or any((folder / name).exists() for name in _FILES_THAT_ADD):
+        return None
+    template_file = folder / "chat_template.jinja"
+    try:
+        template = template_file.read_text(encoding="utf-8") if template_file.is_file() else None
+        serialized = json.dumps(read_json(folder / "tokenizer.json"))
+        backend = Tokenizer.from_str(serialized)
+    except Exception:  # `tokenizers` raises nothing narrower, and `load_tokenizer` will explain the damage
+        return None
+
+    added = [(at, token.content, token.special) for at, token in sorted(backend.get_added_tokens_decoder().items())]
+    special_ids = {text: token_id for token_id, text, is_special in added if is_special}
+    named = {role: config[role] for role in _ROLES if config.get(role)}
+    others = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    has_other_roles = any(key.endswith("_token") and key not in _ROLES for key in config)
+    if has_other_roles or not isinstance(others, list) or "chat_template" in config:
+        return None
+    special_tokens = [*named.values(), *others]
+    adds_tokens = not set(config.get("added_tokens_decoder") or ()) <= {str(token_id) for token_id, _, _ in added}
+    if adds_tokens or not all(isinstance(token, str) and token in special_ids for token in special_tokens):
+        return None
+
+    ids = backend.get_vocab().values()
+    return TokenizerSnapshot(
+        serialized=serialized,
+        class_name="ManaTokenizer",
+        chat_template=template,
+        special_tokens_map=named,
+        all_special_tokens=list(dict.fromkeys(special_tokens)),
+        added_tokens=added,
+        bos_token_id=special_ids.get(named.get("bos_token")),
+        eos_token_id=special_ids.get(named.get("eos_token")),
+        split_special_tokens=bool(config.get("split_special_tokens")),
+        vocab_size=1 + max(ids, default=-1),
+        length=len(ids),
+        init_kwargs={},
+    )
 
 
 def _snapshot_of(tokenizer: "PreTrainedTokenizerBase") -> TokenizerSnapshot | None:

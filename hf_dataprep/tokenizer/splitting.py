@@ -1,4 +1,7 @@
-"""Cutting texts into chunks. The well-known patterns need no regex engine, only each character's class."""
+"""Cutting texts into chunks. The well-known patterns need no regex engine: the class of each character is enough.
+
+`gpt4` cuts "I'll pay 12345 now!" into "I", "'ll", " pay", " ", "123", "45", " now" and "!".
+"""
 
 import unicodedata
 from collections.abc import Callable
@@ -15,11 +18,7 @@ from hf_dataprep.core.kernels import kernel
 from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.arrays import ONE, THREE, TWO, ZERO, Bools, Bytes, Int64s
 
-# ---
-# The class of each character in UTF-8 text, as the `regex` module sees it.
-
-
-# Each class is a bit, so that one `&` tests for several.
+# The classes of characters, as the `regex` module sees them. Each is a bit, so that one `&` tests for several.
 LETTER = 1
 NUMBER = 2
 OTHER = 4
@@ -44,8 +43,55 @@ _CLASS_RULES = {  # a later rule wins over an earlier one
 _LETTER_CLASSES = {"Lu": LETTER | UPPER, "Lt": LETTER | UPPER, "Ll": LETTER | LOWER}
 _MAY_CHANGE_UNDER_NFC = r"[\P{NFC_QC=Y}\P{ccc=0}]+"
 
+_SPACE_BYTE = ord(" ")
+_APOSTROPHE = ord("'")
+_D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
+_LONG_S_FIRST, _LONG_S_SECOND = "ſ".encode()
+_LOWER_CASE_BIT = 0x20
+_SLASH = ord("/")
+# For each kind of word, its characters' classes, and those of them that cannot also stand among signs.
+_WORD_CLASSES = {
+    "letters": (LETTER, 0),
+    "with joiners": (LETTER | JOINER, 0),
+    "with marks": (UPPER | LOWER, UPPER | LOWER),
+    "cased": (0, 0),
+}
 
-def classify(data: Bytes) -> Bytes:
+
+@dataclass
+class Chunks:
+    """Chunk i is `data[bounds[i]:bounds[i + 1]]`. Text j has the chunks from `firsts[j]` to `firsts[j + 1]`."""
+
+    data: Bytes
+    bounds: NDArray[np.uint32]
+    firsts: Int64s
+
+
+def split_texts(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
+    """`data` and `offsets` are valid UTF-8 texts in Arrow's layout."""
+    rules = patterns.KERNEL_RULES.get(pattern)
+    if rules is None:
+        return _split_by_regex(data, offsets, pattern)
+    bounds = np.empty(len(data) + 1, np.uint32)
+    word_classes, not_signs = _WORD_CLASSES[rules.words]
+    settings = (rules.max_digits, rules.is_gpt2, rules.words == "cased", rules.has_contractions)
+    firsts = _find_bounds(data, offsets, _classify(data), word_classes, not_signs, *settings, bounds)
+    return Chunks(data, bounds[: firsts[-1] + 1], firsts)
+
+
+def _split_by_regex(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
+    lengths: list[int] = []  # in characters
+    firsts = [0]
+    for start, end in pairwise(offsets.tolist()):
+        text = data[start:end].tobytes().decode()
+        lengths += map(len, patterns.split(text, pattern))
+        firsts.append(len(lengths))
+    character_starts = np.flatnonzero(data & 0xC0 != 0x80)
+    character_bounds = np.append(character_starts, len(data)).astype(np.uint32)
+    return Chunks(data, character_bounds[np.cumsum([0, *lengths])], np.array(firsts, np.int64))
+
+
+def _classify(data: Bytes) -> Bytes:
     """For each byte of valid UTF-8, the class of the character that it is part of."""
     classes = np.empty(len(data), np.uint8)
     _look_up(data, _class_table(), classes)
@@ -102,13 +148,13 @@ def _recent_table() -> Bytes:
 
 
 @kernel
-def character_size(lead: np.uint8) -> np.uint64:
+def _character_size(lead: np.uint8) -> np.uint64:
     """How many bytes the character has that starts with this one."""
     return ONE + np.uint64(lead >= 0x80) + np.uint64(lead >= 0xE0) + np.uint64(lead >= 0xF0)
 
 
 @kernel
-def starts_character(byte: np.uint8) -> bool:
+def _starts_character(byte: np.uint8) -> bool:
     return byte & 0xC0 != 0x80
 
 
@@ -159,60 +205,6 @@ def _any_marked(data: Bytes, offsets: Int64s, table: Bytes) -> Bools:
     return found
 
 
-# ---
-# Cutting texts into chunks. The well-known patterns need no regex engine: the class of each character is enough.
-#
-# `gpt4` cuts "I'll pay 12345 now!" into "I", "'ll", " pay", " ", "123", "45", " now" and "!".
-
-
-_SPACE_BYTE = ord(" ")
-_APOSTROPHE = ord("'")
-_D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
-_LONG_S_FIRST, _LONG_S_SECOND = "ſ".encode()
-_LOWER_CASE_BIT = 0x20
-_SLASH = ord("/")
-# For each kind of word, its characters' classes, and those of them that cannot also stand among signs.
-_WORD_CLASSES = {
-    "letters": (LETTER, 0),
-    "with joiners": (LETTER | JOINER, 0),
-    "with marks": (UPPER | LOWER, UPPER | LOWER),
-    "cased": (0, 0),
-}
-
-
-@dataclass
-class Chunks:
-    """Chunk i is `data[bounds[i]:bounds[i + 1]]`. Text j has the chunks from `firsts[j]` to `firsts[j + 1]`."""
-
-    data: Bytes
-    bounds: NDArray[np.uint32]
-    firsts: Int64s
-
-
-def split_texts(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
-    """`data` and `offsets` are valid UTF-8 texts in Arrow's layout."""
-    rules = patterns.KERNEL_RULES.get(pattern)
-    if rules is None:
-        return _split_by_regex(data, offsets, pattern)
-    bounds = np.empty(len(data) + 1, np.uint32)
-    word_classes, not_signs = _WORD_CLASSES[rules.words]
-    settings = (rules.max_digits, rules.is_gpt2, rules.words == "cased", rules.has_contractions)
-    firsts = _find_bounds(data, offsets, classify(data), word_classes, not_signs, *settings, bounds)
-    return Chunks(data, bounds[: firsts[-1] + 1], firsts)
-
-
-def _split_by_regex(data: Bytes, offsets: Int64s, pattern: str) -> Chunks:
-    lengths: list[int] = []  # in characters
-    firsts = [0]
-    for start, end in pairwise(offsets.tolist()):
-        text = data[start:end].tobytes().decode()
-        lengths += map(len, patterns.split(text, pattern))
-        firsts.append(len(lengths))
-    character_starts = np.flatnonzero(data & 0xC0 != 0x80)
-    character_bounds = np.append(character_starts, len(data)).astype(np.uint32)
-    return Chunks(data, character_bounds[np.cumsum([0, *lengths])], np.array(firsts, np.int64))
-
-
 @kernel
 def _find_bounds(
     data: Bytes,
@@ -235,7 +227,7 @@ def _find_bounds(
         text_end = np.uint64(offsets[text + 1])
         while start < text_end:
             lead = data[start]
-            end = start + character_size(lead)  # a chunk has one character at least
+            end = start + _character_size(lead)  # a chunk has one character at least
             first = classes[start]
             second = classes[end] if end < text_end else np.uint8(0)
             is_space = lead == _SPACE_BYTE
@@ -261,7 +253,7 @@ def _find_bounds(
             elif first & NUMBER:
                 for _ in range(max_digits - 1):
                     if end < text_end and classes[end] & NUMBER:
-                        end += character_size(data[end])
+                        end += _character_size(data[end])
             elif first & OTHER or (is_space and second & OTHER):
                 # Signs, perhaps after a space, and the newlines that follow them.
                 while end < text_end and classes[end] & OTHER and not classes[end] & not_signs:
@@ -317,7 +309,7 @@ def _end_of_blanks(
     """White space runs to its last newline. Without one, it leaves its last character to whatever follows."""
     end = last_character = after_newline = start
     while end < text_end and classes[end] & BLANK:
-        if starts_character(data[end]):
+        if _starts_character(data[end]):
             last_character = end
         if classes[end] & NEWLINE:
             after_newline = end + ONE

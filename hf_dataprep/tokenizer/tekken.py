@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
+
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json
-from hf_dataprep.tokenizer.formats import MAX_ID, MAX_TOKEN_BYTES
 from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec
+from hf_dataprep.tokenizer.formats import MAX_TOKEN_BYTES, Merge
+from hf_dataprep.tokenizer.options import MAX_ID
 
 FILE_NAME = "tekken.json"
 HEADER_KEY = "tekken_header"  # among a tokenizer's settings, which `save_pretrained` keeps
@@ -84,8 +87,6 @@ def header_of(content: Content, path: Path) -> Header:
 
 def spec_of(content: Content, path: Path) -> Spec:
     """The `tokenizer.json` that gives the file's ids."""
-    from hf_dataprep.tokenizer.tekken_merges import find_merges  # it imports numba, which is slow
-
     header = header_of(content, path)
     special_tokens = _special_tokens(content, path)
     ranked = _ranked_tokens(content, header["vocab_size"] - len(special_tokens), path)
@@ -114,6 +115,37 @@ def template_beside(path: Path) -> str | None:
         if isinstance(template, str):
             return template
     return None
+
+
+def find_merges(ranked: list[bytes]) -> list[Merge]:
+    """The merges of `formats.implied_merges`, several times faster. `ranked` starts with the 256 bytes, in order.
+
+    Only shorter tokens take part in making a token. So all tokens of one length are merged at once, by the merges
+    found so far, and the two sub-tokens that are left of each are its own merge.
+    """
+    from hf_dataprep.tokenizer.merging import NOT_A_TOKEN, merge_chunks, merge_table  # it imports numba, which is slow
+
+    lengths = np.fromiter(map(len, ranked), np.int64, len(ranked))
+    byte_ranks = np.arange(len(BYTE_TOKENS), dtype=np.int32)
+    merges = np.zeros((len(ranked), 3), np.int64)  # for each rank: left, right, and that rank
+    has_merge = np.zeros(len(ranked), bool)
+
+    for length in np.unique(lengths[lengths > 1]):
+        ranks = np.flatnonzero(lengths == length)
+        data = np.frombuffer(bytearray().join(ranked[rank] for rank in ranks.tolist()), np.uint8)
+        bounds = np.arange(0, len(data) + 1, length, dtype=np.int64)
+        no_shortcuts = np.full(len(ranks), NOT_A_TOKEN, np.int32)
+        table = merge_table(merges.compress(has_merge, axis=0))
+        sub_tokens, starts = merge_chunks(table, byte_ranks, data, bounds, no_shortcuts)
+
+        is_pair = np.diff(starts) == 2
+        made = ranks[is_pair]
+        lefts = starts[:-1][is_pair]
+        merges[made] = np.column_stack([sub_tokens[lefts], sub_tokens[lefts + 1], made])
+        has_merge[made] = True
+
+    pairs = zip(merges[has_merge, 0].tolist(), merges[has_merge, 1].tolist(), strict=True)
+    return [(ranked[left], ranked[right]) for left, right in pairs]
 
 
 def _count_special_ids(content: Content) -> int:

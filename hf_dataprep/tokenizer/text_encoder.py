@@ -4,7 +4,6 @@ import sys
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -16,18 +15,9 @@ from hf_dataprep.errors import DataprepError, suggest
 from hf_dataprep.io.inputs import add_columns, batch_texts, goes_to_the_writer, lists_for_the_writer
 from hf_dataprep.tokenizer import tekken
 from hf_dataprep.tokenizer.bulk import BulkEncoder, EngineName, Flat, as_lists, flatten
-from hf_dataprep.tokenizer.identity import end_of_text_id, end_of_text_token, has_digest, tokenizer_digest
-from hf_dataprep.tokenizer.loading import (
-    PlainFolder,
-    TokenizerLike,
-    is_location,
-    load_rank_file,
-    locate,
-    read_plain_folder,
-    serialize,
-    tokenizer_name,
-)
-from hf_dataprep.tokenizer.options import EncoderOptions
+from hf_dataprep.tokenizer.identity import end_of_text_id, has_digest, tokenizer_digest
+from hf_dataprep.tokenizer.loading import load_tokenizer, serialize, tokenizer_name
+from hf_dataprep.tokenizer.options import EncoderOptions, TokenizerLike
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.tokenizer.snapshots import TokenizerSnapshot, load_quickly
 
@@ -59,19 +49,16 @@ class TextEncoder:
         self._text_columns = as_column_list(options.text_columns)
         self._add_special_tokens = options.add_special_tokens
         self._special_tokens_as_text = options.split_special_tokens
-        self._serialized: str | None = None  # the `tokenizer.json`, if there is one
-        self._slow_tokenizer: PreTrainedTokenizerBase | None = None  # only where that file does not give the ids
-        self._surroundings = _Surroundings()
-        self._eos_id: int | None = None
-        self._end_id: int | None = None
 
         given = options.tokenizer
-        if options.pattern is not None:
-            self._use_tokenizer(load_rank_file(given, options.pattern), given)
-        elif is_location(given) and (folder := read_plain_folder(path := locate(given))) is not None:
-            self._use_folder(folder, path)
-        else:
-            self._use_tokenizer(load_quickly(given), given)
+        tokenizer = load_quickly(given) if options.pattern is None else load_tokenizer(given, options.pattern)
+        self._serialized = serialize(tokenizer)  # the `tokenizer.json`, if there is one
+        self._slow_tokenizer: PreTrainedTokenizerBase | None = tokenizer  # only where that file does not give the ids
+        self._surroundings = _Surroundings()
+        self._eos_id: int | None = tokenizer.eos_token_id
+        self._end_id = end_of_text_id(tokenizer)
+        if self._serialized:
+            self._use_file_if_it_gives_the_ids(tokenizer, given)
         if options.end_token is not None:
             self._end_id = self._id_of_end_token(options.end_token)
             self._eos_id = self._end_id
@@ -157,46 +144,25 @@ class TextEncoder:
             raise DataprepError(f"`end_token`: the tokenizer has no token {token!r}.{hint}")
         return vocabulary[token]
 
-    def _use_folder(self, folder: PlainFolder, path: Path) -> None:
-        self._serialized = folder.serialized
-        backend = self._open_backend(path)
-        self._surroundings = self._surroundings_of(backend)
-
-        added = [token.content for token in backend.get_added_tokens_decoder().values()]
-        template_file = path / "chat_template.jinja"
-        template = template_file.read_text("utf-8", "replace") if template_file.is_file() else None
-        end_token = end_of_text_token(folder.eos_token, added, template)
-        self._eos_id = backend.token_to_id(folder.eos_token) if folder.eos_token else None
-        self._end_id = backend.token_to_id(end_token) if end_token else None
-
-    def _use_tokenizer(self, tokenizer: "PreTrainedTokenizerBase", given: TokenizerLike) -> None:
-        self._eos_id = tokenizer.eos_token_id
-        self._end_id = end_of_text_id(tokenizer)
-        self._serialized = serialize(tokenizer)
-        self._slow_tokenizer = tokenizer
-        if self._serialized:
-            backend = self._open_backend(given)
-            surroundings = self._surroundings_of(backend)
-            by_file = [
-                [*surroundings.before, *backend.encode(text, add_special_tokens=False).ids, *surroundings.after]
-                for text in PROBES
-            ]
-            # Some classes do more than their file says. A snapshot is made of none of those.
-            if isinstance(tokenizer, TokenizerSnapshot) or by_file == self._call(tokenizer, PROBES):
-                self._slow_tokenizer = None
-                self._surroundings = surroundings
-            # Mistral's models need the BOS that its own library adds, and a converted tekken file does not.
-            if self._add_special_tokens and tekken.HEADER_KEY in tokenizer.init_kwargs and self._slow_tokenizer is None:
-                self._surroundings = surroundings._replace(before=(tokenizer.bos_token_id,))
-
-    def _open_backend(self, given: TokenizerLike) -> Tokenizer:
+    def _use_file_if_it_gives_the_ids(self, tokenizer: "PreTrainedTokenizerBase", given: TokenizerLike) -> None:
         try:
             backend = Tokenizer.from_str(self._serialized)
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise DataprepError(f"{tokenizer_name(given)} is damaged: {error}. Fetch or write it again.") from None
         backend.encode_special_tokens = self._special_tokens_as_text
         self._backend = backend  # the bulk encoder takes it over, since opening a large one is slow
-        return backend
+
+        before, after = self._surroundings_of(backend)
+        # Some classes do more than their file says. A snapshot is made of none of those.
+        if not isinstance(tokenizer, TokenizerSnapshot):
+            by_file = [[*before, *backend.encode(text, add_special_tokens=False).ids, *after] for text in PROBES]
+            if by_file != self._call(tokenizer, PROBES):
+                return
+        # Mistral's models need the BOS that its own library adds, and a converted tekken file does not.
+        if self._add_special_tokens and tekken.HEADER_KEY in tokenizer.init_kwargs:
+            before = (tokenizer.bos_token_id,)
+        self._slow_tokenizer = None
+        self._surroundings = _Surroundings(before, after)
 
     def _surroundings_of(self, backend: Tokenizer) -> _Surroundings:
         """What its post-processor adds, as one example shows. The ids that it adds belong to no sequence."""

@@ -1,4 +1,13 @@
-"""`tokenize`: every row of a corpus with its ids, as a dataset or as Megatron's files."""
+"""`tokenize`: every row of a corpus with its ids, as a dataset or as Megatron's files.
+
+In Megatron's indexed dataset, PREFIX.bin holds every document's ids end to end, and PREFIX.idx says where each lies.
+The index is little-endian. For n documents, each of which is one of Megatron's "sequences", it holds:
+
+    9 magic bytes    version 1    dtype code    n    n + 1
+    n lengths              int32, in tokens
+    n offsets              int64, in bytes of the .bin file
+    n + 1 document bounds  int64: 0, 1, ..., n
+"""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -16,25 +25,15 @@ from hf_dataprep.io.atomic import exclusive
 from hf_dataprep.io.guard import check_file
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft, finished_file, remove_leftovers
+from hf_dataprep.pipeline.origins import Marks, Origins, ResultInput, marks_of, trace
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
-from hf_dataprep.pipeline.tables import Tables, TablesInput
+from hf_dataprep.pipeline.tables import Tables
 from hf_dataprep.publish.reports import Report, corpus_report
 from hf_dataprep.tokenizer.loading import tokenizer_name
 from hf_dataprep.tokenizer.options import TokenizeOptions
 from hf_dataprep.tokenizer.text_encoder import NO_END_TOKEN, TextEncoder, with_end_token
-
-# ---
-# Megatron's indexed dataset: PREFIX.bin holds every document's ids end to end, and PREFIX.idx says where each lies.
-#
-# The index is little-endian. For n documents, each of which is one of Megatron's "sequences", it holds:
-#
-#     MMIDIDX\0\0    version 1    dtype code    n    n + 1
-#     n lengths              int32, in tokens
-#     n offsets              int64, in bytes of the .bin file
-#     n + 1 document bounds  int64: 0, 1, ..., n
-
 
 IdType = Literal["uint16", "int32"]
 
@@ -46,105 +45,27 @@ _LENGTH = np.dtype("<i4")
 _POSITION = np.dtype("<i8")
 
 
-class Documents(NamedTuple):
+class _Documents(NamedTuple):
     rows: Tables  # with `input_ids`
     id_type: IdType
     end_id: int  # Megatron runs documents together unless each ends with it
 
 
-def id_type_for(vocab_size: int) -> IdType:
-    """By the vocabulary, not by the ids that occur: Megatron may infer it so, and joins only files of one type."""
-    return "uint16" if vocab_size <= 2**16 else "int32"
-
-
-def save_pair(documents: Documents, prefix: PathOrUrl, overwrite: bool, inputs: list[Location]) -> None:
-    """Both files appear, or neither. An index never lies beside ids that it does not describe."""
-    ids_file, index_file = _locations(prefix)
-    for file in (ids_file, index_file):
-        check_file(file, overwrite, inputs)  # even taking the lock writes
-    with exclusive(index_file):
-        remove_leftovers(ids_file)
-        remove_leftovers(index_file)
-        is_placing = False
-        try:
-            # The inner block ends first, so the index is the last to appear.
-            with finished_file(index_file, overwrite, inputs) as index_draft:  # noqa: SIM117
-                with finished_file(ids_file, overwrite, inputs) as ids_draft:
-                    write_pair(documents, ids_draft, index_draft)
-                    _remove(index_file)
-                    is_placing = True
-        except BaseException:
-            if is_placing:
-                _remove(index_file)
-                _remove(ids_file)
-            raise
-
-
-def write_pair(documents: Documents, ids_path: Path, index_path: Path) -> None:
-    """One table at a time. The number of rows is known, so each table's place in the index is too."""
-    count = documents.rows.num_rows
-    id_type = np.dtype(documents.id_type).newbyteorder("<")
-    lengths_start = _HEADER.size
-    offsets_start = lengths_start + count * _LENGTH.itemsize
-    bounds_start = offsets_start + count * _POSITION.itemsize
-
-    with ids_path.open("wb") as ids_file, index_path.open("wb") as index_file:
-        index_file.write(_HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[documents.id_type], count, count + 1))
-        done = 0
-        for table in documents.rows.lazy_tables:
-            ids, bounds = with_end_token(table.load()["input_ids"].combine_chunks(), documents.end_id)
-            lengths = np.diff(bounds)
-            sizes = lengths.astype(np.int64) * id_type.itemsize
-            offsets = ids_file.tell() + np.cumsum(sizes) - sizes
-            _write_entries(index_file, lengths_start, done, lengths.astype(_LENGTH))
-            _write_entries(index_file, offsets_start, done, offsets.astype(_POSITION))
-            _write_entries(index_file, bounds_start, done, np.arange(done, done + len(lengths), dtype=_POSITION))
-            done += len(lengths)
-
-            narrowed = pa.array(ids).cast(pa.type_for_alias(documents.id_type))  # NumPy's cast would wrap around
-            ids_file.write(narrowed.to_numpy().astype(id_type, copy=False).tobytes())
-        _write_entries(index_file, bounds_start, count, np.array([count], _POSITION))
-
-
-def _write_entries(file: BinaryIO, array_start: int, first_entry: int, entries: np.ndarray) -> None:
-    file.seek(array_start + first_entry * entries.itemsize)
-    file.write(entries.tobytes())
-
-
-def _locations(prefix: PathOrUrl) -> tuple[Location, Location]:
-    text = str(prefix)
-    if text.rpartition("/")[2] in ("", ".", "..", "~") or text.endswith((".bin", ".idx")):
-        raise DataprepError(
-            f"{Location.parse(prefix)} is no prefix. Give the files' name without .bin or .idx, such as data/corpus."
-        )
-    return Location.parse(f"{text}.bin"), Location.parse(f"{text}.idx")
-
-
-def _remove(file: Location) -> None:
-    """Through a link, as the writer goes, so that a link stays a link."""
-    if file.is_local:
-        file.local_path.resolve().unlink(missing_ok=True)
-    else:
-        file.remove_file()
-
-
-# ---
-# `tokenize`: every row of a corpus, with its ids.
-
-
-class TokenizedInput(TablesInput):
+class TokenizedInput(ResultInput):
     """The result as another job's input. Its report tells `pack` which tokenizer gave the ids."""
 
-    def __init__(self, report: Report, rows: Tables, locations: Sequence[Location]) -> None:
-        super().__init__(rows, "<result of tokenize>", locations)
+    def __init__(self, report: Report, rows: Tables, locations: Sequence[Location], origins: Origins | None) -> None:
+        super().__init__(rows, "<result of tokenize>", locations, origins)
         self.report = report
 
 
 class Tokenized(DatasetResult):
     """`dataset` has the kept columns and `input_ids`."""
 
-    def __init__(self, report: Report, inputs: Iterable[Location], rows: Tables, encoder: TextEncoder) -> None:
-        super().__init__(report, inputs, rows)
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], rows: Tables, encoder: TextEncoder, origins: Origins
+    ) -> None:
+        super().__init__(report, inputs, rows, origins=origins)
         self._encoder = encoder
         self._megatron_prefix: str | None = None  # within a saved folder
 
@@ -156,21 +77,21 @@ class Tokenized(DatasetResult):
         Example:
             hd.tokenize("picked", "my-tokenizer", keep_columns=[]).save_megatron("data/picked")
         """
-        save_pair(self._megatron_documents(), prefix, overwrite, self._inputs)
+        _save_megatron_files(self._megatron_documents(), prefix, overwrite, self._inputs)
         return str(prefix) if "://" in str(prefix) else Path(prefix)
 
     def _include_megatron(self, prefix: str) -> None:
         """Have `save` write Megatron's files too."""
         self._megatron_prefix = prefix
 
-    def _megatron_documents(self) -> Documents:
+    def _megatron_documents(self) -> _Documents:
         end_id = self._encoder.end_token_id
         if end_id is None:
             raise DataprepError(NO_END_TOKEN)
-        return Documents(self._rows, id_type_for(self._encoder.vocab_size), end_id)
+        return _Documents(self._rows, _id_type_for(self._encoder.vocab_size), end_id)
 
     def _as_input(self) -> TokenizedInput:
-        return TokenizedInput(self.report, self._rows, self._inputs)
+        return TokenizedInput(self.report, self._rows, self._inputs, self._origins)
 
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.publish.cards import write_dataset_card
@@ -178,7 +99,7 @@ class Tokenized(DatasetResult):
         if prefix := self._megatron_prefix:
             documents = self._megatron_documents()
             (draft.path / prefix).parent.mkdir(exist_ok=True)
-            write_pair(documents, draft.path / f"{prefix}.bin", draft.path / f"{prefix}.idx")
+            _write_megatron_files(documents, draft.path / f"{prefix}.bin", draft.path / f"{prefix}.idx")
             self.report["megatron"] = {"prefix": prefix, "dtype": documents.id_type}
         super()._write(draft)
         write_dataset_card(draft, "tokenizer/tokenized.md.jinja", self.report, ["tokenized"], example=self._example)
@@ -210,11 +131,13 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     rows = Tables(runner=corpus.runner)
     tokens = 0
     text_bytes = 0
+    marks: list[Marks] = []
     for scanned in corpus.scan(EncodeTexts(encoder, options.kept_columns)):
         for table in scanned.value.tables:
             rows.add(table)
         tokens += scanned.value.tokens
         text_bytes += scanned.value.text_bytes
+        marks += scanned.value.marks
     if not rows.num_rows:
         raise DataprepError("The data has no readable rows. Check the files.")
 
@@ -229,7 +152,8 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     report = corpus_report(
         "tokenize", corpus, options=settings, rows_out=rows.num_rows, rows_held=rows_held, sections=sections
     )
-    return Tokenized(report, [*corpus.locations, *options.named_locations()], rows, encoder)
+    inputs = [*corpus.locations, *options.named_locations()]
+    return Tokenized(report, inputs, rows, encoder, trace(corpus, rows_held, rows, marks))
 
 
 @dataclass(frozen=True)
@@ -237,6 +161,7 @@ class Encoded:
     tables: list[StoredTable]
     tokens: int
     text_bytes: int
+    marks: list[Marks]  # what the columns said of the rows' origins, if some are dropped
 
 
 @dataclass(frozen=True)
@@ -252,7 +177,8 @@ class EncodeTexts(Stage[Batch, Encoded]):
         ids = self.encoder.encode(batch.texts)
         tables = [scratch.store_table(table) for table in self._with_kept_columns(batch, ids)]
         text, _ = text_buffers(batch.texts)
-        return Outcome(Encoded(tables, tokens=len(ids.values), text_bytes=len(text)))
+        marks = [] if self.kept_columns is None else [marks_of(batch)]
+        return Outcome(Encoded(tables, tokens=len(ids.values), text_bytes=len(text), marks=marks))
 
     def _with_kept_columns(self, batch: Batch, ids: pa.Array) -> list[pa.Table]:
         if self.kept_columns is None:
@@ -274,3 +200,79 @@ def _select(table: pa.Table, names: Sequence[str]) -> pa.Table:
         if own_name is not None:
             columns[name] = table[own_name]
     return pa.table(columns)
+
+
+def _id_type_for(vocab_size: int) -> IdType:
+    """By the vocabulary, not by the ids that occur: Megatron may infer it so, and joins only files of one type."""
+    return "uint16" if vocab_size <= 2**16 else "int32"
+
+
+def _save_megatron_files(documents: _Documents, prefix: PathOrUrl, overwrite: bool, inputs: list[Location]) -> None:
+    """Both files appear, or neither. An index never lies beside ids that it does not describe."""
+    ids_file, index_file = _megatron_locations(prefix)
+    for file in (ids_file, index_file):
+        check_file(file, overwrite, inputs)  # even taking the lock writes
+    with exclusive(index_file):
+        remove_leftovers(ids_file)
+        remove_leftovers(index_file)
+        is_placing = False
+        try:
+            # The inner block ends first, so the index is the last to appear.
+            with finished_file(index_file, overwrite, inputs) as index_draft:  # noqa: SIM117
+                with finished_file(ids_file, overwrite, inputs) as ids_draft:
+                    _write_megatron_files(documents, ids_draft, index_draft)
+                    _remove(index_file)
+                    is_placing = True
+        except BaseException:
+            if is_placing:
+                _remove(index_file)
+                _remove(ids_file)
+            raise
+
+
+def _write_megatron_files(documents: _Documents, ids_path: Path, index_path: Path) -> None:
+    """One table at a time. The number of rows is known, so each table's place in the index is too."""
+    count = documents.rows.num_rows
+    id_type = np.dtype(documents.id_type).newbyteorder("<")
+    lengths_start = _HEADER.size
+    offsets_start = lengths_start + count * _LENGTH.itemsize
+    bounds_start = offsets_start + count * _POSITION.itemsize
+
+    with ids_path.open("wb") as ids_file, index_path.open("wb") as index_file:
+        index_file.write(_HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[documents.id_type], count, count + 1))
+        done = 0
+        for table in documents.rows.lazy_tables:
+            ids, bounds = with_end_token(table.load()["input_ids"].combine_chunks(), documents.end_id)
+            lengths = np.diff(bounds)
+            sizes = lengths.astype(np.int64) * id_type.itemsize
+            offsets = ids_file.tell() + np.cumsum(sizes) - sizes
+            _write_entries(index_file, lengths_start, done, lengths.astype(_LENGTH))
+            _write_entries(index_file, offsets_start, done, offsets.astype(_POSITION))
+            _write_entries(index_file, bounds_start, done, np.arange(done, done + len(lengths), dtype=_POSITION))
+            done += len(lengths)
+
+            narrowed = pa.array(ids).cast(pa.type_for_alias(documents.id_type))  # NumPy's cast would wrap around
+            ids_file.write(narrowed.to_numpy().astype(id_type, copy=False).tobytes())
+        _write_entries(index_file, bounds_start, count, np.array([count], _POSITION))
+
+
+def _write_entries(file: BinaryIO, array_start: int, first_entry: int, entries: np.ndarray) -> None:
+    file.seek(array_start + first_entry * entries.itemsize)
+    file.write(entries.tobytes())
+
+
+def _megatron_locations(prefix: PathOrUrl) -> tuple[Location, Location]:
+    text = str(prefix)
+    if text.rpartition("/")[2] in ("", ".", "..", "~") or text.endswith((".bin", ".idx")):
+        raise DataprepError(
+            f"{Location.parse(prefix)} is no prefix. Give the files' name without .bin or .idx, such as data/corpus."
+        )
+    return Location.parse(f"{text}.bin"), Location.parse(f"{text}.idx")
+
+
+def _remove(file: Location) -> None:
+    """Through a link, as the writer goes, so that a link stays a link."""
+    if file.is_local:
+        file.local_path.resolve().unlink(missing_ok=True)
+    else:
+        file.remove_file()

@@ -1,13 +1,14 @@
 """`train_tokenizer`: count chunks, learn merges, and measure the result."""
 
-import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_dataprep.core.options import takes
 from hf_dataprep.io.inputs import is_dataset
@@ -15,20 +16,26 @@ from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.source import Data
 from hf_dataprep.io.writing import Draft, finished_file
 from hf_dataprep.pipeline.results import Result, records_history
+from hf_dataprep.pipeline.scratch import Scratch, StoredTable
+from hf_dataprep.pipeline.stage import Batch, Outcome, Stage, Task
 from hf_dataprep.publish.cards import WORDS_TO_DETECT_BY, detect_languages
 from hf_dataprep.publish.reports import Report, corpus_report
-from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec, unspell
-from hf_dataprep.tokenizer import compression, patterns
+from hf_dataprep.remote.spec import Spec
+from hf_dataprep.tokenizer import patterns
+from hf_dataprep.tokenizer.bulk import as_lists
 from hf_dataprep.tokenizer.chunk_table import ChunkTable
-from hf_dataprep.tokenizer.counting import TrainingData, count_chunks, count_table_rows, first_texts, write_counts
-from hf_dataprep.tokenizer.learning import Batching, Vocabulary, learn_merges
-from hf_dataprep.tokenizer.options import TrainOptions
+from hf_dataprep.tokenizer.counting import count_chunks, count_table_rows, first_texts, write_counts
+from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
+from hf_dataprep.tokenizer.learning import learn_spec
+from hf_dataprep.tokenizer.loading import tokenizer_name
+from hf_dataprep.tokenizer.options import TokenizerLike, Tokenizers, TrainOptions
 from hf_dataprep.tokenizer.publishing import example_words, save_mana, spec_digest, write_card
+from hf_dataprep.tokenizer.text_encoder import TextEncoder
 
 if TYPE_CHECKING:
     from hf_dataprep.tokenizer.mana import ManaTokenizer
 
-logger = logging.getLogger(__name__)
+_TextKind = Literal["held-out text", "training text"]
 
 
 class TrainedTokenizer(Result):
@@ -84,15 +91,6 @@ class TrainedTokenizer(Result):
         return "\n".join(lines)
 
 
-class _Learned(NamedTuple):
-    spec: Spec
-    size: int  # special tokens included
-    merges: int
-    rounds: int
-    stop_words: int
-    chunks_below_cutoff: int
-
-
 @takes(TrainOptions)
 @records_history(text_from=["data"])
 def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
@@ -103,31 +101,26 @@ def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
         trained.save("my-tokenizer")
     """
     # All that could be refused is opened before the work starts.
-    other_counters = compression.counters_for(options.compare)
+    other_encoders = {  # they give the tokens of the text alone, as the new one will
+        name: TextEncoder(tokenizer, add_special_tokens=False, split_special_tokens=True)
+        for name, tokenizer in _by_name(options.compare).items()
+    }
     corpus = options.open(_as_source(options.data), read_once=True)
     held_out = None if options.held_out_source is None else options.open(options.held_out_source, read_once=True)
 
     data = count_chunks(corpus, options)
-    learned = _learn(data, options)
-    if learned.size < options.vocab_size:
-        logger.warning(
-            f"Pairs ran out: the vocabulary has {learned.size:,} entries, not {options.vocab_size:,}. Add more text."
-        )
-    if data.pruned.chunks:
-        logger.warning(
-            f"Dropped {data.pruned.chunks:,} rare chunks to stay under `memory_limit={options.memory_limit}`."
-        )
+    learned = learn_spec(data, options)
 
     digest = spec_digest(learned.spec)
-    counters = {"this tokenizer": compression.NewTokenizerCounter(learned.spec, digest), **other_counters}
+    encoders = {"this tokenizer": _NewEncoder(learned.spec, digest)} | other_encoders
     if held_out is not None:
-        measured = [scanned.value for scanned in held_out.scan(compression.MeasureBatches(counters))]
+        measured = [scanned.value for scanned in held_out.scan(MeasureBatches(encoders))]
     elif options.held_out_share is not None:
-        measured = list(corpus.workspace.run(compression.MeasureSamples(counters), data.samples))
+        measured = list(corpus.workspace.run(MeasureSamples(encoders), data.samples))
     else:
-        measured = [compression.measure(texts, counters) for texts in first_texts(data.samples)]
+        measured = [_measure(texts, encoders) for texts in first_texts(data.samples)]
     is_held_out = options.held_out is not None
-    figures = compression.report_section(measured, "held-out text" if is_held_out else "training text")
+    figures = _compression(measured, "held-out text" if is_held_out else "training text")
 
     pattern_name = patterns.NAMES.get(data.pattern, data.pattern)
     report = corpus_report(
@@ -164,47 +157,95 @@ def _as_source(data: Data | Mapping[str, int]) -> Data:
     return cast(Data, data)
 
 
-def _learn(data: TrainingData, options: TrainOptions) -> _Learned:
-    """Ids go to the bytes, then the stop words, then the merged tokens, and last the special tokens."""
-    # No token may have a special token's text, nor be spelled as that text in tokenizer.json.
-    forbidden = {token.encode() for token in options.special_tokens} | set(map(unspell, options.special_tokens))
-
-    frequent = data.chunks.subset(data.chunks.counts >= options.freq_cutoff)
-    stop_words = _stop_words(frequent, options, forbidden)
-    is_stop_word = np.zeros(len(frequent), bool)
-    is_stop_word[list(stop_words)] = True
-    chunks = frequent.subset(~is_stop_word)
-    chunks_below_cutoff = len(data.chunks) - len(frequent)
-    del frequent  # merging is when memory peaks
-
-    vocabulary = Vocabulary([*BYTE_TOKENS, *stop_words.values()])
-    new_tokens = options.vocab_size - len(options.special_tokens) - len(vocabulary.tokens)
-    batching = Batching(options.cap_divisor, options.max_batch_size, options.max_token_length)
-    learn_merges(vocabulary, chunks.data, chunks.bounds, chunks.counts, new_tokens, batching, forbidden)
-
-    ids = {token: token_id for token_id, token in enumerate(vocabulary.tokens)}
-    special_ids = {token: token_id for token_id, token in enumerate(options.special_tokens, len(ids))}
-    return _Learned(
-        spec=build_spec(ids, vocabulary.merges, data.pattern, special_ids, ignore_merges=bool(stop_words)),
-        size=len(ids) + len(special_ids),
-        merges=len(vocabulary.merges),
-        rounds=vocabulary.rounds,
-        stop_words=len(stop_words),
-        chunks_below_cutoff=chunks_below_cutoff,
-    )
+class _TokenizerFigures(TypedDict):
+    name: str
+    tokens: int
+    bytes_per_token: float
+    tokens_per_word: float
 
 
-def _stop_words(chunks: ChunkTable, options: TrainOptions, forbidden: set[bytes]) -> dict[int, bytes]:
-    """The first `stop_list_size` chunks of more than one character among twice as many of the commonest, by number."""
-    words: dict[int, bytes] = {}
-    if not options.stop_list_size:
-        return words
-    commonest = np.argsort(-chunks.counts, kind="stable")[: 2 * options.stop_list_size]
-    for number in commonest.tolist():
-        word = chunks.chunk(number)
-        is_too_long = options.max_token_length is not None and len(word) > options.max_token_length
-        if len(word.decode()) > 1 and word not in forbidden and not is_too_long:
-            words[number] = word
-        if len(words) == options.stop_list_size:
-            break
-    return words
+class _Compression(TypedDict):
+    """The report's section."""
+
+    text: _TextKind
+    bytes: int
+    words: int
+    tokenizers: list[_TokenizerFigures]
+
+
+class Sizes(NamedTuple):
+    """Of some texts. These add up across batches."""
+
+    text_bytes: int
+    words: int  # as white space parts them
+    tokens: dict[str, int]  # by the tokenizer's name
+
+
+class _NewEncoder:
+    """For the tokenizer that was just trained. A custom pattern goes through `regex` here, as it did in training."""
+
+    def __init__(self, spec: Spec, digest: str) -> None:
+        self._encoder = ChunkEncoder(spec)
+        self._digest = digest
+
+    def encode(self, texts: pa.Array) -> pa.Array:
+        return as_lists(self._encoder(texts))
+
+    def cache_key(self) -> str:
+        return self._digest
+
+
+def _by_name(tokenizers: Tokenizers | None) -> Mapping[str, TokenizerLike]:
+    if tokenizers is None:
+        return {}
+    if isinstance(tokenizers, Mapping):
+        return tokenizers
+    listed = tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]
+    names = [tokenizer_name(tokenizer) for tokenizer in listed]
+    named = {}
+    for number, (name, tokenizer) in enumerate(zip(names, listed, strict=True), 1):
+        is_shared = names.count(name) > 1
+        named[f"{name} ({number})" if is_shared else name] = tokenizer
+    return named
+
+
+def _measure(texts: pa.Array, encoders: Mapping[str, TextEncoder | _NewEncoder]) -> Sizes:
+    text_bytes = pc.sum(pc.binary_length(texts)).as_py() or 0
+    word_lengths = pc.binary_length(pc.utf8_split_whitespace(texts).values)  # 0 beside a leading or a trailing space
+    tokens = {name: len(encoder.encode(texts).values) for name, encoder in encoders.items()}
+    return Sizes(text_bytes, int(np.count_nonzero(word_lengths)), tokens)
+
+
+@dataclass(frozen=True)
+class MeasureBatches(Stage[Batch, Sizes]):
+    label = "Measuring"
+    encoders: Mapping[str, TextEncoder | _NewEncoder]
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Sizes]:
+        return Outcome(_measure(batch.texts, self.encoders))
+
+
+@dataclass(frozen=True)
+class MeasureSamples(Task[StoredTable, Sizes]):
+    label = "Measuring"
+    encoders: Mapping[str, TextEncoder | _NewEncoder]
+
+    def run(self, item: StoredTable, scratch: Scratch) -> Sizes:
+        return _measure(item.load()["text"].chunk(0), self.encoders)
+
+
+def _compression(measured: Sequence[Sizes], text: _TextKind) -> _Compression | None:
+    """None if there were no words to measure on."""
+    words = sum(sizes.words for sizes in measured)
+    if not words:
+        return None
+    text_bytes = sum(sizes.text_bytes for sizes in measured)
+    figures = []
+    for name in measured[0].tokens:
+        tokens = sum(sizes.tokens[name] for sizes in measured)
+        figures.append(
+            _TokenizerFigures(
+                name=name, tokens=tokens, bytes_per_token=text_bytes / max(tokens, 1), tokens_per_word=tokens / words
+            )
+        )
+    return _Compression(text=text, bytes=text_bytes, words=words, tokenizers=figures)

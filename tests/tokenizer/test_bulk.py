@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from datasets import Dataset, load_dataset
 from datasets.fingerprint import Hasher
@@ -7,10 +9,10 @@ from transformers import AutoTokenizer, ByT5Tokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.io.arrow import text_array
+from hf_dataprep.remote.spec import build_spec
 from hf_dataprep.tokenizer import fast_encoder
 from hf_dataprep.tokenizer.bulk import as_lists
 from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
-from hf_dataprep.remote.spec import build_spec
 from hf_dataprep.tokenizer.merging import merge_chunks
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.reference import bpe as reference
@@ -79,6 +81,14 @@ def test_real_text_in_many_scripts():
     texts = [row["text"] for row in rows]
     for tokenizer in (hd.train_tokenizer(rows[:300], 5000).tokenizer, mistral("tekken"), mistral("v3")):
         assert hd.TextEncoder(tokenizer).encode(texts).to_pylist() == own_ids(tokenizer, texts, return_length=True)
+
+
+def test_without_fastokens_the_tokenizer_itself_encodes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastokens", None)
+    tokenizer = TOKENIZERS["custom pattern"][0]()
+    result = hd.tokenize(ROWS, tokenizer)
+    assert result.report["encoder"] == "tokenizers"
+    assert list(result.dataset["input_ids"]) == own_ids(tokenizer, SAMPLE, return_length=True)
 
 
 def test_a_million_spaces():

@@ -1,11 +1,13 @@
 """Telling tokenizers apart by what they do, and finding the tokens that start and end a text."""
 
 import json
+import shutil
 
 import pytest
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
+import hf_dataprep as hd
 from hf_dataprep.tokenizer.identity import (
     end_of_text_id,
     has_digest,
@@ -17,7 +19,8 @@ from hf_dataprep.tokenizer.loading import load_tokenizer, serialize
 from hf_dataprep.tokenizer.patterns import PROBES
 from hf_dataprep.tokenizer.snapshots import TokenizerSnapshot, load_quickly
 from tests.support.files import FIXTURES
-from tests.support.tokenizers import from_hub, mana, mistral
+from tests.support.processes import python
+from tests.support.tokenizers import ROWS, from_hub, mana, mistral
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 TEXT = {"Sequence": {"id": "A", "type_id": 0}}
@@ -143,3 +146,29 @@ def test_the_start_and_the_end_of_a_text(serialized, tmp_path, bos, eos, others,
     ids = tokenizer.get_vocab()
     for form in (tokenizer, snapshot):
         assert (start_of_text_id(form), end_of_text_id(form)) == (ids.get(start), ids.get(end))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"bos_token": "<|user|>", "split_special_tokens": True}, {"eos_token": "<new>"}, {"chat_template": "a"}],
+)
+def test_a_mana_folder_s_snapshot_is_what_transformers_makes_of_it(tmp_path, change):
+    folder = shutil.copytree(FIXTURES / "tokenizer-v1", tmp_path / "mana")
+    config = folder / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    snapshot, loaded = load_quickly(folder), load_tokenizer(folder)
+    names = (
+        "chat_template special_tokens_map all_special_tokens bos_token_id eos_token_id split_special_tokens vocab_size"
+    )
+    for name in names.split():
+        assert getattr(snapshot, name) == getattr(loaded, name), name
+    assert (snapshot.get_vocab(), len(snapshot)) == (loaded.get_vocab(), len(loaded))
+    assert serialize(snapshot) == serialize(loaded)
+
+
+def test_a_trained_tokenizer_encodes_without_transformers(tmp_path):
+    trained = hd.train_tokenizer(ROWS, 300)
+    trained.save(tmp_path / "mana")
+    code = "import hf_dataprep as hd; print(hd.TextEncoder('mana').encode(['the court']).to_pylist())"
+    ids = python(code, tmp_path, without=["transformers"], environment={"HF_DATAPREP_CACHE": str(tmp_path / "cache")})
+    assert ids == [trained.tokenizer.encode("the court")]
