@@ -26,7 +26,7 @@ from hf_dataprep.io.source import Format, Source, shared_among
 from hf_dataprep.io.writing import finished_file, remove_leftovers
 from hf_dataprep.pipeline.jobs import Job
 from hf_dataprep.pipeline.options import named_locations
-from hf_dataprep.publish.push import License, Public, check_repo_id, checked_license, push
+from hf_dataprep.publish.options import License, Public, check_repo_id, checked_license
 
 if TYPE_CHECKING:
     from hf_dataprep.pipeline.results import Result
@@ -248,6 +248,8 @@ class JobCommand(Command, ReadingFlags):
     def _push(self) -> None:
         if self.push_to is None or self.out is None:
             return
+        from hf_dataprep.publish.push import push
+
         try:
             print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
         except DataprepError as error:

@@ -24,8 +24,8 @@ from hf_dataprep.io.source import Source
 from hf_dataprep.meaning.options import DrawOptions
 from hf_dataprep.pipeline.jobs import Job
 from hf_dataprep.pipeline.options import named_locations
-from hf_dataprep.publish.push import check_repo_id
-from hf_dataprep.remote.dsir import PRESETS, Preset, Splitter
+from hf_dataprep.publish.options import check_repo_id
+from hf_dataprep.remote.dsir_settings import PRESETS, Preset, Splitter
 from hf_dataprep.selection.options import WEIGHTS
 from hf_dataprep.tokenizer.options import MEASURING
 from hf_dataprep.vocab.options import RANK_FILES, START_ID_HELP, WORDS_HELP, LeadingSpace, Pattern

@@ -20,7 +20,7 @@ from hf_dataprep.io.small_files import read_yaml
 from hf_dataprep.io.source import Source
 from hf_dataprep.pipeline.jobs import JOBS, Job
 from hf_dataprep.pipeline.options import named_locations
-from hf_dataprep.publish.push import checked_license
+from hf_dataprep.publish.options import checked_license
 
 _FORMAT_VERSION = 1
 _KEYS = ("version", "out", "steps")

@@ -140,7 +140,7 @@ _TABLE = [
         "push",
         "Publish an output folder to the Hub.",
         ".publish.push:push",
-        options=".publish.push:PushOptions",
+        options=".publish.options:PushOptions",
         command=".cli.job_flags:PushCommand",
     ),
 ]

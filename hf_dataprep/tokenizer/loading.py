@@ -15,7 +15,7 @@ from hf_dataprep.io.location import public_name
 from hf_dataprep.remote.spec import Spec, usual_settings
 from hf_dataprep.tokenizer import tekken
 from hf_dataprep.tokenizer.formats import read_spec, sniff, spec_from_ranks
-from hf_dataprep.tokenizer.options import TokenizerLike, TokenizerResult, is_location, is_result  # noqa: F401
+from hf_dataprep.tokenizer.options import TokenizerLike, is_location, is_result
 from hf_dataprep.tokenizer.sentencepiece_files import load_sentencepiece
 
 if TYPE_CHECKING:

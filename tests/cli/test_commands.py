@@ -48,6 +48,7 @@ def test_select_and_fit_run_without_torch(folder):
     ("arguments", "message"),
     [
         (["--out", "o"], "--count"),
+        (["--count", "1", "--out", ""], "select needs --out"),
         (["--count", "999", "--out", "o"], "only 200 are eligible"),
         (["--count", "1", "--out", "raw.jsonl", "--overwrite"], "would replace the input"),
         (["--count", "1", "--out", "o", "--save-model", "o/model"], "two places"),
@@ -99,7 +100,7 @@ def test_a_message_names_a_keyword_in_python_and_a_flag_on_the_command_line(fold
 def test_no_message_outside_the_commands_spells_a_flag():
     flags = {flag for job in JOBS.values() for declared in flags_of(job).values() for flag in declared.flags}
     for file in (ROOT / "hf_dataprep").rglob("*.py"):
-        if file.parent.name in ("cli", "commands", "recipe"):
+        if file.parent.name == "cli":
             continue
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             is_message = isinstance(node, ast.Call) and ast.unparse(node.func).endswith(MESSAGE_MAKERS)
