@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, get_args
 
 import msgspec
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
     from ray import ObjectRef
 
 
-# ---
-# Progress bars: on a terminal only, and only once the work has taken a second.
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+EngineName = Literal["local", "ray"]
+
+_ITEMS_A_TASK = 8
 
 
 class Progress(Protocol):
@@ -37,18 +41,12 @@ class NoProgress:
 
 
 def progress_bar(label: str, total: int | None, unit: str = "B") -> AbstractContextManager[Progress]:
+    """On a terminal only, and only once the work has taken a second."""
     if sys.stderr is None or not sys.stderr.isatty():
         return nullcontext(NoProgress())
     from tqdm import tqdm
 
     return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False)
-
-
-# ---
-# Cutting a list of work into tasks.
-
-
-Item = TypeVar("Item")
 
 
 def in_groups_of(items: Iterable[Item], least_size: int, size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -66,15 +64,8 @@ def in_groups_of(items: Iterable[Item], least_size: int, size_of: Callable[[Item
         yield group
 
 
-# ---
-# The local engine: threads, since the hot loops release the GIL.
-
-
-Value = TypeVar("Value")
-
-
 def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], workers: int) -> Generator[Value, None, None]:
-    """Like `map`, on threads, reading only a few items ahead so that memory stays flat."""
+    """Like `map`, on threads, reading only a few items ahead so that memory stays flat. Hot loops release the GIL."""
     if workers == 1:
         yield from map(function, items)
         return
@@ -91,16 +82,28 @@ def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], worker
         pool.shutdown(cancel_futures=True)
 
 
-# ---
-# The Ray engine. Ray Data schedules a task for each few items, and runs it again if its worker dies.
+def take_turns(streams: Iterator[Iterator[Item]], at_once: int) -> Generator[Item, None, None]:
+    """An item from each of `at_once` streams in turn, each made ahead on a thread. A stream that ends is replaced."""
+    with ThreadPoolExecutor(at_once, thread_name_prefix="hf-dataprep-reader") as pool:
+
+        def next_item(stream: Iterator[Item]) -> Item | None:
+            return next(stream, None)
+
+        turns = deque((stream, pool.submit(next_item, stream)) for stream in islice(streams, at_once))
+        while turns:
+            stream, coming = turns.popleft()
+            item = coming.result()
+            following = next(streams, None) if item is None else stream
+            if following is not None:
+                turns.append((following, pool.submit(next_item, following)))
+            if item is not None:
+                yield item
 
 
-_ITEMS_A_TASK = 8
-
-
-def map_on_ray(
+def _map_on_ray(
     function: Callable[[Item], Value], items: Sequence[Item], address: str | None, most_tasks_at_once: int | None
 ) -> Generator[Value, None, None]:
+    """Ray Data schedules a task for each few items, and runs it again if its worker dies."""
     _connect(address)
     import ray.data
 
@@ -110,18 +113,23 @@ def map_on_ray(
     tasks.context.execution_options.preserve_order = True
     tasks.context.enable_progress_bars = False
     tasks.context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     # As bytes, since Ray would hand the workers read-only arrays, which kernels cannot use.
     work = ray.put(ray.cloudpickle.dumps((function, items)))
     compute = ray.data.TaskPoolStrategy(size=most_tasks_at_once)
     outcomes = tasks.map(partial(_run_item, work), compute=compute, num_cpus=1)
-    for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for outcome in batch["outcome"].to_pylist():
-            value, error = msgspec.msgpack.decode(outcome)
-            if error is not None:
-                raise DataprepError(error)
-            yield value
+    logger = logging.getLogger("ray.data")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for outcome in batch["outcome"].to_pylist():
+                value, error = msgspec.msgpack.decode(outcome)
+                if error is not None:
+                    raise DataprepError(error)
+                yield value
+    finally:
+        logger.setLevel(level)
 
 
 def _connect(address: str | None) -> None:
@@ -160,13 +168,6 @@ def _run_item(work: "ObjectRef", row: dict[str, int]) -> dict[str, bytes]:
     except (DataprepError, OSError) as error:  # the user's to mend, so it travels as a message and is not retried
         outcome = [None, str(error)]
     return {"outcome": msgspec.msgpack.encode(outcome)}
-
-
-# ---
-# Where a job runs, and where it keeps finished work.
-
-
-EngineName = Literal["local", "ray"]
 
 
 @dataclass(frozen=True)
@@ -228,5 +229,5 @@ class Runner:
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Generator[Value, None, None]:
         """In order. On Ray, the values must be small and plain: numbers, strings and lists."""
         if self.is_ray and items:
-            return map_on_ray(function, items, self.engine.address, self.workers)
+            return _map_on_ray(function, items, self.engine.address, self.workers)
         return map_ordered(function, items, self.threads)

@@ -1,4 +1,8 @@
-"""Rows to Arrow and back, without changing a value, and why a row may not get there."""
+"""Rows to Arrow and back, without changing a value, and why a row may not get there.
+
+Strings stay strings. A column that no Arrow type holds exactly (numbers beside strings, objects with differing keys)
+gets Arrow's JSON type, which `datasets` decodes back to the original values.
+"""
 
 import json
 import logging
@@ -21,8 +25,19 @@ from hf_dataprep.errors import DataprepError
 logger = logging.getLogger(__name__)
 
 
-# ---
-# Why a row cannot be used.
+Row = dict[str, Any]
+Value = TypeVar("Value")
+
+JSON = pa.json_()
+
+_MAX_COLUMNS = 1000  # Parquet stores each key of a struct as a column too
+
+_DEEPEST_TYPE = 16  # Arrow and Parquet refuse very deep types
+_LARGEST_EXACT_FLOAT = 2**53
+_INT64 = range(-(2**63), 2**63)
+_INTEGERS_THAT_DATASETS_DECODES = range(-(2**63), 2**64)  # in a JSON column
+_DECIMAL_DIGITS = 38
+_MANY_DIGITS = re.compile(r"\d{19}")
 
 
 @dataclass(frozen=True)
@@ -55,28 +70,6 @@ def has_lone_surrogate(value: object) -> bool:
     except UnicodeEncodeError:
         return True
     return False
-
-
-# ---
-# Rows to Arrow and back, without changing a value.
-#
-# Strings stay strings. A column that no Arrow type holds exactly (numbers beside strings, objects with differing keys)
-# gets Arrow's JSON type, which `datasets` decodes back to the original values.
-
-
-Row = dict[str, Any]
-Value = TypeVar("Value")
-
-JSON = pa.json_()
-
-MAX_COLUMNS = 1000  # Parquet stores each key of a struct as a column too
-
-_DEEPEST_TYPE = 16  # Arrow and Parquet refuse very deep types
-_LARGEST_EXACT_FLOAT = 2**53
-_INT64 = range(-(2**63), 2**63)
-_INTEGERS_THAT_DATASETS_DECODES = range(-(2**63), 2**64)  # in a JSON column
-_DECIMAL_DIGITS = 38
-_MANY_DIGITS = re.compile(r"\d{19}")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -141,11 +134,11 @@ def _object_type(objects: list[Row], depth: int) -> pa.DataType:
     """A struct would add nulls for the keys that an object lacks, so it serves only where all have the same."""
     keys = objects[0].keys()
     has_same_keys = all(one.keys() == keys for one in objects)
-    if not 0 < len(keys) <= MAX_COLUMNS or not has_same_keys or any(type(key) is not str for key in keys):
+    if not 0 < len(keys) <= _MAX_COLUMNS or not has_same_keys or any(type(key) is not str for key in keys):
         return JSON
     fields = {key: _exact_type((one[key] for one in objects), depth + 1) for key in keys}
     kind = pa.struct(fields)
-    return JSON if JSON in fields.values() or count_fields(kind) > MAX_COLUMNS else kind
+    return JSON if JSON in fields.values() or count_fields(kind) > _MAX_COLUMNS else kind
 
 
 def _as_json_value(value: object) -> int | str:
@@ -234,17 +227,34 @@ def table_to_rows(table: pa.Table) -> list[Row]:
     return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def without_arrays(value: Value) -> Value:
+def checked_row(row: Mapping[str, object]) -> Row | Problem:
+    """A row that Python code made, in plain values."""
+    plain = _without_arrays(dict(row))
+    return LONE_SURROGATE if has_lone_surrogate(plain) else plain
+
+
+def _without_arrays(value: Value) -> Value:
     """pandas, and the NumPy format of `datasets`, give arrays and NumPy scalars for lists and values."""
     plain: object = value
     if isinstance(value, dict):
-        plain = {key: item if type(item) is str else without_arrays(item) for key, item in value.items()}
+        plain = {key: item if type(item) is str else _without_arrays(item) for key, item in value.items()}
     elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":  # times would become integers
         plain = value.tolist()
     # Only the first item is looked at, since a list of ids may be long.
     if isinstance(plain, list) and plain and isinstance(plain[0], dict | list | np.ndarray | np.generic):
-        plain = [without_arrays(item) for item in plain]
+        plain = [_without_arrays(item) for item in plain]
     return cast(Value, plain)
+
+
+def table_to_bytes(table: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue())
+
+
+def table_from_bytes(content: bytes) -> pa.Table:
+    return pa.ipc.open_stream(content).read_all()
 
 
 def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -279,10 +289,6 @@ def text_array(texts: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
 
 
-# ---
-# Finding, counting and adding columns.
-
-
 class ColumnCount:
     """Refuses too many columns. Each row is stored with all of them, so keys that differ cost rows times keys.
 
@@ -297,9 +303,9 @@ class ColumnCount:
         self.names.update(dict.fromkeys(names))
         if has_header:
             self._widest_header = max(self._widest_header, len(names))
-        if len(self.names) > self._widest_header + MAX_COLUMNS:
+        if len(self.names) > self._widest_header + _MAX_COLUMNS:
             raise DataprepError(
-                f"{label}: too many columns, such as {next(reversed(self.names))!r}. Rows may have {MAX_COLUMNS:,} "
+                f"{label}: too many columns, such as {next(reversed(self.names))!r}. Rows may have {_MAX_COLUMNS:,} "
                 'different keys in all. Move the keys that vary into one object, such as "metadata".'
             )
 

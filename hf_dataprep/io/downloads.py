@@ -1,4 +1,7 @@
-"""Finding a saved model or tokenizer on disk or on the Hub, within the Hub's quota of requests."""
+"""Finding a saved model or tokenizer on disk or on the Hub, within the Hub's quota of requests.
+
+The Hub allows some hundreds of API calls in five minutes, and then says how long to wait.
+"""
 
 import logging
 import os
@@ -14,14 +17,11 @@ from hf_dataprep.errors import DataprepError
 logger = logging.getLogger(__name__)
 
 
-# ---
-# The Hub allows some hundreds of API calls in five minutes, and then says how long to wait.
-
-
 Value = TypeVar("Value")
 
 _LONGEST_WAIT = 330  # seconds: a little over the Hub's window
 _MOST_WAITS = 3
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -62,13 +62,6 @@ def _wait_after(error: Exception) -> float | None:
         if response is not None and response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
             return max(wait_asked(response.headers), 1)
     return None
-
-
-# ---
-# Finding a saved model or tokenizer: on disk, or else on the Hub.
-
-
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def local_folder(

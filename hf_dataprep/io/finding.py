@@ -1,4 +1,7 @@
-"""From a path, a glob, a URL or a Hub id to the files that it stands for."""
+"""From a path, a glob, a URL or a Hub id to the files that it stands for.
+
+A dataset on the Hub is read at one commit, and listed once however many files it has.
+"""
 
 import dataclasses
 import glob
@@ -16,9 +19,10 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import patiently
 from hf_dataprep.io.files import FileInput, PipeInput, StandardInput
+from hf_dataprep.io.formats.names import describe_foreign_name
 from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
-from hf_dataprep.io.formats.streams import READ_BYTES, DamagedFile, WatchedReader, utf8_bytes
-from hf_dataprep.io.formats.table import describe_foreign_name, format_of
+from hf_dataprep.io.formats.streams import READ_BYTES, DamagedFile, OpenFile, ReadSettings
+from hf_dataprep.io.formats.table import format_of
 from hf_dataprep.io.inputs import Input, MemoryInput
 from hf_dataprep.io.listings import folder_files, glob_files, matches_of_split, warn_of_passing_over
 from hf_dataprep.io.location import Location, without_credentials
@@ -30,80 +34,9 @@ if TYPE_CHECKING:
     from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 
 
-# ---
-# Datasets on the Hub. Each is read at one commit, and listed once however many files it has.
-
-
 _FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
 # The fields of a builder's config that do not change which rows its files give.
 _NEUTRAL_SETTINGS = {"name", "version", "description", "data_dir", "data_files", "features"}
-
-
-class HubDataset(NamedTuple):
-    builder: "DatasetBuilder"
-    urls_by_split: dict[str, list[str]]  # of the splits to read
-
-    @classmethod
-    def open(cls, dataset_id: str, source: Source) -> "HubDataset":
-        import datasets
-
-        try:
-            builder = patiently(
-                lambda: datasets.load_dataset_builder(dataset_id, source.config, revision=source.revision)
-            )
-        except Exception as error:  # the libraries raise many unrelated types here
-            cause = str(error).strip().partition("\nExample")[0].replace("\n", " ").rstrip(".")
-            raise DataprepError(
-                f"{dataset_id} is not a local path, and did not open as a Hub dataset: {cause}. "
-                "The form is OWNER/NAME[:CONFIG[:SPLIT]]."
-            ) from None
-        urls_by_split = {str(name): list(urls) for name, urls in (builder.config.data_files or {}).items()}
-        default_split = next(iter(urls_by_split)) if len(urls_by_split) == 1 else "train"
-        split = source.split or default_split
-        if split == EVERY_SPLIT:
-            return cls(builder, urls_by_split)
-        if split not in urls_by_split:
-            raise DataprepError(f"{dataset_id} has no split {split!r}. Choose one of {', '.join(urls_by_split)}.")
-        return cls(builder, {split: urls_by_split[split]})
-
-    @property
-    def urls(self) -> list[str]:
-        return [url for urls in self.urls_by_split.values() for url in urls]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether its files alone give its rows, with no setting of its card, such as a CSV's `quoting`."""
-        config = self.builder.config
-        usual = type(config)()
-        settings = {field.name for field in dataclasses.fields(config)} - _NEUTRAL_SETTINGS
-        has_usual_settings = all(getattr(config, name) == getattr(usual, name) for name in settings)
-        return self.builder.name in _FILE_BUILDERS and has_usual_settings and all(map(format_of, self.urls))
-
-    def list_files(self) -> None:
-        """One listing fills the filesystem's cache, where files in many folders would cost a request each."""
-        files = [file for file in map(Location.parse, self.urls) if file.is_at_hub_commit]
-        folders = {posixpath.dirname(file.path) for file in files}
-        if len(folders) > 1:
-            filesystem = cast("HfFileSystem", files[0].filesystem)
-            patiently(lambda: filesystem.find(posixpath.commonpath(list(folders))))
-
-
-def at_one_commit(location: Location) -> Location:
-    """A location in a Hub repository, at its present commit. A later push then changes nothing that we read."""
-    if not location.is_in_hub_repository or location.is_at_hub_commit:
-        return location
-    from huggingface_hub import HfApi
-
-    filesystem = cast("HfFileSystem", location.fresh_filesystem())
-    named = cast("HfFileSystemResolvedRepositoryPath", filesystem.resolve_path(location.path))
-    api = HfApi(endpoint=filesystem.endpoint, token=filesystem.token)
-    commit = api.repo_info(named.repo_id, repo_type=named.repo_type, revision=named.revision).sha
-    kind = "" if named.repo_type == "model" else f"{named.repo_type}s/"
-    return replace(location, path=f"{kind}{named.repo_id}@{commit}/{named.path_in_repo}".rstrip("/"))
-
-
-# ---
-# From a path, a glob, a URL or a Hub id to the files that it stands for.
 
 
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
@@ -206,7 +139,7 @@ def _long_for_one_document(file: _File) -> DataprepError:
 def _start_of(location: Location, source: Source) -> bytes:
     """Empty if the file cannot be read, which the scan then reports."""
     with suppress(OSError, DamagedFile, DataprepError), location.open() as file:
-        return next(utf8_bytes(WatchedReader(file), source.encoding))
+        return next(OpenFile(file, ReadSettings(encoding=source.encoding)).text())
     return b""
 
 
@@ -267,7 +200,7 @@ def _described(file: _LocalFile, is_listed: bool) -> _File:
 
 def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str]) -> list[Input]:
     try:
-        location = patiently(lambda: at_one_commit(location))
+        location = patiently(lambda: _at_one_commit(location))
         sizes, named_folder = patiently(lambda: _list_remote(location, source))
     except DataprepError:
         raise
@@ -280,6 +213,20 @@ def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str])
     is_listed = list(sizes) != [location.path]
     files = [_File(replace(location, path=path), size, named_folder, is_listed) for path, size in sizes.items()]
     return _file_inputs(files, source, wanted_columns)
+
+
+def _at_one_commit(location: Location) -> Location:
+    """A location in a Hub repository, at its present commit. A later push then changes nothing that we read."""
+    if not location.is_in_hub_repository or location.is_at_hub_commit:
+        return location
+    from huggingface_hub import HfApi
+
+    filesystem = cast("HfFileSystem", location.fresh_filesystem())
+    named = cast("HfFileSystemResolvedRepositoryPath", filesystem.resolve_path(location.path))
+    api = HfApi(endpoint=filesystem.endpoint, token=filesystem.token)
+    commit = api.repo_info(named.repo_id, repo_type=named.repo_type, revision=named.revision).sha
+    kind = "" if named.repo_type == "model" else f"{named.repo_type}s/"
+    return replace(location, path=f"{kind}{named.repo_id}@{commit}/{named.path_in_repo}".rstrip("/"))
 
 
 def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | None], Location | None]:
@@ -299,9 +246,58 @@ def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | No
     return {path: filesystem.size(path)}, None
 
 
+class _HubDataset(NamedTuple):
+    builder: "DatasetBuilder"
+    urls_by_split: dict[str, list[str]]  # of the splits to read
+
+    @classmethod
+    def open(cls, dataset_id: str, source: Source) -> "_HubDataset":
+        import datasets
+
+        try:
+            builder = patiently(
+                lambda: datasets.load_dataset_builder(dataset_id, source.config, revision=source.revision)
+            )
+        except Exception as error:  # the libraries raise many unrelated types here
+            cause = str(error).strip().partition("\nExample")[0].replace("\n", " ").rstrip(".")
+            raise DataprepError(
+                f"{dataset_id} is not a local path, and did not open as a Hub dataset: {cause}. "
+                "The form is OWNER/NAME[:CONFIG[:SPLIT]]."
+            ) from None
+        urls_by_split = {str(name): list(urls) for name, urls in (builder.config.data_files or {}).items()}
+        default_split = next(iter(urls_by_split)) if len(urls_by_split) == 1 else "train"
+        split = source.split or default_split
+        if split == EVERY_SPLIT:
+            return cls(builder, urls_by_split)
+        if split not in urls_by_split:
+            raise DataprepError(f"{dataset_id} has no split {split!r}. Choose one of {', '.join(urls_by_split)}.")
+        return cls(builder, {split: urls_by_split[split]})
+
+    @property
+    def urls(self) -> list[str]:
+        return [url for urls in self.urls_by_split.values() for url in urls]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its files alone give its rows, with no setting of its card, such as a CSV's `quoting`."""
+        config = self.builder.config
+        usual = type(config)()
+        settings = {field.name for field in dataclasses.fields(config)} - _NEUTRAL_SETTINGS
+        has_usual_settings = all(getattr(config, name) == getattr(usual, name) for name in settings)
+        return self.builder.name in _FILE_BUILDERS and has_usual_settings and all(map(format_of, self.urls))
+
+    def list_files(self) -> None:
+        """One listing fills the filesystem's cache, where files in many folders would cost a request each."""
+        files = [file for file in map(Location.parse, self.urls) if file.is_at_hub_commit]
+        folders = {posixpath.dirname(file.path) for file in files}
+        if len(folders) > 1:
+            filesystem = cast("HfFileSystem", files[0].filesystem)
+            patiently(lambda: filesystem.find(posixpath.commonpath(list(folders))))
+
+
 def _hub_inputs(dataset_id: str, source: Source, wanted_columns: Set[str]) -> list[Input]:
     """Plain data files go through our own reader, which retypes nothing. The rest is streamed by `datasets`."""
-    dataset = HubDataset.open(dataset_id, source)
+    dataset = _HubDataset.open(dataset_id, source)
     if not dataset.is_plain:
         return [
             MemoryInput(dataset.builder.as_streaming_dataset(split), f"{dataset_id}:{source.config or ''}:{split}")

@@ -1,11 +1,14 @@
-"""An input is one file, or one object in memory, that a source resolves to. Those in memory are here."""
+"""An input is one file, or one object in memory, that a source resolves to.
+
+Those in memory are here, and with them the batches that `.map(batched=True)` hands to a function and wants back.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import LONE_SURROGATE, Problem, Row, has_lone_surrogate, set_columns, without_arrays
+from hf_dataprep.io.arrow import Problem, Row, checked_row, set_columns
 from hf_dataprep.io.formats.blocks import (
     Block,
     Entry,
@@ -32,8 +35,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-# ---
-# An input is one file, or one object in memory, that a source resolves to.
+_InMemory: TypeAlias = "pa.Table | pa.RecordBatch | Dataset | IterableDataset | Iterable[object]"
+
+_DATASET_BATCH_ROWS = 1000
 
 
 class Span(NamedTuple):
@@ -60,6 +64,7 @@ class Input(ABC):
     stated_digest: str | None = None  # for the report, where it has one without being read
     can_be_read_again: bool = True  # a pipe or a generator cannot
     can_travel: bool = False  # whether a worker on another machine can read it
+    decoding: Literal["none", "quick", "slow"] = "none"  # what it costs to decompress, transcode or parse it
 
     @abstractmethod
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
@@ -84,19 +89,10 @@ class HasRows(ABC):
     def _as_input(self) -> Input: ...
 
 
-# ---
-# An input that is already in this process.
-
-
-InMemory: TypeAlias = "pa.Table | pa.RecordBatch | Dataset | IterableDataset | Iterable[object]"
-
-_DATASET_BATCH_ROWS = 1000
-
-
 class MemoryInput(Input):
     """An Arrow table, a `Dataset`, an `IterableDataset`, or an iterable of rows."""
 
-    def __init__(self, data: InMemory, name: str | None = None) -> None:
+    def __init__(self, data: _InMemory, name: str | None = None) -> None:
         self._data = data
         self.name = name or f"<{type(data).__name__}>"
         self.label = self.name
@@ -163,11 +159,6 @@ def frame_rows(frame: "DataFrame") -> pa.Table | list[Row]:
         return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
-def checked_row(row: Mapping[str, object]) -> Row | Problem:
-    plain = without_arrays(dict(row))
-    return LONE_SURROGATE if has_lone_surrogate(plain) else plain
-
-
 def _entry(row: object) -> Entry:
     if not isinstance(row, Mapping):
         detail = f'Rows are dicts, such as {{"text": "..."}}; got {type(row).__name__}.'
@@ -184,10 +175,6 @@ def _rough_size(value: object) -> int:
     if isinstance(value, list):
         return sum(map(_rough_size, value))
     return 8
-
-
-# ---
-# What `.map(batched=True)` hands to a function, and what it wants back.
 
 
 def is_table(batch: object) -> bool:
@@ -219,7 +206,7 @@ def batch_block(batch: object) -> Block:
     return RowsBlock([checked_row(row) for row in rows], size=0)
 
 
-def raise_first_problem(problems: Mapping[int, Problem]) -> None:
+def _raise_first_problem(problems: Mapping[int, Problem]) -> None:
     if problems:
         position = min(problems)
         raise DataprepError(f"Row {position} of the batch: {problems[position].reason}. {problems[position].detail}")
@@ -229,7 +216,7 @@ def batch_texts(batch: object, text_columns: Sequence[str] | None) -> pa.Array:
     texts = read_texts(batch_block(batch), text_columns)
     if texts.columns:
         check_text_columns("The dataset", texts.columns, text_columns)
-    raise_first_problem(texts.problems)
+    _raise_first_problem(texts.problems)
     return texts.values
 
 

@@ -7,16 +7,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.files import NAME_THE_FORMAT
-from hf_dataprep.io.formats.table import (
-    FORMATS,
-    PROSE_FORMATS,
-    describe_foreign_name,
-    extension_of,
-    format_of,
-    names_held_out_split,
-    words_of_name,
-)
+from hf_dataprep.io.formats.names import describe_foreign_name, extension_of, names_held_out_split, words_of_name
+from hf_dataprep.io.formats.table import FORMATS, NAME_THE_FORMAT, PROSE_FORMATS, SECONDARY_FORMATS, format_of
 from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, UNFINISHED, is_our_report
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.source import EVERY_SPLIT, Source
@@ -24,22 +16,67 @@ from hf_dataprep.io.source import EVERY_SPLIT, Source
 logger = logging.getLogger(__name__)
 
 
-# ---
-# Which files hold test or validation rows, told by their names. Names have slashes between their parts.
-
-
 _TRAIN_WORDS = {"train", "training"}
 _FILLER_WORDS = {"set", "data", "dataset", "split", "part", "shard", "of"}
 
+_METADATA = re.compile(r"dataset_(infos?|dict)\.json|_SUCCESS", re.IGNORECASE)
+_NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
+_SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
+_SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
+_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"[^*?[]*/")
 
-def of_split(names: Sequence[str], label: str, split: str | None, saved: Sequence[str] = ()) -> list[str]:
+_PRIMARY_FORMATS = set(FORMATS).difference(SECONDARY_FORMATS)
+_TABLE_FORMATS = _PRIMARY_FORMATS - PROSE_FORMATS
+
+
+def folder_files(folder: Location, names: Collection[str], source: Source) -> list[str]:
+    """`names` are those of all its files, relative to it."""
+    label = folder.label
+    if UNFINISHED in names:
+        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
+    visible = [name for name in names if not _HIDDEN.search(name)]
+    set_aside = {name for name in visible if _SET_ASIDE.search(name)}
+    like_data = [name for name in set_aside if source.format or format_of(name)]
+    warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
+    kept = [name for name in visible if name not in set_aside]
+    kept = _without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
+    found = _data_files(kept, label, source)
+    return _of_split(found, label, source.split, _saved_splits(folder, names))
+
+
+def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:
+    """A glob gives the data that it matches, except unfinished and held-out files that it does not ask for."""
+    unfinished = set()
+    if "_temporary" not in pattern:
+        unfinished = {name for name in names if "/_temporary/" in f"/{name}"}
+    warn_of_passing_over(label, unfinished, "in a _temporary folder")
+    return matches_of_split(_data_files(set(names) - unfinished, label, source), pattern, label, source)
+
+
+def matches_of_split(names: list[str], pattern: str, label: str, source: Source) -> list[str]:
+    """Of a glob's files or folders. The folders that the pattern starts with say nothing of a split."""
+    start = _FOLDERS_BEFORE_A_WILDCARD.match(pattern)
+    prefix = start[0] if start else ""
+    if not source.split and _held_out_among([pattern.removeprefix(prefix)]):
+        return names
+    by_relative_name = {name.removeprefix(prefix): name for name in names}
+    return [by_relative_name[name] for name in _of_split(list(by_relative_name), label, source.split)]
+
+
+def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
+    if names:
+        logger.warning("%s: not reading %d files %s, such as %s.", label, len(names), why, min(names))
+
+
+def _of_split(names: Sequence[str], label: str, split: str | None, saved: Sequence[str] = ()) -> list[str]:
     """The files of `split`, or with None those to train on. `saved` are the splits of a saved `DatasetDict`."""
     if split == EVERY_SPLIT:
         return list(names)
     if split:
         return _named_split(names, label, split, saved)
     other_saved_splits = tuple(f"{name}/" for name in saved if name != "train" and "train" in saved)
-    held_out = held_out_among(names) | {name for name in names if name.startswith(other_saved_splits)}
+    held_out = _held_out_among(names) | {name for name in names if name.startswith(other_saved_splits)}
     if len(held_out) == len(names):  # then they are what the user named
         return list(names)
     if held_out:
@@ -59,7 +96,7 @@ def _named_split(names: Sequence[str], label: str, split: str, saved: Sequence[s
     return chosen
 
 
-def held_out_among(names: Sequence[str]) -> set[str]:
+def _held_out_among(names: Sequence[str]) -> set[str]:
     """Documents have titles, such as `blood-test-results.txt`, so there the split must be the last word.
 
     That does not hold beside a `train.txt`, which shows that the text files are a dataset.
@@ -78,17 +115,13 @@ def held_out_among(names: Sequence[str]) -> set[str]:
 
 
 def _stem(name: str) -> str:
-    base = name.rpartition("/")[2]
+    base = _base_name(name)
     extension = extension_of(base)
     return base[: base.lower().rindex(f".{extension}")] if extension else base
 
 
 def _last_word(part: str) -> str:
     return next((word for word in reversed(words_of_name(part)) if word not in _FILLER_WORDS), "")
-
-
-# ---
-# Folders that list their own files: our outputs, and what `datasets` writes with `save_to_disk`.
 
 
 def _parse_object(content: bytes) -> dict[str, object]:
@@ -100,7 +133,7 @@ def _parse_object(content: bytes) -> dict[str, object]:
     return parsed if isinstance(parsed, dict) else {}
 
 
-def check_listed_files(content: bytes, names: Collection[str], label: str) -> bool:
+def _check_listed_files(content: bytes, names: Collection[str], label: str) -> bool:
     """Whether a report.json is ours, as other tools write them too. If so, its rows must be among `names`."""
     report = _parse_object(content)
     if not is_our_report(report):
@@ -129,18 +162,18 @@ def _prefixes_of(file_name: str, names: Collection[str]) -> list[str]:
     return [name.removesuffix(file_name) for name in sorted(names) if f"/{name}".endswith(f"/{file_name}")]
 
 
-def find_our_outputs(folder: Location, names: Collection[str]) -> list[str]:
+def _find_our_outputs(folder: Location, names: Collection[str]) -> list[str]:
     """The prefixes of the folders that our jobs wrote."""
     outputs = []
     for prefix in _prefixes_of(REPORT_FILE, names):
         inside = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         content = (folder / f"{prefix}{REPORT_FILE}").read_bytes()
-        if check_listed_files(content, inside, f"{folder}/{prefix}".rstrip("/")):
+        if _check_listed_files(content, inside, f"{folder}/{prefix}".rstrip("/")):
             outputs.append(prefix)
     return outputs
 
 
-def without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
+def _without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
     """`save_to_disk` leaves an earlier save's files in place. Its state.json lists those that count."""
     present = set(names)
     stale: set[str] = set()
@@ -163,34 +196,12 @@ def without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
     return [name for name in names if name not in stale]
 
 
-def saved_splits(folder: Location, names: Collection[str]) -> list[str]:
+def _saved_splits(folder: Location, names: Collection[str]) -> list[str]:
     """The splits of a saved `DatasetDict`, each of which is a folder. Any other folder has none."""
     if "dataset_dict.json" not in names:
         return []
     splits = _parse_object((folder / "dataset_dict.json").read_bytes()).get("splits")
     return [str(split) for split in splits] if isinstance(splits, list) else []
-
-
-# ---
-# Which of the files in a folder, or of a glob's matches, hold its rows. Names have slashes between their parts.
-
-
-_METADATA = re.compile(r"dataset_(infos?|dict)\.json|_SUCCESS", re.IGNORECASE)
-_NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
-_SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
-_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
-_SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
-_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"[^*?[]*/")
-
-# Beside tables these are usually notes about them, or the same rows again.
-_SECONDARY_FORMATS = ("document", "excel")
-_PRIMARY_FORMATS = set(FORMATS).difference(_SECONDARY_FORMATS)
-_TABLE_FORMATS = _PRIMARY_FORMATS - {"text"}
-
-
-def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
-    if names:
-        logger.warning("%s: not reading %d files %s, such as %s.", label, len(names), why, min(names))
 
 
 def _base_name(path: str) -> str:
@@ -216,7 +227,7 @@ def _of_readable_formats(names: list[str], label: str, source: Source) -> list[s
         )
     if source.format:
         return names
-    return [name for name, format in formats.items() if format and not (tables and format in _SECONDARY_FORMATS)]
+    return [name for name, format in formats.items() if format and not (tables and format in SECONDARY_FORMATS)]
 
 
 def _no_data_files(label: str, names: list[str]) -> DataprepError:
@@ -227,7 +238,7 @@ def _no_data_files(label: str, names: list[str]) -> DataprepError:
     return DataprepError(f"{label} holds no data files whose names tell their format. {NAME_THE_FORMAT}")
 
 
-def data_files(names: Collection[str], label: str, source: Source) -> list[str]:
+def _data_files(names: Collection[str], label: str, source: Source) -> list[str]:
     """In name order. Files that might hold data and are not read are named in a warning."""
     present = set(names)
     notices = {name for name in names if _NOTICE.fullmatch(_base_name(name))}
@@ -246,28 +257,9 @@ def data_files(names: Collection[str], label: str, source: Source) -> list[str]:
     return found
 
 
-def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:
-    """A glob gives the data that it matches, except unfinished and held-out files that it does not ask for."""
-    unfinished = set()
-    if "_temporary" not in pattern:
-        unfinished = {name for name in names if "/_temporary/" in f"/{name}"}
-    warn_of_passing_over(label, unfinished, "in a _temporary folder")
-    return matches_of_split(data_files(set(names) - unfinished, label, source), pattern, label, source)
-
-
-def matches_of_split(names: list[str], pattern: str, label: str, source: Source) -> list[str]:
-    """Of a glob's files or folders. The folders that the pattern starts with say nothing of a split."""
-    start = _FOLDERS_BEFORE_A_WILDCARD.match(pattern)
-    prefix = start[0] if start else ""
-    if not source.split and held_out_among([pattern.removeprefix(prefix)]):
-        return names
-    by_relative_name = {name.removeprefix(prefix): name for name in names}
-    return [by_relative_name[name] for name in of_split(list(by_relative_name), label, source.split)]
-
-
 def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
     """In a folder that we wrote, only `data/` holds rows. One among other data is an earlier run's, and no input."""
-    outputs = tuple(find_our_outputs(folder, names))
+    outputs = tuple(_find_our_outputs(folder, names))
     if not outputs:
         return names
     loose = [name for name in names if not name.startswith(outputs)]
@@ -280,18 +272,3 @@ def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
         return loose
     data_folders = tuple(f"{output}data/" for output in outputs)
     return loose + [name for name in names if name.startswith(data_folders)]
-
-
-def folder_files(folder: Location, names: Collection[str], source: Source) -> list[str]:
-    """`names` are those of all its files, relative to it."""
-    label = folder.label
-    if UNFINISHED in names:
-        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
-    visible = [name for name in names if not _HIDDEN.search(name)]
-    set_aside = {name for name in visible if _SET_ASIDE.search(name)}
-    like_data = [name for name in set_aside if source.format or format_of(name)]
-    warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
-    kept = [name for name in visible if name not in set_aside]
-    kept = without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
-    found = data_files(kept, label, source)
-    return of_split(found, label, source.split, saved_splits(folder, names))

@@ -19,9 +19,18 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 
-# ---
-# Names and messages that are fit to show or to publish.
+PathOrUrl: TypeAlias = str | os.PathLike[str]
 
+_LOCAL_SCHEMES = ("file://", "local://")
+_HUB_COMMIT = re.compile(r"@[0-9a-f]{40}(/|$)")
+
+# What the various stores call a file's checksum or its time of change, in lower case.
+_CHECKSUMS = ("etag", "content-md5", "digest", "blob_id", "generation")
+_TIMES = ("last-modified", "lastmodified", "last_modified", "mtime", "modify", "created")
+
+_Fetcher = Callable[[int, int], bytes]
+
+_NO_RANGES = "its server cannot send a part of a file. Download it, and name the copy."
 
 _PASSWORD = r"(?<=://)[^/\s]*@"
 _QUERY = r"(?<=\w)\?\w+=[^\s'\"]*"
@@ -63,16 +72,8 @@ def without_secrets(message: str) -> str:
     return re.sub(_FOLDERS_OF_AN_ABSOLUTE_PATH, "", message)
 
 
-# ---
-# Opening a remote file. fsspec fetches it in ranges of bytes, which not every server can give.
-
-
-Fetcher = Callable[[int, int], bytes]
-
-_NO_RANGES = "its server cannot send a part of a file. Download it, and name the copy."
-
-
-def open_remote(filesystem: "AbstractFileSystem", path: str) -> BinaryIO:
+def _open_remote(filesystem: "AbstractFileSystem", path: str) -> BinaryIO:
+    """fsspec fetches it in ranges of bytes, which not every server can give."""
     file = patiently(lambda: filesystem.open(path, "rb"))
     cache = getattr(file, "cache", None)
     if hasattr(cache, "fetcher"):
@@ -80,7 +81,7 @@ def open_remote(filesystem: "AbstractFileSystem", path: str) -> BinaryIO:
     return cast(BinaryIO, file)
 
 
-def _checked(fetch: Fetcher) -> Fetcher:
+def _checked(fetch: _Fetcher) -> _Fetcher:
     def fetch_checked(start: int, end: int) -> bytes:
         try:
             content = fetch(start, end)
@@ -92,20 +93,6 @@ def _checked(fetch: Fetcher) -> Fetcher:
         return content[start:end] if len(content) > end - start else content
 
     return fetch_checked
-
-
-# ---
-# A path or a URL, parsed once. Everything that reads, writes or guards storage goes through this one type.
-
-
-PathOrUrl: TypeAlias = str | os.PathLike[str]
-
-_LOCAL_SCHEMES = ("file://", "local://")
-_HUB_COMMIT = re.compile(r"@[0-9a-f]{40}(/|$)")
-
-# What the various stores call a file's checksum or its time of change, in lower case.
-_CHECKSUMS = ("etag", "content-md5", "digest", "blob_id", "generation")
-_TIMES = ("last-modified", "lastmodified", "last_modified", "mtime", "modify", "created")
 
 
 @dataclass(frozen=True)
@@ -212,10 +199,10 @@ class Location:
         return filesystem
 
     def open(self) -> BinaryIO:
-        """For reading. To write, use `storage.writing`."""
+        """For reading. To write, use `io.writing`."""
         if self.is_local:
             return open(self.path, "rb")
-        return open_remote(self.fresh_filesystem(), self.path)
+        return _open_remote(self.fresh_filesystem(), self.path)
 
     def read_bytes(self) -> bytes:
         with self.open() as file:

@@ -10,11 +10,15 @@ import pyarrow.compute as pc
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import JSON, column_values, holds_json, is_list, is_text, json_array
 
-# ---
-# One schema for tables whose columns and types differ, in types that Parquet stores and `datasets` opens.
-
-
 _DECIMAL_FOR_ANY_INTEGER = pa.decimal128(20, 0)
+
+_FEATURES_KEY = b"huggingface"
+# What older releases of `datasets` know. Visitors to the Hub often have one.
+_FEATURES_OF_3_6 = {
+    *("Value", "ClassLabel", "Sequence", "LargeList", "Translation", "TranslationVariableLanguages"),
+    *("Array2D", "Array3D", "Array4D", "Array5D", "Audio", "Image", "Video", "Pdf"),
+}
+_FEATURES_OF_4_7 = _FEATURES_OF_3_6 | {"List", "Nifti", "Json"}
 
 
 def _is_binary(kind: pa.DataType) -> bool:
@@ -119,7 +123,7 @@ def _common_scalar_type(kinds: list[pa.DataType]) -> pa.DataType:
 def _features(schema: pa.Schema) -> dict[str, object]:
     """What `datasets` knows of the columns beyond their types: class names, pictures and the like."""
     try:
-        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+        return dict(json.loads((schema.metadata or {})[_FEATURES_KEY])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
 
@@ -141,7 +145,7 @@ def merge_schemas(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     for field in [*first, *second]:
         kinds[field.name] = _common_type(kinds.get(field.name, pa.null()), _openable(field.name, field.type))
     features = _merged_features(first, second)
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if features else None
+    metadata = {_FEATURES_KEY: json.dumps({"info": {"features": features}})} if features else None
     return pa.schema(kinds, metadata=metadata)
 
 
@@ -226,18 +230,6 @@ def without_categories(table: pa.Table) -> pa.Table:
     return table
 
 
-# ---
-# What older releases of `datasets` can open. Visitors to the Hub often have one.
-
-
-_FEATURES_KEY = b"huggingface"
-_FEATURES_OF_3_6 = {
-    *("Value", "ClassLabel", "Sequence", "LargeList", "Translation", "TranslationVariableLanguages"),
-    *("Array2D", "Array3D", "Array4D", "Array5D", "Audio", "Image", "Video", "Pdf"),
-}
-_FEATURES_OF_4_7 = _FEATURES_OF_3_6 | {"List", "Nifti", "Json"}
-
-
 def for_older_readers(schema: pa.Schema) -> pa.Schema:
     """The same schema, with its features spelled in the older way. Newer releases read that as they do their own."""
     metadata = schema.metadata or {}
@@ -263,7 +255,7 @@ def _respelled(feature: object) -> object:
 
 
 def columns_needing_newer_datasets(schema: pa.Schema) -> list[str]:
-    features = _features_of(schema)
+    features = _features(schema)
     return [
         field.name
         for field in schema
@@ -273,12 +265,7 @@ def columns_needing_newer_datasets(schema: pa.Schema) -> list[str]:
 
 def newer_datasets(schema: pa.Schema) -> str:
     """The oldest release that we know to open those columns."""
-    return "5.2" if _has_other_feature(_features_of(schema), _FEATURES_OF_4_7) else "4.7"
-
-
-def _features_of(schema: pa.Schema) -> dict[str, object]:
-    described = json.loads((schema.metadata or {}).get(_FEATURES_KEY, "{}"))
-    return described.get("info", {}).get("features", {})
+    return "5.2" if _has_other_feature(_features(schema), _FEATURES_OF_4_7) else "4.7"
 
 
 def _has_new_type(kind: pa.DataType) -> bool:

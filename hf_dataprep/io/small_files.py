@@ -9,15 +9,13 @@ import yaml
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import INVALID_UTF8
-from hf_dataprep.io.formats.streams import DamagedFile, WatchedReader, utf8_bytes
+from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, ReadSettings
 from hf_dataprep.io.location import Location, without_credentials
 from hf_dataprep.io.source import Source, as_source
 
-# ---
-# Text files that are read whole: word lists, rank files, mixes and recipes.
-
-
-MAX_FILE_BYTES = 256 << 20
+_MAX_FILE_BYTES = 256 << 20
+_MAX_YAML_BYTES = 1 << 20
+_MAX_YAML_VALUES = 100_000
 _DOS_END_OF_FILE = b"\x1a"
 
 SmallFile: TypeAlias = str | os.PathLike[str] | Source
@@ -36,7 +34,7 @@ def _content(file: SmallFile) -> Iterator[bytes]:
     line = 1
     try:
         with location.open() as stream:
-            for data in utf8_bytes(WatchedReader(stream), source.encoding):
+            for data in OpenFile(stream, ReadSettings(encoding=source.encoding)).text():
                 yield data
                 line += data.count(b"\n")
     except DamagedFile as damage:
@@ -53,7 +51,7 @@ def read_start(file: SmallFile) -> bytes:
     return next(_content(file), b"")
 
 
-def read_text(file: SmallFile, max_bytes: int = MAX_FILE_BYTES, keeps_invalid: bool = False) -> str:
+def read_text(file: SmallFile, max_bytes: int = _MAX_FILE_BYTES, keeps_invalid: bool = False) -> str:
     """However the file was compressed or encoded, with every line end as a newline.
 
     With `keeps_invalid`, bytes that cannot be decoded become lone surrogates.
@@ -71,16 +69,8 @@ def read_text(file: SmallFile, max_bytes: int = MAX_FILE_BYTES, keeps_invalid: b
         raise DataprepError(f"{label_of(file)}, line {line}: {INVALID_UTF8.reason}. {INVALID_UTF8.detail}") from None
 
 
-def read_lines(file: SmallFile, max_bytes: int = MAX_FILE_BYTES, keeps_invalid: bool = False) -> list[str]:
+def read_lines(file: SmallFile, max_bytes: int = _MAX_FILE_BYTES, keeps_invalid: bool = False) -> list[str]:
     return read_text(file, max_bytes, keeps_invalid).split("\n")
-
-
-# ---
-# Mix files and recipes.
-
-
-MAX_BYTES = 1 << 20
-MAX_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -128,8 +118,8 @@ def _refuse_too_many_values(root: yaml.Node) -> None:
         if isinstance(node, yaml.ScalarNode):
             continue
         count += len(node.value)
-        if count > MAX_VALUES:
-            raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_VALUES:,} values, aliases included")
+        if count > _MAX_YAML_VALUES:
+            raise yaml.MarkedYAMLError(problem=f"it holds over {_MAX_YAML_VALUES:,} values, aliases included")
         if isinstance(node, yaml.MappingNode):
             waiting.extend(child for key_and_value in node.value for child in key_and_value)
         else:
@@ -137,7 +127,7 @@ def _refuse_too_many_values(root: yaml.Node) -> None:
 
 
 def read_yaml(file: SmallFile) -> object:
-    text = read_text(file, MAX_BYTES)
+    text = read_text(file, _MAX_YAML_BYTES)
     place = label_of(file)
     try:
         return yaml.load(text, _Loader)

@@ -3,12 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Literal, TypeAlias, Union
 
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
-from hf_dataprep.io.formats.table import FORMATS as FORMATS
-from hf_dataprep.io.formats.table import PROSE_FORMATS, format_of
-from hf_dataprep.io.formats.table import Format as Format
+from hf_dataprep.io.formats.table import FORMATS, format_of
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -16,7 +14,12 @@ if TYPE_CHECKING:
 
     from hf_dataprep.io.inputs import HasRows, Input
 
+    Format: TypeAlias = str
+else:
+    Format = Literal[tuple(FORMATS)]  # an option of this type offers them as its choices
+
 EVERY_SPLIT = "*"
+_PLAIN_TEXT = ("text", "document")  # either can read the other's files
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Source:
     """A path, glob, folder, URL or Hub dataset id, with how to read it. Use it wherever a job takes a source.
 
     Args:
-        format: Where the name does not tell it: json, jsonl, parquet, arrow, csv, tsv, text, document or excel.
+        format: Where the name does not tell it: any choice of `--format`, such as "jsonl", "csv" or "document".
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
         config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
@@ -46,7 +49,7 @@ class Source:
 
     def __post_init__(self) -> None:
         if self.format is not None:
-            check_choice("format", self.format, FORMATS)
+            check_choice("format", self.format, tuple(FORMATS))
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise DataprepError(f"delimiter must be one character, such as ';'; got {self.delimiter!r}.")
         if self.header_line is not None:
@@ -83,7 +86,7 @@ def shared_among(source: Source, locations: Sequence[str | os.PathLike[str]]) ->
 
     def leaves_it_open(location: str | os.PathLike[str]) -> bool:
         told = format_of(os.fsdecode(location))
-        return told is None or (told in PROSE_FORMATS and source.format in PROSE_FORMATS)
+        return told is None or (told in _PLAIN_TEXT and source.format in _PLAIN_TEXT)
 
     is_meant_for_others = not leaves_it_open(source.location) and any(map(leaves_it_open, locations))
     return replace(source, format=None) if is_meant_for_others else source

@@ -22,6 +22,8 @@ from hf_dataprep.pipeline.stage import BadRow, Batch, BlockRead, ExtentRead, Num
 
 Value = TypeVar("Value")
 
+_NO_ROWS = pa.table({})
+
 Mode = Literal[
     "every row",
     "some rows",  # whole blocks are parsed, but only the wanted rows' problems count
@@ -31,7 +33,7 @@ Mode = Literal[
 
 
 @dataclass(frozen=True)
-class CutBlock:
+class _CutBlock:
     extent: Extent
     block: Block
     offset: int
@@ -43,7 +45,7 @@ class Load:
     """What one thread takes at a time: a block, or the blocks of several small inputs."""
 
     shard: Shard
-    items: list[CutBlock | ExtentRead] = field(default_factory=list)
+    items: list[_CutBlock | ExtentRead] = field(default_factory=list)
     size: int = 0
 
 
@@ -52,13 +54,13 @@ def cut_loads(shard: Shard, progress: Progress) -> Iterator[Load]:
     load = Load(shard)
     try:
         for item in _read_shard(shard, progress):
-            is_block = isinstance(item, CutBlock)
-            follows_own_input = bool(load.items) and isinstance(load.items[-1], CutBlock)
+            is_block = isinstance(item, _CutBlock)
+            follows_own_input = bool(load.items) and isinstance(load.items[-1], _CutBlock)
             if is_block and (follows_own_input or load.size >= blocks.BLOCK_BYTES):
                 yield load
                 load = Load(shard)
             load.items.append(item)
-            if isinstance(item, CutBlock):
+            if isinstance(item, _CutBlock):
                 load.size += item.block.size
     except Exception:
         yield load  # a bad row that came before the failure is reported first
@@ -66,15 +68,15 @@ def cut_loads(shard: Shard, progress: Progress) -> Iterator[Load]:
     yield load
 
 
-def _read_shard(shard: Shard, progress: Progress) -> Iterator[CutBlock | ExtentRead]:
+def _read_shard(shard: Shard, progress: Progress) -> Iterator[_CutBlock | ExtentRead]:
     for extent in shard.extents:
         number = 0
         offset = extent.offset
-        for item in extent.input.read(extent.span, progress):
+        for item in extent.read(progress):
             if isinstance(item, EndOfSpan):
                 yield ExtentRead(extent.number, extent.input_number, item.digest, item.lines)
                 continue
-            yield CutBlock(extent, item, offset, number)
+            yield _CutBlock(extent, item, offset, number)
             offset += item.size
             number += 1
 
@@ -113,6 +115,8 @@ class Processor(Generic[Value]):
                 continue
             one = self._open(item)
             columns.add(item.extent.input.label, one.event.columns, one.event.has_header)
+            if item.extent.kept and self.mode != "readable rows":
+                item.extent.kept.keep(item.number_in_extent, item.block)
             record.events.append(one.event)
             if len(one.segment):
                 opened.append(one)
@@ -138,7 +142,7 @@ class Processor(Generic[Value]):
         for one in opened:
             one.event.bad_rows.sort(key=lambda bad_row: bad_row.position)
 
-    def _open(self, cut: CutBlock) -> _Opened:
+    def _open(self, cut: _CutBlock) -> _Opened:
         if self.wanted_rows is None:
             return self._parse(cut)
         bounds = self.block_bounds[cut.extent.number][cut.number_in_extent : cut.number_in_extent + 2]
@@ -151,7 +155,7 @@ class Processor(Generic[Value]):
             return self._parse(cut, positions, first_row)
         return self._take(cut, positions, first_row, end_row - first_row)
 
-    def _parse(self, cut: CutBlock, wanted: NDArray[np.int64] | None = None, first_row: int = 0) -> _Opened:
+    def _parse(self, cut: _CutBlock, wanted: NDArray[np.int64] | None = None, first_row: int = 0) -> _Opened:
         texts: Parsed[pa.Array] | None = None
         rows: Parsed[Sequence[Row | None]] | None = None
         parsed: Parsed[Sized]
@@ -206,7 +210,7 @@ class Processor(Generic[Value]):
             opened.note_bad_row(position, problems[position])
         return opened
 
-    def _take(self, cut: CutBlock, positions: NDArray[np.int64], first_row: int, num_rows: int) -> _Opened:
+    def _take(self, cut: _CutBlock, positions: NDArray[np.int64], first_row: int, num_rows: int) -> _Opened:
         source = cut.extent.input
         try:
             table = cut.block.take(positions.tolist()) if len(positions) else _NO_ROWS
@@ -227,10 +231,7 @@ class Processor(Generic[Value]):
         return _Opened(segment, _event(cut, num_rows, [], positions), row_numbers=first_row + positions)
 
 
-_NO_ROWS = pa.table({})
-
-
-def _event(cut: CutBlock, num_rows: int, columns: list[str], positions: NDArray[np.int64]) -> BlockRead:
+def _event(cut: _CutBlock, num_rows: int, columns: list[str], positions: NDArray[np.int64]) -> BlockRead:
     return BlockRead(
         extent_number=cut.extent.number,
         input_number=cut.extent.input_number,

@@ -1,4 +1,15 @@
-"""Checkpoints hold what a worker made of a shard. The work folder holds them."""
+"""Checkpoints hold what a worker made of a shard, and the work folder holds them.
+
+    runs/<run name>/                    until that run's output is written
+    scores/<inputs>-<their version>/    small values that later runs on the same inputs reuse
+
+Below those, a folder is named by a fingerprint of all that its values depend on, so changed inputs or options never
+meet old values. A checkpoint is one file, which appears only when it is finished:
+
+    | scratch bytes and MessagePack values, as they came | index | the index's size | checksum |
+
+The index says where the values are. The checksum covers all that is before it, and is verified before any reuse.
+"""
 
 import atexit
 import os
@@ -23,14 +34,12 @@ from hf_dataprep.pipeline.scratch import Bytes, SavedScratch, Scratch, Temporary
 from hf_dataprep.pipeline.stage import Task
 from hf_dataprep.version import __version__
 
-# ---
-# The layout of the folder that holds checkpoints.
-#
-# runs/<run name>/                    until that run's output is written
-# scores/<inputs>-<their version>/    small values that later runs on the same inputs reuse
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
-
-DEFAULT_NAME = ".hf-dataprep-work"
+_FORMAT_VERSION = 2
+_SIZE_BYTES = 8
+_CHECKSUM_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -65,20 +74,6 @@ class WorkFolder:
         for folder in (self.location / "runs", self.location / "scores", self.location):
             with suppress(OSError):
                 os.rmdir(folder.path)
-
-
-# ---
-# A checkpoint is one file that holds what a worker made of one shard. It appears only when it is finished.
-#
-#     | scratch bytes and MessagePack values, as they came | index | the index's size | checksum |
-#
-# The index says where the values are. The checksum covers all that is before it, and is verified before any reuse.
-
-
-Value = TypeVar("Value")
-
-_SIZE_BYTES = 8
-_CHECKSUM_BYTES = 16
 
 
 class _Index(msgspec.Struct):
@@ -159,7 +154,7 @@ def read_values(location: Location, kind: type[Value]) -> Iterator[Value]:
             yield decoder.decode(file.read(size))
 
 
-def is_reusable(location: Location) -> bool:
+def _is_reusable(location: Location) -> bool:
     """Whether it is undamaged and complete, and the other files that went into it are as they were."""
     with location.open() as file:
         if not _has_right_checksum(file):
@@ -187,17 +182,6 @@ def _read_index(file: BinaryIO) -> _Index:
     return msgspec.msgpack.decode(file.read(size), type=_Index)
 
 
-# ---
-# Where a job's work runs, and where its checkpoints go.
-#
-# A key is a fingerprint of all that the values depend on, so changed inputs or options never meet old values.
-
-
-Item = TypeVar("Item")
-
-CHECKPOINT_FORMAT_VERSION = 2
-
-
 def temporary_folder() -> str:
     """One that lasts until this process ends."""
     folder = tempfile.mkdtemp(prefix="hf-dataprep-")
@@ -216,7 +200,7 @@ def checkpoint_at(folder: Location, number: int) -> Location:
 
 
 class Workspace:
-    """Without a work folder, values go straight to the driver, and scratch is temporary."""
+    """Where a job's work runs. Without a work folder, values go straight to the driver, and scratch is temporary."""
 
     def __init__(self, runner: Runner) -> None:
         if runner.is_ray and not runner.engine.work_dir:
@@ -249,7 +233,7 @@ class Workspace:
         """Which of these checkpoints are there and can be reused. The workers verify them."""
         names = folder.names()
         present = [number for number in numbers if checkpoint_at(folder, number).name in names]
-        verdicts = self.runner.map(is_reusable, [checkpoint_at(folder, number) for number in present])
+        verdicts = self.runner.map(_is_reusable, [checkpoint_at(folder, number) for number in present])
         return {number for number, is_good in zip(present, verdicts, strict=True) if is_good}
 
     def run(self, task: Task[Item, Value], items: Sequence[Item]) -> Iterator[Value]:
@@ -276,7 +260,7 @@ class Workspace:
 
 
 def _folder_name(key: object) -> str:
-    return fingerprint(CHECKPOINT_FORMAT_VERSION, __version__, key)
+    return fingerprint(_FORMAT_VERSION, __version__, key)
 
 
 def _store_task(task: Task[Item, Value], item_and_checkpoint: tuple[Item, Location]) -> None:

@@ -24,7 +24,6 @@ from hf_dataprep.io.files import FileInput
 from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.replays import Replays
 from hf_dataprep.io.resolve import resolve
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.batching import Mode, Processor
@@ -82,7 +81,7 @@ class Corpus:
         runner: Data that lives in this process is worked on here, whatever the engine.
         text_columns: Where a row's text is, if the user said.
         other_columns: Further columns that the job can use, which help to tell a table's header from a title.
-        read_once: A promise to scan only once, which spares keeping the rows of a pipe or a generator.
+        read_once: A promise to scan only once, which spares keeping what was decoded.
     """
 
     def __init__(
@@ -96,7 +95,7 @@ class Corpus:
         read_once: bool = False,
     ) -> None:
         resolved = resolve(data, [*(text_columns or ()), *other_columns])
-        self.inputs = [one if one.can_be_read_again else OneShotInput(one, not read_once) for one in resolved]
+        self.inputs = [one if one.can_be_read_again else OneShotInput(one) for one in resolved]
         self.on_error = on_error
         self.text_columns = text_columns
 
@@ -104,11 +103,7 @@ class Corpus:
         if not all(one.can_travel for one in self.inputs):
             runner = runner.in_process()
         self.workspace = Workspace(runner)
-        if not read_once and not runner.is_ray:
-            replays = Replays()
-            for one in self.inputs:
-                if isinstance(one, FileInput):
-                    one.replays = replays
+        self._will_read_again = not read_once and not runner.is_ray  # Ray's workers share no temporary file
 
         self._ledger: Ledger | None = None
         self._block_bounds: dict[int, list[int]] = {}  # by extent: each block's first row, and then the end
@@ -135,7 +130,7 @@ class Corpus:
 
     @cached_property
     def shards(self) -> list[Shard]:
-        return cut_into_shards(self.inputs)
+        return cut_into_shards(self.inputs, self._will_read_again)
 
     def require_columns(self, names: Collection[str]) -> None:
         """Refuse a name that no input has: now if the inputs can be looked into, and otherwise after the next scan."""
@@ -163,7 +158,7 @@ class Corpus:
         """What `describe` says of each input's first row. The workers call it, so it must give a plain value."""
 
         def describe_shard(shard: Shard) -> list[Value]:
-            return [describe(first_row(extent.input)) for extent in shard.extents if extent.starts_its_input]
+            return [describe(first_row(extent)) for extent in shard.extents if extent.starts_its_input]
 
         shards = [shard for shard in self.shards if shard.extents[0].starts_its_input]
         return list(chain.from_iterable(self.runner.map(describe_shard, shards)))

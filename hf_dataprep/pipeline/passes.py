@@ -1,16 +1,18 @@
-"""One pass of a stage over shards, and the ledger that accounts for its every row."""
+"""One pass of a stage over shards, and the ledger that accounts for its every row.
+
+A pass is streamed to the driver, or goes through checkpoints, from which a stopped run goes on.
+"""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Generic, TypedDict, TypeVar
 
 from hf_dataprep.core.options import OnErrorChoice
-from hf_dataprep.core.workers import NoProgress, Progress, map_ordered
+from hf_dataprep.core.workers import NoProgress, Progress, map_ordered, take_turns
 from hf_dataprep.errors import DataprepError, shorten
 from hf_dataprep.io.arrow import ColumnCount, Problem
 from hf_dataprep.io.inputs import Input
@@ -22,11 +24,9 @@ from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.shards import ColumnCheck, Shard
 from hf_dataprep.pipeline.stage import BadRow, BlockRead, CombiningStage, ExtentRead, Record
 
-# ---
-# Accounts for every row of one scan: used, left out with a reason, or an error.
+Value = TypeVar("Value")
 
-
-MAX_LISTED_ROWS = 1000  # for each reason, so that a common one cannot crowd out a rare one
+_MAX_LISTED_ROWS = 1000  # for each reason, so that a common one cannot crowd out a rare one
 
 
 class SkippedRow(TypedDict):
@@ -37,11 +37,13 @@ class SkippedRow(TypedDict):
     detail: str
 
 
-def stops_the_job(problem: Problem, on_error: OnErrorChoice) -> bool:
+def _stops_the_job(problem: Problem, on_error: OnErrorChoice) -> bool:
     return problem.is_fatal or (on_error == "raise" and not problem.is_expected)
 
 
 class Ledger:
+    """Each row of one scan is used, or left out with a reason, or an error."""
+
     def __init__(self, inputs: Sequence[Input], on_error: OnErrorChoice) -> None:
         self._inputs = inputs
         self._on_error = on_error
@@ -86,24 +88,17 @@ class Ledger:
         else:
             place = f"row {self.input_rows[input_number] + bad_row.position + 1}"
 
-        if stops_the_job(problem, self._on_error):
+        if _stops_the_job(problem, self._on_error):
             hint = "" if problem.is_fatal else ' `on_error="skip"` leaves such rows out.'
             raise DataprepError(f"{source.label}, {place}: {problem.reason}. {problem.detail}{hint}")
 
         self.left_out[problem.reason] += 1
         self.left_out_rows.append(row_number)
-        if problem.is_listed and self.left_out[problem.reason] <= MAX_LISTED_ROWS:
+        if problem.is_listed and self.left_out[problem.reason] <= _MAX_LISTED_ROWS:
             detail = shorten(problem.detail)
             self.skipped.append(
                 SkippedRow(index=row_number, input=source.name, place=place, reason=problem.reason, detail=detail)
             )
-
-
-# ---
-# One pass of a stage over shards: streamed to the driver, or through checkpoints from which a stopped run goes on.
-
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -112,18 +107,29 @@ class Pass(Generic[Value]):
     on_error: OnErrorChoice
 
     def stream(
-        self, shards: Sequence[Shard], scratch_of: Callable[[Shard], Scratch], threads: int, progress: Progress
+        self,
+        shards: Sequence[Shard],
+        scratch_of: Callable[[Shard], Scratch],
+        threads: int,
+        progress: Progress,
+        shards_at_once: int = 1,
     ) -> Generator[Record[Value], None, None]:
-        """Read in this thread, and process in `threads` others. The records come in order."""
+        """Each shard's records come in order. With `shards_at_once`, those of files that need decoding take turns."""
 
         def process(load: Load) -> Record[Value]:
             return self.processor.process(load, scratch_of(load.shard))
 
         if shards:
             self.processor.stage.prepare()
-        loads = chain.from_iterable(cut_loads(shard, progress) for shard in shards)
+        inputs = [extent.input for shard in shards for extent in shard.extents]
+        readers = (cut_loads(shard, progress) for shard in shards)
+        # A user's generator, or a pipe that may never answer, is read in this thread.
+        if threads > 1 and all(one.can_travel for one in inputs) and any(one.decoding != "none" for one in inputs):
+            loads = take_turns(readers, shards_at_once)
+        else:
+            loads = (load for reader in readers for load in reader)
         columns = ColumnCheck(self.processor.stage, self.processor.text_columns, shards)
-        with closing(map_ordered(process, loads, threads)) as records:
+        with closing(loads), closing(map_ordered(process, loads, threads)) as records:
             for record in records:
                 # Where no row has the column, its check says more than the first row's problem would.
                 if self.processor.mode == "every row" and self._stopping_reasons(record) <= {TEXT_ELSEWHERE}:
@@ -158,34 +164,35 @@ class Pass(Generic[Value]):
     def _store(
         self, shards: Sequence[Shard], folder: Location, threads: int, progress: Progress
     ) -> Generator[None, None, None]:
-        """Yields each time that a shard's checkpoint is there."""
-        writers = {shard.number: CheckpointWriter(checkpoint_at(folder, shard.number)) for shard in shards}
-        try:
-            with closing(self.stream(shards, lambda shard: writers[shard.number], threads, progress)) as records:
-                for shard in shards:
-                    self._write(writers[shard.number], len(shard.extents), records)
-                    yield
-        finally:
-            for writer in writers.values():
-                writer.discard()
-
-    def _write(self, writer: CheckpointWriter, extents: int, records: Iterator[Record[Value]]) -> None:
-        """Take one shard's records, or those up to a row that stops the job."""
+        """Yields for each shard, in order, when its checkpoint is there. One may end at a row that stops the job."""
         stage = self.processor.stage
         most_held = stage.batches_combined if isinstance(stage, CombiningStage) else 1
-        held: list[Record[Value]] = []
-        for record in records:
-            held.append(record)
-            extents -= sum(isinstance(event, ExtentRead) for event in record.events)
-            is_stopped = bool(self._stopping_reasons(record))
-            is_last = is_stopped or extents == 0
-            if is_last or len(held) == most_held:
-                combined = self._combined(held)
-                writer.add(combined, combined.other_files)
-                held = []
-            if is_last:
-                writer.commit(is_complete=not is_stopped)
-                return
+        writers = {shard.number: CheckpointWriter(checkpoint_at(folder, shard.number)) for shard in shards}
+        shard_of = {extent.number: shard.number for shard in shards for extent in shard.extents}
+        extents_left = Counter(shard_of.values())
+        held: dict[int, list[Record[Value]]] = defaultdict(list)
+        awaited = deque(writers)
+        records = self.stream(shards, lambda shard: writers[shard.number], threads, progress, shards_at_once=threads)
+        try:
+            for record in records:
+                if not record.events or not extents_left[number := shard_of[record.events[0].extent_number]]:
+                    continue
+                held[number].append(record)
+                is_stopped = bool(self._stopping_reasons(record))
+                extents_ended = sum(isinstance(event, ExtentRead) for event in record.events)
+                extents_left[number] = 0 if is_stopped else extents_left[number] - extents_ended
+                if not extents_left[number] or len(held[number]) == most_held:
+                    combined = self._combined(held.pop(number))
+                    writers[number].add(combined, combined.other_files)
+                if not extents_left[number]:
+                    writers[number].commit(is_complete=not is_stopped)
+                while awaited and not extents_left[awaited[0]]:
+                    awaited.popleft()
+                    yield
+        finally:
+            records.close()
+            for writer in writers.values():
+                writer.discard()
 
     def _combined(self, records: list[Record[Value]]) -> Record[Value]:
         stage = self.processor.stage
@@ -197,4 +204,4 @@ class Pass(Generic[Value]):
 
     def _stopping_reasons(self, record: Record[Value]) -> set[str]:
         bad_rows = (bad_row for block in record.blocks for bad_row in block.bad_rows)
-        return {bad_row.problem.reason for bad_row in bad_rows if stops_the_job(bad_row.problem, self.on_error)}
+        return {bad_row.problem.reason for bad_row in bad_rows if _stops_the_job(bad_row.problem, self.on_error)}

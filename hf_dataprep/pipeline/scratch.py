@@ -15,6 +15,7 @@ from typing import IO, TypeAlias
 
 import pyarrow as pa
 
+from hf_dataprep.io.arrow import table_from_bytes, table_to_bytes
 from hf_dataprep.io.atomic import naming_failures
 from hf_dataprep.io.location import Location
 
@@ -38,10 +39,7 @@ class Scratch(ABC):
         return StoredBytes(self, self.append(data), memoryview(data).nbytes)
 
     def store_table(self, table: pa.Table) -> "StoredTable":
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        content = self.store_bytes(memoryview(sink.getvalue()))
+        content = self.store_bytes(table_to_bytes(table))
         return StoredTable(content, table.num_rows, table.schema.serialize().to_pybytes())
 
 
@@ -70,7 +68,7 @@ class StoredTable:
         return pa.ipc.read_schema(pa.py_buffer(self.serialized_schema))
 
     def load(self) -> pa.Table:
-        return pa.ipc.open_stream(self.content.load()).read_all()
+        return table_from_bytes(self.content.load())
 
 
 class TemporaryScratch(Scratch):

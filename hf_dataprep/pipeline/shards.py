@@ -1,27 +1,118 @@
-"""Getting inputs ready for a scan: cut into shards, kept if they can be read only once, and checked at their start."""
+"""Shards, the units that a worker reads alone and that a stopped job does not redo, and how their parts are read.
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+A job may scan its inputs several times. What cannot be read again, or is slow to decode, is kept from the first scan.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
-from typing import TypeVar, cast
-
-import numpy as np
-import pyarrow as pa
+from typing import NamedTuple, TypeVar
 
 from hf_dataprep.core.workers import NoProgress, Progress
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import ColumnCount, Problem, Row, find_column
-from hf_dataprep.io.formats.blocks import Block, Parsed, TableBlock
+from hf_dataprep.io.arrow import Row, find_column
+from hf_dataprep.io.formats.blocks import Block, Parsed
 from hf_dataprep.io.inputs import EndOfSpan, Input, Span
-from hf_dataprep.pipeline.scratch import StoredTable, TemporaryScratch
+from hf_dataprep.pipeline.scratch import Bytes, SpareScratch, StoredBytes, TemporaryScratch
 from hf_dataprep.pipeline.stage import BlockRead, NumberedBatch, Record, Stage
 
-# ---
-# Cuts inputs into shards: the units that a worker reads alone, and that a stopped job does not redo.
-
+Value = TypeVar("Value")
 
 SHARD_BYTES = 32 << 20
 _MOST_INPUTS_IN_A_SHARD = 4096
+_MOST_KEPT_BYTES = 8 << 30  # of what could be decoded again
+
+
+class OneShotInput(Input):
+    """A pipe or a generator. It can be looked into before its one reading, and a second is an error."""
+
+    can_be_read_again = False
+
+    def __init__(self, original: Input) -> None:
+        self.label = original.label
+        self.name = original.name
+        self.size = original.size
+        self.folder = original.folder
+        self.locations = original.locations
+        self.stated_digest = original.stated_digest
+        self.is_started = False
+        self._unread = original.read(None, NoProgress())
+        self._peeked: list[Block | EndOfSpan] = []
+
+    def peek(self) -> Iterator[Block | EndOfSpan]:
+        """Read from the start, but so that the real reading still gets everything."""
+        yield from self._peeked
+        for item in self._unread:
+            self._peeked.append(item)
+            yield item
+
+    def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        if self.is_started:
+            raise RuntimeError(f"{self.label} is used up. Open the corpus without read_once, and finish each scan.")
+        self.is_started = True
+        peeked = self._peeked
+        self._peeked = []
+        for item in chain(peeked, self._unread):
+            if isinstance(item, Block):
+                progress.update(item.size)
+            yield item
+
+
+class _KeptBlock(NamedTuple):
+    content: StoredBytes
+    unpack: Callable[[bytes], Block]
+    size: int
+    first_row: int | None
+
+    def load(self) -> Block:
+        block = self.unpack(self.content.load())
+        block.size = self.size  # so that every scan makes the same batches
+        block.first_row = self.first_row
+        return block
+
+
+class KeptBlocks:
+    """An extent's blocks, as the workers decoded them. `store` gives None when it has no room."""
+
+    def __init__(self, store: Callable[[Bytes], StoredBytes | None]) -> None:
+        self._store = store
+        self._blocks: dict[int, _KeptBlock] = {}
+        self._version: str | None = None  # of the input that they came from
+        self._is_keeping = False
+        self._num_blocks: int | None = None  # known, as the end is, once the extent has been read through
+        self._end = EndOfSpan()
+
+    def keep(self, number: int, block: Block) -> None:
+        if not self._is_keeping or number in self._blocks:
+            return
+        packed = block.pack()
+        content = self._store(packed.content)
+        if content is None:
+            self._is_keeping = False
+        else:
+            self._blocks[number] = _KeptBlock(content, packed.unpack, block.size, block.first_row)
+
+    def read(self, extent: "Extent", progress: Progress) -> Iterator[Block | EndOfSpan]:
+        version = extent.input.version()
+        if version != self._version:  # a file that changed is read again, and its digest then stops the job
+            self._version = version
+            self._blocks = {}
+            self._num_blocks = None
+        self._is_keeping = version is not None or not extent.input.can_be_read_again
+
+        if len(self._blocks) == self._num_blocks:
+            for _, kept in sorted(self._blocks.items()):
+                progress.update(extent.size // len(self._blocks) if extent.size else kept.size)
+                yield kept.load()
+            yield self._end
+            return
+        for number, item in enumerate(extent.input.read(extent.span, progress)):
+            if isinstance(item, EndOfSpan):
+                self._num_blocks = number
+                self._end = item
+            yield self._blocks[number].load() if number in self._blocks else item
 
 
 @dataclass(frozen=True)
@@ -33,6 +124,7 @@ class Extent:
     input: Input
     span: Span | None
     offset: int  # roughly how many bytes of the corpus come before it
+    kept: KeptBlocks | None = field(default=None, compare=False)
     # By digest, what parsing showed of each block without a bad row, less its texts. See `Stage.may_skip_texts`.
     outlines: dict[bytes, Parsed[range]] = field(default_factory=dict, compare=False)
 
@@ -43,6 +135,9 @@ class Extent:
     @property
     def starts_its_input(self) -> bool:
         return self.span is None or self.span.start == 0
+
+    def read(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        return self.kept.read(self, progress) if self.kept else self.input.read(self.span, progress)
 
 
 @dataclass(frozen=True)
@@ -58,10 +153,10 @@ class Shard:
         return None if None in sizes else sum(filter(None, sizes))
 
 
-def cut_into_shards(inputs: Sequence[Input]) -> list[Shard]:
+def cut_into_shards(inputs: Sequence[Input], will_read_again: bool) -> list[Shard]:
     groups: list[list[Extent]] = []
     room = 0  # for more small inputs in the last group
-    for extent in _extents(inputs):
+    for extent in _extents(inputs, will_read_again):
         size = extent.size
         if extent.span is not None or size is None:
             groups.append([extent])
@@ -75,110 +170,24 @@ def cut_into_shards(inputs: Sequence[Input]) -> list[Shard]:
     return [Shard(number, tuple(group)) for number, group in enumerate(groups)]
 
 
-def _extents(inputs: Sequence[Input]) -> list[Extent]:
+def _extents(inputs: Sequence[Input], will_read_again: bool) -> list[Extent]:
+    scratch = cache(TemporaryScratch)
+    spare_scratch = cache(lambda: SpareScratch(_MOST_KEPT_BYTES))
+
+    def kept_blocks(one: Input) -> KeptBlocks | None:
+        if not one.can_be_read_again:
+            return KeptBlocks(scratch().store_bytes)
+        return KeptBlocks(spare_scratch().store_if_room) if one.decoding == "slow" else None
+
     extents: list[Extent] = []
     offset = 0
     for number, one in enumerate(inputs):
         spans: list[Span | None] = [*(one.spans(SHARD_BYTES) or ())]
         for span in spans or [None]:
-            extents.append(Extent(len(extents), number, one, span, offset))
+            kept = kept_blocks(one) if will_read_again else None
+            extents.append(Extent(len(extents), number, one, span, offset, kept))
             offset += extents[-1].size or 0
     return extents
-
-
-# ---
-# Inputs that can be read only once, such as a pipe or a generator.
-
-
-@dataclass(frozen=True)
-class _StoredBlock:
-    readable_rows: StoredTable
-    num_rows: int
-    problems: Mapping[int, Problem]
-    lines: Sequence[int] | None
-    has_header: bool
-
-    def load(self) -> Block:
-        table = self.readable_rows.load()
-        if self.problems:  # each unreadable row gets its position back, as a row of nulls
-            is_bad = np.isin(np.arange(self.num_rows), list(self.problems))
-            indices = pa.array(np.cumsum(~is_bad) - 1, mask=is_bad)
-            table = table.take(indices) if table.num_columns else pa.table({"": indices}).select([])
-        return TableBlock(table, self.lines, self.problems, self.has_header)
-
-
-class OneShotInput(Input):
-    """Keeps what is read in scratch, to give it again. Without `keeps_rows`, a second reading is an error."""
-
-    def __init__(self, original: Input, keeps_rows: bool) -> None:
-        self.label = original.label
-        self.name = original.name
-        self.size = original.size
-        self.folder = original.folder
-        self.locations = original.locations
-        self.stated_digest = original.stated_digest
-        self.can_be_read_again = False  # not before the first reading is over
-        self._unread = original.read(None, NoProgress())
-        self._peeked: list[Block | EndOfSpan] = []
-        self._keeps_rows = keeps_rows
-        self._is_started = False
-        self._blocks: list[_StoredBlock] = []
-        self._end = EndOfSpan()
-
-    def peek(self) -> Iterator[Block | EndOfSpan]:
-        """Read from the start, but so that the first real reading still gets everything."""
-        yield from self._peeked
-        for item in self._unread:
-            self._peeked.append(item)
-            yield item
-
-    def _read_original(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
-        peeked = self._peeked
-        self._peeked = []
-        for item in chain(peeked, self._unread):
-            if isinstance(item, Block):
-                progress.update(item.size)
-            yield item
-
-    def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
-        if self.can_be_read_again:
-            return self._read_again(progress)
-        if self._is_started:
-            raise RuntimeError(f"{self.label} is used up. Open the corpus without read_once, and finish each scan.")
-        self._is_started = True
-        if self._keeps_rows:
-            return self._read_and_keep(progress)
-        return self._read_original(progress)
-
-    def _read_and_keep(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
-        scratch = TemporaryScratch()
-        columns = ColumnCount()
-        for item in self._read_original(progress):
-            if isinstance(item, EndOfSpan):
-                self._end = item
-                self.can_be_read_again = True
-            else:
-                parsed = item.rows()
-                columns.add(self.label, parsed.columns, item.has_header)
-                readable = [position for position in range(len(parsed.values)) if position not in parsed.problems]
-                rows = scratch.store_table(item.take(readable))
-                stored = _StoredBlock(rows, len(parsed.values), parsed.problems, parsed.lines, item.has_header)
-                self._blocks.append(stored)
-            yield item
-
-    def _read_again(self, progress: Progress) -> Iterator[Block | EndOfSpan]:
-        for stored in self._blocks:
-            block = stored.load()
-            progress.update(block.size)
-            yield block
-        yield self._end
-
-
-# ---
-# Looks at the start of each input: to find a mistyped column name early, or to tell what its rows are.
-
-
-Value = TypeVar("Value")
 
 
 class ColumnCheck:
@@ -190,27 +199,24 @@ class ColumnCheck:
         self._check_columns = stage.check_columns
         self._text_columns = text_columns
         extents = (extent for shard in scanned for extent in shard.extents)
-        self._unchecked = {extent.input_number: extent.input.label for extent in extents if extent.starts_its_input}
-        self._columns: dict[str, None] = {}
-        self._bytes_seen = 0
+        self._unchecked = {extent.number: extent.input.label for extent in extents if extent.starts_its_input}
+        self._columns: dict[int, dict[str, None]] = defaultdict(dict)  # by extent, since shards may take turns
+        self._bytes_seen: Counter[int] = Counter()
 
     def see(self, record: Record[Value]) -> None:
         for event in record.events:
-            if event.input_number not in self._unchecked:
+            number = event.extent_number
+            if number not in self._unchecked:
                 continue
             if isinstance(event, BlockRead):
-                self._columns.update(dict.fromkeys(event.columns))
-                self._bytes_seen += event.size
+                self._columns[number].update(dict.fromkeys(event.columns))
+                self._bytes_seen[number] += event.size
                 has_header = event.has_header and bool(event.columns)
-                if not has_header and self._bytes_seen < SHARD_BYTES:
+                if not has_header and self._bytes_seen[number] < SHARD_BYTES:
                     continue  # in JSON, a key may appear late
-            self._check(self._unchecked.pop(event.input_number))
-
-    def _check(self, label: str) -> None:
-        if self._columns:
-            self._check_columns(label, list(self._columns), self._text_columns)
-        self._columns = {}
-        self._bytes_seen = 0
+            label = self._unchecked.pop(number)
+            if columns := self._columns.pop(number, None):
+                self._check_columns(label, list(columns), self._text_columns)
 
 
 def peek_at_columns(inputs: Sequence[Input], wanted: Collection[str]) -> list[str]:
@@ -231,11 +237,15 @@ def peek_at_columns(inputs: Sequence[Input], wanted: Collection[str]) -> list[st
     return list(columns)
 
 
-def first_row(source: Input) -> Row | None:
+def first_row(extent: Extent) -> Row | None:
     """The first that is readable and holds anything."""
-    is_unread = isinstance(source, OneShotInput) and not source.can_be_read_again
+    source = extent.input
+    if isinstance(source, OneShotInput) and not source.is_started:
+        items = source.peek()
+    else:
+        items = extent.read(NoProgress()) if extent.kept else source.read(None, NoProgress())
     bytes_seen = 0
-    for block in cast(OneShotInput, source).peek() if is_unread else source.read(None, NoProgress()):
+    for block in items:
         if not isinstance(block, Block) or bytes_seen >= SHARD_BYTES:
             break
         for row in block.rows().values:

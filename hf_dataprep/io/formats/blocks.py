@@ -1,8 +1,12 @@
-"""A block is about 2 MB of one input. The reading thread cuts it, and a worker parses it."""
+"""A block is about 2 MB of one input. A reader cuts it, and a worker parses it, as far as its stage needs.
+
+A row that cannot be read keeps its position, so row numbers never depend on what was skipped.
+"""
 
 from abc import ABC, abstractmethod
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
@@ -18,6 +22,8 @@ from hf_dataprep.io.arrow import (
     holds_json,
     is_text,
     rows_to_table,
+    table_from_bytes,
+    table_to_bytes,
     table_to_rows,
     take_rows,
     text_array,
@@ -27,15 +33,11 @@ from hf_dataprep.io.rows import CHAT_MARKS, NO_TEXT, NotText, read_row_text
 from hf_dataprep.io.rows import Preferred as Preferred
 from hf_dataprep.io.schemas import without_categories
 
-# ---
-# A block is about 2 MB of one input. The reading thread cuts it, and a worker parses it.
-#
-# A row that cannot be read keeps its position, so row numbers never depend on what was skipped.
-
-
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 256 << 20
 TINY_BLOCK_BYTES = 16 << 10  # below this, a call into Arrow costs more than parsing in Python
+_ROW_OVERHEAD_BYTES = 64  # so that a block of empty rows also ends
+_MOST_COLUMNS_SHOWN = 30
 
 Values = TypeVar("Values", covariant=True)
 
@@ -51,11 +53,19 @@ class Parsed(Generic[Values]):
     notes: Mapping[int, str] = field(default_factory=dict)  # by position: what to count about a row that is still used
 
 
+class Packed(NamedTuple):
+    """A block as bytes to set aside, and what makes a block of them again. That must not hold on to the block."""
+
+    content: bytes | memoryview
+    unpack: Callable[[bytes], "Block"]
+
+
 class Block(ABC):
     """`rows` and `text_column` agree on the number of rows, and on the position of each."""
 
     size: int  # in bytes, roughly
     has_header: bool = False  # whether its columns are those of the whole input, as in CSV and Parquet
+    first_row: int | None = None  # its first row's number in its input, where the format knows that
 
     @property
     def digest(self) -> bytes | None:
@@ -78,12 +88,15 @@ class Block(ABC):
         """Whether a column's objects may hold nulls for keys that only other rows had, as Arrow's structs do."""
         return False
 
-
-# ---
-# Blocks whose rows are already parsed: as an Arrow table, or as Python rows.
-
-
-_ROW_OVERHEAD_BYTES = 64  # so that a block of empty rows also ends
+    def pack(self) -> Packed:
+        """For a later scan, which is then spared the decoding."""
+        parsed = self.rows()
+        is_bad = np.isin(np.arange(len(parsed.values)), list(parsed.problems))
+        table = self.take(np.flatnonzero(~is_bad).tolist())
+        if parsed.problems:  # each unreadable row gets its position back, as a row of nulls
+            indices = pa.array(np.cumsum(~is_bad) - 1, mask=is_bad)
+            table = table.take(indices) if table.num_columns else pa.table({"": indices}).select([])
+        return TableBlock(table, parsed.lines, parsed.problems, self.has_header).pack()
 
 
 class Entry(NamedTuple):
@@ -166,6 +179,11 @@ class TableBlock(Block):
             return None
         return Parsed(texts, self._table.column_names, {}, self._lines)
 
+    def pack(self) -> Packed:
+        lines = None if self._lines is None else array("q", self._lines)
+        known = (lines, self._problems, self.has_header)
+        return Packed(table_to_bytes(self._table), lambda content: TableBlock(table_from_bytes(content), *known))
+
 
 def as_one_array(column: pa.ChunkedArray) -> pa.Array:
     """`combine_chunks` would copy even a single array."""
@@ -178,18 +196,26 @@ def refuse_repeated_columns(names: Iterable[str]) -> None:
             raise DataprepError(f"it has the column {name!r} twice. Rename one.")
 
 
-def table_blocks(tables: Iterable[pa.Table | pa.RecordBatch], has_header: bool = True) -> Iterator[Block]:
+def table_blocks(
+    tables: Iterable[pa.Table | pa.RecordBatch], has_header: bool = True, first_row: int | None = None
+) -> Iterator[Block]:
     for table in tables:
         refuse_repeated_columns(table.schema.names)
         if isinstance(table, pa.RecordBatch):
             table = pa.Table.from_batches([table])
         rows_per_block = max(1, table.num_rows * BLOCK_BYTES // max(table.nbytes, 1))
         for start in range(0, table.num_rows, rows_per_block):
-            yield TableBlock(table.slice(start, rows_per_block), has_header=has_header)
+            block = TableBlock(table.slice(start, rows_per_block), has_header=has_header)
+            block.first_row = None if first_row is None else first_row + start
+            yield block
+        if first_row is not None:
+            first_row += table.num_rows
 
 
-def row_blocks(entries: Iterable[tuple[Row | Problem, int, int | None]], has_header: bool = False) -> Iterator[Block]:
-    """Group entries, each as in `Entry`. If reading them fails, the rows before the failure still come out."""
+def row_blocks(
+    entries: Iterable[Entry], has_header: bool = False, kind: type[RowsBlock] = RowsBlock
+) -> Iterator[Block]:
+    """If reading the entries fails, the rows before the failure still come out."""
     rows: list[Row | Problem] = []
     lines: list[int] = []
     size = 0
@@ -200,23 +226,16 @@ def row_blocks(entries: Iterable[tuple[Row | Problem, int, int | None]], has_hea
                 lines.append(line)
             size += row_size + _ROW_OVERHEAD_BYTES
             if size >= BLOCK_BYTES:
-                yield RowsBlock(rows, size, lines or None, has_header)
+                yield kind(rows, size, lines or None, has_header)
                 rows = []
                 lines = []
                 size = 0
     except Exception:
         if rows:
-            yield RowsBlock(rows, size, lines or None, has_header)
+            yield kind(rows, size, lines or None, has_header)
         raise
     if rows:
-        yield RowsBlock(rows, size, lines or None, has_header)
-
-
-# ---
-# The texts of a block's rows, by the one definition in `io.row_text`.
-
-
-_MOST_COLUMNS_SHOWN = 30
+        yield kind(rows, size, lines or None, has_header)
 
 
 def read_texts(block: Block, text_columns: Sequence[str] | None) -> Parsed[pa.Array]:

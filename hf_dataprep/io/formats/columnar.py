@@ -8,15 +8,16 @@ import pyarrow.parquet as pq
 
 from hf_dataprep.io.formats import blocks
 from hf_dataprep.io.formats.blocks import Block, refuse_repeated_columns, table_blocks
-from hf_dataprep.io.formats.streams import DamagedFile
+from hf_dataprep.io.formats.streams import DamagedFile, OpenFile
 
 _MOST_ROWS_AT_ONCE = 8192
 
 
-def _parquet_batches(file: BinaryIO, start: int, end: int) -> Iterator[pa.RecordBatch]:
+def _row_groups(file: BinaryIO, start: int, end: int) -> Iterator[Block]:
     parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
     refuse_repeated_columns(parquet.schema_arrow.names)
     offset = 0
+    rows_before = 0
     for number in range(parquet.num_row_groups):
         group = parquet.metadata.row_group(number)
         if not group.num_columns:
@@ -26,7 +27,9 @@ def _parquet_batches(file: BinaryIO, start: int, end: int) -> Iterator[pa.Record
         if start <= offset < end:
             rows_per_block = group.num_rows * blocks.BLOCK_BYTES // max(group.total_byte_size, 1)
             batch_size = min(max(rows_per_block, 1), _MOST_ROWS_AT_ONCE)
-            yield from parquet.iter_batches(batch_size, row_groups=[number], use_threads=False)
+            batches = parquet.iter_batches(batch_size, row_groups=[number], use_threads=False)
+            yield from table_blocks(batches, first_row=rows_before)
+        rows_before += group.num_rows
 
 
 def _arrow_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:
@@ -39,19 +42,19 @@ def _arrow_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:
         yield from pa.ipc.open_stream(file)
 
 
-def _blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+def _naming_damage(found: Iterator[Block]) -> Iterator[Block]:
     try:
-        yield from table_blocks(batches)
+        yield from found
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):  # the storage failed, not the file
             raise
         raise DamagedFile(str(error)) from None
 
 
-def parquet_blocks(file: BinaryIO, start: int, end: int) -> Iterator[Block]:
-    """Of the row groups that begin in this range of bytes."""
-    return _blocks(_parquet_batches(file, start, end))
+def parquet_blocks(file: OpenFile) -> Iterator[Block]:
+    """Of the row groups that begin in the file's span."""
+    return file.out_of_order(lambda stored: _naming_damage(_row_groups(stored, file.start, file.end)), magic=b"PAR1")
 
 
-def arrow_blocks(file: BinaryIO) -> Iterator[Block]:
-    return _blocks(_arrow_batches(file))
+def arrow_blocks(file: OpenFile) -> Iterator[Block]:
+    return file.out_of_order(lambda stored: _naming_damage(table_blocks(_arrow_batches(stored))), magic=b"ARROW1")

@@ -1,36 +1,39 @@
-"""JSON files in any layout: lines, arrays, objects printed over several lines, or one object that holds the rows."""
+"""JSON files in any layout: lines, arrays, objects printed over several lines, or one object that holds the rows.
+
+    {"data": [{"text": "a"}, {"text": "b"}], "version": 2}      wrapped
+    {"text": ["a", "b"], "n": [1, 2]}                           a list for each column
+    {"text": {"0": "a", "1": "b"}}                              pandas' `columns`, its default
+    {"0": {"text": "a"}, "1": {"text": "b"}}                    pandas' `index`
+    {"columns": ["text"], "data": [["a"], ["b"]]}               pandas' `split`
+
+An object may also be a row itself, as in a folder with a file for each document or chat.
+"""
 
 import codecs
 import json
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import INVALID_UTF8, Row, has_lone_surrogate
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block, Entry, refuse_repeated_columns, row_blocks
+from hf_dataprep.io.formats.blocks import Block, Entry, Packed, RowsBlock, refuse_repeated_columns, row_blocks
 from hf_dataprep.io.formats.json_lines import TOO_DEEP, JsonLinesBlock, as_row, json_line_blocks
-from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, DamagedFile
-from hf_dataprep.io.formats.table import ReadSettings
-
-# ---
-# The rows of a JSON file that is one object.
-#
-#     {"data": [{"text": "a"}, {"text": "b"}], "version": 2}      wrapped
-#     {"text": ["a", "b"], "n": [1, 2]}                           a list for each column
-#     {"text": {"0": "a", "1": "b"}}                              pandas' `columns`, its default
-#     {"0": {"text": "a"}, "1": {"text": "b"}}                    pandas' `index`
-#     {"columns": ["text"], "data": [["a"], ["b"]]}               pandas' `split`
-#
-# An object may also be a row itself, as in a folder with a file for each document or chat.
-
+from hf_dataprep.io.formats.plain_text import ROW_TOO_LARGE
+from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, ReadSettings
 
 _KEYS_OF_A_MESSAGE = {"role", "from", "content", "value", "text"}
 _KEYS_OF_A_SPEAKER = {"role", "from"}
 
+_BRACE_ALONE_AND_THEN_A_KEY = re.compile(rb'\{\s*[\r\n]\s*"')
+_INDENTED_VALUE = re.compile(rb'\s+["{]')
+_NOT_A_SEPARATOR = re.compile(r"[^\s,]")
+_LONGEST_CUT_TOKEN = 16  # an error this near the end may be only a literal or an escape that was cut in two
 
-def rows_inside(whole: Row, settings: ReadSettings) -> Sequence[object] | None:
+
+def _rows_inside(whole: Row, settings: ReadSettings) -> Sequence[object] | None:
     """None if the object is a row itself."""
     wanted = _wanted(whole, settings)
     if not wanted:
@@ -106,14 +109,18 @@ def _rows_of_indexed_columns(whole: Row, settings: ReadSettings) -> list[Row] | 
     return [{name: column[key] for name, column in whole.items()} for key in index]
 
 
-# ---
-# JSON files in any layout: lines, arrays, objects printed over several lines, or one object that holds the rows.
+class _ValuesBlock(RowsBlock):
+    def pack(self) -> Packed:
+        """As JSON, since a table would give each row the keys of all the others."""
+        parsed = self.rows()
+        problems = parsed.problems
+        lines = None if parsed.lines is None else array("q", parsed.lines)
 
+        def unpack(content: bytes) -> Block:
+            entries = [problems.get(position, row) for position, row in enumerate(json.loads(content))]
+            return RowsBlock(entries, len(content), lines)
 
-_BRACE_ALONE_AND_THEN_A_KEY = re.compile(rb'\{\s*[\r\n]\s*"')
-_INDENTED_VALUE = re.compile(rb'\s+["{]')
-_NOT_A_SEPARATOR = re.compile(r"[^\s,]")
-_LONGEST_CUT_TOKEN = 16  # an error this near the end may be only a literal or an escape that was cut in two
+        return Packed(json.dumps(parsed.values, ensure_ascii=False).encode(), unpack)
 
 
 class _ValueReader:
@@ -195,7 +202,7 @@ class _ValueReader:
                 raise DamagedFile(f"invalid JSON ({error})", self._line) from None
 
 
-def is_line_delimited(head: bytes) -> bool:
+def _is_line_delimited(head: bytes) -> bool:
     """The content decides between lines and one document, since `.json` and `.jsonl` are used for both."""
     head = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if head.startswith(b"[") or _BRACE_ALONE_AND_THEN_A_KEY.match(head):
@@ -227,18 +234,34 @@ def _unwrapped(found: Iterator[Block], settings: ReadSettings) -> Iterator[Block
         yield from chain([first, second], found)
         return
     whole = next(iter(first.rows().values), None)
-    rows = rows_inside(whole, settings) if whole else None
+    rows = _rows_inside(whole, settings) if whole else None
     if rows is None:
         yield first
     else:
-        yield from row_blocks(Entry(as_row(row), first.size // len(rows)) for row in rows)
+        yield from row_blocks((Entry(as_row(row), first.size // len(rows)) for row in rows), kind=_ValuesBlock)
 
 
-def json_blocks(content: Iterator[bytes], settings: ReadSettings) -> Iterator[Block]:
+def has_several_lines_of_rows(file: OpenFile) -> bool:
+    """A single line may be an object that holds the rows."""
+    head = file.plain_head()
+    return head is not None and _is_line_delimited(head) and file.has_second_line()
+
+
+def json_blocks(file: OpenFile, if_not_json: str | None = None) -> Iterator[Block]:
+    """`if_not_json` is the error for a file that may hold anything, and does not start as JSON does."""
+    content = file.text()
+    if not file.is_whole:
+        return json_line_blocks(content)
     try:
         head = next(content, b"")
     except DamagedFile as damage:
         raise DamagedFile(damage.cause, line=1) from None
+    start = head.lstrip()[:1]
+    if if_not_json and start not in (b"", b"{", b"["):
+        raise DataprepError(if_not_json)
     content = chain([head], content)
-    found = json_line_blocks(content) if is_line_delimited(head) else row_blocks(_ValueReader(content).entries())
-    return _unwrapped(found, settings) if head.lstrip().startswith(b"{") else found
+    if _is_line_delimited(head):
+        found = json_line_blocks(content)
+    else:
+        found = row_blocks(_ValueReader(content).entries(), kind=_ValuesBlock)
+    return _unwrapped(found, file.settings) if start == b"{" else found

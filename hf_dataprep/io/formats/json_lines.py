@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,11 +24,11 @@ from hf_dataprep.io.arrow import (
     rows_to_table,
 )
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block, Parsed, RowsBlock, as_one_array, parsed_rows
-from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, line_runs
+from hf_dataprep.io.formats.blocks import Block, Packed, Parsed, RowsBlock, as_one_array, parsed_rows
+from hf_dataprep.io.formats.plain_text import ROW_TOO_LARGE, line_runs
 
-MAX_DEPTH = 200
-TOO_DEEP = Problem("nested too deeply", f"A row may nest {MAX_DEPTH} levels. Flatten it.")
+_MAX_DEPTH = 200
+TOO_DEEP = Problem("nested too deeply", f"A row may nest {_MAX_DEPTH} levels. Flatten it.")
 _NOT_AN_OBJECT = Problem("not a JSON object", 'Each row must be an object, such as {"text": "..."}.')
 
 _DOS_END_OF_FILE = b"\x1a"
@@ -41,7 +41,7 @@ _DEEPEST_ARROW_TYPE = 8
 
 def _is_too_deep(value: Row) -> bool:
     level: list[dict[str, object] | list[object]] = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(_MAX_DEPTH):
         children = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
         level = [child for child in children if isinstance(child, dict | list)]
         if not level:
@@ -60,7 +60,7 @@ def as_row(value: object) -> Row | Problem:
     return value
 
 
-def parse_line(line: bytes) -> Row | Problem:
+def _parse_line(line: bytes) -> Row | Problem:
     try:
         row = msgspec.json.decode(line)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
@@ -192,7 +192,7 @@ class JsonLinesBlock(Block):
     @cached_property
     def _parsed(self) -> Parsed[Sequence[Row | None]]:
         lines = self._filled_lines()
-        return parsed_rows([parse_line(line) for line in lines.values()], list(lines))
+        return parsed_rows([_parse_line(line) for line in lines.values()], list(lines))
 
     def take(self, positions: Sequence[int]) -> pa.Table:
         object_lines = self._object_lines()
@@ -201,15 +201,18 @@ class JsonLinesBlock(Block):
         else:
             lines = list(self._filled_lines().values())
             wanted = [lines[position] for position in positions]
-        rows = map(parse_line, wanted)
+        rows = map(_parse_line, wanted)
         return rows_to_table([row if isinstance(row, dict) else {} for row in rows])
+
+    def pack(self) -> Packed:
+        return Packed(self._data, partial(JsonLinesBlock, first_line=self._first_line))
 
     def text_column(self, name: str) -> Parsed[pa.Array] | None:
         lines = self._object_lines()
         if lines is None:
             return None
         num_rows = len(lines.numbers)
-        sample = [parse_line(self._cut(lines, position)) for position in range(min(num_rows, _SAMPLED_LINES))]
+        sample = [_parse_line(self._cut(lines, position)) for position in range(min(num_rows, _SAMPLED_LINES))]
         if not sample or any(isinstance(row, Problem) for row in sample):
             return None
         row_type = _guess_type(sample)

@@ -1,19 +1,25 @@
-"""Plain text: a row for each line that is not blank, or the whole file as one row."""
+"""Text cut between its lines, a row for each line that is not blank, and documents, which are parsed whole."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row
+from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row, checked_row
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block, RowsBlock, TableBlock
-from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, line_runs
+from hf_dataprep.io.formats.blocks import Block, Parsed, RowsBlock, TableBlock
+from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, count_newlines
 
+DocumentParser: TypeAlias = Callable[[bytes], Iterable[Mapping[str, object] | Problem]]
+
+ROW_TOO_LARGE = Problem(
+    "row too large", f"A row may have {blocks.MAX_ROW_BYTES >> 20} MB. Split it, or check `Source(format=...)`."
+)
 CHOOSE_LINES_OR_DOCUMENT = (
     'Use `Source(format="document")` for a row for each file, or `Source(format="text")` for a row for each line.'
 )
@@ -26,6 +32,79 @@ _STOP = r"[.!?؟।۔։።][\"'”’»)\]]*"
 _UNSPACED_STOP = r"[。！？][”’」』）]*"
 _ENDS_A_LINE = re.compile(rf"({_STOP}|{_UNSPACED_STOP}|[:…])$")
 _ENDS_A_SENTENCE = re.compile(rf"{_STOP}(?!\S)|{_UNSPACED_STOP}")
+
+
+class _LineRun(NamedTuple):
+    """About a block of whole lines, each ending in a newline."""
+
+    data: bytes | None  # None stands for one line that is over the limit
+    first_line: int
+
+
+def _with_newlines(content: Iterator[bytes], has_quoted_newlines: bool) -> Iterator[bytes]:
+    """Turn the line ends of classic Mac OS, which some spreadsheets still write, into newlines."""
+    for data in content:
+        first_line, newline, _ = data.partition(b"\n")
+        # A last byte does not count, since it may be the first half of a Windows line end.
+        if b"\r" in first_line[:-1] and (has_quoted_newlines or not newline):
+            yield data.replace(b"\r", b"\n")
+            yield from (later.replace(b"\r", b"\n") for later in content)
+            return
+        yield data
+        if newline:
+            yield from content
+            return
+
+
+def _skip_rest_of_line(content: Iterator[bytes]) -> bytes:
+    """Returns what was read past its end."""
+    for data in content:
+        _, newline, rest = data.partition(b"\n")
+        if newline:
+            return rest
+    return b""
+
+
+def _whole_lines(data: bytes) -> bytes:
+    return data[: data.rfind(b"\n") + 1]
+
+
+def line_runs(content: Iterator[bytes], has_quoted_newlines: bool = False) -> Iterator[_LineRun]:
+    """If the file is damaged, the whole lines before the damage still come out."""
+    content = _with_newlines(content, has_quoted_newlines)
+    held: list[bytes] = []
+    held_bytes = 0
+    line = 1
+    try:
+        for data in content:
+            held_bytes += len(data)
+            cut = data.rfind(b"\n") + 1
+            if cut and held_bytes >= blocks.BLOCK_BYTES:
+                run = b"".join([*held, memoryview(data)[:cut]])
+                held = [data[cut:]]
+                held_bytes = len(held[0])
+                yield _LineRun(run, line)
+                line += count_newlines(run)
+                continue
+            held.append(data)
+            if held_bytes > blocks.MAX_ROW_BYTES + blocks.BLOCK_BYTES:
+                run = _whole_lines(b"".join(held))
+                held.clear()
+                if run:
+                    yield _LineRun(run, line)
+                line += count_newlines(run)
+                yield _LineRun(None, line)
+                line += 1
+                held = [_skip_rest_of_line(content)]
+                held_bytes = len(held[0])
+    except DamagedFile as damage:
+        run = _whole_lines(b"".join(held))
+        if run:
+            yield _LineRun(run, line)
+        raise DamagedFile(damage.cause, line + count_newlines(run)) from None
+    run = b"".join(held)
+    if run:
+        yield _LineRun(run if run.endswith(b"\n") else run + b"\n", line)
 
 
 def is_hard_wrapped(start: bytes) -> bool:
@@ -45,7 +124,7 @@ def is_hard_wrapped(start: bytes) -> bool:
     return is_mostly_broken and sentences * _BROKEN_LINES_FOR_EACH_SENTENCE >= len(broken)
 
 
-def refusing_hard_wraps(content: Iterator[bytes]) -> Iterator[bytes]:
+def _refusing_hard_wraps(content: Iterator[bytes]) -> Iterator[bytes]:
     """The lines of such a text are no rows, but the file may as well hold many documents as one."""
     start = next(content, b"")
     if is_hard_wrapped(start):
@@ -76,7 +155,10 @@ def _split_in_arrow(data: bytes, first_line: int) -> Block:
     return TableBlock(pa.table({"text": lines.take(filled)}), (filled + first_line).tolist())
 
 
-def line_blocks(content: Iterator[bytes]) -> Iterator[Block]:
+def line_blocks(file: OpenFile) -> Iterator[Block]:
+    content = file.text()
+    if file.start == 0 and not file.settings.is_format_given:
+        content = _refusing_hard_wraps(content)
     for data, first_line in line_runs(content):
         if data is None:
             yield RowsBlock([ROW_TOO_LARGE], 0, [first_line])
@@ -87,7 +169,40 @@ def line_blocks(content: Iterator[bytes]) -> Iterator[Block]:
         yield split(data, first_line)
 
 
-def document_blocks(content: Iterator[bytes]) -> Iterator[Block]:
+def _parse_document(parse: DocumentParser, content: bytes) -> list[Row | Problem]:
+    """Every document is parsed here: bytes go in, and plain values come out."""
+    try:
+        return [row if isinstance(row, Problem) else checked_row(row) for row in parse(content)]
+    except UnicodeDecodeError:
+        return [INVALID_UTF8]
+    except (ImportError, MemoryError):  # no fault of the file's
+        raise
+    except Exception as error:  # each parser has its own types
+        return [DamagedFile(f"{type(error).__name__}: {error}").as_problem()]
+
+
+class _DocumentBlock(Block):
+    """One file, which is parsed by the worker that first asks for its rows."""
+
+    def __init__(self, content: bytes, parse: DocumentParser) -> None:
+        self.size = len(content)
+        self._content = content
+        self._parse = parse
+        self._block: RowsBlock | None = None
+
+    def _parsed(self) -> RowsBlock:
+        if self._block is None:  # before Python 3.12, a `cached_property` would let only one thread parse at a time
+            self._block = RowsBlock(_parse_document(self._parse, self._content), self.size)
+        return self._block
+
+    def rows(self) -> Parsed[Sequence[Row | None]]:
+        return self._parsed().rows()
+
+    def take(self, positions: Sequence[int]) -> pa.Table:
+        return self._parsed().take(positions)
+
+
+def document_blocks(content: Iterator[bytes], parse: DocumentParser) -> Iterator[Block]:
     held = []
     size = 0
     for data in content:
@@ -96,4 +211,4 @@ def document_blocks(content: Iterator[bytes]) -> Iterator[Block]:
         if size > blocks.MAX_ROW_BYTES:
             yield RowsBlock([ROW_TOO_LARGE], 0)
             return
-    yield RowsBlock([_text_row(b"".join(held))], size)
+    yield _DocumentBlock(b"".join(held), parse)

@@ -1,4 +1,7 @@
-"""CSV files and workbooks. Every value is read as a string, so `007` stays `007`."""
+"""CSV files, and Excel and OpenDocument workbooks. Every value is read as a string, so `007` stays `007`.
+
+Arrow's CSV reader is faster, but it reads an unclosed quote to the end of the file without a word, losing those rows.
+"""
 
 import csv
 import io
@@ -11,21 +14,20 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row, has_lone_surrogate
 from hf_dataprep.io.formats.blocks import MAX_ROW_BYTES, Block, Entry, refuse_repeated_columns, row_blocks
-from hf_dataprep.io.formats.streams import ROW_TOO_LARGE, DamagedFile, line_runs
-from hf_dataprep.io.formats.table import ReadSettings, names_held_out_split
+from hf_dataprep.io.formats.names import names_held_out_split
+from hf_dataprep.io.formats.plain_text import ROW_TOO_LARGE, line_runs
+from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, ReadSettings
 
-# ---
-# Finding and reading the header of a table, in CSV files and spreadsheets alike.
+_MAX_TITLE_LINES = 50
+_DELIMITERS = ",\t;|"
+_FIX = "Quote values that hold the delimiter, or set `Source(delimiter=...)` or `Source(header_line=...)`."
 
 
-MAX_TITLE_LINES = 50
-
-
-def has_wanted_column(cells: Sequence[str], settings: ReadSettings) -> bool:
+def _has_wanted_column(cells: Sequence[str], settings: ReadSettings) -> bool:
     return any(cell.strip().lower() in settings.wanted_columns for cell in cells)
 
 
-def is_title(top: Sequence[str], header: Sequence[str]) -> bool:
+def _is_title(top: Sequence[str], header: Sequence[str]) -> bool:
     """Or else `top` is the header, and `header` a row that happens to hold a column's name."""
     filled_on_top = sum(1 for cell in top if cell.strip())
     filled_in_header = sum(1 for cell in header if cell.strip())
@@ -34,32 +36,20 @@ def is_title(top: Sequence[str], header: Sequence[str]) -> bool:
     return filled_on_top == 1 or len(top) != len(header)
 
 
-def warn_of_title(header_line: int, settings: ReadSettings) -> None:
+def _warn_of_title(header_line: int, settings: ReadSettings) -> None:
     settings.warn(f"the header is on line {header_line}, so the lines above it are not read as rows.")
 
 
-def header_past_the_end(settings: ReadSettings) -> DataprepError:
+def _header_past_the_end(settings: ReadSettings) -> DataprepError:
     return DataprepError(f"it ends before line {settings.header_line}. Check `Source(header_line=...)`.")
 
 
-def column_names(header: Sequence[str]) -> list[str]:
+def _column_names(header: Sequence[str]) -> list[str]:
     if has_lone_surrogate(header):
         raise DataprepError(f"the header is invalid UTF-8. {INVALID_UTF8.detail}")
     names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
     refuse_repeated_columns(names)
     return names
-
-
-# ---
-# CSV and TSV. Every value is read as a string, so `007` stays `007`.
-#
-# Arrow's reader is faster, but it reads an unclosed quote to the end of the file without a word, losing those rows.
-
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-
-_DELIMITERS = ",\t;|"
-_FIX = "Quote values that hold the delimiter, or set `Source(delimiter=...)` or `Source(header_line=...)`."
 
 
 class _Lines:
@@ -137,15 +127,15 @@ def _find_header(lines: _Lines, settings: ReadSettings) -> _Header | None:
     candidates = _possible_headers(lines, settings)
     top = next(candidates, None)
     if top is None and settings.header_line:
-        raise header_past_the_end(settings)
-    if top is None or settings.header_line or has_wanted_column(_cells(top.text, top.delimiter), settings):
+        raise _header_past_the_end(settings)
+    if top is None or settings.header_line or _has_wanted_column(_cells(top.text, top.delimiter), settings):
         return top
     for later in candidates:
-        if later.line > top.line + MAX_TITLE_LINES:
+        if later.line > top.line + _MAX_TITLE_LINES:
             break
         cells = _cells(later.text, later.delimiter)
-        if has_wanted_column(cells, settings) and is_title(_cells(top.text, later.delimiter), cells):
-            warn_of_title(later.line, settings)
+        if _has_wanted_column(cells, settings) and _is_title(_cells(top.text, later.delimiter), cells):
+            _warn_of_title(later.line, settings)
             return later
     return top
 
@@ -158,7 +148,7 @@ class _RecordReader:
         self._reader = csv.reader(lines, delimiter=header.delimiter, strict=True)
         lines.put_back(keep=header.line - 1)
         try:
-            self._names = column_names(next(self._reader))
+            self._names = _column_names(next(self._reader))
         except csv.Error as error:
             raise DataprepError(f"the header cannot be read ({error}). Correct its quotes.") from None
 
@@ -218,15 +208,13 @@ def _malformed(fault: str) -> Problem:
     return Problem("malformed CSV row", f"{fault}. {_FIX}")
 
 
-def csv_blocks(content: Iterator[bytes], settings: ReadSettings) -> Iterator[Block]:
-    lines = _Lines(content)
+def csv_blocks(file: OpenFile) -> Iterator[Block]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # Python has only one, for the whole process
+    settings = file.settings
+    lines = _Lines(file.text())
     header = _find_header(lines, settings)
     if header is not None:
         yield from row_blocks(_RecordReader(lines, header, settings).entries(), has_header=True)
-
-
-# ---
-# Excel and OpenDocument workbooks. Every value is read as a string, as from the CSV file of the same sheet.
 
 
 class _Sheet(NamedTuple):
@@ -265,17 +253,17 @@ def _find_sheet_header(sheet: _Sheet, settings: ReadSettings) -> int:
     if settings.header_line:
         return settings.header_line
     top = min(sheet.rows)
-    if has_wanted_column(sheet.rows[top], settings):
+    if _has_wanted_column(sheet.rows[top], settings):
         return top
-    for number in range(top + 1, top + MAX_TITLE_LINES + 1):
+    for number in range(top + 1, top + _MAX_TITLE_LINES + 1):
         cells = sheet.rows.get(number, [])
-        if has_wanted_column(cells, settings) and is_title(sheet.rows[top], cells):
+        if _has_wanted_column(cells, settings) and _is_title(sheet.rows[top], cells):
             return number
     return top
 
 
 def _is_usable(sheet: _Sheet, settings: ReadSettings) -> bool:
-    return has_wanted_column(sheet.rows.get(_find_sheet_header(sheet, settings), []), settings)
+    return _has_wanted_column(sheet.rows.get(_find_sheet_header(sheet, settings), []), settings)
 
 
 def _of_split(sheets: list[_Sheet], split: str | None) -> list[_Sheet]:
@@ -287,16 +275,16 @@ def _of_split(sheets: list[_Sheet], split: str | None) -> list[_Sheet]:
 def _entries(sheet: _Sheet, settings: ReadSettings) -> Iterator[Entry]:
     header_number = _find_sheet_header(sheet, settings)
     if header_number not in sheet.rows:
-        raise header_past_the_end(settings)
+        raise _header_past_the_end(settings)
     if not settings.header_line and header_number != min(sheet.rows):
-        warn_of_title(header_number, settings)
-    names = column_names(sheet.rows[header_number])
+        _warn_of_title(header_number, settings)
+    names = _column_names(sheet.rows[header_number])
     for number, cells in sheet.rows.items():
         if number > header_number:
             yield Entry(dict(zip(names, cells, strict=True)), sum(map(len, cells)), number)
 
 
-def spreadsheet_blocks(file: BinaryIO, settings: ReadSettings) -> Iterator[Block]:
+def _chosen_sheets_blocks(file: BinaryIO, settings: ReadSettings) -> Iterator[Block]:
     """The rows of every sheet that has a column which the job can use, or else of the first, but for test sheets."""
     sheets = _read_sheets(file)
     chosen = [sheet for sheet in sheets if _is_usable(sheet, settings)] or sheets[:1]
@@ -306,3 +294,7 @@ def spreadsheet_blocks(file: BinaryIO, settings: ReadSettings) -> Iterator[Block
         settings.warn(f"of its {len(sheets)} sheets, reading {chosen_names}.")
     for sheet in chosen:
         yield from row_blocks(_entries(sheet, settings), has_header=len(chosen) == 1)
+
+
+def workbook_blocks(file: OpenFile) -> Iterator[Block]:
+    return file.out_of_order(lambda stored: _chosen_sheets_blocks(stored, file.settings), magic=b"PK")

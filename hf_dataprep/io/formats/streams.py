@@ -1,30 +1,35 @@
-"""A file's bytes as UTF-8, decompressed and transcoded, and cut between lines."""
+"""An open file as a reader gets it: decompressed and transcoded, whatever its name says."""
 
 import codecs
 import io
 import json
-from collections.abc import Callable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack
 from itertools import chain
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
 
 import numpy as np
+import xxhash
 from xopen import xopen
 
+from hf_dataprep.core.workers import NoProgress, Progress
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem
-from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.table import refuse_foreign_content
+from hf_dataprep.io.atomic import naming_failures
+from hf_dataprep.io.formats.names import refuse_foreign_content
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
-# ---
-# A file's bytes as UTF-8: decompressed and transcoded, whatever the file's name says.
-
+Item = TypeVar("Item")
 
 READ_BYTES = 1 << 18
+_HEAD_BYTES = 512  # enough for the mark of any foreign kind
 _LETTERS_BEYOND_CHANCE = 16
+_EVERYTHING = 2**62  # bytes
 
 _BZ2_FIRST_BLOCKS = (b"1AY&SY", b"\x17rE8P\x90")
 _PARALLEL_ZSTD = b"\x50\x2a\x4d\x18"
@@ -43,11 +48,16 @@ class DamagedFile(Exception):
         self.line = line
         self.reason = reason
 
+    def as_problem(self) -> Problem:
+        """The unreadable rest of a file counts as one row."""
+        fix = "" if self.reason else " Fetch or export the file again."
+        return Problem(self.reason or "damaged file", f"Nothing can be read from here on: {self.cause}.{fix}")
 
-class WatchedReader(io.RawIOBase):
+
+class _WatchedReader(io.RawIOBase):
     """Reads up to `limit` bytes and shows them to `watch`, which keeps the digest. It never seeks."""
 
-    def __init__(self, file: BinaryIO, watch: Callable[[bytes], None] | None = None, limit: int = 2**62) -> None:
+    def __init__(self, file: BinaryIO, watch: Callable[[bytes], None] | None = None, limit: int = _EVERYTHING) -> None:
         self._file = file
         self._watch = watch
         self._left = limit
@@ -81,12 +91,12 @@ class WatchedReader(io.RawIOBase):
         return len(data)
 
 
-def plain_bytes(file: WatchedReader | BinaryIO) -> Iterator[bytes]:
+def _plain_bytes(file: _WatchedReader | BinaryIO) -> Iterator[bytes]:
     while data := file.read(READ_BYTES):
         yield data
 
 
-def _open_decompressed(file: WatchedReader) -> WatchedReader | BinaryIO:
+def _open_decompressed(file: _WatchedReader) -> _WatchedReader | BinaryIO:
     """The file itself, if it is not compressed."""
     head = file.peek(10)
     if head.startswith(b"BZh") and head[4:] not in _BZ2_FIRST_BLOCKS:  # xopen would take this text for bz2
@@ -95,19 +105,19 @@ def _open_decompressed(file: WatchedReader) -> WatchedReader | BinaryIO:
     return cast(BinaryIO, stream)
 
 
-def _decompressed_bytes(file: WatchedReader) -> Iterator[bytes]:
+def _decompressed_bytes(file: _WatchedReader) -> Iterator[bytes]:
     stream = _open_decompressed(file)
     if stream is file:
-        yield from plain_bytes(file)
+        yield from _plain_bytes(file)
         return
     try:
-        yield from plain_bytes(stream)
+        yield from _plain_bytes(stream)
     except Exception as error:  # each codec has its own types
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise DamagedFile(str(error)) from None
     # The bz2 and xz readers stop without a word at a later stream whose start is damaged.
-    if any(data.strip(b"\0") for data in plain_bytes(file)):
+    if any(data.strip(b"\0") for data in _plain_bytes(file)):
         raise DamagedFile("the rest of the file cannot be decompressed")
 
 
@@ -123,12 +133,6 @@ def _shown_encoding(head: bytes) -> str:
     if 0 not in sample[::2]:
         return "utf-16-le"
     return "utf-8" if 0 in sample[1::2] else "utf-16-be"
-
-
-def is_plain_utf8(head: bytes) -> bool:
-    """Whether a file that starts so is neither compressed nor in a wider encoding."""
-    file = WatchedReader(io.BytesIO(head))
-    return _open_decompressed(file) is file and _shown_encoding(head).startswith("utf-8")
 
 
 def _transcoded(content: Iterator[bytes], encoding: str) -> Iterator[bytes]:
@@ -175,8 +179,7 @@ def _as_utf8(content: Iterator[bytes], shown: str, encoding: str | None) -> Iter
     return _transcoded(content, named)
 
 
-def utf8_bytes(file: WatchedReader, encoding: str | None = None) -> Iterator[bytes]:
-    """The content, a part at a time, without a byte-order mark. Bytes that could not be decoded are invalid in it."""
+def _utf8_bytes(file: _WatchedReader, encoding: str | None) -> Iterator[bytes]:
     content = _decompressed_bytes(file)
     head = next(content, b"")
     refuse_foreign_content(head)
@@ -185,101 +188,126 @@ def utf8_bytes(file: WatchedReader, encoding: str | None = None) -> Iterator[byt
     yield from content
 
 
-# ---
-# Cutting a stream of bytes between its lines.
-
-
-ROW_TOO_LARGE = Problem(
-    "row too large", f"A row may have {blocks.MAX_ROW_BYTES >> 20} MB. Split it, or check `Source(format=...)`."
-)
-NEWLINE = ord("\n")
-
-
-class LineRun(NamedTuple):
-    """About a block of whole lines, each ending in a newline."""
-
-    data: bytes | None  # None stands for one line that is over the limit
-    first_line: int
-
-
 def count_newlines(data: bytes) -> int:
     """NumPy is several times faster at it than `bytes.count`, and lets other threads run."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-def line_start(file: BinaryIO, position: int) -> int:
-    """Where the first line at or after `position` starts, or else the end of the file."""
-    if position == 0:
-        return 0
-    offset = file.seek(position - 1)
-    while data := file.read(1 << 16):
-        if b"\n" in data:
-            return offset + data.index(b"\n") + 1
-        offset += len(data)
-    return offset
+class ReadSettings(NamedTuple):
+    """What a reader knows of a file, beyond its bytes."""
+
+    format: str | None = None
+    is_format_given: bool = False  # by the user, as the next four are
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    split: str | None = None
+    wanted_columns: Set[str] = frozenset()  # in lower case. They tell a header from a title, and a row from a wrapper
+    warn: Callable[[str], None] = lambda message: None
 
 
-def _with_newlines(content: Iterator[bytes], has_quoted_newlines: bool) -> Iterator[bytes]:
-    """Turn the line ends of classic Mac OS, which some spreadsheets still write, into newlines."""
-    for data in content:
-        first_line, newline, _ = data.partition(b"\n")
-        # A last byte does not count, since it may be the first half of a Windows line end.
-        if b"\r" in first_line[:-1] and (has_quoted_newlines or not newline):
-            yield data.replace(b"\r", b"\n")
-            yield from (later.replace(b"\r", b"\n") for later in content)
-            return
-        yield data
-        if newline:
-            yield from content
-            return
+class OpenFile:
+    """A file, or one span of it, to be read by one of `text`, `content` and `out_of_order`.
 
+    It keeps the digest of the stored bytes, the count of a span's lines and the progress bar in step with the reading.
+    """
 
-def _skip_rest_of_line(content: Iterator[bytes]) -> bytes:
-    """Returns what was read past its end."""
-    for data in content:
-        _, newline, rest = data.partition(b"\n")
-        if newline:
-            return rest
-    return b""
+    def __init__(
+        self,
+        file: BinaryIO,
+        settings: ReadSettings,
+        span: tuple[int, int] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.settings = settings
+        self.is_whole = span is None
+        self.start, self.end = span or (0, _EVERYTHING)
+        self.digest = xxhash.xxh3_128()
+        self.lines = 0
+        self._file = file
+        self._progress = progress or NoProgress()
+        self._bytes_seen = 0
 
+    def text(self) -> Iterator[bytes]:
+        """As UTF-8 without a byte-order mark, a part at a time. Of a span, it gives the lines that start in it.
 
-def _whole_lines(data: bytes) -> bytes:
-    return data[: data.rfind(b"\n") + 1]
+        Bytes that could not be decoded are invalid in it.
+        """
+        if self.is_whole:
+            return _utf8_bytes(_WatchedReader(self._file, self._see), self.settings.encoding)
+        start = self._line_start(self.start)
+        end = self._line_start(self.end)
+        self._file.seek(start)
+        reader = _WatchedReader(self._file, self._see_lines, limit=end - start)
+        return _utf8_bytes(reader, None) if start == 0 else _plain_bytes(reader)
 
+    def content(self) -> Iterator[bytes]:
+        """The whole file, decompressed but not transcoded, a part at a time."""
+        reader = _WatchedReader(self._file, self._see)
+        refuse_foreign_content(reader.peek(_HEAD_BYTES), may_be_binary=True)
+        return _decompressed_bytes(reader)
 
-def line_runs(content: Iterator[bytes], has_quoted_newlines: bool = False) -> Iterator[LineRun]:
-    """If the file is damaged, the whole lines before the damage still come out."""
-    content = _with_newlines(content, has_quoted_newlines)
-    held: list[bytes] = []
-    held_bytes = 0
-    line = 1
-    try:
-        for data in content:
-            held_bytes += len(data)
-            cut = data.rfind(b"\n") + 1
-            if cut and held_bytes >= blocks.BLOCK_BYTES:
-                run = b"".join([*held, memoryview(data)[:cut]])
-                held = [data[cut:]]
-                held_bytes = len(held[0])
-                yield LineRun(run, line)
-                line += count_newlines(run)
-                continue
-            held.append(data)
-            if held_bytes > blocks.MAX_ROW_BYTES + blocks.BLOCK_BYTES:
-                run = _whole_lines(b"".join(held))
-                held.clear()
-                if run:
-                    yield LineRun(run, line)
-                line += count_newlines(run)
-                yield LineRun(None, line)
-                line += 1
-                held = [_skip_rest_of_line(content)]
-                held_bytes = len(held[0])
-    except DamagedFile as damage:
-        run = _whole_lines(b"".join(held))
-        if run:
-            yield LineRun(run, line)
-        raise DamagedFile(damage.cause, line + count_newlines(run)) from None
-    run = b"".join(held)
-    if run:
-        yield LineRun(run if run.endswith(b"\n") else run + b"\n", line)
+    def out_of_order(self, parse: Callable[[BinaryIO], Iterator[Item]], magic: bytes) -> Iterator[Item]:
+        """What `parse` gives for the file as it is stored, in which it may seek. Such files may start with `magic`.
+
+        The digest takes a read of its own here, which follows the parser for the sake of the progress bar.
+        """
+        with ExitStack() as stack:
+            file = self._file
+            if not file.seekable():
+                file = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
+                with naming_failures(tempfile.gettempdir()):
+                    shutil.copyfileobj(self._file, file)
+                file.seek(0)
+            if self.start == 0:
+                head = file.read(_HEAD_BYTES)
+                file.seek(0)
+                if not head.startswith(magic):
+                    refuse_foreign_content(head)
+            for item in parse(file):
+                yield item
+                self._see_up_to(file.tell(), file)
+            self._see_up_to(self.end, file)
+
+    def plain_head(self) -> bytes | None:
+        """Its first bytes, if it can be cut at newlines as it is stored: it is UTF-8, and not compressed."""
+        if self.settings.encoding:
+            return None
+        head = self._file.read(1 << 16)
+        reader = _WatchedReader(io.BytesIO(head))
+        is_plain_utf8 = _open_decompressed(reader) is reader and _shown_encoding(head).startswith("utf-8")
+        has_mac_line_ends = b"\r" in head and b"\n" not in head
+        return head if is_plain_utf8 and not has_mac_line_ends else None
+
+    def has_second_line(self) -> bool:
+        self._file.seek(self._line_start(1))
+        return bool(self._file.read(1))
+
+    def _line_start(self, position: int) -> int:
+        """Where the first line at or after `position` starts, or else the end of the file."""
+        if position == 0:
+            return 0
+        offset = self._file.seek(position - 1)
+        while data := self._file.read(1 << 16):
+            if b"\n" in data:
+                return offset + data.index(b"\n") + 1
+            offset += len(data)
+        return offset
+
+    def _see(self, data: bytes) -> None:
+        self.digest.update(data)
+        self._progress.update(len(data))
+        self._bytes_seen += len(data)
+
+    def _see_lines(self, data: bytes) -> None:
+        self._see(data)
+        self.lines += count_newlines(data)
+
+    def _see_up_to(self, stop: int, file: BinaryIO) -> None:
+        """It leaves the file's position where it was."""
+        parser_position = file.tell()
+        position = file.seek(self.start + self._bytes_seen)
+        while position < min(stop, self.end) and (data := file.read(min(1 << 20, self.end - position))):
+            self._see(data)
+            position += len(data)
+        file.seek(parser_position)

@@ -1,144 +1,150 @@
-"""The formats: what a file's name or first bytes say about it, and what a format needs to know beyond its bytes."""
+"""The table of formats. The choices of `--format`, what a folder gives, and how a file is read all follow from it.
 
-import re
-from collections.abc import Callable, Set
-from typing import Literal, NamedTuple, get_args
+To add a format, add an entry to `FORMATS`. For a format of documents, that is a function from bytes to rows:
 
-from hf_dataprep.errors import DataprepError
+    def _subtitles(content: bytes) -> list[dict[str, object]]:
+        return [{"text": cue} for cue in content.decode().split("\\n\\n")]
 
-# ---
-# What a file's name or first bytes say about its format and split, and about the kinds that we do not read.
+    Format.of_documents("subtitles", ["srt"], _subtitles, is_text=True)
+
+`--help` reads this file, so a reader imports what it needs only when it is called.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hf_dataprep.io.formats.names import extension_of
+
+if TYPE_CHECKING:
+    from hf_dataprep.io.formats.blocks import Block
+    from hf_dataprep.io.formats.plain_text import DocumentParser
+    from hf_dataprep.io.formats.streams import OpenFile
 
 
-Format = Literal["json", "jsonl", "parquet", "arrow", "csv", "tsv", "text", "document", "excel"]
-FORMATS: tuple[Format, ...] = get_args(Format)
-PROSE_FORMATS: tuple[Format, ...] = ("text", "document")
+@dataclass(frozen=True)
+class Format:
+    """A format of file.
 
-_WORD_IN_A_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_HELD_OUT_WORD = re.compile(
-    r"((news|dev)?test|tests|testing|(news)?dev|val|valid|validate|validation|eval|evaluation|heldout|holdout"
-    r"|trainval|traindev)(set|data)?"
-)
+    Args:
+        extensions: In lower case, without the dot.
+        read: Cuts an open file, or one span of it, into blocks. They must be the same each time.
+        can_cut: Whether spans of a large file can be read apart, or a function that tells that from the file.
+        is_slow: Whether a job that reads it again should keep its rows, and not decode it twice.
+        is_prose: Whether its files are texts with titles, and not tables.
+        is_secondary: Whether a folder's listing passes it over beside tables, as notes on them or the same rows again.
+    """
 
-_COMPRESSED = ("gz", "gzip", "zst", "zstd", "bz2", "xz")
-_FORMAT_OF_EXTENSION: dict[str, Format] = {
-    "json": "json",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "parquet": "parquet",
-    "pq": "parquet",
-    "arrow": "arrow",
-    "feather": "arrow",
-    "csv": "csv",
-    "tsv": "tsv",
-    "txt": "text",
-    "text": "text",
-    "md": "document",
-    "markdown": "document",
-    "xlsx": "excel",
-    "xlsm": "excel",
-    "xlsb": "excel",
-    "xls": "excel",
-    "ods": "excel",
+    name: str
+    extensions: Sequence[str]
+    read: "Callable[[OpenFile], Iterator[Block]]"
+    _: KW_ONLY
+    can_cut: "bool | Callable[[OpenFile], bool]" = False
+    is_slow: bool = False
+    is_prose: bool = False
+    is_secondary: bool = False
+
+    @classmethod
+    def of_documents(
+        cls,
+        name: str,
+        extensions: Sequence[str],
+        parse: "DocumentParser",
+        *,
+        is_text: bool = False,
+        is_slow: bool = True,
+    ) -> "Format":
+        """A format whose files are parsed whole, on a worker.
+
+        Args:
+            parse: Gets a file's bytes, decompressed, and gives its rows as dicts. It may give a `Problem` in place of
+                a row. If it raises, the file counts as one bad row.
+            is_text: Whether the bytes should first be made UTF-8, from whatever the file was saved in.
+        """
+        read = partial(_read_document, parse=parse, is_text=is_text)
+        return cls(name, extensions, read, is_slow=is_slow, is_prose=True, is_secondary=True)
+
+
+def _read_document(file: "OpenFile", parse: "DocumentParser", is_text: bool) -> "Iterator[Block]":
+    from hf_dataprep.io.formats.plain_text import document_blocks
+
+    return document_blocks(file.text() if is_text else file.content(), parse)
+
+
+def _whole_text(content: bytes) -> list[dict[str, object]]:
+    return [{"text": content.decode()}]
+
+
+def _read_lines(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.plain_text import line_blocks
+
+    return line_blocks(file)
+
+
+def _can_cut_lines(file: "OpenFile") -> bool:
+    return file.plain_head() is not None
+
+
+def _read_json(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.json_files import json_blocks
+
+    return json_blocks(file)
+
+
+def _can_cut_json(file: "OpenFile") -> bool:
+    from hf_dataprep.io.formats.json_files import has_several_lines_of_rows
+
+    return has_several_lines_of_rows(file)
+
+
+def _read_parquet(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.columnar import parquet_blocks
+
+    return parquet_blocks(file)
+
+
+def _read_arrow(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.columnar import arrow_blocks
+
+    return arrow_blocks(file)
+
+
+def _read_csv(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.sheets import csv_blocks
+
+    return csv_blocks(file)
+
+
+def _read_workbook(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.sheets import workbook_blocks
+
+    return workbook_blocks(file)
+
+
+FORMATS = {
+    format.name: format
+    for format in [
+        Format("json", ["json"], _read_json, can_cut=_can_cut_json),
+        Format("jsonl", ["jsonl", "ndjson"], _read_json, can_cut=_can_cut_json),
+        Format("parquet", ["parquet", "pq"], _read_parquet, can_cut=True),
+        Format("arrow", ["arrow", "feather"], _read_arrow),
+        Format("csv", ["csv"], _read_csv),
+        Format("tsv", ["tsv"], _read_csv),
+        Format("text", ["txt", "text"], _read_lines, can_cut=_can_cut_lines, is_prose=True),
+        Format.of_documents("document", ["md", "markdown"], _whole_text, is_text=True, is_slow=False),
+        Format("excel", ["xlsx", "xlsm", "xlsb", "xls", "ods"], _read_workbook, is_slow=True, is_secondary=True),
+    ]
 }
 
+PROSE_FORMATS = {name for name, format in FORMATS.items() if format.is_prose}
+SECONDARY_FORMATS = {name for name, format in FORMATS.items() if format.is_secondary}
+DOCUMENT_FORMATS = PROSE_FORMATS & SECONDARY_FORMATS
+NAME_THE_FORMAT = f"Set `Source(format=...)` to one of {', '.join(FORMATS)}."
 
-class _Foreign(NamedTuple):
-    description: str  # what the file is, and how to get rows from it
-    extensions: tuple[str, ...] = ()
-    magic: tuple[bytes, ...] = ()
-    magic_offset: int = 0
-
-
-_FOREIGN_KINDS = (
-    _Foreign(
-        "a web archive (WARC). Extract its pages' text to JSON Lines first, with datatrove or warcio and trafilatura",
-        extensions=("warc", "wet", "wat"),
-        magic=(b"WARC/1.0\r\n", b"WARC/1.1\r\n", b"WARC/0.18", b"WARC/1.0\n", b"WARC/1.1\n"),
-    ),
-    _Foreign(
-        "a tar archive. Unpack it with tar -xf, and name the folder",
-        extensions=("tar", "tgz"),
-        magic=(b"ustar\0", b"ustar  \0"),
-        magic_offset=257,
-    ),
-    _Foreign(
-        "a zip archive. Unpack it with unzip, and name the folder",
-        extensions=("zip",),
-        magic=(b"PK\x03\x04",),
-    ),
-    _Foreign(
-        "an archive. Unpack it with 7z x, and name the folder",
-        extensions=("7z", "rar"),
-        magic=(b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07"),
-    ),
-    _Foreign(
-        "a PDF. Convert it to text or Markdown first, with pdftotext or docling",
-        extensions=("pdf",),
-        magic=(b"%PDF-1.", b"%PDF-2."),
-    ),
-    _Foreign(
-        "a word processor's file or an e-book. Convert it to Markdown first, with pandoc",
-        extensions=("docx", "odt", "rtf", "epub"),
-    ),
-    _Foreign(
-        "a Git LFS pointer, not the data itself. Fetch the data with git lfs pull",
-        magic=(b"version https://git-lfs.github.com/spec/",),
-    ),
-    _Foreign(
-        'a Parquet file. Read it, uncompressed, with `Source(format="parquet")`',
-        magic=(b"PAR1\x15",),
-    ),
-)
+_FORMAT_OF_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions}
 
 
-def extension_of(path: str) -> str:
-    """In lower case, and not counting that of a compression. It is empty where the name has none."""
-    if path.startswith(("http://", "https://")):
-        path = path.partition("?")[0].partition("#")[0]
-    name = path.replace("\\", "/").rpartition("/")[2].lower()
-    stem, _, extension = name.rpartition(".")
-    if extension in _COMPRESSED:
-        stem, _, extension = stem.rpartition(".")
-    return extension if stem else ""
-
-
-def format_of(path: str) -> Format | None:
+def format_of(path: str) -> str | None:
+    """The name of the format that a file's name tells."""
     return _FORMAT_OF_EXTENSION.get(extension_of(path))
-
-
-def words_of_name(name: str) -> list[str]:
-    """In lower case: `myTest_01` has `my` and `test`. `held-out` is one word."""
-    words = " ".join(_WORD_IN_A_NAME.findall(name)).lower()
-    return words.replace("held out", "heldout").replace("hold out", "holdout").split()
-
-
-def names_held_out_split(name: str) -> bool:
-    """Whether one of its words is a usual name for test or validation rows. `latest` and `contest` are not."""
-    return any(map(_HELD_OUT_WORD.fullmatch, words_of_name(name)))
-
-
-def describe_foreign_name(path: str) -> str | None:
-    """What a file that we do not read is, and what to convert it with."""
-    extension = extension_of(path)
-    return next((kind.description for kind in _FOREIGN_KINDS if extension in kind.extensions), None)
-
-
-def refuse_foreign_content(head: bytes) -> None:
-    for kind in _FOREIGN_KINDS:
-        if head.startswith(kind.magic, kind.magic_offset):
-            raise DataprepError(f"it is {kind.description}.")
-
-
-# ---
-# What a format needs to know of a file, beyond its bytes.
-
-
-class ReadSettings(NamedTuple):
-    format: Format
-    is_format_given: bool  # by the user, as the next three are
-    delimiter: str | None
-    header_line: int | None
-    split: str | None
-    wanted_columns: Set[str]  # in lower case. They tell a header from a title, and a row from an object around rows
-    warn: Callable[[str], None]
