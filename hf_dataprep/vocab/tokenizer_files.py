@@ -8,7 +8,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,10 +16,10 @@ from tokenizers import Tokenizer, models
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.guard import read_json, write_json
 from hf_dataprep.model.files import without_local_paths
-from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, merges_of, portable_config, unused_token
+from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, copy_tokenizer_code, merges_of, portable_config, unused_token
 from hf_dataprep.tokenizer.formats import format_ranks, read_ranks, segment
 from hf_dataprep.tokenizer.patterns import PROBES
-from hf_dataprep.tokenizer.publishing import REMOTE_CODE, save_mana
+from hf_dataprep.tokenizer.publishing import save_mana
 from hf_dataprep.vocab.base import ALL_RANKS, NEW_RANKS, Base, MergeBase, RankBase, has_own_class, write_rank_folder
 from hf_dataprep.vocab.llama_cpp import converter_settings
 from hf_dataprep.vocab.segmenting import Extension
@@ -67,7 +66,7 @@ def _save_settings(folder: Path, base: MergeBase, spec: Spec, words: Words) -> N
     for config in _configs_to_try(base, settings):
         write_json(folder / "tokenizer_config.json", portable_config(config))
         if "auto_map" in config:
-            _copy_mana_code(folder)
+            copy_tokenizer_code(folder)
         is_own_class = config["tokenizer_class"] == type(base.tokenizer).__name__
         if is_own_class and _keep_file_rules(folder, base, spec, words):
             return
@@ -123,12 +122,6 @@ def _configs_to_try(base: MergeBase, settings: _TokenizerConfig) -> Iterator[_To
         yield {**settings, "tokenizer_class": "PreTrainedTokenizerFast"}
     if base.kind == "byte-level":
         yield {**settings, **LOADING_CONFIG, "model_input_names": settings["model_input_names"]}
-
-
-def _copy_mana_code(folder: Path) -> None:
-    code = resources.files("hf_dataprep.remote")
-    for name in REMOTE_CODE:
-        (folder / name).write_bytes((code / name).read_bytes())
 
 
 def raise_if_faulty(fault: str | None) -> None:
