@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import sys
 import threading
 import traceback
@@ -30,6 +31,7 @@ Value = TypeVar("Value")
 Scores: TypeAlias = NDArray[np.float64]
 
 _PACKAGE = "hf_dataprep"
+_MODULE_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
 _TURNS = threading.Lock()  # one for all filters, since two may share a model
 
 
@@ -149,14 +151,14 @@ class UsersFilter(Filter):
         try:
             scores = np.asarray(answer, np.float64)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise DataprepError(f"{subject} returned something else than numbers: {first_line(error)}. {fix}") from None
+            raise DataprepError(f"{subject} did not return numbers: {first_line(error)}. {fix}") from None
         if scores.shape != (len(texts),):
             returned = f"{len(scores):,} scores" if scores.ndim == 1 else f"{answer!r:.60}"
             raise DataprepError(f"{subject} returned {returned} for {len(texts):,} texts. {fix}")
         if np.isnan(scores).any():
             text = texts[int(np.isnan(scores).argmax())]
             raise DataprepError(f"{subject} returned NaN or None for the text {text[:60]!r}. {fix}")
-        return list(scores.tolist())
+        return list(scores)
 
     def __getstate__(self) -> dict[str, object]:
         """Only the Ray engine asks for it."""
@@ -231,10 +233,12 @@ def _is_one_line(value: object) -> bool:
 
 @contextmanager
 def _failing_briefly(subject: str, fix: str) -> Iterator[None]:
-    """Whatever the user's code raises is theirs to mend. The message has the line of theirs that we called."""
+    """Whatever the user's code raises is theirs to mend. The message gives the last line of theirs that ran."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except SystemExit:
+        raise DataprepError(f"{subject} tried to end the program. {fix}") from None
+    except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if _is_users_file(frame.filename)]
         place = f" at {os.path.basename(theirs[-1].filename)}, line {theirs[-1].lineno}" if theirs else ""
@@ -252,7 +256,7 @@ def _locate(name: str) -> tuple[Path, str]:
     """The folder to import from, and the module, for "module:Class" or "path/to/file.py:Class"."""
     place, _, class_name = name.rpartition(":")
     is_file = place.endswith(".py")
-    if not class_name.isidentifier() or not (is_file or (all(place.replace("-", "_").split(".")) and "/" not in place)):
+    if not class_name.isidentifier() or not (is_file or _MODULE_NAME.fullmatch(place)):
         raise DataprepError(f"`filters` has {name!r}. Write it as module:Class, or as path/to/file.py:Class.")
 
     invalidate_caches()  # the file may be newer than Python's list of its folder
@@ -292,7 +296,8 @@ def _imported_afresh(folder: Path, name: str) -> Iterator[ModuleType]:
     finally:
         sys.dont_write_bytecode = not wrote_bytecode
         new = {key: found for key, found in sys.modules.copy().items() if found is not earlier.get(key)}
-        for key in [key for key, found in new.items() if _import_root(found) == folder]:
+        local = [key for key, found in new.items() if _import_root(found) == folder]
+        for key in local:
             del sys.modules[key]
         sys.path.remove(str(folder))
         if name in earlier:

@@ -59,7 +59,7 @@ def project(tmp_path, monkeypatch):
     write_rows(folder / "rows.jsonl", ROWS)
     (folder / "secret_rules.py").write_text(BANNED)
     (folder / "secret_helpers.py").write_text("words_of = str.split\n")
-    (folder / "model.txt").write_text("BUY")
+    (folder / "model.txt").write_text("BUY x")
     return folder
 
 
@@ -123,7 +123,7 @@ def test_threads_take_turns(tmp_path, small_blocks):
         (changed(score=lambda *_: 1 / 0), r"rows.jsonl: The filter Mine raised ZeroDivisionError at test_filters.py"),
         (changed(score=lambda *_: [0]), "returned 1 scores for 4 texts"),
         (changed(score=lambda *_: None), "returned None for 4 texts"),
-        (changed(score=lambda _, texts: texts), "something else than numbers"),
+        (changed(score=lambda _, texts: texts), "did not return numbers"),
         (changed(score=lambda *_: [0, np.nan, 0, 0]), "NaN or None for the text 'BUY NOW'"),
         (changed(score=hd.Filter.score), "has no method score"),
         (changed(most=None), "sets no limit"),
@@ -160,9 +160,9 @@ def changes_to(project):
     """Each keeps its file's size, and comes with the rows that are then kept."""
     yield [0, 5]
     for name, old, new, kept in [
-        ("model.txt", "BUY", "NHS", [0, 1]),
-        ("secret_helpers.py", "str.split", "str.lower", [0, 1, 5]),
-        ("secret_rules.py", "most = 0", "least= 1", []),
+        ("model.txt", "BUY x", "NHS W", [0, 1]),
+        ("secret_rules.py", "most = 0", "least= 1", [5]),
+        ("secret_helpers.py", "str.split", "str.upper", [1]),
     ]:
         (project / name).write_text((project / name).read_text().replace(old, new))
         yield kept
