@@ -33,7 +33,7 @@ from numpy.typing import NDArray
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.arrow import Row, find_column, number_array, table_to_rows, text_array
 from hf_dataprep.io.files import FileInput
-from hf_dataprep.io.formats.table import extension_of
+from hf_dataprep.io.formats.names import extension_of
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS
@@ -211,7 +211,7 @@ def origins_of(corpus: Corpus, numbers: Numbers) -> pa.Table:
         for scanned in corpus.fetch(_FetchTellingColumns(), numbers):
             rows.add(scanned.value)
     else:
-        rows.add(_telling_columns(pa.table({"": pa.nulls(len(numbers))})))
+        rows.add(_blank(len(numbers)))
     described = trace(corpus, numbers, rows).describe(rows.load_each())
     return pa.concat_tables([ORIGINS_SCHEMA.empty_table(), *described])
 
@@ -301,12 +301,14 @@ def _has_any(columns: Iterable[str], names: Collection[str]) -> bool:
     return any(column.lower() in names for column in columns)
 
 
-def _telling_columns(table: pa.Table, names: Collection[str] = _TELLING_COLUMNS) -> pa.Table:
-    return table.select([name for name in table.column_names if name.lower() in names])
-
-
 def _telling_fields(table: pa.Table, names: Collection[str] = _TELLING_COLUMNS) -> list[Row]:
-    return [filled_fields(row) for row in table_to_rows(_telling_columns(table, names))]
+    telling = table.select([name for name in table.column_names if name.lower() in names])
+    return [filled_fields(row) for row in table_to_rows(telling)]
+
+
+def _blank(num_rows: int) -> pa.Table:
+    """Rows that say nothing. With no column at all, a stored table would lose their number."""
+    return pa.table({"": pa.nulls(num_rows)})
 
 
 @dataclass(frozen=True)
@@ -315,7 +317,8 @@ class _FetchTellingColumns(Stage[NumberedBatch, StoredTable]):
     reads = "rows"
 
     def process(self, batch: NumberedBatch, scratch: Scratch) -> Outcome[StoredTable]:
-        return Outcome(scratch.store_table(_telling_columns(batch.table)))
+        names = [name for name in batch.table.column_names if name.lower() in _TELLING_COLUMNS]
+        return Outcome(scratch.store_table(batch.table.select(names) if names else _blank(len(batch))))
 
 
 def _digest(content: str | bytes | pa.Buffer) -> int:
@@ -410,8 +413,8 @@ def _from_stored(table: pa.Table) -> Origins:
     kinds, sources, documents = (table[name].combine_chunks() for name in ORIGINS_SCHEMA.names)
     codes = np.array([_KIND_OF_CODE.index(kind or None) for kind in kinds.dictionary.to_pylist()], np.uint8)
     return Origins(
-        codes[np.from_dlpack(kinds.indices)],
-        np.from_dlpack(sources.indices),
-        np.from_dlpack(documents),
+        codes[np.asarray(np.from_dlpack(kinds.indices), np.uint8)],
+        np.asarray(np.from_dlpack(sources.indices), np.int32),
+        np.asarray(np.from_dlpack(documents), np.int64),
         sources.dictionary.to_pylist(),
     )

@@ -133,7 +133,7 @@ class TablesInput(Input):
         first_row = 0
         for table in self._tables:
             if span is None or span.start <= start < span.end:
-                yield from table_blocks([conform(table.load(), self._schema)])
+                yield from table_blocks([conform(table.load(), self._schema)], first_row=first_row)
                 progress.update(table.nbytes)
             start += table.nbytes
             first_row += table.num_rows

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from fsspec.implementations.memory import MemoryFile
 
 from hf_dataprep.errors import DataprepError, first_line
-from hf_dataprep.io.formats.table import format_of
+from hf_dataprep.io.formats.table import DOCUMENT_FORMATS, format_of
 from hf_dataprep.io.guard import CARD_FILE, REPORT_FILE
 from hf_dataprep.publish.contents import Contents
 
@@ -118,7 +118,7 @@ class _Listing:
 
 
 def _may_hold_rows(name: str) -> bool:
-    return name not in (CARD_FILE, REPORT_FILE) and format_of(name) not in (None, "document")
+    return name not in (CARD_FILE, REPORT_FILE) and format_of(name) not in (None, *DOCUMENT_FORMATS)
 
 
 def _config_name(config: _Config) -> str:

@@ -187,13 +187,19 @@ def plot_curve(path: Path, points: Sequence[_Point], x_label: str, y_label: str)
     canvas.save(path)
 
 
-def plot_shares(path: Path, names: Sequence[str], series: Mapping[str, Sequence[float]], x_label: str) -> None:
-    """A bar for each name in each of two series, from the top down."""
+def plot_reasons(path: Path, report: Report, unit: str) -> None:
+    """Two bars for each reason why rows were removed, from the largest down."""
+    sizes = report["bytes_left_out"]
+    names = sorted(sizes, key=lambda reason: -sizes[reason])
+    series = {
+        f"of the {unit}": [report["rows_left_out"][reason] / report["rows_in"] for reason in names],
+        "of the bytes": [sizes[reason] / max(report["bytes_in"], 1) for reason in names],
+    }
     canvas = _Canvas(_WIDTH, 100 + _BAR_ROW * len(names))
     left = 24 + round(max(map(canvas.font.getlength, names)))
     largest = max(max(shares) for shares in series.values()) or 1
     box = _Box(left, 42, _WIDTH - 24, 42 + _BAR_ROW * len(names))
-    axes = _Axes(canvas, box, _Scale(0, 1.05 * largest, x_label, spell=lambda share: f"{100 * share:.3g}%"))
+    axes = _Axes(canvas, box, _Scale(0, 1.05 * largest, "removed", spell=lambda share: f"{100 * share:.3g}%"))
     colours = dict(zip(series, (_GREY, BLUE), strict=True))
     row_height = 1 / len(names)
     for row, name in enumerate(names):
@@ -204,15 +210,6 @@ def plot_shares(path: Path, names: Sequence[str], series: Mapping[str, Sequence[
             axes.rectangle(0, top - 0.36 * row_height, shares[row], top, colours[label])
     canvas.legend(colours)
     canvas.save(path)
-
-
-def plot_reasons(path: Path, report: Report, unit: str) -> None:
-    sizes = dict(sorted(report["bytes_left_out"].items(), key=lambda reason: -reason[1]))
-    shares = {
-        f"of the {unit}": [report["rows_left_out"][reason] / report["rows_in"] for reason in sizes],
-        "of the bytes": [size / max(report["bytes_in"], 1) for size in sizes.values()],
-    }
-    plot_shares(path, list(sizes), shares, "removed")
 
 
 def plot_limits(path: Path, limits: Report, unit: str) -> None:

@@ -1,5 +1,6 @@
 """`report.json`: what a job read, what it wrote, and what it left out."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -16,11 +17,18 @@ if TYPE_CHECKING:
 Report: TypeAlias = dict[str, Any]
 
 
+class _Ledger(Protocol):
+    num_rows: int
+    left_out: Counter[str]
+    flagged: Counter[str]
+    skipped: list[Any]
+
+
 class _Scanned(Protocol):
     """A corpus after a scan. It lies in a higher layer."""
 
     @property
-    def ledger(self) -> Any: ...
+    def ledger(self) -> _Ledger: ...
 
     def describe(self) -> Sequence[Mapping[str, Any]]: ...
 

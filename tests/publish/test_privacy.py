@@ -102,7 +102,7 @@ def marks_in(files):
     found = {}
     for name, content in files.items():
         text = f"{name} {content.decode(errors='replace')}"
-        if name.endswith(".parquet"):
+        if name.endswith((".parquet", ".pq")):
             text += str(pq.read_table(io.BytesIO(content)).to_pylist())
         if marks := set(MARK.findall(text.lower())):
             found[name] = marks

@@ -5,7 +5,7 @@ from huggingface_hub import DatasetCard
 
 import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer, random_chats
-from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows
+from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.processes import assert_clean_error, cli, command, python, run
 from tests.support.tokenizers import ROWS
 
@@ -259,9 +259,7 @@ def test_a_remote_card_with_invalid_metadata_is_left_alone(hub, folder, metadata
 
 
 def test_importing_push_does_not_import_the_client(tmp_path):
-    code = (
-        "from hf_dataprep.publish.push import check_repo_id, push\nprint(json.dumps('huggingface_hub' in sys.modules))"
-    )
+    code = "from hf_dataprep.publish.push import push\nprint(json.dumps('huggingface_hub' in sys.modules))"
     assert python(code, tmp_path) is False
 
 
@@ -288,3 +286,10 @@ def test_the_commands_and_scripts(hub, folder, tmp_path):
         assert "report.json" in run([*words, "--dry-run"], **options).stdout and not hub.requests
         result = run(words, **options)
         assert "report.json" in files(hub, f"me/{script}", kind), result.stderr
+
+
+def test_rows_that_are_read_back_from_the_hub_keep_their_origins(hub, tmp_path):
+    cleaned = hd.clean(write_rows(tmp_path / "rows.jsonl", corpus_rows(5, words=100)), passage_length=200)
+    hd.push(cleaned, "me/x")
+    for name in "me/x", "hf://datasets/me/x":
+        assert hd.tokenize(name, byte_tokenizer()).origins[:] == cleaned.origins[:]
