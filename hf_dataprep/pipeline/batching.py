@@ -185,24 +185,9 @@ class Processor(Generic[Value]):
             bad_positions = positions[is_bad].tolist()
             positions = positions[~is_bad]
 
-        source = cut.extent.input
-        opened = _Opened(
-            Segment(
-                cut.extent.input_number,
-                source.name,
-                source.folder,
-                cut.offset,
-                columns,
-                positions,
-                cut.block,
-                self.text_columns,
-                texts,
-                rows,
-            ),
-            _event(cut, num_rows, columns, positions),
-            parsed.lines,
-            None if wanted is None else first_row + positions,
-        )
+        segment = replace(self._segment(cut, columns, positions), _parsed_texts=texts, _parsed_rows=rows)
+        row_numbers = None if wanted is None else first_row + positions
+        opened = _Opened(segment, _event(cut, num_rows, columns, positions), parsed.lines, row_numbers)
         if parsed.notes and self.stage.expects_text(columns, self.text_columns):
             noted = (parsed.notes.get(position) for position in positions.tolist())
             opened.event.notes.update(Counter(filter(None, noted)))
@@ -211,24 +196,29 @@ class Processor(Generic[Value]):
         return opened
 
     def _take(self, cut: _CutBlock, positions: NDArray[np.int64], first_row: int, num_rows: int) -> _Opened:
-        source = cut.extent.input
         try:
             table = cut.block.take(positions.tolist()) if len(positions) else _NO_ROWS
         except IndexError:
-            raise DataprepError(f"{source.label} changed while it was being read. Run again.") from None
-        everything = np.arange(len(positions))
-        columns = table.column_names
-        segment = Segment(
-            cut.extent.input_number,
-            source.name,
-            source.folder,
-            cut.offset,
-            columns,
-            everything,
-            TableBlock(table),
-            self.text_columns,
-        )
+            raise DataprepError(f"{cut.extent.input.label} changed while it was being read. Run again.") from None
+        segment = self._segment(cut, table.column_names, positions)
+        segment = replace(segment, positions=np.arange(len(positions)), _block=TableBlock(table))
         return _Opened(segment, _event(cut, num_rows, [], positions), row_numbers=first_row + positions)
+
+    def _segment(self, cut: _CutBlock, columns: list[str], positions: NDArray[np.int64]) -> Segment:
+        source = cut.extent.input
+        first_row = cut.block.first_row
+        return Segment(
+            input_number=cut.extent.input_number,
+            input_name=source.name,
+            folder=source.folder,
+            offset=cut.offset,
+            columns=columns,
+            positions=positions,
+            _block=cut.block,
+            _text_columns=self.text_columns,
+            input=source,
+            rows_in_input=None if first_row is None else first_row + positions,
+        )
 
 
 def _event(cut: _CutBlock, num_rows: int, columns: list[str], positions: NDArray[np.int64]) -> BlockRead:

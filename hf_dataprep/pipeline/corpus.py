@@ -58,20 +58,17 @@ class InputEntry(TypedDict):
 
 
 @dataclass(frozen=True)
-class _CountRows(Stage[Batch, None]):
-    label = "Counting"
-    reads = "rows"
+class _ReadTexts(Stage[Batch, None]):
+    label = "Checking"
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
         return Outcome(None)
 
 
 @dataclass(frozen=True)
-class _ReadTexts(Stage[Batch, None]):
-    label = "Checking"
-
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[None]:
-        return Outcome(None)
+class _CountRows(_ReadTexts):
+    label = "Counting"
+    reads = "rows"
 
 
 class Corpus:

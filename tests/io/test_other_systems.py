@@ -25,7 +25,7 @@ def busy(monkeypatch):
         os.replace(origin, destination)
 
     monkeypatch.setattr(atomic, "sys", WINDOWS)
-    monkeypatch.setattr(atomic, "os", SimpleNamespace(replace=replace))
+    monkeypatch.setattr(atomic, "os", SimpleNamespace(**vars(os) | {"replace": replace}))
     monkeypatch.setattr(atomic, "_WAITS", (0, 0))
     return state
 

@@ -6,10 +6,10 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.core.workers import NoProgress
-from hf_dataprep.io.formats.blocks import Preferred, read_texts
+from hf_dataprep.io.formats.blocks import read_texts
 from hf_dataprep.io.inputs import batch_texts
 from hf_dataprep.io.resolve import resolve
-from hf_dataprep.io.rows import NO_TEXT, PARTLY_UNREAD, row_text
+from hf_dataprep.io.rows import NO_TEXT, PARTLY_UNREAD, Preferred, row_text
 from tests.support.files import write_rows
 from tests.support.reading import read
 
