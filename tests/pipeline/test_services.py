@@ -18,12 +18,11 @@ pytestmark = pytest.mark.xdist_group("services")
 DRIVER = f"""
 import json, sys
 sys.path.insert(0, {str(ROOT)!r})
-from hf_dataprep.io.output import parquet
-from hf_dataprep.io.scan import grouping, shards
+from hf_dataprep.pipeline import grouping, shards, tables
 from tests.support.jobs import add_example_jobs
 from tests.support.processes import command
 add_example_jobs()
-shards.SHARD_BYTES = parquet.OUTPUT_FILE_BYTES = 20_000
+shards.SHARD_BYTES = tables.OUTPUT_FILE_BYTES = 20_000
 grouping.PARTITION_BYTES = 2000
 for line in json.loads(sys.argv[1]):
     command(line)
@@ -137,3 +136,58 @@ print(fs.find("bucket/cut") == [f"bucket/cut/{name}" for name in result.report["
         "True",
     ]
     assert [wanted for wanted, line in zip(expected, lines, strict=True) if wanted not in line] == []
+
+
+RULES = """
+import functools, importlib.util, os
+import hf_dataprep as hd
+import our_helpers
+
+class Thirds(hd.Filter):
+    reason = "a third"
+    column = "remainder"
+    least = 1
+
+    @functools.cached_property
+    def model(self):
+        assert os.getpid() != int(os.environ.get("DRIVER_PID", 0)) and not importlib.util.find_spec("our_helpers")
+        return our_helpers.remainder
+
+    def score(self, texts):
+        return [self.model(text) for text in texts]
+"""
+USE_RULES = f"""
+import json, os, sys
+import hf_dataprep as hd
+os.environ["DRIVER_PID"] = str(os.getpid())
+
+def clean(given):
+    try:
+        return hd.clean("rows.jsonl", filters=[given], engine=hd.Engine("ray", address="{ADDRESS}")).dataset.to_list()
+    except hd.DataprepError as error:
+        return str(error)
+
+by_name = clean("rules/our_rules.py:Thirds")
+sys.path.append(os.path.abspath("rules"))
+from our_rules import Thirds
+
+class InANotebook(Thirds):
+    least = 2
+
+class Faulty(Thirds):
+    def score(self, texts):
+        return []
+
+print(json.dumps([by_name, clean(InANotebook()), clean(Faulty)]))
+"""
+
+
+def test_a_users_filter_runs_on_workers_that_lack_its_module(cluster, tmp_path):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules" / "our_rules.py").write_text(RULES)
+    (tmp_path / "rules" / "our_helpers.py").write_text("def remainder(text): return len(text) % 3")
+    write_rows(tmp_path / "rows.jsonl", [{"text": text} for text in ("a", "bb", "ccc")])
+    by_name, in_a_notebook, faulty = json.loads(cluster.succeed("-c", USE_RULES, cwd=tmp_path).splitlines()[-1])
+    assert by_name == [{"text": "a", "remainder": 1}, {"text": "bb", "remainder": 2}]
+    assert in_a_notebook == by_name[1:]
+    assert "The filter Faulty returned 0 scores for 3 texts" in faulty
