@@ -17,10 +17,10 @@ from tokenizers import Tokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.io.arrow import text_array, text_buffers
+from hf_dataprep.remote.spec import spell
 from hf_dataprep.tokenizer import segment_cache
 from hf_dataprep.tokenizer.bulk import BulkEncoder, as_lists
 from hf_dataprep.tokenizer.fast_encoder import CachedEncoder
-from hf_dataprep.remote.spec import spell
 from hf_dataprep.tokenizer.patterns import KERNEL_RULES, PATTERNS
 from hf_dataprep.tokenizer.segments import Cutter
 from tests.support.tokenizers import CASED, CASED_ITEMS, EVERY_PATTERN, SAMPLE, mana
