@@ -10,11 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.publish.options import License as License
-from hf_dataprep.publish.options import Public as Public
 from hf_dataprep.publish.options import PushOptions
-from hf_dataprep.publish.options import check_repo_id as check_repo_id
-from hf_dataprep.publish.options import checked_license as checked_license
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo

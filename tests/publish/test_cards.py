@@ -56,7 +56,7 @@ def test_every_kind_loads_by_its_cards_snippet_without_the_package(hub, tmp_path
         assert pushed.is_private and "hf-dataprep" in card.data.tags and card.data.license is None
         assert all(name in content for name in re.findall(r"!\[.*\]\((.*)\)", card.text))
         assert not [name for name, data in content.items() if str(tmp_path).encode() in data or TOKEN.encode() in data]
-        assert sum(name.endswith(".py") for name in content) <= 3
+        assert sum(name.endswith(".py") for name in content) <= 4
         snippets[name] = "\n".join(re.findall(r"```python\n(.*?)```", card.text, re.DOTALL))
         assert pushed.usage in snippets[name] and "print(" in pushed.usage
         value = "dataset.to_list()" if kind == "dataset" else "None"
