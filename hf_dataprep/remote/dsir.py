@@ -15,7 +15,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from .dsir_settings import PRESETS, Preset, Settings, Splitter  # noqa: F401
+from .dsir_settings import Settings, Splitter
 from .errors import DataprepError
 
 _CODE_FILES = ("dsir.py", "dsir_settings.py", "errors.py", "modeling_dsir.py")

@@ -10,9 +10,9 @@ import numpy as np
 
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.formats.blocks import Preferred
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.resolve import list_sources
+from hf_dataprep.io.rows import Preferred
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.publish.reports import describe_inputs, make_report

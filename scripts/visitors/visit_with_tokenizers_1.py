@@ -19,11 +19,8 @@ import tokenizers
 _LEFT_TO_A_FAST_TOKENIZER = {"pair", "pairs", "words", "assistant mask"}
 
 
-def import_transformers_regardless():
+def turn_off_version_check():
     sys.modules["transformers.dependency_versions_check"] = SimpleNamespace(dep_version_check=lambda *_: None)
-    from transformers import PreTrainedTokenizerBase
-
-    PreTrainedTokenizerBase.register_for_auto_class = classmethod(lambda _: None)  # it imports `AutoTokenizer`
 
 
 def file_readings(folder):
@@ -43,7 +40,7 @@ def mana_readings(folder):
 def main(root):
     if not tokenizers.__version__.startswith("1.") or importlib.util.find_spec("hf_dataprep"):
         sys.exit("This needs tokenizers 1, and no hf_dataprep.")
-    import_transformers_regardless()
+    turn_off_version_check()
     sys.path.append(str(root))
     sys.dont_write_bytecode = True
 
