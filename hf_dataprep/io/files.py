@@ -1,5 +1,6 @@
 """An input that is a file: local, remote, or a pipe."""
 
+import copy
 import errno
 import logging
 import os
@@ -11,8 +12,9 @@ from typing import BinaryIO
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.blocks import Block, RowsBlock
+from hf_dataprep.io.formats.documents import HtmlColumnBlock, stand_in_block, unreadable_block
 from hf_dataprep.io.formats.json_files import json_blocks
-from hf_dataprep.io.formats.names import SLOW_COMPRESSIONS, compression_of, describe_foreign_name
+from hf_dataprep.io.formats.names import SLOW_COMPRESSIONS, ForeignContent, compression_of, describe_foreign_name
 from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, ReadSettings
 from hf_dataprep.io.formats.table import FORMATS, NAME_THE_FORMAT, format_of
 from hf_dataprep.io.inputs import EndOfSpan, Input, Span
@@ -23,9 +25,17 @@ logger = logging.getLogger(__name__)
 
 
 class FileInput(Input):
-    """`wanted_columns` are in lower case. `named_folder` is the source in which the file was found."""
+    """A file, and how to read it.
+
+    Args:
+        wanted_columns: In lower case.
+        named_folder: The source in which the file was found.
+        source_name: The `source` of a document's row, where that is not its path within `named_folder`.
+        format: In place of the one that its name tells. The source's own comes first.
+    """
 
     can_travel = True
+    _is_preview = False
 
     def __init__(
         self,
@@ -34,6 +44,9 @@ class FileInput(Input):
         source: Source,
         wanted_columns: Set[str] = frozenset(),
         named_folder: Location | None = None,
+        *,
+        source_name: str | None = None,
+        format: str | None = None,
     ) -> None:
         self.location = location
         self.size = size
@@ -44,12 +57,30 @@ class FileInput(Input):
         self._source = source
         self._wanted_columns = wanted_columns
         self._warnings_given: set[str] = set()
-        self._format = FORMATS[source.format or format_of(location.path) or self._format_if_untold()]
+        self._source_name = source_name or _path_within(named_folder, location)
+        self._format = FORMATS[source.format or format or format_of(location.path) or self._format_if_untold()]
+        self._html_column = getattr(source, "html_column", None) if self._format.holds == "table" else None
+        if self._html_column:
+            self._wanted_columns = {*wanted_columns, self._html_column.lower()}
+        self.has_documents = self._format.has_documents or bool(self._html_column)
+        self.needs_extraction = bool(self._format.extractor or self._html_column) or self._format.holds == "crawl"
         compression = compression_of(location.path)
-        if self._format.is_slow or source.encoding or compression in SLOW_COMPRESSIONS:
+        if self.needs_extraction or self._format.is_slow or source.encoding or compression in SLOW_COMPRESSIONS:
             self.decoding = "slow"
         elif compression:
             self.decoding = "quick"
+
+    @property
+    def source_name(self) -> str:
+        """It is never absolute. A file's name need not be valid Unicode, but a row's `source` must be."""
+        return (self._source_name or self.name).encode(errors="replace").decode()
+
+    def preview(self) -> Input:
+        if not self.has_documents:
+            return self
+        preview = copy.copy(self)
+        preview._is_preview = True
+        return preview
 
     def _format_if_untold(self) -> str:
         foreign = describe_foreign_name(self.location.path)
@@ -76,7 +107,8 @@ class FileInput(Input):
             return None
         source = self._source
         settings = (source.format, source.encoding, source.delimiter, source.header_line, source.split)
-        return repr((self.location.url, stamp, settings, sorted(self._wanted_columns)))
+        of_documents = (self._format.name, self.source_name, self._html_column) if self.has_documents else ()
+        return repr((self.location.url, stamp, settings, sorted(self._wanted_columns), *of_documents))
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
         size = self.size or 0
@@ -96,16 +128,29 @@ class FileInput(Input):
             raise self._unreadable(error) from None
 
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
+        if self._is_preview and self._format.has_documents:
+            yield stand_in_block(self.source_name)
+            yield EndOfSpan()
+            return
+        is_one_document = self._format.holds in ("document", "code")
         try:
             with self._open() as stored:
                 file = OpenFile(stored, self._settings(), span, progress)
-                yield from self._blocks(file)
+                for block in self._blocks(file):
+                    yield self._with_html_extracted(block)
         except DamagedFile as damage:
-            yield RowsBlock([damage.as_problem()], 0, [damage.line] if damage.line else None)
+            if is_one_document:
+                yield unreadable_block(damage)
+            else:
+                yield RowsBlock([damage.as_problem()], 0, [damage.line] if damage.line else None)
             yield EndOfSpan()
             return
         except DataprepError as error:
-            raise DataprepError(f"{self.label}: {error}") from None
+            if not (is_one_document and isinstance(error, ForeignContent)):
+                raise DataprepError(f"{self.label}: {error}") from None
+            yield unreadable_block(error)
+            yield EndOfSpan()
+            return
         except OSError as error:
             if error.errno == errno.ENOSPC:  # the temporary folder is full, which is no fault of the input's
                 raise
@@ -114,6 +159,12 @@ class FileInput(Input):
 
     def _blocks(self, file: OpenFile) -> Iterator[Block]:
         return self._format.read(file)
+
+    def _with_html_extracted(self, block: Block) -> Block:
+        if not self._html_column:
+            return block
+        extractor = None if self._is_preview else FORMATS["html"].extractor
+        return HtmlColumnBlock(block, self._html_column, extractor, self.label)
 
     def _settings(self) -> ReadSettings:
         source = self._source
@@ -126,7 +177,16 @@ class FileInput(Input):
             split=source.split,
             wanted_columns=self._wanted_columns,
             warn=self._warn,
+            source_name=self.source_name,
         )
+
+
+def _path_within(folder: Location | None, file: Location) -> str | None:
+    if folder is None:
+        return None
+    start = folder.path.replace(os.sep, "/").rstrip("/") + "/"
+    path = file.path.replace(os.sep, "/")
+    return path.removeprefix(start) if path.startswith(start) else None
 
 
 class PipeInput(FileInput):

@@ -65,6 +65,8 @@ class Input(ABC):
     can_be_read_again: bool = True  # a pipe or a generator cannot
     can_travel: bool = False  # whether a worker on another machine can read it
     decoding: Literal["none", "quick", "slow"] = "none"  # what it costs to decompress, transcode or parse it
+    has_documents: bool = False  # whether its rows are made of documents, any of which may turn out to have no text
+    needs_extraction: bool = False  # whether that takes worker processes, so that no job may do it twice
 
     @abstractmethod
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
@@ -73,6 +75,10 @@ class Input(ABC):
     def spans(self, shard_bytes: int) -> list[Span] | None:
         """Ranges of about `shard_bytes` that cover it, or None if it must be read whole."""
         return None
+
+    def preview(self) -> "Input":
+        """What to look into ahead of a scan. Its rows have the same columns, but no document's text is extracted."""
+        return self
 
     def version(self) -> str | None:
         """A line of text that changes whenever its rows could, and that costs no reading.

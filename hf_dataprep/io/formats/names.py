@@ -8,11 +8,19 @@ from hf_dataprep.errors import DataprepError
 SLOW_COMPRESSIONS = ("gz", "gzip", "bz2", "xz")
 QUICK_COMPRESSIONS = ("zst", "zstd")  # about as quick as reading a copy
 
+WAT_FILE = "a WAT file, which holds a crawl's links and headers but no text. Fetch the crawl's WARC or WET files"
+ARC_FILE = "an ARC file, the forerunner of WARC. Convert it with warcio recompress"
+ARC_MAGIC = b"filedesc://"
+
 _WORD_IN_A_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _HELD_OUT_WORD = re.compile(
     r"((news|dev)?test|tests|testing|(news)?dev|val|valid|validate|validation|eval|evaluation|heldout|holdout"
     r"|trainval|traindev)(set|data)?"
 )
+
+
+class ForeignContent(DataprepError):
+    """A file's first bytes show that it is not what its name says."""
 
 
 class _Foreign(NamedTuple):
@@ -28,34 +36,22 @@ _LFS_POINTER = _Foreign(
 )
 _FOREIGN_KINDS = (
     _Foreign(
-        "a web archive (WARC). Extract its pages' text to JSON Lines first, with datatrove or warcio and trafilatura",
-        extensions=("warc", "wet", "wat"),
+        'a web archive. Name it .warc, or read it with `Source(format="warc")`',
         magic=(b"WARC/1.0\r\n", b"WARC/1.1\r\n", b"WARC/0.18", b"WARC/1.0\n", b"WARC/1.1\n"),
     ),
-    _Foreign(
-        "a tar archive. Unpack it with tar -xf, and name the folder",
-        extensions=("tar", "tgz"),
-        magic=(b"ustar\0", b"ustar  \0"),
-        magic_offset=257,
-    ),
-    _Foreign(
-        "a zip archive. Unpack it with unzip, and name the folder",
-        extensions=("zip",),
-        magic=(b"PK\x03\x04",),
-    ),
+    _Foreign(WAT_FILE, extensions=("wat",)),
+    _Foreign(ARC_FILE, extensions=("arc",), magic=(ARC_MAGIC,)),
+    _Foreign("a tar archive. Name it .tar", magic=(b"ustar\0", b"ustar  \0"), magic_offset=257),
+    _Foreign("a zip archive. Name it .zip, or .docx, .epub or .xlsx if it is one of those", magic=(b"PK\x03\x04",)),
     _Foreign(
         "an archive. Unpack it with 7z x, and name the folder",
         extensions=("7z", "rar"),
         magic=(b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07"),
     ),
+    _Foreign('a PDF. Name it .pdf, or read it with `Source(format="pdf")`', magic=(b"%PDF-1.", b"%PDF-2.")),
     _Foreign(
-        "a PDF. Convert it to text or Markdown first, with pdftotext or docling",
-        extensions=("pdf",),
-        magic=(b"%PDF-1.", b"%PDF-2."),
-    ),
-    _Foreign(
-        "a word processor's file or an e-book. Convert it to Markdown first, with pandoc",
-        extensions=("docx", "odt", "rtf", "epub"),
+        "a word processor's file of a kind that is not read. Save it as DOCX, with LibreOffice or pandoc",
+        extensions=("doc", "odt", "rtf"),
     ),
     _LFS_POINTER,
     _Foreign(
@@ -107,4 +103,4 @@ def refuse_foreign_content(head: bytes, may_be_binary: bool = False) -> None:
     """A binary format may well look like another: a DOCX file is a zip archive."""
     for kind in [_LFS_POINTER] if may_be_binary else _FOREIGN_KINDS:
         if head.startswith(kind.magic, kind.magic_offset):
-            raise DataprepError(f"it is {kind.description}.")
+            raise ForeignContent(f"it is {kind.description}.")

@@ -1,21 +1,19 @@
-"""Text cut between its lines, a row for each line that is not blank, and documents, which are parsed whole."""
+"""Text cut between its lines, and a row for each line that is not blank."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row, checked_row
+from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row
 from hf_dataprep.io.formats import blocks
-from hf_dataprep.io.formats.blocks import Block, Parsed, RowsBlock, TableBlock
+from hf_dataprep.io.formats.blocks import Block, RowsBlock, TableBlock
 from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, count_newlines
-
-DocumentParser: TypeAlias = Callable[[bytes], Iterable[Mapping[str, object] | Problem]]
 
 ROW_TOO_LARGE = Problem(
     "row too large", f"A row may have {blocks.MAX_ROW_BYTES >> 20} MB. Split it, or check `Source(format=...)`."
@@ -167,48 +165,3 @@ def line_blocks(file: OpenFile) -> Iterator[Block]:
             data = data.replace(b"\r\n", b"\n")
         split = _split_in_python if len(data) < blocks.TINY_BLOCK_BYTES else _split_in_arrow
         yield split(data, first_line)
-
-
-def _parse_document(parse: DocumentParser, content: bytes) -> list[Row | Problem]:
-    """Every document is parsed here: bytes go in, and plain values come out."""
-    try:
-        return [row if isinstance(row, Problem) else checked_row(row) for row in parse(content)]
-    except UnicodeDecodeError:
-        return [INVALID_UTF8]
-    except (ImportError, MemoryError):  # no fault of the file's
-        raise
-    except Exception as error:  # each parser has its own types
-        return [DamagedFile(f"{type(error).__name__}: {error}").as_problem()]
-
-
-class _DocumentBlock(Block):
-    """One file, which is parsed by the worker that first asks for its rows."""
-
-    def __init__(self, content: bytes, parse: DocumentParser) -> None:
-        self.size = len(content)
-        self._content = content
-        self._parse = parse
-        self._block: RowsBlock | None = None
-
-    def _parsed(self) -> RowsBlock:
-        if self._block is None:  # before Python 3.12, a `cached_property` would let only one thread parse at a time
-            self._block = RowsBlock(_parse_document(self._parse, self._content), self.size)
-        return self._block
-
-    def rows(self) -> Parsed[Sequence[Row | None]]:
-        return self._parsed().rows()
-
-    def take(self, positions: Sequence[int]) -> pa.Table:
-        return self._parsed().take(positions)
-
-
-def document_blocks(content: Iterator[bytes], parse: DocumentParser) -> Iterator[Block]:
-    held = []
-    size = 0
-    for data in content:
-        held.append(data)
-        size += len(data)
-        if size > blocks.MAX_ROW_BYTES:
-            yield RowsBlock([ROW_TOO_LARGE], 0)
-            return
-    yield _DocumentBlock(b"".join(held), parse)

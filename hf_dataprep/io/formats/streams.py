@@ -204,6 +204,7 @@ class ReadSettings(NamedTuple):
     split: str | None = None
     wanted_columns: Set[str] = frozenset()  # in lower case. They tell a header from a title, and a row from a wrapper
     warn: Callable[[str], None] = lambda message: None
+    source_name: str = ""  # the `source` of a document's row
 
 
 class OpenFile:

@@ -1,26 +1,33 @@
 """The table of formats. The choices of `--format`, what a folder gives, and how a file is read all follow from it.
 
-To add a format, add an entry to `FORMATS`. For a format of documents, that is a function from bytes to rows:
+To add a format, add an entry to `FORMATS`. For a format of documents, name a function from a file's bytes to its text:
 
-    def _subtitles(content: bytes) -> list[dict[str, object]]:
-        return [{"text": cue} for cue in content.decode().split("\\n\\n")]
-
-    Format.of_documents("subtitles", ["srt"], _subtitles, is_text=True)
+    Format.of_documents("subtitles", ["srt"], "hf_dataprep.io.extraction.subtitles:subtitle_text")
 
 `--help` reads this file, so a reader imports what it needs only when it is called.
 """
 
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from hf_dataprep.io.formats.names import extension_of
 
 if TYPE_CHECKING:
     from hf_dataprep.io.formats.blocks import Block
-    from hf_dataprep.io.formats.plain_text import DocumentParser
     from hf_dataprep.io.formats.streams import OpenFile
+
+# A file of "document" or "code" is one row. A "crawl" has a row for each of its documents.
+Holds: TypeAlias = Literal["table", "lines", "crawl", "document", "code"]
+
+CODE_EXTENSIONS = tuple(
+    """
+    bash bat c cc cjs clj cmake cpp cs css cu cuh cxx dart erl ex exs f90 go groovy h hpp hs java jl js jsx kt lua m mjs
+    ml php pl proto ps1 py pyi pyx r rb rs scala scss sh sql swift tf toml ts tsx vue yaml yml zig zsh
+    """.split()
+)
+_NAMES_OF_CODE = frozenset(["CMakeLists.txt", "Dockerfile", "GNUmakefile", "Gemfile", "Makefile", "Rakefile"])
 
 
 @dataclass(frozen=True)
@@ -32,48 +39,70 @@ class Format:
         read: Cuts an open file, or one span of it, into blocks. They must be the same each time.
         can_cut: Whether spans of a large file can be read apart, or a function that tells that from the file.
         is_slow: Whether a job that reads it again should keep its rows, and not decode it twice.
-        is_prose: Whether its files are texts with titles, and not tables.
         is_secondary: Whether a folder's listing passes it over beside tables, as notes on them or the same rows again.
+        extractor: "module:function", which a worker process calls with a document's bytes. It gives the text, or
+            raises `Unreadable`. If the format is not binary and an encoding was stated, it gets that too.
+        media_types: By which a crawl's responses are known to have this format.
     """
 
     name: str
     extensions: Sequence[str]
     read: "Callable[[OpenFile], Iterator[Block]]"
     _: KW_ONLY
+    holds: Holds = "table"
     can_cut: "bool | Callable[[OpenFile], bool]" = False
+    is_binary: bool = False
     is_slow: bool = False
-    is_prose: bool = False
     is_secondary: bool = False
+    extractor: str | None = None
+    media_types: Sequence[str] = ()
 
     @classmethod
     def of_documents(
         cls,
         name: str,
         extensions: Sequence[str],
-        parse: "DocumentParser",
+        extractor: str | None = None,
         *,
-        is_text: bool = False,
-        is_slow: bool = True,
+        holds: Holds = "document",
+        is_binary: bool = False,
+        media_types: Sequence[str] = (),
     ) -> "Format":
-        """A format whose files are parsed whole, on a worker.
+        """A format whose files are one row each. With no extractor, the text stays as its author wrote it."""
+        return cls(
+            name,
+            extensions,
+            _read_document,
+            holds=holds,
+            is_binary=is_binary,
+            is_secondary=True,
+            extractor=extractor,
+            media_types=media_types,
+        )
 
-        Args:
-            parse: Gets a file's bytes, decompressed, and gives its rows as dicts. It may give a `Problem` in place of
-                a row. If it raises, the file counts as one bad row.
-            is_text: Whether the bytes should first be made UTF-8, from whatever the file was saved in.
-        """
-        read = partial(_read_document, parse=parse, is_text=is_text)
-        return cls(name, extensions, read, is_slow=is_slow, is_prose=True, is_secondary=True)
+    @property
+    def has_documents(self) -> bool:
+        """Whether its rows are `text`, `source` and `kind`."""
+        return self.holds not in ("table", "lines")
 
 
-def _read_document(file: "OpenFile", parse: "DocumentParser", is_text: bool) -> "Iterator[Block]":
-    from hf_dataprep.io.formats.plain_text import document_blocks
+def _read_document(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.documents import document_blocks
 
-    return document_blocks(file.text() if is_text else file.content(), parse)
+    format = FORMATS[str(file.settings.format)]
+    is_code = "code" in (format.holds, holds_of(file.settings.source_name)) and not format.extractor
+    return document_blocks(file, format.extractor, format.is_binary, "code" if is_code else "prose")
 
 
-def _whole_text(content: bytes) -> list[dict[str, object]]:
-    return [{"text": content.decode()}]
+def _read_crawl(file: "OpenFile") -> "Iterator[Block]":
+    from hf_dataprep.io.formats.crawls import Reading, crawl_blocks
+
+    readings = {
+        media_type: Reading(format.extractor, format.is_binary)
+        for format in FORMATS.values()
+        for media_type in format.media_types
+    }
+    return crawl_blocks(file, readings)
 
 
 def _read_lines(file: "OpenFile") -> "Iterator[Block]":
@@ -127,19 +156,42 @@ FORMATS = {
     for format in [
         Format("json", ["json"], _read_json, can_cut=_can_cut_json),
         Format("jsonl", ["jsonl", "ndjson"], _read_json, can_cut=_can_cut_json),
-        Format("parquet", ["parquet", "pq"], _read_parquet, can_cut=True),
-        Format("arrow", ["arrow", "feather"], _read_arrow),
+        Format("parquet", ["parquet", "pq"], _read_parquet, can_cut=True, is_binary=True),
+        Format("arrow", ["arrow", "feather"], _read_arrow, is_binary=True),
         Format("csv", ["csv"], _read_csv),
         Format("tsv", ["tsv"], _read_csv),
-        Format("text", ["txt", "text"], _read_lines, can_cut=_can_cut_lines, is_prose=True),
-        Format.of_documents("document", ["md", "markdown"], _whole_text, is_text=True, is_slow=False),
-        Format("excel", ["xlsx", "xlsm", "xlsb", "xls", "ods"], _read_workbook, is_slow=True, is_secondary=True),
+        Format(
+            "excel",
+            ["xlsx", "xlsm", "xlsb", "xls", "ods"],
+            _read_workbook,
+            is_binary=True,
+            is_slow=True,
+            is_secondary=True,
+        ),
+        Format("text", ["txt", "text"], _read_lines, holds="lines", can_cut=_can_cut_lines),
+        Format.of_documents("document", ["md", "markdown", "mdx"], media_types=["text/plain", "text/markdown"]),
+        Format.of_documents("rst", ["rst"]),
+        Format.of_documents("latex", ["tex"]),
+        Format.of_documents("code", CODE_EXTENSIONS, holds="code"),
+        Format.of_documents(
+            "html",
+            ["html", "htm", "xhtml"],
+            "hf_dataprep.io.extraction.html:main_text",
+            media_types=["text/html", "application/xhtml+xml"],
+        ),
+        Format.of_documents(
+            "pdf", ["pdf"], "hf_dataprep.io.extraction.pdf:pdf_text", is_binary=True, media_types=["application/pdf"]
+        ),
+        Format.of_documents("docx", ["docx"], "hf_dataprep.io.extraction.office:docx_text", is_binary=True),
+        Format.of_documents("epub", ["epub"], "hf_dataprep.io.extraction.office:epub_text", is_binary=True),
+        Format.of_documents("notebook", ["ipynb"], "hf_dataprep.io.extraction.office:notebook_text"),
+        Format("warc", ["warc", "wet"], _read_crawl, holds="crawl", is_binary=True, is_secondary=True),
     ]
 }
 
-PROSE_FORMATS = {name for name, format in FORMATS.items() if format.is_prose}
+PROSE_FORMATS = {name for name, format in FORMATS.items() if format.holds != "table"}
 SECONDARY_FORMATS = {name for name, format in FORMATS.items() if format.is_secondary}
-DOCUMENT_FORMATS = PROSE_FORMATS & SECONDARY_FORMATS
+DOCUMENT_FORMATS = {name for name, format in FORMATS.items() if format.has_documents}
 NAME_THE_FORMAT = f"Set `Source(format=...)` to one of {', '.join(FORMATS)}."
 
 _FORMAT_OF_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions}
@@ -147,4 +199,12 @@ _FORMAT_OF_EXTENSION = {extension: name for name, format in FORMATS.items() for 
 
 def format_of(path: str) -> str | None:
     """The name of the format that a file's name tells."""
+    if posixpath.basename(path.replace("\\", "/")) in _NAMES_OF_CODE:
+        return "code"
     return _FORMAT_OF_EXTENSION.get(extension_of(path))
+
+
+def holds_of(path: str) -> Holds | None:
+    """What a file holds, as far as its name tells."""
+    name = format_of(path)
+    return FORMATS[name].holds if name else None

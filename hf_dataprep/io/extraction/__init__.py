@@ -1,0 +1,1 @@
+"""From a document's bytes to its text. Worker processes import these modules, so they import little themselves."""
