@@ -128,7 +128,7 @@ class Layout:
 
     def _tiled_grid(self, width: int, height: int) -> Grid:
         choice = self._choice
-        choose_grid = anyres_grid if choice.grid_method == "anyres" else _dynamic_grid
+        choose_grid = anyres_grid if choice.grid_method == "anyres" else dynamic_grid
         return choose_grid(width, height, choice.tile_size, choice.min_grid, choice.max_grid)
 
     def _tiled_ids(self, kind: MediaKind, grid: Grid, newline: list[int]) -> list[int]:
@@ -161,7 +161,7 @@ def anyres_grid(width: int, height: int, tile_size: int, min_side: int, max_side
     return max(product(sides, sides), key=merit)
 
 
-def _dynamic_grid(width: int, height: int, tile_size: int, min_tiles: int, max_tiles: int) -> Grid:
+def dynamic_grid(width: int, height: int, tile_size: int, min_tiles: int, max_tiles: int) -> Grid:
     """The grid nearest to the picture in shape. Of equals, a larger one wins if the picture fills over half of it."""
     best_grid = ONE_TILE
     best_gap = math.inf

@@ -31,7 +31,6 @@ from trl import pack_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.chat import media_layouts, pictures
-from hf_dataprep.chat import pictures as preprocessing
 from hf_dataprep.chat import video as videos
 from hf_dataprep.packing.bins import assign
 from tests.support.chats import byte_tokenizer, chat, compare_with_oracle
@@ -118,8 +117,8 @@ def photos():
         for number in range(2000):
             image = pictures.decode((WORK / f"{number}.jpg").read_bytes())
             grid = media_layouts.anyres_grid(*image.size, 448, 1, 6)
-            for tile in preprocessing.tiles_of(image, grid, 448, False, "imagenet"):
-                preprocessing.standardize(tile, "imagenet")
+            for tile in pictures.tiles_of(image, grid, 448, False, "imagenet"):
+                pictures.standardize(tile, "imagenet")
 
     def pack_to_folder(count):
         hd.pack(paths[count], tokenizer, workers=1).save(WORK / "packs", overwrite=True)
