@@ -39,6 +39,7 @@ _escape_warnings()
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.chat.media_layouts import add_media_tokens as add_media_tokens
+    from hf_dataprep.cleaning.convert import convert as convert
     from hf_dataprep.cleaning.dedup import dedup as dedup
     from hf_dataprep.cleaning.filters import Filter as Filter
     from hf_dataprep.cleaning.job import clean as clean

@@ -1,4 +1,4 @@
-"""The options of `clean` and `dedup`. Importing this loads nothing slow."""
+"""The options of `convert`, `clean` and `dedup`. Importing this loads nothing slow."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -23,6 +23,11 @@ _Threshold = Annotated[
         metavar="SHARE",
     ),
 ]
+
+
+@dataclass(frozen=True)
+class ConvertOptions(TextOptions):
+    data: DataArgument
 
 
 @dataclass(frozen=True)

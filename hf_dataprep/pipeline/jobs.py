@@ -47,6 +47,12 @@ def _load(name: str) -> Any:
 
 _TABLE = [
     Job(
+        "convert",
+        "Write pages, papers, code and tables as standard rows.",
+        ".cleaning.convert:convert",
+        options=".cleaning.options:ConvertOptions",
+    ),
+    Job(
         "clean",
         "Remove junk, copies of a benchmark, and duplicates.",
         ".cleaning.job:clean",

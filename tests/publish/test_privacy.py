@@ -26,6 +26,7 @@ TEXTS = ["raw", "target", "like", "bench", "other", "heldout", "control", "repla
 RAW = {"zqwordraw", "zqnameraw"}
 SKIP = "--on-error skip"
 COMMANDS = {
+    "converted": (f"convert {{raw}} {{blank}} {SKIP}", RAW),
     "cleaned": (f"clean {{raw}} {{junk}} --like {{like}} --exclude {{bench}} {SKIP}", RAW),
     "unique": (f"dedup {{raw}} --against {{other}} {SKIP}", RAW),
     "picked": (f"select {{raw}} {{junk}} --target {{target}} --count 9 --save-model zqnamescorer {SKIP}", RAW),
@@ -76,6 +77,7 @@ def write_inputs(folder):
     files = {name: plant(folder, name) for name in TEXTS}
     files["column"] = plant(folder, "column", column="zqwordkey")
     files["junk"] = write_rows(folder / "zqnamejunk.jsonl", [{"text": "zqwordjunk " * 200}]).name
+    files["blank"] = write_rows(folder / "zqnameblank.jsonl", [{"text": " ", "id": "zqwordblank"}]).name
     (folder / "zqnamewords.tsv").write_text("zqwordlisted\t9\nzqwordsplit, in two\t3\n")
     (folder / "zqnamemix.yaml").write_text(f"dataset:\n  law:\n    data_paths: [{files['raw']}]\n")
     (folder / "zqnamemedia").mkdir()
