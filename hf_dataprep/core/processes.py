@@ -27,7 +27,9 @@ MOST_MEMORY_BYTES = 4 << 30  # of one worker, on Linux
 
 _SIZE_BYTES = 8
 _BYTES_IN_A_LIFE = 256 << 20  # a worker that was sent this much is replaced, so what a parser leaks cannot add up
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from hf_dataprep.core.processes import serve; serve()"
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from hf_dataprep.core.processes import serve; serve()"
+)
 
 
 class Call(NamedTuple):

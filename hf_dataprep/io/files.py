@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Set
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import BinaryIO
 
 from hf_dataprep.core.workers import Progress
@@ -112,10 +113,19 @@ class FileInput(Input):
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
         size = self.size or 0
-        if size <= shard_bytes or not self._can_be_cut():
+        if size <= shard_bytes:
             return None
         count = -(-size // shard_bytes)
-        return [Span(size * number // count, size * (number + 1) // count) for number in range(count)]
+        cuts = [size * number // count for number in range(1, count)]
+        if self._format.find_cuts and self.location.is_local:
+            try:
+                with self._open() as stored:
+                    cuts = self._format.find_cuts(stored, cuts)
+            except OSError as error:
+                raise self._unreadable(error) from None
+        elif not self._can_be_cut():
+            return None
+        return [Span(start, end) for start, end in pairwise([0, *cuts, size])] if cuts else None
 
     def _can_be_cut(self) -> bool:
         can_cut = self._format.can_cut

@@ -17,7 +17,7 @@ from hf_dataprep.io.formats.blocks import Block, Parsed, TableBlock, read_texts
 from hf_dataprep.io.inputs import EndOfSpan
 from hf_dataprep.io.rows import TEXT_ELSEWHERE
 from hf_dataprep.pipeline.scratch import Scratch
-from hf_dataprep.pipeline.shards import Extent, Shard
+from hf_dataprep.pipeline.shards import Extent, KeptBlocks, Shard
 from hf_dataprep.pipeline.stage import BadRow, Batch, BlockRead, ExtentRead, NumberedBatch, Record, Segment, Stage
 
 Value = TypeVar("Value")
@@ -115,7 +115,7 @@ class Processor(Generic[Value]):
                 continue
             one = self._open(item)
             columns.add(item.extent.input.label, one.event.columns, one.event.has_header)
-            if item.extent.kept and self.mode != "readable rows":
+            if isinstance(item.extent.kept, KeptBlocks) and self.mode != "readable rows":
                 item.extent.kept.keep(item.number_in_extent, item.block)
             record.events.append(one.event)
             if len(one.segment):

@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from hf_dataprep.core.cache import fingerprint
 from hf_dataprep.core.kernels import expecting
 from hf_dataprep.core.options import OnErrorChoice
+from hf_dataprep.core.processes import stop_idle_workers
 from hf_dataprep.core.workers import NoProgress, Runner, progress_bar
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row
@@ -28,9 +29,18 @@ from hf_dataprep.io.resolve import resolve
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.batching import Mode, Processor
 from hf_dataprep.pipeline.checkpoints import Workspace
+from hf_dataprep.pipeline.extracting import EXTRACTING, reading_saved, saved_blocks, shards_to_extract
 from hf_dataprep.pipeline.passes import Ledger, Pass
 from hf_dataprep.pipeline.scratch import Scratch, TemporaryScratch
-from hf_dataprep.pipeline.shards import OneShotInput, Shard, check_present, cut_into_shards, first_row, peek_at_columns
+from hf_dataprep.pipeline.shards import (
+    OneShotInput,
+    SavedBlocks,
+    Shard,
+    check_present,
+    cut_into_shards,
+    first_row,
+    peek_at_columns,
+)
 from hf_dataprep.pipeline.stage import Batch, BlockRead, ExtentRead, NumberedBatch, Outcome, Record, Stage
 
 logger = logging.getLogger(__name__)
@@ -101,7 +111,9 @@ class Corpus:
             runner = runner.in_process()
         self.workspace = Workspace(runner)
         self._will_read_again = not read_once and not runner.is_ray  # Ray's workers share no temporary file
+        self._saves_extractions = not read_once and self.workspace.has_folder
 
+        self._saved_blocks: dict[int, SavedBlocks] | None = None  # by extent
         self._ledger: Ledger | None = None
         self._block_bounds: dict[int, list[int]] = {}  # by extent: each block's first row, and then the end
         self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by extent
@@ -147,7 +159,7 @@ class Corpus:
         work = Pass(Processor(stage or _ReadTexts(), self.text_columns), self.on_error)
         scratch = TemporaryScratch()
         ledger = Ledger(self.inputs, self.on_error)
-        with closing(work.stream(self.shards[:1], lambda _: scratch, 1, NoProgress())) as records:
+        with closing(work.stream([self.shards[0].preview()], lambda _: scratch, 1, NoProgress())) as records:
             for block in next(records).blocks:
                 ledger.add_block(block)
 
@@ -234,6 +246,8 @@ class Corpus:
                     ledger.end_extent(event)
             for value in record.values:
                 yield Scanned(value, _row_numbers(record.blocks, first_rows))
+        if processor.mode == "every row":
+            ledger.check_some_document_was_read()
         check_present(self._required_columns, ledger.columns)
         if not self._has_warned and (warning := ledger.warning()):
             logger.warning("%s", warning)
@@ -242,11 +256,28 @@ class Corpus:
         self._ledger = ledger
 
     def _records(self, processor: Processor[Value], shards: list[Shard]) -> Iterator[Record[Value]]:
+        if self._saves_extractions and self._saved_blocks is None:
+            self._saved_blocks = self._extract(processor)
+        if self._saved_blocks:
+            shards = [reading_saved(shard, self._saved_blocks) for shard in shards]
+        return self._run(processor, shards)
+
+    def _extract(self, waiting: Processor[Value]) -> dict[int, SavedBlocks]:
+        shards = shards_to_extract(self.shards)
+        if not shards:
+            return {}
+        first = shards[0].extents[0].input
+        if waiting.mode == "every row" and (columns := peek_at_columns([first], self.text_columns or ["text"])):
+            waiting.stage.check_columns(first.label, columns, self.text_columns)  # before all that work
+        return saved_blocks(self._run(EXTRACTING, shards))
+
+    def _run(self, processor: Processor[Value], shards: list[Shard]) -> Iterator[Record[Value]]:
         work = Pass(processor, self.on_error)
         folder = self._checkpoint_folder(processor)
         sizes = [shard.size for shard in shards]
         total_size = None if None in sizes else sum(filter(None, sizes))
-        with progress_bar(processor.stage.label, total_size) as bar, expecting(total_size):
+        with progress_bar(processor.stage.label, total_size) as bar, expecting(total_size), ExitStack() as cleanup:
+            cleanup.callback(stop_idle_workers)
             if folder is None:
                 scratch = self.workspace.scratch
                 records = work.stream(shards, lambda _: scratch, self.runner.threads, bar)

@@ -49,6 +49,7 @@ class Ledger:
         self._on_error = on_error
         self._lines_before = [0] * len(inputs)  # in each input's earlier spans
         self.num_rows = 0
+        self._num_readable = 0
         self.input_rows = [0] * len(inputs)
         self._column_count = ColumnCount()
         self.columns = self._column_count.names
@@ -64,9 +65,19 @@ class Ledger:
         self._column_count.add(self._inputs[block.input_number].label, block.columns, block.has_header)
         self.input_rows[block.input_number] += block.num_rows
         self.num_rows += block.num_rows
+        self._num_readable += block.num_rows if block.positions is None else len(block.positions)
 
     def end_extent(self, extent: ExtentRead) -> None:
         self._lines_before[extent.input_number] += extent.lines
+
+    def check_some_document_was_read(self) -> None:
+        """A document that gives no text stops no job, unless there is nothing else."""
+        if self._num_readable or not self.skipped or not any(one.has_documents for one in self._inputs):
+            return
+        counts = ", ".join(f"{reason} ({count:,})" for reason, count in self.left_out.most_common())
+        commonest = self.left_out.most_common(1)[0][0]
+        example = next((row for row in self.skipped if row["reason"] == commonest), self.skipped[0])
+        raise DataprepError(f"No document could be read: {counts}. {example['input']}: {example['detail']}")
 
     def warning(self) -> str | None:
         """What the user must hear about the rows' texts, beyond the counts in the summary."""

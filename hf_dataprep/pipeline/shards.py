@@ -5,7 +5,7 @@ A job may scan its inputs several times. What cannot be read again, or is slow t
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from hf_dataprep.core.workers import NoProgress, Progress
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row, find_column
-from hf_dataprep.io.formats.blocks import Block, Parsed
+from hf_dataprep.io.formats.blocks import Block, Parsed, unpack_saved
 from hf_dataprep.io.inputs import EndOfSpan, Input, Span
 from hf_dataprep.pipeline.scratch import Bytes, SpareScratch, StoredBytes, TemporaryScratch
 from hf_dataprep.pipeline.stage import BlockRead, NumberedBatch, Record, Stage
@@ -37,6 +37,7 @@ class OneShotInput(Input):
         self.folder = original.folder
         self.locations = original.locations
         self.stated_digest = original.stated_digest
+        self.has_documents = original.has_documents
         self.is_started = False
         self._unread = original.read(None, NoProgress())
         self._peeked: list[Block | EndOfSpan] = []
@@ -60,17 +61,30 @@ class OneShotInput(Input):
             yield item
 
 
-class _KeptBlock(NamedTuple):
+class KeptBlock(NamedTuple):
     content: StoredBytes
-    unpack: Callable[[bytes], Block]
     size: int
     first_row: int | None
 
-    def load(self) -> Block:
-        block = self.unpack(self.content.load())
+    def load(self, unpack: Callable[[bytes], Block]) -> Block:
+        block = unpack(self.content.load())
         block.size = self.size  # so that every scan makes the same batches
         block.first_row = self.first_row
         return block
+
+
+@dataclass(frozen=True)
+class SavedBlocks:
+    """An extent's blocks in a checkpoint, which any machine can read."""
+
+    blocks: Sequence[KeptBlock]
+    end: EndOfSpan
+
+    def read(self, extent: "Extent", progress: Progress) -> Iterator[Block | EndOfSpan]:
+        for kept in self.blocks:
+            progress.update((extent.size or 0) // len(self.blocks))
+            yield kept.load(unpack_saved)
+        yield self.end
 
 
 class KeptBlocks:
@@ -78,7 +92,7 @@ class KeptBlocks:
 
     def __init__(self, store: Callable[[Bytes], StoredBytes | None]) -> None:
         self._store = store
-        self._blocks: dict[int, _KeptBlock] = {}
+        self._blocks: dict[int, tuple[KeptBlock, Callable[[bytes], Block]]] = {}
         self._version: str | None = None  # of the input that they came from
         self._is_keeping = False
         self._num_blocks: int | None = None  # known, as the end is, once the extent has been read through
@@ -92,7 +106,7 @@ class KeptBlocks:
         if content is None:
             self._is_keeping = False
         else:
-            self._blocks[number] = _KeptBlock(content, packed.unpack, block.size, block.first_row)
+            self._blocks[number] = (KeptBlock(content, block.size, block.first_row), packed.unpack)
 
     def read(self, extent: "Extent", progress: Progress) -> Iterator[Block | EndOfSpan]:
         version = extent.input.version()
@@ -100,19 +114,28 @@ class KeptBlocks:
             self._version = version
             self._blocks = {}
             self._num_blocks = None
-        self._is_keeping = version is not None or not extent.input.can_be_read_again
+        self._is_keeping = version is not None or _must_be_kept(extent.input)
 
         if len(self._blocks) == self._num_blocks:
-            for _, kept in sorted(self._blocks.items()):
+            for _, (kept, unpack) in sorted(self._blocks.items()):
                 progress.update(extent.size // len(self._blocks) if extent.size else kept.size)
-                yield kept.load()
+                yield kept.load(unpack)
             yield self._end
             return
         for number, item in enumerate(extent.input.read(extent.span, progress)):
             if isinstance(item, EndOfSpan):
                 self._num_blocks = number
                 self._end = item
-            yield self._blocks[number].load() if number in self._blocks else item
+            if number in self._blocks:
+                kept, unpack = self._blocks[number]
+                yield kept.load(unpack)
+            else:
+                yield item
+
+
+def _must_be_kept(one: Input) -> bool:
+    """A document that took too long once might not the next time, so a second extraction could give other rows."""
+    return one.needs_extraction or not one.can_be_read_again
 
 
 @dataclass(frozen=True)
@@ -124,7 +147,7 @@ class Extent:
     input: Input
     span: Span | None
     offset: int  # roughly how many bytes of the corpus come before it
-    kept: KeptBlocks | None = field(default=None, compare=False)
+    kept: KeptBlocks | SavedBlocks | None = field(default=None, compare=False)
     # By digest, what parsing showed of each block without a bad row, less its texts. See `Stage.may_skip_texts`.
     outlines: dict[bytes, Parsed[range]] = field(default_factory=dict, compare=False)
 
@@ -152,6 +175,14 @@ class Shard:
         sizes = [extent.size for extent in self.extents]
         return None if None in sizes else sum(filter(None, sizes))
 
+    def preview(self) -> "Shard":
+        """To look into, with no document extracted."""
+        extents = (
+            replace(one, input=one.input.preview(), kept=None) if one.input.needs_extraction else one
+            for one in self.extents
+        )
+        return Shard(self.number, tuple(extents))
+
 
 def cut_into_shards(inputs: Sequence[Input], will_read_again: bool) -> list[Shard]:
     groups: list[list[Extent]] = []
@@ -175,7 +206,7 @@ def _extents(inputs: Sequence[Input], will_read_again: bool) -> list[Extent]:
     spare_scratch = cache(lambda: SpareScratch(_MOST_KEPT_BYTES))
 
     def kept_blocks(one: Input) -> KeptBlocks | None:
-        if not one.can_be_read_again:
+        if _must_be_kept(one):
             return KeptBlocks(scratch().store_bytes)
         return KeptBlocks(spare_scratch().store_if_room) if one.decoding == "slow" else None
 
@@ -224,7 +255,7 @@ def peek_at_columns(inputs: Sequence[Input], wanted: Collection[str]) -> list[st
     columns: dict[str, None] = {}
     for one in inputs:
         bytes_seen = 0
-        for block in one.read(None, NoProgress()):
+        for block in one.preview().read(None, NoProgress()):
             if not isinstance(block, Block):
                 break
             parsed = block.rows()
@@ -242,8 +273,10 @@ def first_row(extent: Extent) -> Row | None:
     source = extent.input
     if isinstance(source, OneShotInput) and not source.is_started:
         items = source.peek()
+    elif extent.kept and not source.needs_extraction:
+        items = extent.read(NoProgress())
     else:
-        items = extent.read(NoProgress()) if extent.kept else source.read(None, NoProgress())
+        items = source.preview().read(None, NoProgress())
     bytes_seen = 0
     for block in items:
         if not isinstance(block, Block) or bytes_seen >= SHARD_BYTES:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -90,13 +91,41 @@ class Block(ABC):
 
     def pack(self) -> Packed:
         """For a later scan, which is then spared the decoding."""
+        return self._as_table().pack()
+
+    def pack_for_saving(self) -> bytes:
+        """`pack`, as bytes alone, which `unpack_saved` reads in any process."""
+        block = self._as_table()
+        lines = None if block._lines is None else list(map(int, block._lines))
+        content = table_to_bytes(block._table)
+        return msgspec.msgpack.encode([content, block._table.num_rows, lines, block._problems, block.has_header])
+
+    def _as_table(self) -> "TableBlock":
         parsed = self.rows()
-        is_bad = np.isin(np.arange(len(parsed.values)), list(parsed.problems))
-        table = self.take(np.flatnonzero(~is_bad).tolist())
+        is_good = np.ones(len(parsed.values), bool)
+        is_good[list(parsed.problems)] = False
+        table = self.take(np.flatnonzero(is_good).tolist())
         if parsed.problems:  # each unreadable row gets its position back, as a row of nulls
-            indices = pa.array(np.cumsum(~is_bad) - 1, mask=is_bad)
-            table = table.take(indices) if table.num_columns else pa.table({"": indices}).select([])
-        return TableBlock(table, parsed.lines, parsed.problems, self.has_header).pack()
+            buffers = [np.packbits(is_good, bitorder="little"), np.cumsum(is_good, dtype=np.int64) - 1]
+            indices = pa.Array.from_buffers(pa.int64(), len(is_good), list(map(pa.py_buffer, buffers)))
+            table = table.take(indices) if table.num_columns else _without_columns(len(is_good))
+        return TableBlock(table, parsed.lines, parsed.problems, self.has_header)
+
+
+def _without_columns(num_rows: int) -> pa.Table:
+    return pa.table({"": pa.nulls(num_rows)}).select([])
+
+
+def _stored_table(content: bytes, num_rows: int) -> pa.Table:
+    """With no column, a stored table has lost its number of rows."""
+    table = table_from_bytes(content)
+    return table if table.num_columns else _without_columns(num_rows)
+
+
+def unpack_saved(saved: bytes) -> Block:
+    kind = tuple[bytes, int, list[int] | None, dict[int, Problem], bool]
+    content, num_rows, lines, problems, has_header = msgspec.msgpack.decode(saved, type=kind)
+    return TableBlock(_stored_table(content, num_rows), lines, problems, has_header)
 
 
 class Entry(NamedTuple):
@@ -182,7 +211,8 @@ class TableBlock(Block):
     def pack(self) -> Packed:
         lines = None if self._lines is None else array("q", self._lines)
         known = (lines, self._problems, self.has_header)
-        return Packed(table_to_bytes(self._table), lambda content: TableBlock(table_from_bytes(content), *known))
+        rows = self._table.num_rows
+        return Packed(table_to_bytes(self._table), lambda content: TableBlock(_stored_table(content, rows), *known))
 
 
 def as_one_array(column: pa.ChunkedArray) -> pa.Array:

@@ -71,6 +71,8 @@ def _as_written(document: Document) -> str | Problem:
     content = document.content
     try:
         text = content if isinstance(content, str) else content.decode(document.encoding or "utf-8")
+    except LookupError:  # a server may state anything
+        return _as_written(document._replace(encoding=None))
     except UnicodeError:
         return _NOT_UTF8
     return text.removeprefix("\ufeff") if text.strip("\ufeff").strip() else _EMPTY

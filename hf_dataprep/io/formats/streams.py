@@ -243,8 +243,10 @@ class OpenFile:
         return _utf8_bytes(reader, None) if start == 0 else _plain_bytes(reader)
 
     def content(self) -> Iterator[bytes]:
-        """The whole file, decompressed but not transcoded, a part at a time."""
-        reader = _WatchedReader(self._file, self._see)
+        """The file or exactly its span, decompressed but not transcoded, a part at a time."""
+        if self.start:
+            self._file.seek(self.start)
+        reader = _WatchedReader(self._file, self._see, limit=self.end - self.start)
         refuse_foreign_content(reader.peek(_HEAD_BYTES), may_be_binary=True)
         return _decompressed_bytes(reader)
 

@@ -10,7 +10,7 @@ To add a format, add an entry to `FORMATS`. For a format of documents, name a fu
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias
 
 from hf_dataprep.io.formats.names import extension_of
 
@@ -38,6 +38,8 @@ class Format:
         extensions: In lower case, without the dot.
         read: Cuts an open file, or one span of it, into blocks. They must be the same each time.
         can_cut: Whether spans of a large file can be read apart, or a function that tells that from the file.
+        find_cuts: For a format that can be cut only at certain places. Given a local file and the wanted positions, it
+            finds such places near them.
         is_slow: Whether a job that reads it again should keep its rows, and not decode it twice.
         is_secondary: Whether a folder's listing passes it over beside tables, as notes on them or the same rows again.
         extractor: "module:function", which a worker process calls with a document's bytes. It gives the text, or
@@ -51,6 +53,7 @@ class Format:
     _: KW_ONLY
     holds: Holds = "table"
     can_cut: "bool | Callable[[OpenFile], bool]" = False
+    find_cuts: Callable[[BinaryIO, Sequence[int]], list[int]] | None = None
     is_binary: bool = False
     is_slow: bool = False
     is_secondary: bool = False
@@ -103,6 +106,12 @@ def _read_crawl(file: "OpenFile") -> "Iterator[Block]":
         for media_type in format.media_types
     }
     return crawl_blocks(file, readings)
+
+
+def _find_records(file: BinaryIO, positions: Sequence[int]) -> list[int]:
+    from hf_dataprep.io.formats.crawls import record_starts
+
+    return record_starts(file, positions)
 
 
 def _read_lines(file: "OpenFile") -> "Iterator[Block]":
@@ -185,7 +194,15 @@ FORMATS = {
         Format.of_documents("docx", ["docx"], "hf_dataprep.io.extraction.office:docx_text", is_binary=True),
         Format.of_documents("epub", ["epub"], "hf_dataprep.io.extraction.office:epub_text", is_binary=True),
         Format.of_documents("notebook", ["ipynb"], "hf_dataprep.io.extraction.office:notebook_text"),
-        Format("warc", ["warc", "wet"], _read_crawl, holds="crawl", is_binary=True, is_secondary=True),
+        Format(
+            "warc",
+            ["warc", "wet"],
+            _read_crawl,
+            holds="crawl",
+            find_cuts=_find_records,
+            is_binary=True,
+            is_secondary=True,
+        ),
     ]
 }
 
