@@ -63,6 +63,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         self._why_means = ""  # why the last `resize` could not calibrate
         # These are kept in case a model is calibrated later.
         self._options = options
+        self._texts = texts
         self._text = texts.corpora.get(CALIBRATION) or texts.corpora.get(TRAINING)
         self._control = texts.corpora.get(CONTROL)
 
@@ -131,14 +132,14 @@ class ExtendedTokenizer(ChangedTokenizer):
             return self._options.open(given, read_once=True)
         if self._text is None:
             raise CannotCalibrate(NO_TEXT_TO_CALIBRATE_ON)
-        if not _can_read_again(self._text):
+        if self._texts.is_used_up(self._text):
             raise DataprepError('The corpus was a stream, and is used up. Give `calibration_text`, or `init="mean"`.')
         return self._text
 
     def _open_control(self) -> Corpus | Sequence[str]:
         if self._control is None:
             return control_documents()
-        if not _can_read_again(self._control):
+        if self._texts.is_used_up(self._control):
             raise DataprepError("`control` was a stream, and is used up. To calibrate, give it as a list or a file.")
         return self._control
 
@@ -232,10 +233,6 @@ class ExtendedTokenizer(ChangedTokenizer):
     def _languages(self) -> list[str]:
         tokens = (token.decode(errors="replace").replace("▁", " ") for token in self.new_tokens)
         return detect_languages(typical_words(tokens, count=WORDS_TO_DETECT_BY))
-
-
-def _can_read_again(corpus: Corpus) -> bool:
-    return all(one.can_be_read_again for one in corpus.inputs)
 
 
 def _describe_calibration(calibration: "Calibration") -> str:

@@ -72,6 +72,7 @@ class Texts:
     """Those of a job's `sources` that were given, by role."""
 
     def __init__(self, options: TextOptions, sources: Mapping[str, Data | None], *, read_once: bool) -> None:
+        self._read_once = read_once
         self.corpora = {
             role: options.open(source, read_once=read_once) for role, source in sources.items() if source is not None
         }
@@ -79,6 +80,10 @@ class Texts:
     @property
     def locations(self) -> list[Location]:
         return [location for corpus in self.corpora.values() for location in corpus.locations]
+
+    def is_used_up(self, corpus: Corpus) -> bool:
+        """Once it has been counted. A stream's rows are kept only without `read_once`."""
+        return self._read_once and not all(one.can_be_read_again for one in corpus.inputs)
 
     def count(self, chunker: Chunker) -> dict[str, NamedText]:
         """There is always a control among them."""

@@ -5,7 +5,7 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.vocab.word_lists import read_words
-from tests.support.bases import BYTES, encoding
+from tests.support.bases import encoding
 
 
 def entries(words):
@@ -55,7 +55,7 @@ def test_every_bad_json_line_is_named_or_counted(tmp_path):
     (path := tmp_path / "words.jsonl").write_text('{"word": "kiwi", "n": 2}\n' + '{"word": \n' * 1500)
     with pytest.raises(hd.DataprepError, match="words.jsonl, line 2: invalid JSON"):
         entries(path)
-    report = hd.extend_vocab(encoding(BYTES), words=path, on_error="skip").report
+    report = hd.extend_vocab(encoding(), words=path, on_error="skip").report
     assert (report["rows_out"], report["rows_left_out"]) == (1, {"invalid JSON": 1500})
     assert report["skipped_rows"][0]["place"] == "line 2"
 
