@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 UV = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 VISITORS = {
     "transformers-4": ["transformers==4.57.*", "datasets==3.6.*", "torch"],
-    "transformers-5": ["transformers==5.0.*", "datasets==4.5.*", "torch", "numba"],  # for a DSIR model's kernels
+    "transformers-5": ["transformers==5.0.*", "datasets==4.5.*", "torch"],
 }
 COMMANDS = """
 python -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("matplotlib") and "matplotlib is installed")'

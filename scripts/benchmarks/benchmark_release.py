@@ -3,23 +3,24 @@
 Usage: python scripts/benchmarks/benchmark_release.py [commands|small_files]
 """
 
-import shutil
 import subprocess
 from functools import partial
 
+from inputs import GPT2, SMOL, distinct_chats, tokenizer_folder
 from measuring import DATA, race, read_rows, run_named, show, write_rows
-from processes import WORK, released_code, run_ours
+from processes import LAST_RELEASE, WORK, released_code, run_ours
 
-ROUNDS = 3
+ROUNDS = 5
 TARGET = DATA / "mixed" / "targets" / "legal.jsonl.zst"
 COMMANDS = {
-    "select": f"select text.jsonl --target {TARGET} --count 1500",
+    "clean": f"clean text.jsonl --like {TARGET} --strip-boilerplate",
+    "dedup": "dedup text.jsonl",
+    "select": f"select text.jsonl --target {TARGET} --count 1500 --preset reference",
     "select, from gzip": f"select text.jsonl.gz --target {TARGET} --count 1500",
-    "train-tokenizer": "train-tokenizer text.jsonl",
-    "extend-vocab": "extend-vocab mana --corpus text.jsonl --new-tokens 2000",
-    "tokenize": "tokenize text.jsonl --tokenizer mana",
-    "pack": "pack chats.jsonl --tokenizer mana --on-error skip",
-    "meaning": "meaning",
+    "train-tokenizer": "train-tokenizer text.jsonl --vocab-size 32768 --pattern gpt2",
+    "tokenize": "tokenize text.jsonl --tokenizer {gpt2}",
+    "pack, documents": "pack text.jsonl --tokenizer {gpt2} --max-length 1024",
+    "pack, chats": "pack chats.jsonl --tokenizer {smol} --max-length 4096 --on-error skip",
 }
 
 
@@ -29,18 +30,16 @@ def median_seconds(contenders):
 
 
 def commands():
-    rows = read_rows("mixed/corpus.jsonl.zst")
-    write_rows(WORK / "text.jsonl", rows)
-    write_rows(WORK / "chats.jsonl", ({"prompt": row["text"][:200], "completion": row["text"][200:]} for row in rows))
+    write_rows(WORK / "text.jsonl", read_rows("mixed/corpus.jsonl.zst"))
+    write_rows(WORK / "chats.jsonl", distinct_chats(30_000))
     subprocess.run(["gzip", "-1", "--keep", "text.jsonl"], cwd=WORK, check=True)
-    controls = " ".join(f"--special-token {token}" for token in ("<s>", "</s>", "[INST]", "[/INST]"))
-    run_ours(f"train-tokenizer {TARGET} --vocab-size 8192 {controls}", released_code())
-    shutil.move(WORK / "run" / "out", WORK / "mana")
+    release = released_code(LAST_RELEASE)
 
-    for name, command in COMMANDS.items():
-        times = median_seconds({"now": partial(run_ours, command), "then": partial(run_ours, command, released_code())})
+    for name, line in COMMANDS.items():
+        command = line.format(gpt2=tokenizer_folder(GPT2), smol=tokenizer_folder(SMOL))
+        times = median_seconds({"now": partial(run_ours, command), "then": partial(run_ours, command, release)})
         figure = f"{times['now']:.2f} s against {times['then']:.2f}: {times['now'] / times['then']:.2f}× the time"
-        show(f"`{name}`, against the first release", figure)
+        show(f"`{name}`, against the last release", figure)
 
 
 def small_files():

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from inputs import SMOL, distinct_chats, tekken_file, tokenizer_folder
 from measuring import ROOT, race, read_rows, run_named, seconds, show, write_rows
-from processes import WORK, released_code, run_anew, run_ours
+from processes import FIRST_RELEASE, WORK, released_code, run_anew, run_ours
 
 ROUNDS = 5
 ROWS = 200
@@ -48,7 +48,7 @@ def seconds_with_empty_caches(command, code):
 
 def first_run():
     for name, command in small_commands().items():
-        now, then = (seconds_with_empty_caches(command, code) for code in (ROOT, released_code()))
+        now, then = (seconds_with_empty_caches(command, code) for code in (ROOT, released_code(FIRST_RELEASE)))
         show(name, f"{now:.1f} s", f"{then:.1f} s")
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from installing import libraries_folder
 from measuring import ALWAYS_KERNELS, ROOT, compile_modules
 
-RELEASE = "ab7c58f"
+FIRST_RELEASE = "ab7c58f"
+LAST_RELEASE = "47ebd10"
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 RUN = WORK / "run"
@@ -42,9 +43,9 @@ def run_peer(script, *arguments, python=sys.executable):
 
 
 @cache
-def released_code():
-    archive = subprocess.run(["git", "archive", RELEASE, "hf_dataprep"], cwd=ROOT, capture_output=True, check=True)
+def released_code(commit):
+    archive = subprocess.run(["git", "archive", commit, "hf_dataprep"], cwd=ROOT, capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(WORK / "release", filter="data")
-    compile_modules(WORK / "release")
-    return WORK / "release"
+        files.extractall(WORK / commit, filter="data")
+    compile_modules(WORK / commit)
+    return WORK / commit
