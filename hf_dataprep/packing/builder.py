@@ -178,7 +178,8 @@ def _content_key(one: Input, codec: ChatCodec | None) -> object:
 
     The pictures that rows name are known only once they are packed, so the packs of such rows are never reused.
     """
-    is_local = isinstance(one, FileInput) and one.location.is_local and one.can_be_read_again
+    is_whole_file = isinstance(one, FileInput) and one.location in one.locations  # and no member of an archive
+    is_local = is_whole_file and one.locations[0].is_local and one.can_be_read_again
     if codec and (not is_local or _names_media(one, codec)):
         return uuid.uuid4().hex
     if is_local:
