@@ -12,7 +12,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, cast
 
@@ -75,11 +75,28 @@ class ReadingFlags(Options):
     header_line: Annotated[int | None, Option("For tables, where the header is not found.", least=1, topic=READING)] = (
         None
     )
+    html_column: Annotated[
+        str | None,
+        Option("A table's column of HTML, whose main text is the row's text.", metavar="NAME", topic=READING),
+    ] = None
+    include: Annotated[
+        list[str] | None, Option("In a folder or an archive, read only these paths.", metavar="GLOB", topic=READING)
+    ] = None
+    skip: Annotated[
+        list[str] | None, Option("In a folder or an archive, pass over these paths.", metavar="GLOB", topic=READING)
+    ] = None
 
     def source(self, location: str) -> Source:
         delimiter = "\t" if self.delimiter == r"\t" else self.delimiter  # a tab is hard to type in a shell
         return Source(
-            location, format=self.format, encoding=self.encoding, delimiter=delimiter, header_line=self.header_line
+            location,
+            format=self.format,
+            encoding=self.encoding,
+            delimiter=delimiter,
+            header_line=self.header_line,
+            html_column=self.html_column,
+            include=self.include or (),
+            skip=self.skip or (),
         )
 
     def with_sources(self, job: Job, given: Keywords, others: Sequence[str] = ()) -> Keywords:
@@ -89,9 +106,13 @@ class ReadingFlags(Options):
         files = {name: str(value) for name, value in given.items() if roles[name] == "file" and value is not None}
         every_location = [*(one for listed in lists.values() for one in listed), *files.values(), *others]
 
+        # Globs are for the job's main data. One that thinned a benchmark too would let its rows into training.
+        main = [name for name in lists if _options_of(job)[name].option.is_argument] or list(lists)
+
         keywords = dict(given)
         for name, locations in lists.items():
-            keywords[name] = [shared_among(self.source(location), every_location) for location in locations] or None
+            sources = [shared_among(self.source(location), every_location) for location in locations]
+            keywords[name] = [one if name in main else replace(one, include=(), skip=()) for one in sources] or None
         for name, location in files.items():
             keywords[name] = shared_among(self.source(location), every_location)
         return keywords

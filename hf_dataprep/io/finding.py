@@ -5,34 +5,38 @@ A dataset on the Hub is read at one commit, and listed once however many files i
 
 import dataclasses
 import glob
+import logging
 import os
 import posixpath
 import re
 import stat
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence, Set
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.archives import MemberInput, is_archive
 from hf_dataprep.io.downloads import patiently
 from hf_dataprep.io.files import FileInput, PipeInput, StandardInput
+from hf_dataprep.io.folders import LONGEST_BOOK, choose_files, opens_archives
 from hf_dataprep.io.formats.names import describe_foreign_name
 from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
-from hf_dataprep.io.formats.streams import READ_BYTES, DamagedFile, OpenFile, ReadSettings
+from hf_dataprep.io.formats.streams import READ_BYTES
 from hf_dataprep.io.formats.table import format_of
 from hf_dataprep.io.inputs import Input, MemoryInput
-from hf_dataprep.io.listings import folder_files, glob_files, matches_of_split, warn_of_passing_over
+from hf_dataprep.io.listings import matches_of_split, warn_of_passing_over
 from hf_dataprep.io.location import Location, without_credentials
 from hf_dataprep.io.source import EVERY_SPLIT, Source
+from hf_dataprep.io.trees import File, Tree
 
 if TYPE_CHECKING:
     from datasets import DatasetBuilder
     from huggingface_hub import HfFileSystem
     from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 
+logger = logging.getLogger(__name__)
 
 _FILE_BUILDERS = ("parquet", "arrow", "json", "csv")
 # The fields of a builder's config that do not change which rows its files give.
@@ -41,32 +45,27 @@ _NEUTRAL_SETTINGS = {"name", "version", "description", "data_dir", "data_files",
 
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<config>[^:]*))?(:(?P<split>[^:]+))?")
 _LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|\.\w+$")
+_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"([^*?[]*/)?")
+_HIDDEN_FOLDER_IN_A_GLOB = re.compile(r"(^|/)\.[^/]")
 
-# A `.txt` file in a folder that is longer than this may hold many rows.
-_LONGEST_BOOK = 8 << 20  # in bytes
-_MOST_PARAGRAPHS = 300  # in a typical file that is not hard-wrapped
-
-
-class _File(NamedTuple):
-    location: Location
-    size: int | None
-    named_folder: Location | None
-    is_listed: bool  # by a folder or a glob, and not named itself
-    is_pipe: bool = False
+_MOST_PARAGRAPHS = 300  # in a typical `.txt` file that is not hard-wrapped
 
 
-class _LocalFile(NamedTuple):
-    location: Location
-    real_path: str  # with links followed
+class _Found(NamedTuple):
+    file: File
     named_folder: Location | None = None
+    listed_name: str | None = None  # in the folder, the archive or the glob that gave it. None if it was named itself
+    format: str | None = None  # in place of the one that its name tells
+    account: Mapping[str, object] | None = None  # of how that folder was read
 
 
 def _as_hub_id(text: str) -> re.Match[str] | None:
     """A mistyped local path should not be sent to the Hub."""
     hub = _HUB_ID.fullmatch(text)
-    if hub is None or format_of(hub["id"]) or describe_foreign_name(hub["id"]) or os.path.isdir(hub["owner"]):
+    if hub is None or os.path.isdir(hub["owner"]):
         return None
-    return hub
+    names_a_file = format_of(hub["id"]) or is_archive(hub["id"]) or describe_foreign_name(hub["id"])
+    return None if names_a_file else hub
 
 
 def may_be_remote(location: str) -> bool:
@@ -82,15 +81,14 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
         return _remote_inputs(location, source, wanted_columns)
     path = os.path.expanduser(location.label)
     try:
-        files = _local_files(path, source)
-        if files:
-            is_listed = os.path.isdir(path) or not os.path.exists(path)
-            described = [_described(file, is_listed) for file in _each_once(files, path)]
-            return _file_inputs(described, source, wanted_columns)
+        if found := _local_files(path, source, wanted_columns):
+            return _file_inputs(_each_once(found, path), source, wanted_columns)
     except OSError as error:
         raise DataprepError(f"{error.filename or path} cannot be read: {error.strerror}. Check the path.") from None
     hub = _as_hub_id(given) if isinstance(source.location, str) else None
     if hub:
+        if source.include or source.skip:
+            logger.warning("%s: `Source(include=...)` and `Source(skip=...)` are not for a Hub dataset.", given)
         split = hub["split"] if hub["split"] and source.split in (None, "", EVERY_SPLIT) else source.split
         chosen = replace(source, config=source.config or hub["config"] or None, split=split)
         return _hub_inputs(hub["id"], chosen, wanted_columns)
@@ -98,121 +96,134 @@ def find_inputs(source: Source, wanted_columns: Set[str]) -> list[Input]:
     raise DataprepError(f"{path[:200]}: no such file or folder. Check the path.{hint}")
 
 
-def _file_inputs(files: Sequence[_File], source: Source, wanted_columns: Set[str]) -> list[Input]:
+def _file_inputs(found: Sequence[_Found], source: Source, wanted_columns: Set[str]) -> list[Input]:
     """The `.txt` files of a folder or a glob are documents."""
-    listed_texts = [file for file in files if file.is_listed and format_of(file.location.path) == "text"]
-    of_texts = source
-    if listed_texts and not source.format and _are_documents(listed_texts, source):
-        of_texts = replace(source, format="document")
+    is_text = [
+        bool(one.listed_name) and not one.format and format_of(one.file.location.path) == "text" for one in found
+    ]
+    texts = [one.file for one in compress(found, is_text)]
+    are_documents = bool(texts) and not source.format and _are_documents(texts, source)
     inputs: list[Input] = []
-    for file in files:
-        kind = PipeInput if file.is_pipe else FileInput
-        settings = of_texts if format_of(file.location.path) == "text" else source
-        inputs.append(kind(file.location, file.size, settings, wanted_columns, file.named_folder))
+    for (file, named_folder, name, format, account), is_a_text in zip(found, is_text, strict=True):
+        if is_a_text and are_documents:
+            format = "document"
+        one: Input
+        if file.member:
+            one = MemberInput(file.member, source, wanted_columns, named_folder, source_name=name, format=format)
+        else:
+            size = _stored_size(file)
+            kind = PipeInput if size is None and file.location.is_local else FileInput
+            one = kind(file.location, size, source, wanted_columns, named_folder, source_name=name, format=format)
+        one.listing = account
+        inputs.append(one)
     return inputs
 
 
-def _are_documents(files: Sequence[_File], source: Source) -> bool:
+def _stored_size(file: File) -> int | None:
+    """None for a pipe, and where a server does not say."""
+    if not file.location.is_local:
+        return file.stated_size
+    status = os.stat(file.location.path)
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _are_documents(files: Sequence[File], source: Source) -> bool:
     """Shards with a row on each line would become a few giant rows, so the typical file is looked into."""
-    by_size = sorted((file for file in files if not file.is_pipe), key=lambda file: file.size or 0)
+    by_size = sorted((file for file in files if file.exists()), key=lambda file: file.size)
     if not by_size:
         return False
-    running_sizes = list(accumulate(file.size or 0 for file in by_size))
+    running_sizes = list(accumulate(file.size for file in by_size))
     typical = by_size[bisect_left(running_sizes, running_sizes[-1] / 2)]  # it holds the middle byte
-    start = _start_of(typical.location, source)
+    start = typical.text_start(source.encoding)
 
     if not is_hard_wrapped(start):
         if len(files) == 1:  # as if it had been named
             return False
         lines = sum(1 for line in start.splitlines() if line.strip())
-        if lines > _MOST_PARAGRAPHS or max(typical.size or 0, len(start)) >= READ_BYTES:
+        if lines > _MOST_PARAGRAPHS or max(typical.size, len(start)) >= READ_BYTES:
             raise _long_for_one_document(typical)
-    if (by_size[-1].size or 0) > _LONGEST_BOOK:
+    if by_size[-1].size > LONGEST_BOOK:
         raise _long_for_one_document(by_size[-1])
     return True
 
 
-def _long_for_one_document(file: _File) -> DataprepError:
+def _long_for_one_document(file: File) -> DataprepError:
     return DataprepError(f"{file.location} is long for one document. {CHOOSE_LINES_OR_DOCUMENT}")
 
 
-def _start_of(location: Location, source: Source) -> bytes:
-    """Empty if the file cannot be read, which the scan then reports."""
-    with suppress(OSError, DamagedFile, DataprepError), location.open() as file:
-        return next(OpenFile(file, ReadSettings(encoding=source.encoding)).text())
-    return b""
+def _split_glob(pattern: str) -> tuple[str, str]:
+    """The folders that it starts with, and the rest."""
+    top = cast(re.Match[str], _FOLDERS_BEFORE_A_WILDCARD.match(pattern))[0]
+    return top, pattern.removeprefix(top)
 
 
-def _local_files(path: str, source: Source) -> list[_LocalFile]:
+def _listed(
+    tree: Tree, label: str, source: Source, wanted_columns: Set[str], pattern: str | None = None
+) -> list[_Found]:
+    formats, account = choose_files(tree, label, source, wanted_columns, pattern)
+    named_folder = tree.top if pattern is None else None
+    found = [_Found(tree.files[name], named_folder, tree.prefix + name, format) for name, format in formats.items()]
+    return [found[0]._replace(account=account), *found[1:]]
+
+
+def _named_file(file: File, source: Source, wanted_columns: Set[str]) -> list[_Found]:
+    if is_archive(file.location.path) and opens_archives(source) and file.exists():
+        return _listed(Tree.of_archive(file), file.location.label, source, wanted_columns)
+    return [_Found(file)]
+
+
+def _local_files(path: str, source: Source, wanted_columns: Set[str]) -> list[_Found]:
     """Empty if nothing has that name."""
+    if os.path.isdir(path):
+        return _in_local_folder(path, source, wanted_columns)
     if os.path.exists(path):
-        return _files_at(path, source)
+        return _named_file(File(Location.parse(path), real_path=os.path.realpath(path)), source, wanted_columns)
     if not glob.has_magic(path):
         return []
-    matches = sorted(glob.glob(path, recursive=True))
-    files = [match.replace(os.sep, "/") for match in matches if not os.path.isdir(match)]
-    pattern = path.replace(os.sep, "/")
-    if files:
-        matches = glob_files(files, pattern, path, source)
-    elif not source.split:  # or else each folder gives its own files of that split
-        matches = matches_of_split([match.replace(os.sep, "/") for match in matches], pattern, path, source)
-    return [file for match in matches for file in _files_at(match, source)]
+    matches = [match.replace(os.sep, "/") for match in sorted(glob.glob(path, recursive=True))]
+    top, pattern = _split_glob(path.replace(os.sep, "/"))
+    if files := [match for match in matches if not os.path.isdir(match)]:
+        return _listed(Tree.of_matches(top, files), path, source, wanted_columns, pattern)
+    folders = [match.removeprefix(top) for match in matches]
+    if not source.split:  # or else each folder gives its own files of that split
+        folders = matches_of_split(folders, pattern, path, source)
+    return [
+        one._replace(listed_name=posixpath.join(folder, str(one.listed_name)))
+        for folder in folders
+        for one in _in_local_folder(top + folder, source, wanted_columns)
+    ]
 
 
-def _files_at(path: str, source: Source) -> list[_LocalFile]:
-    location = Location.parse(path)
-    real_path = os.path.realpath(path)
-    if not os.path.isdir(path):
-        return [_LocalFile(location, real_path)]
-    real_paths = dict(_walk(real_path, prefix="", ancestors={real_path}))
-    names = folder_files(location, real_paths, source)
-    return [_LocalFile(location / name, real_paths[name], location) for name in names]
+def _in_local_folder(path: str, source: Source, wanted_columns: Set[str]) -> list[_Found]:
+    with_hidden_folders = any(map(_HIDDEN_FOLDER_IN_A_GLOB.search, source.include))
+    return _listed(Tree.of_folder(Location.parse(path), with_hidden_folders), path, source, wanted_columns)
 
 
-def _walk(real_folder: str, prefix: str, ancestors: Set[str]) -> Iterator[tuple[str, str]]:
-    """The relative name and the real path of each file that is not hidden. Links are followed, but not in circles."""
-    with os.scandir(real_folder) as listing:
-        entries = [entry for entry in listing if not entry.name.startswith(".")]
-    for entry in entries:
-        real_path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-        if not entry.is_dir():
-            yield prefix + entry.name, real_path
-        elif real_path not in ancestors and entry.name != "lost+found":  # at the top of a disk, and only root's to read
-            yield from _walk(real_path, f"{prefix}{entry.name}/", ancestors | {real_path})
-
-
-def _each_once(files: list[_LocalFile], label: str) -> list[_LocalFile]:
+def _each_once(found: Iterable[_Found], label: str) -> list[_Found]:
     """A link such as `latest` would repeat its target's rows."""
-    first_by_real_path: dict[str, _LocalFile] = {}
+    first_by_real_path: dict[str, _Found] = {}
     repeats = []
-    for file in files:
-        if first_by_real_path.setdefault(file.real_path, file) is not file:
-            repeats.append(file.location.label)
+    for one in found:
+        real_path = one.file.real_path or os.path.realpath(one.file.location.path)
+        if first_by_real_path.setdefault(real_path, one) is not one:
+            repeats.append(one.file.location.label)
     warn_of_passing_over(label, repeats, "that are already read under another name")
     return list(first_by_real_path.values())
-
-
-def _described(file: _LocalFile, is_listed: bool) -> _File:
-    status = os.stat(file.location.path)
-    is_pipe = not stat.S_ISREG(status.st_mode)
-    return _File(file.location, None if is_pipe else status.st_size, file.named_folder, is_listed, is_pipe)
 
 
 def _remote_inputs(location: Location, source: Source, wanted_columns: Set[str]) -> list[Input]:
     try:
         location = patiently(lambda: _at_one_commit(location))
-        sizes, named_folder = patiently(lambda: _list_remote(location, source))
+        found = patiently(lambda: _list_remote(location, source, wanted_columns))
     except DataprepError:
         raise
     except FileNotFoundError:
-        sizes = {}
+        found = []
     except (ImportError, ValueError, OSError) as error:
         raise DataprepError(f"{location} cannot be opened: {without_credentials(str(error))}") from None
-    if not sizes:
+    if not found:
         raise DataprepError(f"{location}: no such file or folder. Check the URL and your access to it.")
-    is_listed = list(sizes) != [location.path]
-    files = [_File(replace(location, path=path), size, named_folder, is_listed) for path, size in sizes.items()]
-    return _file_inputs(files, source, wanted_columns)
+    return _file_inputs(found, source, wanted_columns)
 
 
 def _at_one_commit(location: Location) -> Location:
@@ -229,21 +240,23 @@ def _at_one_commit(location: Location) -> Location:
     return replace(location, path=f"{kind}{named.repo_id}@{commit}/{named.path_in_repo}".rstrip("/"))
 
 
-def _list_remote(location: Location, source: Source) -> tuple[dict[str, int | None], Location | None]:
-    """The size of each file to read, by its path, and the location itself if it is a folder."""
+def _list_remote(location: Location, source: Source, wanted_columns: Set[str]) -> list[_Found]:
     filesystem = location.fresh_filesystem()
     path = location.path
     is_web = path.startswith(("http://", "https://"))  # no listing there, and "?" is no wildcard
+    pattern = None
     if not is_web and glob.has_magic(path):
-        matches = filesystem.glob(path, detail=True)
-        sizes = {name: info["size"] for name, info in matches.items() if info["type"] == "file"}
-        chosen = glob_files(sizes, path, location.label, source) if sizes else []
-        return {name: sizes[name] for name in chosen}, None
-    if not is_web and filesystem.isdir(path):
-        prefix = f"{path}/" if path else ""
-        sizes = {name.removeprefix(prefix): info["size"] for name, info in filesystem.find(path, detail=True).items()}
-        return {prefix + name: sizes[name] for name in folder_files(location, sizes, source)}, location
-    return {path: filesystem.size(path)}, None
+        top, pattern = _split_glob(path)
+        listing = {name: info for name, info in filesystem.glob(path, detail=True).items() if info["type"] == "file"}
+        if not listing:
+            return []
+    elif not is_web and filesystem.isdir(path):
+        top = f"{path}/" if path else ""
+        listing = filesystem.find(path, detail=True)
+    else:
+        return _named_file(File(location, filesystem.size(path)), source, wanted_columns)
+    files = {name.removeprefix(top): File(replace(location, path=name), info["size"]) for name, info in listing.items()}
+    return _listed(Tree(location, files), location.label, source, wanted_columns, pattern)
 
 
 class _HubDataset(NamedTuple):

@@ -1,48 +1,46 @@
-"""Which of the files in a folder, or of a glob's matches, hold its rows. Names have slashes on every system."""
+"""Which files of a folder of data, or of a glob's matches, hold its rows. Names have slashes on every system."""
 
 import json
 import logging
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.names import describe_foreign_name, extension_of, names_held_out_split, words_of_name
 from hf_dataprep.io.formats.table import FORMATS, NAME_THE_FORMAT, PROSE_FORMATS, SECONDARY_FORMATS, format_of
-from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, UNFINISHED, is_our_report
-from hf_dataprep.io.location import Location
+from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, is_our_report
 from hf_dataprep.io.source import EVERY_SPLIT, Source
+from hf_dataprep.io.trees import Tree, base_name
 
 logger = logging.getLogger(__name__)
 
 
 _TRAIN_WORDS = {"train", "training"}
-_FILLER_WORDS = {"set", "data", "dataset", "split", "part", "shard", "of"}
+_FILLER_WORDS = {"set", "data", "dataset", "split", "part", "shard", "of", "zip", "tar", "tgz", "gz", "bz", "xz", "zst"}
 
 _METADATA = re.compile(r"dataset_(infos?|dict)\.json|_SUCCESS", re.IGNORECASE)
 _NOTICE = re.compile(r"(README|LICEN[CS]E)(\.(md|txt|rst))?", re.IGNORECASE)
 _SAVED_DATASET_METADATA = re.compile(r"state\.json|cache-.*\.arrow")
-_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)")  # ~$ starts Excel's lock files
 _SET_ASIDE = re.compile(r"(^|/)(__|_temporary/)")  # the last holds Spark's and Hadoop's unfinished attempts
-_FOLDERS_BEFORE_A_WILDCARD = re.compile(r"[^*?[]*/")
 
 _PRIMARY_FORMATS = set(FORMATS).difference(SECONDARY_FORMATS)
 _TABLE_FORMATS = _PRIMARY_FORMATS - PROSE_FORMATS
+_FORMATS_BESIDE_WORKBOOKS = {*_PRIMARY_FORMATS, "excel", "document"}
 
 
-def folder_files(folder: Location, names: Collection[str], source: Source) -> list[str]:
-    """`names` are those of all its files, relative to it."""
-    label = folder.label
-    if UNFINISHED in names:
-        raise DataprepError(f"{label} was not finished. Run the job that writes it again.")
-    visible = [name for name in names if not _HIDDEN.search(name)]
-    set_aside = {name for name in visible if _SET_ASIDE.search(name)}
+def folder_files(tree: Tree, names: Collection[str], source: Source) -> list[str]:
+    """`names` are those of its files that are neither hidden nor skipped."""
+    label = tree.top.label
+    set_aside = {name for name in names if _SET_ASIDE.search(name)}
+    if source.include and len(set_aside) == len(names):  # then they are what the user named
+        set_aside.clear()
     like_data = [name for name in set_aside if source.format or format_of(name)]
     warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
-    kept = [name for name in visible if name not in set_aside]
-    kept = _without_stale_arrow_files(folder, _without_earlier_outputs(folder, kept))
-    found = _data_files(kept, label, source)
-    return _of_split(found, label, source.split, _saved_splits(folder, names))
+    kept = [name for name in names if name not in set_aside]
+    kept = _without_stale_arrow_files(tree, _without_earlier_outputs(tree, kept))
+    found = _data_files(kept, tree.files, label, source)
+    return of_split(found, label, source.split, _saved_splits(tree))
 
 
 def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:
@@ -51,17 +49,16 @@ def glob_files(names: Collection[str], pattern: str, label: str, source: Source)
     if "_temporary" not in pattern:
         unfinished = {name for name in names if "/_temporary/" in f"/{name}"}
     warn_of_passing_over(label, unfinished, "in a _temporary folder")
-    return matches_of_split(_data_files(set(names) - unfinished, label, source), pattern, label, source)
+    return matches_of_split(_data_files(set(names) - unfinished, set(names), label, source), pattern, label, source)
 
 
-def matches_of_split(names: list[str], pattern: str, label: str, source: Source) -> list[str]:
-    """Of a glob's files or folders. The folders that the pattern starts with say nothing of a split."""
-    start = _FOLDERS_BEFORE_A_WILDCARD.match(pattern)
-    prefix = start[0] if start else ""
-    if not source.split and _held_out_among([pattern.removeprefix(prefix)]):
+def matches_of_split(
+    names: list[str], pattern: str, label: str, source: Source, exempt: Set[str] = frozenset()
+) -> list[str]:
+    """Of a glob's files or folders. They and the pattern lack the folders that it starts with, which name no split."""
+    if not source.split and _held_out_among([pattern]):
         return names
-    by_relative_name = {name.removeprefix(prefix): name for name in names}
-    return [by_relative_name[name] for name in _of_split(list(by_relative_name), label, source.split)]
+    return of_split(names, label, source.split, exempt=exempt)
 
 
 def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
@@ -69,14 +66,19 @@ def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
         logger.warning("%s: not reading %d files %s, such as %s.", label, len(names), why, min(names))
 
 
-def _of_split(names: Sequence[str], label: str, split: str | None, saved: Sequence[str] = ()) -> list[str]:
-    """The files of `split`, or with None those to train on. `saved` are the splits of a saved `DatasetDict`."""
+def of_split(
+    names: Sequence[str], label: str, split: str | None, saved: Sequence[str] = (), exempt: Set[str] = frozenset()
+) -> list[str]:
+    """The files of `split`, or with None those to train on, which the `exempt` always are.
+
+    `saved` are the splits of a saved `DatasetDict`.
+    """
     if split == EVERY_SPLIT:
         return list(names)
     if split:
         return _named_split(names, label, split, saved)
     other_saved_splits = tuple(f"{name}/" for name in saved if name != "train" and "train" in saved)
-    held_out = _held_out_among(names) | {name for name in names if name.startswith(other_saved_splits)}
+    held_out = (_held_out_among(names) - exempt) | {name for name in names if name.startswith(other_saved_splits)}
     if len(held_out) == len(names):  # then they are what the user named
         return list(names)
     if held_out:
@@ -115,7 +117,7 @@ def _held_out_among(names: Sequence[str]) -> set[str]:
 
 
 def _stem(name: str) -> str:
-    base = _base_name(name)
+    base = base_name(name)
     extension = extension_of(base)
     return base[: base.lower().rindex(f".{extension}")] if extension else base
 
@@ -157,32 +159,37 @@ def _check_present(listed: list[str], names: Collection[str], label: str) -> Non
             raise DataprepError(f"{label} lacks {name}. Fetch it again, or name the files to read with a glob.")
 
 
-def _prefixes_of(file_name: str, names: Collection[str]) -> list[str]:
-    """The folders that hold a file of this name, each ending in a slash, or empty for the top."""
-    return [name.removesuffix(file_name) for name in sorted(names) if f"/{name}".endswith(f"/{file_name}")]
+def _prefixes_of(file_name: str, tree: Tree, names: Collection[str]) -> list[str]:
+    """The folders that hold a file of this name and some of `names`, each ending in a slash, or empty for the top."""
+    prefixes = [name.removesuffix(file_name) for name in tree.files if f"/{name}".endswith(f"/{file_name}")]
+    return sorted(prefix for prefix in prefixes if any(name.startswith(prefix) for name in names))
 
 
-def _find_our_outputs(folder: Location, names: Collection[str]) -> list[str]:
+def our_outputs(tree: Tree, names: Collection[str]) -> list[str]:
     """The prefixes of the folders that our jobs wrote."""
+    prefixes = _prefixes_of(REPORT_FILE, tree, names)
+    return [prefix for prefix in prefixes if is_our_report(_parse_object(tree.read(f"{prefix}{REPORT_FILE}")))]
+
+
+def _checked_outputs(tree: Tree, names: Collection[str]) -> list[str]:
     outputs = []
-    for prefix in _prefixes_of(REPORT_FILE, names):
-        inside = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
-        content = (folder / f"{prefix}{REPORT_FILE}").read_bytes()
-        if _check_listed_files(content, inside, f"{folder}/{prefix}".rstrip("/")):
+    for prefix in _prefixes_of(REPORT_FILE, tree, names):
+        inside = {name.removeprefix(prefix) for name in tree.files if name.startswith(prefix)}
+        if _check_listed_files(tree.read(f"{prefix}{REPORT_FILE}"), inside, f"{tree.top}/{prefix}".rstrip("/")):
             outputs.append(prefix)
     return outputs
 
 
-def _without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
+def _without_stale_arrow_files(tree: Tree, names: list[str]) -> list[str]:
     """`save_to_disk` leaves an earlier save's files in place. Its state.json lists those that count."""
-    present = set(names)
+    folder = tree.top
     stale: set[str] = set()
-    for prefix in _prefixes_of("state.json", names):
-        entries = _parse_object((folder / f"{prefix}state.json").read_bytes()).get("_data_files")
+    for prefix in _prefixes_of("state.json", tree, names):
+        entries = _parse_object(tree.read(f"{prefix}state.json")).get("_data_files")
         if not isinstance(entries, list):
             continue
         listed = [f"{prefix}{entry.get('filename')}" for entry in entries if isinstance(entry, dict)]
-        _check_present(listed, present, folder.label)
+        _check_present(listed, tree.files, folder.label)
         beside = {name for name in names if name == prefix + posixpath.basename(name) and name.endswith(".arrow")}
         stale |= beside.difference(listed)
     unexpected = sorted(name for name in stale if not posixpath.basename(name).startswith("cache-"))
@@ -196,20 +203,16 @@ def _without_stale_arrow_files(folder: Location, names: list[str]) -> list[str]:
     return [name for name in names if name not in stale]
 
 
-def _saved_splits(folder: Location, names: Collection[str]) -> list[str]:
+def _saved_splits(tree: Tree) -> list[str]:
     """The splits of a saved `DatasetDict`, each of which is a folder. Any other folder has none."""
-    if "dataset_dict.json" not in names:
+    if "dataset_dict.json" not in tree.files:
         return []
-    splits = _parse_object((folder / "dataset_dict.json").read_bytes()).get("splits")
+    splits = _parse_object(tree.read("dataset_dict.json")).get("splits")
     return [str(split) for split in splits] if isinstance(splits, list) else []
 
 
-def _base_name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 def _is_metadata(path: str, present: Collection[str]) -> bool:
-    name = _base_name(path)
+    name = base_name(path)
     if name == "report.json":
         return f"{path.removesuffix(name)}README.md" in present
     if _SAVED_DATASET_METADATA.fullmatch(name):
@@ -217,20 +220,28 @@ def _is_metadata(path: str, present: Collection[str]) -> bool:
     return bool(_METADATA.fullmatch(name))
 
 
-def _of_readable_formats(names: list[str], label: str, source: Source) -> list[str]:
-    formats = {name: format_of(name) for name in names}
-    tables = [name for name, format in formats.items() if format in _TABLE_FORMATS]
+def refuse_tables_as_prose(names: Collection[str], label: str, source: Source) -> None:
+    present = set(names)
+    names = [name for name in names if not _NOTICE.fullmatch(base_name(name)) and not _is_metadata(name, present)]
+    tables = [name for name in names if format_of(name) in _TABLE_FORMATS]
     if source.format in PROSE_FORMATS and 2 * len(tables) > len(names):
         raise DataprepError(
             f'{label} holds tables, such as {tables[0]}, which `Source(format="{source.format}")` would read as prose. '
             "Name its files with their extension, as in '*.jsonl'."
         )
+
+
+def _of_readable_formats(names: list[str], label: str, source: Source) -> list[str]:
     if source.format:
+        refuse_tables_as_prose(names, label, source)
         return names
-    return [name for name, format in formats.items() if format and not (tables and format in SECONDARY_FORMATS)]
+    formats = {name: format_of(name) for name in names}
+    has_tables = not _TABLE_FORMATS.isdisjoint(formats.values())
+    readable = _PRIMARY_FORMATS if has_tables else _FORMATS_BESIDE_WORKBOOKS
+    return [name for name, format in formats.items() if format in readable]
 
 
-def _no_data_files(label: str, names: list[str]) -> DataprepError:
+def no_data_files(label: str, names: list[str]) -> DataprepError:
     for name in names:
         foreign = describe_foreign_name(name)
         if foreign:
@@ -238,14 +249,13 @@ def _no_data_files(label: str, names: list[str]) -> DataprepError:
     return DataprepError(f"{label} holds no data files whose names tell their format. {NAME_THE_FORMAT}")
 
 
-def _data_files(names: Collection[str], label: str, source: Source) -> list[str]:
+def _data_files(names: Collection[str], present: Collection[str], label: str, source: Source) -> list[str]:
     """In name order. Files that might hold data and are not read are named in a warning."""
-    present = set(names)
-    notices = {name for name in names if _NOTICE.fullmatch(_base_name(name))}
-    candidates = [name for name in sorted(present - notices) if not _is_metadata(name, present)]
+    notices = {name for name in names if _NOTICE.fullmatch(base_name(name))}
+    candidates = [name for name in sorted(set(names) - notices) if not _is_metadata(name, present)]
     found = _of_readable_formats(candidates, label, source)
     if not found:
-        raise _no_data_files(label, candidates)
+        raise no_data_files(label, candidates)
     others = set(candidates).difference(found)
     unknown = {name for name in others if not format_of(name)}
     warn_of_passing_over(label, unknown, "of unknown format")
@@ -257,18 +267,16 @@ def _data_files(names: Collection[str], label: str, source: Source) -> list[str]
     return found
 
 
-def _without_earlier_outputs(folder: Location, names: list[str]) -> list[str]:
+def _without_earlier_outputs(tree: Tree, names: list[str]) -> list[str]:
     """In a folder that we wrote, only `data/` holds rows. One among other data is an earlier run's, and no input."""
-    outputs = tuple(_find_our_outputs(folder, names))
+    outputs = tuple(_checked_outputs(tree, names))
     if not outputs:
         return names
     loose = [name for name in names if not name.startswith(outputs)]
     like_data = (name for name in loose if format_of(name) in _PRIMARY_FORMATS)
-    has_other_data = any(
-        not _NOTICE.fullmatch(_base_name(name)) and not _is_metadata(name, loose) for name in like_data
-    )
+    has_other_data = any(not _NOTICE.fullmatch(base_name(name)) and not _is_metadata(name, loose) for name in like_data)
     if has_other_data:
-        logger.warning("%s: not reading %s, which is an earlier job's output.", folder, outputs[0])
+        logger.warning("%s: not reading %s, which is an earlier job's output.", tree.top, outputs[0])
         return loose
     data_folders = tuple(f"{output}data/" for output in outputs)
     return loose + [name for name in names if name.startswith(data_folders)]

@@ -24,7 +24,7 @@ _UNREAD_MESSAGE_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_call
 _KEYS_OF_KNOWN_ITEMS = {*_MESSAGE_KEYS, "role", "from", "type"}  # an empty turn or a picture has no text to lose
 
 # In a row with no text, any string in one of these columns is taken for its text. Elsewhere it must be a sentence.
-_OTHER_NAMES_FOR_TEXT = {
+OTHER_NAMES_FOR_TEXT = {
     *("text", "texts", "content", "contents", "raw_content", "page_content", "raw_text", "full_text", "body"),
     *("document", "doc", "article", "passage", "paragraph", "sentence", "markdown", "code"),
 }
@@ -177,7 +177,7 @@ def _refuse_text_elsewhere(row: Mapping[str, object], text_columns: Sequence[str
     for column, value in row.items():
         if str(column).lower() in outermost:
             continue
-        is_named_as_text = str(column).lower() in _OTHER_NAMES_FOR_TEXT
+        is_named_as_text = str(column).lower() in OTHER_NAMES_FOR_TEXT
         if any(is_named_as_text or (is_null and _is_sentence(text)) for text in _strings_in(value)):
             lack = "nothing in" if names[0] in row else "no column"
             raise _TextElsewhere(

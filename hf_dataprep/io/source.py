@@ -30,10 +30,14 @@ class Source:
         format: Where the name does not tell it: any choice of `--format`, such as "jsonl", "csv" or "document".
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
+        html_column: A column of HTML in a table. Its main text, as Markdown, becomes `text`, and the HTML is dropped.
+        include, skip: Globs of paths in a folder or an archive, spelled as in .gitignore. Only what `include` matches
+            is read, and nothing that `skip` matches.
         config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
+        hd.clean(hd.Source("checkout", include=["*.py", "*.md"], skip="tests/"))
         hd.fit_dsir(hd.Source("Salesforce/wikitext", config="wikitext-2-raw-v1", split="test"))
     """
 
@@ -43,11 +47,16 @@ class Source:
     encoding: str | None = None
     delimiter: str | None = None
     header_line: int | None = None
+    html_column: str | None = None
+    include: str | Sequence[str] = ()
+    skip: str | Sequence[str] = ()
     config: str | None = None
     split: str | None = None
     revision: str | None = None
 
     def __post_init__(self) -> None:
+        for name in ("include", "skip"):
+            object.__setattr__(self, name, _as_globs(name, getattr(self, name)))
         if self.format is not None:
             check_choice("format", self.format, tuple(FORMATS))
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
@@ -60,6 +69,13 @@ class Source:
             raise DataprepError(
                 f"Unknown encoding {self.encoding!r}. Use a Python codec name, such as cp1252."
             ) from None
+
+
+def _as_globs(name: str, given: object) -> tuple[str, ...]:
+    globs = tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
+    if not all(isinstance(glob, str) and glob.strip() for glob in globs):
+        raise DataprepError(f"{name} takes globs of paths, such as '*.md' or 'docs/'; got {given!r:.80}.")
+    return globs
 
 
 def as_source(location: "str | os.PathLike[str] | Source") -> Source:

@@ -120,7 +120,7 @@ class DatasetResult(Result, HasRows):
         """The starts of some rows' texts, from a few places in the result."""
         tables = [table for table in self._rows.lazy_tables if table.num_rows]
         columns = self.report["options"].get("text_columns") or ["text"]
-        name = find_column(columns[0], self._rows.schema.names)
+        name = find_column(columns[0], self._rows.schema.names) or find_column("text", self._rows.schema.names)
         if name is None or not is_text(self._rows.schema.field(name).type):
             return []
         texts = []

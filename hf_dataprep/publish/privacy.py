@@ -46,11 +46,13 @@ _SAFE = (
     "compression.text",
     "near_cut_off.picked.excerpt",
     "sources.name",
+    "inputs.folder.read_as",
     "options.*",
 )
 # These name an input, and come before the above.
 _NAMES = (
     "inputs.name",
+    "inputs.folder.name",
     "skipped*.input",
     "history.inputs",
     "base.name",

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Parsed JSON. The keys that every report has are below, and each job adds its own.
 Report: TypeAlias = dict[str, Any]
 
+_MOST_FOLDERS_IN_A_SUMMARY = 5
+
 
 class _Ledger(Protocol):
     num_rows: int
@@ -139,8 +141,29 @@ def stated_origin(artifact: object, digest: str) -> Report | None:
     return None
 
 
+def _summarize_folders(report: Report) -> list[str]:
+    """How each folder or archive was read, which the entry of its first input records."""
+    folders = [entry["folder"] for entry in report.get("inputs", ()) if isinstance(entry, dict) and "folder" in entry]
+    lines = []
+    for folder in folders[:_MOST_FOLDERS_IN_A_SUMMARY]:
+        lines.append(f"Read {folder['name']} as {folder['read_as']}: {_counted(folder['files_read'])}")
+        if folder["passed_over"]:
+            lines.append(f"  passed over: {_counted(folder['passed_over'])}")
+    if len(folders) > _MOST_FOLDERS_IN_A_SUMMARY:
+        lines.append(f"The report says how {len(folders) - _MOST_FOLDERS_IN_A_SUMMARY:,} more were read.")
+    return lines
+
+
+def _counted(files_by_kind: Mapping[str, int]) -> str:
+    """Such as "12 files (9 code, 3 html)"."""
+    counts = Counter(files_by_kind)
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+    return f"{counts.total():,} {'file' if counts.total() == 1 else 'files'} ({kinds})"
+
+
 def summarize_rows(report: Report) -> str:
-    lines = [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
+    lines = _summarize_folders(report)
+    lines += [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
     for note, count in report.get("rows_flagged", {}).items():
         if note not in report["rows_left_out"]:

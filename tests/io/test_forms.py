@@ -120,11 +120,11 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.pdf", b"%PDF-1.7\n1 0 obj\n", "a PDF.*pdftotext"),
+        ("a.txt", b"%PDF-1.7\n1 0 obj\n", "a PDF. Name it .pdf"),
         ("a.jsonl", POINTER, "a Git LFS pointer.*git lfs pull"),
         ("a.parquet", POINTER, "a Git LFS pointer"),
         ("a.xlsx", POINTER, "a Git LFS pointer"),
-        ("a.warc.gz", WARC, r"a web archive \(WARC\).*datatrove"),
+        ("a.txt.gz", WARC, "a web archive. Name it .warc"),
     ],
     ids=["pdf", "jsonl", "parquet", "xlsx", "warc"],
 )
@@ -135,15 +135,13 @@ def test_a_file_that_we_do_not_read_is_named_for_what_it_is(tmp_path, name, cont
 
 
 @pytest.mark.parametrize(("kind", "called"), [("zip", "zip"), ("tar", "tar"), ("gztar", "tar")])
-def test_an_archive_is_to_be_unpacked(tmp_path, kind, called):
+def test_an_archive_is_read_unless_it_is_named_as_a_table(tmp_path, kind, called):
     (tmp_path / "rows").mkdir()
     write_rows(tmp_path / "rows" / "a.jsonl", ROWS)
     archive = shutil.make_archive(tmp_path / "packed" / "a", kind, tmp_path / "rows")
-    for source in (archive, hd.Source(archive, format="text"), tmp_path / "packed"):
-        with pytest.raises(hd.DataprepError, match=f"is a {called} archive. Unpack it"):
-            read(source)
-    shutil.unpack_archive(archive, tmp_path / "unpacked")
-    assert read(tmp_path / "unpacked").rows == ROWS
+    assert read(archive).rows == read(tmp_path / "packed").rows == ROWS
+    with pytest.raises(hd.DataprepError, match=f"is a {called} archive. Name it"):
+        read(shutil.copy(archive, tmp_path / "a.jsonl"))
 
 
 @pytest.mark.parametrize("inside", ["a.jsonl", "*.jsonl", ""])
