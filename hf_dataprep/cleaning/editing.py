@@ -5,28 +5,36 @@ highest total stay. Each run has a cost, which keeps a heading or a short list i
 sentence inside a menu.
 """
 
-import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.outlines import Syntax
+from hf_dataprep.cleaning.passages import cut_passages
 from hf_dataprep.cleaning.words import decode_character, hash_words, utf8_of
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import find_column, is_text, text_array
+from hf_dataprep.io.arrow import Problem, Row, find_column, is_text, text_array
+from hf_dataprep.io.files import FileInput
+from hf_dataprep.io.formats.blocks import RowsBlock, TableBlock
+from hf_dataprep.io.formats.names import extension_of
+from hf_dataprep.io.formats.table import FORMATS, Format, format_of
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.grouping import GroupReducer, Groups, RowGroups, store_entries
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, passage_numbers
+from hf_dataprep.pipeline.origins import Kind, filled_fields, kinds_of
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
-from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
+from hf_dataprep.pipeline.stage import Batch, Outcome, Segment, Stage
 
-# Where to cut, from the best place to the worst: after a paragraph, a line, a sentence or a word.
-_ENDS = [re.compile(end) for end in [r"\n(?:[ \t\r]*\n)+", r"\n", r"[.!?؟।][\"'”’)]*\s+|[。！？]", r"\s+"]]
+_PATH_COLUMNS = ("source", "path")
+_SYNTAX_OF_FORMAT: dict[str, Syntax] = {"document": "markdown", "notebook": "markdown", "rst": "rst", "latex": "latex"}
+_MARKDOWN_BLOCK = r"(?m)^(#{1,6} |```|\|[ :]*---)"  # a heading, a fence or a table
 
 # Lengths and scores are in characters.
 _MENU_LINE_COST = 30
@@ -65,13 +73,18 @@ class Editor:
     passage_length: int | None
     text_columns: Sequence[str] | None
 
-    def edit(self, texts: pa.Array) -> Edited:
+    def edit(self, batch: Batch) -> Edited:
+        texts = batch.texts
         rows = np.arange(len(texts))
         if self.repeated_lines is not None:
-            texts = _strip_boilerplate(texts, self.repeated_lines)
+            texts = _strip_boilerplate(texts, self.repeated_lines, _may_have_menus(batch))
         if self.passage_length is None:
             return Edited(texts, rows)
-        passages = [cut_passages(text, self.passage_length) for text in texts.to_pylist()]
+
+        passages = [[text] for text in texts.to_pylist()]
+        long_rows = np.flatnonzero(np.from_dlpack(pc.utf8_length(texts)) > self.passage_length)
+        for row, origin in zip(long_rows.tolist(), origins_in(batch, long_rows), strict=True):
+            passages[row] = cut_passages(passages[row][0], self.passage_length, _syntax_of(origin))
         return Edited(text_array(list(chain.from_iterable(passages))), np.repeat(rows, list(map(len, passages))))
 
     def table(self, batch: Batch, edited: Edited, indices: NDArray[np.int64]) -> pa.Table:
@@ -106,28 +119,75 @@ class Editor:
         )
 
 
-def cut_passages(text: str, most_characters: int) -> list[str]:
-    """Passages of about equal length, which joined together are the text."""
-    passages = []
-    start = 0
-    while len(text) - start > most_characters:
-        remaining = len(text) - start
-        even_length = remaining // math.ceil(remaining / most_characters)
-        least_length = most_characters // 4
-        first = start + least_length
-        last = min(start + most_characters, len(text) - least_length)
-        end = _best_end(text, first, last, ideal=start + even_length)
-        passages.append(text[start:end])
-        start = end
-    return [*passages, text[start:]]
+class Origin(NamedTuple):
+    kind: Kind
+    source: str
 
 
-def _best_end(text: str, first: int, last: int, ideal: int) -> int:
-    for pattern in _ENDS:
-        ends = [match.end() for match in pattern.finditer(text, first, last)]
-        if ends:
-            return min(ends, key=lambda end: abs(end - ideal))
-    return ideal
+def origins_in(batch: Batch, rows: NDArray[np.int64]) -> list[Origin]:
+    """Of some rows, by their ascending indices. Many tables have a `source`, so no other rows are parsed for it."""
+    origins = []
+    for start, segment in batch.numbered_segments():
+        first, last = np.searchsorted(rows, [start, start + len(segment)])
+        if first == last:
+            continue
+        wanted = rows[first:last] - start
+        some = _some_rows(segment, wanted)
+        sources = [_source_of(row) or segment.input_name for row in some.rows]
+        origins += map(Origin, kinds_of(Batch([some])), sources)
+    return origins
+
+
+def _some_rows(segment: Segment, wanted: NDArray[np.int64]) -> Segment:
+    """With no columns, unless some may tell a row's kind or source."""
+    rows: list[Row | Problem] = [{}] * len(wanted)
+    may_tell = any(name.lower() in ("kind", *_PATH_COLUMNS) for name in segment.columns)
+    block = TableBlock(segment.take(wanted.tolist())) if may_tell else RowsBlock(rows, 0)
+    numbers = None if segment.rows_in_input is None else segment.rows_in_input[wanted]
+    return replace(segment, positions=np.arange(len(wanted)), rows_in_input=numbers, _block=block, _parsed_rows=None)
+
+
+def _source_of(row: Row) -> str | None:
+    fields = filled_fields(row)
+    return next((fields[name] for name in _PATH_COLUMNS if isinstance(fields.get(name), str)), None)
+
+
+def _format_of(source: str) -> Format | None:
+    name = None if source.startswith(("http://", "https://")) else format_of(source)
+    return FORMATS[name] if name else None
+
+
+def _syntax_of(origin: Origin) -> Syntax:
+    if origin.kind == "code":
+        return "code"
+    format = _format_of(origin.source.removesuffix(".txt"))  # Sphinx publishes its sources as .rst.txt
+    return _SYNTAX_OF_FORMAT.get(format.name, "plain") if format else "plain"
+
+
+def _may_have_menus(batch: Batch) -> NDArray[np.bool_]:
+    """Code has none, nor has what we extracted or what was written in markup. Stripping would take lists and code."""
+    may_have = np.ones(len(batch), bool)
+    is_marked_up = _as_mask(pc.match_substring_regex(batch.texts, _MARKDOWN_BLOCK))
+    origins = origins_in(batch, np.arange(len(batch)))
+    for start, segment in batch.numbered_segments():
+        file = segment.input if isinstance(segment.input, FileInput) else None
+        is_extracted = file is not None and file.needs_extraction and extension_of(file.location.path) != "wet"
+        is_ours = "kind" in segment.columns and "source" in segment.columns  # as in documents, and after `convert`
+        for row in range(start, start + len(segment)):
+            kind, source = origins[row]
+            if is_extracted or kind == "code":
+                may_have[row] = False
+            elif is_ours:
+                format = _format_of(source)
+                if format is not None and format.holds == "document":
+                    may_have[row] = format.name == "document"  # a scraper may have written that
+                else:  # an address does not tell a WARC's page from a WET's, but only the first becomes Markdown
+                    may_have[row] = not is_marked_up[row]
+    return may_have
+
+
+def _as_mask(values: pa.Array) -> NDArray[np.bool_]:
+    return np.from_dlpack(values.cast(pa.uint8())).astype(bool)
 
 
 @dataclass(frozen=True)
@@ -238,7 +298,9 @@ def find_repeated_lines(corpus: Corpus) -> NDArray[np.uint64]:
     return np.sort(np.concatenate(list(groups.reduce(_KeepRepeated()))))
 
 
-def _strip_boilerplate(pages: pa.Array, repeated_lines: NDArray[np.uint64]) -> pa.Array:
+def _strip_boilerplate(
+    pages: pa.Array, repeated_lines: NDArray[np.uint64], may_have_menus: NDArray[np.bool_]
+) -> pa.Array:
     """Only whole lines are taken out. `repeated_lines` are ascending hashes."""
     lines = _split_lines(pages)
     is_repeated = np.zeros(len(lines.scores), bool)
@@ -247,7 +309,7 @@ def _strip_boilerplate(pages: pa.Array, repeated_lines: NDArray[np.uint64]) -> p
         nearest = repeated_lines.take(np.searchsorted(repeated_lines, hashes), mode="clip")
         is_repeated = (nearest == hashes) & (lines.scores > 0)
     scores = np.where(is_repeated, -np.maximum(lines.scores, _MENU_LINE_COST), lines.scores)
-    is_kept = _choose_lines(scores, is_repeated, lines.bounds)
+    is_kept = _choose_lines(scores, is_repeated, lines.bounds) | np.repeat(~may_have_menus, np.diff(lines.bounds))
 
     sizes = np.diff(lines.offsets)
     kept_before = np.append(0, np.cumsum(sizes * is_kept))

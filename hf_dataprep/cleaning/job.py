@@ -134,7 +134,7 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
     filters: Sequence[Filter]
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Filtered]:
-        edited = self.editor.edit(batch.texts)
+        edited = self.editor.edit(batch)
         texts = Texts(edited.texts)
         try:
             scores, removals = self._judge(texts)

@@ -43,7 +43,7 @@ class CleanOptions(TextOptions):
     _: KW_ONLY
     passage_length: Annotated[
         int | None,
-        Option("Cut texts at paragraph ends, into passages of at most N characters.", least=100, topic=_EDITING),
+        Option("Cut texts between blocks, into passages of at most N characters.", least=100, topic=_EDITING),
     ] = None
     min_length: Annotated[int | None, Option("Remove texts of fewer characters.", least=1)] = None
     max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None

@@ -194,7 +194,7 @@ class _ReadTexts(Stage[Batch, list[str]]):
     editor: Editor
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[list[str]]:
-        texts = [text[:_MOST_CHARACTERS] for text in self.editor.edit(batch.texts).texts.to_pylist()]
+        texts = [text[:_MOST_CHARACTERS] for text in self.editor.edit(batch).texts.to_pylist()]
         long_enough = np.flatnonzero(hash_words(text_array(texts)).counts >= _LEAST_WORDS)
         return Outcome([texts[index] for index in long_enough])
 

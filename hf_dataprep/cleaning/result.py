@@ -139,7 +139,7 @@ class _ReadExcerpts(Stage[NumberedBatch, list[tuple[int, int, str]]]):
     editor: Editor
 
     def process(self, batch: NumberedBatch, scratch: Scratch) -> Outcome[list[tuple[int, int, str]]]:
-        edited = self.editor.edit(batch.texts)
+        edited = self.editor.edit(batch)
         rows = batch.row_numbers[edited.rows].tolist()
         excerpts = map(_excerpt, edited.texts.to_pylist())
         return Outcome(list(zip(rows, passage_numbers(edited.rows).tolist(), excerpts, strict=True)))

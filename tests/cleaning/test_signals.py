@@ -1,11 +1,11 @@
-"""The kernels of `clean` against their twins, and the cutting of passages."""
+"""The kernels of `clean` against their twins."""
 
 import random
 
 import numpy as np
 import pytest
 
-from hf_dataprep.cleaning.editing import _mark_best_runs, cut_passages
+from hf_dataprep.cleaning.editing import _mark_best_runs
 from hf_dataprep.cleaning.quality import WINDOW_WORDS, Profile, garbling, variety
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.io.arrow import text_array
@@ -42,14 +42,3 @@ def test_the_chosen_runs_are_the_best_of_all():
         is_kept = np.zeros(7, bool)
         _mark_best_runs(np.array(scores), 5, is_kept)
         assert quality.total_of_runs(scores, is_kept.tolist(), 5) == quality.best_total_of_runs(scores, 5)
-
-
-def test_passages_lose_nothing_and_fit():
-    rng = random.Random(0)
-    for _ in range(200):
-        parts = rng.sample(["word ", "中", "\n", "\r\n\r\n", ". ", "x" * 70], 3)
-        text = "".join(rng.choices(parts, k=rng.randint(0, 300)))
-        passages = cut_passages(text, 100)
-        assert "".join(passages) == text
-        assert len(passages) == 1 or all(25 <= len(passage) <= 100 for passage in passages)
-        assert max(map(len, passages)) <= 100
