@@ -105,6 +105,7 @@ class Garbled(Filter):
 class Repetitive(Filter):
     reason = "repetitive"
     figure = "share of new word 3-grams"
+    _is_for_prose = True
     least: float
 
     def _measure(self, texts: Texts) -> Scores:
@@ -143,6 +144,7 @@ class OtherLanguage(Filter):
 class FewCommonWords(Filter):
     reason = "few common words"
     figure = "share of the sample's 20 commonest words"
+    _is_for_prose = True
     profile: Profile
     least: float
 
@@ -155,6 +157,7 @@ class FewCommonWords(Filter):
 class Disordered(Filter):
     reason = "words out of order"
     figure = "word order, above chance"
+    _is_for_prose = True
     profile: Profile
     least: float
 

@@ -77,7 +77,8 @@ class Editor:
         texts = batch.texts
         rows = np.arange(len(texts))
         if self.repeated_lines is not None:
-            texts = _strip_boilerplate(texts, self.repeated_lines, _may_have_menus(batch))
+            may_have_menus = np.fromiter(chain.from_iterable(map(_may_have_menus, batch.segments)), bool)
+            texts = _strip_boilerplate(texts, self.repeated_lines, may_have_menus)
         if self.passage_length is None:
             return Edited(texts, rows)
 
@@ -126,7 +127,7 @@ class Origin(NamedTuple):
 
 def origins_in(batch: Batch, rows: NDArray[np.int64]) -> list[Origin]:
     """Of some rows, by their ascending indices. Many tables have a `source`, so no other rows are parsed for it."""
-    origins = []
+    origins: list[Origin] = []
     for start, segment in batch.numbered_segments():
         first, last = np.searchsorted(rows, [start, start + len(segment)])
         if first == last:
@@ -164,30 +165,25 @@ def _syntax_of(origin: Origin) -> Syntax:
     return _SYNTAX_OF_FORMAT.get(format.name, "plain") if format else "plain"
 
 
-def _may_have_menus(batch: Batch) -> NDArray[np.bool_]:
+def _may_have_menus(segment: Segment) -> list[bool]:
     """Code has none, nor has what we extracted or what was written in markup. Stripping would take lists and code."""
-    may_have = np.ones(len(batch), bool)
-    is_marked_up = _as_mask(pc.match_substring_regex(batch.texts, _MARKDOWN_BLOCK))
-    origins = origins_in(batch, np.arange(len(batch)))
-    for start, segment in batch.numbered_segments():
-        file = segment.input if isinstance(segment.input, FileInput) else None
-        is_extracted = file is not None and file.needs_extraction and extension_of(file.location.path) != "wet"
-        is_ours = "kind" in segment.columns and "source" in segment.columns  # as in documents, and after `convert`
-        for row in range(start, start + len(segment)):
-            kind, source = origins[row]
-            if is_extracted or kind == "code":
-                may_have[row] = False
-            elif is_ours:
-                format = _format_of(source)
-                if format is not None and format.holds == "document":
-                    may_have[row] = format.name == "document"  # a scraper may have written that
-                else:  # an address does not tell a WARC's page from a WET's, but only the first becomes Markdown
-                    may_have[row] = not is_marked_up[row]
-    return may_have
+    if isinstance(segment.input, FileInput) and segment.input.needs_extraction:
+        return [extension_of(segment.input.location.path) == "wet"] * len(segment)  # which holds all of a page's text
+    origins = origins_in(Batch([segment]), np.arange(len(segment)))
+    if "kind" not in segment.columns or "source" not in segment.columns:
+        return [origin.kind != "code" for origin in origins]
+    has_markdown = pc.match_substring_regex(segment.texts, _MARKDOWN_BLOCK).to_pylist()
+    return list(map(_document_may_have_menus, origins, has_markdown))
 
 
-def _as_mask(values: pa.Array) -> NDArray[np.bool_]:
-    return np.from_dlpack(values.cast(pa.uint8())).astype(bool)
+def _document_may_have_menus(origin: Origin, has_markdown: bool) -> bool:
+    """Of a standard row, which an earlier job may have extracted."""
+    if origin.kind == "code":
+        return False
+    format = _format_of(origin.source)
+    if format is not None and format.holds == "document":
+        return format.name == "document"  # a scraper may have written it
+    return not has_markdown  # an address does not tell a WARC's page from a WET's, but only the first becomes Markdown
 
 
 @dataclass(frozen=True)

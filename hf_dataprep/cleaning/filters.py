@@ -86,6 +86,7 @@ class Filter:
 
     # The rest is for this package.
 
+    _is_for_prose = False  # if so, code passes whatever it scores
     _match_in: str | None = None  # the argument whose rows `_matches` gives
 
     def _measure(self, texts: Texts) -> Scores:

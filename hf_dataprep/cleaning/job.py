@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
-from hf_dataprep.cleaning.editing import Editor, find_repeated_lines
+from hf_dataprep.cleaning.editing import Editor, find_repeated_lines, origins_in
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
 from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
 from hf_dataprep.cleaning.options import CleanOptions
@@ -137,7 +137,7 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         edited = self.editor.edit(batch)
         texts = Texts(edited.texts)
         try:
-            scores, removals = self._judge(texts)
+            scores, removals = self._judge(texts, batch, edited.rows)
             passed = np.flatnonzero(texts.is_kept)
             columns = self._score_columns(batch, scores, passed)
         except DataprepError as error:
@@ -154,12 +154,16 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
         return Outcome(_Filtered(judged, shingles, listed, stripped[stripped > 0]))
 
-    def _judge(self, texts: Texts) -> tuple[dict[str, Scores], list[Removal]]:
+    def _judge(self, texts: Texts, batch: Batch, rows: np.ndarray) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}
         removals = []
         for one in self.filters:
             figures = scores[one.reason] = one._measure(texts)
             failed = np.flatnonzero(texts.is_kept & (one._margins(figures) < 0))
+            if len(failed) and one._is_for_prose:
+                is_code = _is_code(batch, rows[failed])
+                figures[failed[is_code]] = np.nan
+                failed = failed[~is_code]
             if len(failed):
                 texts.is_kept[failed] = False
                 matches = one._matches(texts)[failed] if one._match_in else None
@@ -172,6 +176,12 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
             if name in batch.columns:
                 raise DataprepError(f"A filter adds the column {name!r}, which the data has. Change its `column`.")
         return columns
+
+
+def _is_code(batch: Batch, rows: np.ndarray) -> np.ndarray:
+    """`rows` may repeat."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    return np.array([origin.kind == "code" for origin in origins_in(batch, distinct)])[places]
 
 
 def _in_less_room(scores: Scores) -> np.ndarray:

@@ -208,7 +208,7 @@ def _rst_spans(text: str) -> Iterator[Span]:
 def _code_spans(text: str) -> Iterator[Span]:
     """A comment's indentation is not trusted, since code is often commented out at the margin."""
     statements = []
-    lead_starts = {}  # of the comments and decorators that end at each position
+    lead_starts: dict[int, int] = {}  # of the comments and decorators that end at each position
     for line in _CODE_LINE.finditer(text):
         if text.startswith(_COMMENT_STARTS, line.end("indent")):
             lead_starts[line.end()] = lead_starts.pop(line.start(), line.start())

@@ -1,6 +1,7 @@
 """`clean`, and the examples that it and `dedup` print."""
 
 import json
+import random
 import sys
 
 import datasets
@@ -12,6 +13,7 @@ from hf_dataprep.cleaning.checks import OtherLanguage
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import FIXTURES, folder_bytes, shared, write_rows
 from tests.support.processes import command
+from tests.support.warcs import record, response, write_warc
 
 MENU = "Home\nAbout us\nShop\nContact\nLog in\n"
 NOTICE = "We use cookies to improve this site, and by going on you agree to that and to our terms."
@@ -120,6 +122,43 @@ def test_copies_of_a_page_do_not_make_its_paragraphs_boilerplate():
     article = f"{GOOD[0]}\n{GOOD[1]}"
     pages = [f"Visitor {number}\n{MENU}{article}" for number in range(20)]
     assert hd.clean(rows_of(pages), strip_boilerplate=True).dataset["text"][:] == [article]
+
+
+def test_stripping_leaves_code_and_extracted_text_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    items = "".join(f"<li>Item {number}</li>" for number in range(12))
+    pages = [f"<html><body><main><h1>Title</h1><p>{text}</p><ul>{items}</ul></main></body></html>" for text in GOOD]
+    files = {"a.html": pages[0], "a.py": MENU + GOOD[1], "a.rst": MENU + GOOD[2], "a.md": MENU + GOOD[3]}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content.encode())
+    write_warc(tmp_path / "a.warc", [response("http://a.test/", pages[4])])
+    write_warc(tmp_path / "a.wet", [record("conversion", (MENU + GOOD[5]).encode(), "http://b.test/", "text/plain")])
+    rows = [{"text": MENU + GOOD[6], "path": "b.py"}, {"text": MENU + GOOD[7], "path": "b.html"}]
+    inputs = [*files, "a.warc", "a.wet", write_rows(tmp_path / "a.jsonl", rows[:1])]
+
+    converted = hd.convert(inputs)
+    page, code, rst, _, crawled, _, listed = converted.dataset["text"]
+    assert "Item 11" in page and "Item 11" in crawled
+    for data in inputs, converted:
+        kept = hd.clean(data, strip_boilerplate=True).dataset["text"][:]
+        assert kept == [page, code, rst, GOOD[3], crawled, GOOD[5], listed]
+    assert hd.clean(rows, strip_boilerplate=True).dataset["text"][:] == [MENU + GOOD[6], GOOD[7]]
+
+
+def test_code_is_not_judged_as_prose(tmp_path):
+    texts = {
+        "repetitive": "".join(
+            f"assert x.is_{name} is False and y is not None and z is None\n" for name in "abcdefghijklmnopqrst"
+        ),
+        "few common words": "".join(f"import module{number}\n" for number in range(50)),
+        "words out of order": " ".join(random.Random(0).sample(GOOD[0].split(), len(GOOD[0].split()))),
+        "garbled": "x = '\ufffd\ufffd\ufffd'",
+    }
+    rows = rows_of(texts.values())
+    assert list(reasons(hd.clean(rows, like=SAMPLE)).values()) == list(texts)
+    for told in {"kind": "code"}, {"path": "a/b.py"}:
+        file = write_rows(tmp_path / "rows.jsonl", [rows[0], *(row | told for row in rows)])
+        assert reasons(hd.clean(file, like=SAMPLE)) == {0: "repetitive", 4: "garbled"}
 
 
 def test_passages_are_judged_apart_and_rows_still_add_up():
