@@ -60,7 +60,7 @@ class FileInput(Input):
         self._warnings_given: set[str] = set()
         self._source_name = source_name or _path_within(named_folder, location)
         self._format = FORMATS[source.format or format or format_of(location.path) or self._format_if_untold()]
-        self._html_column = getattr(source, "html_column", None) if self._format.holds == "table" else None
+        self._html_column = source.html_column if self._format.holds == "table" else None
         if self._html_column:
             self._wanted_columns = {*wanted_columns, self._html_column.lower()}
         self.has_documents = self._format.has_documents or bool(self._html_column)

@@ -62,6 +62,7 @@ class Input(ABC):
     folder: str | None = None  # the path or URL from which the paths in its rows start
     locations: tuple[Location, ...] = ()  # what an output must not replace: its files, and the folder that was named
     stated_digest: str | None = None  # for the report, where it has one without being read
+    listing: Mapping[str, object] | None = None  # how its folder or archive was read; only the first input has this
     can_be_read_again: bool = True  # a pipe or a generator cannot
     can_travel: bool = False  # whether a worker on another machine can read it
     decoding: Literal["none", "quick", "slow"] = "none"  # what it costs to decompress, transcode or parse it

@@ -191,6 +191,8 @@ class Processor(Generic[Value]):
         if parsed.notes and self.stage.expects_text(columns, self.text_columns):
             noted = (parsed.notes.get(position) for position in positions.tolist())
             opened.event.notes.update(Counter(filter(None, noted)))
+        if flags := cut.block.flags():
+            opened.event.notes.update(Counter(filter(None, map(flags.get, positions.tolist()))))
         for position in bad_positions:
             opened.note_bad_row(position, problems[position])
         return opened

@@ -3,12 +3,12 @@
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Generic, TypedDict, TypeVar
+from typing import Generic, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 import xxhash
@@ -65,6 +65,7 @@ class InputEntry(TypedDict):
     digest: str | None
     first_row: int
     rows: int
+    folder: NotRequired[Mapping[str, object]]  # how the folder or archive that starts with it was read
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,8 @@ class Corpus:
         for number, (one, rows) in enumerate(zip(self.inputs, self.ledger.input_rows, strict=True)):
             digest = _digest_of_input(list(self._digests[number].values())) or one.stated_digest
             entries.append(InputEntry(name=one.name, bytes=one.size, digest=digest, first_row=rows_before, rows=rows))
+            if one.listing:
+                entries[-1]["folder"] = one.listing
             rows_before += rows
         return entries
 

@@ -34,6 +34,7 @@ from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.arrow import Row, find_column, number_array, table_to_rows, text_array
 from hf_dataprep.io.files import FileInput
 from hf_dataprep.io.formats.names import extension_of
+from hf_dataprep.io.formats.table import CODE_EXTENSIONS
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS
@@ -57,13 +58,8 @@ _PATH_COLUMNS = ("source", "path")
 _KIND_COLUMNS = CHAT_COLUMNS | {"kind", *_PATH_COLUMNS}
 _TELLING_COLUMNS = {*_KIND_COLUMNS, *_SOURCE_COLUMNS, *ANSWER_COLUMNS, "answer", "rejected", "document"}
 
-_CODE_EXTENSIONS = frozenset(
-    """
-    bash bat c cjs clj cmake cpp cs css cu cuh cxx dart erl ex exs f90 go groovy h hpp hs java jl js jsx kt lua m mjs
-    php proto ps1 py pyi pyx r rb scala scss sh sql swift tf toml ts tsx vue yaml yml zig zsh
-    """.split()
-)
 _CODE_OR_COUNTRY = frozenset(["cc", "ml", "pl", "rs"])  # these end many sites' names, so they count only after a folder
+_CODE_EXTENSIONS = frozenset(CODE_EXTENSIONS) - _CODE_OR_COUNTRY
 
 _FOLDER = "origins"
 _EXTENSION = ".pq"  # so that a pattern for the rows, such as `**/*.parquet`, does not take these too

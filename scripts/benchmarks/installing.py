@@ -19,6 +19,8 @@ LIBRARIES = [
 ]
 # datatrove needs an older xxhash than we do.
 APART = ["gaoya==0.2.2", "datatrove==0.10.1", "xxhash<4", "orjson", "regex", "spacy", "tokenizers"]
+# For its WARC reader and its extractor. python-magic needs the system's libmagic.
+APART += ["faust-cchardet", "lxml_html_clean", "python-magic", "trafilatura", "warcio"]
 
 
 @cache

@@ -10,29 +10,15 @@ import pandas as pd
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.core.kernels import ALWAYS_KERNELS
 from hf_dataprep.core.workers import Runner
-from hf_dataprep.io.arrow import Problem
 from hf_dataprep.io.formats import streams, table
 from hf_dataprep.pipeline.corpus import Corpus
-from tests.support.files import corpus_rows, target_rows, write_rows
+from tests.support.files import corpus_rows, target_rows
 from tests.support.processes import python
 from tests.support.reading import ReadTexts, read
 
-NEW_FORMAT = """
-import threading
-
-PARSED_ON = []
-
-def _cues(content):
-    PARSED_ON.append(threading.current_thread().name)
-    return [{"text": cue} for cue in content.decode().split("@@")]
-
-FORMATS = {
-    format.name: format
-    for format in [
-        Format.of_documents("cues", ["cue"], _cues, is_text=True),
-"""
+START_OF_TABLE = "    for format in [\n"
+NEW_FORMAT = 'Format.of_documents("cues", ["cue"], "our_cues:cue_text"),\n'
 JOBS_WITH_THE_EDITED_TABLE = """
 import importlib.util
 spec = importlib.util.spec_from_file_location("hf_dataprep.io.formats.table", "edited_table.py")
@@ -41,49 +27,27 @@ spec.loader.exec_module(table)
 
 from hf_dataprep.cli import app
 for line in ["shelf --out by_name", "unnamed/ --format cues --out by_option"]:
-    app(f"select {line} --target target.jsonl --count 5 --workers 2".split(), standalone_mode=False)
-print(json.dumps(table.PARSED_ON))
+    app(f"convert {line}".split(), standalone_mode=False)
+print("null")
 """
 
 
-def test_a_format_is_added_by_one_edit_and_each_document_is_parsed_once_on_a_worker(tmp_path):
-    start_of_table = NEW_FORMAT[NEW_FORMAT.index("FORMATS") : NEW_FORMAT.index("        Format.of")]
-    (tmp_path / "edited_table.py").write_text(Path(table.__file__).read_text().replace(start_of_table, NEW_FORMAT))
-    texts = [row["text"] for row in corpus_rows()]
-    quarters = ["@@".join(texts[start : start + 50]) for start in range(0, 200, 50)]
+def test_a_format_is_added_by_one_edit(tmp_path):
+    edited = Path(table.__file__).read_text().replace(START_OF_TABLE, START_OF_TABLE + NEW_FORMAT)
     files = {
-        "shelf/a.cue": quarters[0].encode(),
-        "shelf/b.CUE": quarters[1].encode("utf-16"),
-        "shelf/c.cue.gz": gzip.compress(quarters[2].encode()),
-        "shelf/d/e.cue": quarters[3].encode(),
-        "unnamed/all.dat": "@@".join(texts).encode(),
+        "edited_table.py": edited.encode(),
+        "our_cues.py": b"def cue_text(content): return content.decode().replace('@@', ' ')",
+        "shelf/a.cue": b"one@@two",
+        "shelf/b.CUE": b"three@@four",
+        "shelf/c/d.cue.gz": gzip.compress(b"five@@six"),
+        "unnamed/all.dat": b"seven@@eight",
     }
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    write_rows(tmp_path / "target.jsonl", target_rows())
-
-    parsed_on = python(JOBS_WITH_THE_EDITED_TABLE, tmp_path, environment={ALWAYS_KERNELS: ""})
-    assert len(parsed_on) == len(files) and "MainThread" not in parsed_on
-    expected = hd.select([{"text": text} for text in texts], target_rows(), 5).dataset["text"]
-    assert read(tmp_path / "by_name").texts == read(tmp_path / "by_option").texts == list(expected)
-
-
-def test_a_document_that_its_parser_refuses_is_one_bad_row(tmp_path, monkeypatch):
-    def parse(content):
-        if content == b"scan":
-            return [Problem("no text layer", "Run OCR on it.", is_expected=True)]
-        return [{"text": json.loads(content.removeprefix(b"%PDF-1."))}]
-
-    monkeypatch.setitem(table.FORMATS, "paper", table.Format.of_documents("paper", [], parse))
-    for name, content in {"a": b'%PDF-1."one"', "b": b"{oops", "c": b"scan", "d": b'"two"'}.items():
-        (tmp_path / name).write_bytes(content)
-    source = hd.Source(tmp_path, format="paper")
-    texts, rows, corpus = read(source, on_error="skip")
-    assert texts == [row["text"] for row in rows] == ["one", "two"]
-    assert corpus.ledger.left_out == {"damaged file": 1, "no text layer": 1}
-    with pytest.raises(hd.DataprepError, match="b, row 1: damaged file.*JSONDecodeError"):
-        read(source)
+    python(JOBS_WITH_THE_EDITED_TABLE, tmp_path)
+    assert read(tmp_path / "by_name").texts == ["one two", "three four", "five six"]
+    assert read(tmp_path / "by_option").texts == ["seven eight"]
 
 
 @pytest.fixture

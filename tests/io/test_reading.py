@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import random
+import sys
 
 import fsspec
 import pyarrow as pa
@@ -228,7 +229,7 @@ def test_a_file_that_changes_between_passes_is_noticed(tmp_path):
         (["some text", "more text"], "A string is a location"),
         ({"train": []}, "Pass one split"),
         (5, "got int"),
-        (__file__, "format="),
+        (sys.executable, "format="),
     ],
 )
 def test_bad_sources(source, message):

@@ -11,6 +11,7 @@ from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.jobs import command_line, corpus_jobs, save_example_model
 from tests.support.services import ADDRESS, Services, free_port, ray_cluster, why_no_namespace
+from tests.support.warcs import page, response, write_warc
 
 pytestmark = pytest.mark.xdist_group("services")
 
@@ -65,6 +66,21 @@ def test_ray_writes_the_same_files_as_the_local_engine(cluster, folder):
         "-m", "hf_dataprep", *f"fit-dsir --target target.jsonl --raw raw.jsonl --out x {RAY}".split(), cwd=folder
     )
     assert "error: raw.jsonl, line 201: not a JSON object" in failed.communicate(timeout=200)[1]
+
+
+def test_ray_extracts_each_document_once(cluster, folder):
+    texts = [row["text"] for row in corpus_rows(120)]
+    pages = [response(f"http://a.test/{number}", page(text)) for number, text in enumerate(texts[:100])]
+    write_warc(folder / "raw.warc.gz", [*pages, response("http://a.test/gone", "", status="404 Not Found")])
+    for number, text in enumerate(texts[100:]):
+        (folder / f"{number}.pdf").write_text(f"{folder / 'noted'} {text}")
+    # A file takes its format along to the workers, so there too the PDFs' extractor is one that notes each.
+    noting = "from hf_dataprep.io.formats.table import FORMATS, Format\n"
+    noting += "FORMATS['pdf'] = Format.of_documents('pdf', ['pdf'], 'tests.support.extractors:note')\n"
+    select = "select raw.warc.gz '*.pdf' --target target.jsonl --count 60 --out"
+    cluster.succeed("-c", noting + DRIVER, json.dumps([f"{select} local", f"{select} ray {RAY}"]), cwd=folder)
+    assert folder_bytes(folder / "ray") == folder_bytes(folder / "local") != {}
+    assert sorted((folder / "noted").read_text().splitlines()) == sorted(2 * texts[100:])
 
 
 def test_a_worker_killed_midway_changes_nothing(cluster, folder):

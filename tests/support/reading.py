@@ -1,12 +1,18 @@
 """Reading a source as the jobs do, and making files for that."""
 
+import re
+import tempfile
 import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 from xml.sax.saxutils import escape
 
 import numpy as np
+import pytest
 
+import hf_dataprep as hd
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.io.arrow import table_to_rows
 from hf_dataprep.pipeline.corpus import Corpus
@@ -47,6 +53,25 @@ def read(source, text_columns=None, **options):
     for scanned in corpus.fetch(ReadTable(), readable):
         tables.add(scanned.value)
     return Read(texts, [row for table in tables.load_each() for row in table_to_rows(table)], corpus)
+
+
+def converted(content, suffix):
+    """`hd.convert`'s result for one file. The workers stay for the next, which spares each test their start."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch("hf_dataprep.pipeline.corpus.stop_idle_workers"):
+        file = Path(folder) / f"document{suffix}"
+        file.write_bytes(content)
+        return hd.convert(file)
+
+
+def converted_text(content, suffix):
+    return read(converted(content, suffix)).texts[0]
+
+
+def reason_of(content, suffix):
+    """Why a file gives no row."""
+    with pytest.raises(hd.DataprepError, match="No document could be read") as caught:
+        converted(content, suffix)
+    return re.search(r": (.+?) \(1\)", str(caught.value))[1]
 
 
 def _cell(place, value):

@@ -81,6 +81,10 @@ class Block(ABC):
     def take(self, positions: Sequence[int]) -> pa.Table:
         """These readable rows, with all their columns. Where it can, it parses no others."""
 
+    def flags(self) -> Mapping[int, str]:
+        """By position, what the report must say of rows whose documents were read only in part."""
+        return {}
+
     def text_column(self, name: str) -> Parsed[pa.Array] | None:
         """A column as `large_string`, where it can be had without building Python rows."""
         return None
@@ -98,7 +102,8 @@ class Block(ABC):
         block = self._as_table()
         lines = None if block._lines is None else list(map(int, block._lines))
         content = table_to_bytes(block._table)
-        return msgspec.msgpack.encode([content, block._table.num_rows, lines, block._problems, block.has_header])
+        known = [lines, block._problems, block.has_header, block._flags]
+        return msgspec.msgpack.encode([content, block._table.num_rows, *known])
 
     def _as_table(self) -> "TableBlock":
         parsed = self.rows()
@@ -109,7 +114,7 @@ class Block(ABC):
             buffers = [np.packbits(is_good, bitorder="little"), np.cumsum(is_good, dtype=np.int64) - 1]
             indices = pa.Array.from_buffers(pa.int64(), len(is_good), list(map(pa.py_buffer, buffers)))
             table = table.take(indices) if table.num_columns else _without_columns(len(is_good))
-        return TableBlock(table, parsed.lines, parsed.problems, self.has_header)
+        return TableBlock(table, parsed.lines, parsed.problems, self.has_header, self.flags())
 
 
 def _without_columns(num_rows: int) -> pa.Table:
@@ -123,9 +128,9 @@ def _stored_table(content: bytes, num_rows: int) -> pa.Table:
 
 
 def unpack_saved(saved: bytes) -> Block:
-    kind = tuple[bytes, int, list[int] | None, dict[int, Problem], bool]
-    content, num_rows, lines, problems, has_header = msgspec.msgpack.decode(saved, type=kind)
-    return TableBlock(_stored_table(content, num_rows), lines, problems, has_header)
+    kind = tuple[bytes, int, list[int] | None, dict[int, Problem], bool, dict[int, str]]
+    content, num_rows, *known = msgspec.msgpack.decode(saved, type=kind)
+    return TableBlock(_stored_table(content, num_rows), *known)
 
 
 class Entry(NamedTuple):
@@ -167,12 +172,17 @@ class TableBlock(Block):
         lines: Sequence[int] | None = None,
         problems: Mapping[int, Problem] | None = None,
         has_header: bool = False,
+        flags: Mapping[int, str] | None = None,
     ) -> None:
         self.size = table.nbytes
         self.has_header = has_header
         self._table = table
         self._lines = lines
         self._problems = problems or {}
+        self._flags = flags or {}
+
+    def flags(self) -> Mapping[int, str]:
+        return self._flags
 
     def rows(self) -> Parsed[Sequence[Row | None]]:
         problems = dict(self._problems)
@@ -210,7 +220,7 @@ class TableBlock(Block):
 
     def pack(self) -> Packed:
         lines = None if self._lines is None else array("q", self._lines)
-        known = (lines, self._problems, self.has_header)
+        known = (lines, self._problems, self.has_header, self._flags)
         rows = self._table.num_rows
         return Packed(table_to_bytes(self._table), lambda content: TableBlock(_stored_table(content, rows), *known))
 

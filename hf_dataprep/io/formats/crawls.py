@@ -145,7 +145,8 @@ def _page(url: str, headers: HeaderMap, content: bytes, readings: Mapping[str, R
     if isinstance(body, Problem):
         return body
     extractor, is_binary = readings[media_type]
-    return Document(body, extractor, None if is_binary else _encoding(content_type), url)
+    flag = "cut short by the crawler" if "WARC-Truncated" in headers else None
+    return Document(body, extractor, None if is_binary else _encoding(content_type), url, flag=flag)
 
 
 def _problem_of_status(status: int | None) -> Problem | None:

@@ -5,7 +5,7 @@ that gives no text keeps its position, is counted by reason, and stops no job.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,10 +21,8 @@ from hf_dataprep.io.formats.streams import DamagedFile, OpenFile
 SECONDS_A_DOCUMENT = 60
 SECONDS_A_MEGABYTE = 10  # on top of that
 
-DAMAGED = "damaged document"
-TOO_LARGE = Problem(
-    "document too large", f"A document may have {blocks.MAX_ROW_BYTES >> 20} MB. Split it.", is_expected=True
-)
+DAMAGED = "damaged file"
+TOO_LARGE = Problem("too large", f"A document may have {blocks.MAX_ROW_BYTES >> 20} MB. Split it.", is_expected=True)
 
 _EMPTY = Problem("empty document", "It has no text.", is_expected=True)
 _NO_MAIN_TEXT = Problem("no main text", "It has only menus and the like, or scripts write its text.", is_expected=True)
@@ -40,9 +38,11 @@ class Document(NamedTuple):
     encoding: str | None = None  # as the user or a server stated it
     source: str = ""
     kind: str = "prose"
+    flag: str | None = None  # if it is known to be only a part
 
 
-def extract_texts(documents: Sequence[Document | Problem]) -> list[str | Problem]:
+def _extract_texts(documents: Sequence[Document | Problem]) -> tuple[list[str | Problem], dict[int, str]]:
+    """And by position, the flags of those that were read only in part."""
     calls = {
         position: _call_for(one, one.extractor)
         for position, one in enumerate(documents)
@@ -50,6 +50,7 @@ def extract_texts(documents: Sequence[Document | Problem]) -> list[str | Problem
     }
     extracted = dict(zip(calls, run_calls(list(calls.values())), strict=True))
     texts: list[str | Problem] = []
+    flags = {position: one.flag for position, one in enumerate(documents) if isinstance(one, Document) and one.flag}
     for position, document in enumerate(documents):
         if isinstance(document, Problem):
             texts.append(document)
@@ -57,9 +58,12 @@ def extract_texts(documents: Sequence[Document | Problem]) -> list[str | Problem
             texts.append(_as_written(document))
         elif isinstance(outcome := extracted[position], Failure):
             texts.append(_problem_of(outcome, calls[position]))
-        else:
+        elif isinstance(outcome, str):
             texts.append(outcome if outcome.strip() else _NO_MAIN_TEXT)
-    return texts
+        else:  # a `PartlyRead`
+            text, flags[position] = outcome
+            texts.append(text)
+    return texts, flags
 
 
 def _call_for(document: Document, extractor: str) -> Call:
@@ -88,6 +92,7 @@ def _problem_of(failure: Failure, call: Call) -> Problem:
 
 class _ExtractingBlock(Block):
     _block: RowsBlock | None = None
+    _flags: Mapping[int, str]
 
     @abstractmethod
     def _extract(self) -> RowsBlock: ...
@@ -99,6 +104,10 @@ class _ExtractingBlock(Block):
 
     def rows(self) -> Parsed[Sequence[Row | None]]:
         return self._extracted().rows()
+
+    def flags(self) -> Mapping[int, str]:
+        self._extracted()
+        return self._flags
 
     def take(self, positions: Sequence[int]) -> pa.Table:
         return self._extracted().take(positions)
@@ -115,8 +124,9 @@ class DocumentsBlock(_ExtractingBlock):
         self._names_sources = names_sources
 
     def _extract(self) -> RowsBlock:
+        texts, self._flags = _extract_texts(self._documents)
         entries: list[Row | Problem] = []
-        for document, text in zip(self._documents, extract_texts(self._documents), strict=True):
+        for document, text in zip(self._documents, texts, strict=True):
             if isinstance(document, Problem):
                 entries.append(document)
             elif isinstance(text, str):
@@ -183,8 +193,9 @@ class HtmlColumnBlock(_ExtractingBlock):
             parsed.problems[position] if row is None else self._document(row.get(self._column))
             for position, row in enumerate(parsed.values)
         ]
+        texts, self._flags = _extract_texts(documents)
         entries: list[Row | Problem] = []
-        for row, text in zip(parsed.values, extract_texts(documents), strict=True):
+        for row, text in zip(parsed.values, texts, strict=True):
             if isinstance(text, Problem):
                 entries.append(text)
             else:

@@ -10,6 +10,7 @@ To add a format, add an entry to `FORMATS`. For a format of documents, name a fu
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias
 
 from hf_dataprep.io.formats.names import extension_of
@@ -42,8 +43,8 @@ class Format:
             finds such places near them.
         is_slow: Whether a job that reads it again should keep its rows, and not decode it twice.
         is_secondary: Whether a folder's listing passes it over beside tables, as notes on them or the same rows again.
-        extractor: "module:function", which a worker process calls with a document's bytes. It gives the text, or
-            raises `Unreadable`. If the format is not binary and an encoding was stated, it gets that too.
+        extractor: "module:function", which a worker process calls with a document's bytes. It gives the text or a
+            `PartlyRead`, or raises `Unreadable`. If the format is not binary, it also gets any stated encoding.
         media_types: By which a crawl's responses are known to have this format.
     """
 
@@ -75,7 +76,7 @@ class Format:
         return cls(
             name,
             extensions,
-            _read_document,
+            partial(_read_document, extractor=extractor, is_binary=is_binary, holds=holds),
             holds=holds,
             is_binary=is_binary,
             is_secondary=True,
@@ -89,12 +90,11 @@ class Format:
         return self.holds not in ("table", "lines")
 
 
-def _read_document(file: "OpenFile") -> "Iterator[Block]":
+def _read_document(file: "OpenFile", extractor: str | None, is_binary: bool, holds: Holds) -> "Iterator[Block]":
     from hf_dataprep.io.formats.documents import document_blocks
 
-    format = FORMATS[str(file.settings.format)]
-    is_code = "code" in (format.holds, holds_of(file.settings.source_name)) and not format.extractor
-    return document_blocks(file, format.extractor, format.is_binary, "code" if is_code else "prose")
+    is_code = "code" in (holds, holds_of(file.settings.source_name)) and not extractor
+    return document_blocks(file, extractor, is_binary, "code" if is_code else "prose")
 
 
 def _read_crawl(file: "OpenFile") -> "Iterator[Block]":
