@@ -182,12 +182,17 @@ def _input_digest(word: str, reads_cards: bool) -> str:
     path = os.path.expanduser(word)
     if os.path.isfile(path) or os.path.isdir(path):
         has_idle_card = not reads_cards and own_report(Location.parse(path))
-        return _local_digest([path], [CARD_FILE] if has_idle_card else ())
+        return _local_digest([path, *_ignore_files(path)], [CARD_FILE] if has_idle_card else ())
     if word == "-" or os.path.exists(path):  # a pipe
         return _unknown()
     if matches := sorted(glob.glob(path, recursive=True)):
         return _local_digest(matches)
     return _remote_version(word)
+
+
+def _ignore_files(path: str) -> list[str]:
+    """They are hidden, but decide which of a folder's files are read."""
+    return sorted(glob.glob(os.path.join(glob.escape(path), "**", ".gitignore"), recursive=True))
 
 
 def _local_digest(paths: Sequence[str], left_out: Collection[str] = ()) -> str:

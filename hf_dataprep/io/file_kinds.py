@@ -9,6 +9,7 @@ from hf_dataprep.io.formats.names import extension_of
 Clutter: TypeAlias = Literal["secret", "binary", "picture", "lock", "minified", "generated", "settings", "licence"]
 
 LONGEST_CODE = 1 << 20  # in bytes. Longer files are data or bundles
+LONGEST_KEY_FILE = 16 << 10
 
 _PICTURES = frozenset("ai avif bmp eps gif heic icns ico jpeg jpg png psd svg svgz tif tiff webp".split())
 _BINARIES = frozenset(
@@ -32,10 +33,10 @@ _SECRET_NAME = _any_of(
     r"(secrets?|credentials?|passwords?|token|(api|private|secret)[_-]?keys?)(\.txt)?",
     r"(credentials?|secrets?|token|kaggle|client_secret.*|service[_-]?account.*)\.json|.*_accessKeys\.csv",
 )
-_HINT_OF_A_SECRET = _any_of("key|secret|token|passw|cred|env|rsa")
 _NAMES: dict[Clutter, re.Pattern[str]] = {
     "lock": _any_of(
-        r".*\.(lock|lockb|lockfile)|.*[.-]lock\.(json|ya?ml|toml)", r"pylock\..*toml|go\.sum|npm-shrinkwrap\.json"
+        r".*\.(lock|lockb|lockfile)|.*[.-]lock\.(json|ya?ml|toml)",
+        r"pylock\..*toml|go\.sum|npm-shrinkwrap\.json",
     ),
     "minified": _any_of(r".*[.-](min|bundle)\.(js|mjs|css)"),
     "generated": _any_of(
@@ -54,7 +55,8 @@ _NAMES: dict[Clutter, re.Pattern[str]] = {
 
 _GENERATED_MARK = re.compile(
     rb"^\W*(@generated|(this (file|code) (is|was|has been) |code |file )?(auto-?|automatically )generated\b"
-    rb"|(this (file|code) (is|was|has been)|code|file) generated\b|generated (by|from|with)\b|.*generated.*do not edit)",
+    rb"|(this (file|code) (is|was|has been)|code|file) generated\b"
+    rb"|generated (by|from|with)\b|.*generated.*do not edit)",
     re.IGNORECASE | re.MULTILINE,
 )
 _HEADER_LINES = 10
@@ -88,10 +90,6 @@ def is_named_as_secret(base_name: str) -> bool:
     return _SECRET_NAME.fullmatch(base_name) is not None
 
 
-def hints_at_a_secret(base_name: str) -> bool:
-    return _HINT_OF_A_SECRET.search(base_name) is not None
-
-
 def clutter_by_name(base_name: str) -> Clutter | None:
     if is_named_as_secret(base_name):
         return "secret"
@@ -103,6 +101,12 @@ def clutter_by_name(base_name: str) -> Clutter | None:
     return next((kind for kind, pattern in _NAMES.items() if pattern.fullmatch(base_name)), None)
 
 
+def _sets_a_secret(content: bytes) -> bool:
+    lower = content.lower()
+    has_a_word = any(word in lower for word in (b"passw", b"secret", b"token", b"key"))  # far quicker than the pattern
+    return has_a_word and _SECRET_SETTING.search(content) is not None
+
+
 def clutter_by_content(base_name: str, start: bytes, is_code: bool) -> Clutter | None:
     """`start` has a byte more than `LONGEST_CODE`, if the file does."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -111,7 +115,7 @@ def clutter_by_content(base_name: str, start: bytes, is_code: bool) -> Clutter |
         return "binary"
     if any(key.search(start) for key in _KEYS):
         return "secret"
-    if extension_of(base_name) in _SETTINGS_EXTENSIONS and _SECRET_SETTING.search(start):
+    if extension_of(base_name) in _SETTINGS_EXTENSIONS and _sets_a_secret(start):
         return "secret"
     if not is_code:
         return None

@@ -24,7 +24,7 @@ from hf_dataprep.io.folders import LONGEST_BOOK, choose_files, opens_archives
 from hf_dataprep.io.formats.names import describe_foreign_name
 from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
 from hf_dataprep.io.formats.streams import READ_BYTES
-from hf_dataprep.io.formats.table import format_of
+from hf_dataprep.io.formats.table import format_of, holds_of
 from hf_dataprep.io.inputs import Input, MemoryInput
 from hf_dataprep.io.listings import matches_of_split, warn_of_passing_over
 from hf_dataprep.io.location import Location, without_credentials
@@ -64,7 +64,8 @@ def _as_hub_id(text: str) -> re.Match[str] | None:
     hub = _HUB_ID.fullmatch(text)
     if hub is None or os.path.isdir(hub["owner"]):
         return None
-    names_a_file = format_of(hub["id"]) or is_archive(hub["id"]) or describe_foreign_name(hub["id"])
+    is_readable = holds_of(hub["id"]) not in (None, "code")  # a dataset's name may well end in .pl or .cs
+    names_a_file = is_readable or is_archive(hub["id"]) or describe_foreign_name(hub["id"])
     return None if names_a_file else hub
 
 

@@ -16,10 +16,11 @@ from hf_dataprep.io import listings
 from hf_dataprep.io.archives import is_archive
 from hf_dataprep.io.file_kinds import (
     LONGEST_CODE,
+    LONGEST_KEY_FILE,
     WEB_ASSETS,
+    Clutter,
     clutter_by_content,
     clutter_by_name,
-    hints_at_a_secret,
     is_named_as_secret,
 )
 from hf_dataprep.io.formats.names import extension_of, names_held_out_split
@@ -81,6 +82,12 @@ def choose_files(
 
 def _has_few(names: Collection[str]) -> bool:
     return len(names) <= _FEW
+
+
+def _beside_train_folders(folders: Set[str]) -> tuple[str, ...]:
+    """Those named as a held-out split. A project's `tests/` is none, even beside its `train/`."""
+    beside = (folder for folder in folders if f"{folder_of(folder)}train/" in folders)
+    return tuple(folder for folder in beside if names_held_out_split(base_name(folder[:-1]).removesuffix("tests")))
 
 
 class _Chooser:
@@ -167,7 +174,10 @@ class _Chooser:
         return choice
 
     def _is_hidden(self, name: str) -> bool:
-        return self._pattern is None and _HIDDEN.search(name) is not None
+        if not _HIDDEN.search(name):
+            return False
+        is_matched = self._pattern is not None and not self._tree.files[name].member
+        return not (is_matched and self._holds(name) == "table")
 
     def _holds(self, name: str) -> str | None:
         format = self._format_of(name)
@@ -241,7 +251,8 @@ class _Chooser:
         return self._tables_prevail(tables, texts)
 
     def _tables_prevail(self, tables: list[str], texts: list[str]) -> bool:
-        is_project = self._tree.has_manifest("") or (".git" in self._tree.files and not _has_few(texts))
+        is_checkout = any(mark in self._tree.files for mark in (".git", "__init__.py")) and not _has_few(texts)
+        is_project = is_checkout or self._tree.has_manifest("") or all(map(self._is_in_an_inner_project, tables))
         if is_project and not _has_few(texts):
             tables = [name for name in tables if not self._tree.place_of(name)]
         text_bytes = self._bytes(texts)
@@ -270,6 +281,9 @@ class _Chooser:
         if table_bytes <= 10 * text_bytes:
             return False
         raise self._ambiguous(tables, texts)
+
+    def _is_in_an_inner_project(self, name: str) -> bool:
+        return any(folder and self._tree.has_manifest(folder) for folder in folders_above(name))
 
     def _texts(self, names: Sequence[str]) -> list[str]:
         """The documents and code that bear on how a folder is read."""
@@ -335,10 +349,12 @@ class _Chooser:
     # Tables
 
     def _as_tables(self, names: Sequence[str], overruled: Set[str]) -> _Choice:
-        secrets = set() if "secret" in overruled else {name for name in names if is_named_as_secret(base_name(name))}
-        candidates = [name for name in names if name not in secrets]
+        clutter = {name: kind for name in names if (kind := self._clutter_among_data(name)) and kind not in overruled}
+        candidates = [name for name in names if name not in clutter]
         chosen: list[str] = []
         if candidates and self._pattern is not None:
+            if any(self._tree.files[name].member for name in candidates):  # an archive is a whole folder
+                candidates = listings.as_their_writers_list(self._tree, candidates)
             chosen = listings.glob_files(candidates, self._pattern, self._label, self._source)
         elif candidates:
             chosen = listings.folder_files(self._tree, candidates, self._source)
@@ -346,8 +362,13 @@ class _Chooser:
         outputs = self._outputs(names)
         for name in set(names).difference(chosen):
             is_ours = name.startswith(outputs)
-            choice.reasons[name] = "secret" if name in secrets else "other" if is_ours else self._kind_beside_data(name)
+            choice.reasons[name] = clutter.get(name) or ("other" if is_ours else self._kind_beside_data(name))
         return choice
+
+    def _clutter_among_data(self, name: str) -> Clutter | None:
+        if is_named_as_secret(base_name(name)):
+            return "secret"
+        return "picture" if self._source.format and self._clutter_by_name(name) == "picture" else None
 
     def _kind_beside_data(self, name: str) -> str:
         if _README.fullmatch(base_name(name)):
@@ -409,15 +430,20 @@ class _Chooser:
         formats = Counter(map(self._format_of, others))
         folders = {above for folder in set(map(folder_of, names)) for above in (folder, *folders_above(folder))}
         projects = set(filter(tree.has_manifest, folders))
-        if not is_bulk and (not texts or formats.keys() & {"code", "document", "rst", "latex", "notebook"}):
+        held_out = _beside_train_folders(folders)
+        has_splits = any(name.startswith(held_out) for name in texts)
+        if (
+            not is_bulk
+            and not has_splits
+            and (not texts or formats.keys() & {"code", "document", "rst", "latex", "notebook"})
+        ):
             projects |= {folder for folder in folders if f"{folder}.git" in tree.files}
-        has_splits = any(map(_OF_TRAINING.search, map(folder_of, texts)))
         if 2 * formats["code"] > len(texts) and not has_splits:
             projects.add("")
         pages = sum(formats[format] for format in _PAGE_FORMATS)
         has_front_page = any(folder + page in tree.files for folder in folders for page in _FRONT_PAGES)
         is_site = has_front_page and 2 * pages > len(texts) and not has_splits
-        return _Layout(projects, is_site, has_html, is_bulk)
+        return _Layout(projects, is_site, has_html, is_bulk, held_out=held_out)
 
     def _reasons(self, name: str, layout: "_Layout", is_in_an_output: bool) -> Iterable[str]:
         """All that speak against reading a file. Those that take opening it come last."""
@@ -450,10 +476,8 @@ class _Chooser:
             yield "binary" if FORMATS[format].is_binary else "another format"
         if not format and not given and not (is_in_a_project and self._told_without_extension(name)):
             yield "unknown format"
-        if self._is_worth_looking_into(name, is_in_a_project):
-            start = tree.files[name].start(LONGEST_CODE + 1)
-            if clutter := clutter_by_content(base, start, is_code=format == "code"):
-                yield clutter
+        if clutter := self._clutter_by_content(name, is_in_a_project):
+            yield clutter
 
     def _reasons_outside_projects(self, name: str, layout: "_Layout") -> Iterable[str]:
         format = self._format_of(name)
@@ -466,12 +490,18 @@ class _Chooser:
         if layout.is_bulk and self._pattern is None and "/__" in f"/{name}":
             yield "set aside"
 
-    def _is_worth_looking_into(self, name: str, is_in_a_project: bool) -> bool:
-        """A plain folder may hold a million documents, and opening each twice would be felt."""
+    def _clutter_by_content(self, name: str, is_in_a_project: bool) -> Clutter | None:
+        file = self._tree.files[name]
         format = self._format_of(name) or self._source.format
         if format and (FORMATS[format].is_binary or (FORMATS[format].extractor and format != "notebook")):
-            return False
-        return is_in_a_project or self._holds(name) in (None, "code") or hints_at_a_secret(base_name(name))
+            return None
+        if is_in_a_project or self._holds(name) in (None, "code"):
+            return clutter_by_content(base_name(name), file.start(LONGEST_CODE + 1), self._holds(name) == "code")
+        # A plain folder may hold a million documents, so only what could be a key file is opened twice.
+        if file.size > LONGEST_KEY_FILE or not (file.member or file.location.is_local):
+            return None
+        clutter = clutter_by_content(base_name(name), file.start(LONGEST_KEY_FILE), is_code=False)
+        return clutter if clutter == "secret" else None
 
     def _told_without_extension(self, name: str) -> str | None:
         if extension_of(name):
@@ -497,7 +527,9 @@ class _Chooser:
         def may_be_held_out(name: str) -> bool:
             format = self._format_of(name)
             if layout.is_in_a_project(name) or layout.is_site:
-                return format == "text" and format in trained
+                return (format == "text" and format in trained) or (
+                    format != "code" and name.startswith(layout.held_out)
+                )
             if format in trained and (format != "code" or names_held_out_split(folder_of(name))):
                 return True
             if format in ("text", "document", "warc", None):
@@ -547,6 +579,7 @@ class _Layout:
     has_html: bool
     is_bulk: bool  # whether it is mostly `.txt` files or crawls
     has_strays: bool = False  # whether its few pages and scripts only go with those
+    held_out: tuple[str, ...] = ()  # folders such as `test/` beside `train/`
 
     def is_in_a_project(self, name: str) -> bool:
         return bool(self.projects) and not self.projects.isdisjoint(folders_above(name))

@@ -38,9 +38,13 @@ def folder_files(tree: Tree, names: Collection[str], source: Source) -> list[str
     like_data = [name for name in set_aside if source.format or format_of(name)]
     warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
     kept = [name for name in names if name not in set_aside]
-    kept = _without_stale_arrow_files(tree, _without_earlier_outputs(tree, kept))
-    found = _data_files(kept, tree.files, label, source)
+    found = _data_files(as_their_writers_list(tree, kept), tree.files, label, source)
     return of_split(found, label, source.split, _saved_splits(tree))
+
+
+def as_their_writers_list(tree: Tree, names: list[str]) -> list[str]:
+    """In a folder that we or `save_to_disk` wrote, only some files hold its rows."""
+    return _without_stale_arrow_files(tree, _without_earlier_outputs(tree, names))
 
 
 def glob_files(names: Collection[str], pattern: str, label: str, source: Source) -> list[str]:

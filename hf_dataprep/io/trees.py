@@ -131,6 +131,7 @@ class Tree:
         self.unlisted: Counter[str] = Counter()  # members of archives that are no plain files, by kind
         self._is_on_disk = is_on_disk
         self._is_partial = False
+        self._contents: dict[str, bytes] = {}
         self._places: dict[str, Place | None] = {"": None}  # of folders
         self._rules: dict[str, GitIgnoreSpec | None] = {}
 
@@ -183,9 +184,12 @@ class Tree:
         return [folder + name for name in members]
 
     def read(self, name: str) -> bytes:
-        with suppress(DamagedFile), self.files[name].open() as file:
-            return file.read()
-        return b""
+        """A small file that says what its folder holds. It is fetched only once."""
+        if name not in self._contents:
+            self._contents[name] = b""
+            with suppress(DamagedFile), self.files[name].open() as file:
+                self._contents[name] = file.read()
+        return self._contents[name]
 
     def has_manifest(self, folder: str) -> bool:
         """Whether it has the file by which a language's or a site's tools know the top of a project."""
@@ -229,6 +233,10 @@ class Tree:
             return "vendored"
         if _BUILT.fullmatch(name):
             return "built"
+        if name.endswith("_files") and any(
+            folder.removesuffix("_files/") + ending in self.files for ending in (".html", ".htm")
+        ):
+            return "vendored"  # what a browser saves beside a page
         is_package = f"{folder}__init__.py" in self.files
         if name in _BUILT_BESIDE_A_MANIFEST and not is_package and self._is_top_of_a_project(folder_of(folder)):
             return "built"

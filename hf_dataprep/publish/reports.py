@@ -141,7 +141,7 @@ def stated_origin(artifact: object, digest: str) -> Report | None:
     return None
 
 
-def _summarize_folders(report: Report) -> list[str]:
+def summarize_folders(report: Report) -> list[str]:
     """How each folder or archive was read, which the entry of its first input records."""
     folders = [entry["folder"] for entry in report.get("inputs", ()) if isinstance(entry, dict) and "folder" in entry]
     lines = []
@@ -162,7 +162,7 @@ def _counted(files_by_kind: Mapping[str, int]) -> str:
 
 
 def summarize_rows(report: Report) -> str:
-    lines = _summarize_folders(report)
+    lines = summarize_folders(report)
     lines += [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
     for note, count in report.get("rows_flagged", {}).items():
