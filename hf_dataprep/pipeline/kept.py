@@ -23,7 +23,7 @@ from hf_dataprep.pipeline.origins import trace
 from hf_dataprep.pipeline.results import DatasetResult
 from hf_dataprep.pipeline.scratch import StoredTable
 from hf_dataprep.pipeline.tables import Tables, write_parquet
-from hf_dataprep.publish.reports import Report, corpus_report
+from hf_dataprep.publish.reports import Report, corpus_report, summarize_folders
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -226,7 +226,7 @@ class KeptRows(DatasetResult):
 
     def __str__(self) -> str:
         report = self.report
-        lines = []
+        lines = summarize_folders(report)
         if "passages" in report:
             lines.append(f"{report['rows_in']:,} rows in, {report['rows_out']:,} with a passage out")
             lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
