@@ -116,6 +116,7 @@ class Repetitive(Filter):
 class OtherLanguage(Filter):
     reason = "other language"
     least = 0.5
+    _is_for_prose = True
     languages: Sequence[str]
 
     def score(self, texts: list[str]) -> Sequence[float]:

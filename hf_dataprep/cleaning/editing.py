@@ -6,9 +6,8 @@ sentence inside a menu.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,19 +19,17 @@ from hf_dataprep.cleaning.passages import cut_passages
 from hf_dataprep.cleaning.words import decode_character, hash_words, utf8_of
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Problem, Row, find_column, is_text, text_array
+from hf_dataprep.io.arrow import find_column, is_text, text_array
 from hf_dataprep.io.files import FileInput
-from hf_dataprep.io.formats.blocks import RowsBlock, TableBlock
 from hf_dataprep.io.formats.names import extension_of
 from hf_dataprep.io.formats.table import FORMATS, Format, format_of
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.grouping import GroupReducer, Groups, RowGroups, store_entries
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, passage_numbers
-from hf_dataprep.pipeline.origins import Kind, filled_fields, kinds_of
+from hf_dataprep.pipeline.origins import Origin, origins_in
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Batch, Outcome, Segment, Stage
 
-_PATH_COLUMNS = ("source", "path")
 _SYNTAX_OF_FORMAT: dict[str, Syntax] = {"document": "markdown", "notebook": "markdown", "rst": "rst", "latex": "latex"}
 _MARKDOWN_BLOCK = r"(?m)^(#{1,6} |```|\|[ :]*---)"  # a heading, a fence or a table
 
@@ -118,39 +115,6 @@ class Editor:
             f"{batch.segments[0].input_name}: `{option}` rewrites one column of plain text, but the text here comes "
             "from a chat, a nested column or several columns. Name one with `text_columns`."
         )
-
-
-class Origin(NamedTuple):
-    kind: Kind
-    source: str
-
-
-def origins_in(batch: Batch, rows: NDArray[np.int64]) -> list[Origin]:
-    """Of some rows, by their ascending indices. Many tables have a `source`, so no other rows are parsed for it."""
-    origins: list[Origin] = []
-    for start, segment in batch.numbered_segments():
-        first, last = np.searchsorted(rows, [start, start + len(segment)])
-        if first == last:
-            continue
-        wanted = rows[first:last] - start
-        some = _some_rows(segment, wanted)
-        sources = [_source_of(row) or segment.input_name for row in some.rows]
-        origins += map(Origin, kinds_of(Batch([some])), sources)
-    return origins
-
-
-def _some_rows(segment: Segment, wanted: NDArray[np.int64]) -> Segment:
-    """With no columns, unless some may tell a row's kind or source."""
-    rows: list[Row | Problem] = [{}] * len(wanted)
-    may_tell = any(name.lower() in ("kind", *_PATH_COLUMNS) for name in segment.columns)
-    block = TableBlock(segment.take(wanted.tolist())) if may_tell else RowsBlock(rows, 0)
-    numbers = None if segment.rows_in_input is None else segment.rows_in_input[wanted]
-    return replace(segment, positions=np.arange(len(wanted)), rows_in_input=numbers, _block=block, _parsed_rows=None)
-
-
-def _source_of(row: Row) -> str | None:
-    fields = filled_fields(row)
-    return next((fields[name] for name in _PATH_COLUMNS if isinstance(fields.get(name), str)), None)
 
 
 def _format_of(source: str) -> Format | None:

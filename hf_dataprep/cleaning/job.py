@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
-from hf_dataprep.cleaning.editing import Editor, find_repeated_lines, origins_in
+from hf_dataprep.cleaning.editing import Editor, find_repeated_lines
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
 from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
 from hf_dataprep.cleaning.options import CleanOptions
@@ -25,6 +25,7 @@ from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, Judged, Removal, Verdicts, joined
+from hf_dataprep.pipeline.origins import origins_in
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage

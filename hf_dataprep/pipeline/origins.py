@@ -8,7 +8,7 @@ record copies no text from a column, so what a user drops is gone. Own columns a
 
     trace(corpus, numbers, rows)    the record of a job's result
     origins_of(corpus, numbers)     all three, for some rows of a corpus
-    kinds_of(batch)                 for a stage
+    kinds_of(batch)                 for a stage, as is `origins_in(batch, rows)`
 """
 
 import json
@@ -17,11 +17,11 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,8 +31,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError, first_line
-from hf_dataprep.io.arrow import Row, find_column, number_array, table_to_rows, text_array
+from hf_dataprep.io.arrow import Problem, Row, find_column, number_array, table_to_rows, text_array
 from hf_dataprep.io.files import FileInput
+from hf_dataprep.io.formats.blocks import RowsBlock, TableBlock
 from hf_dataprep.io.formats.names import extension_of
 from hf_dataprep.io.formats.table import CODE_EXTENSIONS
 from hf_dataprep.io.inputs import Input
@@ -220,6 +221,39 @@ def kinds_of(batch: Batch) -> list[Kind]:
         rows = map(filled_fields, segment.rows) if may_tell else [{}] * len(segment)
         kinds += map(_kind, rows, _recorded_kinds(segment))
     return kinds
+
+
+class Origin(NamedTuple):
+    kind: Kind
+    source: str
+
+
+def origins_in(batch: Batch, rows: NDArray[np.int64]) -> list[Origin]:
+    """Of some rows, by their ascending indices. Many tables have a `source`, so no other rows are parsed for it."""
+    origins: list[Origin] = []
+    for start, segment in batch.numbered_segments():
+        first, last = np.searchsorted(rows, [start, start + len(segment)])
+        if first == last:
+            continue
+        wanted = rows[first:last] - start
+        some = _some_rows(segment, wanted)
+        sources = [_own_path(row) or segment.input_name for row in some.rows]
+        origins += map(Origin, kinds_of(Batch([some])), sources)
+    return origins
+
+
+def _some_rows(segment: Segment, wanted: NDArray[np.int64]) -> Segment:
+    """With no columns, unless some may tell a row's kind or source."""
+    rows: list[Row | Problem] = [{}] * len(wanted)
+    may_tell = any(name.lower() in ("kind", *_PATH_COLUMNS) for name in segment.columns)
+    block = TableBlock(segment.take(wanted.tolist())) if may_tell else RowsBlock(rows, 0)
+    numbers = None if segment.rows_in_input is None else segment.rows_in_input[wanted]
+    return replace(segment, positions=np.arange(len(wanted)), rows_in_input=numbers, _block=block, _parsed_rows=None)
+
+
+def _own_path(row: Row) -> str | None:
+    fields = filled_fields(row)
+    return next((fields[name] for name in _PATH_COLUMNS if isinstance(fields.get(name), str)), None)
 
 
 def marks_of(batch: Batch) -> Marks:

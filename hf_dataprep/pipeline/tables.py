@@ -195,9 +195,9 @@ def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> lis
         files.append(_OutputFile(name, folder / name, rows.schema, group))
     written = []
     with progress_bar("Writing", rows.num_rows, " rows") as bar:
-        for one in rows.runner.map(_OutputFile.write, files):
-            written.append(one)
-            bar.update(one.num_rows)
+        for fields in rows.runner.map(_OutputFile.write, files):
+            written.append(WrittenFile(*fields))  # from Ray, it comes as a list
+            bar.update(written[-1].num_rows)
     if elsewhere:
         for file in files:
             draft.adopt(file.name, file.location)
