@@ -22,6 +22,7 @@ import hf_dataprep as hd
 from hf_dataprep.core import processes
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.io.formats import documents, table
+from hf_dataprep.io.formats.crawls import record_starts
 from hf_dataprep.pipeline.batching import Processor
 from hf_dataprep.pipeline.corpus import Corpus
 from tests.support.chats import byte_tokenizer
@@ -33,6 +34,13 @@ from tests.support.warcs import page, record, response, warc_bytes, write_crawl,
 
 PROSE = "The court held that the contract was void, since neither party had signed it in time."
 OBEY = "tests.support.extractors:obey"
+
+
+@pytest.fixture(autouse=True)
+def shared_workers(request, monkeypatch):
+    """Spares their start to the tests that are not about them."""
+    if "obeying" not in request.fixturenames:
+        monkeypatch.setattr("hf_dataprep.pipeline.corpus.stop_idle_workers", lambda: None)
 
 
 def write_files(folder, files):
@@ -122,6 +130,8 @@ def test_wgets_crawl_is_read_and_nothing_is_fetched(tmp_path):
     assert texts[:2] == [PROSE, "Some notes."] and "NVIDIA Corporation" in texts[2]
     assert corpus.ledger.left_out == {"not a document": 2, "HTTP error": 1}  # robots.txt, a.css, and /about
     assert not requests
+    with open(tmp_path / "crawl.warc.gz", "rb") as file:
+        assert record_starts(file, [1])  # a large one would be cut into shards
 
 
 def test_a_response_costs_only_itself(tmp_path):

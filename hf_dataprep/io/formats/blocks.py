@@ -129,8 +129,8 @@ def _stored_table(content: bytes, num_rows: int) -> pa.Table:
 
 def unpack_saved(saved: bytes) -> Block:
     kind = tuple[bytes, int, list[int] | None, dict[int, Problem], bool, dict[int, str]]
-    content, num_rows, *known = msgspec.msgpack.decode(saved, type=kind)
-    return TableBlock(_stored_table(content, num_rows), *known)
+    content, num_rows, lines, problems, has_header, flags = msgspec.msgpack.decode(saved, type=kind)
+    return TableBlock(_stored_table(content, num_rows), lines, problems, has_header, flags)
 
 
 class Entry(NamedTuple):
