@@ -67,6 +67,11 @@ def test_a_stated_encoding_outranks_a_pages_own(tmp_path):
     assert read(hd.Source(tmp_path / "a.html", encoding="cp1251")).texts == [text]
 
 
+def test_a_notebook_takes_a_stated_encoding(tmp_path):
+    write_files(tmp_path, {"a.ipynb": '{"cells": [{"cell_type": "markdown", "source": "déjà"}]}'.encode("cp1252")})
+    assert read(hd.Source(tmp_path / "a.ipynb", encoding="cp1252")).texts == ["déjà"]
+
+
 def test_documents_with_no_text_stop_a_job_only_if_there_are_no_others(tmp_path):
     bad = {
         "app.html": "<html><body><script>start()</script></body></html>",

@@ -88,9 +88,9 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def notebook_text(content: bytes) -> str:
+def notebook_text(content: bytes, encoding: str | None = None) -> str:
     try:
-        notebook = json.loads(content)
+        notebook = json.loads(content.decode(encoding) if encoding else content)
         metadata = notebook.get("metadata", {})
         language = metadata.get("kernelspec", {}).get("language") or metadata.get("language_info", {}).get("name", "")
         language = re.sub(r"[^\w+#-]", "", language.lower())
