@@ -95,6 +95,10 @@ class HasRows(ABC):
     @abstractmethod
     def _as_input(self) -> Input: ...
 
+    def _every_split(self) -> list[Input]:
+        """As a source, a result gives only its rows to train on."""
+        return [self._as_input()]
+
 
 class MemoryInput(Input):
     """An Arrow table, a `Dataset`, an `IterableDataset`, or an iterable of rows."""

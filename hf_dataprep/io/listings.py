@@ -39,6 +39,9 @@ def folder_files(tree: Tree, names: Collection[str], source: Source) -> list[str
     warn_of_passing_over(label, like_data, "under names that start with __ or _temporary")
     kept = [name for name in names if name not in set_aside]
     found = _data_files(as_their_writers_list(tree, kept), tree.files, label, source)
+    is_ours = REPORT_FILE in tree.files and is_our_report(_parse_object(tree.read(REPORT_FILE)))
+    if is_ours and not source.split and (train := [name for name in found if name.startswith("data/train-")]):
+        return train  # with no warning, since the user asked for its other splits to be held out
     return of_split(found, label, source.split, _saved_splits(tree))
 
 

@@ -42,6 +42,8 @@ def every_split(data: Data) -> Data:
     if isinstance(data, str | os.PathLike | Source):
         source = as_source(data)
         return replace(source, split=source.split or EVERY_SPLIT)
+    if isinstance(data, HasRows):
+        return list(data._every_split())
     if isinstance(data, Mapping) and all(map(is_dataset, data.values())):  # a DatasetDict
         return cast(Data, list(data.values()))
     sources = list_sources(data)

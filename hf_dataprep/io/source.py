@@ -1,6 +1,7 @@
 """A location, with the settings for reading it that cannot be told from the file."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, Union
@@ -20,6 +21,7 @@ else:
 
 EVERY_SPLIT = "*"
 _PLAIN_TEXT = ("text", "document")  # either can read the other's files
+_WITH_SPLIT = re.compile(r"(?P<folder>.+?)::?(?P<split>\w+)")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Source:
         include, skip: Globs of paths in a folder or an archive, spelled as in .gitignore. Only what `include` matches
             is read, and nothing that `skip` matches.
         config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
+            A local folder's split can follow its path, as in "parts:test".
 
     Example:
         hd.select(hd.Source("export.dat", format="csv", encoding="cp1252"), "target.jsonl", count=100)
@@ -55,6 +58,7 @@ class Source:
     revision: str | None = None
 
     def __post_init__(self) -> None:
+        self._take_split_from_location()
         for name in ("include", "skip"):
             object.__setattr__(self, name, _as_globs(name, getattr(self, name)))
         if self.format is not None:
@@ -69,6 +73,24 @@ class Source:
             raise DataprepError(
                 f"Unknown encoding {self.encoding!r}. Use a Python codec name, such as cp1252."
             ) from None
+
+    def _take_split_from_location(self) -> None:
+        if not isinstance(self.location, str | os.PathLike):
+            return
+        given = os.fsdecode(self.location)
+        folder, split = folder_and_split(given)
+        if not split or not os.path.isdir(os.path.expanduser(folder)) or os.path.lexists(os.path.expanduser(given)):
+            return
+        if self.split not in (None, split):
+            raise DataprepError(f"{given} names a split already. Leave out `Source(split=...)`.")
+        object.__setattr__(self, "location", folder)
+        object.__setattr__(self, "split", split)
+
+
+def folder_and_split(word: str) -> tuple[str, str | None]:
+    """By spelling alone: "parts:test" is the split "test" of "parts", if that turns out to be a local folder."""
+    named = _WITH_SPLIT.fullmatch(word)
+    return (named["folder"], named["split"]) if named and "://" not in word else (word, None)
 
 
 def _as_globs(name: str, given: object) -> tuple[str, ...]:
