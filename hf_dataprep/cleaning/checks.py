@@ -1,23 +1,21 @@
 """Our own filters: what each measures, their order, and their limits, which a sample of good text can set."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import regex
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts
 from hf_dataprep.cleaning.overlap import BenchmarkIndex
 from hf_dataprep.cleaning.quality import Profile, garbling, variety
 from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.errors import DataprepError
+from hf_dataprep.core.languages import check_languages as check_languages
+from hf_dataprep.core.languages import shares_in
 from hf_dataprep.io.rows import NO_TEXT
-from hf_dataprep.publish.cards import ISO_CODES, REFUSED_BY_CLD2
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +36,6 @@ _HIGHEST_ORDER_LIMIT = 0.15
 # Shuffled words score about 0, so this limit lies between that and the sample.
 _ORDER_SHARE_OF_MEDIAN = 0.25
 _ORDER_SHARE_OF_LOWEST = 0.8  # of its first percentile
-
-_EXCERPTS = 4  # from which a long text's language is told
-_EXCERPT_CHARACTERS = 100
-_BEYOND_DOUBT = 0.95
 
 
 def our_filters(
@@ -120,25 +114,7 @@ class OtherLanguage(Filter):
     languages: Sequence[str]
 
     def score(self, texts: list[str]) -> Sequence[float]:
-        return [self._share_of(text) for text in texts]
-
-    def _share_of(self, text: str) -> float:
-        """CLD2 is slow, so excerpts that leave no doubt stand for the whole."""
-        if len(text) > 2 * _EXCERPTS * _EXCERPT_CHARACTERS:
-            step = len(text) // _EXCERPTS
-            starts = range(step // 4, step * _EXCERPTS, step)
-            share = self._detect(" ".join(text[start : start + _EXCERPT_CHARACTERS] for start in starts))
-            if share >= _BEYOND_DOUBT:
-                return share
-        return self._detect(text)
-
-    def _detect(self, text: str) -> float:
-        cld2 = _cld2()
-        try:
-            _, _, found = cld2.detect(text, isPlainText=True, bestEffort=True)
-        except cld2.error:
-            _, _, found = cld2.detect(REFUSED_BY_CLD2.sub(" ", text), isPlainText=True, bestEffort=True)
-        return float(sum(percent for _, code, percent, _ in found if _iso_code(code) in self.languages)) / 100
+        return list(shares_in(texts, self.languages))
 
 
 @dataclass
@@ -242,26 +218,3 @@ def _well_below(figures: Scores) -> float:
 
 def _rounded(limit: float) -> float:
     return round(limit, 4)
-
-
-def check_languages(wanted: Collection[str]) -> None:
-    cld2 = _cld2()
-    codes = {name.lower(): _iso_code(code) for name, code in cld2.LANGUAGES if name in cld2.DETECTED_LANGUAGES}
-    for code in wanted:
-        if code not in codes.values():
-            meant = codes.get(code) or _iso_code(regex.split("[-_]", code)[0])
-            fix = f"Write {meant!r}." if meant in codes.values() else "Use ISO 639-1 codes, such as en, fa or zh."
-            raise DataprepError(f"`languages` has {code!r}, which is not the code of a language that CLD2 knows. {fix}")
-
-
-def _cld2() -> ModuleType:
-    try:
-        import pycld2
-    except ImportError:
-        raise DataprepError('`languages` needs pycld2. Run: pip install "hf_dataprep[languages]"') from None
-    module: ModuleType = pycld2
-    return module
-
-
-def _iso_code(code: str) -> str:
-    return ISO_CODES.get(code, code).lower()

@@ -67,12 +67,16 @@ def user_cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("HF_DATAPREP_CACHE") or user_cache_root() / "hf_dataprep")
+
+
 def cached_bytes(key: object, make: Callable[[], bytes]) -> bytes:
     """For what is slow to derive, and depends only on `key`, which is known by its `repr`.
 
     The cache is always safe to delete. A damaged entry is made again, and one that cannot be written is not kept.
     """
-    folder = Path(os.environ.get("HF_DATAPREP_CACHE") or user_cache_root() / "hf_dataprep")
+    folder = cache_folder()
     file = folder / f"{xxhash.xxh3_128_hexdigest(repr((__version__, key)).encode())}.entry"
     with suppress(OSError):
         stored = file.read_bytes()

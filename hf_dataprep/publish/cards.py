@@ -19,6 +19,7 @@ import xxhash
 import yaml
 
 from hf_dataprep.core.cache import file_digest
+from hf_dataprep.core.languages import main_languages
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import OUR_SECTION
 from hf_dataprep.io.guard import CARD_FILE
@@ -47,12 +48,8 @@ _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\u200c(
 _OUTPUT_FILE = re.compile(r"(^|/)(data/)?\w+-\d{5}-of-\d{5}\.parquet$")
 _IN_A_HUB_DATASET = re.compile(r"hf://datasets/(?P<id>[^/]+/[^/@]+)")
 
-ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh"}  # where CLD2's differ
-REFUSED_BY_CLD2 = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
-
 WORDS_TO_DETECT_BY = 300
 
-_LEAST_PERCENT = 20
 _EXAMPLE_WORDS = 6
 _WORD = regex.compile(r" ?[\p{L}\p{M}\u200c]+")
 _LONG_WORD_BYTES = 8  # shorter ones are mostly common to every subject
@@ -196,14 +193,8 @@ def _content_digest(files: Sequence[Location], report: Mapping[str, object]) -> 
 
 
 def detect_languages(text: str) -> list[str]:
-    """ISO 639-1 codes. There are none where `pycld2` is absent, or is in doubt."""
-    try:
-        import pycld2
-    except ImportError:
-        return []
-    is_reliable, _, found = pycld2.detect(REFUSED_BY_CLD2.sub(" ", text), isPlainText=True)
-    codes = [ISO_CODES.get(code, code) for _, code, percent, _ in found if is_reliable and percent >= _LEAST_PERCENT]
-    return [code for code in codes if len(code) == 2 and code not in ("un", "xx")]
+    """ISO 639-1 codes. There are none where the detector is in doubt."""
+    return [code for code in main_languages(text) if len(code) == 2]
 
 
 def typical_words(candidates: Iterable[str], count: int = _EXAMPLE_WORDS) -> str:
