@@ -10,6 +10,7 @@ LayoutName = Literal["tiled", "pixtral"]
 GridMethod = Literal["anyres", "dynamic"]
 
 MAX_LENGTH = 2**24
+TOOLS = "tools"  # the `chat_template` that is the tokenizer's own, with tool use added if it has none
 AUTO = "auto"  # the `label_column` that leaves it to the data
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hf_dataprep.chat.chat_format import ChatFormat
 from hf_dataprep.chat.choices import Limits, MediaChoice
 from hf_dataprep.chat.encoded_rows import ENCODED_IMAGES, is_encoded, read_encoded
 from hf_dataprep.chat.jinja.rendering import any_token_pattern
@@ -116,8 +117,9 @@ class ChatCodec:
     def __init__(self, tokenizer: TokenizerLike, template: TemplateChoice, media: MediaChoice, limits: Limits) -> None:
         loaded = load_for_encoding(tokenizer)
         vocabulary = loaded.get_vocab()
-        source = template.jinja or loaded.chat_template
         self.template_name = template.name_for(loaded)
+        self._sources = template.sources_for(loaded)
+        source = self._sources or loaded.chat_template
         header = tekken_header(loaded)
         self.layout = Layout(media.layout, added_ids(loaded), header["image"] if header else {}, str(source))
         self._built_template: Template[Any] | None = None  # rows that already have ids need none
@@ -150,6 +152,11 @@ class ChatCodec:
         if self._built_template is None:
             raise DataprepError(NO_TEMPLATE)
         return self._built_template
+
+    @property
+    def chat_format(self) -> ChatFormat | None:
+        template = self._built_template
+        return None if template is None else ChatFormat(self._sources, template.stop_ids)
 
     def cache_key(self) -> tuple[object, ...]:
         return self._key

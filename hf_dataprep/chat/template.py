@@ -31,6 +31,13 @@ class Template(Protocol[Draft]):
     def draft(self, chat: Chat) -> Draft:
         """Do the work that goes chat by chat. Add to `chat.notes` what is dropped, or raise `Unusable`."""
 
+    def sketch(self, chat: Chat) -> Draft:
+        """A draft to measure a chat by: it has at least the same tokens, and its labels mean nothing."""
+
+    @property
+    def stop_ids(self) -> list[int]:
+        """The tokens at which generation is to stop."""
+
     def tokenize(self, drafts: list[Draft]) -> list[SignedIds]:
         """The signed ids of each draft, with one `MEDIA_SLOT` for each medium."""
 

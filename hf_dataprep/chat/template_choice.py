@@ -1,11 +1,11 @@
 """Which chat format a tokenizer is for, and the template that encodes it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from hf_dataprep.chat.choices import Learn, TemplateName
+from hf_dataprep.chat.choices import TOOLS, Learn, TemplateName
 from hf_dataprep.chat.jinja.template import JinjaTemplate
 from hf_dataprep.chat.media_layouts import MARKERS, PIXTRAL_TOKENS
 from hf_dataprep.chat.messages import Fields
@@ -34,18 +34,30 @@ class TemplateChoice:
 
     reader: ChatReader
     name: TemplateName | None
-    jinja: str | None  # its text, so that caches follow that and not a file's name
+    jinja: str | None  # `TOOLS`, or its text, so that caches follow that and not a file's name
     arguments: Fields
     allowed_special: Sequence[str]
     learn: Learn
 
     def name_for(self, tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None:
+        if self.name is None and self.jinja == TOOLS:  # Mistral's formats have tools of their own, but for the first
+            detected = detect_template(tokenizer)
+            return detected if detected and detected != "v1" else _OWN_TEMPLATE
         return self.name or (_OWN_TEMPLATE if self.jinja else detect_template(tokenizer))
+
+    def sources_for(self, tokenizer: "PreTrainedTokenizerBase") -> dict[str, str]:
+        """The Jinja templates that chats are rendered with, by transformers' names. Mistral's formats have none."""
+        if self.name_for(tokenizer) != _OWN_TEMPLATE:
+            return {}
+        if self.jinja == TOOLS:
+            return tools_template(tokenizer)
+        sources = self.jinja or tokenizer.chat_template or {}
+        return dict(sources) if isinstance(sources, Mapping) else {"default": sources}
 
     def build(self, tokenizer: "PreTrainedTokenizerBase", name: TemplateName, puts_images_first: bool) -> Template[Any]:
         allowed = self.allowed_tokens(tokenizer)
         if name == _OWN_TEMPLATE:
-            return JinjaTemplate(tokenizer, self.jinja or tokenizer.chat_template, self.arguments, allowed)
+            return JinjaTemplate(tokenizer, self.sources_for(tokenizer), self.arguments, allowed)
         return MistralTemplate(tokenizer, name, puts_images_first, self.arguments, allowed)
 
     def allowed_tokens(self, tokenizer: "PreTrainedTokenizerBase") -> list[str]:
@@ -80,8 +92,17 @@ def detect_template(tokenizer: "PreTrainedTokenizerBase") -> TemplateName | None
     return _OWN_TEMPLATE if tokenizer.chat_template else None
 
 
+def tools_template(tokenizer: "PreTrainedTokenizerBase") -> dict[str, str]:
+    """The tokenizer's templates by name, with tool use added if they have none."""
+    if not tokenizer.chat_template:
+        raise DataprepError("The tokenizer has no chat template to add tools to. Give `chat_template` a file.")
+    return JinjaTemplate(tokenizer, tokenizer.chat_template, {}, ()).with_tool_use()
+
+
 def read_jinja(given: PathOrUrl) -> str:
-    """A template from its text or its file."""
+    """A template from its text or its file. `TOOLS` stays as it is, since it depends on the tokenizer."""
+    if given == TOOLS:
+        return TOOLS
     text = given if isinstance(given, str) and _JINJA.search(given) else read_text(given)
     if not _JINJA.search(text) or text.lstrip().startswith(('{"', "{\n")):
         raise DataprepError(f"{label_of(given)} is not a Jinja template. Give a file that holds only the template.")

@@ -49,6 +49,7 @@ class Problem:
     is_expected: bool = False  # left out by the job's own rules, so never an error
     is_fatal: bool = False  # an error even where bad rows are skipped
     is_listed: bool = True  # in the report, row by row
+    is_skipping_advised: bool = True  # not where `detail` names an option that keeps the row
 
 
 INVALID_UTF8 = Problem(

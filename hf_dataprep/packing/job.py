@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hf_dataprep.chat.chat_format import ChatFormat
 from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES
 from hf_dataprep.chat.messages import SignedIds, input_ids_of
 from hf_dataprep.chat.template_choice import load_chat_tokenizer
@@ -56,12 +57,18 @@ _RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3
 
 
 class Packed(DatasetResult):
-    """`dataset` has a row for each pack to train on."""
+    """`dataset` has a row for each pack to train on. `chat_format` has the chats' template and stop tokens, or is None."""
 
     def __init__(
-        self, report: Report, inputs: Iterable[Location], splits: dict[str, Tables], other_files: Collection[str]
+        self,
+        report: Report,
+        inputs: Iterable[Location],
+        splits: dict[str, Tables],
+        other_files: Collection[str],
+        chat_format: ChatFormat | None,
     ) -> None:
         super().__init__(report, inputs, splits["train"], other_files)
+        self.chat_format = chat_format
         self._splits = splits
 
     @cached_property
@@ -77,6 +84,8 @@ class Packed(DatasetResult):
             raise DataprepError(f"There are no packs to write. {summarize_rows(self.report)}")
         for name, tables in self._splits.items():
             write_parquet(draft, tables, f"data/{name}")
+        if self.chat_format:
+            self.chat_format.write(draft.path)
 
         name = _contents(self.report)
         lengths = self.report["chat_lengths"]
@@ -121,7 +130,9 @@ def pack(options: PackOptions) -> Packed:
     splits, tables = opened.pack()
     report = pack_report(opened, splits, _settings(options, opened))
     inputs = [*opened.corpus.locations, *options.named_locations(), *named_locations(opened.media_folders)]
-    return Packed(report, inputs, tables, opened.corpus.other_files)
+    chat_format = opened.codec.chat.chat_format if "chats" in opened.kinds else None
+    report["chat_format"] = chat_format and chat_format.report_section()
+    return Packed(report, inputs, tables, opened.corpus.other_files, chat_format)
 
 
 def _open(options: PackOptions, runner: Runner) -> OpenCorpus:

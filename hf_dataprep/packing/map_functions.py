@@ -163,8 +163,8 @@ class ChatPacker:
         for position, problem in encoded.problems.items():
             if not self._may_skip(problem):
                 row = f"Row {position} of the batch" if indices is None else f"Row {indices[position]}"
-                fix = '`on_error="skip"` leaves such rows out.'
-                raise DataprepError(f"{row}: {problem.reason}. {problem.detail} {fix}")
+                hint = ' `on_error="skip"` leaves such rows out.' if problem.is_skipping_advised else ""
+                raise DataprepError(f"{row}: {problem.reason}. {problem.detail}{hint}")
         group_by = self._plan.group_by
         if group_by is not None and group_by.lower() not in map(str.lower, encoded.columns):
             raise DataprepError(f"There is no column {group_by!r} to group by.")

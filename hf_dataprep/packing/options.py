@@ -53,7 +53,10 @@ class ChatOptions(Options):
     chat_template: Annotated[
         PathOrUrl | None,
         Option(
-            "A Jinja template, or its file, in place of the tokenizer's.", role="artifact", metavar="FILE", topic=CHATS
+            "A Jinja template, or its file, in place of the tokenizer's. With tools, that one gains tool use.",
+            role="artifact",
+            metavar="FILE|tools",
+            topic=CHATS,
         ),
     ] = None
     chat_template_kwargs: Annotated[

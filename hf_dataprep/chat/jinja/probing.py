@@ -55,6 +55,8 @@ class Forms:
     empty_contents: tuple[EmptyForm, ...] = ("absent", "empty", "null")
     needs_call_ids: bool = False
     refuses_developer: bool = False
+    shows_system: bool = True
+    shows_tool_use: bool = True  # the list of tools, a call, and its result
 
     def message(self, role: str, text: str) -> Message:
         """In a form that the template takes."""
@@ -99,11 +101,14 @@ def find_forms(plain: Renderer, with_tools: Renderer) -> Forms:
     def shows_result(has_ids: bool) -> bool:
         return _WORD in (with_tools.attempt([question, *forms.call_and_result(_WORD, has_ids), answer]) or "")
 
-    developer = forms.message(SYSTEM, _WORD) | {"role": DEVELOPER}
+    system = forms.message(SYSTEM, _WORD)
+    tool_chat = with_tools.attempt([question, *forms.call_and_result(_WORD), answer]) or ""
     return replace(
         forms,
         needs_call_ids=shows_result(has_ids=True) and not shows_result(has_ids=False),
-        refuses_developer=plain.attempt([developer, question, answer]) is None,
+        refuses_developer=plain.attempt([system | {"role": DEVELOPER}, question, answer]) is None,
+        shows_system=_WORD in (plain.attempt([system, question, answer]) or ""),
+        shows_tool_use=all(word in tool_chat for word in ("A tool.", _CALL_VALUE, _WORD)),
     )
 
 
@@ -226,6 +231,14 @@ def find_stops(
         turn_opener=_turn_opener(ending, after_two, after_text),
         any_token=tokens,
     )
+
+
+def generation_stops(plain: Renderer, forms: Forms, stops: Stops) -> list[str]:
+    """Without a stop that also closes an answer's reasoning, as gpt-oss's `<|end|>` does."""
+    answer = forms.message(ASSISTANT, _ANSWER) | dict.fromkeys(_REASONING_KEYS, _WORD)
+    text = plain.attempt([forms.message(USER, "A question."), answer]) or ""
+    inside = text.partition(_WORD)[2].partition(_ANSWER)[0]
+    return [stop for stop in dict.fromkeys([*stops.after_text, *stops.after_calls]) if stop not in inside]
 
 
 def _ending(

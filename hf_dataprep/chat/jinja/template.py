@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.resources import files
 from typing import TYPE_CHECKING, NamedTuple
 
 from hf_dataprep.chat.jinja.answers import (
@@ -18,7 +19,16 @@ from hf_dataprep.chat.jinja.answers import (
 )
 from hf_dataprep.chat.jinja.checking import BoundsCheck, PromptEnding, check_labels, usual_endings
 from hf_dataprep.chat.jinja.encoding import RenderedEncoder
-from hf_dataprep.chat.jinja.probing import PROBE_TOOLS, Forms, Stops, as_messages, as_tool, find_forms, find_stops
+from hf_dataprep.chat.jinja.probing import (
+    PROBE_TOOLS,
+    Forms,
+    Stops,
+    as_messages,
+    as_tool,
+    find_forms,
+    find_stops,
+    generation_stops,
+)
 from hf_dataprep.chat.jinja.rendering import (
     Message,
     Rendered,
@@ -41,6 +51,10 @@ _STAND_IN = re.compile(r"zqtext(\d+)z")
 
 _OUR_VARIABLES = frozenset(["messages", "tools", "add_generation_prompt"])
 _MOST_OUTLINES = 1000
+
+_OUR_TOOL_USE = "{%- set tool_use = namespace(has_system_role="  # a line of tools.jinja
+_MENDED_BY_TOOL_USE = ("refused by the chat template", "tool calls without a template", "wrong labels")
+_NO_TOOL_USE = 'The chat template has no place for tools. `chat_template="tools"` adds them to its format.'
 
 
 class _Point(NamedTuple):
@@ -140,7 +154,7 @@ class JinjaTemplate:
         self._special = SpecialTokens(ids, allowed_special)
         self._token_variables = {name: str(token) for name, token in tokenizer.special_tokens_map.items()}
         self._arguments = dict(arguments)
-        self._added_tokens = sorted(added_ids(tokenizer))
+        self._added_ids = dict(sorted(added_ids(tokenizer).items()))
         self.serialized = serialize(tokenizer)
         self._encoder = RenderedEncoder(tokenizer, self.serialized, ids, self._special)
 
@@ -162,12 +176,15 @@ class JinjaTemplate:
 
     @cached_property
     def _forms(self) -> Forms:
-        return find_forms(*self._probe_renderers)
+        forms = find_forms(*self._probe_renderers)
+        # Ours shows arguments that are text as they are. As objects, they are spelled one way whatever the data's was.
+        is_ours = _OUR_TOOL_USE in self._sources.get("default", "")
+        return replace(forms, arguments=("object",)) if is_ours else forms
 
     @cached_property
     def _stops(self) -> Stops:
         eos = self._token_variables.get("eos_token")
-        return find_stops(*self._probe_renderers, self._forms, self._added_tokens, eos)
+        return find_stops(*self._probe_renderers, self._forms, self._added_ids, eos)
 
     @cached_property
     def _usual_endings(self) -> list[PromptEnding]:
@@ -177,12 +194,40 @@ class JinjaTemplate:
     def _outlines(self) -> dict[tuple[object, ...], Outline | None]:
         return {}
 
+    @property
+    def stop_ids(self) -> list[int]:
+        stops = generation_stops(self._probe_renderers[0], self._forms, self._stops)
+        return [self._added_ids[stop] for stop in stops if stop in self._added_ids]
+
+    def with_tool_use(self) -> dict[str, str]:
+        """The sources by name. If they do not show tools, calls and results, tools.jinja goes before them."""
+        forms = self._forms
+        if forms.shows_tool_use:
+            return self._sources
+        ours = files(__package__).joinpath("tools.jinja").read_text(encoding="utf-8")
+        ours = ours.replace("HAS_SYSTEM_ROLE", str(forms.shows_system).lower())
+        ours = ours.replace("TAKES_ONLY_PARTS", str("text" not in forms.contents[USER]).lower())
+        return {"default": ours + self._sources.get("default", "")}
+
     def draft(self, chat: Chat) -> Rendered:
         messages = self._special.hide(as_messages(chat, self._forms))
-        renderer, tagged = self._render(chat, messages)
-        rendered = self._labelled(chat, messages, renderer, tagged)
-        check_labels(chat, rendered, self._stops, self._special.hide_in_text, is_tagged=bool(tagged.spans))
+        try:
+            renderer, tagged = self._render(chat, messages)
+            rendered = self._labelled(chat, messages, renderer, tagged)
+            check_labels(chat, rendered, self._stops, self._special.hide_in_text, is_tagged=bool(tagged.spans))
+        except Unusable as error:
+            lacks_tool_use = not self._forms.shows_tool_use and any(turn.calls for turn in chat.turns)
+            if lacks_tool_use and error.problem.reason in _MENDED_BY_TOOL_USE:
+                error.problem = replace(error.problem, detail=_NO_TOOL_USE, is_skipping_advised=False)
+            raise
         return Rendered(self._special.for_tokenizing(rendered.text), rendered.spans)
+
+    def sketch(self, chat: Chat) -> Rendered:
+        """It spares a rendering for each answer."""
+        _, (text, _) = self._render(chat, self._special.hide(as_messages(chat, self._forms)))
+        if not text.rstrip().endswith(self._stops.after_calls):
+            text += self._stops.appended(has_calls=bool(chat.turns[-1].calls)) or ""
+        return Rendered(self._special.for_tokenizing(text), [])
 
     def tokenize(self, drafts: list[Rendered]) -> list[SignedIds]:
         return self._encoder.signed_ids(drafts)

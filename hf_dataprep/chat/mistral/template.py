@@ -53,6 +53,7 @@ class MistralTemplate:
         header = tekken_header(tokenizer)
         settings = ModelSettings(name, header["model_settings"] if header else None, arguments)
         self._format = MistralFormat(VERSIONS[name], controls, settings, puts_images_first)
+        self.stop_ids = [controls["</s>"]]
         self.serialized = _serialize_as_mistral(tokenizer, header)
         self._slow_tokenizer = None if self.serialized else tokenizer
 
@@ -62,6 +63,8 @@ class MistralTemplate:
 
     def draft(self, chat: Chat) -> list[Segment]:
         return self._format.segments(chat)
+
+    sketch = draft
 
     def tokenize(self, drafts: list[list[Segment]]) -> list[SignedIds]:
         texts, segments = _tabulate(drafts)
