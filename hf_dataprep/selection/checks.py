@@ -1,9 +1,8 @@
 """Whether the picks are bad: copies, repetitive text, one huge row, or text that is nothing like the target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple, Self, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +10,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.io.arrow import text_buffers
-from hf_dataprep.remote.dsir import Features, Weigher, witten_bell
-from hf_dataprep.selection.counts import Counts
+from hf_dataprep.remote.dsir import Features
+from hf_dataprep.selection.likeness import Yardstick
 
 _MOST_DUPLICATES = 0.05
 _MOST_REPETITIVE = 0.02
 _LARGEST_SHARE = 0.05  # of the picked bytes, in one row
 _LARGEST_TIMES_USUAL = 20  # among a few picks, every row is a large share
 _LEAST_LIKENESS = 0.25
-_LEAST_GAP = 0.2  # in nats an n-gram. A target of a few sentences hardly resembles even itself
-_BEST_PICKS = 10
-
 
 _WINDOW_WORDS = 512
 _NGRAM_WORDS = 3
@@ -121,41 +117,6 @@ class Checks(TypedDict):
     largest_row: LargestRow
     likeness: list[float | None]  # for each target. None if it picked nothing, or is too small to tell
     rows_measured: int
-
-
-@dataclass(frozen=True)
-class Yardstick:
-    """Measures likeness to one target: 0 for text that matches it only by chance, and 1 for new text of its own."""
-
-    weigher: Weigher  # gives a mean log ratio, whatever the model's own weighting
-    chance_mean: float
-    target_mean: float
-
-    @classmethod
-    def of(cls, counts: Counts, target: NDArray[np.int64]) -> Self:
-        settings = replace(
-            counts.settings, smoothing="witten_bell", weighting="scaled_mean", scale_ngrams=1.0, shrink_ngrams=32.0
-        )
-        raw = witten_bell(counts.raw)
-        used = np.flatnonzero(target)
-        found = target[used]
-        # With Witten-Bell smoothing, a bucket's log ratio is `unseen` + ln(1 + count / (buckets used × raw share)).
-        unseen = np.log(len(used) / (found.sum() + len(used)))
-
-        # New text of the target's: each of its n-grams is scored as if it had not been counted.
-        target_gain = np.average(np.log1p((found - 1) / (len(used) * raw[used])), weights=found)
-        # Hash collisions alone: the corpus is scored with the target's counts moved to other buckets.
-        elsewhere = raw[used - 1]
-        chance_gain = (elsewhere * np.log1p(found / (len(used) * elsewhere))).sum()
-        return cls(Weigher(settings, target, counts.raw), float(unseen + chance_gain), float(unseen + target_gain))
-
-    def likeness(self, mean_log_ratios: NDArray[np.float64]) -> float | None:
-        """That of the best rows, so that picking most of a corpus does not look like a failure."""
-        gap = self.target_mean - self.chance_mean
-        if gap < _LEAST_GAP:
-            return None
-        best = float(np.sort(mean_log_ratios)[-_BEST_PICKS:].mean())
-        return (best - self.chance_mean) / gap
 
 
 class Evidence(NamedTuple):

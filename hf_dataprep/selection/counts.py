@@ -21,6 +21,7 @@ from hf_dataprep.pipeline.results import Result
 from hf_dataprep.publish.reports import Report, bare_report, stated_origin
 from hf_dataprep.remote.dsir import Weigher, copy_model_code, verify_checksum, with_checksum
 from hf_dataprep.remote.dsir_settings import AUTO_MAP, FORMAT_VERSION, MODEL_TYPE, Settings
+from hf_dataprep.selection.likeness import Yardstick
 
 if TYPE_CHECKING:
     from hf_dataprep.remote.modeling_dsir import DSIRModel
@@ -50,6 +51,17 @@ class Counts:
     def pooled_weigher(self) -> Weigher:
         """It scores against all the targets together."""
         return Weigher(self.settings, self.targets.sum(axis=0), self.raw)
+
+    def yardsticks(self, separate_targets: bool) -> list[Yardstick]:
+        return self._yardsticks_apart if separate_targets else [self._pooled_yardstick]
+
+    @cached_property
+    def _pooled_yardstick(self) -> Yardstick:
+        return Yardstick.of(self.settings, self.targets.sum(axis=0), self.raw)
+
+    @cached_property
+    def _yardsticks_apart(self) -> list[Yardstick]:
+        return [Yardstick.of(self.settings, target, self.raw) for target in self.targets]
 
     def describe(self) -> ModelFigures:
         content = repr(asdict(self.settings)).encode() + self.targets.tobytes() + self.raw.tobytes()

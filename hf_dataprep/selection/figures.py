@@ -10,16 +10,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from hf_dataprep.errors import printable
 from hf_dataprep.io.arrow import number_array, set_columns
 from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.origins import origins_in
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import NumberedBatch, Outcome, Stage
 from hf_dataprep.pipeline.tables import Tables
 from hf_dataprep.remote.dsir import Features, Weigher, Words, normalize, witten_bell
 from hf_dataprep.remote.dsir_settings import Settings
-from hf_dataprep.selection.checks import Evidence, Yardstick, gather_evidence
+from hf_dataprep.selection.checks import Evidence, gather_evidence
 from hf_dataprep.selection.counts import Counts
 from hf_dataprep.selection.features import featurize, hash_words, words_of
+from hf_dataprep.selection.likeness import Yardstick
 from hf_dataprep.selection.resampling import highest
 
 _MOST_EXAMPLES = 10  # on each side
@@ -42,6 +45,11 @@ class Example(NamedTuple):
     weight: float
 
 
+class Excerpt(NamedTuple):
+    source: str  # as a stage gives it. `fetch_picks` adds the row's place
+    text: str
+
+
 class NearCutOff(NamedTuple):
     """The rows by which a user can tell whether to pick more or less. Each list starts at the cut-off."""
 
@@ -52,21 +60,23 @@ class NearCutOff(NamedTuple):
         """Ascending."""
         return np.array(sorted(example.row for example in self.picked + self.not_picked), np.int64)
 
-    def for_report(self, excerpts: Mapping[int, str]) -> dict[str, object]:
+    def for_report(self, excerpts: Mapping[int, Excerpt]) -> dict[str, object]:
         """A report is published with the picks, so it quotes no other row."""
         picked = self.picked[:_REPORTED_EXAMPLES]
         return {
-            "picked": [example._asdict() | {"excerpt": excerpts[example.row]} for example in picked],
+            "picked": [example._asdict() | {"excerpt": excerpts[example.row].text} for example in picked],
             "not_picked": [example._asdict() for example in self.not_picked[:_REPORTED_EXAMPLES]],
         }
 
-    def describe(self, excerpts: Mapping[int, str], count: int) -> str:
+    def describe(self, excerpts: Mapping[int, Excerpt], count: int) -> str:
         sides = {"The picks with the lowest weights:": self.picked, "The best rows not picked:": self.not_picked}
         lines = []
         for title, examples in sides.items():
             if examples:
                 lines.append(title)
-            lines += [f"  row {row:,}, weight {weight:.4g}: {excerpts[row]!r}" for row, weight in examples[:count]]
+            for row, weight in examples[:count]:
+                source, text = excerpts[row]
+                lines.append(f"  {printable(source)}, weight {weight:.4g}: {text!r}")
         return "\n".join(lines)
 
 
@@ -256,7 +266,7 @@ class _FetchedBatch(NamedTuple):
     picked_sighting: Sighting
     random_sighting: Sighting
     evidence: Evidence
-    excerpts: dict[int, str]
+    excerpts: dict[int, Excerpt]
 
 
 @dataclass(frozen=True)
@@ -274,8 +284,7 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
 
     @cached_property
     def yardsticks(self) -> list[Yardstick]:
-        targets = self.counts.targets if self.separate_targets else [self.counts.targets.sum(axis=0)]
-        return [Yardstick.of(self.counts, target) for target in targets]
+        return self.counts.yardsticks(self.separate_targets)
 
     def prepare(self) -> None:
         _ = self.yardsticks
@@ -302,9 +311,12 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
         )
         return Outcome(fetched)
 
-    def _excerpts(self, batch: NumberedBatch) -> dict[int, str]:
-        places = np.flatnonzero(batch.is_among(self.example_rows)).tolist()
-        return {int(batch.row_numbers[place]): _excerpt(batch.texts[place].as_py()) for place in places}
+    def _excerpts(self, batch: NumberedBatch) -> dict[int, Excerpt]:
+        places = np.flatnonzero(batch.is_among(self.example_rows))
+        return {
+            int(batch.row_numbers[place]): Excerpt(origin.source, _excerpt(batch.texts[place].as_py()))
+            for place, origin in zip(places.tolist(), origins_in(batch, places), strict=True)
+        }
 
 
 def _excerpt(text: str) -> str:
@@ -317,7 +329,7 @@ class Fetched(NamedTuple):
     picked_sample: SampleContent
     random_sample: SampleContent
     evidence: list[Evidence]
-    excerpts: dict[int, str]  # by row number
+    excerpts: dict[int, Excerpt]  # by row number
 
 
 def fetch_picks(corpus: Corpus, stage: FetchPicks) -> Fetched:
@@ -336,5 +348,16 @@ def fetch_picks(corpus: Corpus, stage: FetchPicks) -> Fetched:
         fetched.picked_sample.add(scanned.value.picked_sighting)
         fetched.random_sample.add(scanned.value.random_sighting)
         fetched.evidence.append(scanned.value.evidence)
-        fetched.excerpts.update(scanned.value.excerpts)
+        for row, excerpt in scanned.value.excerpts.items():
+            fetched.excerpts[row] = excerpt._replace(source=_place_of(row, excerpt.source, corpus))
     return fetched
+
+
+def _place_of(row: int, source: str, corpus: Corpus) -> str:
+    """Such as "docs/api.md (pages.jsonl, row 63)". Rows count from 1 in their own input, as they do in errors."""
+    sizes = corpus.ledger.input_rows
+    ends = np.cumsum(sizes)
+    number = int(np.searchsorted(ends, row, side="right"))
+    name = corpus.inputs[number].name
+    place = name if sizes[number] == 1 else f"{name}, row {row - ends[number] + sizes[number] + 1:,}"
+    return place if source == name else f"{source} ({place})"

@@ -1,5 +1,6 @@
 """`select`: count, score, pick, and fetch the picks. Only a few numbers for each row stay in memory."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.kept import without_others_columns
 from hf_dataprep.pipeline.origins import Origins, trace
 from hf_dataprep.pipeline.results import DatasetResult, add_history, records_history
 from hf_dataprep.pipeline.tables import Tables
@@ -22,6 +25,7 @@ from hf_dataprep.selection.checks import judge_picks
 from hf_dataprep.selection.counts import Counts, FittedResult, load_counts, model_name
 from hf_dataprep.selection.features import FeatureMemory
 from hf_dataprep.selection.figures import (
+    Excerpt,
     FetchPicks,
     NearCutOff,
     Sample,
@@ -32,8 +36,9 @@ from hf_dataprep.selection.figures import (
     find_near_cut_off,
 )
 from hf_dataprep.selection.fitting import Fit, FitResult, fit_raw, fit_targets, inputs_in_role
+from hf_dataprep.selection.likeness import weights_are_scaled_means
 from hf_dataprep.selection.options import FitOptions, SelectOptions
-from hf_dataprep.selection.resampling import NOT_PICKED, check_proportions, pick_rows, pick_rows_from, split_quota
+from hf_dataprep.selection.resampling import NOT_PICKED, check_proportions, pick_all, pick_rows, split_quota
 from hf_dataprep.selection.scans import WEIGHT_COLUMN, Scores, score_corpus
 
 if TYPE_CHECKING:
@@ -56,7 +61,7 @@ class Selection(DatasetResult, FittedResult):
         indices: NDArray[np.int64],
         fitted: FitResult,
         near_cut_off: NearCutOff,
-        excerpts: Mapping[int, str],
+        excerpts: Mapping[int, Excerpt],
     ) -> None:
         super().__init__(report, inputs, rows, origins=origins)
         self.indices = indices
@@ -94,9 +99,11 @@ class Selection(DatasetResult, FittedResult):
         )
 
     def __str__(self) -> str:
-        kl = self.report["kl_reduction"]["blended"]
-        cut_off = self.report["weights"]["cut_off"]
-        figures = f"KL reduction {kl['selected']:.3f} (a random pick: {kl['random']:.3f}); lowest weight {cut_off:.4g}"
+        fit = self.report["fit"]
+        figures = (
+            f"More like the target than the corpus: {fit['picks']:,} of the {self.report['rows_out']:,} picks, "
+            f"and {fit['eligible'] - fit['picks']:,} other rows; lowest weight {self.report['weights']['cut_off']:.4g}"
+        )
         warnings = [f"Warning: {warning}" for warning in self.report["warnings"]]
         return "\n".join([super().__str__(), figures, *warnings])
 
@@ -115,6 +122,14 @@ class _Eligibility:
 
 
 @dataclass(frozen=True)
+class _Fitting:
+    """Which eligible rows are more like each target than like the rest of the corpus."""
+
+    fits: NDArray[np.bool_]  # [rows, targets]
+    least_weights: list[float | None]  # for each target. None if there is none, as with other weightings
+
+
+@dataclass(frozen=True)
 class _Picks:
     rows: NDArray[np.int64]  # ascending
     targets: NDArray[np.int32]  # the one that picked each
@@ -126,22 +141,26 @@ class _Picks:
 def select(options: SelectOptions) -> Selection:
     """Pick the rows of `raw` that most resemble `target`.
 
-    Give one of `count`, `fraction`, `max_words` and `min_weight`; the default is 1,000 rows. `model` is a `DSIRModel`,
-    its folder, its Hub id, or the result of `fit_dsir` or `select`. Its raw counts are used if it has any, unless
-    `refit_raw`. If the picks are bad, the result's summary and `report["warnings"]` say so.
+    It picks the rows that are more like the target than the corpus, unless one of `count`, `fraction`, `max_words` and
+    `min_weight` is given. `model` is a `DSIRModel`, its folder, its Hub id, or the result of `fit_dsir` or `select`.
+    Its raw counts are used if it has any, unless `refit_raw`. If the picks are bad, the result's summary and
+    `report["warnings"]` say so.
 
     Example:
-        picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl", count=1500)
+        picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl")
         picked.save("picked")
     """
     corpus = options.open(options.raw)
+    if options.label_column and options.label_column not in (AUTO, "label"):
+        corpus.require_columns([options.label_column])
     memory = FeatureMemory()
     fit = _fit(corpus, options, memory)
-    scores = score_corpus(corpus, fit.counts, options.separate_targets, memory)
+    scores = score_corpus(corpus, fit.counts, options.separate_targets, options.label_column, memory)
     del memory  # and with it, its temporary file
     settings = fit.counts.settings
-    eligibility = _find_eligible(corpus, scores.word_counts, settings.min_words)
-    picks = _pick(scores, eligibility, fit.counts, options)
+    eligibility = _find_eligible(corpus, scores, settings.min_words)
+    fitting = _find_fitting(scores, eligibility, fit.counts, options.separate_targets)
+    picks = _pick(scores, eligibility, fitting, fit.counts, options)
 
     weights = _row_weights(scores, picks)
     near_cut_off = find_near_cut_off(weights, eligibility.is_eligible, picks.rows)
@@ -163,6 +182,11 @@ def select(options: SelectOptions) -> Selection:
     rows_per_target = np.bincount(picks.targets, minlength=scores.weights.shape[1]).tolist()
     verdict = judge_picks(fetched.evidence, picks.rows, stage.picked_sample.rows, stage.yardsticks, rows_per_target)
     figures = {
+        "fit": {
+            "picks": int(fitting.fits[picks.rows].any(axis=1).sum()),
+            "eligible": int(fitting.fits.any(axis=1).sum()),
+            "least_weight": fitting.least_weights,
+        },
         "rows_per_target": rows_per_target,
         "weights": describe_weights(weights[eligible_rows], picks.weights),
         "words": describe_lengths(scores.word_counts[eligible_rows], scores.word_counts[picks.rows]),
@@ -176,8 +200,9 @@ def select(options: SelectOptions) -> Selection:
     inputs = [*corpus.locations, *fit.locations(), *options.named_locations()]
     fitted = fit.result(options.only(FitOptions), inputs)
     add_history(fitted, options.only(FitOptions), text_from=["target"])
-    origins = trace(corpus, picks.rows, fetched.picks)
-    return Selection(report, inputs, fetched.picks, origins, picks.rows, fitted, near_cut_off, fetched.excerpts)
+    rows = without_others_columns(fetched.picks, corpus, picks.rows, new_columns)
+    origins = trace(corpus, picks.rows, rows)
+    return Selection(report, inputs, rows, origins, picks.rows, fitted, near_cut_off, fetched.excerpts)
 
 
 def _fit(corpus: Corpus, options: SelectOptions, memory: FeatureMemory) -> Fit:
@@ -191,30 +216,58 @@ def _fit(corpus: Corpus, options: SelectOptions, memory: FeatureMemory) -> Fit:
     return fit_raw(fit, corpus, fit_options, memory)
 
 
-def _find_eligible(corpus: Corpus, word_counts: NDArray[np.int32], min_words: int) -> _Eligibility:
-    is_eligible = word_counts >= min_words
+def _find_eligible(corpus: Corpus, scores: Scores, min_words: int) -> _Eligibility:
+    word_counts = scores.word_counts[~scores.is_labelled_bad]
     unreadable = corpus.ledger.left_out
     wordless = int(np.count_nonzero(word_counts == 0))  # the unreadable rows among them
-    short = int(np.count_nonzero(~is_eligible)) - wordless
-    left_out = unreadable + Counter({"no text": wordless - unreadable.total(), f"under {min_words} words": short})
+    short = int(np.count_nonzero(word_counts < min_words)) - wordless
+    reasons = {
+        "labelled as bad": int(scores.is_labelled_bad.sum()),
+        "no text": wordless - unreadable.total(),
+        f"under {min_words} words": short,
+    }
     advice = f"Ask for less, or lower the {min_words}-word minimum, `min_words`." if short else "Ask for less."
-    return _Eligibility(is_eligible, left_out, advice)
+    is_eligible = (scores.word_counts >= min_words) & ~scores.is_labelled_bad
+    return _Eligibility(is_eligible, unreadable + Counter(reasons), advice)
 
 
-def _pick(scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions) -> _Picks:
-    if options.min_weight is None:
+def _find_fitting(scores: Scores, eligibility: _Eligibility, counts: Counts, separate_targets: bool) -> _Fitting:
+    is_eligible = eligibility.is_eligible
+    fitting = _Fitting(np.zeros(scores.weights.shape, bool), [])
+    if not is_eligible.any():
+        return fitting
+    scale = counts.settings.scale_ngrams if weights_are_scaled_means(counts.settings) else None
+    for target, yardstick in enumerate(counts.yardsticks(separate_targets)):
+        means = scores.weights[is_eligible, target] / scale if scale else scores.mean_log_ratios[is_eligible, target]
+        boundary = yardstick.boundary(means)
+        fitting.fits[is_eligible, target] = means >= boundary
+        fitting.least_weights.append(scale * boundary if scale and math.isfinite(boundary) else None)
+    return fitting
+
+
+def _pick(
+    scores: Scores, eligibility: _Eligibility, fitting: _Fitting, counts: Counts, options: SelectOptions
+) -> _Picks:
+    if options.has_quota:
         picked_by = _pick_amount(scores, eligibility, counts, options)
-    else:
+    elif not eligibility.is_eligible.any():
+        raise DataprepError(f"No row is eligible ({eligibility.describe()}). Check the data, and `min_words`.")
+    elif options.min_weight is not None:
         picked_by = _pick_from_weight(scores, eligibility, options.min_weight)
+    elif fitting.fits.any():
+        picked_by = pick_all(scores.weights, fitting.fits)
+    else:
+        raise DataprepError(
+            "No row is more like the target than the corpus as a whole: the corpus has no text of the target's kind, "
+            "or little else, or the target is too small to tell. Give `count` or `fraction` to take the nearest rows."
+        )
     rows = np.flatnonzero(picked_by != NOT_PICKED)
     targets = picked_by[rows]
     return _Picks(rows, targets, scores.weights[rows, targets])
 
 
 def _pick_from_weight(scores: Scores, eligibility: _Eligibility, min_weight: float) -> NDArray[np.int32]:
-    if not eligibility.is_eligible.any():
-        raise DataprepError(f"No row is eligible ({eligibility.describe()}). Check the data, and `min_words`.")
-    picked_by = pick_rows_from(min_weight, scores.weights, eligibility.is_eligible)
+    picked_by = pick_all(scores.weights, (scores.weights >= min_weight) & eligibility.is_eligible[:, np.newaxis])
     if (picked_by == NOT_PICKED).all():
         highest = scores.weights[eligibility.is_eligible].max()
         raise DataprepError(f"No row reaches `min_weight={min_weight}`: the highest weight is {highest:.6g}. Lower it.")
@@ -224,7 +277,7 @@ def _pick_from_weight(scores: Scores, eligibility: _Eligibility, min_weight: flo
 def _pick_amount(
     scores: Scores, eligibility: _Eligibility, counts: Counts, options: SelectOptions
 ) -> NDArray[np.int32]:
-    quotas = [_amount_to_pick(scores.word_counts, eligibility, options)]
+    quotas = [_amount_to_pick(scores, eligibility, options)]
     if options.separate_targets:
         target_sizes = counts.targets.sum(axis=1).tolist()
         quotas = split_quota(sum(quotas), options.proportions or target_sizes)
@@ -240,19 +293,20 @@ def _pick_amount(
     return picked_by
 
 
-def _amount_to_pick(word_counts: NDArray[np.int32], eligibility: _Eligibility, options: SelectOptions) -> int:
+def _amount_to_pick(scores: Scores, eligibility: _Eligibility, options: SelectOptions) -> int:
     """The number of rows to pick, or with `max_words` of words, if the eligible rows have that many."""
-    num_rows = len(word_counts)
+    num_rows = len(scores.word_counts)
     if options.max_words is not None:
         unit = "words"
         wanted = options.max_words
-        available = int(word_counts[eligibility.is_eligible].sum(dtype=np.int64))
+        available = int(scores.word_counts[eligibility.is_eligible].sum(dtype=np.int64))
     else:
         unit = "rows"
         wanted = round(options.fraction * num_rows) if options.fraction else options.count or 0
         available = int(eligibility.is_eligible.sum())
         if options.fraction and available:
-            wanted = min(wanted, int(np.count_nonzero(word_counts)))  # nobody means the rows that have no text
+            # Nobody means the rows that have no text, or that are labelled as bad.
+            wanted = min(wanted, int(np.count_nonzero(scores.word_counts[~scores.is_labelled_bad])))
 
     if wanted == 0:
         raise DataprepError(f"`fraction={options.fraction}` of {num_rows:,} rows is no row at all. Raise it.")

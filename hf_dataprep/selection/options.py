@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, Union
 
+from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.core.options import READING, Option, as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.source import Data
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 AMOUNT = "How much to pick"
 TARGETS = "Targets"
 WEIGHTS = "Weights"
-
-_DEFAULT_COUNT = 1000
 
 # A model, the result of `fit_dsir` or `select`, a folder or a Hub id. The quoted names cost no import.
 ModelLike: TypeAlias = Union["DSIRModel", "FittedResult", str, os.PathLike[str]]
@@ -80,7 +79,12 @@ class FitOptions(CountingOptions):
 class SelectOptions(CountingOptions):
     raw: DataArgument
     target: Annotated[Data | None, _TARGET] = None
-    count: Annotated[int | None, Option("Pick this many rows.", least=1, topic=AMOUNT)] = None
+    count: Annotated[
+        int | None,
+        Option(
+            "Pick this many rows. With no amount, those more like the target than the corpus.", least=1, topic=AMOUNT
+        ),
+    ] = None
     seed: Seed = 0
     _: KW_ONLY
     fraction: Annotated[float | None, Option("Pick this share of the rows.", above=0, most=1, topic=AMOUNT)] = None
@@ -100,6 +104,16 @@ class SelectOptions(CountingOptions):
             topic=TARGETS,
         ),
     ] = None
+    label_column: Annotated[
+        str | None,
+        Option(
+            "The column that marks bad rows, which are never picked. Give '' for none.", metavar="NAME", topic=READING
+        ),
+    ] = AUTO
+
+    @property
+    def has_quota(self) -> bool:
+        return any(amount is not None for amount in (self.count, self.fraction, self.max_words))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,13 +121,12 @@ class SelectOptions(CountingOptions):
         num_given = sum(amount is not None for amount in amounts)
         if num_given > 1:
             raise DataprepError("Give only one of `count`, `fraction`, `max_words` and `min_weight`.")
-        if num_given == 0:
-            object.__setattr__(self, "count", _DEFAULT_COUNT)
         if self.min_weight is not None and not math.isfinite(self.min_weight):
             raise DataprepError(f"`min_weight` must be a finite number; got {self.min_weight}.")
-        if self.min_weight is not None and self.proportions is not None:
+        if self.proportions is not None and not self.has_quota:
             raise DataprepError(
-                "`min_weight` leaves no shares to set. Give `separate_targets=True`, not `proportions`."
+                "Only `count`, `fraction` and `max_words` have shares to set. "
+                "Give one, or give `separate_targets=True`, not `proportions`."
             )
 
         if (self.target is None) == (self.model is None):

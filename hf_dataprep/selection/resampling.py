@@ -63,12 +63,10 @@ def pick_rows(
     return picked_by
 
 
-def pick_rows_from(
-    min_weight: float, weights: NDArray[np.float64], is_eligible: NDArray[np.bool_]
-) -> NDArray[np.int32]:
-    """As `pick_rows`, for every row that reaches `min_weight`. It goes to the target that weighs it highest."""
-    is_picked = is_eligible & (weights.max(axis=1) >= min_weight)
-    return np.where(is_picked, weights.argmax(axis=1), NOT_PICKED).astype(np.int32)
+def pick_all(weights: NDArray[np.float64], is_wanted: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """As `pick_rows`, for every row that some target wants. It goes to the one of those that weighs it highest."""
+    best = np.where(is_wanted, weights, -np.inf).argmax(axis=1)
+    return np.where(is_wanted.any(axis=1), best, NOT_PICKED).astype(np.int32)
 
 
 def highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.chat.preferences import InputHints, once_labels_are_clear
 from hf_dataprep.core.options import as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array, text_buffers
@@ -22,6 +23,8 @@ from hf_dataprep.remote.dsir import Features, Weigher
 from hf_dataprep.remote.dsir_settings import Settings
 from hf_dataprep.selection.counts import Counts, load_counts
 from hf_dataprep.selection.features import FeatureMemory, featurize
+from hf_dataprep.selection.labels import read_labels
+from hf_dataprep.selection.likeness import weights_are_scaled_means
 from hf_dataprep.selection.options import ModelLike
 
 WEIGHT_COLUMN = "dsir_weight"
@@ -193,15 +196,23 @@ def _sum_levels(corpus: Corpus, levels: _Levels, start: int, settings: Settings)
 class Scores(NamedTuple):
     weights: NDArray[np.float64]  # [rows, targets]
     word_counts: NDArray[np.int32]
+    mean_log_ratios: NDArray[np.float64]  # [rows, targets]; with no column where they follow from the weights
+    is_labelled_bad: NDArray[np.bool_]
+
+
+class _ScoredBatch(NamedTuple):
+    scores: Scores
+    label_hints: InputHints
 
 
 @dataclass(frozen=True)
-class _ScoreTexts(Stage[Batch, Scores]):
+class _ScoreTexts(Stage[Batch, _ScoredBatch]):
     label = "Scoring"
     is_kept = True
     may_skip_texts = True
     counts: Counts
     separate_targets: bool
+    label_column: str | None
     memory: FeatureMemory
 
     @cached_property
@@ -211,24 +222,51 @@ class _ScoreTexts(Stage[Batch, Scores]):
             return [counts.pooled_weigher]
         return [Weigher(counts.settings, target, counts.raw) for target in counts.targets]
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Scores]:
+    @cached_property
+    def mean_weighers(self) -> list[Weigher]:
+        if weights_are_scaled_means(self.counts.settings):
+            return []
+        return [yardstick.weigher for yardstick in self.counts.yardsticks(self.separate_targets)]
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_ScoredBatch]:
         settings = self.counts.settings
         features = self.memory.recall(batch, settings) or featurize(batch.texts, settings)
-        weights = np.stack([weigher.weigh(features) for weigher in self.weighers], axis=1)
-        return Outcome(Scores(weights, features.word_counts.astype(np.int32)))
+        labels = read_labels(batch, self.label_column)
+        scores = Scores(
+            weights=_weigh(features, self.weighers),
+            word_counts=features.word_counts.astype(np.int32),
+            mean_log_ratios=_weigh(features, self.mean_weighers),
+            is_labelled_bad=labels.is_bad,
+        )
+        return Outcome(_ScoredBatch(scores, labels.hints))
 
 
-def score_corpus(corpus: Corpus, counts: Counts, separate_targets: bool, memory: FeatureMemory) -> Scores:
+def _weigh(features: Features, weighers: Sequence[Weigher]) -> NDArray[np.float64]:
+    weights = np.empty((len(features.word_counts), len(weighers)))
+    for number, weigher in enumerate(weighers):
+        weights[:, number] = weigher.weigh(features)
+    return weights
+
+
+def score_corpus(
+    corpus: Corpus, counts: Counts, separate_targets: bool, label_column: str | None, memory: FeatureMemory
+) -> Scores:
     """The scores of every row, by its number. An unreadable row has no words."""
-    stage = _ScoreTexts(counts, separate_targets, memory)
-    num_targets = len(stage.weighers)  # this also builds them, before the threads start
-    batches = list(corpus.scan(stage))
+    stage = _ScoreTexts(counts, separate_targets, label_column, memory)
+    num_targets, num_means = len(stage.weighers), len(stage.mean_weighers)  # built here, before the threads start
+    input_labels = [one.label for one in corpus.inputs]
+    batches = list(once_labels_are_clear(corpus.scan(stage), lambda batch: batch.value.label_hints, input_labels))
 
     num_rows = corpus.ledger.num_rows
-    scores = Scores(np.zeros((num_rows, num_targets)), np.zeros(num_rows, np.int32))
+    scores = Scores(
+        weights=np.zeros((num_rows, num_targets)),
+        word_counts=np.zeros(num_rows, np.int32),
+        mean_log_ratios=np.zeros((num_rows, num_means)),
+        is_labelled_bad=np.zeros(num_rows, bool),
+    )
     for batch in batches:
-        scores.weights[batch.row_numbers] = batch.value.weights
-        scores.word_counts[batch.row_numbers] = batch.value.word_counts
+        for of_corpus, of_batch in zip(scores, batch.value.scores, strict=True):
+            of_corpus[batch.row_numbers] = of_batch
     return scores
 
 

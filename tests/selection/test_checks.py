@@ -126,7 +126,7 @@ def test_real_text_is_warned_of_only_when_its_language_is_absent(size):
     assert "Nothing that was picked" in only_warning(hd.select(table, persian, 100))
 
 
-def test_the_printed_kl_reduction_is_that_of_the_best_blend():
+def test_the_reported_kl_reduction_is_that_of_the_best_blend():
     raw = corpus_rows()
     picked = hd.select(raw, target_rows(), 10)
     target, corpus = picked.model.prob_dist.numpy(), picked.model.raw_dist.numpy()
@@ -137,7 +137,6 @@ def test_the_printed_kl_reduction_is_that_of_the_best_blend():
     )
     blended = picked.report["kl_reduction"]["blended"]
     assert blended["selected"] == pytest.approx(best, rel=0.1)
-    assert f"KL reduction {blended['selected']:.3f} (a random pick: {blended['random']:.3f})" in str(picked)
 
 
 def test_min_weight_picks_every_row_that_reaches_it():

@@ -218,7 +218,7 @@ def test_the_folder_holds_the_rows_and_accounts_for_the_rest(tmp_path, small_blo
         picked.save(tmp_path / str(workers))
     assert folder_bytes(tmp_path / "1") == folder_bytes(tmp_path / "2")
     weights = picked.model.score(rows)
-    expected = [rows[i] | {"late": None, "dsir_weight": weights[i]} for i in picked.indices]
+    expected = [rows[i] | {"dsir_weight": weights[i]} for i in picked.indices]
     assert list(load_dataset(str(tmp_path / "1"), split="train")) == list(picked.dataset) == expected
     report = json.loads((tmp_path / "1" / "report.json").read_text())
     assert report.keys() == picked.report.keys()
