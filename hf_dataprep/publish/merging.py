@@ -268,6 +268,8 @@ def stale_model_files(
     else:
         in_the_way = [name for name in weights if name in pushed_before]
         trouble = "which a folder without weights would remove"
+    if weights and not (has_model or has_adapter or in_the_way) and "tokenizer.json" in ours:
+        _check_tokenizer_stays(repo_id, weights[0], theirs, holds)
     our_weights = list(filter(_ANY_WEIGHTS.fullmatch, ours))
     if in_the_way and not (our_weights and holds(our_weights)):
         raise DataprepError(
@@ -275,3 +277,15 @@ def stale_model_files(
             "repository."
         )
     return list(filter(is_replaced, others))
+
+
+def _check_tokenizer_stays(
+    repo_id: str, weights: str, theirs: Collection[str], holds: Callable[[list[str]], bool]
+) -> None:
+    """Weights that have no tokenizer yet are waiting for one, as after `model.push_to_hub`."""
+    has_tokenizer = any(name in theirs for name in ("tokenizer.json", *_TOKENIZER_FILES))
+    if has_tokenizer and not holds(["tokenizer.json"]):
+        raise DataprepError(
+            f"{repo_id} has {weights}, whose tokenizer is not ours. With ours it would get the wrong ids. Nothing was "
+            "changed. Push the tokenizer with its own model, or to another repository."
+        )

@@ -46,6 +46,7 @@ _SAFE = (
     "compression.text",
     "near_cut_off.picked.excerpt",
     "sources.name",
+    "training_data.*",
     "inputs.folder.read_as",
     "options.*",
 )
@@ -65,6 +66,8 @@ _NAMES = (
 )
 # With their words gone, these would say nothing.
 _LEFT_OUT = ("example", "ngrams.favoured", "ngrams.disfavoured", "control.examples", "options.target_text_columns")
+# These describe rows that were left out, so only their presence is kept.
+_WITHHELD = ("options.keep", "options.drop")
 
 # An evaluation's tables, with what the keys at each depth name.
 _TABLES_BY_NAME = {
@@ -73,6 +76,8 @@ _TABLES_BY_NAME = {
     "tokens": ["model", "text"],
     "tokens_per_word": ["model", "text"],
     "altered_windows": ["model", "text"],
+    "seen_in_training": ["model", "text"],
+    "training_data": ["model"],
     "differences": ["model", "model", "text"],
 }
 
@@ -126,6 +131,8 @@ def is_hub_id(name: object) -> bool:
 
 def _safe_part(value: Any, path: str, held: Collection[object]) -> Any:
     if isinstance(value, Mapping):
+        if path == "sources" and not (value.get("tokens") or value.get("validation_tokens")):
+            value = {**value, "name": _LOCAL}  # an entry of a mix that gave nothing
         paths = {key: f"{path}.{key}" if path else key for key in value}
         return {key: _safe_part(value[key], inner, held) for key, inner in paths.items() if inner not in _LEFT_OUT}
     if isinstance(value, list | tuple):
@@ -134,7 +141,7 @@ def _safe_part(value: Any, path: str, held: Collection[object]) -> Any:
         return value
     if _matches(path, _NAMES):
         return value if value in held else _public_name(value)
-    if path == "options.text_columns" and not held:
+    if path in _WITHHELD or (path == "options.text_columns" and not held):
         return _LOCAL
     if path.endswith(".place"):  # it may start with the name of a file or a sheet
         return place[0] if (place := _PLACE.search(value)) else None

@@ -27,7 +27,7 @@ RAW = {"zqwordraw", "zqnameraw"}
 SKIP = "--on-error skip"
 COMMANDS = {
     "converted": (f"convert {{raw}} {{blank}} {SKIP}", RAW),
-    "cleaned": (f"clean {{raw}} {{junk}} --like {{like}} --exclude {{bench}} {SKIP}", RAW),
+    "cleaned": (f"clean {{raw}} {{junk}} --like {{like}} --exclude {{bench}} --drop source=zqwordx {SKIP}", RAW),
     "unique": (f"dedup {{raw}} --against {{other}} {SKIP}", RAW),
     "picked": (f"select {{raw}} {{junk}} --target {{target}} --count 9 --save-model zqnamescorer {SKIP}", RAW),
     "by-model": (f"select {{raw}} --model zqnamescorer --count 9 {SKIP}", RAW),
@@ -76,10 +76,13 @@ def plant(folder, name, count=130, topic=LAW, column="text"):
 def write_inputs(folder):
     files = {name: plant(folder, name) for name in TEXTS}
     files["column"] = plant(folder, "column", column="zqwordkey")
-    files["junk"] = write_rows(folder / "zqnamejunk.jsonl", [{"text": "zqwordjunk " * 200}]).name
+    files["junk"] = write_rows(folder / "zqnamejunk.jsonl", [{"text": "zqwordjunk " * 200, "zqwordcolumn": 1}]).name
     files["blank"] = write_rows(folder / "zqnameblank.jsonl", [{"text": " ", "id": "zqwordblank"}]).name
     (folder / "zqnamewords.tsv").write_text("zqwordlisted\t9\nzqwordsplit, in two\t3\n")
-    (folder / "zqnamemix.yaml").write_text(f"dataset:\n  law:\n    data_paths: [{files['raw']}]\n")
+    (folder / "zqnamemix.yaml").write_text(
+        f"dataset:\n  law:\n    data_paths: [{files['raw']}]\n"
+        f"  zqnameunused:\n    data_paths: [{files['other']}]\n    ratio: 0.001\n"
+    )
     (folder / "zqnamemedia").mkdir()
     write_rows(folder / "zqnamechats.jsonl", [{"prompt": "Who?", "completion": "zqwordchats"}])
 

@@ -214,6 +214,11 @@ def test_our_own_weights_give_way_only_to_a_model(hub, tmp_path):
 
     hub.add("model", "me/y", {"model.safetensors": b"theirs"}, private=True)  # as after `model.push_to_hub`
     assert not hd.push(tmp_path / "tokenizer", "me/y").deleted
+    assert not hd.push(tmp_path / "tokenizer", "me/y", license="mit").deleted  # the same tokenizer again
+    for number, name in enumerate(["tokenizer.json", "vocab.json"]):
+        hub.add("model", f"me/other{number}", {"model.safetensors": b"theirs", name: b"{}"}, private=True)
+        with pytest.raises(hd.DataprepError, match="model.safetensors, whose tokenizer is not ours"):
+            hd.push(tmp_path / "tokenizer", f"me/other{number}")
     hub.add("model", "me/z", {"adapter_model.bin": b"old"}, private=True)
     assert hd.push(tmp_path / "adapter", "me/z").deleted == ["adapter_model.bin"]
 
