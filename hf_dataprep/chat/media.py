@@ -146,65 +146,26 @@ def _move_parts_to_their_tags(turn: Turn) -> None:
         _replace_tags(turn, move_mark)
 
 
-class MediaReader:
-    """Paths are relative to the chosen root, or else to the data file's `folder`, or else to the working folder."""
+class MediaFiles:
+    """Opens the files that rows name, if they are allowed. Paths start at `root`, or else in the working folder."""
 
-    def __init__(self, choice: MediaChoice, folder: str | None) -> None:
-        self._choice = choice
+    def __init__(self, root: str | None, allow_urls: bool = False, allow_outside_root: bool = False) -> None:
+        self._allow_urls = allow_urls
+        self._allow_outside_root = allow_outside_root
         self.folders_read: set[str] = set()  # so that saving the packs never replaces one of them
         self.files_sought: set[str] = set()  # found or not, so that a checkpoint is redone when one of them changes
 
-        root = (choice.root or folder or ".").removeprefix("file://")
+        root = (root or ".").removeprefix("file://")
         self._root = root.rstrip("/") if _is_url(root) else os.path.realpath(os.path.expanduser(root))
 
-    def read(self, medium: Media) -> list[Picture]:
-        """An image, or the chosen frames of a video."""
-        if medium.kind == "image":
-            return [self._read_image(medium.value)]
-        return self._read_video(medium.value)
-
-    def _read_image(self, value: object) -> Picture:
-        max_pixels = self._choice.max_pixels
+    def content(self, value: object) -> bytes:
         if isinstance(value, Image.Image):
-            pictures.check_pixels(value.width, value.height, "A picture", max_pixels)
-            value = pictures.encode_png(value)
+            return pictures.encode_png(value)
         with self._open(value) as file:
             data = file.read(_MAX_IMAGE_BYTES + 1)
         if len(data) > _MAX_IMAGE_BYTES:
             raise Unusable("image too large", f"{_label(value)} is over {_MAX_IMAGE_BYTES >> 20} MB. Shrink it.")
-        return pictures.read_header(data, _label(value), max_pixels)
-
-    def _read_video(self, value: object) -> list[Picture]:
-        frames = self._separate_frames(value)
-        if frames is None:
-            return self._read_video_file(value)
-        if not frames:
-            raise Unusable("missing media", f"{_label(value)} holds no frames.")
-        choice = self._choice
-        count = min(choice.max_frames, len(frames), math.ceil(len(frames) * choice.max_fps / choice.folder_fps))
-        return [self._read_image(frames[steps * len(frames) // count]) for steps in range(count)]
-
-    def _read_video_file(self, value: object) -> list[Picture]:
-        choice = self._choice
-        with self._open(value) as file, suppress(ModuleNotFoundError):
-            from hf_dataprep.chat.video import read_frames  # PyAV is an extra, and slow to import
-
-            return read_frames(file, _label(value), choice.max_frames, choice.max_fps, choice.max_pixels)
-        # The row is not at fault, so it is neither skipped nor remembered as bad by a checkpoint.
-        raise DataprepError(f'{_label(value)} is a video, which needs PyAV. Run: pip install "hf_dataprep[video]"')
-
-    def _separate_frames(self, value: object) -> list[object] | None:
-        """The frames of a video that is a list or a folder of images, or None if it is neither."""
-        if isinstance(value, list | tuple):
-            return list(value)
-        if not isinstance(value, str) or _is_data_uri(value) or "\0" in value:
-            return None
-        folder = self._locate(value)
-        if not os.path.isdir(folder):
-            return None
-        self.files_sought.add(folder)  # a new frame changes which of the others are chosen
-        names = [name for name in os.listdir(folder) if _FRAME_FILE.fullmatch(name)]
-        return [f"{value}/{name}" for name in sorted(names, key=_natural_order)]
+        return data
 
     @contextmanager
     def _open(self, value: object) -> Iterator[IO[bytes]]:
@@ -247,7 +208,7 @@ class MediaReader:
         name = name.removeprefix("file://")
         is_chained = "::" in name  # fsspec would open one file system through another
         if _is_url(name) or is_chained:
-            if self._choice.allow_urls and name.startswith(_FETCHED_SCHEMES) and not is_chained:
+            if self._allow_urls and name.startswith(_FETCHED_SCHEMES) and not is_chained:
                 return name
             detail = f"{_label(name)} is not fetched. For web and bucket URLs, use `allow_urls=True`."
             raise Unusable("media at a URL", detail)
@@ -262,10 +223,62 @@ class MediaReader:
             location = os.path.realpath(os.path.join(self._root, relative))
             is_inside = PurePath(location).is_relative_to(self._root)  # `commonpath` raises for another drive
 
-        if not is_inside and not self._choice.allow_outside_root:
+        if not is_inside and not self._allow_outside_root:
             detail = f"{_label(name)} is not read. Set `media_root`, or `allow_outside_root=True`."
             raise Unusable("media outside the root", detail)
         return location
+
+
+class MediaReader(MediaFiles):
+    """Paths are relative to the chosen root, or else to the data file's `folder`."""
+
+    def __init__(self, choice: MediaChoice, folder: str | None) -> None:
+        super().__init__(choice.root or folder, choice.allow_urls, choice.allow_outside_root)
+        self._choice = choice
+
+    def read(self, medium: Media) -> list[Picture]:
+        """An image, or the chosen frames of a video."""
+        if medium.kind == "image":
+            return [self._read_image(medium.value)]
+        return self._read_video(medium.value)
+
+    def _read_image(self, value: object) -> Picture:
+        max_pixels = self._choice.max_pixels
+        if isinstance(value, Image.Image):
+            pictures.check_pixels(value.width, value.height, "A picture", max_pixels)
+        return pictures.read_header(self.content(value), _label(value), max_pixels)
+
+    def _read_video(self, value: object) -> list[Picture]:
+        frames = self._separate_frames(value)
+        if frames is None:
+            return self._read_video_file(value)
+        if not frames:
+            raise Unusable("missing media", f"{_label(value)} holds no frames.")
+        choice = self._choice
+        count = min(choice.max_frames, len(frames), math.ceil(len(frames) * choice.max_fps / choice.folder_fps))
+        return [self._read_image(frames[steps * len(frames) // count]) for steps in range(count)]
+
+    def _read_video_file(self, value: object) -> list[Picture]:
+        choice = self._choice
+        with self._open(value) as file, suppress(ModuleNotFoundError):
+            from hf_dataprep.chat.video import read_frames  # PyAV is an extra, and slow to import
+
+            return read_frames(file, _label(value), choice.max_frames, choice.max_fps, choice.max_pixels)
+        # The row is not at fault, so it is neither skipped nor remembered as bad by a checkpoint.
+        raise DataprepError(f'{_label(value)} is a video, which needs PyAV. Run: pip install "hf_dataprep[video]"')
+
+    def _separate_frames(self, value: object) -> list[object] | None:
+        """The frames of a video that is a list or a folder of images, or None if it is neither."""
+        if isinstance(value, list | tuple):
+            return list(value)
+        if not isinstance(value, str) or _is_data_uri(value) or "\0" in value:
+            return None
+        folder = self._locate(value)
+        if not os.path.isdir(folder):
+            return None
+        self.files_sought.add(folder)  # a new frame changes which of the others are chosen
+        names = [name for name in os.listdir(folder) if _FRAME_FILE.fullmatch(name)]
+        return [f"{value}/{name}" for name in sorted(names, key=_natural_order)]
 
 
 def _is_url(name: str) -> bool:

@@ -168,6 +168,7 @@ class EncodedSequence:
     group: Hashable = None  # sequences of different groups never share a pack
     notes: set[str] = field(default_factory=set)  # what encoding changed, for the report
     is_document: bool = False  # then it may be cut anywhere, however short it is
+    cuts: tuple[int, ...] = ()  # where each later window starts, in a chat that was split. Each is packed on its own
 
 
 def input_ids_of(signed_ids: SignedIds) -> NDArray[np.int32]:

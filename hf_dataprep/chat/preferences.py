@@ -13,10 +13,7 @@ from hf_dataprep.errors import DataprepError
 
 _BAD = frozenset(["false", "0", "0.0", "bad", "rejected"])
 _GOOD = frozenset(["true", "1", "1.0", "good", "chosen", "accepted"])
-_HOW_TO_ANSWER = (
-    'If it marks bad answers, set `label_column="label"` to leave those out. '
-    'If it is a class, set `label_column=""` to keep every row.'
-)
+_HOW_TO_ANSWER = 'If it marks bad answers, set `label_column="label"`. If it is a class, set `label_column=""`.'
 
 LabelHint = Literal["bad or a class", "a class"]  # what one row says of its `label` column
 InputHints = list[tuple[int, LabelHint]]  # each with the number of its input
@@ -33,6 +30,25 @@ def check_label(row: Fields, label_column: str | None) -> None:
         if _spelling(row.get(column)) in bad_values:
             fix = 'If that column does not mark bad answers, set `label_column=""`.'
             raise Unusable("labelled as bad", f"Its {column} is {row[column]!r}. {fix}", is_expected=True)
+
+
+def preference_column(row: Fields, label_column: str | None) -> str | None:
+    """The column that says whether the row's answer is good, if one does so for certain."""
+    if not label_column:
+        return None
+    for column in ("kto_tag", "label") if label_column in (AUTO, "label") else (label_column,):
+        values = {"true", "false"} if label_column == AUTO and column == "label" else _BAD | _GOOD
+        if _spelling(row.get(column)) in values:
+            return column
+    return None
+
+
+def is_labelled_bad(row: Fields, label_column: str | None) -> bool:
+    try:
+        check_label(row, label_column)
+    except Unusable:
+        return True
+    return False
 
 
 def label_hints(rows: Iterable[Fields], label_column: str | None) -> set[LabelHint]:

@@ -28,15 +28,13 @@ from hf_dataprep.chat.messages import (
 )
 from hf_dataprep.chat.preferences import check_label
 from hf_dataprep.chat.turns import check_results_have_calls, has_tagged_calls, read_tagged_calls, read_tools, read_turn
-from hf_dataprep.io.rows import TURN_COLUMNS
+from hf_dataprep.io.rows import CHOICE_COLUMNS, QUESTION_COLUMNS, TURN_COLUMNS
 
 _TRANSCRIPT_START = re.compile(r"\s*Human:")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _OPEN_END = "\n\nAssistant:"
 
-_QUESTION_COLUMNS = ("question", "query")
 _ANSWER_COLUMNS = ("output", "response", "completion")
-_CHOICE_COLUMNS = ("choices", "options")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +50,7 @@ class ChatReader:
     def read(self, row: Fields, expects_media: bool = False) -> Chat:
         """Or raise `Unusable`. With `expects_media`, `<image>` is a tag even in a row with no other sign of media."""
         notes: set[str] = set()
-        turns = _with_system_turn(self.read_turns(row, notes), row, default=self.system_message)
+        turns = with_system_turn(self.read_turns(row, notes), row, default=self.system_message)
         if self.repeats_system_text:
             turns = _move_into_user_turns(turns)
         _check_no_answer_is_empty(turns)
@@ -117,7 +115,7 @@ def _drop_turns_after_last_answer(chat: Chat) -> None:
         raise Unusable("no answer", "It has no assistant's turn, so there is nothing to learn.")
 
 
-def _with_system_turn(turns: list[Turn], row: Fields, default: str | None) -> list[Turn]:
+def with_system_turn(turns: list[Turn], row: Fields, default: str | None = None) -> list[Turn]:
     """Start with the text of the row's system column, unless a turn has it. `default` is for rows with neither."""
     from_column = row.get("system") or row.get("system_prompt")
     if not from_column and not default:
@@ -189,7 +187,7 @@ def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> 
         return _answered(_prompt_messages(row["prompt"]), row)
     if is_transcript(chosen) or _is_whole_chat(chosen):
         return _with_chosen([], chosen)
-    for column in _QUESTION_COLUMNS:
+    for column in QUESTION_COLUMNS:
         if row.get(column) is not None:
             return _question_and_answer(row, column, notes)
     if isinstance(chosen, list):
@@ -197,6 +195,35 @@ def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> 
     if is_transcript(row.get("text")):
         return _read_transcript(str(row["text"]))
     raise _not_a_chat(row, wanted="messages, conversations, instruction, prompt or question")
+
+
+def columns_of_messages(row: Fields) -> list[str]:
+    """Those that `find_messages` takes its messages from. A row may have others, such as an `answer` for grading."""
+
+    def first_of(*names: str) -> list[str]:
+        return [name for name in names if row.get(name) is not None][:1]
+
+    answer = first_of("chosen", *_ANSWER_COLUMNS)
+    if listed := first_of(*TURN_COLUMNS):
+        return [*listed, "chosen"]
+    if first_of("instruction"):
+        return ["history", "instruction", "input", "context", *answer]
+    if first_of("prompt"):
+        return ["prompt", *answer]
+    chosen = row.get("chosen")
+    if (question := first_of(*QUESTION_COLUMNS)) and not (is_transcript(chosen) or _is_whole_chat(chosen)):
+        return ["history", *question, "input", "context", *(answer or first_of("answer", "answers"))]
+    return first_of("chosen", "text")
+
+
+def as_if_rejected(row: Fields) -> Fields:
+    """A pair's row, in which the rejected answer takes the place of the chosen one."""
+    swapped = {**row, "chosen": row["rejected"], "rejected": None}
+    ending = _as_messages(row["chosen"], ASSISTANT)
+    for column in TURN_COLUMNS:
+        if row.get(column) is not None and (listed := _listed_messages(row[column]))[-len(ending) :] == ending:
+            swapped[column] = listed[: -len(ending)]
+    return swapped
 
 
 def _count_prompt_messages(row: Fields, messages: list[object]) -> int:
@@ -261,7 +288,7 @@ def _answered(prompt: list[object], row: Fields) -> list[object]:
 
 
 def _question_and_answer(row: Fields, column: str, notes: set[str]) -> list[object]:
-    if first_present(row, _CHOICE_COLUMNS):
+    if first_present(row, CHOICE_COLUMNS):
         detail = f"Its {column} has choices, and there is no one way to show them. Write a prompt and a completion."
         raise Unusable("not a chat", detail)
     prompt = _alpaca_prompt(row, column)

@@ -1,4 +1,4 @@
-"""The `convert` job. Every job reads every format, so this one only keeps the rows, with their source and kind."""
+"""The `convert` job. Every job reads every format, so this one only keeps the rows, in a standard form."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,10 +8,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_dataprep.chat.preferences import once_labels_are_clear
+from hf_dataprep.cleaning.chat_columns import (
+    TEMPLATE_ARGUMENTS,
+    ChatColumns,
+    ChatsSeen,
+    ReadChats,
+    with_chat_columns,
+    with_template_arguments,
+)
 from hf_dataprep.cleaning.options import ConvertOptions
 from hf_dataprep.core.options import as_column_list, takes
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import column_values, is_text, number_array, rows_to_table, set_columns, text_buffers
+from hf_dataprep.io.arrow import (
+    column_values,
+    is_text,
+    number_array,
+    rows_to_table,
+    set_columns,
+    take_rows,
+    text_buffers,
+)
+from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, NO_TEXT
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts
@@ -23,10 +41,15 @@ from hf_dataprep.pipeline.tables import LazyTable, Tables
 
 _STANDARD_COLUMNS = ("text", "source", "kind")
 _COLUMNS_OF_CHATS = {*CHAT_COLUMNS, *ANSWER_COLUMNS, "answer", "rejected"}
+_COLUMNS_OF_TYPE = {
+    "messages": "messages",
+    "pairs": "prompt, chosen and rejected",
+    "kto": "prompt, completion and label",
+}
 
 
 class Converted(KeptRows):
-    """`dataset` holds the standard rows in input order, `indices` their numbers, and `removed` those with no text."""
+    """`dataset` holds the standard rows in input order, `indices` their numbers, and `removed` says why others went."""
 
     _template = "cleaning/converted.md.jinja"
     _tag = "converted"
@@ -34,39 +57,69 @@ class Converted(KeptRows):
     def __init__(self, options: ConvertOptions, corpus: Corpus, batches: Sequence[Scanned["_Standardized"]]) -> None:
         verdicts = Verdicts([Scanned(batch.value.judged, batch.row_numbers) for batch in batches])
         super().__init__("convert", options, corpus, verdicts)
-        kinds: Counter[str] = Counter()
-        for batch in batches:
-            kinds.update(batch.value.kinds)
+        self._other_files = corpus.other_files
+        kinds = sum((Counter(batch.value.kinds) for batch in batches), Counter[str]())
         self.report["rows_by_kind"] = dict(sorted(kinds.items()))
+        types = sum((Counter(batch.value.chats.types) for batch in batches), Counter[str]())
+        self.report["chats_by_type"] = dict(sorted(types.items()))
+        if len(types) > 1 and not options.to:
+            raise DataprepError(_how_to_choose(types))
 
         moved = {name for batch in batches for name in batch.value.moved_columns}
         schema = _standard_schema(self._rows.schema, moved, has_rows=bool(kinds))
         self._rows = Tables(schema, _with_sources(self._rows, self._origins), corpus.runner)
 
     def __str__(self) -> str:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.report["rows_by_kind"].items())
-        return f"{super().__str__()}\nBy kind: {kinds}" if kinds else super().__str__()
+        lines = [super().__str__()]
+        if kinds := self.report["rows_by_kind"]:
+            lines.append("By kind: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))
+        types = self.report["chats_by_type"]
+        if types:
+            lines.append(f"Chats are written as {_COLUMNS_OF_TYPE[self.report['options']['to'] or min(types)]}.")
+        if self.report["options"]["to"] == "kto" and "pairs" in types:
+            lines.append(f"{types['pairs']:,} pairs became two rows each.")
+        return "\n".join(lines)
+
+
+def _how_to_choose(types: Counter[str]) -> str:
+    names = {"messages": "plain chats", "pairs": "preference pairs", "kto": "labelled answers"}
+    found = " and ".join(f"{count:,} {names[name]}" for name, count in types.most_common())
+    return (
+        f"The data has {found}, and a trainer takes only one type. Choose: "
+        '`to="messages"` keeps the chosen and the good answers, `to="pairs"` keeps only the pairs, and '
+        '`to="kto"` labels every answer.'
+    )
 
 
 @takes(ConvertOptions)
 @records_history(text_from=["data"])
 def convert(options: ConvertOptions) -> Converted:
-    """Write documents and tables as rows with `text`, `source` and `kind`. Chats and pairs keep their own columns.
+    """Write documents as rows with `text`, and chats as TRL's conversational rows. Each has its `source` and `kind`.
 
     Example:
         rows = hd.convert(["site/", "papers/", "crawl.warc.gz"])
         rows.dataset[0]  # {"text": "# Install ...", "source": "docs/install.html", "kind": "prose"}
-        rows.save("documents")
+        hd.convert(["sharegpt.json", "alpaca.jsonl", "dpo.parquet"], to="messages").save("chats")
     """
-    corpus = options.open(options.data)
-    return Converted(options, corpus, list(corpus.scan(_Standardize(as_column_list(options.text_columns)))))
+    text_columns = as_column_list(options.text_columns)
+    columns_with_words = text_columns or as_column_list(options.messages_column)
+    corpus = Corpus(options.data, runner=options.runner, on_error=options.on_error, text_columns=columns_with_words)
+    media_root = None if options.media_root is None else Location.parse(options.media_root).url
+    chats = ChatColumns(options.messages_column, options.label_column, options.to, media_root)
+    batches = once_labels_are_clear(
+        corpus.scan(_Standardize(text_columns, chats)),
+        lambda batch: batch.value.chats.label_hints,
+        [one.label for one in corpus.inputs],
+    )
+    return Converted(options, corpus, list(batches))
 
 
 @dataclass(frozen=True)
 class _Standardized:
     judged: Judged
     kinds: dict[str, int]
-    moved_columns: list[str]  # those that became `text`
+    moved_columns: list[str]  # those that became standard ones
+    chats: ChatsSeen
 
 
 @dataclass(frozen=True)
@@ -75,25 +128,48 @@ class _Standardize(Stage[Batch, _Standardized]):
 
     label = "Converting"
     text_columns: Sequence[str] | None
+    chats: ChatColumns
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Standardized]:
         sizes = np.diff(text_buffers(batch.texts)[1])
         is_blank = (sizes == 0) | np.from_dlpack(pc.utf8_is_space(batch.texts).cast(pa.uint8())).astype(bool)
-        passed = np.flatnonzero(~is_blank)
         every_kind = kinds_of(batch)
+        chats = ReadChats() if self.text_columns else self.chats.read(batch)
+
+        reasons = dict.fromkeys(np.flatnonzero(is_blank).tolist(), NO_TEXT)
+        if self.chats.to:
+            reasons |= {index: "not a chat" for index in range(len(batch)) if index not in chats.rows}
+        reasons |= {index: problem.reason for index, problem in chats.problems.items()}
+        rejected = {index: problem for index, problem in chats.problems.items() if not problem.is_expected}
+
+        copies = np.ones(len(batch), np.int64)
+        copies[list(rejected)] = 0
+        for index, converted in chats.rows.items():
+            copies[index] = len(converted.rows)
+            every_kind[index] = "pair" if "rejected" in converted.rows[0] else "chat"
+            reasons.pop(index, None)
+        rows = np.repeat(np.arange(len(batch)), copies)
+        passed = rows[~np.isin(rows, list(reasons))]
         kinds = [every_kind[index] for index in passed.tolist()]
 
-        table = batch.take(passed)
+        distinct, places = np.unique(passed, return_inverse=True)
+        table = batch.take(distinct)
+        table = table if len(distinct) == len(passed) else take_rows(table, places)
         moved: list[str] = []
         if kinds:
+            table, chat_columns = with_chat_columns(table, passed.tolist(), chats.rows)
             table, moved = self._with_text(table, batch.texts.take(number_array(passed)), kinds)
+            moved += chat_columns
             table = _overwrite(table, "kind", kinds)
             if "source" in table.column_names and not is_text(table["source"].type):
                 table = _overwrite(table, "source", _strings_in(table, "source"))
 
-        removals = [Removal(NO_TEXT, np.flatnonzero(is_blank), np.zeros(is_blank.sum()))]
-        judged = Judged(np.arange(len(batch)), sizes, removals, scratch.store_table(table))
-        return Outcome(_Standardized(judged, dict(Counter(kinds)), moved))
+        removals = []
+        for reason in sorted(set(reasons.values())):
+            texts = np.flatnonzero(np.isin(rows, [index for index in reasons if reasons[index] == reason]))
+            removals.append(Removal(reason, texts, np.zeros(len(texts))))
+        judged = Judged(rows, sizes[rows] // copies[rows], removals, scratch.store_table(table))
+        return Outcome(_Standardized(judged, dict(Counter(kinds)), moved, chats.seen), rejected, chats.files)
 
     def _with_text(self, table: pa.Table, texts: pa.Array, kinds: Sequence[Kind]) -> tuple[pa.Table, list[str]]:
         """Also the columns that it dropped, since all that they held is in `text`."""
@@ -149,6 +225,7 @@ class _WithSources:
 
     rows: LazyTable
     origins: Origins
+    has_template_arguments: bool  # whether any row of the result has them
 
     @property
     def num_rows(self) -> int:
@@ -161,7 +238,8 @@ class _WithSources:
     def load(self) -> pa.Table:
         table = self.rows.load()
         [described] = self.origins.describe([table])
-        return set_columns(table, {"source": described["source"]})
+        table = set_columns(table, {"source": described["source"]})
+        return with_template_arguments(table) if self.has_template_arguments else table
 
 
 def _with_sources(rows: Tables, origins: Origins | None) -> list[LazyTable]:
@@ -175,7 +253,8 @@ def _with_sources(rows: Tables, origins: Origins | None) -> list[LazyTable]:
         # Each may travel to one of Ray's workers, so it has only its own rows' names.
         used, places = np.unique(part.sources, return_inverse=True)
         names = [part.names[place] for place in used.tolist()]
-        tables.append(_WithSources(table, replace(part, sources=places.astype(np.int32), names=names)))
+        own = replace(part, sources=places.astype(np.int32), names=names)
+        tables.append(_WithSources(table, own, TEMPLATE_ARGUMENTS in rows.schema.names))
     return tables
 
 

@@ -1,14 +1,15 @@
 """The `clean` job. One scan puts each text through the filters and stores those that pass. Their duplicates then go."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
+from hf_dataprep.cleaning.column_rules import ColumnRules
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.editing import Editor, find_repeated_lines
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
@@ -25,7 +26,7 @@ from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, Judged, Removal, Verdicts, joined
-from hf_dataprep.pipeline.origins import origins_in
+from hf_dataprep.pipeline.origins import chats_in, origins_in
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
@@ -54,7 +55,9 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     languages = as_column_list(options.languages)
     if languages:
         check_languages(languages)
-    corpus = options.open(options.data)
+    rules = ColumnRules.parse(options.keep, options.drop)
+    corpus = options.open(options.data, other_columns=rules.required_columns)
+    corpus.require_columns(rules.required_columns)
     no_lines = np.zeros(0, np.uint64) if options.strip_boilerplate else None
     editor = Editor(no_lines, options.passage_length, as_column_list(options.text_columns))
 
@@ -83,7 +86,7 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
 
     if options.strip_boilerplate:
         editor = replace(editor, repeated_lines=find_repeated_lines(corpus))
-    scanned = list(corpus.scan(_ApplyFilters(editor, filters)))
+    scanned = list(corpus.scan(_ApplyFilters(editor, filters, rules, options.drop_refusals)))
     batches = [one.value for one in scanned]
     verdicts = Verdicts([Scanned(one.value.judged, one.row_numbers) for one in scanned], bool(options.passage_length))
 
@@ -133,6 +136,8 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
     label = "Cleaning"
     editor: Editor
     filters: Sequence[Filter]
+    rules: ColumnRules
+    drop_refusals: bool
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Filtered]:
         edited = self.editor.edit(batch)
@@ -158,8 +163,18 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
     def _judge(self, texts: Texts, batch: Batch, rows: np.ndarray) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}
         removals = []
+        chats = [] if self.editor.text_columns else chats_in(batch)
+        is_chat = np.isin(rows, chats)
+        for reason, figures_of_rows in self._faults_of_rows(batch, chats):
+            figures = figures_of_rows[rows]
+            failed = np.flatnonzero(texts.is_kept & ~np.isnan(figures))
+            texts.is_kept[failed] = False
+            removals.append(Removal(reason, failed, figures[failed]))
+
         for one in self.filters:
             figures = scores[one.reason] = one._measure(texts)
+            if one._is_for_prose and one.reason != "other language":
+                figures[is_chat] = np.nan
             failed = np.flatnonzero(texts.is_kept & (one._margins(figures) < 0))
             if len(failed) and one._is_for_prose:
                 is_code = _is_code(batch, rows[failed])
@@ -170,6 +185,19 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
                 matches = one._matches(texts)[failed] if one._match_in else None
                 removals.append(Removal(one.reason, failed, figures[failed], matches, one._match_in))
         return scores, removals
+
+    def _faults_of_rows(self, batch: Batch, chats: Sequence[int]) -> Iterator[tuple[str, Scores]]:
+        """What goes whatever its text is. Each reason comes with a figure for the rows that have it, and else NaN."""
+        for reason, has_failed in self.rules.failures(batch):
+            yield reason, np.where(has_failed, 0, np.nan)
+
+        if chats:
+            from hf_dataprep.cleaning.turn_checks import find_faults  # reading chats takes slow imports
+
+            turns: dict[str, Scores] = defaultdict(lambda: np.full(len(batch), np.nan))
+            for row, fault in find_faults(batch, chats, self.drop_refusals).items():
+                turns[fault.reason][row] = fault.turn
+            yield from turns.items()
 
     def _score_columns(self, batch: Batch, scores: dict[str, Scores], passed: np.ndarray) -> dict[str, pa.Array]:
         columns = {one.column: number_array(scores[one.reason][passed]) for one in self.filters if one.column}

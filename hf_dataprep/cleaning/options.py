@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from hf_dataprep.core.options import Option
+from hf_dataprep.chat.choices import AUTO
+from hf_dataprep.core.options import READING, Option, as_column_list
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.location import PathOrUrl
+from hf_dataprep.io.rows import RowType
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
 
@@ -28,6 +31,22 @@ _Threshold = Annotated[
 @dataclass(frozen=True)
 class ConvertOptions(TextOptions):
     data: DataArgument
+    _: KW_ONLY
+    to: Annotated[RowType | None, Option("Write every chat as this type, and leave out what cannot be.")] = None
+    messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=READING)] = None
+    label_column: Annotated[
+        str | None,
+        Option("The column that marks good and bad answers. Give '' for none.", metavar="NAME", topic=READING),
+    ] = AUTO
+    media_root: Annotated[
+        PathOrUrl | None,
+        Option("Where media paths start. By default, beside the data.", role="artifact", metavar="DIR", topic=READING),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_columns and (self.to or self.messages_column):
+            raise DataprepError("`text_columns` makes every row a document. Leave out `to` and `messages_column`.")
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,14 @@ class CleanOptions(TextOptions):
     ] = None
     min_length: Annotated[int | None, Option("Remove texts of fewer characters.", least=1)] = None
     max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None
+    keep: Annotated[
+        str | Sequence[str] | None,
+        Option("Keep only the rows with such a value, as in source=docs/*.", metavar="COLUMN=GLOB"),
+    ] = None
+    drop: Annotated[str | Sequence[str] | None, Option("Remove the rows with such a value.", metavar="COLUMN=GLOB")] = (
+        None
+    )
+    drop_refusals: Annotated[bool, Option("Remove chats that refuse, or name another assistant.")] = False
     threshold: _Threshold = 0.8
     filters: Annotated[
         Sequence["GivenFilter"] | None,
@@ -66,6 +93,8 @@ class CleanOptions(TextOptions):
             if not codes:
                 raise DataprepError("`languages` is empty, so it would remove every row. Name one, or leave it out.")
             object.__setattr__(self, "languages", codes)
+        for name in ("keep", "drop"):
+            object.__setattr__(self, name, as_column_list(getattr(self, name)))
         for name, most in [("max_length", self.max_length), ("passage_length", self.passage_length)]:
             if self.min_length and most and self.min_length > most:
                 raise DataprepError(f"`min_length` is above `{name}`, so it would remove every row.")

@@ -1,9 +1,11 @@
 """The text of a row: named columns, `text`, or the words of a chat. Every job uses this one definition."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from hf_dataprep.errors import DataprepError
+
+RowType = Literal["messages", "pairs", "kto"]  # the types of TRL's conversational rows
 
 NO_TEXT = "no text"
 PARTLY_UNREAD = "text partly unread"
@@ -14,9 +16,11 @@ CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "promp
 USUAL_COLUMNS = ("text", "text_chunk", *CHAT_MARKS)
 
 TURN_COLUMNS = ("messages", "conversations", "conversation")
+QUESTION_COLUMNS = ("question", "query")  # these make a chat only beside an answer
 ANSWER_COLUMNS = ("output", "response", "completion", "chosen")
 # A chat's text is these columns, in this order.
 _CHAT_COLUMNS = ("system", "history", *TURN_COLUMNS, "instruction", "input", "context", "prompt", *ANSWER_COLUMNS)
+CHOICE_COLUMNS = ("choices", "options")
 _COLUMNS_WITH_ANSWERS = {*TURN_COLUMNS, *ANSWER_COLUMNS}
 
 _MESSAGE_KEYS = ("content", "value", "text")
@@ -109,7 +113,7 @@ def _is_sentence(text: str) -> bool:
     return sum(1 for _ in wide_letters) >= _LETTERS_IN_AN_UNSPACED_SENTENCE
 
 
-def _look_up(row: Mapping[str, object], name: str) -> object:
+def look_up(row: Mapping[str, object], name: str) -> object:
     """A column's value. Where the exact name is absent, it may be in another case, or a path such as `doc.body`."""
     value = row.get(name)
     if value is not None:
@@ -119,13 +123,13 @@ def _look_up(row: Mapping[str, object], name: str) -> object:
         if value is not None and str(key).lower() == lower_name:
             return value
     outer, dot, inner = name.partition(".")
-    return _look_inside(_look_up(row, outer), inner) if dot else None
+    return _look_inside(look_up(row, outer), inner) if dot else None
 
 
 def _look_inside(value: object, name: str) -> object:
     if isinstance(value, list | tuple):
         return [_look_inside(item, name) for item in value]
-    return _look_up(value, name) if isinstance(value, Mapping) else None
+    return look_up(value, name) if isinstance(value, Mapping) else None
 
 
 def _not_text(name: str, value: object) -> NotText:
@@ -138,7 +142,7 @@ def _not_text(name: str, value: object) -> NotText:
 
 
 def _filled_columns(row: Mapping[str, object]) -> dict[str, object]:
-    """By name in lower case, choosing between namesakes as `_look_up` does."""
+    """By name in lower case, choosing between namesakes as `look_up` does."""
     columns: dict[str, object] = {}
     for key, value in row.items():
         name = str(key).lower()
@@ -147,30 +151,40 @@ def _filled_columns(row: Mapping[str, object]) -> dict[str, object]:
     return columns
 
 
+def is_question_and_answer(columns: Collection[str]) -> bool:
+    """Of names in lower case. A question with choices is none, since there is no one way to show them."""
+    has_question = any(name in columns for name in QUESTION_COLUMNS)
+    has_answer = any(name in columns for name in (*ANSWER_COLUMNS, "answer", "answers"))
+    return has_question and has_answer and not any(name in columns for name in CHOICE_COLUMNS)
+
+
 def _chat_text(row: Mapping[str, object]) -> _RowText:
     """The empty text, for a row that is no chat."""
     columns = _filled_columns(row)
     strings = _Strings()
     if not any(map(columns.get, CHAT_MARKS)):
-        return strings.joined()
+        if not is_question_and_answer([name for name, value in columns.items() if value != ""]):
+            return strings.joined()
+        columns["instruction"] = next(columns.pop(name) for name in QUESTION_COLUMNS if name in columns)
     has_answer = False
     for name in _CHAT_COLUMNS:
         if name in columns and strings.add(columns.pop(name)) and name in _COLUMNS_WITH_ANSWERS:
             has_answer = True
     # Beside another answer, `answer` is usually a short label for grading.
-    if not has_answer and not strings.add(columns.get("answer")):
+    if not has_answer and not strings.add(columns.get("answer", columns.get("answers"))):
         for name, value in columns.items():
             if isinstance(value, str) and _is_sentence(value):
                 raise _TextElsewhere(
                     f"It is a prompt whose answer may be in {name!r}. Name each column to read with `text_columns`."
                 )
+    strings.has_unread = False  # the jobs to which calls and reasoning matter read the turns themselves
     return strings.joined()
 
 
 def _refuse_text_elsewhere(row: Mapping[str, object], text_columns: Sequence[str] | None) -> None:
     """For a row that gave no text. A missing key counts as a null, since a table cannot tell them apart."""
     names = text_columns or ["text"]
-    is_null = all(_look_up(row, name) is None for name in names)
+    is_null = all(look_up(row, name) is None for name in names)
     if text_columns and not is_null:
         return
     outermost = {name.lower().partition(".")[0] for name in names}
@@ -194,7 +208,7 @@ def read_row_text(row: Mapping[str, object], text_columns: Sequence[str] | None 
         return _RowText(first, None)
     strings = _Strings()
     for name in names:
-        value = _look_up(row, name)
+        value = look_up(row, name)
         has_text = strings.add(value)
         is_other_object = isinstance(value, Mapping) and _KEYS_OF_KNOWN_ITEMS.isdisjoint(value)  # with ids, say
         if is_other_object or not (has_text or isinstance(value, str | list | None)):

@@ -128,6 +128,18 @@ def _features(schema: pa.Schema) -> dict[str, object]:
         return {}
 
 
+def with_feature(schema: pa.Schema, name: str, feature: object | None) -> pa.Schema:
+    """Tell `datasets` what a column is, or with None, that its type says it all."""
+    features = {other: known for other, known in _features(schema).items() if other != name}
+    if feature is not None:
+        features[name] = feature
+    return pa.schema(list(schema), metadata=_as_metadata(features))
+
+
+def _as_metadata(features: dict[str, object]) -> dict[bytes, str] | None:
+    return {_FEATURES_KEY: json.dumps({"info": {"features": features}})} if features else None
+
+
 def _merged_features(first: pa.Schema, second: pa.Schema) -> dict[str, object]:
     features = _features(first)
     for name, feature in _features(second).items():
@@ -144,9 +156,7 @@ def merge_schemas(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     kinds: dict[str, pa.DataType] = {}
     for field in [*first, *second]:
         kinds[field.name] = _common_type(kinds.get(field.name, pa.null()), _openable(field.name, field.type))
-    features = _merged_features(first, second)
-    metadata = {_FEATURES_KEY: json.dumps({"info": {"features": features}})} if features else None
-    return pa.schema(kinds, metadata=metadata)
+    return pa.schema(kinds, metadata=_as_metadata(_merged_features(first, second)))
 
 
 def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:

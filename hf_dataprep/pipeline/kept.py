@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hf_dataprep.io.arrow import number_array, take_rows, text_array
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.schemas import merge_schemas
+from hf_dataprep.io.schemas import merge_schemas, with_feature
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.options import JobOptions
@@ -120,14 +120,15 @@ class Verdicts:
     def kept_tables(self, corpus: Corpus, added_columns: Iterable[str]) -> Tables:
         ends = np.cumsum([table.num_rows for table in self._tables], dtype=np.int64)
         masks = np.split(self.is_kept[self._is_stored], ends)[:-1]
-        parts = [_KeptPart(table, mask) for table, mask in zip(self._tables, masks, strict=True) if table.num_rows]
+        parts = [_KeptPart(table, mask) for table, mask in zip(self._tables, masks, strict=True) if mask.any()]
 
         one_of_each_schema = {part.stored.serialized_schema: part.stored for part in parts}.values()
         stored = reduce(merge_schemas, (table.schema for table in one_of_each_schema), pa.schema([]))
-        # Every column of the input is one of the output, in the same order, even if no kept row has it.
+        added_columns = list(added_columns)
         names = dict.fromkeys([*corpus.ledger.columns, *added_columns, *stored.names])
         fields = [stored.field(name) if name in stored.names else pa.field(name, pa.null()) for name in names]
-        return Tables(pa.schema(fields, metadata=stored.metadata), parts, corpus.runner)
+        rows = Tables(pa.schema(fields, metadata=stored.metadata), parts, corpus.runner)
+        return without_others_columns(rows, corpus, self.rows[self.is_kept], added_columns)
 
     def removed_table(self) -> pa.Table:
         return self.table_of(self._removals)
@@ -245,6 +246,35 @@ class KeptRows(DatasetResult):
         write_dataset_card(
             draft, self._template, self.report, [self._tag], by_text=by_text, unit=self._unit, example=self._example
         )
+
+
+def without_others_columns(rows: Tables, corpus: Corpus, numbers: NDArray[np.int64], added: Iterable[str]) -> Tables:
+    """Without the columns that only other rows of the corpus have, since even a name may be private.
+
+    `numbers` are the rows' own, ascending. A table that has given a row keeps all its columns, filled or not.
+    """
+    if not len(numbers):
+        return rows
+    ledger = corpus.ledger
+    rows_held = np.diff(np.searchsorted(numbers, np.cumsum([0, *ledger.input_rows])))
+    unfilled = set(rows.schema.names).difference(added)
+    unfilled.difference_update(*(header for number, header in ledger.headers.items() if rows_held[number]))
+    for lazy_table in rows.lazy_tables:
+        if unfilled:
+            table = lazy_table.load()
+            unfilled -= {field.name for field in table.schema if _is_had(table[field.name])}
+        if all(pa.types.is_null(rows.schema.field(name).type) for name in unfilled):
+            break  # as a rule, after the first
+
+    schema = pa.schema([field for field in rows.schema if field.name not in unfilled], rows.schema.metadata)
+    for name in unfilled:
+        schema = with_feature(schema, name, None)
+    return Tables(schema, rows.lazy_tables, rows.runner)
+
+
+def _is_had(column: pa.ChunkedArray) -> bool:
+    """One that has a type, but no value, got that type from rows that have since been removed."""
+    return bool(pa.types.is_null(column.type) or column.null_count < len(column))
 
 
 def passage_numbers(rows: NDArray[np.int64]) -> NDArray[np.int64]:

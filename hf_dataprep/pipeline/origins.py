@@ -8,7 +8,7 @@ record copies no text from a column, so what a user drops is gone. Own columns a
 
     trace(corpus, numbers, rows)    the record of a job's result
     origins_of(corpus, numbers)     all three, for some rows of a corpus
-    kinds_of(batch)                 for a stage, as is `origins_in(batch, rows)`
+    kinds_of(batch)                 for a stage, as are `sources_of(batch)` and `origins_in(batch, rows)`
 """
 
 import json
@@ -57,7 +57,7 @@ CHAT_COLUMNS = frozenset([*TURN_COLUMNS, *_QUESTION_COLUMNS, "chosen"])  # a row
 _SOURCE_COLUMNS = ("source", "url", "path")
 _PATH_COLUMNS = ("source", "path")
 _KIND_COLUMNS = CHAT_COLUMNS | {"kind", *_PATH_COLUMNS}
-_TELLING_COLUMNS = {*_KIND_COLUMNS, *_SOURCE_COLUMNS, *ANSWER_COLUMNS, "answer", "rejected", "document"}
+_TELLING_COLUMNS = {*_KIND_COLUMNS, *_SOURCE_COLUMNS, *ANSWER_COLUMNS, "answer", "answers", "rejected", "document"}
 
 _CODE_OR_COUNTRY = frozenset(["cc", "ml", "pl", "rs"])  # these end many sites' names, so they count only after a folder
 _CODE_EXTENSIONS = frozenset(CODE_EXTENSIONS) - _CODE_OR_COUNTRY
@@ -223,6 +223,35 @@ def kinds_of(batch: Batch) -> list[Kind]:
     return kinds
 
 
+def chats_in(batch: Batch) -> list[int]:
+    """The indices of its chats and pairs. It parses no row of an input that lacks a chat's columns."""
+    indices = []
+    for start, segment in batch.numbered_segments():
+        if _has_any(segment.columns, CHAT_COLUMNS):
+            indices += [start + index for index, row in enumerate(segment.rows) if _is_meant_as_chat(row)]
+    return indices
+
+
+def _is_meant_as_chat(row: Row) -> bool:
+    """In a row that has no text, an answer that was left empty is still its answer."""
+    fields = filled_fields(row)
+    empty = {str(name).lower(): "" for name, value in row.items() if value == "" and "text" not in fields}
+    return chat_kind(fields | {name: "" for name in ANSWER_COLUMNS if name in empty}) is not None
+
+
+def sources_of(batch: Batch) -> list[str]:
+    """Each row's, as a result's `origins` would give it."""
+    sources: list[str] = []
+    for segment in batch.segments:
+        record = None if segment.input is None else _record_of(segment.input)
+        recorded = [segment.input_name] * len(segment)
+        if record is not None:
+            recorded = [record.names[place] for place in record.sources[segment.rows_in_input].tolist()]
+        rows = map(filled_fields, segment.rows) if _has_any(segment.columns, _SOURCE_COLUMNS) else [{}] * len(segment)
+        sources += [_own_source(fields) or name for fields, name in zip(rows, recorded, strict=True)]
+    return sources
+
+
 class Origin(NamedTuple):
     kind: Kind
     source: str
@@ -278,7 +307,7 @@ def chat_kind(fields: Row) -> Literal["chat", "pair"] | None:
     if fields.get("chosen") and fields.get("rejected"):
         return "pair"
     has_question = not fields.keys().isdisjoint(_QUESTION_COLUMNS)
-    has_answer = not fields.keys().isdisjoint([*ANSWER_COLUMNS, "answer"])
+    has_answer = not fields.keys().isdisjoint([*ANSWER_COLUMNS, "answer", "answers"])
     has_turns = not fields.keys().isdisjoint(TURN_COLUMNS) or isinstance(fields.get("chosen"), list)
     return "chat" if has_turns or (has_question and has_answer) else None
 

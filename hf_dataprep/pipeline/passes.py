@@ -53,6 +53,7 @@ class Ledger:
         self.input_rows = [0] * len(inputs)
         self._column_count = ColumnCount()
         self.columns = self._column_count.names
+        self.headers: dict[int, list[str]] = {}  # by input, for those that are tables
         self.left_out: Counter[str] = Counter()
         self.flagged: Counter[str] = Counter()  # rows that were used although their text is missing or partly unread
         self.skipped: list[SkippedRow] = []
@@ -63,6 +64,8 @@ class Ledger:
             self._leave_out(block.input_number, bad_row)
         self.flagged.update(block.notes)
         self._column_count.add(self._inputs[block.input_number].label, block.columns, block.has_header)
+        if block.has_header:
+            self.headers[block.input_number] = block.columns
         self.input_rows[block.input_number] += block.num_rows
         self.num_rows += block.num_rows
         self._num_readable += block.num_rows if block.positions is None else len(block.positions)
@@ -100,7 +103,8 @@ class Ledger:
             place = f"row {self.input_rows[input_number] + bad_row.position + 1}"
 
         if _stops_the_job(problem, self._on_error):
-            hint = "" if problem.is_fatal else ' `on_error="skip"` leaves such rows out.'
+            may_skip = problem.is_skipping_advised and not problem.is_fatal
+            hint = ' `on_error="skip"` leaves such rows out.' if may_skip else ""
             raise DataprepError(f"{source.label}, {place}: {problem.reason}. {problem.detail}{hint}")
 
         self.left_out[problem.reason] += 1

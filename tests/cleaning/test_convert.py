@@ -46,13 +46,12 @@ def test_a_source_is_the_one_that_an_earlier_job_recorded(tmp_path, monkeypatch)
         assert hd.convert(earlier).dataset["source"][:] == ["a.jsonl", "a.jsonl", "b.jsonl"]
 
 
-def test_chats_and_pairs_pass_through_whole(tmp_path, monkeypatch):
+def test_chats_and_documents_may_share_a_dataset(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    chat, pair = {"messages": CHAT}, {"prompt": "Who?", "chosen": "Me.", "rejected": "You."}
-    write_rows(tmp_path / "rows.jsonl", [chat, pair, {"text": "Prose."}])
+    chat = {"messages": CHAT}
+    write_rows(tmp_path / "rows.jsonl", [chat, {"text": "Prose."}])
     assert filled(hd.convert("rows.jsonl")) == [
         {"source": "rows.jsonl", "kind": "chat", **chat},
-        {"source": "rows.jsonl", "kind": "pair", **pair},
         {"source": "rows.jsonl", "kind": "prose", "text": "Prose."},
     ]
     assert hd.convert([chat]).dataset.column_names == ["source", "kind", "messages"]

@@ -30,7 +30,7 @@ from hf_dataprep.io.arrow import (
     text_array,
     text_buffers,
 )
-from hf_dataprep.io.rows import CHAT_MARKS, NO_TEXT, NotText, read_row_text
+from hf_dataprep.io.rows import CHAT_MARKS, NO_TEXT, NotText, is_question_and_answer, read_row_text
 from hf_dataprep.io.rows import Preferred as Preferred
 from hf_dataprep.io.schemas import without_categories
 
@@ -332,7 +332,8 @@ def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequenc
     """Refuse an input whose `columns`, of all its rows together, cannot give a text."""
     names = [str(column) for column in columns]
     present = {name.lower() for name in names}
-    if _may_read_usual_columns(text_columns) and not present.isdisjoint(["text", *CHAT_MARKS]):
+    has_usual_columns = not present.isdisjoint(["text", *CHAT_MARKS]) or is_question_and_answer(present)
+    if _may_read_usual_columns(text_columns) and has_usual_columns:
         return
     for wanted in text_columns or ["text"]:
         outermost = wanted.partition(".")[0]
