@@ -41,7 +41,7 @@ def cut(store: SequenceStore, drawn: Stretches, max_length: int, strategy: Strat
     """`drawn` lists what to pack, in order and with any repeats."""
     if strategy == "concatenate":
         return _cut_into_full_packs(store, drawn, max_length)
-    pieces = store.pieces(_cut_if_long(drawn, max_length))
+    pieces = store.pieces(_cut_if_long(store.by_window(drawn), max_length))
     return Pieces(pieces, np.ones(len(pieces), bool), pieces.learned > 0)
 
 
@@ -148,7 +148,7 @@ def _draw_pieces(
     generator: np.random.Generator,
 ) -> Stretches:
     """About `target` tokens. Long rows are drawn piece by piece, so that a few books can give any amount."""
-    pieces = _cut_if_long(store.whole(candidates), max_length)
+    pieces = _cut_if_long(store.by_window(store.whole(candidates)), max_length)
     pieces = pieces.take(generator.permutation(len(pieces.numbers)))
     nearest = pieces.take(_nearest_total(pieces.lengths, target))
     if abs(nearest.lengths.sum() - target) <= slack:

@@ -250,6 +250,7 @@ def split_by_windows(sequences: Iterator[NumberedSequence], plan: Plan) -> Itera
         if not carried and not arrived:
             return
         store = SequenceStore.of(carried + arrived)
+        within_window = within_window.suited_to(store)
         split = make_split(store, store.whole(), replace(within_window, seed=plan.seed + window_number))
         arrangement = split.arrangement
 
