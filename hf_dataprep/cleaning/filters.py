@@ -44,6 +44,13 @@ class Texts:
         self.is_kept = np.ones(len(array), bool)  # by the filters so far
         self._derived: dict[object, Any] = {}
 
+    def once(self, derive: Callable[["Texts"], Value]) -> Value:
+        """`derive(self)`, worked out for the first who asks."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        derived: Value = self._derived[derive]
+        return derived
+
     def from_words(self, derive: Callable[[Hashes], Value]) -> Value:
         """`derive(words)`, worked out once for all who ask."""
         if derive not in self._derived:
@@ -89,6 +96,9 @@ class Filter:
     _is_for_prose = False  # if so, code passes whatever it scores
     _match_in: str | None = None  # the argument whose rows `_matches` gives
 
+    def _prepare(self) -> None:
+        """Called once for each job, on a filter in `filters`, before any row is read."""
+
     def _measure(self, texts: Texts) -> Scores:
         """A score for every text of a batch, or NaN for one that is not judged.
 
@@ -128,6 +138,7 @@ class UsersFilter(Filter):
     def __init__(self, given: Filter) -> None:
         self.name = type(given).__name__
         _check_attributes(given, f"The filter {self.name}")
+        given._prepare()
         self.reason = given.reason
         self.most = None if given.most is None else float(given.most)
         self.least = None if given.least is None else float(given.least)
@@ -135,16 +146,17 @@ class UsersFilter(Filter):
         self.figure = given.figure or f"score of {self.name}"
         self.is_thread_safe = given.is_thread_safe
         self._given: Filter | bytes = given  # packed, on its way to Ray's workers
+        self._key = given.cache_key() if type(given).__module__.startswith(f"{_PACKAGE}.") else None
 
-    def cache_key(self) -> str:
-        """Its code may read any file, model or server, so no work that ran it is ever reused."""
-        return uuid.uuid4().hex
+    def cache_key(self) -> object:
+        """A user's code may read any file, model or server, so no work that ran it is ever reused."""
+        return uuid.uuid4().hex if self._key is None else [self._key, self.reason, self.most, self.least, self.column]
 
     def score(self, texts: list[str]) -> Sequence[float]:
         subject = f"The filter {self.name}"
         with nullcontext() if self.is_thread_safe else _TURNS:
             given = self._unpacked()
-            with _failing_briefly(subject, "Mend its `score`."):
+            with _failing_briefly(subject, "Mend its `score`." if self._key is None else "Try another `device`."):
                 answer = given.score(list(texts))
                 answer = list(answer) if isinstance(answer, Iterator) else answer
 

@@ -19,11 +19,12 @@ _KNOWN_LICENSES = """
     postgresql unknown unlicense wtfpl zlib
 """.split()
 
-# The commands that can push what they wrote take these two as well.
+# The commands that can push what they wrote take these three as well.
 Public = Annotated[bool, Option("Push to a public repository. A new one is private otherwise.", topic=WRITING)]
 License = Annotated[
     str | None, Option("The licence for the Hub's card, such as apache-2.0.", metavar="ID", topic=WRITING)
 ]
+AllowSecrets = Annotated[bool, Option("Push even if a row holds a private key or an access token.", topic=WRITING)]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class PushOptions(Options):
     repo_id: Annotated[str, Option("OWNER/NAME.", is_python_only=True)]
     _: KW_ONLY
     public: Public = False
+    allow_secrets: AllowSecrets = False
     revision: Annotated[str | None, Option("Push to this branch, which is made if need be.", metavar="BRANCH")] = None
     create_pr: Annotated[bool, Option("Open a pull request.")] = False
     commit_message: Annotated[str | None, Option("The commit's subject.", metavar="TEXT")] = None

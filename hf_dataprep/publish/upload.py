@@ -31,12 +31,14 @@ from huggingface_hub import (
     get_token,
 )
 from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils.sha import git_hash
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import Card, Merge
 from hf_dataprep.io.guard import CARD_FILE, REPORT_FILE, UNFINISHED
 from hf_dataprep.publish import contents as cards
 from hf_dataprep.publish.contents import Contents, listed_names
+from hf_dataprep.publish.credentials import refuse_credentials
 from hf_dataprep.publish.merging import RemoteDataset, stale_model_files
 from hf_dataprep.publish.options import PushOptions
 from hf_dataprep.publish.requests import LOG_IN, limited_waiting, network_failure, objections
@@ -73,6 +75,8 @@ class Upload:
     def __init__(self, folder: Path, options: PushOptions) -> None:
         token = options.token if isinstance(options.token, str) else os.environ.get("HF_TOKEN")
         self._contents = Contents.read(folder, token)
+        if not options.allow_secrets:
+            refuse_credentials(self._contents.files)
         self._options = options
         self._api = HfApi(token=options.token)
         self._repo_type = self._contents.repo_type
@@ -240,10 +244,10 @@ class Upload:
             return pq.read_schema(file)
 
     def _holds(self, commit: str, names: list[str]) -> bool:
-        """Whether the repository has these large files of ours, byte for byte."""
+        """Whether the repository has these files of ours, byte for byte."""
         entries = self._api.get_paths_info(self._repo_id, names, repo_type=self._repo_type, revision=commit)
-        digests = {entry.path: entry.lfs.sha256 for entry in entries if isinstance(entry, RepoFile) and entry.lfs}
-        return all(name in digests and digests[name] == _sha256(self._contents.files[name]) for name in names)
+        files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+        return all(name in files and _is_same(files[name], self._contents.files[name]) for name in names)
 
     def _additions(self, names: Sequence[str], card: Card) -> list[CommitOperationAdd]:
         texts = {CARD_FILE: str(card).encode(), REPORT_FILE: self._contents.report.encode()}
@@ -334,6 +338,8 @@ class Upload:
             raise DataprepError(f"The Hub took the push to {self._repo_id}, but dropped {min(missing)}. Push again.")
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_same(theirs: RepoFile, ours: Path) -> bool:
+    if not theirs.lfs:
+        return bool(theirs.size == ours.stat().st_size and theirs.blob_id == git_hash(ours.read_bytes()))
+    with ours.open("rb") as file:
+        return bool(theirs.lfs.sha256 == hashlib.file_digest(file, "sha256").hexdigest())

@@ -75,7 +75,7 @@ def test_it_joins_our_filters_and_adds_its_score(filters):
 def test_it_is_named_in_the_summary_the_examples_the_report_and_the_card(tmp_path):
     result = hd.clean(ROWS, filters=[Shouting])
     assert "1 left out: shouting (7 bytes)" in str(result) and "shouting: score of Shouting above 0.5" in str(result)
-    assert "Kept, closest to the limit for: shouting (0.5)\n  row 5 (0.3636)" in result.examples(1)
+    assert "Kept, closest to the limit for: shouting (0.5)\n  <list>, row 6 (0.3636)" in result.examples(1)
     files = folder_bytes(result.save(tmp_path / "out"))
     report = json.loads(files["report.json"])
     assert report["options"]["filters"] == ["Shouting"]
