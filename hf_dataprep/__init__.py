@@ -43,6 +43,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.cleaning.dedup import dedup as dedup
     from hf_dataprep.cleaning.filters import Filter as Filter
     from hf_dataprep.cleaning.job import clean as clean
+    from hf_dataprep.cleaning.split import split as split
     from hf_dataprep.core.workers import Engine as Engine
     from hf_dataprep.io.source import Source as Source
     from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy

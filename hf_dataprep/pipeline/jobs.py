@@ -67,6 +67,12 @@ _TABLE = [
         command=".cli.job_flags:CleanCommand",
     ),
     Job(
+        "split",
+        "Hold out a test split that shares no document with the rest.",
+        ".cleaning.split:split",
+        options=".cleaning.split_options:SplitOptions",
+    ),
+    Job(
         "select",
         "Pick the rows of a corpus that most resemble a target.",
         ".selection.job:select",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from hf_dataprep.core.options import RUNNING, OnError, Option, Options, TextColumns, as_column_list
 from hf_dataprep.core.workers import Engine, EngineName, Runner
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.source import Data, Source
+from hf_dataprep.io.source import Data, Source, as_source
 
 if TYPE_CHECKING:
     from hf_dataprep.pipeline.corpus import Corpus
@@ -71,7 +71,7 @@ def named_locations(values: Iterable[object]) -> list[Location]:
     locations = []
     for value in values:
         for item in value if isinstance(value, list | tuple) else [value]:
-            name = item.location if isinstance(item, Source) else item
+            name = as_source(item).location if isinstance(item, Source | str | os.PathLike) else item
             if isinstance(name, str | os.PathLike) and _names_storage(os.fsdecode(name)):
                 locations.append(Location.parse(name))
     return locations

@@ -438,6 +438,10 @@ def _record_of(one: Input) -> Origins | None:
     return _records_read[one]
 
 
+def has_record(one: Input) -> bool:
+    return _record_of(one) is not None
+
+
 def _record_name(data_name: str) -> str:
     return f"{_FOLDER}/{posixpath.basename(data_name).removesuffix('.parquet')}{_EXTENSION}"
 

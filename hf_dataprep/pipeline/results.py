@@ -15,7 +15,7 @@ from hf_dataprep.io.arrow import find_column, is_text
 from hf_dataprep.io.guard import REPORT_FILE, write_json
 from hf_dataprep.io.inputs import HasRows, Input
 from hf_dataprep.io.location import Location, PathOrUrl
-from hf_dataprep.io.source import Source
+from hf_dataprep.io.source import Source, as_source
 from hf_dataprep.io.writing import Draft, finished_folder
 from hf_dataprep.pipeline.origins import ORIGINS_SCHEMA, Origins, ResultInput
 from hf_dataprep.pipeline.tables import Tables, write_parquet
@@ -205,7 +205,7 @@ def _earlier_jobs(values: Sequence[object]) -> Iterator[Report]:
 def _earlier_job(given: object) -> Report | None:
     if isinstance(given, Result):
         return given.report
-    location = given.location if isinstance(given, Source) else given
+    location = as_source(given).location if isinstance(given, Source | str | os.PathLike) else given
     if not isinstance(location, str | os.PathLike) or not os.path.isdir(os.path.expanduser(location)):
         return None
     try:
