@@ -122,11 +122,12 @@ class _ShowRows(Stage[NumberedBatch, list[tuple[Place, ShownRow]]]):
         numbers = batch.row_numbers.tolist()
         starts = [self.first_rows[segment.input_number] for segment in batch.segments for _ in range(len(segment))]
         in_inputs = [f"row {number - start + 1}" for number, start in zip(numbers, starts, strict=True)]
-        rows = showing.show_rows(batch, in_inputs, batch.texts.to_pylist() if self.has_texts else None)
         if self.editor is None:
+            rows = showing.show_rows(batch, in_inputs, batch.texts.to_pylist() if self.has_texts else None)
             return Outcome([(Place(number), row) for number, row in zip(numbers, rows, strict=True)])
 
         edited = self.editor.edit(batch)
+        rows = showing.show_rows(edited.batch, in_inputs, batch.texts.to_pylist())
         wanted = set(self.places)
         are_cut = np.bincount(edited.rows) > 1
         shown = []

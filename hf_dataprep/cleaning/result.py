@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from hf_dataprep.cleaning.editing import Editor
+from hf_dataprep.cleaning.editing import Editor, summarize_edits
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, fetch_rows, format_cases, read_cases
 from hf_dataprep.cleaning.filters import Filter, UsersFilter
 from hf_dataprep.cleaning.showing import ShownRow
+from hf_dataprep.cleaning.whereabouts import note_sources
 from hf_dataprep.errors import check_whole
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
@@ -43,6 +44,10 @@ class WithExamples(KeptRows):
         if other is None or not all(one.can_be_read_again for one in other.inputs):
             return {}
         return fetch_rows(other, places, has_texts=role != "exclude")
+
+    def _write(self, draft: Draft) -> None:
+        super()._write(draft)
+        note_sources(self.report, [one for corpus in (self._corpus, *self._others.values()) for one in corpus.inputs])
 
 
 class Cleaned(WithExamples):
@@ -87,6 +92,7 @@ class Cleaned(WithExamples):
         lines = [super().__str__()]
         if report["options"]["strip_boilerplate"]:
             lines.append(f"Stripped {report['bytes_stripped']:,} bytes from {report['rows_stripped']:,} rows.")
+        lines += summarize_edits(report)
         lines.append(f"Limits, from {report['like']['texts']:,} sample texts:" if "like" in report else "Limits:")
         for reason, limit in report["limits"].items():
             lines.append(f"  {reason}: {limit['figure']} {limit['removed_if']} {limit['limit']:g}")

@@ -71,6 +71,7 @@ class ShownRow:
 
 class Stretch(NamedTuple):
     text: str
+    start: int  # in its part
     is_marked: bool = False
     is_gap: bool = False
 
@@ -283,14 +284,15 @@ def stretches(part: Part, most: int) -> list[Stretch]:
     position = 0
     for first, last in windows:
         if first > position:
-            found.append(Stretch("…", is_gap=True))
+            found.append(Stretch("…", position, is_gap=True))
         position = first
         for start, end in part.marks:
             if first <= start and (start < last or start == end == last):
-                found += [Stretch(text[position:start]), Stretch(text[start : min(end, last)], is_marked=True)]
+                found.append(Stretch(text[position:start], position))
                 position = min(end, last)
-        found.append(Stretch(text[position:last]))
+                found.append(Stretch(text[start:position], start, is_marked=True))
+        found.append(Stretch(text[position:last], position))
         position = last
     if position < len(text):
-        found.append(Stretch("…", is_gap=True))
+        found.append(Stretch("…", position, is_gap=True))
     return [stretch for stretch in found if stretch.text or stretch.is_marked]

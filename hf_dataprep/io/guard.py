@@ -28,6 +28,9 @@ _REPORT_KEYS = {
 # Object storage cannot rename a folder, so one that is being written holds this file, which lists what will be in it.
 UNFINISHED = "UNFINISHED"
 
+# A page of `inspect` starts so. It holds private rows, so no push sends one and no job reads one as a document.
+PRIVATE_PAGE = '<!doctype html><meta name="generator" content="hf-dataprep inspect">'
+
 
 def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import OUR_SECTION, Card, as_list
-from hf_dataprep.io.guard import CARD_FILE, REPORT_FILE, is_empty_dataset
+from hf_dataprep.io.guard import CARD_FILE, PRIVATE_PAGE, REPORT_FILE, is_empty_dataset
 from hf_dataprep.publish.cards import PLACEHOLDER, fit_to_push, split_entries
 from hf_dataprep.publish.options import PushOptions
 from hf_dataprep.publish.privacy import what_it_reveals
@@ -83,6 +83,9 @@ def _listed_files(folder: Path, names: list[str]) -> dict[str, Path]:
             raise DataprepError(f"{folder}: {name} is a link, or lies outside the folder. Put the file itself there.")
         if not path.is_file():
             raise DataprepError(f"{folder}: {name} is missing. Write the folder again.")
+        with path.open("rb") as file:
+            if file.read(len(PRIVATE_PAGE)) == PRIVATE_PAGE.encode():
+                raise DataprepError(f"{folder}: {name} is a page of private rows. Write the folder again.")
         files[name] = path
     return files
 

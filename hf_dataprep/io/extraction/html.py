@@ -21,6 +21,8 @@ from hf_dataprep.io.extraction.html_furniture import (
     names_of,
 )
 from hf_dataprep.io.extraction.html_markdown import is_data_table, markdown, one_line
+from hf_dataprep.io.extraction.unreadable import Unreadable
+from hf_dataprep.io.guard import PRIVATE_PAGE
 
 _ARTICLE_BODY = re.compile(r"(article|entry|post|story|blog)[-_]*(body|content|text)(?![-_]?[a-z])", re.IGNORECASE)
 _POST_BODY = re.compile(r"(post|message|reply|comment|topic)[-_]*(body|content|text)|usercontent")
@@ -45,6 +47,8 @@ def main_text(html: bytes | str, encoding: str | None = None) -> str:
     """The page's main text, or "" if it has none. `encoding`, from a header or the user, overrules the page's own."""
     if isinstance(html, bytes):
         _, html = html_to_unicode(encoding and f"text/html; charset={encoding}", html)
+    if html.startswith(PRIVATE_PAGE):
+        raise Unreadable("page of inspect", "It shows other rows, removed ones among them. Keep it elsewhere.")
     document = LexborHTMLParser(html.removeprefix("\ufeff"))
     page = read_boxes(document)
     is_forum = document.css_first(_FORUM) is not None
