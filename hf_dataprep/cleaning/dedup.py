@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from hf_dataprep.cleaning.duplicates import NEAR, find_duplicates
+from hf_dataprep.cleaning.examples import Example, as_examples
 from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
 from hf_dataprep.cleaning.options import DedupOptions
-from hf_dataprep.cleaning.result import Example, Place, examples_of_reasons, format_examples
+from hf_dataprep.cleaning.result import WithExamples
 from hf_dataprep.core.options import takes
-from hf_dataprep.errors import DataprepError, check_whole
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.resolve import every_split
 from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
-from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts, joined
+from hf_dataprep.pipeline.kept import Judged, Removal, Verdicts, joined
 from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
@@ -24,24 +25,19 @@ _SIMILARITY_BINS = 4
 _CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to another only just passed
 
 
-class Deduplicated(KeptRows):
+class Deduplicated(WithExamples):
     """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match."""
 
     _template = "cleaning/deduplicated.md.jinja"
     _tag = "deduplicated"
     _find_at: Callable[[float], list[Removal]]  # the removals at any threshold
 
-    def examples(self, count: int = 3) -> str:
-        """Some rows for each reason, and those that only just passed. It compares the rows again, to find those."""
-        check_whole("count", count, 1)
-        examples = examples_of_reasons(self._verdicts.removed_table(), count)
+    def _closest_kept(self, count: int) -> list[Example]:
+        """It compares the rows again, to find those."""
         threshold = self.report["options"]["threshold"]
         close = self._verdicts.table_of(self._find_at(max(_CLOSE_SHARE * threshold, 0.1)))
         close = close.filter(np.isin(close["row"], self.indices))
-        heading = f"Kept, closest to the threshold ({threshold:g})"
-        for row in close.sort_by([("figure", "descending"), ("row", "ascending")])[:count].to_pylist():
-            examples.append(Example(heading, Place(row["row"]), row["figure"], Place(row["match"]), row["match_in"]))
-        return format_examples(examples, self._corpus)
+        return as_examples(close.sort_by([("figure", "descending"), ("row", "ascending")])[:count], kept_at=threshold)
 
     def __str__(self) -> str:
         lines = [super().__str__()]
@@ -103,6 +99,7 @@ def dedup(options: DedupOptions) -> Deduplicated:
     verdicts.remove(removals)
     result = Deduplicated("dedup", options, corpus, verdicts, others=others)
     result._find_at = find_at
+    result._others = others
     result.report["similarities"] = _count_similarities(removals, options.threshold)
     result.report |= {role: _describe_other_set(other) for role, other in others.items()}
     return result
