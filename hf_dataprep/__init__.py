@@ -18,6 +18,7 @@ _HOMES = {
     "Engine": "core.workers",
     "EqualLengthBatchSampler": "meaning.sampler",
     "Filter": "cleaning.filters",
+    "ModelFilter": "cleaning.model_filter",
     "ManaTokenizer": "tokenizer.mana",
     "MeaningBuilder": "meaning.builder",
     "MeaningDataset": "meaning.dataset",
@@ -43,8 +44,10 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from hf_dataprep.cleaning.dedup import dedup as dedup
     from hf_dataprep.cleaning.filters import Filter as Filter
     from hf_dataprep.cleaning.job import clean as clean
+    from hf_dataprep.cleaning.model_filter import ModelFilter as ModelFilter
     from hf_dataprep.cleaning.split import split as split
     from hf_dataprep.core.workers import Engine as Engine
+    from hf_dataprep.inspection.job import inspect as inspect
     from hf_dataprep.io.source import Source as Source
     from hf_dataprep.meaning.accuracy import meaning_accuracy as meaning_accuracy
     from hf_dataprep.meaning.builder import MeaningBuilder as MeaningBuilder

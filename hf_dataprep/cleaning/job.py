@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from hf_dataprep.cleaning.benchmark import BenchmarkIndex, read_benchmark
+from hf_dataprep.cleaning.boilerplate import find_repeated_lines
 from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
 from hf_dataprep.cleaning.column_rules import ColumnRules
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
-from hf_dataprep.cleaning.editing import Editor, find_repeated_lines
+from hf_dataprep.cleaning.editing import Changes, Editor, report_changes
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
 from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
 from hf_dataprep.cleaning.options import CleanOptions
-from hf_dataprep.cleaning.overlap import read_benchmark
+from hf_dataprep.cleaning.overlap import OVERLAP, Found, overlap_removals, search
 from hf_dataprep.cleaning.quality import read_sample
 from hf_dataprep.cleaning.result import Cleaned, describe_limit
 from hf_dataprep.cleaning.words import utf8_of
@@ -59,7 +61,9 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     corpus = options.open(options.data, other_columns=rules.required_columns)
     corpus.require_columns(rules.required_columns)
     no_lines = np.zeros(0, np.uint64) if options.strip_boilerplate else None
-    editor = Editor(no_lines, options.passage_length, as_column_list(options.text_columns))
+    editor = Editor(
+        no_lines, options.passage_length, as_column_list(options.text_columns), options.repair, options.redact
+    )
 
     others: dict[str, Corpus] = {}
     sections: Report = {}
@@ -78,17 +82,20 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
         sections["exclude"] = benchmark.figures
         index = benchmark.index
 
-    filters = [*our_filters(options.min_length, options.max_length, languages, like, index), *users_filters]
+    filters = [*our_filters(options.min_length, options.max_length, languages, like, None), *users_filters]
     added_columns = [PASSAGE_COLUMN] if options.passage_length else []
     added_columns += [one.column for one in filters if one.column]
-    _check_distinct("reason", [EXACT, NEAR, *(one.reason for one in filters)])
+    _check_distinct("reason", [EXACT, NEAR, OVERLAP, *(one.reason for one in filters)])
     _check_distinct("column", added_columns)
 
     if options.strip_boilerplate:
-        editor = replace(editor, repeated_lines=find_repeated_lines(corpus))
-    scanned = list(corpus.scan(_ApplyFilters(editor, filters, rules, options.drop_refusals)))
+        editor = replace(editor, repeated_lines=find_repeated_lines(corpus, options.repair))
+    scanned = list(corpus.scan(_ApplyFilters(editor, filters, rules, options.drop_refusals, index)))
     batches = [one.value for one in scanned]
     verdicts = Verdicts([Scanned(one.value.judged, one.row_numbers) for one in scanned], bool(options.passage_length))
+    if index:
+        found = [Scanned(one.value.found, one.row_numbers) for one in scanned if one.value.found is not None]
+        verdicts.remove(overlap_removals(index, corpus, found, verdicts, "exclude"))
 
     # Only texts that passed are compared, so that none is removed for repeating junk.
     shingles = [batch.shingles for batch in batches]
@@ -104,6 +111,7 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     report["options"]["filters"] = [one.name for one in users_filters] or None  # a path or a module may be private
     report["bytes_in"] += int(stripped.sum())
     report |= {"bytes_stripped": int(stripped.sum()), "rows_stripped": len(stripped), **sections}
+    report |= report_changes([batch.changes for batch in batches], verdicts.is_kept)
     sample_scores = like.scores if like else {}
     report["limits"] = {
         one.reason: describe_limit(one, scores[one.reason], sample_scores.get(one.reason)) for one in listed
@@ -129,6 +137,8 @@ class _Filtered:
     shingles: StoredShingles
     scores: dict[str, np.ndarray]  # by reason, for the filters that the report lists
     stripped_bytes: np.ndarray  # of each row that lost any
+    changes: Changes
+    found: Found | None  # of the benchmark
 
 
 @dataclass(frozen=True)
@@ -138,10 +148,13 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
     filters: Sequence[Filter]
     rules: ColumnRules
     drop_refusals: bool
+    benchmark: BenchmarkIndex | None
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Filtered]:
         edited = self.editor.edit(batch)
         texts = Texts(edited.texts)
+        found = search(self.benchmark, batch, edited.texts, edited.rows, texts.words) if self.benchmark else None
+        batch = edited.batch
         try:
             scores, removals = self._judge(texts, batch, edited.rows)
             passed = np.flatnonzero(texts.is_kept)
@@ -149,7 +162,7 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         except DataprepError as error:
             names = batch.segments[0].input_name + (" or a file after it" if len(batch.segments) > 1 else "")
             raise DataprepError(f"{names}: {error}") from error.__cause__
-        table = self.editor.table(batch, edited, passed)
+        table, changes = self.editor.finish(self.editor.table(batch, edited, passed), edited, passed)
         for name, column in columns.items():
             table = table.append_column(name, column)
 
@@ -158,7 +171,7 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
         judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))
         listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
-        return Outcome(_Filtered(judged, shingles, listed, stripped[stripped > 0]))
+        return Outcome(_Filtered(judged, shingles, listed, stripped[stripped > 0], changes, found))
 
     def _judge(self, texts: Texts, batch: Batch, rows: np.ndarray) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}

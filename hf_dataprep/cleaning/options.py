@@ -64,6 +64,17 @@ class CleanOptions(TextOptions):
         int | None,
         Option("Cut texts between blocks, into passages of at most N characters.", least=100, topic=_EDITING),
     ] = None
+    repair: Annotated[
+        bool, Option("Mend wrongly decoded text, stray HTML entities and decomposed letters.", topic=_EDITING)
+    ] = True
+    redact: Annotated[
+        bool,
+        Option(
+            "Replace e-mail and IP addresses, telephone, card, bank and social security numbers, and keys. "
+            "It does not find names.",
+            topic=_EDITING,
+        ),
+    ] = False
     min_length: Annotated[int | None, Option("Remove texts of fewer characters.", least=1)] = None
     max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None
     keep: Annotated[
@@ -78,7 +89,7 @@ class CleanOptions(TextOptions):
     filters: Annotated[
         Sequence["GivenFilter"] | None,
         Option(
-            "Also apply your own subclass of hd.Filter, from a module or a .py file.",
+            "Also apply your own subclass of hd.Filter, or a classifier: model=OWNER/NAME,label=LABEL,least=0.5.",
             role="code",
             flags=("--filter",),
             metavar="MODULE:CLASS",
@@ -100,8 +111,9 @@ class CleanOptions(TextOptions):
                 raise DataprepError(f"`min_length` is above `{name}`, so it would remove every row.")
         if self.filters is not None:
             from hf_dataprep.cleaning.filters import check_filters
+            from hf_dataprep.cleaning.model_filter import with_model_filters
 
-            object.__setattr__(self, "filters", check_filters(self.filters))
+            object.__setattr__(self, "filters", check_filters(with_model_filters(self.filters)))
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from hf_dataprep.io.source import Format, Source, shared_among
 from hf_dataprep.io.writing import finished_file, remove_leftovers
 from hf_dataprep.pipeline.jobs import Job
 from hf_dataprep.pipeline.options import named_locations
-from hf_dataprep.publish.options import License, Public, check_repo_id, checked_license
+from hf_dataprep.publish.options import AllowSecrets, License, Public, check_repo_id, checked_license
 
 if TYPE_CHECKING:
     from hf_dataprep.pipeline.results import Result
@@ -133,6 +133,7 @@ class JobCommand(Command, ReadingFlags):
     overwrite: Overwrite = False
     push_to: Annotated[str | None, Option("Then push the folder to the Hub.", metavar="REPO_ID", topic=WRITING)] = None
     public: Public = False
+    allow_secrets: AllowSecrets = False
     license: License = None
     full_report: Annotated[
         str | None,
@@ -258,8 +259,8 @@ class JobCommand(Command, ReadingFlags):
         if not self.out and (self.push_to or self.work_dir):
             raise DataprepError("`push_to` and `work_dir` go with `out`.")
         if self.push_to is None:
-            if self.public or self.license:
-                raise DataprepError("`public` and `license` go with `push_to`.")
+            if self.public or self.license or self.allow_secrets:
+                raise DataprepError("`allow_secrets`, `public` and `license` go with `push_to`.")
             return
         check_repo_id(self.push_to)
         checked_license(self.license)
@@ -271,8 +272,11 @@ class JobCommand(Command, ReadingFlags):
             return
         from hf_dataprep.publish.push import push
 
+        folder = Location.parse(self.out).local_path
         try:
-            print(push(Location.parse(self.out).local_path, self.push_to, public=self.public, license=self.license))
+            print(
+                push(folder, self.push_to, public=self.public, license=self.license, allow_secrets=self.allow_secrets)
+            )
         except DataprepError as error:
             raise DataprepError(f"{error} {self.out} is whole, and needs only `hf-dataprep push`.") from None
 
@@ -286,7 +290,7 @@ def flags_of(job: Job) -> dict[str, Declared]:
     if options and "on_error" not in options:  # it reads no rows
         unused += declarations(ReadingFlags)
     if "engine" not in options:
-        unused += ["ray_address", "work_dir"]
+        unused += ["ray_address"] if "work_dir" in options else ["ray_address", "work_dir"]
     return {name: declared for name, declared in flags.items() if name not in unused}
 
 

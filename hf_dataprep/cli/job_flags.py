@@ -32,11 +32,36 @@ from hf_dataprep.vocab.options import RANK_FILES, START_ID_HELP, WORDS_HELP, Lea
 
 if TYPE_CHECKING:
     from hf_dataprep.meaning.map import MeaningMap
-    from hf_dataprep.pipeline.results import Result
     from hf_dataprep.tokenizer.tokenize import Tokenized
 
 _MEGATRON_PREFIX = "megatron/tokens"
 _IN_ASCII = str.maketrans("├└│─", "|`|-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectCommand(Command, ReadingFlags):
+    html: Annotated[
+        str | None,
+        Option("Also write a page of plots and rows. Keep it private.", role="output file", topic=WRITING),
+    ] = None
+    overwrite: Overwrite = False
+
+    def check(self, job: Job, given: Keywords) -> None:
+        checked_options(job, self.with_sources(job, given))
+
+    def run(self, job: Job, given: Keywords) -> None:
+        from hf_dataprep.inspection.job import inspect
+        from hf_dataprep.inspection.page import check_page
+
+        keywords = self.with_sources(job, given)
+        if self.html:
+            check_page(self.html, self.overwrite, named_locations(checked_options(job, keywords).inputs()))
+        inspection = inspect(**keywords)
+        print(as_flags(inspection.figures(), flags_of(job)))
+        if self.html:
+            inspection.save_html(self.html, self.overwrite)
+            print(f"Wrote {self.html}")
+        print(f"Next: {inspection.report['next']}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,17 +194,6 @@ class PackCommand(JobCommand):
             for chat in show_chats(options, self.show, in_colour=sys.stdout.isatty()):
                 print_styled(chat)
         return super().run(job, given) if self.out else ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateCommand(JobCommand):
-    out: Annotated[
-        str | None, Option("Also write the report and a card to this folder.", role="output folder", topic=WRITING)
-    ] = None
-
-    def summary(self, job: Job, result: "Result") -> str:
-        """As it is, since a name in the table could be taken for an option."""
-        return str(result)
 
 
 @dataclass(frozen=True, kw_only=True)

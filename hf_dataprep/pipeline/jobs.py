@@ -47,6 +47,13 @@ def _load(name: str) -> Any:
 
 _TABLE = [
     Job(
+        "inspect",
+        "See what a corpus or a job's result holds, in the terminal or on a page.",
+        ".inspection.job:inspect",
+        options=".inspection.options:InspectOptions",
+        command=".cli.job_flags:InspectCommand",
+    ),
+    Job(
         "convert",
         "Write pages, papers, code and tables as standard rows.",
         ".cleaning.convert:convert",
@@ -129,16 +136,17 @@ _TABLE = [
     ),
     Job(
         "train",
-        "Train a model on packs, in a short run on one device.",
+        "Train a model on packs, whole or with LoRA.",
         ".model.train:train_model",
         options=".model.options:TrainModelOptions",
+        command=".cli.model_flags:TrainCommand",
     ),
     Job(
         "evaluate",
-        "Compare causal models in bits a byte, whatever their tokenizers.",
+        "Compare causal models in bits a byte, and on their tool calls.",
         ".model.evaluate:evaluate",
         options=".model.options:EvaluateOptions",
-        command=".cli.job_flags:EvaluateCommand",
+        command=".cli.model_flags:EvaluateCommand",
     ),
     Job(
         "meaning",

@@ -78,6 +78,7 @@ _TABLES_BY_NAME = {
     "altered_windows": ["model", "text"],
     "seen_in_training": ["model", "text"],
     "training_data": ["model"],
+    "generation": ["model", "text"],
     "differences": ["model", "model", "text"],
 }
 
