@@ -116,6 +116,7 @@ class Corpus:
 
         self._saved_blocks: dict[int, SavedBlocks] | None = None  # by extent
         self._ledger: Ledger | None = None
+        self.rows_reached: Sequence[int] = ()  # of each input, by the latest scan so far
         self._block_bounds: dict[int, list[int]] = {}  # by extent: each block's first row, and then the end
         self._digests: dict[int, dict[int, str | None]] = defaultdict(dict)  # by input, then by extent
         self._required_columns: list[str] = []
@@ -235,6 +236,7 @@ class Corpus:
     def _scan(self, processor: Processor[Value]) -> Iterator[Scanned[Value]]:
         self._ledger = None
         ledger = Ledger(self.inputs, self.on_error)
+        self.rows_reached = ledger.input_rows
         block_bounds: dict[int, list[int]] = {}
         for record in self._records(processor, self.shards):
             self.other_files.update(record.other_files)
