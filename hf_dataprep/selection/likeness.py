@@ -17,7 +17,8 @@ _LEAST_GAP = 0.2  # in nats an n-gram. A target of a few sentences hardly resemb
 _BEST_PICKS = 10
 
 # These were chosen on the domains that `benchmark_dsir.py fit` marks as tuned on.
-_PART_OF_THE_WAY = 1 / 3  # under half, since text from other authors scores lower than the target's own
+_LEAST_PART = 1 / 3  # of the way to the target. Under half, since other authors' text scores lower than its own
+_MOST_PART = 2 / 3  # or a broad target, whose rows blend into the rest, would push the boundary past them all
 _UPPER_QUANTILES = (0.75, 0.95)  # about a standard deviation apart. Junk and other languages lie far below both
 _MOST_ROUNDS = 100
 
@@ -71,7 +72,8 @@ class Yardstick:
             if distance <= 0:
                 return math.inf
             odds = max((num_rest + 1) / (len(ranked) - num_rest + 1), 1)
-            moved = centre + _PART_OF_THE_WAY * distance + (upper - centre) ** 2 / distance * math.log(odds)
+            part = _LEAST_PART + ((upper - centre) / distance) ** 2 * math.log(odds)
+            moved = centre + min(part, _MOST_PART) * distance
             if moved == boundary:
                 break
             boundary = moved

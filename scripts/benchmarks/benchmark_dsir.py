@@ -1,6 +1,6 @@
 """DSIR against `data-selection`.
 
-Usage: python scripts/benchmarks/benchmark_dsir.py [agreement|scoring|quality|warnings|memory]
+Usage: python scripts/benchmarks/benchmark_dsir.py [agreement|scoring|quality|fit|warnings|memory]
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 os.environ["TQDM_DISABLE"] = "1"
 
 import numpy as np
+import pyarrow as pa
 from data_selection import HashedNgramDSIR
 from measuring import (
     DATA,
@@ -32,6 +33,7 @@ import hf_dataprep as hd
 
 CORPUS = "mixed/corpus.jsonl.zst"
 LEGAL = "mixed/targets/legal.jsonl.zst"
+TUNED_ON = ("fiction", "health", "maths", "news", "wikipedia")
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 
@@ -98,6 +100,35 @@ def quality():
             show(f"Picks from the right domain, {config} settings, {size} target documents", figure)
 
 
+def picked_with_no_amount(corpus, target):
+    try:
+        return hd.select(corpus, target).indices
+    except hd.DataprepError as error:
+        if "No row is more like the target" not in str(error):
+            raise
+        return np.zeros(0, np.int64)
+
+
+def fit():
+    """With no amount: on the whole corpus, with only 60 rows of the target's domain, and with none."""
+    table = pa.Table.from_pylist(read_rows(CORPUS))
+    domains = np.array(table["domain"].to_pylist())
+    for domain in sorted(set(domains.tolist())):
+        for size in (500, 20):
+            target = read_rows(f"mixed/targets/{domain}.jsonl.zst")[:size]
+            figures = []
+            for most in (len(table), 60, 0):
+                is_kept = (domains != domain) | (np.cumsum(domains == domain) <= most)
+                is_right = domains[is_kept] == domain
+                picks = picked_with_no_amount(table.filter(is_kept), target)
+                if most and len(picks):
+                    precision, recall = is_right[picks].mean(), is_right[picks].sum() / is_right.sum()
+                    figures.append(f"of {is_right.sum():,}: precision {precision:.2f}, recall {recall:.2f}")
+                else:
+                    figures.append(f"of {is_right.sum():,}: {len(picks)} picks")
+            show(f"{domain}{' (tuned on)' if domain in TUNED_ON else ''}, {size} target documents", "; ".join(figures))
+
+
 def warnings():
     rows = read_rows(CORPUS)
     persian = read_rows("persian/test.jsonl.zst")
@@ -109,10 +140,7 @@ def warnings():
         ]
         alarms = sum(bool(report["warnings"]) for report in reports)
         likeness = min(report["checks"]["likeness"][0] for report in reports)
-        random_kl = max(report["kl_reduction"]["blended"]["random"] for report in reports)
-        figure = (
-            f"{alarms} of {len(reports)}; likeness {likeness:.2f} or more; a random pick's KL {random_kl:.3f} or less"
-        )
+        figure = f"{alarms} of {len(reports)}; likeness {likeness:.2f} or more"
         show(f"Warnings on clean domains, {size} target documents", figure)
 
         report = hd.select(DATA / CORPUS, persian[:size], 1000).report
@@ -132,4 +160,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_named(agreement, scoring, quality, warnings, memory)
+    run_named(agreement, scoring, quality, fit, warnings, memory)
