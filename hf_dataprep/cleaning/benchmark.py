@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from hf_dataprep.cleaning.personal import MAY_HOLD, find_personal, replace_spans
 from hf_dataprep.cleaning.phrases import Hashed, Numbers, PhraseSet, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_texts
-from hf_dataprep.cleaning.row_parts import Part, Role, parts_of
+from hf_dataprep.cleaning.row_parts import Part, Role, parts_of, with_licence_apart
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import text_array
@@ -43,7 +43,7 @@ Flags = NDArray[np.bool_]
 _PHRASE_WORDS = 8
 _PHRASE_SIZES = np.array([3, 4, 5, 6, 7, 8, 12, 16, 24])  # each costs a pass over the data
 LEAST_PHRASE = 3
-_LONG_RUN_WORDS = 50  # in a row, which no two authors write alike
+_LONG_RUN_WORDS = 80  # shorter runs are common in statutes, code and medical leaflets
 
 # The words that a text needs to be an item by itself: to be sought in documents, and to be sought in chats, where
 # stock turns and a shop's catalogue recur.
@@ -56,9 +56,9 @@ _LEAST_WORDS_BY_ROLE = {
     Role.CHOICE: (np.inf, np.inf),
     Role.TURN: (20, 50),
     Role.SETTING: (20, np.inf),
+    Role.LICENCE: (np.inf, np.inf),
 }
-_LEAST_SHARED_WORDS = 12  # so a shorter item must be there whole: with one word changed, it is another question
-_LEAST_CHAT_WORDS = 25  # of a chat's turns together
+_LEAST_SHARED_WORDS = 20  # so a shorter item must be there whole: with one word changed, it is another question
 _ALL = 0.999  # of an item, short of rounding
 
 # So many rows share a template. In a small test set, a third of the rows do, but at least three.
@@ -170,7 +170,7 @@ class _ReadTexts(Stage[Batch, _Texts]):
     text_columns: Sequence[str]
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Texts]:
-        by_row = [parts_of(row, self.text_columns) for row in batch.rows]
+        by_row = [with_licence_apart(parts_of(row, self.text_columns)) for row in batch.rows]
         every_form = list(map(iter, _forms_of([part.text for own in by_row for part in own])))
         parts: list[Part] = []
         rows, starts_form, digests = [], [], []
@@ -270,10 +270,10 @@ def _kinds_of_item(texts: _Texts, is_alone: Flags, is_template: Flags) -> Iterat
     )
 
     is_own = (texts.sizes > 0) & ~is_template
-    turns = np.flatnonzero(is_own & texts.any_in_form(texts.roles == Role.TURN) & (texts.roles != Role.SETTING))
+    turns = np.flatnonzero(is_own & texts.any_in_form(texts.roles == Role.TURN) & (texts.roles <= Role.TURN))
     turns = turns[np.bincount(texts.forms[turns], texts.words[turns])[texts.forms[turns]] >= _LEAST_ITEM_WORDS]
     _, firsts, chats = np.unique(texts.forms[turns], return_index=True, return_inverse=True)
-    yield _Kind(turns[firsts], (chats, turns), _LEAST_CHAT_WORDS, _LEAST_CHAT_WORDS)
+    yield _Kind(turns[firsts], (chats, turns), _LEAST_SHARED_WORDS, _LEAST_SHARED_WORDS)
 
     # A question that cannot stand alone, with each answer or choice. Here a stock question counts.
     questions = np.flatnonzero(texts.is_question & (texts.sizes > 0))

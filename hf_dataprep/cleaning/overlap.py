@@ -4,10 +4,10 @@ A row overlaps an item in any of three ways:
 
     it holds the item       it has over half of the item's phrases, anywhere
     it is a piece of it     the item's phrases are over half of the row, or of one long turn or passage
-    they share a run        of fifty words, or of half the item where a cut has divided that between rows
+    they share a run        of eighty words, unless many rows have it; or of half the item, across a cut between rows
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,10 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.cleaning.benchmark import LEAST_PHRASE, Amounts, BenchmarkIndex, Flags, index_benchmark
-from hf_dataprep.cleaning.benchmark import read_benchmark as read_benchmark
 from hf_dataprep.cleaning.phrases import Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
-from hf_dataprep.cleaning.row_parts import ESCAPE, Part, Role, parts_of, unescaped
+from hf_dataprep.cleaning.row_parts import WRAPPING, Part, Role, parts_of, unwrapped
 from hf_dataprep.cleaning.words import Hashes, hash_words, utf8_of
 from hf_dataprep.io.arrow import find_column, text_array
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
@@ -33,6 +32,8 @@ OVERLAP = "benchmark overlap"
 
 _LONG_TEXT = 32  # words. A shorter turn may be a stock one, so it is judged with the rest of its row
 _LONGEST_GAP = 12  # words in a run that match nothing, such as a link's address, or a word that was cut in two
+_STOCK_ROWS = 5  # a run that so many rows share with an item is boilerplate
+_LONGEST_STOCK = 3  # unless it is this many times as long as it had to be
 _EDGE = 256  # words at each end of a batch, which are enough for a run that crosses to the next
 
 
@@ -43,10 +44,14 @@ class Matches(NamedTuple):
     items: np.ndarray
     figures: np.ndarray  # the share of the item that the row holds, or of the row that is the item's
     is_most: np.ndarray  # of either. Otherwise they only share a long run
+    run_marks: np.ndarray  # the lowest phrase of a run that may be boilerplate, which like runs share; or else -1
+
+    def take(self, flags: Flags) -> "Matches":
+        return Matches(*(array[flags] for array in self))
 
     @classmethod
     def join(cls, some: Sequence["Matches"]) -> "Matches":
-        kinds = (np.int64, np.int64, np.float64, np.bool_)
+        kinds = (np.int64, np.int64, np.float64, np.bool_, np.int64)
         return cls(*(joined((one[field] for one in some), kind) for field, kind in enumerate(kinds)))
 
 
@@ -71,42 +76,69 @@ class _Hits(NamedTuple):
         return _Hits(*(array[indices] for array in self))
 
 
+class _Texts(NamedTuple):
+    """Those of some rows, in order. A row's settings come last."""
+
+    words: Hashes
+    rows: Numbers
+    is_setting: Flags
+
+    @classmethod
+    def of(cls, parts: Mapping[int, list[Part]]) -> "_Texts":
+        every_part = [part for some in parts.values() for part in some]
+        return cls(
+            hash_words(text_array([part.text for part in every_part])),
+            np.array([row for row, some in parts.items() for _ in some], np.int64),
+            np.array([part.role == Role.SETTING for part in every_part], bool),
+        )
+
+    @property
+    def row_sizes(self) -> Numbers:
+        """For each text, the words of its row, apart from the settings."""
+        return np.bincount(self.rows, self.words.counts * ~self.is_setting).astype(np.int64)[self.rows]
+
+    def at(self, positions: Numbers) -> Numbers:
+        return np.searchsorted(self.words.bounds, positions, "right") - 1
+
+
 def search(index: BenchmarkIndex, batch: Batch, texts: pa.Array, rows: Numbers, words: Hashes) -> Found:
     """In the batch as it was read, and in its `texts` as a job has edited them, with the row and the words of each."""
-    is_chat = np.zeros(len(batch), bool)
-    is_chat[chats_in(batch)] = True
-    matches = [] if is_chat.all() else [_match(index, words, rows, np.zeros(len(rows), bool), is_chat)]
+    is_chat = _is_chat(batch)
+    edited = _Texts(words, rows, np.zeros(len(rows), bool))
+    matches = [] if is_chat.all() else [_match(index, edited, is_chat)]
 
     # Most rows need nothing more. The others are read again, text by text.
     is_edited = np.bincount(rows, np.diff(utf8_of(texts)[1]), len(batch)) != np.diff(utf8_of(batch.texts)[1])
-    has_escapes = np.from_dlpack(pc.match_substring_regex(batch.texts, ESCAPE).cast(pa.uint8())) > 0
-    parts = {
-        row: parts_of(batch.rows[row]) if is_chat[row] else [Part(Role.TEXT, unescaped(batch.texts[row].as_py()))]
-        for row in np.flatnonzero(is_chat | is_edited | has_escapes).tolist()
-    }
-    for form in _forms_of(parts):
-        every_part = [part for some in form.values() for part in some]
-        part_rows = np.array([row for row, some in form.items() for _ in some], np.int64)
-        is_setting = np.array([part.role == Role.SETTING for part in every_part], bool)
-        part_words = hash_words(text_array([part.text for part in every_part]))
-        matches.append(_match(index, part_words, part_rows, is_setting, is_chat))
+    is_wrapped = np.from_dlpack(pc.match_substring_regex(batch.texts, WRAPPING).cast(pa.uint8())) > 0
+    others = np.flatnonzero(is_chat | is_edited | is_wrapped)
+    matches += [_match(index, form, is_chat) for form in _forms_of(batch, others, is_chat)]
 
     num_words = len(words.values)
-    edges = np.r_[: min(_EDGE, num_words), max(num_words - _EDGE, _EDGE) : num_words].astype(np.int64)
-    edge_rows = rows[np.searchsorted(words.bounds, edges, "right") - 1]
+    edges = np.append(np.arange(min(_EDGE, num_words)), np.arange(max(num_words - _EDGE, _EDGE), num_words))
+    edge_rows = rows[edited.at(edges)]
     return Found(Matches.join(matches), words.values[edges], np.where(is_chat[edge_rows], -1, edge_rows))
 
 
-def _forms_of(parts: dict[int, list[Part]]) -> Iterator[dict[int, list[Part]]]:
-    """As they are, and then the rows that repairing changes."""
+def _is_chat(batch: Batch) -> Flags:
+    is_chat = np.zeros(len(batch), bool)
+    is_chat[chats_in(batch)] = True
+    return is_chat
+
+
+def _forms_of(batch: Batch, rows: Numbers, is_chat: Flags) -> Iterator[_Texts]:
+    """These rows as they are, and then those that repairing changes."""
+    parts = {
+        row: parts_of(batch.rows[row]) if is_chat[row] else [Part(Role.TEXT, unwrapped(batch.texts[row].as_py()))]
+        for row in rows.tolist()
+    }
     texts = [part.text for some in parts.values() for part in some]
     if not texts:
         return
-    yield parts
+    yield _Texts.of(parts)
     if (mended := repair_texts(texts)) != texts:
         in_order = iter(mended)
         repaired = {row: [Part(part.role, next(in_order)) for part in some] for row, some in parts.items()}
-        yield {row: some for row, some in repaired.items() if some != parts[row]}
+        yield _Texts.of({row: some for row, some in repaired.items() if some != parts[row]})
 
 
 def _hits_of(index: BenchmarkIndex, starts: Numbers, ends: Numbers, phrases: Numbers) -> _Hits:
@@ -114,33 +146,34 @@ def _hits_of(index: BenchmarkIndex, starts: Numbers, ends: Numbers, phrases: Num
     return _Hits(starts[owners], ends[owners], entries, index.owners[entries].astype(np.int64))
 
 
-def _match(index: BenchmarkIndex, words: Hashes, rows: Numbers, is_setting: Flags, is_chat: Flags) -> Matches:
-    """`rows` and `is_setting` are by text, and `is_chat` by row."""
+def _find_hits(index: BenchmarkIndex, texts: _Texts, is_chat: Flags) -> _Hits:
+    """A hit may cross from one row to the next, unless either is a chat."""
+    words = texts.words
     stream = WordStream(words.values)
-    row_sizes = np.bincount(rows, words.counts * ~is_setting, len(is_chat)).astype(np.int64)
 
     # An item of a few words matches a row, or a turn, that has just those.
-    is_whole = (words.counts >= LEAST_PHRASE) & ~is_setting
-    firsts = np.flatnonzero((np.diff(rows, prepend=-1) != 0) & (row_sizes[rows] > 0))
-    starts = np.append(words.bounds[:-1][is_whole], words.bounds[firsts])
-    ends = starts + np.append(words.counts[is_whole], row_sizes[rows[firsts]])
+    is_whole = (words.counts >= LEAST_PHRASE) & ~texts.is_setting
+    is_first = (np.diff(texts.rows, prepend=-1) != 0) & (texts.row_sizes > 0)
+    starts = np.append(words.bounds[:-1][is_whole], words.bounds[:-1][is_first])
+    ends = starts + np.append(words.counts[is_whole], texts.row_sizes[is_first])
     known, phrases = index.phrases.look_up(stream.wholes(starts, ends))
-    wholes = (starts[known], ends[known], phrases)
 
-    hits = _hits_of(index, *map(np.append, index.phrases.find(stream), wholes))
-    texts = np.searchsorted(words.bounds, hits.starts, "right") - 1
-    last_rows = rows[np.searchsorted(words.bounds, hits.ends - 1, "right") - 1]
-    in_chat = is_chat[rows[texts]]
-    counts = np.where(in_chat | is_chat[last_rows], index.items.counts_in_chats[hits.items], True)
-    is_inside = rows[texts] == last_rows
+    hits = _hits_of(index, *map(np.append, index.phrases.find(stream), (starts[known], ends[known], phrases)))
+    first_rows, last_rows = texts.rows[texts.at(hits.starts)], texts.rows[texts.at(hits.ends - 1)]
+    counts_in_chats = index.items.counts_in_chats[hits.items] & (first_rows == last_rows)
+    return hits.take(counts_in_chats | ~(is_chat[first_rows] | is_chat[last_rows]))
 
-    is_long = (words.counts[texts] >= _LONG_TEXT) & ~(in_chat & index.items.is_spoken[hits.items])
-    sizes = np.where(is_long, words.counts[texts], row_sizes[rows[texts]])
-    inside = counts & is_inside
-    by_row = _match_by_row(index, hits.take(inside), rows[texts[inside]], sizes[inside])
-    # No one cuts a chat's turn between two rows.
-    in_runs = counts & (is_inside | ~(in_chat | is_chat[last_rows]))
-    return Matches.join([by_row, _match_runs(index, hits.take(in_runs), words.bounds, rows, is_chat[rows])])
+
+def _match(index: BenchmarkIndex, texts: _Texts, is_chat: Flags) -> Matches:
+    hits = _find_hits(index, texts, is_chat)
+    runs = _match_runs(index, hits, texts.words.bounds, texts.rows, is_chat[texts.rows])
+
+    hits = hits.take(texts.rows[texts.at(hits.starts)] == texts.rows[texts.at(hits.ends - 1)])
+    places = texts.at(hits.starts)
+    rows, lengths = texts.rows[places], texts.words.counts[places]
+    stands_alone = (lengths >= _LONG_TEXT) & ~(is_chat[rows] & index.items.is_spoken[hits.items])
+    sizes = np.where(stands_alone, lengths, np.maximum(lengths, texts.row_sizes[places]))
+    return Matches.join([_match_by_row(index, hits, rows, sizes), runs])
 
 
 def _weigh(index: BenchmarkIndex, hits: _Hits, groups: Numbers) -> Amounts:
@@ -156,11 +189,12 @@ def _match_by_row(index: BenchmarkIndex, hits: _Hits, rows: Numbers, sizes: Numb
     held = _weigh(index, hits, groups)
     num_phrases = (sizes - (hits.ends - hits.starts) + 1).clip(1)
     share_of_row = np.bincount(groups, 1 / num_phrases, len(keys)).astype(np.float64).round(6).clip(max=1)
-    shared = np.where(share_of_row == 1, np.bincount(groups, sizes) / np.bincount(groups), held)
+    # A row that has nothing else may be half as long.
+    shared = np.where(share_of_row == 1, 2 * np.bincount(groups, sizes) / np.bincount(groups), held)
     share_of_row[shared < index.items.least_piece[items]] = 0
     is_match = (held > index.items.needed[items]) | (share_of_row > 0.5)
     figures = np.maximum(held / index.items.weights[items], share_of_row)
-    return Matches(rows[is_match], items[is_match], figures[is_match], is_match[is_match])
+    return Matches(rows, items, figures, is_match, np.full(len(rows), -1)).take(is_match)
 
 
 def _match_runs(index: BenchmarkIndex, hits: _Hits, bounds: Numbers, rows: Numbers, is_chat: Flags) -> Matches:
@@ -177,6 +211,9 @@ def _match_runs(index: BenchmarkIndex, hits: _Hits, bounds: Numbers, rows: Numbe
     is_most = held > index.items.needed[items]
     runs = np.flatnonzero(is_most | (held >= index.items.long_run[items]))
 
+    lowest = np.searchsorted(index.bounds, np.minimum.reduceat(hits.entries, np.flatnonzero(starts_run)), "right")
+    marks = np.where(is_most | (held >= _LONGEST_STOCK * index.items.long_run[items]), -1, lowest)
+
     starts = hits.starts[starts_run][runs]
     ends = np.maximum.reduceat(hits.ends, np.flatnonzero(starts_run))[runs]
     firsts = texts[starts_run][runs]
@@ -185,7 +222,8 @@ def _match_runs(index: BenchmarkIndex, hits: _Hits, bounds: Numbers, rows: Numbe
     shared = np.minimum(ends[owners], bounds[texts + 1]) - np.maximum(starts[owners], bounds[texts])
     is_in_run = shared >= np.diff(bounds)[texts].clip(1, LEAST_PHRASE)
     runs = runs[owners[is_in_run]]
-    return Matches(rows[texts[is_in_run]], items[runs], held[runs] / index.items.weights[items[runs]], is_most[runs])
+    figures = held[runs] / index.items.weights[items[runs]]
+    return Matches(rows[texts[is_in_run]], items[runs], figures, is_most[runs], marks[runs])
 
 
 def all_matches(index: BenchmarkIndex, batches: Sequence[Scanned[Found]]) -> Matches:
@@ -204,7 +242,15 @@ def all_matches(index: BenchmarkIndex, batches: Sequence[Scanned[Found]]) -> Mat
     starts = np.flatnonzero(np.diff(word_rows, prepend=-2))
     hits = _hits_of(index, *index.phrases.find(stream))
     crossing = _match_runs(index, hits, np.append(starts, len(word_rows)), word_rows[starts], word_rows[starts] < 0)
-    return Matches.join([*matches, Matches(*(array[crossing.rows >= 0] for array in crossing))])
+    return _without_boilerplate(Matches.join([*matches, crossing.take(crossing.rows >= 0)]))
+
+
+def _without_boilerplate(matches: Matches) -> Matches:
+    """The test set may have a licence header too seldom to show that it is a template. The data shows it."""
+    is_doubtful = (matches.run_marks >= 0) & ~np.isin(matches.rows, matches.rows[matches.is_most])
+    marks = matches.run_marks[is_doubtful]
+    marks, num_rows = np.unique(marks[distinct_pairs(marks, matches.rows[is_doubtful])], return_counts=True)
+    return matches.take(~np.isin(matches.run_marks, marks[num_rows >= _STOCK_ROWS]))
 
 
 @dataclass(frozen=True)
@@ -217,10 +263,34 @@ class _Search(Stage[Batch, Found]):
         return Outcome(search(self.index, batch, texts, np.arange(len(batch)), hash_words(texts)))
 
 
-def find_test_rows(index: BenchmarkIndex, corpus: Corpus) -> Flags:
-    """For each row of the test set, whether the corpus holds one of its items, or has a row that is a piece of one."""
+def find_copies(index: BenchmarkIndex, corpus: Corpus) -> tuple[Numbers, Numbers]:
+    """The rows of the corpus that hold an item or are a piece of one, and the test set's rows that have those."""
     matches = all_matches(index, list(corpus.scan(_Search(index))))
-    return np.isin(index.first_copies, index.items.rows[matches.items[matches.is_most]])
+    matches = matches.take(matches.is_most)
+    return np.unique(matches.rows), np.flatnonzero(np.isin(index.first_copies, index.items.rows[matches.items]))
+
+
+@dataclass(frozen=True)
+class _FindEntries(Stage[Batch, np.ndarray]):
+    label = "Looking for test text"
+    index: BenchmarkIndex
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[np.ndarray]:
+        is_chat = _is_chat(batch)
+        forms = _forms_of(batch, np.arange(len(batch)), is_chat)
+        return Outcome(np.unique(joined((_find_hits(self.index, form, is_chat).entries for form in forms), np.int64)))
+
+
+def find_covered_rows(index: BenchmarkIndex, corpus: Corpus) -> Flags:
+    """For each row of the test set, whether the rows of the corpus hold one of its items between them.
+
+    It is for text whose pieces lie far apart, as in packs.
+    """
+    is_seen = np.zeros(len(index.owners), bool)
+    for scanned in corpus.scan(_FindEntries(index)):
+        is_seen[scanned.value] = True
+    held = np.bincount(index.owners, index.weights * is_seen, len(index.items.rows))
+    return np.isin(index.first_copies, index.items.rows[held > index.items.needed])
 
 
 def overlap_removals(

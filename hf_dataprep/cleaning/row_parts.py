@@ -17,6 +17,7 @@ class Role(IntEnum):
     CHOICE = 4
     TURN = 5  # any other turn of a chat, or a call
     SETTING = 6  # a system prompt, a tool or a tool's result
+    LICENCE = 7  # the comment at the head of a file of code
 
 
 class Part(NamedTuple):
@@ -36,9 +37,14 @@ _USERS = ("user", "human")
 _SETTERS = ("system", "developer", "tool", "function", "observation", "ipython", "tool_result", "function_response")
 _LABELS_OF_A_TURN = {"role", "from", "type", "id", "name", "tool_call_id"}
 
-# JSON inside JSON doubles its backslashes.
-ESCAPE = r"\\(u[0-9a-fA-F]{4}|[nrt])"
-_ESCAPE = re.compile(rf"(?<!\\)\\*{ESCAPE}")
+_FIRST_COMMENT = re.compile(r"(?:\s*+(?:#|//|--)[^\n]*+)++|\s*(?:/\*.*?\*/|<!--.*?-->)", re.DOTALL)
+_LICENCE = re.compile(r"(?i)copyright (?:\(c\)|©|\d{4})|licensed under|SPDX-License|free software")
+
+# These would add words to a text, or change them: JSON's escapes, a link's address, and HTML's inline tags.
+_ESCAPED = "(u[0-9a-fA-F]{4}|[nrt])"
+_MARKUP = r"\]\([^\s()]*\)|</?(?:a|b|br|code|em|i|p|span|strong|u)(?: [^<>]{0,300})?/?>"
+WRAPPING = rf"\\{_ESCAPED}|{_MARKUP}"
+_NESTED_ESCAPE = re.compile(rf"\\(?<!\\\\)\\*{_ESCAPED}")  # JSON inside JSON doubles its backslashes
 
 
 def parts_of(row: Row, text_columns: Collection[str] = ()) -> list[Part]:
@@ -61,14 +67,26 @@ def parts_of(row: Row, text_columns: Collection[str] = ()) -> list[Part]:
     for role, text in parts:
         if role <= Role.OPENING or not _is_label(text):
             distinct[text] = min(role, distinct.get(text, role))
-    parts = [Part(role, unescaped(text)) for text, role in distinct.items()]
+    parts = [Part(role, unwrapped(text)) for text, role in distinct.items()]
     return sorted(_with_one_opening(parts), key=lambda part: part.role == Role.SETTING)
 
 
-def unescaped(text: str) -> str:
-    """A text in a tool's call or result is JSON, in which a line break would join the letter n to the next word."""
+def with_licence_apart(parts: list[Part]) -> list[Part]:
+    apart = []
+    for role, text in parts:
+        comment = _FIRST_COMMENT.match(text)
+        if comment and _LICENCE.search(comment[0]):
+            apart.append(Part(Role.LICENCE, comment[0]))
+            text = text[comment.end() :]
+        apart.append(Part(role, text))
+    return apart
+
+
+def unwrapped(text: str) -> str:
     if "\\" in text:
-        text = _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else " ", text)
+        text = _NESTED_ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else " ", text)
+    if "](" in text or "<" in text:
+        text = re.sub(_MARKUP, " ", text)
     # Escapes give the halves of a surrogate pair, and JSON can hold a half alone.
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

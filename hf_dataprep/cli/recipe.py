@@ -17,7 +17,7 @@ from hf_dataprep.io.guard import check_folder, overlap
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.resolve import may_be_remote
 from hf_dataprep.io.small_files import read_yaml
-from hf_dataprep.io.source import Source
+from hf_dataprep.io.source import Source, folder_and_split
 from hf_dataprep.pipeline.jobs import JOBS, Job
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.publish.options import checked_license
@@ -41,6 +41,9 @@ class Step:
         flags = flags_of(self.job)
         named = [value for name, value in self.values.items() if flags[name].is_input and value is not True]
         return [word for value in named for word in _words(value)]
+
+    def words(self, *options: str) -> list[str]:
+        return [word for option in options if self.values.get(option) for word in _words(self.values[option])]
 
     @property
     def outputs(self) -> dict[str, Path]:
@@ -82,6 +85,11 @@ def read_recipe(file: Path, encoding: str | None = None) -> Recipe:
     return Recipe(out, list(filter(None, steps.values())))
 
 
+def without_split(word: str) -> str:
+    """The folder, of a word such as "parts:test" that names a split of one that exists."""
+    return os.fsdecode(Source(word).location)
+
+
 def _read_top_level(file: Path, encoding: str | None) -> dict[object, object]:
     try:
         content = read_yaml(Source(file, encoding=encoding))
@@ -108,7 +116,7 @@ def _with_keys(message: str) -> str:
 
 
 def _check_outputs(step: Step, earlier: list[Step]) -> None:
-    inputs = named_locations(word for one in (*earlier, step) for word in one.inputs)
+    inputs = named_locations(without_split(word) for one in (*earlier, step) for word in one.inputs)
     for name, path in step.outputs.items():
         if "://" in str(step.values[name]):
             raise DataprepError("a recipe's outputs must be local folders.")
@@ -220,10 +228,10 @@ def _with_references_resolved(word: str, earlier: Earlier, default_folder: Path)
 
 
 def _check_input(word: str, declared: Declared, earlier: Earlier, default_folder: Path) -> None:
-    path = os.path.expanduser(word)
+    path = os.path.expanduser(without_split(word))
     for name, step in earlier.items():
         outputs = step.outputs.values() if step else [default_folder / name]
-        if any(Path(path).is_relative_to(output) for output in outputs):
+        if any(Path(folder_and_split(path)[0]).is_relative_to(output) for output in outputs):
             return
     if word == "-" or os.path.exists(path) or glob.glob(path, recursive=True) or may_be_remote(path):
         return

@@ -13,13 +13,15 @@ import msgspec
 import xxhash
 
 from hf_dataprep.cli.command import Command, flags_of, run_command
-from hf_dataprep.cli.recipe import Step, read_recipe
+from hf_dataprep.cli.leaks import Lineage
+from hf_dataprep.cli.recipe import Step, read_recipe, without_split
 from hf_dataprep.core.cache import file_digest, fingerprint
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import may_be_hub_id
 from hf_dataprep.io.guard import CARD_FILE, own_files, own_report, write_json
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.resolve import may_be_remote, resolve
+from hf_dataprep.io.source import as_source
 from hf_dataprep.io.writing import announcing_to, finished_file
 from hf_dataprep.version import __version__
 
@@ -179,7 +181,7 @@ def _unknown() -> str:
 
 
 def _input_digest(word: str, reads_cards: bool) -> str:
-    path = os.path.expanduser(word)
+    path = os.path.expanduser(as_source(word).location)  # without its split
     if os.path.isfile(path) or os.path.isdir(path):
         has_idle_card = not reads_cards and own_report(Location.parse(path))
         return _local_digest([path, *_ignore_files(path)], [CARD_FILE] if has_idle_card else ())
