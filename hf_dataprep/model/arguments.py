@@ -3,14 +3,16 @@
 Weights are opened and saved in `saving.py`, and nowhere else.
 """
 
+import copy
 from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from hf_dataprep.chat.chat_format import ChatFormat
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import public_name
 from hf_dataprep.io.writing import Draft
-from hf_dataprep.model.files import save_tokenizer, tokenizer_settings, write_gguf_converter
+from hf_dataprep.model.files import replace_chat_template, save_tokenizer, tokenizer_settings, write_gguf_converter
 from hf_dataprep.model.options import Weights
 from hf_dataprep.pipeline.results import Result
 from hf_dataprep.tokenizer.loading import load_tokenizer, locate
@@ -65,16 +67,27 @@ class ModelWithTokenizer:
             )
         self.tokenizer = load_tokenizer(cast(TokenizerLike, self._tokenizer_source))
         self._settings_as_opened = tokenizer_settings(self.tokenizer)
+        self._new_format: ChatFormat | None = None
+
+    def take_template(self, chat_format: ChatFormat) -> None:
+        """The tokenizer that was given stays as it is, since it may still serve the original model."""
+        if chat_format.chat_template not in (None, self.tokenizer.chat_template):
+            self.tokenizer = copy.deepcopy(self.tokenizer)
+            self.tokenizer.chat_template = chat_format.chat_template
+            self._settings_as_opened = tokenizer_settings(self.tokenizer)
+            self._new_format = chat_format
 
     def write_tokenizer(self, folder: Path) -> None:
         """As the files that it came from, unless the user has changed it since."""
         source = self._tokenizer_source
-        if isinstance(source, ModelResult):
+        is_unchanged = tokenizer_settings(self.tokenizer) == self._settings_as_opened
+        if isinstance(source, ModelResult) and (is_unchanged or self._new_format is None):
             source._write_tokenizer(folder)
-            return
-        is_as_stored = is_location(source) and tokenizer_settings(self.tokenizer) == self._settings_as_opened
-        path = locate(cast(TokenizerLike, source)) if is_as_stored else None
-        save_tokenizer(folder, self.tokenizer, path if path and path.is_dir() else None)
+        else:
+            path = locate(cast(TokenizerLike, source)) if is_location(source) and is_unchanged else None
+            save_tokenizer(folder, self.tokenizer, path if path and path.is_dir() else None)
+        if self._new_format and self.tokenizer.chat_template == self._new_format.chat_template:
+            replace_chat_template(folder, self._new_format)
 
 
 def is_loaded(model: object) -> bool:

@@ -1,71 +1,58 @@
-"""`evaluate`: sample each text once, and score every model on the same windows."""
+"""`evaluate`: sample each source once, and score every model on the same windows and chats."""
 
+import json
+import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.chat.choices import TOOLS
+from hf_dataprep.chat.messages import input_ids_of
+from hf_dataprep.chat.reading import ChatReader
+from hf_dataprep.chat.template_choice import TemplateChoice, read_jinja
+from hf_dataprep.core.cache import fingerprint
 from hf_dataprep.core.options import takes
 from hf_dataprep.core.workers import progress_bar
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import public_name
 from hf_dataprep.io.resolve import list_sources
-from hf_dataprep.io.source import Data, Source
-from hf_dataprep.io.writing import Draft
+from hf_dataprep.io.source import Data, Source, as_source
+from hf_dataprep.model.answers import Question, SharedChat, Speaker, choose_questions, shared_chats
 from hf_dataprep.model.arguments import ModelWithTokenizer, is_loaded, model_name
+from hf_dataprep.model.chat_sample import Drawn, DrawRows, answer_bytes, is_measured, read_chat
+from hf_dataprep.model.evaluation import Answers, Evaluation
+from hf_dataprep.model.judging import Written, judge, shares, shown
 from hf_dataprep.model.options import EvaluateOptions
-from hf_dataprep.model.windows import Difference, Window, difference, sample_windows
+from hf_dataprep.model.windows import Difference, Sample, Window, difference
 from hf_dataprep.pipeline.corpus import Corpus
-from hf_dataprep.pipeline.results import Result, records_history
-from hf_dataprep.publish.cards import write_model_card
-from hf_dataprep.publish.privacy import as_published
+from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.publish.reports import Report, make_report
 from hf_dataprep.tokenizer.options import is_location
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+logger = logging.getLogger(__name__)
+
 _Named = TypeVar("_Named")
-
-_HEADINGS = ["Text", "Model", "Bits a byte", "Tokens a word", "Against the first model (95%)"]
-
-
-class Evaluation(Result):
-    """`report["bits_per_byte"][model][text]` is the main figure. Printing the result gives the table.
-
-    Example:
-        print(hd.evaluate(["distilbert/distilgpt2", "openai-community/gpt2"], "news.jsonl"))
-    """
-
-    def __str__(self) -> str:
-        rows = [_HEADINGS, *_table(self.report)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [super().__str__()]
-        for name, text in self.report["texts"].items():
-            lines.append(f"{name}: measured {text['bytes']:,} of {text['of_bytes']:,} bytes")
-            for model, counts in self.report["altered_windows"].items():
-                if counts[name]:
-                    lines.append(f"  Windows left out for every model, as {model} cannot spell them: {counts[name]:,}")
-        lines.append("")
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join(lines)
-
-    def _write(self, draft: Draft) -> None:
-        template = "model/evaluation.md.jinja"
-        rows = _table(as_published(self.report))
-        write_model_card(draft.path, template, self.report, ["evaluation"], headings=_HEADINGS, rows=rows)
 
 
 @dataclass
 class _Text:
-    corpus: Corpus
+    """What is measured of one source: its text, or its chats. For each chat there is a window of its answers."""
+
     windows: list[Window]
     corpus_bytes: int
-    altered_windows: dict[str, int]  # by model: those that its tokenizer does not give back, which no model reads
+    # By model: the windows that its tokenizer does not give back, which no model reads.
+    altered_windows: dict[str, int] = field(default_factory=dict)
+    chats: list[SharedChat] = field(default_factory=list)
+    chats_left_out: Counter[str] = field(default_factory=Counter)
+    questions: list[Question] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -82,6 +69,7 @@ class _Score:
 
     bits: NDArray[np.float64]  # for each window
     tokens: int
+    written: list[Written] = field(default_factory=list)  # for each question
 
 
 _Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
@@ -92,8 +80,8 @@ _Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
 def evaluate(options: EvaluateOptions) -> Evaluation:
     """Measure causal models in bits a byte, which compares across tokenizers. Lower is better.
 
-    In Python, a model may also be a pair (model, tokenizer), or a result that holds a model. Dicts give models and
-    texts their names.
+    Of chats, only the answers and their tool calls are measured. In Python, a model may also be a pair (model,
+    tokenizer), or a result that holds a model. Dicts give models and texts their names.
 
     Example:
         result = hd.evaluate(["openai-community/gpt2", "gpt2-persian"], {"Persian": "fa.jsonl", "news": "en.jsonl"})
@@ -101,13 +89,28 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     """
     corpora = {name: options.open(source, read_once=True) for name, source in _name_texts(options.texts).items()}
     entrants = _name_models(options.models)
-    texts = {name: _sample(name, corpus, entrants, options) for name, corpus in corpora.items()}
-    scores = {name: _score(name, entrant, texts, options) for name, entrant in entrants.items()}
+    choice = _template_choice(options)
+    reader = None if options.text_columns else choice.reader
+    stage = DrawRows(reader, options.window_bytes, options.max_bytes, options.seed)
+    samples = {name: stage.sample(corpus) for name, corpus in corpora.items()}
+    has_chats = any(drawn.chats for drawn in samples.values())
+    if not has_chats and (options.generate or options.chat_template):
+        raise DataprepError("`generate` and `chat_template` are for chats, and no row was read as one.")
+    speakers = _speakers(entrants, choice) if has_chats else {}
+
+    texts = {}
+    for name, drawn in samples.items():
+        if drawn.text.windows or not drawn.chats:
+            texts[name] = _plain_text(name, drawn.text, entrants)
+        if drawn.chats:
+            part = f"{name} (chats)" if name in texts else name
+            texts[part] = _chats(part, drawn, choice.reader, speakers, options.generate)
+    scores = {name: _score(name, entrant, speakers.get(name), texts, options) for name, entrant in entrants.items()}
 
     inputs = options.named_locations()
     for corpus in corpora.values():
         inputs += corpus.locations
-    return Evaluation(_make_report(options, texts, scores), inputs)
+    return Evaluation(_make_report(options, choice, corpora, texts, scores), inputs, _answers(texts, scores))
 
 
 def _name_models(models: object) -> dict[str, ModelWithTokenizer]:
@@ -137,9 +140,9 @@ def _is_loaded_pair(given: object) -> bool:
 
 
 def _text_name(given: object) -> str:
-    location = given.location if isinstance(given, Source) else given
-    if is_location(location):
-        return public_name(location)
+    if isinstance(given, Source) or is_location(given):
+        source = as_source(given)
+        return ":".join(filter(None, [public_name(source.location), source.split]))
     return f"result of {vars(given)['report']['command']}" if hasattr(given, "report") else "text"
 
 
@@ -155,9 +158,29 @@ def _numbered_apart(pairs: Iterable[tuple[str, _Named]]) -> dict[str, _Named]:
     return named
 
 
-def _sample(name: str, corpus: Corpus, entrants: Mapping[str, ModelWithTokenizer], options: EvaluateOptions) -> _Text:
+def _template_choice(options: EvaluateOptions) -> TemplateChoice:
+    return TemplateChoice(
+        reader=ChatReader(messages_column=options.messages_column, label_column=options.label_column),
+        name=None,
+        jinja=None if options.chat_template is None else read_jinja(options.chat_template),
+        arguments={},
+        allowed_special=(),
+        learn="answers",
+    )
+
+
+def _speakers(entrants: Mapping[str, ModelWithTokenizer], choice: TemplateChoice) -> dict[str, Speaker]:
+    from hf_dataprep.model.losses import context_in
+    from hf_dataprep.model.saving import config_of
+
+    return {
+        name: Speaker(name, entrant.tokenizer, choice, context_in(config_of(entrant.model)))
+        for name, entrant in entrants.items()
+    }
+
+
+def _plain_text(name: str, sample: Sample, entrants: Mapping[str, ModelWithTokenizer]) -> _Text:
     """What a tokenizer drops would cost its model no bits, so only windows that all of them keep whole are measured."""
-    sample = sample_windows(corpus, window_bytes=options.window_bytes, max_bytes=options.max_bytes, seed=options.seed)
     altered = {model: _altered(entrant.tokenizer, sample.windows) for model, entrant in entrants.items()}
     counts = {model: len(windows) for model, windows in altered.items()}
     left_out = set[Window]().union(*altered.values())
@@ -168,38 +191,73 @@ def _sample(name: str, corpus: Corpus, entrants: Mapping[str, ModelWithTokenizer
             f"The tokenizer of {worst} drops or alters text in {counts[worst]:,} of the {len(sample.windows):,} "
             f"windows of {name}, so its bits would not be for that text. Give text that it can spell."
         )
-    text = _Text(corpus, kept, sample.corpus_bytes, counts)
+    text = _Text(kept, sample.corpus_bytes, counts)
     if text.words == 0:
-        raise DataprepError(f"{name} holds no text. Check the data and `text_columns`.")
+        raise DataprepError(f"{name} holds no text or answer to measure. Check the data and `text_columns`.")
     return text
 
 
+def _chats(name: str, drawn: Drawn, reader: ChatReader, speakers: Mapping[str, Speaker], generate: int) -> _Text:
+    chats = ((one.draw, read_chat(json.loads(one.row), reader)) for one in drawn.chats)
+    shared, left_out = shared_chats(name, chats, speakers)
+    windows = [Window(one.draw, one.draw, answer_bytes(one.chat)) for one in shared]
+    questions = choose_questions(shared, speakers, generate)
+    if len(questions) < generate:
+        logger.warning(f"The chats drawn from {name} have {len(questions):,} answers to write. See `max_bytes`.")
+    for model, speaker in speakers.items():
+        if any(question.expected.calls for question in questions) and speaker.read_calls is None:
+            logger.warning(f"Calls in the format of {model} cannot be read back, so they are not judged.")
+    return _Text(windows, drawn.answer_bytes, chats=shared, chats_left_out=left_out, questions=questions)
+
+
 def _score(
-    name: str, entrant: ModelWithTokenizer, texts: Mapping[str, _Text], options: EvaluateOptions
+    name: str,
+    entrant: ModelWithTokenizer,
+    speaker: Speaker | None,
+    texts: Mapping[str, _Text],
+    options: EvaluateOptions,
 ) -> dict[str, _Score]:
     import torch
 
+    from hf_dataprep.model.generating import answer_bits
     from hf_dataprep.model.losses import check_sees_no_later_tokens, count_tokens, encode_windows, running, window_bits
     from hf_dataprep.model.saving import open_model
 
     model = open_model(entrant.model)
     encoded = {
-        text_name: encode_windows(model, entrant.tokenizer, [window.text for window in text.windows])
+        text_name: [input_ids_of(one.ids[name]).tolist() for one in text.chats]
+        or encode_windows(model, entrant.tokenizer, [window.text for window in text.windows])
         for text_name, text in texts.items()
     }
-    every_window = [ids for windows in encoded.values() for ids in windows]
-    _check_can_score(name, model, every_window)
+    _check_can_score(name, model, [ids for windows in encoded.values() for ids in windows])
 
     scores = {}
-    dtype = getattr(torch, options.precision)
-    with running(model, options.device, dtype), progress_bar(name, count_tokens(every_window), " tokens") as bar:
+    with running(model, options.device, getattr(torch, options.precision)):
         check_sees_no_later_tokens(model, name)
-        for text_name, windows in encoded.items():
-            bits = window_bits(model, windows, bar)
-            if not np.isfinite(bits).all():
+        for text_name, text in texts.items():
+            windows = encoded[text_name]
+            with progress_bar(name, count_tokens(windows), " tokens") as bar:
+                if chats := [one.ids[name] for one in text.chats]:
+                    score = _Score(answer_bits(model, chats, bar), sum(int((ids >= 0).sum()) for ids in chats))
+                else:
+                    score = _Score(window_bits(model, windows, bar), count_tokens(windows))
+            if not np.isfinite(score.bits).all():
                 raise DataprepError(f"{name} has no finite loss on {text_name}. Check its weights.")
-            scores[text_name] = _Score(bits, count_tokens(windows))
+            if speaker and text.questions:
+                score.written = _write(name, model, speaker, text.questions, options.spare_tokens)
+            scores[text_name] = score
     return scores
+
+
+def _write(
+    name: str, model: "PreTrainedModel", speaker: Speaker, questions: Sequence[Question], spare_tokens: int
+) -> list[Written]:
+    from hf_dataprep.model.generating import write_answers
+
+    prompts = [question.prompts[name] for question in questions]
+    with progress_bar(name, len(prompts), " answers") as bar:
+        answers = write_answers(model, prompts, speaker.template.stop_ids, spare_tokens, bar)
+    return [judge(question, speaker, *answer) for question, answer in zip(questions, answers, strict=True)]
 
 
 def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int]]) -> None:
@@ -235,37 +293,79 @@ def _essence(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _make_report(options: EvaluateOptions, texts: Mapping[str, _Text], scores: _Scores) -> Report:
+def _answers(texts: Mapping[str, _Text], scores: _Scores) -> list[Answers]:
+    return [
+        Answers(
+            text=name,
+            question=shown(question.chat.turns[question.number - 1]),
+            expected=shown(question.expected),
+            written={model: row[name].written[number].text for model, row in scores.items()},
+            verdicts={model: row[name].written[number].verdicts for model, row in scores.items()},
+        )
+        for name, text in texts.items()
+        for number, question in enumerate(text.questions)
+    ]
+
+
+def _make_report(
+    options: EvaluateOptions,
+    choice: TemplateChoice,
+    corpora: Mapping[str, Corpus],
+    texts: Mapping[str, _Text],
+    scores: _Scores,
+) -> Report:
     def table(figure: Callable[[_Score, _Text], float]) -> dict[str, dict[str, float]]:
         return {model: {name: figure(row[name], texts[name]) for name in texts} for model, row in scores.items()}
 
     sections = {
-        "texts": {
-            name: {"bytes": text.size, "of_bytes": text.corpus_bytes, "windows": len(text.windows), "words": text.words}
-            for name, text in texts.items()
-        },
+        "texts": {name: _describe(text) for name, text in texts.items()},
         "bits_per_byte": table(lambda score, text: float(score.bits.sum()) / text.size),
         "tokens": table(lambda score, _: score.tokens),
         "tokens_per_word": table(lambda score, text: score.tokens / text.words),
-        "altered_windows": {model: {name: texts[name].altered_windows[model] for name in texts} for model in scores},
+        "altered_windows": {
+            model: {name: text.altered_windows.get(model, 0) for name, text in texts.items()} for model in scores
+        },
         "differences": {model: _differences(model, texts, scores) for model in scores},
+        "generation": {
+            model: {name: shares(text.questions, row[name].written) for name, text in texts.items() if text.questions}
+            for model, row in scores.items()
+        },
         "labels": [
             str(key) for given in (options.models, options.texts) if isinstance(given, Mapping) for key in given
         ],
     }
-    ledgers = [text.corpus.ledger for text in texts.values()]
+    template = choice.jinja if choice.jinja in (None, TOOLS) else fingerprint(choice.jinja)
+    ledgers = [corpus.ledger for corpus in corpora.values()]
     rows_in = sum(ledger.num_rows for ledger in ledgers)
-    left_out = sum((ledger.left_out for ledger in ledgers), Counter[str]())
+    counts = [*(ledger.left_out for ledger in ledgers), *(text.chats_left_out for text in texts.values())]
+    left_out = sum(counts, Counter[str]())
     return make_report(
         "evaluate",
-        options=options.settings(),
-        inputs=[{"role": name, **entry} for name, text in texts.items() for entry in text.corpus.describe()],
+        options=options.settings() | {"chat_template": template},
+        inputs=[{"role": name, **entry} for name, corpus in corpora.items() for entry in corpus.describe()],
         rows_in=rows_in,
         rows_out=rows_in - left_out.total(),
         left_out=left_out,
         skipped=[row for ledger in ledgers for row in ledger.skipped],
         sections=sections,
     )
+
+
+def _describe(text: _Text) -> dict[str, object]:
+    answers = [turn for one in text.chats for turn in one.chat.turns if is_measured(turn)]
+    chats = {
+        "count": len(text.chats),
+        "answers": len(answers),
+        "calls": sum(len(answer.calls) for answer in answers),
+        "changed": dict(Counter(note for one in text.chats for note in sorted(one.chat.notes))),
+    }
+    return {
+        "bytes": text.size,
+        "of_bytes": text.corpus_bytes,
+        "windows": len(text.windows),
+        "words": text.words,
+        "chats": chats if text.chats else None,
+    }
 
 
 def _differences(model: str, texts: Mapping[str, _Text], scores: _Scores) -> dict[str, dict[str, Difference]]:
@@ -276,29 +376,3 @@ def _differences(model: str, texts: Mapping[str, _Text], scores: _Scores) -> dic
         for other, row in scores.items()
         if other != model
     }
-
-
-def _table(report: Report) -> list[list[str]]:
-    models = list(report["bits_per_byte"])
-    first = models[0]
-    rows = []
-    for text in report["texts"]:
-        for model in models:
-            bits = f"{report['bits_per_byte'][model][text]:.4f}"
-            tokens = f"{report['tokens_per_word'][model][text]:.2f}"
-            against = "" if model == first else _describe_difference(report["differences"][model][first][text])
-            rows.append([text, model, bits, tokens, against])
-    return rows
-
-
-def _describe_difference(difference: Difference) -> str:
-    gap = difference["bits_per_byte"]
-    margin = difference["margin"]
-    if margin is None:
-        return f"{gap:+.4f}, too little text to tell"
-    if abs(gap) <= margin:
-        return f"{gap:+.4f} ± {margin:.4f}, no clear difference"
-    verdict = "better" if gap < 0 else "worse"
-    if difference["share"] is not None:
-        verdict = f"{abs(difference['share']):.2%} {verdict}"
-    return f"{gap:+.4f} ± {margin:.4f}, {verdict}"

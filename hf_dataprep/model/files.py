@@ -21,6 +21,8 @@ from hf_dataprep.tokenizer.patterns import PROBES
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+    from hf_dataprep.chat.chat_format import ChatFormat
+
 
 IdMap = Mapping[int, int]  # from each kept token's old id to its new one
 Settings = Mapping[str, object]  # of a config, some of which name token ids, as `eos_token_id` does
@@ -114,6 +116,17 @@ def save_tokenizer(folder: Path, tokenizer: "PreTrainedTokenizerBase", own_folde
             "Beside this model, the tokenizer would open with other ids, so nothing was written. "
             "Save the result's .model and .tokenizer in two folders."
         )
+
+
+def replace_chat_template(folder: Path, chat_format: "ChatFormat") -> None:
+    """In each place where a saved tokenizer or processor may keep one."""
+    shutil.rmtree(folder / "additional_chat_templates", ignore_errors=True)
+    chat_format.write(folder)
+    for file in [*folder.glob("tokenizer_config.json"), *folder.glob(PROCESSOR_CONFIGS)]:
+        config = read_json(file)
+        if config.pop("chat_template", None):
+            write_json(file, config)
+    (folder / "chat_template.json").unlink(missing_ok=True)  # a processor then reads the tokenizer's files
 
 
 def tokenizer_settings(tokenizer: "PreTrainedTokenizerBase") -> list[object]:

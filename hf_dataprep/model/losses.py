@@ -1,16 +1,18 @@
-"""Running a causal model over windows of text."""
+"""Running a causal model over windows of text, and over sequences with labels."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.tokenizer.identity import start_of_text_id
@@ -21,6 +23,7 @@ Ids = list[int]  # a window's tokens, after the token that starts a text
 _CPU_BATCH_TOKENS = 512
 _GPU_BATCH_TOKENS = 4096
 _ROWS_AT_ONCE = 32  # of logits in float32, so that they stay in the processor's cache
+_MOST_NEEDED_TO_SKIP = 0.8  # of a batch's positions. Picking more would save next to nothing
 
 
 def encode_windows(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Ids]:
@@ -77,7 +80,11 @@ def check_sees_no_later_tokens(model: PreTrainedModel, name: str) -> None:
 
 
 def context_length(model: PreTrainedModel) -> int | None:
-    length = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return context_in(model.config)
+
+
+def context_in(config: PreTrainedConfig) -> int | None:
+    length = getattr(config.get_text_config(), "max_position_embeddings", None)
     return length if isinstance(length, int) and length > 0 else None
 
 
@@ -201,6 +208,34 @@ def window_bits(model: PreTrainedModel, windows: Sequence[Ids], progress: Progre
         bits[batch.numbers] = nats.cpu().double().sum(1).numpy() / math.log(2)
         progress.update(int(batch.is_real.sum()))
     return bits
+
+
+@torch.no_grad()
+def can_skip_logits(model: PreTrainedModel) -> bool:
+    """Whether it gives logits for only the positions that it is asked for."""
+    ids = torch.full((1, 3), len(model.get_input_embeddings().weight) // 2, device=model.device)
+    try:
+        logits = model(input_ids=ids, use_cache=False, logits_to_keep=torch.tensor([1], device=model.device)).logits
+    except Exception:  # a model may refuse that in any way
+        return False
+    return bool(logits.shape[1] == 1)
+
+
+def with_targets(inputs: dict[str, Any], skips_logits: bool) -> dict[str, Any]:
+    """A batch whose `labels` line up with its logits. Of an agent's chat, most positions need none."""
+    targets = torch.nn.functional.pad(inputs["labels"][:, 1:], (0, 1), value=NOT_LEARNED)
+    is_needed = (targets != NOT_LEARNED).any(0)
+    is_needed[0] = True  # so that a batch with nothing to learn has logits too
+    if not skips_logits or is_needed.float().mean() > _MOST_NEEDED_TO_SKIP:
+        return inputs | {"labels": targets}
+    return inputs | {"labels": targets[:, is_needed], "logits_to_keep": is_needed.nonzero()[:, 0]}
+
+
+def target_nats(logits: Tensor, targets: Tensor) -> Tensor:
+    """Summed over the learned tokens."""
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1).float(), targets.flatten().to(logits.device), ignore_index=NOT_LEARNED, reduction="sum"
+    )
 
 
 def sees_ahead(model: PreTrainedModel, ids: Ids) -> bool:

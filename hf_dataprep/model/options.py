@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, Union
 
-from hf_dataprep.core.options import Device, Option, Options, Seed
+from hf_dataprep.chat.choices import AUTO
+from hf_dataprep.core.options import RUNNING, Device, Option, Options, Seed
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.location import Location
+from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.source import Data
+from hf_dataprep.packing.options import CHATS
 from hf_dataprep.pipeline.options import TextOptions, named_locations
 from hf_dataprep.tokenizer.options import TokenizerLike, TokenizerResult
 
@@ -21,6 +23,16 @@ Weights: TypeAlias = Union[str, os.PathLike[str], "PreTrainedModel"]
 # A folder or a Hub id, a job's result that holds a model, or a model with its tokenizer.
 ModelLike: TypeAlias = str | os.PathLike[str] | TokenizerResult | tuple[Weights, TokenizerLike]
 
+WORK_FOLDER = ".hf-dataprep-work"
+
+_MPI_RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
+
+
+def is_main_process() -> bool:
+    """False in all but one of the processes that `accelerate launch` starts. It reads what accelerate reads."""
+    names = ("RANK", *_MPI_RANKS) if "LOCAL_RANK" in os.environ else _MPI_RANKS
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
 
 @dataclass(frozen=True)
 class TrainModelOptions(Options):
@@ -32,7 +44,11 @@ class TrainModelOptions(Options):
     _: KW_ONLY
     steps: Annotated[int | None, Option("Stop after N updates.", least=1)] = None
     epochs: Annotated[float | None, Option("Or go through the packs this often. The default is once.", above=0)] = None
-    batch_size: Annotated[int, Option("Packs in one forward pass.", least=1)] = 8
+    lora: Annotated[
+        int | None,
+        Option("Train adapters of this rank, and new tokens' rows. They are then merged.", least=1, metavar="RANK"),
+    ] = None
+    batch_size: Annotated[int, Option("Packs in one forward pass of each process.", least=1)] = 8
     accumulate: Annotated[int, Option("Forward passes in one update.", least=1)] = 1
     learning_rate: Annotated[float, Option("AdamW's highest rate. It then falls to zero.", above=0)] = 1e-4
     warmup_share: Annotated[float, Option("The share of the updates in which the rate rises.", least=0, below=1)] = 0.05
@@ -48,11 +64,25 @@ class TrainModelOptions(Options):
     ] = True
     seed: Seed = 0
     device: Annotated[Literal["auto", "cpu"], Option("With auto it is a GPU if there is one.", role="runtime")] = "auto"
+    checkpoint_minutes: Annotated[
+        float, Option("The least time between checkpoints.", role="runtime", least=0, topic=RUNNING)
+    ] = 5
+    work_dir: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            f"For checkpoints, which then stay until you delete them. By default they are in {WORK_FOLDER} for as long "
+            "as the run is unfinished.",
+            role="runtime",
+            is_python_only=True,
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps is not None and self.epochs is not None:
             raise DataprepError("Give `steps` or `epochs`, not both.")
+        if "://" in str(self.work_dir):
+            raise DataprepError("Training keeps its checkpoints in a local folder. Give `work_dir` a path.")
 
 
 @dataclass(frozen=True)
@@ -69,11 +99,35 @@ class EvaluateOptions(TextOptions):
     ]
     texts: Annotated[
         Data | Mapping[str, Data],
-        Option("Text that the models have not seen. Each source is measured apart.", role="data", flags=("--text",)),
+        Option(
+            "Text or chats that the models have not seen. Each source is measured apart.",
+            role="data",
+            flags=("--text",),
+        ),
     ]
     _: KW_ONLY
     max_bytes: Annotated[int, Option("Measure a random sample of this size from each text.", least=16)] = 200_000
     window_bytes: Annotated[int, Option("The most text that a model sees at once.", least=16)] = 1000
+    generate: Annotated[
+        int, Option("Also let each model write N answers of each source, and judge them.", least=0, topic=CHATS)
+    ] = 0
+    spare_tokens: Annotated[
+        int, Option("How much longer than the chat's own a generated answer may grow.", least=0, topic=CHATS)
+    ] = 128
+    chat_template: Annotated[
+        PathOrUrl | None,
+        Option(
+            "A Jinja template, or its file, in place of each model's own. With tools, those gain tool use.",
+            role="artifact",
+            metavar="FILE|tools",
+            topic=CHATS,
+        ),
+    ] = None
+    messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=CHATS)] = None
+    label_column: Annotated[
+        str | None,
+        Option("The column that marks bad answers, which are left out. Give '' for none.", metavar="NAME", topic=CHATS),
+    ] = AUTO
     precision: Annotated[
         Literal["float32", "bfloat16"], Option("Every model runs in this dtype, whatever it is stored in.")
     ] = "float32"
@@ -87,7 +141,7 @@ class EvaluateOptions(TextOptions):
 
     def named_locations(self) -> list[Location]:
         """Models and texts may stand in dicts, and a model in a pair."""
-        items: list[object] = []
+        items: list[object] = [self.chat_template]
         for given in (self.models, self.texts):
             if isinstance(given, Mapping):
                 items += given.values()

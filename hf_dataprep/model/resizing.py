@@ -18,12 +18,14 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.model.files import PROCESSOR_CONFIGS, IdMap, needed_ids, renumbered_settings
 from hf_dataprep.model.saving import origin_of
-from hf_dataprep.model.token_tables import Layout, TokenTable, find_layout, nested_configs, refusal
+from hf_dataprep.model.token_tables import Layout, TokenTable, find_layout, nested_configs, refusal, unwrapped
 
 SubTokenIds = Mapping[int, Sequence[int]]  # for each new id, the old ids that spell its token
 
 _EXPERTS_BY_TOKEN = "tid2eid"  # DeepSeek V4 looks up each token's experts in a table of whole numbers
 _PLACEHOLDER = re.compile("image|video|audio")  # a model replaces such a token, so it needs no row for it
+
+_NEW_ROWS = "new_token_rows"  # in a config: ranges of ids, each as its start and the id after its last
 
 _PROBE_TOKENS = 8
 _ROUNDING_STEPS = 64  # a product of another shape may round differently, by about this many of the dtype's steps
@@ -54,6 +56,20 @@ def add_rows(
         else:
             _copy_rows_of_last_sub_tokens(table.rows, sub_token_ids)
     layout.record_sizes(new_sizes)
+    _mark_as_new(model, {*new_rows(model), *sub_token_ids})
+
+
+def new_rows(model: PreTrainedModel) -> list[int]:
+    """The ids that were given rows after pretraining. Its config lists them, so that they last through every job."""
+    ranges = getattr(unwrapped(model).config, _NEW_ROWS, ())
+    return [token_id for start, end in ranges for token_id in range(start, end)]
+
+
+def _mark_as_new(model: PreTrainedModel, ids: set[int]) -> None:
+    starts = sorted(token_id for token_id in ids if token_id - 1 not in ids)
+    ends = sorted(token_id + 1 for token_id in ids if token_id + 1 not in ids)
+    if ids or new_rows(model):
+        setattr(unwrapped(model).config, _NEW_ROWS, [[start, end] for start, end in zip(starts, ends, strict=True)])
 
 
 def has_tied_head(model: PreTrainedModel) -> bool:
@@ -177,6 +193,7 @@ def remove_rows(model: PreTrainedModel, id_map: IdMap, *, base_rows: int) -> Non
             _apply(undo)
             raise refusal(model, "its kept tokens would get other logits")
     origin_of(model).files |= processor_files
+    _mark_as_new(model, {id_map[old_id] for old_id in new_rows(model) if old_id in id_map})
 
 
 def _check_is_model(model: PreTrainedModel) -> None:

@@ -83,6 +83,13 @@ def open_model(given: str | os.PathLike[str] | PreTrainedModel, *, to_save: bool
     return given
 
 
+def config_of(given: str | os.PathLike[str] | PreTrainedModel) -> transformers.PreTrainedConfig:
+    """Without opening the weights, unless that is to say what is wrong."""
+    if not is_location(given):
+        return given.config
+    return _config_in(local_folder(given, "model", ["config.json"])) or open_model(given).config
+
+
 @_quiet_transformers()
 def _load(location: str | os.PathLike[str], to_save: bool) -> PreTrainedModel:
     """Load a model as the class and dtype that it was saved with, from safetensors only. None of its code is run."""

@@ -2,24 +2,25 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hf_dataprep.chat.chat_format import ChatFormat
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import REPORT_FILE
-from hf_dataprep.io.location import Location, public_name
+from hf_dataprep.io.location import Location, PathOrUrl, public_name
 from hf_dataprep.model.arguments import ModelResult, ModelWithTokenizer, model_name
-from hf_dataprep.model.options import TrainModelOptions
+from hf_dataprep.model.options import TrainModelOptions, is_main_process
 from hf_dataprep.packing.job import Packed
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.pipeline.results import records_history
@@ -51,6 +52,16 @@ class TrainedModel(ModelResult):
     def tokenizer(self) -> "PreTrainedTokenizerBase":
         return self._start.tokenizer
 
+    def save(self, folder: PathOrUrl, overwrite: bool = False) -> Any:
+        """Write the model, its tokenizer, a card and the report. Of several processes, only the first writes.
+
+        Example:
+            hd.train_model("packs", "HuggingFaceTB/SmolLM2-135M", lora=16).save("trained")
+        """
+        if self.report["training"]["processes"] > 1 and not is_main_process():
+            return str(folder) if "://" in str(folder) else Path(folder)
+        return super().save(folder, overwrite)
+
     def __str__(self) -> str:
         run = self.report["training"]
         losses = [point["loss"] for point in run["losses"]]
@@ -63,6 +74,8 @@ class TrainedModel(ModelResult):
         ]
         if run["epochs"] > 1:
             lines[0] = f"{run['epochs']:.3g} epochs: {lines[0]}"
+        if run["weights_trained"] < run["weights"] or self.report["options"]["lora"]:
+            lines.insert(1, _what_was_trained(self.report))
         if validation := run["validation"]:
             lines.append(
                 f"Validation loss: {validation['loss_before']:.3f} before, {validation['loss_after']:.3f} after "
@@ -78,15 +91,32 @@ class TrainedModel(ModelResult):
 
         points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
         plot_curve(folder / "loss.png", points, "step", "training loss, in nats a token")
-        write_model_card(folder, "model/trained.md.jinja", self.report, ["continued-training"])
+        values: dict[str, Any] = {
+            "what_was_trained": _what_was_trained(self.report),
+            "chats": bool(self.report["chat_format"] and self.tokenizer.chat_template),
+        }
+        write_model_card(folder, "model/trained.md.jinja", self.report, ["continued-training"], **values)
+
+
+def _what_was_trained(report: Report) -> str:
+    run = report["training"]
+    count = f"{run['weights_trained']:,}"
+    if rank := report["options"]["lora"]:
+        rows = f" and the rows of {run['new_rows_trained']:,} new tokens" if run["new_rows_trained"] else ""
+        return f"LoRA adapters of rank {rank}{rows} were trained ({count} weights), and merged into the model."
+    if run["is_adapter"]:
+        return f"Only an adapter was trained ({count} weights). It is saved without its base."
+    if run["weights_trained"] < run["weights"]:
+        return f"{count} of its {run['weights']:,} weights were trained. The others were frozen."
+    return "Every weight was trained."
 
 
 @takes(TrainModelOptions)
 @records_history(text_from=["packs"], model_from=["model"])
 def train_model(options: TrainModelOptions) -> TrainedModel:
-    """Train a causal model on packs with `Trainer`, on one device. A model that is already loaded is changed in place.
+    """Train a causal model on packs with `Trainer`. A model that is already loaded is changed in place.
 
-    It is for short runs, and keeps no checkpoints. For more, give the packs to your own trainer.
+    A run that was stopped goes on from its last checkpoint. The result's tokenizer has the packs' chat template.
 
     Example:
         packs = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
@@ -99,14 +129,21 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         packs.check_tokenizer(start.tokenizer, name, tokens_only=not options.check_tokenizer)
 
         # These load torch, so they wait until the packs have passed.
+        from hf_dataprep.model.lora import check_can_adapt
         from hf_dataprep.model.saving import open_model
+        from hf_dataprep.model.token_tables import unwrapped
         from hf_dataprep.model.trainer import run_trainer
 
         model = open_model(start.model, to_save=True)
         packs.check_model(model, name)
+        if options.lora:
+            check_can_adapt(model, name)
         run = run_trainer(model, name, start.tokenizer, packs.train, packs.validation, options)
         num_packs = len(packs.train)
 
+    if packs.chat_format:
+        start.take_template(packs.chat_format)
+        _add_stops(unwrapped(model), packs.chat_format.stop_token_ids)
     report = make_report(
         "train",
         options=options.settings(),
@@ -115,9 +152,24 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         rows_out=run["packs_used"],
         left_out={"not reached in these steps": num_packs - run["packs_used"]},
         skipped=[],
-        sections={"model": {"name": name, "class": type(model).__name__}, "training": run},
+        sections={
+            "model": {"name": name, "class": type(unwrapped(model)).__name__},
+            "training": run,
+            "chat_format": packs.chat_format and packs.chat_format.report_section(),
+        },
     )
     return TrainedModel(report, named_locations(options.inputs()), model, start)
+
+
+def _add_stops(model: "PreTrainedModel", stop_ids: Sequence[int]) -> None:
+    """Those that it had stay, since it may still end a document with one."""
+    if not model.can_generate():
+        return
+    own = model.generation_config.eos_token_id
+    own_ids = [own] if isinstance(own, int) else list(own or ())
+    if not set(stop_ids) <= set(own_ids):
+        model.generation_config.eos_token_id = list(dict.fromkeys([*stop_ids, *own_ids]))
+        model.generation_config._from_model_config = False  # or transformers may make it anew from config.json
 
 
 @dataclass(frozen=True)
@@ -128,14 +180,15 @@ class _Packs:
     report: Report
     train: "Dataset"
     validation: "Dataset | None"
+    chat_format: ChatFormat | None
 
     @classmethod
     def open(cls, given: object, scratch: Path) -> "_Packs":
         """A folder's rows are mapped from a copy in `scratch`, so they need not fit in memory."""
         if isinstance(given, Packed):
-            packs = cls("<result of pack>", given.report, given.dataset, given.validation)
+            packs = cls("<result of pack>", given.report, given.dataset, given.validation, given.chat_format)
         else:
-            folder = local_folder(given, "set of packs", [REPORT_FILE, "data/*"], repo_type="dataset")
+            folder = local_folder(given, "set of packs", [REPORT_FILE, "data/*", "*.jinja"], repo_type="dataset")
             packs = _read_folder(folder, public_name(str(given)), scratch)
         if not packs.train:
             raise DataprepError(f"{packs.name} has no packs to train on.")
@@ -188,7 +241,9 @@ def _read_folder(folder: Path, name: str, scratch: Path) -> _Packs:
     train = _read_split(folder, report, "train", scratch)
     if train is None or len(train) != report.get("packs"):
         raise DataprepError(f"The packs in {name} are not those that its report lists. Fetch or write them again.")
-    return _Packs(name, report, train, _read_split(folder, report, "validation", scratch))
+    return _Packs(
+        name, report, train, _read_split(folder, report, "validation", scratch), ChatFormat.read(folder, report)
+    )
 
 
 def _read_split(folder: Path, report: Report, split: str, scratch: Path) -> "Dataset | None":

@@ -56,12 +56,12 @@ def cut(data: bytes, window_bytes: int) -> Iterator[bytes]:
 
 def windows_of(documents: Iterable[bytes], window_bytes: int, seed: int) -> Iterator[Window]:
     for data in documents:
-        document = _hash(data, seed)
+        document = hash_of(data, seed)
         for number, window in enumerate(cut(data, window_bytes)):
-            yield Window(_hash(number.to_bytes(8, "little"), document), document, window)
+            yield Window(hash_of(number.to_bytes(8, "little"), document), document, window)
 
 
-def _first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
+def first_drawn(windows: Iterable[Window], max_bytes: int) -> list[Window]:
     """The windows with the lowest draws, up to and including the one that reaches `max_bytes`."""
     kept = []
     size = 0
@@ -83,11 +83,11 @@ class _DrawWindows(CombiningStage[Batch, Sample]):
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Sample]:
         documents = batch.texts.cast(pa.large_binary()).to_pylist()
         windows = windows_of(documents, self.window_bytes, self.seed)
-        return Outcome(Sample(_first_drawn(windows, self.max_bytes), sum(map(len, documents))))
+        return Outcome(Sample(first_drawn(windows, self.max_bytes), sum(map(len, documents))))
 
     def combine(self, values: Sequence[Sample]) -> Sample:
         windows = (window for sample in values for window in sample.windows)
-        return Sample(_first_drawn(windows, self.max_bytes), sum(sample.corpus_bytes for sample in values))
+        return Sample(first_drawn(windows, self.max_bytes), sum(sample.corpus_bytes for sample in values))
 
 
 def sample_windows(corpus: Corpus, *, window_bytes: int, max_bytes: int, seed: int = 0) -> Sample:
@@ -96,13 +96,18 @@ def sample_windows(corpus: Corpus, *, window_bytes: int, max_bytes: int, seed: i
     sample = Sample([], 0)
     for scanned in corpus.scan(stage):
         sample = stage.combine([sample, scanned.value])
+    return within_budget(sample, max_bytes)
+
+
+def within_budget(sample: Sample, max_bytes: int) -> Sample:
+    """Of the `first_drawn`, the last may go over it."""
     windows = sample.windows
     if sum(len(window.data) for window in windows) > max_bytes:
         windows = windows[:-1]
     return Sample(windows, sample.corpus_bytes)
 
 
-def _hash(data: bytes, seed: int) -> int:
+def hash_of(data: bytes, seed: int) -> int:
     return xxhash.xxh3_64_intdigest(data, seed % 2**64) >> (64 - _HASH_BITS)
 
 
