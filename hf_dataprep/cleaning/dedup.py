@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.duplicates import NEAR, find_duplicates
 from hf_dataprep.cleaning.examples import Example, as_examples
-from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
+from hf_dataprep.cleaning.minhash import StoredShingles
 from hf_dataprep.cleaning.options import DedupOptions
+from hf_dataprep.cleaning.overlap import remove_overlap
 from hf_dataprep.cleaning.result import WithExamples
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError
@@ -51,7 +53,8 @@ class _StoreShingles(Stage[Batch, StoredShingles]):
     label = "Hashing"
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[StoredShingles]:
-        return Outcome(store_shingles(batch.texts, scratch))
+        pictures: set[str] = set()
+        return Outcome(store_compared(batch, scratch, files_sought=pictures), other_files=pictures)
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,16 @@ class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, Judged]]):
     label = "Hashing"
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[tuple[StoredShingles, Judged]]:
-        shingles = store_shingles(batch.texts, scratch)
+        pictures: set[str] = set()
+        shingles = store_compared(batch, scratch, files_sought=pictures)
         judged = Judged(np.arange(len(batch)), shingles.text_bytes, [], scratch.store_table(batch.table))
-        return Outcome((shingles, judged))
+        return Outcome((shingles, judged), other_files=pictures)
 
 
 @takes(DedupOptions)
 @records_history(text_from=["data"])
 def dedup(options: DedupOptions) -> Deduplicated:
-    """Remove each row whose text repeats that of an earlier row, exactly or nearly.
+    """Remove each row that repeats a kept one, exactly or nearly.
 
     Example:
         result = hd.dedup("crawl/")
@@ -97,6 +101,8 @@ def dedup(options: DedupOptions) -> Deduplicated:
 
     removals = find_at(options.threshold)
     verdicts.remove(removals)
+    if others:
+        remove_overlap(corpus, others["against"], verdicts)
     result = Deduplicated("dedup", options, corpus, verdicts, others=others)
     result._find_at = find_at
     result._others = others
@@ -108,7 +114,7 @@ def dedup(options: DedupOptions) -> Deduplicated:
 def _open_other_set(against: Data, options: DedupOptions) -> Corpus:
     text_columns = Preferred(options.text_columns) if options.text_columns else None
     sources = every_split(against)
-    return Corpus(sources, runner=options.runner, on_error=options.on_error, text_columns=text_columns, read_once=True)
+    return Corpus(sources, runner=options.runner, on_error=options.on_error, text_columns=text_columns)
 
 
 def _describe_other_set(other: Corpus) -> dict[str, object]:

@@ -1,24 +1,27 @@
-"""Finds each text that repeats an earlier one.
+"""Finds each text that repeats one that is kept.
 
-1. A stage stores each text's shingles, and gives the driver its digest. Equal digests are exact duplicates.
+1. A stage stores each text's tokens, and gives the driver its digest. Equal digests are exact duplicates.
 2. Workers hash the other texts into bands, and group them by band into buckets.
-3. They pair each text with a bounded number of each bucket's earlier ones, so a bucket of a million costs linear time.
-4. They compute each pair's true Jaccard similarity. An estimate from 128 MinHashes would be off by 0.035.
+3. They find the templates of the texts that share buckets.
+4. They pair each text with a bounded number of each bucket's earlier ones, so a bucket of a million costs linear time,
+   and compare each pair.
+5. The driver goes through the matches in order. A text whose match is gone stays, and looks again in another round.
 
-No verdict depends on another, so the result is the same however the work is cut. Within these steps a text is called a
-row, and is numbered by its place in the `ShingleStore`.
+The result is the same however the work is cut. Within these steps a text is called a row, and is numbered by its place
+in the `ShingleStore`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.minhash import BAND_ENTRY, Banding, MakeBands, ShingleStore, Spans, StoredShingles, WantedRows
+from hf_dataprep.cleaning.minhash import BAND_ENTRY, IS_END, Banding, MakeBands, ShingleStore, Spans, StoredShingles
+from hf_dataprep.cleaning.resemblance import compare_pairs
+from hf_dataprep.cleaning.templates import find_forks
 from hf_dataprep.core.kernels import kernel
-from hf_dataprep.core.workers import in_groups_of
 from hf_dataprep.pipeline import grouping
 from hf_dataprep.pipeline.checkpoints import Workspace
 from hf_dataprep.pipeline.corpus import Scanned
@@ -30,30 +33,51 @@ from hf_dataprep.pipeline.stage import Task
 EXACT = "exact duplicate"
 NEAR = "near duplicate"
 
-
 _PAIR_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64), ("earlier", np.int64)])
 
-_ROWS_PER_KEY = 1024  # neighbours are checked together, since their shingles can be read together
+_ROWS_PER_KEY = 1024  # neighbours are checked together, since their tokens can be read together
 _ROWS_AT_ONCE = 1 << 15
+_TOKENS_AT_ONCE = 4 << 20
 
-_SHINGLES_AT_ONCE = 4 << 20
-_EMPTY = np.uint64(0)
+_MOST_ROUNDS = 8  # a row that has found no kept match by then stays
+_NO_MATCH = -1
+
+_LEAST_WITNESSES = 3  # in a bucket, for its rows to be searched for a template
+_WITNESSES_PER_BUCKET = 32  # about so many of a larger one are drawn
 
 
 @dataclass(frozen=True)
 class _Buckets:
-    """The rows of each bucket, ascending, and then those of the next."""
+    """The rows of each bucket, in order, and then those of the next."""
 
     rows: StoredBytes
     sizes: StoredBytes
 
+    def load(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        return np.frombuffer(self.rows.load(), np.int64), np.frombuffer(self.sizes.load(), np.int64)
+
 
 @dataclass(frozen=True)
-class _KeepSharedBuckets(GroupReducer[_Buckets]):
-    def reduce(self, groups: Groups, scratch: Scratch) -> _Buckets:
+class _SharedBuckets:
+    bands: _Buckets
+    ends: _Buckets  # of rows that begin or end alike. They only lead to templates
+
+
+@dataclass(frozen=True)
+class _KeepSharedBuckets(GroupReducer[_SharedBuckets]):
+    ranks: NDArray[np.uint64] | None  # by which a bucket's rows are ordered, if not by their numbers
+
+    def reduce(self, groups: Groups, scratch: Scratch) -> _SharedBuckets:
         sizes = np.diff(groups.bounds)
-        rows = groups.entries["row"][np.repeat(sizes > 1, sizes)]
-        return _Buckets(scratch.store_bytes(rows.tobytes()), scratch.store_bytes(sizes[sizes > 1].tobytes()))
+        is_end = groups.entries["key"][groups.bounds[:-1]] & IS_END != 0
+
+        def store(is_stored: NDArray[np.bool_]) -> _Buckets:
+            rows = groups.entries["row"][np.repeat(is_stored, sizes)]
+            if self.ranks is not None:
+                rows = rows[np.lexsort([self.ranks[rows], np.repeat(np.flatnonzero(is_stored), sizes[is_stored])])]
+            return _Buckets(scratch.store_bytes(rows.tobytes()), scratch.store_bytes(sizes[is_stored].tobytes()))
+
+        return _SharedBuckets(store(~is_end & (sizes > 1)), store(is_end & (sizes >= _LEAST_WITNESSES)))
 
 
 @dataclass(frozen=True)
@@ -66,33 +90,33 @@ class _Reach:
 
 
 # Most duplicates match the first row of a bucket. Only those that do not are worth a wider search.
-_REACHES = (_Reach(all_up_to=1, first=1, last=0), _Reach(all_up_to=32, first=2, last=2))
+_NARROW = _Reach(all_up_to=1, first=1, last=0)
+_WIDE = _Reach(all_up_to=32, first=2, last=2)
 
 
 @dataclass(frozen=True)
 class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
     label = "Pairing"
     reach: _Reach
-    is_unmatched: NDArray[np.uint8]  # a bit for each row: whether it still looks for a match
-    num_matchable: int  # only this many rows, the first, can be a match
-    num_paired: int  # so many of each bucket's first rows were paired with the rest in an earlier round
+    is_seeking: NDArray[np.uint8]  # a bit for each row: whether it looks for a match
+    is_matchable: NDArray[np.uint8]  # and whether it can be one
 
     def run(self, item: _Buckets, scratch: Scratch) -> list[StoredBytes]:
-        rows = np.frombuffer(item.rows.load(), np.int64)
-        sizes = np.frombuffer(item.sizes.load(), np.int64)
-        bucket_starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
-        matchable_before = np.append(0, np.cumsum(rows < self.num_matchable))
-        num_earlier = matchable_before[:-1] - matchable_before[bucket_starts]
+        rows, sizes = item.load()
+        is_matchable = _bits_at(self.is_matchable, rows)
+        matchable = rows[is_matchable]
+        matchable_before = np.cumsum(is_matchable) - is_matchable
+        bucket_starts = np.repeat(matchable_before[np.cumsum(sizes) - sizes], sizes)  # in `matchable`
+        num_earlier = matchable_before - bucket_starts
 
-        is_unmatched = (self.is_unmatched[rows >> 3] >> (7 - (rows & 7))) & 1 == 1
-        seekers = np.flatnonzero(is_unmatched & (num_earlier > self.num_paired))
+        seekers = np.flatnonzero(_bits_at(self.is_seeking, rows) & (num_earlier > 0))
         stored = []
         for start in range(0, len(seekers), _ROWS_AT_ONCE):
             some = seekers[start : start + _ROWS_AT_ONCE]
             owners, places = self._partners(num_earlier[some])
             pairs = np.empty(len(owners), _PAIR_ENTRY)
             pairs["row"] = rows[some][owners]
-            pairs["earlier"] = rows[bucket_starts[some][owners] + places]
+            pairs["earlier"] = matchable[bucket_starts[some][owners] + places]
             pairs["key"] = pairs["row"] // _ROWS_PER_KEY
             stored.append(store_entries(scratch, pairs))
         return stored
@@ -100,17 +124,20 @@ class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
     def _partners(self, num_earlier: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each pair, its row's index in `num_earlier`, and its partner's place in the bucket."""
         reach = self.reach
-        num_reached = np.where(num_earlier <= reach.all_up_to, num_earlier, reach.first + reach.last)
-        counts = num_reached - self.num_paired
+        counts = np.where(num_earlier <= reach.all_up_to, num_earlier, reach.first + reach.last)
         owners = np.repeat(np.arange(len(counts)), counts)
-        places = self.num_paired + np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-        num_passed_over = (num_earlier - num_reached)[owners]
+        places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        num_passed_over = (num_earlier - counts)[owners]
         return owners, np.where(places < reach.first, places, places + num_passed_over)
+
+
+def _bits_at(bits: NDArray[np.uint8], rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.asarray((bits[rows >> 3] >> (7 - (rows & 7))) & 1 == 1)
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Each row once, with an earlier row that it is similar enough to."""
+    """Rows, each with an earlier row that it resembles."""
 
     rows: np.ndarray
     earlier: np.ndarray
@@ -122,7 +149,9 @@ class CheckPairs(GroupReducer[Matches]):
     """A row's match is the earliest of its candidates that reaches the threshold."""
 
     store: ShingleStore
+    forks: NDArray[np.uint64]
     threshold: float
+    finds_all: bool  # of a row's matches
 
     def reduce(self, groups: Groups, scratch: Scratch) -> Matches:
         pairs = _distinct_pairs(groups.entries)
@@ -131,25 +160,24 @@ class CheckPairs(GroupReducer[Matches]):
         spans = self.store.locate(rows)
 
         loaded_so_far = np.cumsum(spans.sizes[indices].sum(axis=1))
-        starts = np.flatnonzero(np.diff(loaded_so_far // _SHINGLES_AT_ONCE, prepend=-1))
+        starts = np.flatnonzero(np.diff(loaded_so_far // _TOKENS_AT_ONCE, prepend=-1))
         similarities = np.zeros(len(pairs))
         for start, end in pairwise([*starts, len(pairs)]):
             similarities[start:end] = self._compare(spans, indices[start:end])
 
         passed = np.flatnonzero(similarities)
-        firsts = passed[np.diff(pairs[passed, 0], prepend=-1) != 0]
-        return Matches(pairs[firsts, 0], pairs[firsts, 1], similarities[firsts])
+        if not self.finds_all:
+            passed = passed[np.diff(pairs[passed, 0], prepend=-1) != 0]
+        return Matches(pairs[passed, 0], pairs[passed, 1], similarities[passed])
 
     def _compare(self, spans: Spans, pairs: NDArray[np.int64]) -> NDArray[np.float64]:
         """`pairs` are indices in `spans`."""
         wanted, indices = np.unique(pairs, return_inverse=True)
-        shingles = self.store.load(spans.take(wanted))
-        table = np.empty(_table_size(shingles.counts.max()), np.uint64)
-        ends = _drop_repeats(shingles.values, shingles.bounds, table)
-        similarities = np.zeros(len(pairs))
+        tokens = self.store.load(spans.take(wanted))
         indices = indices.reshape(pairs.shape)
-        _find_matches(shingles.values, shingles.bounds, ends, indices, self.threshold, table, similarities)
-        return similarities
+        return np.asarray(
+            compare_pairs(tokens.values, tokens.bounds, indices, self.forks, self.threshold, self.finds_all)
+        )
 
 
 def _distinct_pairs(entries: Entries) -> NDArray[np.int64]:
@@ -161,79 +189,72 @@ def _distinct_pairs(entries: Entries) -> NDArray[np.int64]:
     return np.stack([entries["row"][begins_row][ranks], earlier], axis=1)
 
 
-@kernel
-def _table_size(num_values: int) -> int:
-    """Of a set with open addressing: a power of two, with room for short searches."""
-    size = 4
-    while size < 4 * num_values:
-        size *= 2
-    return size
+class _Search:
+    """Steps 1 to 3, after which rows can look for matches. `originals` has the row that stands for each one's copies."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        batches: Sequence[StoredShingles],
+        is_wanted: NDArray[np.bool_],
+        threshold: float,
+        *,
+        num_others: int = 0,
+        for_groups: bool = False,
+    ) -> None:
+        """The first `num_others` rows are those of another set."""
+        self._workspace = workspace
+        bounds = np.cumsum([0, *(len(batch.text_bytes) for batch in batches)])
+        store = ShingleStore([batch.file for batch in batches], bounds[:-1])
+        digests = np.concatenate([batch.digests for batch in batches])
+
+        # Rows with no text may differ in all else.
+        is_compared = is_wanted & np.concatenate([batch.text_bytes > 0 for batch in batches])
+        is_preferred = np.concatenate([batch.is_composed for batch in batches])
+        self.originals = _originals(digests, is_compared, is_preferred | (np.arange(len(digests)) < num_others))
+        is_original = is_compared & (self.originals == np.arange(len(digests)))
+
+        keys = workspace.run(MakeBands(Banding.for_threshold(threshold)), store.in_parts(is_original))
+        ranks = digests[:, 0].copy() if for_groups else None
+        shared = list(RowGroups.of(workspace, BAND_ENTRY, keys).reduce(_KeepSharedBuckets(ranks)))
+        self._buckets = [one.bands for one in shared if one.bands.rows.size]
+        forks = find_forks(workspace, store, _witnesses(shared, digests[:, 1]))
+        self._check = CheckPairs(store, forks, threshold, finds_all=for_groups)
+
+    def matches(
+        self, reach: _Reach, is_seeking: NDArray[np.bool_], is_matchable: NDArray[np.bool_]
+    ) -> Iterator[Matches]:
+        propose = _ProposePairs(reach, np.packbits(is_seeking), np.packbits(is_matchable))
+        pairs = RowGroups.of(self._workspace, _PAIR_ENTRY, self._workspace.run(propose, self._buckets))
+        return iter(()) if pairs.is_empty else pairs.reduce(self._check)
 
 
-@kernel
-def _slot_of(table: NDArray[np.uint64], value: np.uint64) -> np.uint64:
-    """Where the value is, or else the empty slot where it belongs."""
-    mask = np.uint64(len(table) - 1)
-    slot = value & mask
-    while table[slot] != value and table[slot] != _EMPTY:
-        slot = (slot + np.uint64(1)) & mask
-    return slot
-
-
-@kernel
-def _drop_repeats(
-    shingles: NDArray[np.uint64], bounds: NDArray[np.int64], room: NDArray[np.uint64]
+def _originals(
+    digests: NDArray[np.uint64], is_compared: NDArray[np.bool_], is_preferred: NDArray[np.bool_]
 ) -> NDArray[np.int64]:
-    """Move each row's distinct shingles to its start, and return where they end."""
-    ends = np.empty(len(bounds) - 1, np.int64)
-    for row in range(len(ends)):
-        table = room[: _table_size(bounds[row + 1] - bounds[row])]
-        table[:] = _EMPTY
-        end = bounds[row]
-        for index in range(bounds[row], bounds[row + 1]):
-            shingle = max(shingles[index], np.uint64(1))  # 0 marks an empty slot
-            slot = _slot_of(table, shingle)
-            if table[slot] == _EMPTY:
-                table[slot] = shingle
-                shingles[end] = shingle
-                end += 1
-        ends[row] = end
-    return ends
+    """For each row, the first preferred one with its digest, or else the first."""
+    rows = np.append(np.flatnonzero(is_compared & is_preferred), np.flatnonzero(is_compared & ~is_preferred))
+    rows = rows[grouping.order_by_key(digests[rows, 0])]
+    bounds = grouping.bounds_of_groups(digests[rows, 0])
+    firsts = np.repeat(rows[bounds[:-1]], np.diff(bounds))
+    originals = np.arange(len(digests))
+    originals[rows] = np.where(digests[rows, 1] == digests[firsts, 1], firsts, rows)
+    return originals
 
 
-@kernel
-def _find_matches(
-    shingles: NDArray[np.uint64],
-    starts: NDArray[np.int64],
-    ends: NDArray[np.int64],
-    pairs: NDArray[np.int64],
-    threshold: float,
-    room: NDArray[np.uint64],
-    similarities: NDArray[np.float64],
-) -> None:
-    """Set the similarity of each row's first pair that reaches the threshold."""
-    table = room
-    row_in_table = matched_row = -1
-    for pair in range(len(pairs)):
-        row = pairs[pair, 0]
-        own = shingles[starts[row] : ends[row]]
-        other = shingles[starts[pairs[pair, 1]] : ends[pairs[pair, 1]]]
-        if row == matched_row or min(len(own), len(other)) / max(len(own), len(other)) < threshold:
-            continue
-        if row != row_in_table:
-            table = room[: _table_size(len(own))]
-            table[:] = _EMPTY
-            for shingle in own:
-                table[_slot_of(table, shingle)] = shingle
-            row_in_table = row
+def _witnesses(shared: Sequence[_SharedBuckets], lots: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """The rows to look for templates in. They are drawn by their digests, which do not depend on their order."""
+    has_candidate = np.zeros(len(lots), bool)
+    for one in shared:
+        has_candidate[one.bands.load()[0]] = True
 
-        shared = 0
-        for shingle in other:
-            shared += table[_slot_of(table, shingle)] == shingle
-        similarity = shared / (len(own) + len(other) - shared)
-        if similarity >= threshold:
-            similarities[pair] = similarity
-            matched_row = row
+    is_witness = np.zeros(len(lots), bool)
+    for buckets in (buckets for one in shared for buckets in (one.bands, one.ends) if buckets.rows.size):
+        rows, sizes = buckets.load()
+        matters = np.logical_or.reduceat(has_candidate[rows], np.cumsum(sizes) - sizes) & (sizes >= _LEAST_WITNESSES)
+        chances = np.where(matters, _WITNESSES_PER_BUCKET / sizes, 0)
+        is_witness[rows[lots[rows] < np.repeat(chances * 2.0**64, sizes)]] = True
+    return is_witness
 
 
 def find_duplicates(
@@ -243,80 +264,72 @@ def find_duplicates(
     threshold: float,
     against: Sequence[Scanned[StoredShingles]] = (),
 ) -> list[Removal]:
-    """The wanted texts that repeat an earlier one, or, if `against` is given, one of its rows instead."""
+    """The wanted texts that repeat one that is kept, or, if `against` is given, one of its rows instead."""
     if not batches:
         return []
     other_rows = joined((other.row_numbers for other in against), np.int64)
     num_others = len(other_rows)
     batches = [*(other.value for other in against), *batches]
-    bounds = np.cumsum([0, *(len(batch.text_bytes) for batch in batches)])
-    store = ShingleStore([batch.file for batch in batches], bounds[:-1])
-    num_matchable = num_others if against else int(bounds[-1])
+    is_wanted = np.append(np.ones(num_others, bool), is_wanted)
+    search = _Search(workspace, batches, is_wanted, threshold, num_others=num_others)
+    is_ours = np.arange(len(is_wanted)) >= num_others
+    may_be_match = ~is_ours if against else is_ours
+    matches, similarities = _near_copies(search, is_ours, may_be_match)
 
-    # Rows with no text may differ in all else, such as their pictures.
-    is_compared = np.concatenate([batch.text_bytes > 0 for batch in batches])
-    is_compared[num_others:] &= is_wanted
-    copies = _exact_copies(np.concatenate([batch.digests for batch in batches]), is_compared, num_matchable)
-    is_compared[copies.rows] = False
-    buckets = _buckets(workspace, store, is_compared, Banding.for_threshold(threshold))
-
-    is_unmatched = is_compared.copy()
-    is_unmatched[:num_others] = False
-    near = _near_copies(workspace, buckets, CheckPairs(store, threshold), is_unmatched, num_matchable)
-
-    removals = []
-    for reason, found in [(EXACT, copies), *((NEAR, matches) for matches in near)]:
-        is_ours = found.rows >= num_others
-        texts = found.rows[is_ours] - num_others
-        matches = other_rows[found.earlier[is_ours]] if against else found.earlier[is_ours]
-        removals.append(Removal(reason, texts, found.similarities[is_ours], matches, "against" if against else "data"))
-    return removals
-
-
-def _exact_copies(digests: NDArray[np.uint64], is_wanted: NDArray[np.bool_], num_matchable: int) -> Matches:
-    rows = np.flatnonzero(is_wanted)
-    rows = rows[grouping.order_by_key(digests[rows, 0])]
-    bounds = grouping.bounds_of_groups(digests[rows, 0])
-    firsts = np.repeat(rows[bounds[:-1]], np.diff(bounds))
-    is_copy = (rows != firsts) & (firsts < num_matchable) & (digests[rows, 1] == digests[firsts, 1])
-    return Matches(rows[is_copy], firsts[is_copy], np.ones(is_copy.sum()))
-
-
-def _buckets(
-    workspace: Workspace, store: ShingleStore, is_compared: NDArray[np.bool_], banding: Banding
-) -> list[_Buckets]:
-    masks = np.split(is_compared, store.first_rows[1:])
-    wanted = [
-        WantedRows(file, first_row, mask)
-        for file, first_row, mask in zip(store.files, store.first_rows.tolist(), masks, strict=True)
-        if mask.any()
+    # A copy goes the way of its original.
+    matches = matches[search.originals]
+    is_near = matches != _NO_MATCH
+    is_exact = is_ours & ~is_near & (search.originals != np.arange(len(matches))) & may_be_match[search.originals]
+    found = [
+        (EXACT, is_exact, search.originals[is_exact], np.ones(is_exact.sum())),
+        (NEAR, is_near, matches[is_near], similarities[search.originals[is_near]]),
     ]
-    items = list(in_groups_of(wanted, grouping.PARTITION_BYTES, lambda rows: rows.file.values.size))
-    bands = _grouped(workspace, BAND_ENTRY, workspace.run(MakeBands(banding), items))
-    return [buckets for buckets in bands.reduce(_KeepSharedBuckets()) if buckets.rows.size]
+    match_in = "against" if against else "data"
+    return [
+        Removal(reason, np.flatnonzero(is_found) - num_others, figures, other_rows[rows] if against else rows, match_in)
+        for reason, is_found, rows, figures in found
+    ]
 
 
 def _near_copies(
-    workspace: Workspace,
-    buckets: list[_Buckets],
-    check: CheckPairs,
-    is_unmatched: NDArray[np.bool_],
-    num_matchable: int,
-) -> Iterator[Matches]:
-    num_paired = 0
-    for reach in _REACHES:
-        propose = _ProposePairs(reach, np.packbits(is_unmatched), num_matchable, num_paired)
-        pairs = _grouped(workspace, _PAIR_ENTRY, workspace.run(propose, buckets))
-        if pairs.is_empty:
-            return
-        for matches in pairs.reduce(check):
-            is_unmatched[matches.rows] = False
-            yield matches
-        num_paired = reach.first
+    search: _Search, may_go: NDArray[np.bool_], may_be_match: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Each row's match, which has none itself, and their similarity."""
+    matches = np.full(len(may_go), _NO_MATCH)
+    similarities = np.zeros(len(may_go))
+    is_seeking = may_go
+    for number in range(_MOST_ROUNDS):
+        for found in search.matches(_WIDE if number else _NARROW, is_seeking, may_be_match & (matches == _NO_MATCH)):
+            matches[found.rows] = found.earlier
+            similarities[found.rows] = found.similarities
+        is_released = _break_chains(matches)
+        is_seeking = is_released if number else may_go & (matches == _NO_MATCH)
+        if not is_seeking.any():
+            break
+    return matches, similarities
 
 
-def _grouped(workspace: Workspace, entry_type: np.dtype[np.void], stored: Iterable[list[StoredBytes]]) -> RowGroups:
-    groups = RowGroups(workspace, entry_type)
-    for entries in chain.from_iterable(stored):
-        groups.add(entries)
-    return groups
+@kernel
+def _break_chains(matches: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Take away each match that has a match itself, and return the rows that lost theirs."""
+    is_released = np.zeros(len(matches), np.bool_)
+    for row in range(len(matches)):
+        if matches[row] != _NO_MATCH and matches[matches[row]] != _NO_MATCH:
+            matches[row] = _NO_MATCH
+            is_released[row] = True
+    return is_released
+
+
+def duplicate_groups(workspace: Workspace, batches: Sequence[StoredShingles], threshold: float) -> NDArray[np.int64]:
+    """For each text, the lowest number among those that a chain of duplicates connects it with.
+
+    The groups do not depend on the order of the texts.
+    """
+    if not batches:
+        return np.zeros(0, np.int64)
+    is_any = np.ones(sum(len(batch.text_bytes) for batch in batches), bool)
+    search = _Search(workspace, batches, is_any, threshold, for_groups=True)
+    found = list(search.matches(_WIDE, is_any, is_any))
+    rows = joined([np.arange(len(is_any)), *(one.rows for one in found)], np.int64)
+    partners = joined([search.originals, *(one.earlier for one in found)], np.int64)
+    return np.asarray(grouping.connected(len(is_any), rows, partners))

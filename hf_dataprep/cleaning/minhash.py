@@ -1,36 +1,40 @@
 """A row's shingles, which are the hashes of its word 5-grams, and its MinHash bands.
 
-Shingles wait in scratch, so that any two rows can be compared. Bands are keys that two rows are the likelier to share,
+Tokens wait in scratch, so that any two rows can be compared. Bands are keys that two rows are the likelier to share,
 the more shingles they share. Two rows have the same MinHash with a chance equal to their Jaccard similarity s. So they
 share a band of r MinHashes with the chance s^r, and none of b bands with the chance (1 - s^r)^b.
 """
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.words import Hashes, decode_character, hash_words, scramble, utf8_of
+from hf_dataprep.cleaning.tokens import END_OF_PART, PROSE, TURN, hash_tokens, word_of
+from hf_dataprep.cleaning.words import Hashes, scramble, utf8_of
 from hf_dataprep.core.kernels import kernel
-from hf_dataprep.pipeline.grouping import store_entries
+from hf_dataprep.core.workers import in_groups_of
+from hf_dataprep.io.arrow import text_array
+from hf_dataprep.pipeline import grouping
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Task
 
-_SHINGLE_WORDS = 5
+SHINGLE_WORDS = 5
+_BASE = np.uint64(0x9E3779B97F4A7C15)
 
-# In a row of fewer words, a sign can be all that matters: "What is 12 * 7?" does not repeat "What is 12 / 7?".
-_SHORT_ROW_WORDS = 16
-_IS_ASCII_SIGN = np.array([chr(byte) in "#$%&*+-/<=>^" for byte in range(128)])
-_HYPHEN = ord("-")
-
-_VALUE_BYTES = 8  # of a shingle, and of a bound
+_VALUE_BYTES = 8  # of a token, and of a bound
 _LARGEST_GAP = 1024  # reading this many unwanted values is cheaper than a second read
 
 BAND_ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])
+IS_END = np.uint64(1)  # the bit of a key that is no band, but the row's first or last words
+_END_WORDS = 8
+_NUM_OTHER_KEYS = 3  # those two, and all its words
 
 _NUM_MINHASHES = 128
 _MISS_CHANCE = 0.005  # for a pair right at the threshold. It falls quickly above
@@ -38,10 +42,11 @@ _MISS_CHANCE = 0.005  # for a pair right at the threshold. It falls quickly abov
 
 @dataclass(frozen=True)
 class ShingleFile:
-    """The `Hashes` of one batch, in scratch."""
+    """The tokens of one batch, in scratch."""
 
     values: StoredBytes
     bounds: StoredBytes
+    frames: StoredBytes  # a hash of each row's
 
     def load(self) -> Hashes:
         return Hashes(np.frombuffer(self.values.load(), np.uint64), np.frombuffer(self.bounds.load(), np.int64))
@@ -49,74 +54,106 @@ class ShingleFile:
 
 @dataclass(frozen=True)
 class StoredShingles:
-    """What the driver gets for a batch: a reference, and three numbers a row."""
+    """What the driver gets for a batch: a reference, and a few numbers a row."""
 
     file: ShingleFile
-    digests: np.ndarray  # the two halves of a 128-bit digest of each text
+    digests: np.ndarray  # the two halves of a 128-bit digest of each row, with its text composed
+    is_composed: np.ndarray
     text_bytes: np.ndarray
 
 
-def store_shingles(texts: pa.Array, scratch: Scratch, words: Hashes | None = None) -> StoredShingles:
-    """For a stage. One that has the texts' words already can pass them."""
-    data, offsets = utf8_of(texts)
+class Compared(NamedTuple):
+    """What a row is compared by, where that is not simply its text as prose."""
+
+    parts: list[str]  # a chat has one for each turn, and any other row one
+    style: int
+    frame: str = ""  # rows with different ones never match
+
+
+def store_shingles(texts: pa.Array, scratch: Scratch, compared: Mapping[int, Compared] | None = None) -> StoredShingles:
+    """For a stage. `compared` is by the index of a text."""
+    if not isinstance(compared, Mapping):
+        compared = None
+    frames = np.zeros(len(texts), np.uint64)
+    if compared:
+        rows = [compared.get(index) or Compared([text.as_py()], PROSE) for index, text in enumerate(texts)]
+        tokens, may_compose = _tokens_of(rows, frames)
+        whole = text_array([_whole(row, text) for row, text in zip(rows, texts, strict=True)])
+    else:
+        tokens, may_compose = hash_tokens(texts, np.full(len(texts), PROSE, np.uint8))
+        whole = texts
+
+    data, offsets = utf8_of(whole)
     view = data.data
-    joined_digests = b"".join([xxhash.xxh3_128_digest(view[start:end]) for start, end in pairwise(offsets.tolist())])
-    digests = np.frombuffer(joined_digests, "<u8").reshape(-1, 2)
+    digests = [xxhash.xxh3_128_digest(view[start:end]) for start, end in pairwise(offsets.tolist())]
+    is_composed = np.ones(len(texts), bool)
+    for index in np.flatnonzero(may_compose).tolist():
+        text = whole[index].as_py()
+        if (composed := unicodedata.normalize("NFC", text)) != text:
+            digests[index] = xxhash.xxh3_128_digest(composed.encode())
+            is_composed[index] = False
 
-    words = hash_words(texts) if words is None else words
-    shingles = words.ngrams(_SHINGLE_WORDS, at_least_one=True)
-    _add_signs(data, offsets, np.flatnonzero(words.counts < _SHORT_ROW_WORDS), shingles.values, shingles.bounds)
-    is_wordless = words.counts == 0
-    shingles.values[shingles.bounds[:-1][is_wordless]] = digests[is_wordless, 0]  # only a copy matches such a row
-
-    file = ShingleFile(scratch.store_bytes(shingles.values.data), scratch.store_bytes(shingles.bounds.data))
-    return StoredShingles(file, digests, np.diff(offsets))
+    file = ShingleFile(*(scratch.store_bytes(array.data) for array in (tokens.values, tokens.bounds, frames)))
+    halves = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+    return StoredShingles(file, halves, is_composed, np.diff(utf8_of(texts)[1]))
 
 
-@kernel
-def _add_signs(
-    data: NDArray[np.uint8],
-    offsets: NDArray[np.int64],
-    rows: NDArray[np.int64],
-    shingles: NDArray[np.uint64],
-    bounds: NDArray[np.int64],
-) -> None:
-    """Mix the signs of each of these rows into its shingles, so that rows with other signs share none."""
-    for row in rows:
-        text = data[offsets[row] : offsets[row + 1]]
-        signs = np.uint64(0)
-        position = 0
-        while position < len(text):
-            point = int(text[position])
-            size = 1
-            if point < 0x80:
-                is_sign = _IS_ASCII_SIGN[point] and not (point == _HYPHEN and _joins_letters(text, position))
-            else:
-                point, size = decode_character(text, position)
-                is_sign = _is_wide_sign(point)
-            if is_sign:
-                signs = scramble(signs + np.uint64(point))
-            position += size
-        for index in range(bounds[row], bounds[row + 1]):
-            shingles[index] ^= signs
+def _whole(row: Compared, text: pa.Scalar) -> str:
+    """What an exact copy must have."""
+    return ("\0".join(row.parts) if row.style == TURN else text.as_py()) + row.frame  # type: ignore[no-any-return]
+
+
+def _tokens_of(rows: Sequence[Compared], frames: NDArray[np.uint64]) -> tuple[Hashes, NDArray[np.bool_]]:
+    """As `hash_tokens`, with `END_OF_PART` after each turn. It also fills `frames`."""
+    num_parts = [len(row.parts) for row in rows]
+    part_bounds = np.cumsum([0, *num_parts])
+    styles = np.repeat(np.array([row.style for row in rows], np.uint8), num_parts)
+    tokens, may_compose = hash_tokens(text_array([part for row in rows for part in row.parts]), styles)
+
+    has_words = iter((tokens.counts > 0).tolist())
+    for index, row in enumerate(rows):
+        wordless = [part for part in row.parts if not next(has_words)]  # such as "👍", which only its copy matches
+        if row.frame or wordless:
+            frames[index] = xxhash.xxh3_64_intdigest(ascii([row.frame, wordless]))
+
+    is_turn = styles == TURN
+    values = np.insert(tokens.values, tokens.bounds[1:][is_turn], END_OF_PART)
+    bounds = tokens.bounds + np.append(0, np.cumsum(is_turn))
+    return Hashes(values, bounds[part_bounds]), np.logical_or.reduceat(may_compose, part_bounds[:-1])
 
 
 @kernel
-def _joins_letters(text: NDArray[np.uint8], position: int) -> bool:
-    return 0 < position < len(text) - 1 and text[position - 1] >= ord("A") and text[position + 1] >= ord("A")
+def shingles_of(tokens: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Fewer than five tokens make one. None is 0. The hash rolls, as in `Hashes.ngrams`."""
+    oldest_factor = np.uint64(1)
+    for _ in range(SHINGLE_WORDS):
+        oldest_factor *= _BASE
+    shingles = np.empty(max(len(tokens) - SHINGLE_WORDS + 1, 1), np.uint64)
+    rolling = np.uint64(0)
+    for token in tokens[:SHINGLE_WORDS]:
+        rolling = rolling * _BASE + word_of(token)
+    shingles[0] = rolling
+    entering = tokens[SHINGLE_WORDS:]
+    for index in range(len(entering)):
+        rolling = rolling * _BASE + (word_of(entering[index]) - word_of(tokens[index]) * oldest_factor)
+        shingles[index + 1] = rolling
+    for index in range(len(shingles)):
+        shingles[index] = scramble(shingles[index]) | np.uint64(1 << 63)
+    return shingles
 
 
-@kernel
-def _is_wide_sign(point: int) -> bool:
-    """The signs of currencies and of mathematics, arrows and emoji."""
-    if point < 0x100:
-        return 0xA2 <= point <= 0xA5 or point == 0xB1 or point == 0xD7 or point == 0xF7
-    return 0x20A0 <= point <= 0x20CF or 0x2190 <= point <= 0x2BFF or 0x1F000 <= point <= 0x1FAFF
+@dataclass(frozen=True)
+class WantedRows:
+    """Some rows of one batch."""
+
+    file: ShingleFile
+    first_row: int
+    is_wanted: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Where some rows' shingles are. The rows ascend."""
+    """Where some rows' tokens are. The rows ascend."""
 
     files: NDArray[np.int64]
     starts: NDArray[np.int64]
@@ -128,10 +165,20 @@ class Spans:
 
 @dataclass(frozen=True)
 class ShingleStore:
-    """Reads the shingles of any rows. It numbers the rows through all its files, and holds nothing for each."""
+    """Reads the tokens of any rows. It numbers the rows through all its files, and holds nothing for each."""
 
     files: Sequence[ShingleFile]
     first_rows: NDArray[np.int64]
+
+    def in_parts(self, is_wanted: NDArray[np.bool_]) -> list[Sequence[WantedRows]]:
+        """These rows, as the items of a task."""
+        masks = np.split(is_wanted, self.first_rows[1:])
+        wanted = [
+            WantedRows(file, first_row, mask)
+            for file, first_row, mask in zip(self.files, self.first_rows.tolist(), masks, strict=True)
+            if mask.any()
+        ]
+        return list(in_groups_of(wanted, grouping.PARTITION_BYTES, lambda rows: rows.file.values.size))
 
     def locate(self, rows: NDArray[np.int64]) -> Spans:
         files = np.searchsorted(self.first_rows, rows, side="right") - 1
@@ -201,27 +248,19 @@ class Banding:
 
 
 @dataclass(frozen=True)
-class WantedRows:
-    """Some rows of one batch."""
-
-    file: ShingleFile
-    first_row: int
-    is_wanted: NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
 class MakeBands(Task[Sequence[WantedRows], list[StoredBytes]]):
     label = "Hashing bands"
     banding: Banding
 
     def run(self, item: Sequence[WantedRows], scratch: Scratch) -> list[StoredBytes]:
-        return [store_entries(scratch, self._entries(rows)) for rows in item]
+        return [grouping.store_entries(scratch, self._entries(rows)) for rows in item]
 
     def _entries(self, rows: WantedRows) -> NDArray[np.void]:
-        shingles = rows.file.load()
-        indices = np.flatnonzero(rows.is_wanted)
-        keys = np.empty((len(indices), self.banding.num_bands), np.uint64)
-        _hash_bands(shingles.values, shingles.bounds, indices, _multipliers(), self.banding.width, keys)
+        tokens = rows.file.load()
+        frames = np.frombuffer(rows.file.frames.load(), np.uint64)
+        indices = np.flatnonzero(rows.is_wanted & (tokens.counts > 0))  # only a copy matches a row with no words
+        keys = np.empty((len(indices), self.banding.num_bands + _NUM_OTHER_KEYS), np.uint64)
+        _hash_bands(tokens.values, tokens.bounds, frames, indices, _multipliers(), self.banding.width, keys)
         entries = np.empty(keys.shape, BAND_ENTRY)
         entries["key"] = keys
         entries["row"] = (rows.first_row + indices)[:, None]
@@ -235,8 +274,9 @@ def _multipliers() -> NDArray[np.uint32]:
 
 @kernel
 def _hash_bands(
-    shingles: NDArray[np.uint64],
+    values: NDArray[np.uint64],
     bounds: NDArray[np.int64],
+    frames: NDArray[np.uint64],
     rows: NDArray[np.int64],
     multipliers: NDArray[np.uint32],
     width: int,
@@ -244,12 +284,28 @@ def _hash_bands(
 ) -> None:
     minhashes = np.empty(len(multipliers), np.uint32)
     for number, row in enumerate(rows):
-        _minhash(shingles[bounds[row] : bounds[row + 1]], multipliers, minhashes)
-        for band in range(keys.shape[1]):
-            key = np.uint64(band + 1)
+        tokens = values[bounds[row] : bounds[row + 1]]
+        shingles = shingles_of(tokens)
+        _minhash(shingles, multipliers, minhashes)
+        for band in range(keys.shape[1] - _NUM_OTHER_KEYS):
+            key = frames[row] + np.uint64(band + 1)
             for minhash in minhashes[band * width : (band + 1) * width]:
-                key = (key ^ np.uint64(minhash)) * np.uint64(0x9E3779B97F4A7C15)
-            keys[number, band] = scramble(key)
+                key = (key ^ np.uint64(minhash)) * _BASE
+            keys[number, band] = scramble(key) & ~IS_END
+
+        # Rows with the same words and signs meet by this key, however crowded their bands are.
+        keys[number, -3] = scramble(_sum_of(shingles) + _sum_of(tokens) + frames[row]) & ~IS_END
+        num_shingles = _END_WORDS - SHINGLE_WORDS + 1
+        keys[number, -2] = _sum_of(shingles[:num_shingles]) | IS_END
+        keys[number, -1] = ~_sum_of(shingles[-num_shingles:]) | IS_END
+
+
+@kernel
+def _sum_of(values: NDArray[np.uint64]) -> np.uint64:
+    total = np.uint64(0)
+    for value in values:
+        total += value
+    return total
 
 
 @kernel

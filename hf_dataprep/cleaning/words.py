@@ -1,7 +1,7 @@
 """From texts to the hashes of their folded words, in any script.
 
-A word is a run of letters and digits, without regard to case, accents or the forms of a letter. So
-"Don't pay ۱۲ €, Zoë!" has the words don, t, pay, 12 and zoe.
+A word is a run of letters and digits, without regard to case, composition or the forms of a letter. So
+"Don't pay ۱۲ €, Zoë!" has the words don, t, pay, 12 and zoë.
 """
 
 import unicodedata
@@ -20,15 +20,17 @@ from hf_dataprep.io.arrow import text_buffers
 _SEPARATOR = 1
 _LETTER = 2  # or a digit, or a mark. One that folds to nothing does not end its word
 _ALONE = 3  # a word by itself
+_VOICING = 4  # a kana's voicing mark, which joins the word before it
+
+_VOICING_MARKS = ("\u3099", "\u309a")
+_RAISED_FORMS = ("<super>", "<sub>", "<fraction>")  # 10³ is not 103
 
 # These scripts are written without spaces. U+30FC, the kana length mark, belongs to no script.
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\uff70\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
-# Accents, Hebrew and Arabic vowel points, the tatweel, kana voicing marks and variation selectors: writers may leave
-# them out. The vowel signs of Indic scripts and of Thai are part of the spelling, and stay.
-_OPTIONAL = regex.compile(
-    r"[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u0670\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef]"
-)
+# Hebrew and Arabic vowel points, the tatweel and variation selectors: writers may leave them out. Accents, the hamza
+# and the vowel signs of other scripts tell words apart, and stay.
+_OPTIONAL = regex.compile(r"[\u0591-\u05c7\u0640\u064b-\u0652\u0656-\u065f\u0670\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _INVISIBLE_SPACES = "\u200b\u200c"  # Persian is typed with the second or with a space, in the same places
 _PERSIAN_FORMS = {"\u064a": "\u06cc", "\u0649": "\u06cc", "\u0643": "\u06a9"}  # yeh, dotless yeh, kaf
 
@@ -40,7 +42,8 @@ _ZERO = np.uint64(0)
 # Folding all of Unicode takes seconds, so the table is filled a page at a time, as characters are met.
 _KIND, _FACTOR, _TERM = range(3)
 _UNKNOWN = 0
-_PAGE_SIZE = 128
+PAGE_SIZE = 128
+pages_met: set[int] = set()  # the first code point of each
 _CHARACTERS = np.zeros((0x110000, 3), np.uint64)
 _ASCII = np.array([ord(chr(byte).lower()) if chr(byte).isalnum() else 0 for byte in range(128)], np.uint64)
 
@@ -52,11 +55,20 @@ def _fold_character(character: str) -> tuple[int, str]:
         return _LETTER, ""
     if not _is_in_words(character):
         return _SEPARATOR, ""
+    if is_raised(character):
+        return _LETTER, character
     decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     folded = "".join(_usual_form(part) for part in _OPTIONAL.sub("", decomposed) if _is_in_words(part))
+    if folded in _VOICING_MARKS:
+        return _VOICING, folded
     if folded and _UNSPACED.match(character):
         return _ALONE, folded
     return _LETTER, folded
+
+
+def is_raised(character: str) -> bool:
+    """Or lowered, or a fraction."""
+    return unicodedata.decomposition(character).startswith(_RAISED_FORMS)
 
 
 def _is_in_words(character: str) -> bool:
@@ -71,11 +83,16 @@ def _usual_form(character: str) -> str:
 
 def fold_words(text: str) -> list[str]:
     """The words that `hash_words` hashes. This is its slow twin."""
-    spaced = []
+    words = [""]  # the last is not finished
     for character in text:
         kind, folded = _fold_character(character)
-        spaced.append(folded if kind == _LETTER else f" {folded} ")
-    return "".join(spaced).split()
+        if kind == _VOICING and not words[-1] and len(words) > 1:
+            words[-2] += folded
+        elif kind in (_LETTER, _VOICING):
+            words[-1] += folded
+        else:
+            words[-1:] = [*filter(None, [words[-1], folded]), ""]
+    return list(filter(None, words))
 
 
 @dataclass(frozen=True)
@@ -111,25 +128,32 @@ def utf8_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
 
 def hash_words(texts: pa.Array) -> Hashes:
     """The words of `fold_words`, hashed. Any bits of a hash can serve as an index."""
+    words, _ = locate_words(texts)
+    _scramble_all(words.values)
+    return words
+
+
+def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int64]]:
+    """The words, and where each ends in the texts' bytes. They are not scrambled, so a lone letter is its code point."""
     data, offsets = utf8_of(texts)
     values = np.empty(len(data) // 2 + len(texts) + 1, np.uint64)  # a word and its end take two bytes or more
+    ends = np.empty(len(values), np.int64)
     bounds = np.zeros(len(offsets), np.int64)
     row = position = 0
     word = _ZERO
     while row < len(texts):
         row, position, word, unknown = _hash_rows(
-            data, offsets, _ASCII, _CHARACTERS, values, bounds, row, position, np.uint64(word)
+            data, offsets, _ASCII, _CHARACTERS, values, ends, bounds, row, position, np.uint64(word)
         )
         if unknown:
             _fill_page(unknown)
-    values = values[: bounds[-1]]
-    _scramble_all(values)
-    return Hashes(values, bounds)
+    return Hashes(values[: bounds[-1]], bounds), ends[: bounds[-1]]
 
 
 def _fill_page(code_point: int) -> None:
-    first = code_point - code_point % _PAGE_SIZE
-    for point in range(first, first + _PAGE_SIZE):
+    first = code_point - code_point % PAGE_SIZE
+    pages_met.add(first)
+    for point in range(first, first + PAGE_SIZE):
         kind, folded = _fold_character(chr(point))
         term = 0
         for character in folded:
@@ -160,6 +184,7 @@ def _hash_rows(
     ascii_terms: NDArray[np.uint64],
     characters: NDArray[np.uint64],
     values: NDArray[np.uint64],
+    ends: NDArray[np.int64],
     bounds: NDArray[np.int64],
     row: int,
     position: int,
@@ -178,6 +203,7 @@ def _hash_rows(
                 # Word ends cannot be predicted, so there is no branch: always store, and advance only at an end.
                 term = ascii_terms[byte]
                 values[np.uint64(count)] = word
+                ends[np.uint64(count)] = position
                 count += (term == _ZERO) & (word != _ZERO)
                 word = (word * _BASE + term) & (_ZERO - np.uint64(term != _ZERO))
                 position += 1
@@ -189,17 +215,23 @@ def _hash_rows(
                 bounds[row + 1] = count
                 return row, position, word, point
             position += size
-            if kind == _LETTER:
+            if kind == _VOICING and word == _ZERO and count > bounds[row]:
+                values[count - 1] = values[count - 1] * _BASE + characters[point, _TERM]
+                continue
+            if kind == _LETTER or kind == _VOICING:
                 word = word * characters[point, _FACTOR] + characters[point, _TERM]
                 continue
             values[count] = word
+            ends[count] = position - size
             count += word != _ZERO
             word = _ZERO
             if kind == _ALONE:
                 values[count] = characters[point, _TERM]
+                ends[count] = position
                 count += 1
 
         values[count] = word
+        ends[count] = position
         count += word != _ZERO
         word = _ZERO
         row += 1

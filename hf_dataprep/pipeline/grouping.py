@@ -10,13 +10,15 @@ Entries are a NumPy structured array. It has the fields "key" (uint64) and "row"
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Generic, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.core.kernels import kernel
 from hf_dataprep.core.workers import in_groups_of
 from hf_dataprep.pipeline.checkpoints import Workspace
 from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
@@ -61,6 +63,27 @@ def bounds_of_groups(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
     is_bound = np.ones(len(keys) + 1, bool)
     is_bound[1:-1] = keys[1:] != keys[:-1]
     return np.flatnonzero(is_bound)
+
+
+@kernel
+def connected(count: int, first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each number below `count`, the lowest that these pairs connect it with."""
+    parents = np.arange(count)
+    for pair in range(len(first)):
+        one = _root(parents, first[pair])
+        other = _root(parents, second[pair])
+        parents[max(one, other)] = min(one, other)
+    for number in range(count):
+        parents[number] = parents[parents[number]]
+    return parents
+
+
+@kernel
+def _root(parents: NDArray[np.int64], number: int) -> int:
+    while parents[number] != number:
+        parents[number] = parents[parents[number]]
+        number = parents[number]
+    return number
 
 
 @dataclass(frozen=True)
@@ -158,6 +181,16 @@ class RowGroups:
         self._workspace = workspace
         self._entry_type = entry_type
         self._batches: list[_BatchEntries] = []
+
+    @classmethod
+    def of(
+        cls, workspace: Workspace, entry_type: np.dtype[np.void], stored: Iterable[list[StoredBytes]]
+    ) -> "RowGroups":
+        """Of the entries that a task stored, with their row numbers."""
+        groups = cls(workspace, entry_type)
+        for entries in chain.from_iterable(stored):
+            groups.add(entries)
+        return groups
 
     def add(self, entries: StoredBytes, row_numbers: NDArray[np.int64] | None = None) -> None:
         """`row_numbers` ascend, and are those of the entries' batch. Without them, "row" is a row number already."""

@@ -1,0 +1,254 @@
+"""Whether two rows resemble each other, and how much.
+
+Their similarity is the Jaccard similarity of their shingles, which is computed exactly: an estimate from 128 MinHashes
+would be off by 0.035. A long stretch that they share must not hide what sets them apart, so it is lowered to that of
+
+- their least alike turns, for chats, and
+- what is left of them without their templates.
+
+Rows that differ in a formula or an operator do not resemble each other at all.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.cleaning.minhash import SHINGLE_WORDS, shingles_of
+from hf_dataprep.cleaning.templates import mark_own_tokens
+from hf_dataprep.cleaning.tokens import END_OF_PART, FORMULA, NUMBER, SIGN_BITS, word_of
+from hf_dataprep.cleaning.words import scramble
+from hf_dataprep.core.kernels import kernel
+
+_Hashes = NDArray[np.uint64]
+
+_SHORT_ROW_WORDS = 16  # in a row of fewer, any sign can be all that matters
+_EMPTY = np.uint64(0)
+
+
+@kernel
+def compare_pairs(
+    values: _Hashes,
+    bounds: NDArray[np.int64],
+    pairs: NDArray[np.int64],
+    forks: _Hashes,
+    threshold: float,
+    finds_all: bool,
+) -> NDArray[np.float64]:
+    """The similarity of the pairs of rows that reach the threshold, and otherwise 0.
+
+    A row's pairs are together. Without `finds_all`, those after its first match are skipped.
+    """
+    shingles = np.empty(len(values), np.uint64)
+    ends = np.empty(len(bounds) - 1, np.int64)
+    is_own = np.ones(len(values), np.bool_)
+    for row in range(len(ends)):
+        tokens = values[bounds[row] : bounds[row + 1]]
+        ends[row] = bounds[row] + _copy_distinct(shingles_of(tokens), shingles[bounds[row] :])
+    is_marked = np.zeros(len(ends), np.bool_)
+
+    similarities = np.zeros(len(pairs))
+    table = np.empty(0, np.uint64)
+    row_in_table = matched_row = -1
+    for pair in range(len(pairs)):
+        row = pairs[pair, 0]
+        partner = pairs[pair, 1]
+        own = shingles[bounds[row] : ends[row]]
+        other = shingles[bounds[partner] : ends[partner]]
+        if row == matched_row or min(len(own), len(other)) / max(len(own), len(other)) < threshold:
+            continue
+        if row != row_in_table:
+            table = _set_of(own)
+            row_in_table = row
+        similarity = _jaccard(table, len(own), other)
+        if similarity < threshold:
+            continue
+
+        for one in (row, partner):
+            if len(forks) and not is_marked[one]:
+                mark_own_tokens(values[bounds[one] : bounds[one + 1]], forks, is_own[bounds[one] : bounds[one + 1]])
+                is_marked[one] = True
+        first = slice(bounds[row], bounds[row + 1])
+        second = slice(bounds[partner], bounds[partner + 1])
+        if len(forks):
+            of_rests = _similarity_of_rests(values[first], values[second], is_own[first], is_own[second])
+            similarity = min(similarity, of_rests)
+        if similarity >= threshold:
+            similarity = min(similarity, _similarity_of_turns(values[first], values[second]))
+        if similarity >= threshold and not _differ_in_signs(values[first], values[second]):
+            similarities[pair] = similarity
+            matched_row = -1 if finds_all else row
+    return similarities
+
+
+@kernel
+def _similarity_of_rests(
+    first: _Hashes, second: _Hashes, is_own_in_first: NDArray[np.bool_], is_own_in_second: NDArray[np.bool_]
+) -> float:
+    """A template that is less than half of each row cannot make them alike."""
+    first_rest = _take(first, is_own_in_first)
+    second_rest = _take(second, is_own_in_second)
+    if 2 * len(first_rest) > len(first) and 2 * len(second_rest) > len(second):
+        return 1.0
+    return float(_similarity_of_parts(first_rest, second_rest))
+
+
+@kernel
+def _take(tokens: _Hashes, is_taken: NDArray[np.bool_]) -> _Hashes:
+    taken = np.empty(len(tokens), np.uint64)
+    count = 0
+    for index in range(len(tokens)):
+        taken[count] = tokens[index]
+        count += is_taken[index]
+    return taken[:count]
+
+
+@kernel
+def _similarity_of_turns(first: _Hashes, second: _Hashes) -> float:
+    """That of the least alike two. Rows that are compared have the same number of them."""
+    least = 1.0
+    first_start = second_start = 0
+    while True:
+        first_end = _end_of_part(first, first_start)
+        second_end = _end_of_part(second, second_start)
+        if first_end == len(first) or second_end == len(second):
+            return least
+        least = min(least, _similarity_of_parts(first[first_start:first_end], second[second_start:second_end]))
+        first_start = first_end + 1
+        second_start = second_end + 1
+
+
+@kernel
+def _end_of_part(tokens: _Hashes, start: int) -> int:
+    while start < len(tokens) and tokens[start] != END_OF_PART:
+        start += 1
+    return start
+
+
+@kernel
+def _similarity_of_parts(first: _Hashes, second: _Hashes) -> float:
+    """Parts are often short, and their last word may be the answer. Padding puts it in as many shingles as any."""
+    own = _padded_shingles(first)
+    return float(_jaccard(_set_of(own), len(own), _padded_shingles(second)))
+
+
+@kernel
+def _padded_shingles(tokens: _Hashes) -> _Hashes:
+    padded = np.zeros(len(tokens) + 2 * (SHINGLE_WORDS - 1), np.uint64)
+    for index in range(len(tokens)):
+        padded[SHINGLE_WORDS - 1 + index] = tokens[index]
+    shingles = shingles_of(padded)
+    return shingles[: _copy_distinct(shingles, shingles)]  # type: ignore[no-any-return]
+
+
+@kernel
+def _differ_in_signs(first: _Hashes, second: _Hashes) -> bool:
+    """Whether formulas or signs are all that differs, or the rows have different signs between the same words."""
+    first_words, first_formulas = _digests(first)
+    second_words, second_formulas = _digests(second)
+    if first_formulas == second_formulas:
+        return False
+    if first_words == second_words or min(len(first), len(second)) < _SHORT_ROW_WORDS:
+        return True
+
+    first_places, first_signs = _signs_in_their_places(first)
+    second_places, second_signs = _signs_in_their_places(second)
+    in_first = _set_of(first_signs)
+    in_second = _set_of(second_signs)
+    only_in_second = _new_set(len(second_signs))
+    for index in range(len(second_signs)):
+        if not _has(in_first, second_signs[index]):
+            _add(only_in_second, second_places[index])
+    for index in range(len(first_signs)):
+        if not _has(in_second, first_signs[index]) and _has(only_in_second, first_places[index]):
+            return True
+    return False
+
+
+@kernel
+def _digests(tokens: _Hashes) -> tuple[np.uint64, np.uint64]:
+    """Of the words outside numbers and formulas, and of the formulas and signs."""
+    words = formulas = np.uint64(0)
+    for token in tokens:
+        if not token & (NUMBER | FORMULA):
+            words = words * np.uint64(31) + word_of(token)
+        if token & (FORMULA | SIGN_BITS):
+            formulas = scramble(formulas + word_of(token)) + (token & SIGN_BITS)
+    return words, formulas
+
+
+@kernel
+def _signs_in_their_places(tokens: _Hashes) -> tuple[_Hashes, _Hashes]:
+    """For each token with signs, a hash of the two words on each side of them, and one of those with the signs."""
+    places = np.empty(len(tokens), np.uint64)
+    signs = np.empty(len(tokens), np.uint64)
+    count = 0
+    for index in range(len(tokens)):
+        if tokens[index] & SIGN_BITS:
+            place = np.uint64(1)
+            for token in tokens[max(index - 2, 0) : index + 2]:
+                place = scramble(place + word_of(token))
+            places[count] = place
+            signs[count] = scramble(place + (tokens[index] & SIGN_BITS))
+            count += 1
+    return places[:count], signs[:count]
+
+
+# Sets of hashes, with open addressing.
+
+
+@kernel
+def _new_set(capacity: int) -> _Hashes:
+    size = 4
+    while size < 4 * capacity:
+        size *= 2
+    return np.zeros(size, np.uint64)
+
+
+@kernel
+def _slot_of(table: _Hashes, value: np.uint64) -> np.uint64:
+    """Where the value is, or else the empty slot where it belongs."""
+    mask = np.uint64(len(table) - 1)
+    slot = value & mask
+    while table[slot] != value and table[slot] != _EMPTY:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@kernel
+def _has(table: _Hashes, value: np.uint64) -> bool:
+    return bool(table[_slot_of(table, value)] == value)
+
+
+@kernel
+def _add(table: _Hashes, value: np.uint64) -> bool:
+    """Returns whether it is new."""
+    slot = _slot_of(table, value)
+    is_new = table[slot] == _EMPTY
+    table[slot] = value
+    return bool(is_new)
+
+
+@kernel
+def _set_of(values: _Hashes) -> _Hashes:
+    table = _new_set(len(values))
+    for value in values:
+        _add(table, value)
+    return table  # type: ignore[no-any-return]
+
+
+@kernel
+def _copy_distinct(values: _Hashes, destination: _Hashes) -> int:
+    """Returns their number."""
+    table = _new_set(len(values))
+    count = 0
+    for value in values:
+        destination[count] = value
+        count += _add(table, value)
+    return count
+
+
+@kernel
+def _jaccard(table: _Hashes, size: int, distinct: _Hashes) -> float:
+    shared = 0
+    for value in distinct:
+        shared += _has(table, value)
+    return shared / (size + len(distinct) - shared)

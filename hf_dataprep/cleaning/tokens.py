@@ -1,0 +1,305 @@
+"""The tokens that rows are compared by. A token is a folded word, with what the text around it adds to its meaning.
+
+    bits 63-24  the word
+    bits 23-4   its signs: those before it, and for a text's last word those after it too
+    bits 3-0    what kind of number it is
+
+In prose, signs are operators, currency signs and emoji, so "**Total:** 5" equals "total 5", and differs from
+"total -5". In code they are all punctuation, capitals, and each change in the depth of indentation.
+"""
+
+import string
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import regex
+from numpy.typing import NDArray
+
+from hf_dataprep.cleaning.words import (
+    PAGE_SIZE,
+    Hashes,
+    decode_character,
+    is_raised,
+    locate_words,
+    pages_met,
+    scramble,
+    utf8_of,
+)
+from hf_dataprep.core.kernels import kernel
+
+# The styles of text. A chat's turn is prose in which every number matters.
+PROSE, CODE, TURN = range(3)
+
+_WORD_BITS = np.uint64(0xFFFF_FFFF_FF00_0000)
+_WORD_SHIFT = np.uint64(24)
+SIGN_BITS = np.uint64(0xFF_FFF0)
+NUMBER = np.uint64(1)  # it has a digit
+FORMULA = np.uint64(2)  # a number or a lone letter beside a sign, or a word with a power or a fraction
+DATE = np.uint64(4)  # a part of 2024-05-17, 17/5/24 or 10:32
+COUNTER = np.uint64(8)  # a number with only a caption, as in "Visitor 17"
+END_OF_PART = np.uint64(0)  # stands between the turns of a chat
+
+# The roles of characters. Most have none.
+_DIGIT = 1
+_RAISED = 2
+_SIGN = 3
+_SIGN_IN_FORMULAS = 4  # elsewhere it is punctuation or markup
+_CAPITAL = 5
+_LINE_BREAK = 6
+_WIDE = 7  # the first byte of a character beyond ASCII
+_UNCOMPOSED = 8  # composing may change it
+
+_MAY_COMPOSE = regex.compile(r"\P{NFC_Quick_Check=Yes}")
+_FIRST_PICTOGRAPH = 0x2190  # © and ® come before it
+_LAST_VARIABLE = np.uint64(0x3FF)  # Latin and Greek
+_LONGEST_CAPTION = 40  # the bytes that may follow a counter on its line
+_DEEPEST = 64
+
+_SPACE, _TAB, _NEWLINE, _RETURN = b" \t\n\r"
+_HYPHEN, _SLASH, _STAR, _COLON, _HASH, _APOSTROPHE, _QUOTE = b"-/*:#'\""
+_NONE = np.uint64(0)
+
+
+def _byte_roles(roles: dict[int, str]) -> NDArray[np.uint8]:
+    table = np.zeros(256, np.uint8)
+    table[0xC0:] = _WIDE
+    for role, characters in roles.items():
+        table[list(characters.encode())] = role
+    return table
+
+
+_PROSE_ROLES = _byte_roles({_DIGIT: string.digits, _SIGN: "$%&+<=>^|", _SIGN_IN_FORMULAS: "!#()*-/[]{}~"})
+_CODE_ROLES = _byte_roles(
+    {_DIGIT: string.digits, _SIGN: string.punctuation, _CAPITAL: string.ascii_uppercase, _LINE_BREAK: "\n"}
+)
+_IS_LETTER = np.array([chr(byte).isalpha() or byte >= 0x80 for byte in range(256)])
+_MAY_END_SENTENCE = np.array([chr(byte) in ".?!:" or byte >= 0x80 for byte in range(256)])
+_WIDE_ROLES = np.zeros(0x110000, np.uint8)
+_pages_filled: set[int] = set()
+
+
+class Tokens(NamedTuple):
+    tokens: Hashes
+    may_compose: NDArray[np.bool_]  # for each text: if not, it is composed already
+
+
+def hash_tokens(texts: pa.Array, styles: NDArray[np.uint8]) -> Tokens:
+    """Each text has a token for each of its `fold_words`."""
+    words, ends = locate_words(texts)
+    for page in pages_met - _pages_filled:
+        _WIDE_ROLES[page : page + PAGE_SIZE] = [_wide_role(chr(page + place)) for place in range(PAGE_SIZE)]
+        _pages_filled.add(page)
+    data, offsets = utf8_of(texts)
+    may_compose = np.zeros(len(texts), bool)
+    _make_tokens(data, offsets, styles, _WIDE_ROLES, words.values, ends, words.bounds, may_compose)
+    return Tokens(words, may_compose)
+
+
+def _wide_role(character: str) -> int:
+    category = unicodedata.category(character)
+    if _MAY_COMPOSE.match(character):
+        return _UNCOMPOSED
+    if category == "Nd":
+        return _DIGIT
+    if category[0] in "LN" and is_raised(character):
+        return _RAISED
+    is_pictograph = category == "So" and ord(character) >= _FIRST_PICTOGRAPH
+    return _SIGN if category in ("Sm", "Sc") or is_pictograph else 0
+
+
+@kernel
+def word_of(token: np.uint64) -> np.uint64:
+    return token >> _WORD_SHIFT
+
+
+@kernel
+def _make_tokens(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    styles: NDArray[np.uint8],
+    wide_roles: NDArray[np.uint8],
+    values: NDArray[np.uint64],
+    all_ends: NDArray[np.int64],
+    bounds: NDArray[np.int64],
+    may_compose: NDArray[np.bool_],
+) -> None:
+    """Turn the words in `values` into tokens."""
+    room = np.empty((offsets[-1] - offsets[0] + 1, 2), np.int64)
+    for row in range(len(styles)):
+        text = data[offsets[row] : offsets[row + 1]]
+        words = values[bounds[row] : bounds[row + 1]]
+        ends = all_ends[bounds[row] : bounds[row + 1]]
+        for index in range(len(ends)):
+            ends[index] -= offsets[row]
+        found = room[: _find_roles(text, styles[row], wide_roles, room)]
+        for index in range(len(found)):
+            may_compose[row] |= found[index, 1] == _UNCOMPOSED
+        if len(words) == 0:
+            continue
+
+        marks = np.zeros(len(words), np.uint64)
+        _mark_numbers(text, styles[row], found, ends, marks)
+        _mark_signs(text, styles[row], found, words, ends, marks)
+        for index in range(len(words)):
+            words[index] = scramble(words[index]) & _WORD_BITS | marks[index]
+
+
+@kernel
+def _find_roles(text: NDArray[np.uint8], style: int, wide_roles: NDArray[np.uint8], found: NDArray[np.int64]) -> int:
+    """List the position and role of each character that has one, and return their number."""
+    roles = _CODE_ROLES if style == CODE else _PROSE_ROLES
+    count = 0
+    for position in range(len(text)):
+        role = roles[text[np.uint64(position)]]
+        if role == 0:
+            continue
+        if role == _WIDE:
+            role = wide_roles[decode_character(text, position)[0]]
+        found[count, 0] = position
+        found[count, 1] = role
+        count += role != 0
+    return count
+
+
+@kernel
+def _mark_numbers(
+    text: NDArray[np.uint8], style: int, found: NDArray[np.int64], ends: NDArray[np.int64], marks: NDArray[np.uint64]
+) -> None:
+    word = 0
+    for index in range(len(found)):
+        position = found[index, 0]
+        while word < len(ends) - 1 and ends[word] <= position:
+            word += 1
+        if found[index, 1] == _RAISED:
+            marks[word] |= NUMBER | FORMULA
+        elif found[index, 1] == _DIGIT and not marks[word] & NUMBER:
+            marks[word] |= NUMBER
+            if style != PROSE:
+                marks[word] |= FORMULA
+            elif _is_counter(text, position, ends[word]):
+                marks[word] |= COUNTER
+    if style != PROSE:
+        return
+
+    for word in range(len(ends) - 1):
+        if not marks[word] & marks[word + 1] & NUMBER:
+            continue
+        between = text[ends[word]]
+        if between == _COLON and _is_digit_at(text, ends[word] + 1):
+            marks[word : word + 2] |= DATE
+        elif (between == _HYPHEN or between == _SLASH) and _is_digit_at(text, ends[word] + 1):
+            second_end = ends[word + 1]
+            if _is_digit_at(text, second_end + 1) and text[second_end] == between:
+                marks[word : word + 3] |= DATE
+
+
+@kernel
+def _is_digit_at(text: NDArray[np.uint8], position: int) -> bool:
+    return position < len(text) and _PROSE_ROLES[text[position]] == _DIGIT
+
+
+@kernel
+def _is_counter(text: NDArray[np.uint8], start: int, end: int) -> bool:
+    """Whether the number has a word beside it, and no sentence ends after it on its line."""
+    before = start - 2 if start and text[start - 1] == _SPACE else start - 1
+    has_word_before = before >= 0 and _IS_LETTER[text[before]]
+    has_word_after = end + 1 < len(text) and text[end] == _SPACE and _IS_LETTER[text[end + 1]]
+    if not has_word_before and not has_word_after:
+        return False
+    for position in range(end, len(text)):
+        if text[position] == _NEWLINE:
+            return True
+        if _MAY_END_SENTENCE[text[position]] or position > end + _LONGEST_CAPTION:
+            return False
+    return True
+
+
+@kernel
+def _mark_signs(
+    text: NDArray[np.uint8],
+    style: int,
+    found: NDArray[np.int64],
+    words: NDArray[np.uint64],
+    ends: NDArray[np.int64],
+    marks: NDArray[np.uint64],
+) -> None:
+    widths = np.zeros(_DEEPEST if style == CODE else 0, np.int64)  # of each depth's indentation
+    depth = 0
+    after = 0  # the first word that ends after the sign
+    for index in range(len(found)):
+        position = found[index, 0]
+        role = found[index, 1]
+        while after < len(ends) and ends[after] <= position:
+            after += 1
+
+        sign = int(text[position])
+        if role == _CAPITAL:
+            sign += (ends[after] - position) << 8
+        elif role == _LINE_BREAK:
+            new_depth = _depth_of_line(text, position + 1, widths, depth)
+            if new_depth == depth:
+                continue
+            depth = new_depth
+            sign += depth << 8
+        elif role != _SIGN and role != _SIGN_IN_FORMULAS:
+            continue
+        elif sign >= 0x80:
+            sign = decode_character(text, position)[0]
+        elif style == CODE:
+            sign = _QUOTE if sign == _APOSTROPHE else sign
+        elif not _is_sign_in_prose(text, position, role, words, marks, after):
+            continue
+
+        word = min(after, len(words) - 1)
+        signs = scramble((marks[word] & SIGN_BITS) + np.uint64(2 * sign + (after > word)))
+        marks[word] = marks[word] & ~SIGN_BITS | signs & SIGN_BITS
+        for neighbour in range(max(after - 1, 0), word + 1):
+            if style != CODE and _is_operand(words, marks, neighbour):
+                marks[neighbour] = marks[neighbour] & ~COUNTER | FORMULA
+
+
+@kernel
+def _depth_of_line(text: NDArray[np.uint8], start: int, widths: NDArray[np.int64], depth: int) -> int:
+    """As Python counts it, so that tabs, two spaces and four are alike. A blank line changes nothing."""
+    end = start
+    while end < len(text) and (text[end] == _SPACE or text[end] == _TAB):
+        end += 1
+    if end == len(text) or text[end] == _NEWLINE or text[end] == _RETURN:
+        return depth
+    while widths[depth] > end - start:
+        depth -= 1
+    if widths[depth] < end - start and depth + 1 < len(widths):
+        depth += 1
+        widths[depth] = end - start
+    return depth
+
+
+@kernel
+def _is_operand(words: NDArray[np.uint64], marks: NDArray[np.uint64], word: int) -> bool:
+    return marks[word] & NUMBER != _NONE or words[word] <= _LAST_VARIABLE
+
+
+@kernel
+def _is_sign_in_prose(
+    text: NDArray[np.uint8], position: int, role: int, words: NDArray[np.uint64], marks: NDArray[np.uint64], after: int
+) -> bool:
+    sign = text[position]
+    previous = text[position - 1] if position else _NEWLINE
+    is_before_space = position + 1 < len(text) and text[position + 1] == _SPACE
+    if previous == _NEWLINE and is_before_space:  # a bullet, a heading or a quotation
+        return False
+    if role == _SIGN:
+        return True
+
+    is_inside = 0 < after < len(words)
+    if is_inside and marks[after - 1] & marks[after] & DATE:
+        return False
+    if sign == _HYPHEN and _is_digit_at(text, position + 1):  # -5, and not COVID-19
+        return not _IS_LETTER[previous] or _is_operand(words, marks, max(after - 1, 0))
+    if sign == _HASH and _IS_LETTER[previous]:  # C#
+        return True
+    if (sign == _STAR or sign == _SLASH) and previous == _SPACE and is_before_space:
+        return True
+    return is_inside and _is_operand(words, marks, after - 1) and _is_operand(words, marks, after)
