@@ -12,10 +12,11 @@ from hf_dataprep.cleaning.benchmark import BenchmarkIndex, read_benchmark
 from hf_dataprep.cleaning.boilerplate import find_repeated_lines
 from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
 from hf_dataprep.cleaning.column_rules import ColumnRules
+from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.editing import Changes, Editor, report_changes
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
-from hf_dataprep.cleaning.minhash import StoredShingles, store_shingles
+from hf_dataprep.cleaning.minhash import StoredShingles
 from hf_dataprep.cleaning.options import CleanOptions
 from hf_dataprep.cleaning.overlap import OVERLAP, Found, overlap_removals, search
 from hf_dataprep.cleaning.quality import read_sample
@@ -166,12 +167,15 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         for name, column in columns.items():
             table = table.append_column(name, column)
 
-        shingles = store_shingles(texts.array, scratch, texts.words)
+        pictures: set[str] = set()
+        shingles = store_compared(batch, scratch, texts.array, edited.rows, files_sought=pictures)
         bytes_left = np.bincount(edited.rows, weights=shingles.text_bytes).astype(np.int64)
         stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
         judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))
         listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
-        return Outcome(_Filtered(judged, shingles, listed, stripped[stripped > 0], changes, found))
+        return Outcome(
+            _Filtered(judged, shingles, listed, stripped[stripped > 0], changes, found), other_files=pictures
+        )
 
     def _judge(self, texts: Texts, batch: Batch, rows: np.ndarray) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}
