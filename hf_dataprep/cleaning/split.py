@@ -1,0 +1,170 @@
+"""The `split` job. `sides.py` has the rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_dataprep.cleaning.sides import (
+    Groups,
+    Numbers,
+    Ties,
+    check_share,
+    find_groups,
+    in_drawn_order,
+    nearest_total,
+    read_ties,
+    require_by,
+    text_or_ids,
+)
+from hf_dataprep.cleaning.split_options import SplitOptions
+from hf_dataprep.core.options import takes
+from hf_dataprep.io.arrow import text_array
+from hf_dataprep.io.inputs import Input
+from hf_dataprep.io.location import Location
+from hf_dataprep.io.schemas import merge_schemas
+from hf_dataprep.io.writing import Draft
+from hf_dataprep.pipeline.corpus import Corpus, Scanned
+from hf_dataprep.pipeline.kept import Judged, Removal, Verdicts, joined
+from hf_dataprep.pipeline.origins import Origins, ResultInput, trace
+from hf_dataprep.pipeline.results import DatasetResult, records_history
+from hf_dataprep.pipeline.scratch import Scratch
+from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
+from hf_dataprep.pipeline.tables import Tables, write_parquet
+from hf_dataprep.publish.reports import Report, corpus_report, summarize_rows
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+@dataclass(frozen=True)
+class _Side:
+    indices: Numbers
+    rows: Tables
+    origins: Origins
+    figures: dict[str, int]
+
+
+class SplitRows(DatasetResult):
+    """`dataset` holds the rows to train on and `test` the others, in input order. Their numbers are `indices` and
+    `test_indices`. As a source of another job, the result gives only the rows to train on.
+    """
+
+    indices: NDArray[np.int64]
+    test_indices: NDArray[np.int64]
+
+    def __init__(self, report: Report, inputs: Sequence[Location], train: _Side, test: _Side) -> None:
+        super().__init__(report, inputs, train.rows, origins=train.origins)
+        self.indices = train.indices
+        self.test_indices = test.indices
+        self._test = test
+
+    @cached_property
+    def test(self) -> "Dataset":
+        """The rows that are held out."""
+        return self._test.rows.to_dataset()
+
+    def _every_split(self) -> list[Input]:
+        test = ResultInput(self._test.rows, "<test result of split>", self._inputs, self._test.origins)
+        return [self._as_input(), test]
+
+    def _write(self, draft: Draft) -> None:
+        from hf_dataprep.publish.cards import write_dataset_card
+
+        super()._write(draft)
+        self._test.origins.save(draft.path, write_parquet(draft, self._test.rows, "data/test"))
+        template = "cleaning/split.md.jinja"
+        write_dataset_card(draft, template, self.report, ["split"], ["train", "test"], example=self._example)
+
+    def __str__(self) -> str:
+        report = self.report
+        by = report["options"]["by"]
+        lines = [summarize_rows(report)]
+        for name, side in report["splits"].items():
+            rows = side["rows"]
+            lines.append(f"  {name}: {rows:,} rows ({rows / report['rows_out']:.1%}), in {side['groups']:,} groups")
+        ties = {"document": "passages of a document", "duplicate": "duplicates", "by": f"rows that share {by!r}"}
+        if tied := [f"{count:,} {ties[tie]}" for tie, count in report["rows_tied"].items() if count]:
+            lines.append(f"Kept together: {', '.join(tied)}")
+        if report["rows_without_value"]:
+            lines.append(f"{report['rows_without_value']:,} rows have nothing in {by!r}, so it ties them to no other.")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class _ReadRowsAndTies(Stage[Batch, tuple[Ties, Judged]]):
+    label = "Hashing"
+    by: str | None
+    text_columns: Sequence[str] | None
+
+    def expects_text(self, columns: Sequence[str], text_columns: Sequence[str] | None) -> bool:
+        return "input_ids" not in columns
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[tuple[Ties, Judged]]:
+        if "input_ids" in batch.columns:
+            texts = text_array([text_or_ids(row, self.text_columns) for row in batch.rows])
+        else:
+            texts = batch.texts
+        ties = read_ties(batch, scratch, self.by, texts)
+        judged = Judged(np.arange(len(batch)), ties.shingles.text_bytes, [], scratch.store_table(batch.table))
+        return Outcome((ties, judged))
+
+
+@takes(SplitOptions)
+@records_history(text_from=["data"])
+def split(options: SplitOptions) -> SplitRows:
+    """Hold out a test split that shares no document, no near-duplicate and no value of `by` with the rest.
+
+    Example:
+        parts = hd.split("chats.jsonl", test_share=0.2, by="task")
+        parts.save("parts")  # as sources, "parts" is the side to train on, and "parts:test" the other
+    """
+    corpus = options.open(options.data, other_columns=[options.by] if options.by else [])
+    require_by(corpus, options.by)
+    batches = list(corpus.scan(_ReadRowsAndTies(options.by, options.text_columns)))
+    groups = find_groups(corpus, [Scanned(batch.value[0], batch.row_numbers) for batch in batches], options.by)
+    is_test = _draw_test(groups, options.test_share, options.seed)
+
+    judged = [Scanned(batch.value[1], batch.row_numbers) for batch in batches]
+    train, test = (_side(corpus, judged, groups, is_ours) for is_ours in (~is_test, is_test))
+    # A column that only one side fills is in both, or `load_dataset` would refuse the folder.
+    train.rows.schema = test.rows.schema = merge_schemas(train.rows.schema, test.rows.schema)
+    report = corpus_report(
+        "split",
+        corpus,
+        options=options.settings(),
+        rows_out=train.rows.num_rows + test.rows.num_rows,
+        rows_held=joined([train.indices, test.indices], np.int64),
+        sections={
+            "splits": {"train": train.figures, "test": test.figures},
+            "rows_tied": groups.rows_tied,
+            "rows_without_value": groups.rows_without_value,
+        },
+    )
+    return SplitRows(report, [*corpus.locations, *options.named_locations()], train, test)
+
+
+def _draw_test(groups: Groups, share: float, seed: int) -> NDArray[np.bool_]:
+    num_rows = len(groups.keys)
+    ones = np.ones(num_rows, np.int64)
+    keys, sizes = in_drawn_order(groups.keys, ones, seed)
+    is_test = np.isin(groups.keys, keys[nearest_total(sizes, round(share * num_rows))])
+    check_share(groups, ones, is_test.sum() / max(num_rows, 1), share, "test", "rows")
+    return is_test
+
+
+def _side(corpus: Corpus, batches: Sequence[Scanned[Judged]], groups: Groups, is_ours: NDArray[np.bool_]) -> _Side:
+    verdicts = Verdicts(batches)
+    others = np.flatnonzero(~is_ours)
+    verdicts.remove([Removal("on the other side", others, np.zeros(len(others)))])
+    indices = verdicts.rows[is_ours]
+    rows = verdicts.kept_tables(corpus, ())
+    figures = {
+        "rows": len(indices),
+        "bytes": int(verdicts.text_bytes[is_ours].sum()),
+        "groups": len(np.unique(groups.keys[is_ours])),
+    }
+    return _Side(indices, rows, trace(corpus, indices, rows), figures)

@@ -1,0 +1,17 @@
+"""The options of `split`. Importing this loads nothing slow."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from hf_dataprep.core.options import Option, Seed
+from hf_dataprep.pipeline.options import DataArgument, TextOptions
+
+
+@dataclass(frozen=True)
+class SplitOptions(TextOptions):
+    data: DataArgument
+    test_share: Annotated[float, Option("The share of the rows to hold out.", above=0, below=1, metavar="SHARE")] = 0.1
+    by: Annotated[
+        str | None, Option("Also keep rows with one value in this column, or one source, together.", metavar="NAME")
+    ] = None
+    seed: Seed = 0
