@@ -5,11 +5,13 @@ Each run has a cost, which keeps a heading or a short list inside an article, an
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.repair import repair_batch
@@ -34,7 +36,10 @@ _SHORTEST_SENTENCE = 20
 _PARAGRAPH_LENGTH = 150  # a longer line is prose however it ends
 _WRAPPED_LENGTH = 40  # and so is one this long that starts in lower case
 
-_SENTENCE_ENDS = np.array([ord(character) for character in ".!?,;:\"'”“’)。！？」؟،۔।"])
+_SENTENCE_END = r"""[\p{Sentence_Terminal},;:"'”“’)»」،؛、，\u037e\u055d\u0f0d\u1363\u1364\u17d4]"""
+_UNPUNCTUATED = r"[\p{Thai}\p{Lao}]"  # these scripts end a sentence with a space
+_ENDS_SENTENCE, _IS_UNPUNCTUATED, _IS_LOWER_CASE, _IS_INVISIBLE = 1, 2, 4, 8
+_LAST_CHARACTER = 0x1FFFF  # that has a role
 _FIRST_WIDE_CHARACTER = 0x2E80  # Chinese, Japanese and Korean characters count double
 
 _RUN_COST = 300
@@ -42,6 +47,11 @@ _LEAST_SHARE_OF_BEST = 0.3  # a weaker run is a teaser, a comment or a legal not
 _ALWAYS_KEPT = 1500  # a run that scores this is content, even beside a far longer one
 _LEAST_PROSE = 100  # a page with no run that scores this, such as a poem, is left as it is
 _LEAST_MENU_LINES = 3  # fewer are a title or a signature
+
+# A whole page starts or ends with a menu. Text that does neither was extracted already, and its lists are content.
+_EDGE_LINES = 8
+_LEAST_AT_THE_TOP = 5  # of those lines, that look like a menu's
+_LEAST_AT_THE_BOTTOM = 6
 
 _LEAST_PAGES = 10  # that share a line of prose, for it to count as boilerplate
 
@@ -97,7 +107,23 @@ def _texts_from(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array
 def _split_lines(pages: pa.Array) -> _Lines:
     data, page_offsets = utf8_of(pages)
     offsets = np.union1d(page_offsets, np.flatnonzero(data == ord("\n")) + 1)
-    return _Lines(data, offsets, np.searchsorted(offsets, page_offsets), _score_lines(data, offsets))
+    return _Lines(data, offsets, np.searchsorted(offsets, page_offsets), _score_lines(data, offsets, _roles()))
+
+
+@cache
+def _roles() -> NDArray[np.uint8]:
+    """By code point, as bits."""
+    characters = np.arange(_LAST_CHARACTER + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    patterns = {
+        _ENDS_SENTENCE: _SENTENCE_END,
+        _IS_UNPUNCTUATED: _UNPUNCTUATED,
+        _IS_LOWER_CASE: r"(?!\p{Georgian})\p{Ll}",  # Georgian has no capitals in use
+        _IS_INVISIBLE: r"[\x00-\x20\p{Z}\p{Cf}]",
+    }
+    roles = np.zeros(len(characters), np.uint8)
+    for role, pattern in patterns.items():
+        roles[[match.start() for match in regex.finditer(pattern, characters)]] |= role
+    return roles
 
 
 @kernel
@@ -110,7 +136,7 @@ def _hash_lines(words: NDArray[np.uint64], bounds: NDArray[np.int64]) -> NDArray
 
 
 @kernel
-def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64], roles: NDArray[np.uint8]) -> NDArray[np.int64]:
     scores = np.zeros(len(offsets) - 1, np.int64)
     for line in range(len(scores)):
         length = 0
@@ -123,7 +149,7 @@ def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray
             if point >= 0x80:
                 point, size = decode_character(data, position)
             position += size
-            is_space = point <= 0x20 or point == 0xA0
+            is_space = point <= 0x20 or (point >= 0x80 and roles[min(point, _LAST_CHARACTER)] == _IS_INVISIBLE)
             if not (is_space and follows_space):
                 length += 2 if point >= _FIRST_WIDE_CHARACTER else 1
             if not is_space:
@@ -131,16 +157,15 @@ def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray
                 last = point
             follows_space = is_space
         if length:
-            scores[line] = _score(length, first, last)
+            scores[line] = _score(length, roles[min(first, _LAST_CHARACTER)], roles[min(last, _LAST_CHARACTER)])
     return scores
 
 
 @kernel
-def _score(length: int, first: int, last: int) -> int:
-    ends_sentence = False
-    for end in _SENTENCE_ENDS:
-        ends_sentence |= last == end
-    is_wrapped = length >= _WRAPPED_LENGTH and ord("a") <= first <= ord("z")
+def _score(length: int, first_role: int, last_role: int) -> int:
+    is_unpunctuated = (first_role | last_role) & _IS_UNPUNCTUATED != 0 and length >= _HEADLINE_LENGTH
+    ends_sentence = last_role & _ENDS_SENTENCE != 0 or is_unpunctuated
+    is_wrapped = length >= _WRAPPED_LENGTH and first_role & _IS_LOWER_CASE != 0
     if is_wrapped or (ends_sentence and length > _SHORTEST_SENTENCE):
         return length - _SHORTEST_SENTENCE
     if length >= _PARAGRAPH_LENGTH:
@@ -228,11 +253,21 @@ def _choose_lines(
         for score in scores[start:end]:
             run = max(run + score, 0)
             best_run = max(best_run, run)
-        if best_run >= _LEAST_PROSE:
+        if best_run >= _LEAST_PROSE and (is_repeated[start:end].any() or _has_menu_at_an_edge(scores[start:end])):
             _mark_best_runs(scores[start:end], min(_RUN_COST, best_run - 1), is_kept[start:end])
             _drop_weak_runs(scores[start:end], _LEAST_SHARE_OF_BEST * best_run, is_kept[start:end])
             _keep_small_gaps(scores[start:end], is_repeated[start:end], is_kept[start:end])
     return is_kept
+
+
+@kernel
+def _has_menu_at_an_edge(scores: NDArray[np.int64]) -> bool:
+    is_menu = scores[scores != 0] == -_MENU_LINE_COST
+    if is_menu[:_LEAST_MENU_LINES].all():
+        return True
+    return bool(
+        is_menu[:_EDGE_LINES].sum() >= _LEAST_AT_THE_TOP or is_menu[-_EDGE_LINES:].sum() >= _LEAST_AT_THE_BOTTOM
+    )
 
 
 @kernel

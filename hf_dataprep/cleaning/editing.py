@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.boilerplate import find_repeated_lines as find_repeated_lines
 from hf_dataprep.cleaning.boilerplate import format_of_source, strip_boilerplate
 from hf_dataprep.cleaning.outlines import Syntax
 from hf_dataprep.cleaning.passages import cut_passages

@@ -37,6 +37,7 @@ def _read_as(encoding: str, first: int, last: int) -> str:
 _CONTINUATIONS = _read_as("latin-1", 0x80, 0xBF) + _read_as("cp1252", 0x80, 0x9F)
 _NEXT = f"[{_CONTINUATIONS}]"
 _SEQUENCE = re.compile(f"[Â-ß]{_NEXT}|[à-ï]{_NEXT}{{2}}|[ð-ô]{_NEXT}{{3}}")
+BYTE_ORDER_MARK = "ï»¿"
 # Right text has these after a letter: closing marks, units, and the letters of Czech, French and Welsh.
 _AFTER_A_LETTER = frozenset("”“’‘»«›‹…–—\xa0\xad®™©°¹²³·•†‡´šžŠŽœŒ")
 # UTF-8 that lost a byte, or was read as Windows-1251 or Mac Roman, and Windows-1252 that was read as Latin-1.
@@ -84,7 +85,7 @@ def are_quoted(text: str, faults: Sequence[re.Match[str]], topic: re.Pattern[str
 
 class Misread(NamedTuple):
     sure: list[re.Match[str]]
-    doubtful: list[re.Match[str]]  # right text could have these
+    doubtful: list[re.Match[str]]  # right text could have these, and nothing else in this one speaks against that
 
 
 def misread_utf8(text: str) -> Misread:
@@ -92,33 +93,40 @@ def misread_utf8(text: str) -> Misread:
     prose = outside_code(text)
     sure = list(_OTHER_FAULT.finditer(prose))
     doubtful = []
+    last_end = -1
     for sequence in _SEQUENCE.finditer(prose):
-        (doubtful if _may_be_right(sequence) else sure).append(sequence)
+        (doubtful if sequence.start() != last_end and _may_be_right(sequence) else sure).append(sequence)
+        last_end = sequence.end()
     sure.sort(key=re.Match.start)
     whole = [fault for fault in sure if _SEQUENCE.fullmatch(fault[0])] or sure
-    is_all_misread = len(whole) > _MOST_LOOKED_AT and is_consistent(prose)
-    if not is_all_misread and are_quoted(text, whole, _ABOUT_ENCODINGS, decoded):
+    is_too_much_to_quote = len(whole) > _MOST_LOOKED_AT and _is_all_misread(prose)
+    if not is_too_much_to_quote and are_quoted(text, whole, _ABOUT_ENCODINGS, decoded):
         return Misread([], [])
-    return Misread(sure, doubtful)
+    if sure and _is_all_misread(prose) and len(sure) > len(doubtful):
+        return Misread(sure + doubtful, [])
+    leads = {fault[0][0] for fault in sure} - set("ÂÃ")
+    alike = [sequence for sequence in doubtful if sequence[0][0] in leads]
+    return Misread(sure + alike, [sequence for sequence in doubtful if sequence[0][0] not in leads])
 
 
-def is_consistent(text: str) -> bool:
+def _is_all_misread(text: str) -> bool:
     """Whether all that is not ASCII in it is misread UTF-8."""
     return _SEQUENCE.sub("", text).isascii()
 
 
 def _may_be_right(sequence: re.Match[str]) -> bool:
     text = sequence.string
-    lead, *rest = sequence[0]
+    lead, mark = sequence[0][:2]
     before = text[max(sequence.start() - 1, 0) : sequence.start()]
     after = text[sequence.end() : sequence.end() + 1]
-    if lead in "×÷":  # as in 3×½
-        return not _SEQUENCE.match(text, sequence.end())
-    if not _AFTER_A_LETTER.issuperset(rest) or _SEQUENCE.match(text, sequence.end()):
+    if _SEQUENCE.match(text, sequence.end()) or not sequence[0].replace("\xa0", "").replace("\xad", "").isprintable():
         return False
     if lead in "ÂÃ":  # which end only words in capitals
-        return (before.isupper() and not after.isalpha()) or (before in "“«‘" and rest[0] in "”»’" and bool(before))
-    return not (before.islower() and lead.isupper())
+        return mark in _AFTER_A_LETTER and (before.isupper() or before in tuple("“«‘")) and not after.isalpha()
+    if len(sequence[0]) > 2:
+        return mark in _AFTER_A_LETTER and sequence[0] != BYTE_ORDER_MARK and (lead != "â" or before.isalpha())
+    is_inside_a_word = before.islower() or (after.islower() and mark not in _AFTER_A_LETTER)
+    return lead in "×ß" or not is_inside_a_word
 
 
 def has_sign_of_utf8(line: str) -> bool:

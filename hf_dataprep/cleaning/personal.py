@@ -51,7 +51,9 @@ _NAMED_SECRET = re.compile(
     r"(?P<value>[\w+/!@#$%^&*~-][\w+/!@#$%^&*~.=-]{5,}+)(?![(\[])",
     re.ASCII,
 )
-_LOGIN = re.compile(r"://[^\s:/@]{0,64}:([^\s/@{$<*%][^\s/@]{2,127})@|Authorization\W{1,6}Basic ([A-Za-z0-9+/]{12,}=*)")
+_LOGIN = re.compile(
+    r"://[^\s:/@]{0,64}:((?![$*%])[^\s/@{<\[\]]{3,128})@|Authorization\W{1,6}Basic ([A-Za-z0-9+/]{12,}=*)"
+)
 _LETTERS_AND_DIGITS = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
 _LEAST_KEY_LENGTH = 16
 
@@ -70,7 +72,7 @@ _LEAST_IBAN_LENGTH = 15
 
 # A number starts and ends outside any word, decimal, time or longer number.
 _START = r"(?<![A-Za-z\d_$€£])(?<!\d[.:/-])"
-_END = r"(?![A-Za-z\d_%]|[.:-]\d)"
+_END = r"(?:(?![A-Za-z\d_%]|[.:-]\d)|(?=[A-Z][a-zà-ÿ]{3}))"  # a page may have lost the line break before a word
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,5})?"
 _GROUPED_CARD = re.compile(rf"{_START}(?<!\d{{4}} )\d{{4}}([ -])(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}}){_END}")
 _DASHED_SSN = re.compile(rf"{_START}(?!000)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}")
@@ -82,13 +84,24 @@ _NUMBER = re.compile(
     rf"{_START}(?P<main>(?:\+ ?|\(\+?\d{{1,5}}\)[ .-]?)?\d++"
     rf"(?:(?:[ ./-]| [/-] |[ .-]?\(\d{{1,5}}\)[ .-]?)\d++){{0,7}}){_EXTENSION}{_END}"
 )
+_YEAR = r"(?:1[5-9]|20)\d\d"
 _DATE_OR_AMOUNT = re.compile(
-    r"(?:1[5-9]|20)\d\d[./-]\d\d?[./-]\d\d?(?: .*)?|\d\d?[./-]\d\d?[./-](?:(?:1[5-9]|20)\d\d)(?: .*)?"
-    r"|\d\d?[./]\d\d?[./]\d\d(?: .*)?|(?:(?:1[5-9]|20)\d\d\W*){2,}|\+?\d+\.\d+|\+?\d{1,3}(?:[ .]\d{3})+(?<=00)"
-    r"|\d\d?\.\d\d ?- ?\d\d?\.\d\d|[\d.]+ [/-] [\d.]+(?<!\d{5})"
+    "|".join(
+        [
+            rf"(?:{_YEAR}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]{_YEAR}|\d\d?[./]\d\d?[./]\d\d)(?: .*)?",  # a date
+            rf"(?:{_YEAR}\W*){{2,}}",  # years
+            r"\+?\d+\.\d+|\d+\.\d\d?[ /-].*",  # a decimal, a price or a time
+            r"\+?\d{1,3}(?:[ .]\d{3})+(?<=000)",  # thousands
+            r"\d\.\d\d?\..*",  # a version
+            r"[1-9]\d* ?/ ?\d+|[1-9]\d* - \d+",  # a sum
+        ]
+    )
 )
 _NATIONAL_PHONE = re.compile(
-    r"0[1-9](?:([ .])\d\d)(?:\1\d\d){3}|\(0\d{1,4}\)[\d -]{7,12}|0[1-9]\d{0,3}[ -]\d{3,4}[ -]\d{4}"
+    r"0[1-9](?:([ .])\d\d)(?:\1\d\d){3}"  # 01 84 17 61 18
+    r"|\(0\d{1,4}\)[\d -]{7,12}"  # (030) 123 456
+    r"|0[1-9]\d{0,3}[ -]\d{3,4}[ -]\d{4}"  # 020 7946 0958
+    r"|0[1-9]\d{0,2}-\d{2,3} \d\d \d\d"  # 08-555 24 50
 )
 _CARD_ISSUER = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}")
 
@@ -103,7 +116,7 @@ def _words(alternatives: str, anywhere: str = "(?!)") -> re.Pattern[str]:
 
 _PHONE_WORDS = _words(
     r"(?:tele|cell)?phone(?:s|d|number)?|tel|tél|tlf|ph|mob|mobile?|cell(?=\W*$)|(?:tele)?fax|call(?:ed|ing)?(?![_(])"
-    r"|dial|ring|whatsapp|sms|tty|(?:hot|help|land)line|toll.free|(?:desk|office|home|work|contact)(?=\W*$)"
+    r"|dial|ring|whatsapp|sms|tty|(?:hot|help|land)line|toll.free|(?:desk|office|home|work|contact)(?=:\W*$)"
     r"|(?:contact|reach(?:ed)?|text|answer(?:ing)?|messages?) (?:\w+ ){0,3}(?:at|on|to)|(?:my|contact|her|his) number"
     r"|handy|fon|celular|móvil|portable|puh|тел",
     r"t[eé]l[eé]f[oó]n|téléphon|rufnummer|телефон|τηλ|电话|電話|手机|手機|携帯|전화|تلفن|هاتف|تماس|फ़?ोन|โทร",

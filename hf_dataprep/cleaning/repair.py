@@ -236,23 +236,19 @@ def _from_utf8(text: str) -> str:
         return text
     import ftfy
 
-    prose = outside_code(text)
-    if not garbling.is_consistent(prose):  # it has right letters too, so the doubtful ones may be right
-        kept = [*doubtful, *re.finditer("(?<=[A-Z])[ÂÃ] ", prose)]
-        characters = list(prose)
-        for match in kept if len(kept) > len(sure) / 2 else ():
-            characters[match.start() : match.end()] = "\0" * len(match[0])
-        prose = "".join(characters)
-    is_sure_of_all = garbling.is_consistent(prose)
-
     def mend_line(line: str) -> str:
-        if line.isascii() or not (is_sure_of_all or garbling.has_sign_of_utf8(line)):
+        if not garbling.has_sign_of_utf8(line):
             return line
-        # ftfy passes over a line that could be right by itself, but the other lines have shown that it is not.
+        line = line.replace(garbling.BYTE_ORDER_MARK, "")
         mended = ftfy.fix_encoding(line)
-        return garbling.decoded(line) if is_sure_of_all and mended == line else mended
+        # ftfy passes over some faults that stand among right letters.
+        return mended if mended != line and not garbling.misread_utf8(mended).sure else garbling.decoded(mended)
 
-    return _in_prose(text, prose, lambda part: "\n".join(map(mend_line, part.split("\n"))))
+    # ftfy would take the end of "IRMÃ e" for an à.
+    characters = list(outside_code(text))
+    for match in [*doubtful, *re.finditer("(?<=[A-Z])[ÂÃ] ", text)]:
+        characters[match.start() : match.end()] = "\0" * len(match[0])
+    return _in_prose(text, "".join(characters), lambda part: "\n".join(map(mend_line, part.split("\n"))))
 
 
 def _from_code_page(text: str) -> str:
