@@ -19,7 +19,7 @@ class Limits(NamedTuple):
 
     tokens: int
     tiles: int | None
-    overflow: Overflow
+    overflow: Overflow | None  # by default a chat keeps its start, and a document is cut into pieces
 
 
 @dataclass(frozen=True, kw_only=True)

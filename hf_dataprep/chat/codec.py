@@ -1,11 +1,10 @@
 """From rows to sequences of ids: read each chat, lay out its media, tokenize it, and make it fit."""
 
 import math
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from hf_dataprep.chat.preferences import LabelHint, label_hints
 from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template import MEDIA_SLOT, Template, added_ids, special_ids
 from hf_dataprep.chat.template_choice import NO_TEMPLATE, TemplateChoice, load_for_encoding
+from hf_dataprep.chat.windows import WindowTally, all_windows, first_window
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row
 from hf_dataprep.io.rows import TURN_COLUMNS
@@ -32,11 +32,13 @@ from hf_dataprep.tokenizer.loading import TokenizerLike, digest, serialize
 
 _SPELLED_OUT = "special token in the text spelled out"
 TOO_LONG = "too long"
+TRUNCATED = "truncated"
+_SPLIT = "split into several sequences"
 TOO_MANY_IMAGES = "too many images"
 
 ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
 _ALWAYS_ENCODED = 1_000_000  # characters
-_VERSION = 4  # raise this when results change
+_VERSION = 5  # raise this when results change
 
 
 class InputRows(NamedTuple):
@@ -82,6 +84,7 @@ class EncodedRows:
     tokens_left_out: Counter[str] = field(default_factory=Counter)  # of rows that were encoded, by reason
     label_hints: set[LabelHint] = field(default_factory=set)
     kinds: set[str] = field(default_factory=set)  # of the sequences
+    tally: WindowTally = field(default_factory=WindowTally)
 
     def add(self, later: "EncodedRows") -> None:
         self.sequences |= later.sequences
@@ -91,6 +94,7 @@ class EncodedRows:
         self.tokens_left_out += later.tokens_left_out
         self.label_hints |= later.label_hints
         self.kinds |= later.kinds
+        self.tally.add(later.tally)
 
 
 class _PlacedMedium(NamedTuple):
@@ -105,7 +109,7 @@ class _ReadyChat(NamedTuple):
 
     chat: Chat
     media: list[_PlacedMedium]
-    draft: object  # whatever its template makes of it
+    draft: object  # whatever its template makes of it, or None if it is too long to be worth that
 
 
 class ChatCodec:
@@ -187,66 +191,46 @@ class ChatCodec:
             yield self._encode_rows(lot, MediaReader(self._media, given.folder), scratch)
 
     def _encode_rows(self, rows: Mapping[int, Row], files: MediaReader, scratch: Scratch) -> EncodedRows:
-        sequences: dict[int, EncodedSequence] = {}
-        problems: dict[int, Problem] = {}
-        tokens_left_out: Counter[str] = Counter()
-
-        def keep_if_fit(position: int, sequence: EncodedSequence, may_be_cut: bool = False) -> None:
-            try:
-                sequences[position] = self._checked(sequence, may_be_cut)
-            except Unusable as error:
-                problems[position] = error.problem
-                tokens_left_out[error.problem.reason] += len(sequence.signed_ids)
-
+        encoded = EncodedRows(media_folders=files.folders_read, media_files=files.files_sought)
         ready: dict[int, _ReadyChat] = {}
         for position, row in rows.items():
             try:
                 if is_encoded(row, self._reader.messages_column):
                     sequence = read_encoded(row, scratch, self.layout, self._num_ids)
-                    keep_if_fit(position, sequence, self._limits.overflow == "split" and not sequence.pictures)
+                    may_be_cut = self._limits.overflow == "split" and not sequence.pictures
+                    encoded.sequences[position] = self._checked(sequence, may_be_cut, encoded)
                 else:
                     ready[position] = self._prepare(row, files, scratch)
             except Unusable as error:
-                problems[position] = error.problem
+                encoded.problems[position] = error.problem
 
         # One call for all the chats, because the engine is far faster on many texts than on one.
-        all_ids = self._template.tokenize([chat.draft for chat in ready.values()]) if ready else []
-        for (position, (chat, media, _)), ids in zip(ready.items(), all_ids, strict=True):
+        drafts = [one.draft for one in ready.values() if one.draft is not None]
+        all_ids = iter(self._template.tokenize(drafts) if drafts else [])
+        for position, (chat, media, draft) in ready.items():
+            encoded.tally.count_calls(chat)
             try:
-                whole = self._with_media(ids, chat, media)
-                sequence = self._truncated(whole, chat, media)
+                whole = None if draft is None else self._with_media(self._labelled(next(all_ids)), chat, media)
+                if whole is None or self._excess(whole):
+                    encoded.sequences[position] = self._made_to_fit(whole, chat, media, encoded)
+                else:
+                    encoded.sequences[position] = self._checked(whole, True, encoded)
             except Unusable as error:
-                problems[position] = error.problem
-                continue
-            if sequence is not whole:
-                tokens_left_out["truncated"] += len(whole.signed_ids) - len(sequence.signed_ids)
-            keep_if_fit(position, sequence)
+                encoded.problems[position] = error.problem
 
-        in_order = dict(sorted(sequences.items()))
         unencoded = (row for row in rows.values() if not is_encoded(row, self._reader.messages_column))
         hints = label_hints(unencoded, self._reader.label_column)
-        return EncodedRows(in_order, problems, files.folders_read, files.files_sought, tokens_left_out, hints)
+        return replace(encoded, sequences=dict(sorted(encoded.sequences.items())), label_hints=hints)
 
     def _prepare(self, row: Row, files: MediaReader, scratch: Scratch) -> _ReadyChat:
-        chat = self._worth_encoding(self._reader.read(row, self._expects_media))
+        chat = self._reader.read(row, self._expects_media)
+        if self._learn == "last":
+            chat = chat.with_last_answer_learned()
         media = [self._place(medium, files, scratch) for turn in chat.turns for medium in turn.media]
         if any(self._spelled_out.search(turn.text) for turn in chat.turns):
             chat.notes.add(_SPELLED_OUT)
-        return _ReadyChat(chat, media, self._draft(chat))
-
-    def _draft(self, chat: Chat) -> object:
-        return self._template.draft(chat.with_last_answer_learned() if self._learn == "last" else chat)
-
-    def _worth_encoding(self, chat: Chat) -> Chat:
-        """Cut or refuse a chat that cannot fit, before encoding it takes gigabytes."""
-        characters_so_far = list(accumulate(len(turn.text) for turn in chat.turns))
-        if characters_so_far[-1] <= self._most_characters:
-            return chat
-        ends = [end for end in chat.exchange_ends() if characters_so_far[end - 1] <= self._most_characters]
-        if ends and self._limits.overflow == "truncate":
-            return chat.cut(ends[-1])
-        detail = f"It has {characters_so_far[-1]:,} characters, and max_length is {self._limits.tokens:,}."
-        raise self._overflow(TOO_LONG, detail)
+        is_huge = _characters(chat) > self._most_characters  # encoding it could take gigabytes
+        return _ReadyChat(chat, media, None if is_huge else self._template.draft(chat))
 
     def _place(self, medium: Media, files: MediaReader, scratch: Scratch) -> _PlacedMedium:
         self.layout.check_tokens()
@@ -259,15 +243,17 @@ class ChatCodec:
             pictures.append(StoredPicture(scratch.store_bytes(picture.data), grid))
         return _PlacedMedium(~np.array(ids, np.int32), pictures)  # none of them is learned
 
-    def _truncated(self, whole: EncodedSequence, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
-        if self._limits.overflow == "truncate" and self._excess(whole):
-            return self._longest_fitting_start(chat, media) or whole
-        return whole
+    def _labelled(self, ids: SignedIds, is_later_window: bool = False) -> SignedIds:
+        """All text is learned but media, and the first token, which in a pack would be learned from the chat before."""
+        if self._learn != "all":
+            return ids
+        learned = np.where((ids < 0) & (ids != MEDIA_SLOT), ~ids, ids)
+        context = int((ids >= 0).argmax()) if is_later_window else 1
+        learned[:context] = ids[:context]
+        return learned
 
     def _with_media(self, ids: SignedIds, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence:
         """Put each medium's tokens in the slot that the template left for it."""
-        if self._learn == "all":
-            ids = _all_learned(ids)
         if media:  # a chat that was cut has only the first of them
             media = media[: sum(len(turn.media) for turn in chat.turns)]
         if not media:
@@ -287,31 +273,67 @@ class ChatCodec:
         tiles = sum(self.layout.count_tiles(picture.grid) for picture in pictures)
         return EncodedSequence(np.concatenate(runs), pictures, tiles, notes=chat.notes)
 
-    def _longest_fitting_start(self, chat: Chat, media: list[_PlacedMedium]) -> EncodedSequence | None:
-        """The most whole exchanges that fit. Each try is encoded afresh, since a template may move the system text."""
+    def _made_to_fit(
+        self, whole: EncodedSequence | None, chat: Chat, media: list[_PlacedMedium], encoded: EncodedRows
+    ) -> EncodedSequence:
+        """The windows of a chat that is too long, end to end. What that costs is counted in `encoded`."""
+        try:
+            windows = self._windows(chat, media)
+            all_ids = self._template.tokenize(list(map(self._template.draft, windows))) if windows else []
+        except Unusable:  # the template takes the chat only whole
+            windows, all_ids = [], []
+        answers_left_out_before = encoded.tally.answers_left_out
+        encoded.tally.count_loss(chat, windows)
+        if not windows:
+            if whole is not None:
+                self._checked(whole, False, encoded)
+            detail = f"It has {_characters(chat):,} characters, and max_length is {self._limits.tokens:,}."
+            raise self._overflow(TOO_LONG, detail)
 
-        def encode_up_to(end: int) -> EncodedSequence:
-            shorter = chat.cut(end)
-            [ids] = self._template.tokenize([self._draft(shorter)])
-            return self._with_media(ids, shorter, media)
+        parts = [self._labelled(ids, is_later_window=number > 0) for number, ids in enumerate(all_ids)]
+        sequence = self._with_media(np.concatenate(parts), windows[0], media)
+        sequence.cuts = tuple(accumulate(map(len, parts[:-1])))
+        lost_answers = encoded.tally.answers_left_out > answers_left_out_before
+        if sequence.cuts:
+            sequence.notes.add(_SPLIT)
+        if lost_answers or not sequence.cuts:
+            sequence.notes.add(TRUNCATED)
 
-        def overflows(end: int) -> bool:
-            return self._excess(encode_up_to(end)) is not None
+        if whole is not None:
+            shortfall = len(whole.signed_ids) - len(sequence.signed_ids)
+            unlearned = _count_learned(whole) - _count_learned(sequence) if lost_answers else 0
+            left_out = max(shortfall, unlearned, 0)
+            encoded.tokens_left_out[TRUNCATED] += left_out
+            encoded.tally.tokens_repeated += left_out - shortfall
+        return sequence
 
-        ends = chat.exchange_ends()[:-1]  # the last is that of the whole chat
-        num_fitting = bisect_left(ends, True, key=overflows)
-        return encode_up_to(ends[num_fitting - 1]) if num_fitting else None
+    def _windows(self, chat: Chat, media: list[_PlacedMedium]) -> list[Chat]:
+        """Each try is rendered afresh, since a template may move the system text."""
+        max_length, max_tiles, overflow = self._limits
 
-    def _checked(self, sequence: EncodedSequence, may_be_cut: bool) -> EncodedSequence:
-        """Refuse a sequence that does not fit, or that teaches nothing."""
-        excess = self._excess(sequence)
-        if excess and not may_be_cut:
-            raise excess
+        def fullness(window: Chat) -> float:
+            if _characters(window) > self._most_characters:
+                return math.inf
+            [ids] = self._template.tokenize([self._template.sketch(replace(window, notes=set()))])
+            sequence = self._with_media(ids, window, media)
+            return max(len(sequence.signed_ids) / max_length, sequence.tiles / (max_tiles or math.inf))
+
+        if overflow in ("skip", "raise"):
+            return []
+        if overflow == "split" and not media:  # a row's pictures all go into one pack
+            return list(all_windows(chat, fullness))
+        return list(filter(None, [first_window(chat, fullness)]))
+
+    def _checked(self, sequence: EncodedSequence, may_be_long: bool, encoded: EncodedRows) -> EncodedSequence:
+        """Refuse a sequence that does not fit, or that teaches nothing, and count its tokens in `encoded`."""
+        fault = None if may_be_long else self._excess(sequence)
         ids = sequence.signed_ids
         # The last token is nearly always learned, which spares a look at the others.
-        learns = len(ids) > 0 and (ids[-1] >= 0 or ids.max() >= 0)
-        if not learns:
-            raise Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
+        if not fault and not (len(ids) > 0 and (ids[-1] >= 0 or ids.max() >= 0)):
+            fault = Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
+        if fault:
+            encoded.tokens_left_out[fault.problem.reason] += len(ids)
+            raise fault
         return sequence
 
     def _excess(self, sequence: EncodedSequence) -> Unusable | None:
@@ -327,15 +349,16 @@ class ChatCodec:
     def _overflow(self, reason: str, detail: str) -> Unusable:
         if self._limits.overflow != "raise":
             return Unusable(reason, detail, is_expected=True)
-        fix = 'Raise that, or use `overflow="skip"` or `overflow="truncate"`.'
+        fix = 'Raise that, or use `overflow="split"` or `overflow="truncate"`.'
         return Unusable(reason, f"{detail} {fix}", is_expected=True, is_fatal=True)
 
 
-def _all_learned(ids: SignedIds) -> SignedIds:
-    """But for media, and the first token, which in a pack would be learned from the chat before."""
-    learned = np.where((ids < 0) & (ids != MEDIA_SLOT), ~ids, ids)
-    learned[0] = ids[0]
-    return learned
+def _characters(chat: Chat) -> int:
+    return sum(len(turn.text) for turn in chat.turns)
+
+
+def _count_learned(sequence: EncodedSequence) -> int:
+    return int(np.count_nonzero(sequence.signed_ids >= 0))
 
 
 def is_nan(value: object) -> bool:

@@ -33,7 +33,7 @@ from hf_dataprep.tokenizer.loading import TokenizerLike
 
 logger = logging.getLogger(__name__)
 
-ALGORITHM_VERSION = "3"  # raise this when the packs change, or old caches would be reused
+ALGORITHM_VERSION = "4"  # raise this when the packs change, or old caches would be reused
 
 Files = PathOrUrl | Sequence[PathOrUrl]
 
@@ -142,7 +142,7 @@ class MistralPackBuilder(datasets.ArrowBasedBuilder):
         """The packs of this split, and of the other one if both come from the same files."""
         opened = self._packer.open(self._files_by_split["train" if self._holds_out else split], Runner.choose(workers))
         splits, tables = opened.pack()
-        report = pack_report(opened, splits, settings={})
+        report = pack_report(opened, splits, settings={"overflow": opened.plan.limits.overflow})
         log_left_out(report["rows_in"], report["rows_left_out"])
         for warning in warnings_of(report):
             logger.warning(warning)

@@ -36,6 +36,7 @@ _STRAY_CHAT = Problem("a chat among other rows", NO_TEMPLATE)
 
 # What configs call a model's context.
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+_LONGEST_WITHOUT_A_CONTEXT = 32_768  # which every Mistral model takes, whose tokenizer files state none
 
 _BUILDING = threading.RLock()  # opening a tokenizer may import transformers, which two threads cannot do at once
 
@@ -54,7 +55,9 @@ class RowCodec:
         # transformers' wrapper of `mistral-common` starts a text with the BOS, which its tekken file alone does not.
         self._mistral_wrapper = tokenizer if hasattr(tokenizer, "_tokenizer_path") else None
         self._tokenizer = locate(tokenizer) if is_location(tokenizer) else load_for_encoding(tokenizer)
-        self.limits = plan.limits._replace(tokens=_choose_max_length(plan.limits.tokens, self._tokenizer))
+        usual, self._longest = _choose_lengths(plan, self._tokenizer)
+        self.limits = plan.limits._replace(tokens=usual)
+        self._trust_ids = plan.trust_ids
         self.template = template
         self._media = media
         self._end_token = plan.end_token
@@ -77,7 +80,9 @@ class RowCodec:
         with _BUILDING:
             if self._plain is None:
                 tokenizer = self._mistral_wrapper or self._tokenizer
-                self._plain = PlainCodec(tokenizer, self._end_token, self.template.reader, self.limits)
+                self._plain = PlainCodec(
+                    tokenizer, self._end_token, self.template.reader, self.limits, self._longest, self._trust_ids
+                )
             return self._plain
 
     @property
@@ -85,8 +90,13 @@ class RowCodec:
         with _BUILDING:
             if self._chat is None:
                 self._tokenizer = load_for_encoding(self._tokenizer)
-                self._chat = ChatCodec(self._tokenizer, self.template, self._media, self.limits)
+                limits = self.limits._replace(tokens=self._longest)
+                self._chat = ChatCodec(self._tokenizer, self.template, self._media, limits)
             return self._chat
+
+    def settled(self, plan: Plan) -> Plan:
+        """With the lengths that the tokenizer's model takes."""
+        return replace(plan, limits=self.limits, longest=self._longest)
 
     def resolve(self, kind: SeenKind) -> Kind:
         if kind == "chats or completions":
@@ -104,7 +114,8 @@ class RowCodec:
         return self.chat.layout.name if has_pictures or ("chats" in kinds and self.chat.has_media(columns)) else None
 
     def cache_key(self) -> tuple[object, ...]:
-        return self._built_at_once, self._for_a_later_template, self._group_by, self._is_concatenating
+        settings = (self._longest, self._trust_ids, self._group_by, self._is_concatenating)
+        return self._built_at_once, self._for_a_later_template, settings
 
     def __getstate__(self) -> dict[str, object]:
         """A worker may not have the tokenizer's files, so it gets the tokenizer, unless it has nothing to build."""
@@ -185,16 +196,20 @@ def _set_groups(encoded: EncodedRows, given: InputRows, group_by: str) -> None:
         sequence.group = None if is_nan(value) else value
 
 
-def _choose_max_length(asked: int, tokenizer: "Path | PreTrainedTokenizerBase") -> int:
-    context = _context_of(tokenizer) or MAX_LENGTH
+def _choose_lengths(plan: Plan, tokenizer: "Path | PreTrainedTokenizerBase") -> tuple[int, int]:
+    """The length of a pack, and the one that it may grow to."""
+    context = _context_of(tokenizer)
+    asked = plan.limits.tokens
     if asked == UNSTATED:
-        return min(USUAL_MAX_LENGTH, context)
-    if asked > context:
+        longest = context or _LONGEST_WITHOUT_A_CONTEXT
+        usual = min(USUAL_MAX_LENGTH, longest)
+        return usual, usual if plan.strategy == "concatenate" else longest
+    if context and asked > context:
         raise DataprepError(
             f"`max_length` is {asked:,}, and the tokenizer's model takes {context:,} tokens. Lower it. For a model "
             "whose context you have lengthened, give a folder with the tokenizer and the new config.json."
         )
-    return asked
+    return asked, asked
 
 
 def _context_of(tokenizer: "Path | PreTrainedTokenizerBase") -> int | None:

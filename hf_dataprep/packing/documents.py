@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hf_dataprep.chat.choices import Limits, Overflow
-from hf_dataprep.chat.codec import TOO_LONG, EncodedRows, InputRows
+from hf_dataprep.chat.codec import TOO_LONG, TRUNCATED, EncodedRows, InputRows
 from hf_dataprep.chat.encoded_rows import is_encoded_document, read_signed_ids
 from hf_dataprep.chat.messages import EncodedSequence, SignedIds, Unusable
 from hf_dataprep.chat.preferences import check_label, label_hints
@@ -22,7 +22,7 @@ from hf_dataprep.io.guard import REPORT_FILE, is_our_report
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import NO_TEXT, TURN_COLUMNS, NotText, read_row_text
-from hf_dataprep.packing.options import Kind
+from hf_dataprep.packing.options import Kind, TrustIds
 from hf_dataprep.pipeline.origins import CHAT_COLUMNS, chat_kind, filled_fields
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.loading import TokenizerLike
@@ -35,6 +35,10 @@ SeenKind = Kind | Literal["chats or completions", "encoded documents"]
 
 _EMPTY = Problem(NO_TEXT, "If the text is in another column, name that with `text_columns`.", is_expected=True)
 _NO_PAIR = Problem("not a prompt and completion", "It needs text in both of those columns. Check `kind`.")
+_HOW_TO_VOUCH = (
+    'If you know that they are this tokenizer\'s, set `trust_ids="whole"`, or `trust_ids="blocks"` if the rows are '
+    "parts of longer texts, which get no end token."
+)
 
 # For telling whether ids are those of the text beside them. Two tokenizers give next to no pair of ids in common.
 _ROWS_COMPARED = 8
@@ -140,11 +144,21 @@ def _report_in(folder: Location) -> Report | None:
 class PlainCodec:
     """Encodes text as `tokenizer(text)` does, with control strings kept as text, and ends it with one end token."""
 
-    def __init__(self, tokenizer: TokenizerLike, end_token: str | None, reader: ChatReader, limits: Limits) -> None:
+    def __init__(
+        self,
+        tokenizer: TokenizerLike,
+        end_token: str | None,
+        reader: ChatReader,
+        limits: Limits,
+        longest: int,
+        trust_ids: TrustIds | None,
+    ) -> None:
         self.encoder = TextEncoder(tokenizer, end_token=end_token)
         self._reader = reader
         self._max_length = limits.tokens
-        self._overflow = limits.overflow
+        self._longest = longest  # for completions, which packs grow to suit
+        self._overflow = limits.overflow or "skip"
+        self._trust_ids = trust_ids
 
     def cache_key(self) -> tuple[object, ...]:
         return self.encoder, self._max_length, self._overflow, self._reader.label_column
@@ -177,7 +191,8 @@ class PlainCodec:
         """Rows that have ids. They get an end token if they are known to be whole, since others may be blocks."""
         encoded = EncodedRows()
         end_id = self.encoder.end_token_id
-        with_text = {} if tokenizing else {at: row["text"] for at, row in rows.items() if _has_text(row)}
+        is_known = tokenizing or self._trust_ids
+        with_text = {} if is_known else {at: row["text"] for at, row in rows.items() if _has_text(row)}
         own_ids = dict(zip(with_text, self._own_ids(with_text.values()), strict=True))
         for position, row in rows.items():
             try:
@@ -188,7 +203,8 @@ class PlainCodec:
             if not len(ids):
                 encoded.problems[position] = _EMPTY
                 continue
-            lacks_its_end = not tokenizing.has_ended_rows if tokenizing else row["input_ids"] == own_ids.get(position)
+            is_whole = self._trust_ids == "whole" or row["input_ids"] == own_ids.get(position)
+            lacks_its_end = not tokenizing.has_ended_rows if tokenizing else is_whole
             if lacks_its_end and row["input_ids"][-1] != end_id:
                 ids = np.append(ids, np.int32(_required(end_id)))
             self._add_document(encoded, position, ids, set())
@@ -223,26 +239,41 @@ class PlainCodec:
             self._add(encoded, position, EncodedSequence(ids), self._overflow)
         return encoded
 
-    def check_ids(self, rows: Iterable[Row], tokenizing: Tokenizing | None) -> None:
-        """Refuse another tokenizer's ids: by the report of `tokenize`, or else by the text that stands beside them."""
+    def check_ids(self, rows: Sequence[Row], tokenizing: Tokenizing | None) -> None:
+        """Refuse ids that may be another tokenizer's. The report of `tokenize` tells, or the user, or their text."""
         if tokenizing and not self.encoder.has_digest(tokenizing.tokenizer_digest):
             raise DataprepError(
                 f"{tokenizing.input_label} was tokenized with another tokenizer, so its ids mean other text. "
                 "Pack with that one, or pack the text itself."
             )
-        if not tokenizing and not self._fit_their_texts(islice(rows, _ROWS_COMPARED)):
+        if tokenizing or self._trust_ids:
+            return
+        with_text = list(islice(((row, text) for row in rows if (text := self._text_of(row))), _ROWS_COMPARED))
+        if not with_text and any(row["input_ids"] for row in rows):
+            raise DataprepError(
+                "The rows have input_ids and no text, so nothing shows which tokenizer gave them. If `tokenize` did, "
+                f"pack its result or its folder itself. {_HOW_TO_VOUCH}"
+            )
+        if not self._fit_their_texts(with_text):
             raise DataprepError(
                 "The rows' input_ids are not what this tokenizer makes of their text. Pack with the one that gave "
-                "them, or remove input_ids. If the ids are of other text, remove the text."
+                f"them, or remove input_ids. {_HOW_TO_VOUCH}"
             )
 
-    def _fit_their_texts(self, rows: Iterable[Row]) -> bool:
+    def _text_of(self, row: Row) -> str:
+        column = self._reader.messages_column
+        try:
+            return read_row_text(row, [column] if column and column in row else None).text
+        except NotText:
+            return ""
+
+    def _fit_their_texts(self, rows: Iterable[tuple[Row, str]]) -> bool:
         """Roughly, since the ids may have been truncated or put into a template."""
         in_common = 0
         compared = 0
-        for row in rows:
-            with suppress(NotText, TypeError):  # such a row is reported when it is read
-                [own_ids] = self._own_ids([read_row_text(row).text])
+        for row, text in rows:
+            with suppress(TypeError):  # such a row is reported when it is read
+                [own_ids] = self._own_ids([text])
                 own_pairs = set(pairwise(own_ids))
                 given_pairs = set(pairwise(row["input_ids"]))
                 if (fewer := min(len(own_pairs), len(given_pairs))) >= _FEWEST_PAIRS:
@@ -263,14 +294,15 @@ class PlainCodec:
 
     def _add(self, encoded: EncodedRows, position: int, sequence: EncodedSequence, overflow: Overflow) -> None:
         length = len(sequence.signed_ids)
-        start = sequence.signed_ids[: self._max_length]
-        if length <= self._max_length or overflow == "split":
+        max_length = self._max_length if sequence.is_document else self._longest
+        start = sequence.signed_ids[:max_length]
+        if length <= max_length or overflow == "split":
             encoded.sequences[position] = sequence
         elif overflow == "truncate" and start.max() >= 0:
-            encoded.sequences[position] = replace(sequence, signed_ids=start, notes={"truncated"})
-            encoded.tokens_left_out["truncated"] += length - self._max_length
+            encoded.sequences[position] = replace(sequence, signed_ids=start, notes={TRUNCATED})
+            encoded.tokens_left_out[TRUNCATED] += length - max_length
         else:
-            detail = f'It has {length:,} tokens, and max_length is {self._max_length:,}. `overflow="split"` cuts it.'
+            detail = f'It has {length:,} tokens, and max_length is {max_length:,}. `overflow="split"` cuts it.'
             encoded.problems[position] = Problem(TOO_LONG, detail, is_expected=True, is_fatal=overflow == "raise")
             encoded.tokens_left_out[TOO_LONG] += length
 

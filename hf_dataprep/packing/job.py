@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hf_dataprep.chat.chat_format import ChatFormat
-from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES
+from hf_dataprep.chat.codec import TOO_LONG, TOO_MANY_IMAGES, TRUNCATED
+from hf_dataprep.chat.jinja.checking import TOOLS_DROPPED
 from hf_dataprep.chat.messages import SignedIds, input_ids_of
 from hf_dataprep.chat.template_choice import load_chat_tokenizer
+from hf_dataprep.chat.windows import WindowTally
 from hf_dataprep.core.options import as_column_list, declarations, takes
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError, printable
@@ -26,6 +28,7 @@ from hf_dataprep.packing.options import CHATS, MEDIA, PIXTRAL, TILED, ChatOption
 from hf_dataprep.packing.packer import OpenCorpus, Packer
 from hf_dataprep.packing.plan import media_of, plan_of, template_of
 from hf_dataprep.packing.splits import LEFT_OVER, NOT_DRAWN, Split, Splits
+from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.tables import Tables, write_parquet
@@ -43,10 +46,12 @@ _HISTOGRAM_BINS = 64
 _LOSS_WORTH_A_WARNING = 0.03  # of the tokens
 _MOST_EPOCHS = 4  # a rule of thumb, beyond which there is a warning
 
-_LONGER_PACKS = 'A larger `max_length` would keep them, and `overflow="split"` cuts any row but a chat into pieces.'
+_MOST_TOOLS_SHOWN = 10
+
+_LONGER_PACKS = '`overflow="split"` goes on in further sequences, and a larger `max_length` keeps more in one.'
 _HOW_TO_KEEP = {
     TOO_LONG: _LONGER_PACKS,
-    "truncated": _LONGER_PACKS,
+    TRUNCATED: _LONGER_PACKS,
     TOO_MANY_IMAGES: "A larger `max_num_image` would keep them.",
     LEFT_OVER: '`strategy="best_fit"` would keep them.',
 }
@@ -57,7 +62,7 @@ _RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3
 
 
 class Packed(DatasetResult):
-    """`dataset` has a row for each pack to train on. `chat_format` has the chats' template and stop tokens, or is None."""
+    """`dataset` has a row for each pack to train on. `chat_format` has the template and stop tokens of any chats."""
 
     def __init__(
         self,
@@ -151,7 +156,7 @@ def _settings(options: PackOptions, opened: OpenCorpus) -> dict[str, object]:
         **options.only(CorpusPackingOptions).settings(),
         "template": codec.chat.template_name if has_chats else options.template,
         "chat_template_digest": digest(repr(jinja)) if has_chats and jinja else None,
-        "max_length": codec.limits.tokens,
+        "max_length": opened.plan.limits.tokens,
         "overflow": codec.limits.overflow,
         "media_root": options.media_root and public_name(options.media_root),
         "text_columns": as_column_list(options.text_columns),
@@ -168,9 +173,12 @@ def pack_report(opened: OpenCorpus, splits: Splits, settings: dict[str, object])
 
     sections = {
         "kinds": sorted(opened.kinds),
-        **_figures(splits.train, opened.codec.limits.tokens),
+        **_figures(splits.train, opened.plan.limits.tokens),
+        "length_grew": opened.plan.limits.tokens > opened.codec.limits.tokens,
         "rows_changed": dict(sorted(splits.store.notes.items())),
-        **_token_accounts(splits, opened.tokens_left_out, tokens_left_out),
+        **_token_accounts(splits, opened, tokens_left_out),
+        "answers_left_out": opened.tally.answers_left_out,
+        "calls_left_out": _calls_left_out(opened.tally),
         "validation": _split_size(splits.validation) if splits.validation else None,
         "sources": _sources(splits, mix) if mix.entries else None,
         "token_budget": mix.tokens,
@@ -216,18 +224,27 @@ def _figures(train: Split, max_length: int) -> dict[str, object]:
     }
 
 
-def _token_accounts(splits: Splits, while_encoding: Counter[str], while_packing: Counter[str]) -> dict[str, object]:
-    tokens_in = int(splits.store.lengths.sum()) + while_encoding.total()
+def _token_accounts(splits: Splits, opened: OpenCorpus, while_packing: Counter[str]) -> dict[str, object]:
+    as_context = opened.tally.tokens_repeated
+    tokens_in = int(splits.store.lengths.sum()) - as_context + opened.tokens_left_out.total()
+    tokens_repeated = splits.tokens_repeated + as_context
     tokens_out = sum(int(split.lengths.sum()) for split in splits.by_name.values())
-    left_out = while_encoding + while_packing
-    if tokens_in + splits.tokens_repeated != tokens_out + left_out.total():
+    left_out = opened.tokens_left_out + while_packing
+    if tokens_in + tokens_repeated != tokens_out + left_out.total():
         raise RuntimeError(f"Tokens are unaccounted for: {tokens_in} in, {tokens_out} out, left out {dict(left_out)}.")
     return {
         "tokens_in": tokens_in,
-        "tokens_repeated": splits.tokens_repeated,
+        "tokens_repeated": tokens_repeated,
         "tokens_out": tokens_out,
         "tokens_left_out": dict(sorted(left_out.items())),
     }
+
+
+def _calls_left_out(tally: WindowTally) -> list[dict[str, object]]:
+    """The tool that lost the largest share comes first. Its name is a value, so that a saved report withholds it."""
+    lost = tally.calls_left_out
+    names = sorted(lost, key=lambda name: (-lost[name] / tally.calls[name], name))
+    return [{"tool": name, "left_out": lost[name], "calls": tally.calls[name]} for name in names]
 
 
 def _sources(splits: Splits, mix: Mix) -> list[dict[str, object]]:
@@ -296,9 +313,11 @@ def _summary_lines(report: Report) -> list[str]:
     repeated = f", {report['tokens_repeated']:,} repeated" if report["tokens_repeated"] else ""
     lines.append(f"{report['tokens_in']:,} tokens in{repeated}, {report['tokens_out']:,} packed")
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
+    lines += _lost_answer_lines(report)
 
+    grown = f" of {report['options']['max_length']:,} tokens, to suit the longest chat" if report["length_grew"] else ""
     lines.append(
-        f"{_count(report['packs'], 'pack')}, {report['fill']:.1%} full; "
+        f"{_count(report['packs'], 'pack')}{grown}, {report['fill']:.1%} full; "
         f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
     )
     for source in report["sources"] or ():
@@ -308,6 +327,17 @@ def _summary_lines(report: Report) -> list[str]:
     if validation := report["validation"]:
         lines.append(f"Validation: {_count(validation['packs'], 'pack')}, from {_count(validation['rows'], 'row')}")
     return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
+
+
+def _lost_answer_lines(report: Report) -> list[str]:
+    if not report["answers_left_out"]:
+        return []
+    lines = [f"{_count(report['answers_left_out'], 'answer')} left out, from chats that are too long"]
+    shown, others = report["calls_left_out"][:_MOST_TOOLS_SHOWN], report["calls_left_out"][_MOST_TOOLS_SHOWN:]
+    lines += [f"  {one['left_out']:,} of {_count(one['calls'], 'call')} of {printable(one['tool'])}" for one in shown]
+    if others:
+        lines.append(f"  {_count(sum(one['left_out'] for one in others), 'call')} of other tools")
+    return lines
 
 
 def _count(number: int, noun: str) -> str:
@@ -328,19 +358,33 @@ def warnings_of(report: Report) -> list[str]:
     lost = {reason: count for reason, count in report["tokens_left_out"].items() if reason in _HOW_TO_KEEP}
     if sum(lost.values()) > _LOSS_WORTH_A_WARNING * wanted:
         reason = max(lost, key=lost.__getitem__)
-        warnings.append(
-            f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {_HOW_TO_KEEP[reason]}"
-        )
+        fix = _HOW_TO_KEEP[reason]
+        if fix == _LONGER_PACKS and report["options"].get("overflow") == "split":
+            fix = "Even one exchange is longer than a pack. A larger `max_length` would keep them."
+        warnings.append(f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {fix}")
+    if report["rows_changed"].get(TOOLS_DROPPED) and report["options"].get("template") == "chat_template":
+        warnings.append('The chat template does not list tools. `chat_template="tools"` adds them to its format.')
     return warnings
 
 
 def show_chats(options: PackOptions, count: int, in_colour: bool) -> Iterator[str]:
     """The first `count` chats that would be packed, each under a heading."""
     tokenizer = load_chat_tokenizer(options.tokenizer)
-    for row, sequence in islice(_open(options, Runner()).sequences(), count):
-        ids = sequence.signed_ids
-        heading = f"--- row {row}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
-        yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"
+    opened = _open(options, Runner())
+    for row, sequence in islice(opened.sequences(), count):
+        for ids in np.split(sequence.signed_ids, sequence.cuts):
+            place = printable(_place_of(row, opened.corpus))
+            heading = f"--- {place}: {len(ids):,} tokens, {np.count_nonzero(ids >= 0):,} learned"
+            yield f"{heading}\n{_marked_text(ids, tokenizer, _IN_GREEN if in_colour else _IN_BRACKETS)}"
+
+
+def _place_of(row: int, corpus: Corpus) -> str:
+    """Such as "chats.jsonl, row 64", for a row that the scan has reached."""
+    for one, num_rows in zip(corpus.inputs, corpus.rows_reached, strict=True):
+        if row < num_rows:
+            return f"{one.label}, row {row + 1}"
+        row -= num_rows
+    raise RuntimeError("The scan gave a row that it has not counted.")
 
 
 def _marked_text(signed_ids: SignedIds, tokenizer: "PreTrainedTokenizerBase", mark: str) -> str:

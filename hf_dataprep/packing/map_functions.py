@@ -77,7 +77,9 @@ class ChatEncoder:
 
     @init_takes(ChatEncoderOptions)
     def __init__(self, options: ChatEncoderOptions) -> None:
-        limits = Limits(options.max_length or MAX_LENGTH, options.max_num_image, options.overflow)
+        if options.overflow == "split":
+            raise DataprepError('ChatEncoder gives one sequence a row. For `overflow="split"`, use ChatPacker.')
+        limits = Limits(options.max_length or MAX_LENGTH, options.max_num_image, options.overflow or "skip")
         self._codec = ChatCodec(options.tokenizer, template_of(options), media_of(options), limits)
         if not self._codec.template_name:
             raise DataprepError(NO_TEMPLATE)
@@ -122,7 +124,7 @@ class ChatPackerOptions(BatchPackingOptions):
     _: KW_ONLY
     on_error: OnError = "raise"
 
-    # The keywords that the caller wrote. `overflow` and `shuffle` act only if they are among them.
+    # The keywords that the caller wrote. `shuffle` acts only if it is among them.
     stated: ClassVar[frozenset[str]]
 
     if not TYPE_CHECKING:  # so that editors go on showing the keywords of `__init__`
@@ -147,13 +149,14 @@ class ChatPacker:
     @init_takes(ChatPackerOptions)
     def __init__(self, options: ChatPackerOptions) -> None:
         plan = plan_of(options, options.max_length)
+        plan = replace(plan, limits=plan.limits._replace(overflow=plan.limits.overflow or "skip"))  # no silent loss
         self._reading = Reading.stated(plan.kind, plan.text_columns)
         # All that it may need is built now, since `.map` caches by a state that must not change with use.
         self._kinds: list[Kind] = ["documents", "chats"] if plan.kind in (None, "chats") else ["documents"]
         self._codec = RowCodec(options.tokenizer, template_of(options), media_of(options), plan, self._kinds)
-        self._plan = replace(plan, limits=self._codec.limits, shuffle=plan.shuffle and "shuffle" in options.stated)
+        self._plan = replace(self._codec.settled(plan), shuffle=plan.shuffle and "shuffle" in options.stated)
         self._skips_any_problem = options.on_error == "skip"
-        self._skips_overflow = "overflow" in options.stated and options.overflow == "skip"
+        self._skips_overflow = options.overflow == "skip"
 
     def __getstate__(self) -> dict[str, object]:
         return _pickled_state(self, "chats" in self._kinds and self._codec.chat.may_read_media)
@@ -173,7 +176,7 @@ class ChatPacker:
         store = SequenceStore.of(
             [NumberedSequence(row_numbers[position], sequence) for position, sequence in encoded.sequences.items()]
         )
-        split = make_split(store, store.whole(), self._plan, keeps_short_packs=True)
+        split = make_split(store, store.whole(), self._plan.suited_to(store), keeps_short_packs=True)
         layout = self._codec.media_layout(self._kinds, encoded.columns, bool(store.pictures))
         packs = pack_tables(split, group_by, layout)
         table = pa.concat_tables([packs.schema.empty_table(), *packs.load_each()])

@@ -28,6 +28,7 @@ _MAX_GRID = 256
 
 Strategy = Literal["best_fit", "in_order", "concatenate"]
 Kind = Literal["documents", "chats", "completions"]  # what an input's rows are
+TrustIds = Literal["whole", "blocks"]
 
 USUAL_MAX_LENGTH = 4096
 _DEFAULT_REPLAY_SHARE = 0.2
@@ -36,7 +37,7 @@ Tokenizer = Annotated[TokenizerLike, Option("A tokenizer's folder, Hub id or fil
 MaxLength = Annotated[
     int | None,
     Option(
-        f"The most tokens in a pack. By default {USUAL_MAX_LENGTH}, or the model's context if that is shorter.",
+        f"The most tokens in a pack. By default {USUAL_MAX_LENGTH}, or what chats need, up to the model's context.",
         least=2,
         most=MAX_LENGTH,
     ),
@@ -79,9 +80,13 @@ class ChatOptions(Options):
         Option("System text goes where the template puts it, or before every later user turn.", topic=CHATS),
     ] = "template"
     overflow: Annotated[
-        Overflow,
-        Option("For a row that is too long: leave it out, keep its start, cut it into pieces, or stop.", topic=CHATS),
-    ] = "skip"
+        Overflow | None,
+        Option(
+            "For a row that is too long: leave it out, keep its start, go on in further sequences, or stop. "
+            "By default a chat keeps its start, and a document goes on.",
+            topic=CHATS,
+        ),
+    ] = None
 
     media: Annotated[bool | None, Option("Always, or never, read <image> and <video> as media.", topic=MEDIA)] = None
     media_layout: Annotated[
@@ -133,6 +138,13 @@ class BatchPackingOptions(ChatOptions):
     kind: Annotated[Kind | None, Option("What the rows are. By default each row's columns tell.", topic=READING)] = None
     text_columns: TextColumns = None
     end_token: EndToken = None
+    trust_ids: Annotated[
+        TrustIds | None,
+        Option(
+            "Vouch that the rows' input_ids are this tokenizer's: of whole rows, or blocks of a longer text.",
+            topic=READING,
+        ),
+    ] = None
 
     strategy: Annotated[
         Strategy, Option("Fill the packs, keep the order, or join all and cut it into full packs.", topic=PACKING)

@@ -17,6 +17,7 @@ from hf_dataprep.chat.messages import Unusable
 from hf_dataprep.chat.preferences import InputHints, once_labels_are_clear
 from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
+from hf_dataprep.chat.windows import WindowTally
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.inputs import Input
@@ -55,11 +56,12 @@ class OpenCorpus:
     entries: list[MixEntry]
     readings: list[Reading]
     codec: RowCodec
-    plan: Plan  # with the length that the tokenizer's model takes
+    plan: Plan  # with the length that the tokenizer's model takes, and once packed, the one that the chats need
 
     kinds: set[str] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
     tokens_left_out: Counter[str] = field(default_factory=Counter)
+    tally: WindowTally = field(default_factory=WindowTally)
     media_folders: set[str] = field(default_factory=set)  # those that were read from
 
     @property
@@ -80,6 +82,7 @@ class OpenCorpus:
         lots = self._encode(_StoreRows, rows)
         store = SequenceStore(replace(lot, rows=row_numbers[lot.rows]) for lot, row_numbers in lots)
         self.kinds = self.kinds or self.first_kinds
+        self.plan = plan = plan.suited_to(store)
         splits = make_splits(store, self.input_ranges(), plan)
 
         layout = self.codec.media_layout(self.kinds, self.corpus.ledger.columns, bool(store.pictures))
@@ -92,6 +95,8 @@ class OpenCorpus:
             layout = self.codec.media_layout(self.kinds | self.first_kinds, self.columns, bool(split.pieces.pictures))
             yield from pack_tables(split, self.plan.group_by, layout).load_each()
         log_left_out(self.corpus.ledger.num_rows, self.corpus.ledger.left_out)
+        if lost := self.tally.answers_left_out:
+            logger.warning(f'Left out {lost:,} answers of long chats. `overflow="split"` would keep them.')
 
     def sequences(self) -> Iterator[NumberedSequence]:
         """Each usable row in turn, whether or not the mix draws it."""
@@ -111,6 +116,7 @@ class OpenCorpus:
             self.columns.update(scanned.value.columns)
             self.media_folders.update(scanned.value.media_folders)
             self.tokens_left_out.update(scanned.value.tokens_left_out)
+            self.tally.add(scanned.value.tally)
             for lot in scanned.value.lots:
                 yield lot, scanned.row_numbers
 
@@ -157,7 +163,7 @@ class Packer:
                 corpus.check_start(_CheckFirstRow(readings, self.template.reader))
             self._codecs[kinds] = RowCodec(self.tokenizer, self.template, self.media, plan, kinds)
         codec = self._codecs[kinds]
-        return OpenCorpus(corpus, entries, readings, codec, replace(plan, limits=codec.limits))
+        return OpenCorpus(corpus, entries, readings, codec, codec.settled(plan))
 
     def _sources(self, data: Data | None) -> list[tuple[Data, MixEntry]]:
         mix = self.plan.mix
@@ -226,6 +232,7 @@ class _EncodedBatch(Generic[_Lot]):
     media_folders: list[str]
     tokens_left_out: dict[str, int]
     label_hints: InputHints
+    tally: WindowTally
 
 
 @dataclass(frozen=True)
@@ -257,7 +264,7 @@ class _EncodeRows(Stage[Batch, _EncodedBatch[_Lot]]):
                 found.add(replace(encoded, sequences={}))
                 hints += [(segment.input_number, hint) for hint in sorted(encoded.label_hints)]
         kinds, folders = sorted(found.kinds), sorted(found.media_folders)
-        value = _EncodedBatch(lots, kinds, batch.columns, folders, dict(found.tokens_left_out), hints)
+        value = _EncodedBatch(lots, kinds, batch.columns, folders, dict(found.tokens_left_out), hints, found.tally)
         return Outcome(value, rejected=found.problems, other_files=found.media_files)
 
     def _group_by_input(self, encoded: EncodedRows, input_name: str) -> None:

@@ -1,5 +1,6 @@
 """The one place where the flat options become a template, a media layout and a plan. No code below it sees them."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,9 +20,12 @@ from hf_dataprep.packing.options import (
     Kind,
     PackOptions,
     Strategy,
+    TrustIds,
 )
+from hf_dataprep.packing.store import SequenceStore
 
 UNSTATED = 0  # a plan's limit of tokens, until `RowCodec` has seen what the tokenizer's model takes
+_LENGTH_STEP = 1024  # by which packs grow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +35,10 @@ class Plan:
     kind: Kind | None  # of every row, if the user has said
     text_columns: Sequence[str]
     end_token: str | None
+    trust_ids: TrustIds | None
 
     limits: Limits
+    longest: int = 0  # the tokens that a pack may grow to, for a long chat
     strategy: Strategy
     group_by: str | None
     shuffle: bool
@@ -45,6 +51,14 @@ class Plan:
     replay: Data | None = None
     validation_share: float = 0.0
     on_error: OnErrorChoice = "raise"
+
+    def suited_to(self, store: SequenceStore) -> "Plan":
+        """With packs that hold the longest of these chats. Documents are cut to any length."""
+        needed = int(store.lengths[~store.is_document].max(initial=0))
+        if needed <= self.limits.tokens or self.longest <= self.limits.tokens:
+            return self
+        tokens = min(math.ceil(needed / _LENGTH_STEP) * _LENGTH_STEP, self.longest)
+        return replace(self, limits=self.limits._replace(tokens=tokens))
 
 
 def template_of(options: ChatOptions) -> TemplateChoice:
@@ -91,12 +105,13 @@ def media_of(options: ChatOptions) -> MediaChoice:
 
 def plan_of(options: BatchPackingOptions, max_length: int | None) -> Plan:
     overflow = options.overflow
-    if options.strategy == "concatenate" and overflow == "skip":
+    if options.strategy == "concatenate" and overflow in (None, "skip"):
         overflow = "split"  # that strategy cuts rows anyway
     plan = Plan(
         kind=_stated_kind(options),
         text_columns=as_column_list(options.text_columns) or (),
         end_token=options.end_token,
+        trust_ids=options.trust_ids,
         limits=Limits(max_length or UNSTATED, options.max_num_image, overflow),
         strategy=options.strategy,
         group_by=options.group_by,

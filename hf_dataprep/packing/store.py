@@ -58,6 +58,7 @@ class SetAside:
     groups: Numbers  # as positions in `group_values`
     stored_group_values: StoredTable | None  # as Arrow, which keeps dates and the like; None if there are no groups
     pictures: dict[int, tuple[StoredPicture, ...]]  # by position, for those that have any
+    cuts: dict[int, tuple[int, ...]]  # likewise
     notes: dict[str, int]
 
     def group_values(self) -> list[Hashable]:
@@ -95,6 +96,7 @@ def set_aside(numbered: Sequence[NumberedSequence], scratch: Scratch) -> SetAsid
         groups=groups,
         stored_group_values=scratch.store_table(group_table(group_numbers)) if has_groups else None,
         pictures={position: sequence.pictures for position, sequence in enumerate(sequences) if sequence.pictures},
+        cuts={position: sequence.cuts for position, sequence in enumerate(sequences) if sequence.cuts},
         notes=dict(Counter(note for sequence in sequences for note in sequence.notes)),
     )
 
@@ -136,6 +138,7 @@ class SequenceStore:
 
     def __init__(self, batches: Iterable[SetAside]) -> None:
         self.pictures: dict[int, tuple[StoredPicture, ...]] = {}  # by number, for those that have any
+        self.cuts: dict[int, tuple[int, ...]] = {}  # likewise: where the later windows of a split chat start
         self.notes: Counter[str] = Counter()
 
         columns: defaultdict[str, list[Numbers]] = defaultdict(list)
@@ -156,6 +159,7 @@ class SequenceStore:
             columns["tiles"].append(batch.tiles)
             for position, pictures in batch.pictures.items():
                 self.pictures[num_sequences + position] = pictures
+            self.cuts |= {num_sequences + position: cuts for position, cuts in batch.cuts.items()}
             self.notes.update(batch.notes)
             num_sequences += len(batch.rows)
 
@@ -187,12 +191,29 @@ class SequenceStore:
             numbers = np.arange(len(self))
         return Stretches(numbers, np.zeros(len(numbers), np.int64), self.lengths[numbers])
 
+    def by_window(self, stretches: Stretches) -> Stretches:
+        """The same, but that a stretch which is the whole of a split chat becomes one for each of its windows."""
+        if not self.cuts:
+            return stretches
+        is_split = np.isin(stretches.numbers, list(self.cuts)) & (stretches.lengths == self.lengths[stretches.numbers])
+        counts = np.ones(len(is_split), np.int64)
+        counts[is_split] += np.array(
+            [len(self.cuts[number]) for number in stretches.numbers[is_split].tolist()], np.int64
+        )
+        windows = stretches.take(np.repeat(np.arange(len(counts)), counts))
+        for first in (np.cumsum(counts) - counts)[is_split].tolist():
+            bounds = np.array([0, *self.cuts[int(windows.numbers[first])], windows.lengths[first]])
+            windows.starts[first : first + len(bounds) - 1] = bounds[:-1]
+            windows.lengths[first : first + len(bounds) - 1] = np.diff(bounds)
+        return windows
+
     def pieces(self, stretches: Stretches) -> "SequenceStore":
         """A store whose sequences are these stretches. Sequences with pictures must stay whole."""
         numbers, starts, lengths = stretches
         pieces = copy.copy(self)
         pieces.rows = self.rows[numbers]
         pieces.lengths = lengths
+        pieces.cuts = {}
         pieces.is_document = self.is_document[numbers]
         pieces.digests = self.digests[numbers]
         pieces.tiles = self.tiles[numbers]

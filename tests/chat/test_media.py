@@ -193,9 +193,10 @@ def test_a_url_is_fetched_when_allowed(tokenizer, hub):
 
 def test_a_block_is_whole_or_left_out(tokenizer):
     row = chat("q", "a", "<image>", "b", image=plain(0))
-    assert hd.pack([row], tokenizer, 100).report["rows_left_out"] == {"too long": 1}
-    [pack] = hd.pack([row], tokenizer, 100, overflow="truncate").dataset
-    assert (len(pack["input_ids"]), pack["images"]) == (6, [])
+    assert hd.pack([row], tokenizer, 100, overflow="skip").report["rows_left_out"] == {"too long": 1}
+    for overflow in (None, "split"):
+        [pack] = hd.pack([row], tokenizer, 100, overflow=overflow).dataset
+        assert (len(pack["input_ids"]), pack["images"]) == (6, [])
     photo = chat("<image>", "a", image=plain(0, (1920, 1080)))
     assert hd.pack([photo], tokenizer, 8192).dataset[0]["image_grids"] == [[5, 3]]
     assert hd.pack([photo], tokenizer, 8192, max_num_image=15).report["rows_left_out"] == {"too many images": 1}

@@ -162,7 +162,7 @@ def test_a_tokenizer_without_a_format_is_refused():
 
 
 def packed(*rows):
-    (pack,) = hd.pack(rows, byte_tokenizer(), strategy="in_order").dataset
+    (pack,) = hd.pack(rows, byte_tokenizer(), strategy="in_order", trust_ids="blocks").dataset
     return pack["input_ids"], pack["labels"]
 
 

@@ -167,7 +167,25 @@ def test_ids_alone_are_documents_and_get_an_end_only_if_they_are_known_to_be_who
         packed = hd.pack(tokens, base(), 64, **options)
         assert packed.dataset[:] == hd.pack(documents(20), base(), 64).dataset[:] and "(documents)" in str(packed)
     blocks = [{"input_ids": [5] * 64, "labels": [5] * 64}, {"input_ids": [6] * 128}]
-    assert sorted(hd.pack(blocks, base(), 64).dataset["input_ids"]) == [[5] * 64, [6] * 64, [6] * 64]
+    assert sorted(hd.pack(blocks, base(), 64, trust_ids="blocks").dataset["input_ids"]) == [
+        [5] * 64,
+        [6] * 64,
+        [6] * 64,
+    ]
+
+
+def test_ids_that_nothing_can_verify_are_refused_unless_the_user_vouches(tmp_path):
+    tokens = hd.tokenize(documents(20), base(), keep_columns=[])
+    loaded = load_dataset(str(tokens.save(tmp_path / "tokens")), split="train")
+    chats = Dataset.from_list(random_chats(3)).map(hd.ChatEncoder(instruct()), batched=True, remove_columns="messages")
+    for rows in (tokens.dataset, loaded, chats):
+        with pytest.raises(hd.DataprepError, match="nothing shows which tokenizer.*trust_ids"):
+            hd.pack(rows, instruct())
+        with pytest.raises(hd.DataprepError, match="nothing shows which tokenizer"):
+            hd.ChatPacker(instruct())(rows[:])
+    assert hd.pack(loaded, base(), 64, trust_ids="whole").dataset[:] == hd.pack(documents(20), base(), 64).dataset[:]
+    with pytest.raises(hd.DataprepError, match="another tokenizer"):
+        hd.pack(tokens, instruct(), trust_ids="whole")
 
 
 def test_a_quoted_special_token_stays_text(saved, tmp_path):

@@ -116,10 +116,10 @@ def test_concatenating_gives_full_rows_in_order_and_counts_the_rest():
 def test_a_loss_of_tokens_names_its_remedy():
     all_ids = [ids_of(row["text"], base()) for row in documents()]
     rows = [{"input_ids": ids, "labels": [-100, *ids[1:]]} for ids in all_ids]
-    skipping = hd.pack(rows, base(), 64)
+    skipping = hd.pack(rows, base(), 64, trust_ids="whole")
     assert skipping.report["tokens_left_out"] == {"too long": sum(len(ids) for ids in all_ids if len(ids) > 64)}
     assert "of the tokens were left out (too long)" in str(skipping) and '`overflow="split"`' in str(skipping)
-    splitting = hd.pack(rows, base(), 64, overflow="split")
+    splitting = hd.pack(rows, base(), 64, overflow="split", trust_ids="whole")
     assert splitting.dataset.to_list() == hd.pack(documents(), base(), 64).dataset.to_list()
     assert "Warning" not in str(splitting)
 

@@ -173,7 +173,7 @@ def test_the_command_shows_and_writes(tokenizer, tmp_path):
     words = ["pack", "chats.jsonl", "--tokenizer", "tokenizer", "--max-length", 256]
     result = cli(*words, "--show", 2, "--out", "out", cwd=tmp_path)
     assert "<s>[INST]Hi \\x1b[2J[/INST]⟦Hello</s>⟧" in result.stdout
-    assert result.stdout.count("--- row") == 2 and "121 rows in, 121 out" in result.stdout
+    assert result.stdout.count("--- chats.jsonl, row ") == 2 and "121 rows in, 121 out" in result.stdout
     assert {"README.md", "lengths.png", "report.json"} < set(folder_bytes(tmp_path / "out"))
     assert (
         load_dataset(str(tmp_path / "out"), split="train").to_list()

@@ -29,6 +29,7 @@ from hf_dataprep.chat.messages import ASSISTANT, SYSTEM, TOOL, USER, Chat, Turn,
 _FIX = "Correct the chat template, or put {% generation %} tags around its answers."
 _BREAK = "\0"  # between spans, so that no text seems to run from one into the next
 
+TOOLS_DROPPED = "tools dropped, as the template has no place for them"
 _REASONING_DROPPED = "reasoning dropped, as the template has no place for it"
 _DROPPED = {
     SYSTEM: "system text dropped by the template",
@@ -78,7 +79,7 @@ def check_labels(chat: Chat, rendered: Rendered, stops: Stops, hide: Callable[[s
             _check_answer(turn, halves)
     _check_stops(rendered, halves, stops, context_texts)
     if chat.tools and not all(hide(tool.name) in text for tool in chat.tools):
-        chat.notes.add("tools dropped, as the template has no place for them")
+        chat.notes.add(TOOLS_DROPPED)
 
 
 def _count(text: str, within: str, enough: int = 1) -> int:
