@@ -114,7 +114,7 @@ def _tokens_of(rows: Sequence[Compared], frames: NDArray[np.uint64]) -> tuple[Ha
     for index, row in enumerate(rows):
         wordless = [part for part in row.parts if not next(has_words)]  # such as "👍", which only its copy matches
         if row.frame or wordless:
-            frames[index] = xxhash.xxh3_64_intdigest(ascii([row.frame, wordless]))
+            frames[index] = xxhash.xxh3_64_intdigest(ascii([row.frame, wordless]).encode())
 
     is_turn = styles == TURN
     values = np.insert(tokens.values, tokens.bounds[1:][is_turn], END_OF_PART)

@@ -173,7 +173,7 @@ def _mark_numbers(
         while word < len(ends) - 1 and ends[word] <= position:
             word += 1
         if found[index, 1] == _RAISED:
-            marks[word] |= NUMBER | FORMULA
+            marks[word] = NUMBER | FORMULA
         elif found[index, 1] == _DIGIT and not marks[word] & NUMBER:
             marks[word] |= NUMBER
             if style != PROSE:
@@ -189,7 +189,7 @@ def _mark_numbers(
         between = text[ends[word]]
         if between == _COLON and _is_digit_at(text, ends[word] + 1):
             marks[word : word + 2] |= DATE
-        elif (between == _HYPHEN or between == _SLASH) and _is_digit_at(text, ends[word] + 1):
+        elif between in (_HYPHEN, _SLASH) and _is_digit_at(text, ends[word] + 1):
             second_end = ends[word + 1]
             if _is_digit_at(text, second_end + 1) and text[second_end] == between:
                 marks[word : word + 3] |= DATE
@@ -300,6 +300,6 @@ def _is_sign_in_prose(
         return not _IS_LETTER[previous] or _is_operand(words, marks, max(after - 1, 0))
     if sign == _HASH and _IS_LETTER[previous]:  # C#
         return True
-    if (sign == _STAR or sign == _SLASH) and previous == _SPACE and is_before_space:
+    if sign in (_STAR, _SLASH) and previous == _SPACE and is_before_space:
         return True
     return is_inside and _is_operand(words, marks, after - 1) and _is_operand(words, marks, after)

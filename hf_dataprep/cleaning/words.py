@@ -134,7 +134,7 @@ def hash_words(texts: pa.Array) -> Hashes:
 
 
 def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int64]]:
-    """The words, and where each ends in the texts' bytes. They are not scrambled, so a lone letter is its code point."""
+    """The words, and where each ends in the texts' bytes. Unscrambled, a lone letter is its code point."""
     data, offsets = utf8_of(texts)
     values = np.empty(len(data) // 2 + len(texts) + 1, np.uint64)  # a word and its end take two bytes or more
     ends = np.empty(len(values), np.int64)
@@ -218,7 +218,7 @@ def _hash_rows(
             if kind == _VOICING and word == _ZERO and count > bounds[row]:
                 values[count - 1] = values[count - 1] * _BASE + characters[point, _TERM]
                 continue
-            if kind == _LETTER or kind == _VOICING:
+            if kind in (_LETTER, _VOICING):
                 word = word * characters[point, _FACTOR] + characters[point, _TERM]
                 continue
             values[count] = word
