@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 
 from hf_dataprep.core.options import READING, RUNNING, WRITING, Declared, Option, Options, declarations
 from hf_dataprep.core.workers import Engine
@@ -45,8 +45,6 @@ _IN_A_CLASS = re.compile(r"`[A-Z]\w*\((?P<name>\w+)=(?P<value>[^`]+)\)`")
 @dataclass(frozen=True, kw_only=True)
 class Command(Options, ABC):
     """Its fields are flags. One with the name of an option of the job takes that option's place."""
-
-    one_of: ClassVar[tuple[str, ...]] = ()  # options of which exactly one must be given
 
     @classmethod
     def listed_inputs(cls, values: Keywords) -> list[str]:
@@ -299,12 +297,9 @@ def checked_options(job: Job, keywords: Keywords) -> Any:
 
 
 def check_required(job: Job, values: Keywords) -> None:
-    needed: list[tuple[str, ...]] = [(name,) for name, declared in flags_of(job).items() if declared.is_required]
-    command_class: type[Command] = job.load_command()
-    for names in filter(None, [*needed, command_class.one_of]):
-        if sum(values.get(name) not in (None, "") for name in names) != 1:
-            listed = ", ".join(f"`{name}`" for name in names)
-            raise DataprepError(f"{job.name} needs {listed if len(names) == 1 else f'just one of {listed}'}.")
+    for name, declared in flags_of(job).items():
+        if declared.is_required and values.get(name) in (None, ""):
+            raise DataprepError(f"{job.name} needs `{name}`.")
 
 
 def run_command(job: Job, values: Keywords) -> OtherFiles:

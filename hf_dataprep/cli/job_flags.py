@@ -91,8 +91,6 @@ class FitCommand(JobCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectCommand(FitCommand):
-    one_of = ("count", "fraction", "max_words", "min_weight")
-
     save_model: Annotated[str | None, Option("Also write the model.", role="output folder", topic=WRITING)] = None
     show: Annotated[int, Option("Print N rows on each side of the cut-off.", role="runtime", least=0, most=10)] = 0
 
