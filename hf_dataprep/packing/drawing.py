@@ -1,4 +1,4 @@
-"""Cuts sequences into pieces that fit a pack, and draws those for validation and for a mix.
+"""Cuts sequences into pieces that fit a pack, and draws those for a mix.
 
 With `max_length` 4, sequences of 6, 3 and 2 tokens become:
 
@@ -13,22 +13,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.sides import nearest_total
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.packing.mix import MAX_EPOCHS, Mix, MixEntry
 from hf_dataprep.packing.options import Strategy
 from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches
 
 # As parts of the tokens that an entry is to give.
-_MISS_WORTH_A_CUT = 0.005  # whole pieces that come no nearer are made up with the start of one more
-_MISS_THAT_IS_REFUSED = 0.1
+MISS_WORTH_A_CUT = 0.005  # whole pieces that come no nearer are made up with the start of one more
+MISS_THAT_IS_REFUSED = 0.1
 
-_VALIDATION_FACTOR = 1.5  # a validation split may be this many times larger or smaller than was asked
-
-# With the seed, these name the random generators. Packs are shuffled from stream 1.
-_DRAW_STREAM = 0
-_VALIDATION_STREAM = 2
+_DRAW_STREAM = 0  # with the seed, it names the random generator. Packs are shuffled from stream 1
 
 
 class Pieces(NamedTuple):
@@ -126,9 +122,9 @@ def draw_tokens(
             raise DataprepError(
                 f"The mix would repeat {entry.name!r} {epochs:,} times. Lower its share, or the tokens."
             )
-        some = _draw_pieces(store, candidates, rest, _MISS_WORTH_A_CUT * target, max_length, generator)
+        some = draw_pieces(store, candidates, rest, MISS_WORTH_A_CUT * target, max_length, generator)
         given = epochs * tokens + int(some.lengths.sum())
-        if abs(given - target) > _MISS_THAT_IS_REFUSED * target:
+        if abs(given - target) > MISS_THAT_IS_REFUSED * target:
             fix = "Give more data, or raise `replay_share`." if mix.leader else "Raise its share, or the tokens."
             raise DataprepError(
                 f"{entry.name!r} is to give {target:,.0f} tokens, and its rows, which cannot be cut so small, "
@@ -139,7 +135,7 @@ def draw_tokens(
     return everything.take(generator.permutation(len(everything.numbers)))
 
 
-def _draw_pieces(
+def draw_pieces(
     store: SequenceStore,
     candidates: Numbers,
     target: int,
@@ -150,7 +146,7 @@ def _draw_pieces(
     """About `target` tokens. Long rows are drawn piece by piece, so that a few books can give any amount."""
     pieces = _cut_if_long(store.by_window(store.whole(candidates)), max_length)
     pieces = pieces.take(generator.permutation(len(pieces.numbers)))
-    nearest = pieces.take(_nearest_total(pieces.lengths, target))
+    nearest = pieces.take(nearest_total(pieces.lengths, target))
     if abs(nearest.lengths.sum() - target) <= slack:
         return nearest
 
@@ -162,95 +158,3 @@ def _draw_pieces(
     exact = pieces.take(np.append(np.arange(count), count + can_give_it.argmax()))
     exact.lengths[-1] = missing
     return exact
-
-
-def set_aside_for_validation(
-    store: SequenceStore,
-    sequences_by_entry: Sequence[Numbers],
-    tokens_used: Sequence[float],
-    share: float,
-    max_length: int,
-    seed: int,
-) -> tuple[NDArray[np.bool_], Stretches]:
-    """Mark the sequences that training may not use, and give the validation split: `share` of what each entry uses.
-
-    No document is in both splits, and sequences with the same ids fall on the same side, in any entry. An entry with
-    tokens to spare may give just some pieces of a long document, whose rest is then in neither split.
-    """
-    generator = np.random.default_rng([seed, _VALIDATION_STREAM])
-    spares = [store.lengths[some].sum() - used for some, used in zip(sequences_by_entry, tokens_used, strict=True)]
-    chosen = [
-        _choose_texts(store, sequences, share * used, spare, generator)
-        for sequences, used, spare in zip(sequences_by_entry, tokens_used, spares, strict=True)
-    ]
-    is_held_out = np.isin(store.digests, np.concatenate(chosen))
-
-    parts = []
-    for sequences, used, spare in zip(sequences_by_entry, tokens_used, spares, strict=True):
-        held_out = sequences[is_held_out[sequences]]
-        target = round(share * used)
-        excess = store.lengths[held_out].sum() - target
-        if _MISS_THAT_IS_REFUSED * target < excess <= spare:
-            parts.append(_draw_pieces(store, held_out, target, _MISS_WORTH_A_CUT * target, max_length, generator))
-        else:
-            parts.append(store.whole(held_out))
-    validation = Stretches.joined(parts)
-    if len(store):
-        _check_validation(store, is_held_out, int(validation.lengths.sum()) / max(sum(tokens_used), 1), share)
-    return is_held_out, validation.take(np.lexsort([validation.starts, validation.numbers]))
-
-
-def _choose_texts(
-    store: SequenceStore, sequences: Numbers, target: float, spare: float, generator: np.random.Generator
-) -> Numbers:
-    """The digests of texts that have about `target` tokens, their copies included. One text stays for training."""
-    digests, copies = np.unique(store.digests[sequences], return_inverse=True)
-    if len(digests) < 2:
-        return digests[:0]
-    tokens = np.bincount(copies, weights=store.lengths[sequences]).astype(np.int64)
-    order = generator.permutation(len(digests))
-    taken = order[_nearest_total(tokens[order], round(target))]
-
-    total = tokens[taken].sum()
-    if total < (1 - _MISS_THAT_IS_REFUSED) * target:
-        others = np.setdiff1d(order, taken)
-        affordable = others[total + tokens[others] - target <= spare]
-        if len(affordable):
-            taken = np.append(taken, affordable[tokens[affordable].argmin()])
-    return digests[taken[: len(digests) - 1]]
-
-
-def _check_validation(store: SequenceStore, is_held_out: NDArray[np.bool_], given: float, asked: float) -> None:
-    if store.digests.min() == store.digests.max() or is_held_out.all():
-        raise DataprepError("A validation split needs at least two different rows. Leave out `validation_share`.")
-    if not asked / _VALIDATION_FACTOR <= given <= asked * _VALIDATION_FACTOR:
-        shortest = int(store.lengths.min())
-        raise DataprepError(
-            f"Whole rows cannot give a validation split of {100 * asked:.3g}% of the tokens, and no row may be in both "
-            f"splits. There are {len(store):,} rows, and the shortest has {shortest / store.lengths.sum():.1%}. "
-            "Change `validation_share`, or give more rows."
-        )
-
-
-def _nearest_total(lengths: Numbers, target: int) -> Numbers:
-    """The positions of the first lengths that add up to about `target`. One that would overshoot it is passed over."""
-    taken = np.arange(np.searchsorted(np.cumsum(lengths), target, side="right"))
-    missing = target - int(lengths[taken].sum())
-    later = []
-    position = len(taken)
-    while missing > 0:
-        # One that is under twice what is missing leaves the total nearer than it was.
-        helps = lengths[position:] <= missing
-        if not helps.any():
-            helps = lengths[position:] < 2 * missing
-        if not helps.any():
-            break
-        position += int(helps.argmax())
-        later.append(position)
-        missing -= int(lengths[position])
-        position += 1
-    if abs(missing) > _MISS_THAT_IS_REFUSED * target and len(lengths):  # among few rows, one alone may come nearer
-        alone = np.abs(lengths - target).argmin()
-        if abs(lengths[alone] - target) < abs(missing):
-            return np.array([alone])
-    return np.append(taken, later).astype(np.int64)

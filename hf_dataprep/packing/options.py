@@ -176,7 +176,16 @@ class CorpusPackingOptions(BatchPackingOptions):
     validation_share: Annotated[
         float, Option("Set this share of the tokens aside, as a validation split.", least=0, below=1, topic=PACKING)
     ] = 0.0
+    split_by: Annotated[
+        str | None,
+        Option("Keep rows with one value in this column on one side of that split.", metavar="NAME", topic=PACKING),
+    ] = None
     on_error: OnError = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split_by is not None and not self.validation_share:
+            raise DataprepError("`split_by` goes with `validation_share`.")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from hf_dataprep.chat.preferences import InputHints, once_labels_are_clear
 from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
 from hf_dataprep.chat.windows import WindowTally
+from hf_dataprep.cleaning.sides import Groups, require_by
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.inputs import Input
@@ -31,6 +32,7 @@ from hf_dataprep.packing.plan import Plan
 from hf_dataprep.packing.splits import InputRange, Splits, make_splits, split_by_windows
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside, set_aside
 from hf_dataprep.packing.tables import pack_tables
+from hf_dataprep.packing.validation import group_sequences
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch, TemporaryScratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
@@ -83,11 +85,19 @@ class OpenCorpus:
         store = SequenceStore(replace(lot, rows=row_numbers[lot.rows]) for lot, row_numbers in lots)
         self.kinds = self.kinds or self.first_kinds
         self.plan = plan = plan.suited_to(store)
-        splits = make_splits(store, self.input_ranges(), plan)
+        splits = make_splits(store, self.input_ranges(), plan, self._groups(store))
 
         layout = self.codec.media_layout(self.kinds, self.corpus.ledger.columns, bool(store.pictures))
         runner = self.corpus.runner
         return splits, {name: pack_tables(one, plan.group_by, layout, runner) for name, one in splits.by_name.items()}
+
+    def _groups(self, store: SequenceStore) -> Groups | None:
+        if not self.plan.validation_share:
+            return None
+        messages_column = self.codec.template.reader.messages_column
+        usual = (messages_column,) if messages_column else None
+        text_columns = [reading.text_columns or usual for reading in self.readings]
+        return group_sequences(self.corpus, store, self.plan.split_by, text_columns)
 
     def stream(self) -> Iterator[pa.Table]:
         """Packs from a window of rows at a time."""
@@ -141,8 +151,9 @@ class Packer:
         """`data` comes first, and is taken whole. Then come the files of the mix."""
         plan = self.plan
         inputs, entries = self._find_inputs(data)
-        counts_first = bool(plan.mix.entries)
-        corpus = Corpus(inputs, runner=runner, on_error=plan.on_error, read_once=not counts_first)
+        reads_again = bool(plan.mix.entries or plan.validation_share)
+        corpus = Corpus(inputs, runner=runner, on_error=plan.on_error, read_once=not reads_again)
+        require_by(corpus, plan.split_by)
 
         stated = [self._stated_reading(entry) for entry in entries]
         named = {name.partition(".")[0] for reading in stated if reading for name in reading.text_columns or ()}

@@ -50,6 +50,7 @@ class Plan:
     mix: Mix = field(default_factory=Mix)
     replay: Data | None = None
     validation_share: float = 0.0
+    split_by: str | None = None
     on_error: OnErrorChoice = "raise"
 
     def suited_to(self, store: SequenceStore) -> "Plan":
@@ -125,6 +126,7 @@ def plan_of(options: BatchPackingOptions, max_length: int | None) -> Plan:
             skip_packs=options.skip_packs,
             mix=Mix() if options.mix is None else read_mix(options.mix),
             validation_share=options.validation_share,
+            split_by=options.split_by,
             on_error=options.on_error,
         )
     if isinstance(options, PackOptions) and options.replay is not None:

@@ -15,11 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hf_dataprep.cleaning.sides import Groups
 from hf_dataprep.packing.bins import assign
-from hf_dataprep.packing.drawing import cut, draw_rows, draw_tokens, set_aside_for_validation, token_targets
+from hf_dataprep.packing.drawing import cut, draw_rows, draw_tokens, token_targets
 from hf_dataprep.packing.mix import Mix, MixEntry
 from hf_dataprep.packing.plan import Plan
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, Stretches
+from hf_dataprep.packing.validation import set_aside_for_validation
 
 logger = logging.getLogger(__name__)
 
@@ -139,8 +141,8 @@ class Splits:
         return dict(totals)
 
 
-def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan) -> Splits:
-    """Validation rows are set aside first, so that a mix cannot repeat one into training."""
+def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, groups: Groups | None) -> Splits:
+    """Validation rows are set aside first, so that a mix cannot repeat one into training. They need `groups`."""
     mix = plan.mix
     by_input = [np.arange(*np.searchsorted(store.rows, [one.first_row, one.end_row])) for one in inputs]
     entries = list(dict.fromkeys(one.entry for one in inputs))
@@ -151,10 +153,10 @@ def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan) 
 
     is_held_out = np.zeros(len(store), bool)
     validation = None
-    if plan.validation_share:
+    if groups is not None:
         tokens_used = _tokens_used(store, by_entry, entries, mix)
         is_held_out, for_validation = set_aside_for_validation(
-            store, by_entry, tokens_used, plan.validation_share, plan.limits.tokens, plan.seed
+            store, groups, by_entry, tokens_used, plan.validation_share, plan.limits.tokens, plan.seed
         )
         # None of it is skipped to resume training, and its last pack may be short.
         validation = make_split(store, for_validation, replace(plan, skip_packs=0), keeps_short_packs=True)
