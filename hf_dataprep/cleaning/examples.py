@@ -24,6 +24,7 @@ _ABOUT_A_TURN = (
     *_ABOUT_CALLS,
     *("no answer", "empty answer", "repetitive answer", "chosen equals rejected", "refusal", "names another assistant"),
 )
+_UNMEASURED = ("exact duplicate", "no text", "does not match keep", "matches drop")
 
 
 class Place(NamedTuple):
@@ -42,7 +43,7 @@ class Example:
 
     @property
     def measurement(self) -> float | None:
-        return None if self.reason in _ABOUT_A_TURN else self.figure
+        return None if self.reason in (*_ABOUT_A_TURN, *_UNMEASURED) else self.figure
 
 
 class Case(NamedTuple):
@@ -163,7 +164,8 @@ def format_cases(cases: Sequence[Case]) -> str:
         figure = "" if example.measurement is None else f" ({example.measurement:.4g})"
         lines.append(f"  {row.name}{figure}: {excerpt(row)}" if row else f"  row {example.place.row + 1}{figure}")
         if match:
-            lines.append(f"    matches {match.name}: {excerpt(match)}")
+            is_the_same = row is not None and row.parts == match.parts
+            lines.append(f"    matches {match.name}" + ("" if is_the_same else f": {excerpt(match)}"))
         elif example.match:
             lines.append(f"    matches row {example.match.row + 1} of {example.match_in}")
     return "\n".join(lines)

@@ -128,6 +128,3 @@ def describe_limit(one: Filter, scores: np.ndarray, sample_scores: np.ndarray | 
         },
     }
     return entry | {"class": one.name, "column": one.column} if isinstance(one, UsersFilter) else entry
-
-
-format_examples = None  # goes when dedup.py no longer imports it

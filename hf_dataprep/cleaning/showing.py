@@ -7,16 +7,18 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 import regex
 
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.io.files import FileInput
+from hf_dataprep.io.formats.table import holds_of
 from hf_dataprep.io.inputs import Input
+from hf_dataprep.pipeline.kept import PASSAGE_COLUMN
 from hf_dataprep.pipeline.origins import kinds_of, sources_of
-from hf_dataprep.pipeline.stage import Batch
+from hf_dataprep.pipeline.stage import Batch, Segment
 
 if TYPE_CHECKING:
     from hf_dataprep.chat.messages import Turn
@@ -25,9 +27,12 @@ TOOL_CALL = "tool call"
 TOOLS = "tools"
 SETTING_ROLES = ("system", TOOLS)  # most chats of a corpus share these, so they say little about one
 
+_ONE_ROW_A_FILE = ("document", "code")
+
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^\W{_UNSPACED}]+")
 _WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|\S")
+_WORD_SIGN_OR_SPACE = regex.compile(rf"{_WORD_OR_SIGN.pattern}|\s+")
 _MISREAD_BYTE = r"[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 _GARBLING = regex.compile(rf"(?:[\ufffd\x00-\x08\x0e-\x1f\x7f-\x9f\p{{Co}}]|[Â-ô]{_MISREAD_BYTE}+|&#?\w+;)+")
 _STUTTER = regex.compile(r"(\S.{0,9}?)\1{9,}")
@@ -77,7 +82,7 @@ class Stretch(NamedTuple):
 
 
 def is_one_document(one: Input | None) -> bool:
-    return isinstance(one, FileInput) and one._format.holds in ("document", "code")
+    return isinstance(one, FileInput) and one._format.holds in _ONE_ROW_A_FILE
 
 
 def show_rows(batch: Batch, places: Sequence[str], texts: Sequence[str] | None) -> list[ShownRow]:
@@ -89,14 +94,21 @@ def show_rows(batch: Batch, places: Sequence[str], texts: Sequence[str] | None) 
 
     shown = []
     for index, (segment, source) in enumerate(zip(segments, sources_of(batch), strict=True)):
-        place = f"{segment.input_name}, {places[index]}"
-        if is_one_document(segment.input):
-            name = source
-        else:
-            name = place if source == segment.input_name else f"{source} ({place})"
+        name = _name_of(batch.rows[index], source, segment, places[index])
         parts = chats.get(index) or (_columns_of(batch.rows[index]) if texts is None else [Part(texts[index])])
         shown.append(ShownRow(name, source, kinds[index], parts))
     return shown
+
+
+def _name_of(row: Row, source: str, segment: Segment, place: str) -> str:
+    """A document's path is name enough, also after other jobs. Any other source may be that of many rows."""
+    if is_one_document(segment.input):
+        return source
+    if source == segment.input_name:
+        return f"{source}, {place}"
+    if "kind" in row and "://" not in source and holds_of(source) in _ONE_ROW_A_FILE:
+        return f"{source}, passage {row[PASSAGE_COLUMN]}" if row.get(PASSAGE_COLUMN) else source
+    return f"{source} ({segment.input_name}, {place})"
 
 
 def _columns_of(row: Row) -> list[Part]:
@@ -200,6 +212,8 @@ def _with_marks(row: ShownRow, marks: Sequence[Marks]) -> ShownRow:
 
 def mark_differences(row: ShownRow, other: ShownRow) -> tuple[ShownRow, ShownRow]:
     left, right = _Words(row, _WORD_OR_SIGN), _Words(other, _WORD_OR_SIGN)
+    if left.words == right.words:
+        left, right = _Words(row, _WORD_SIGN_OR_SPACE), _Words(other, _WORD_SIGN_OR_SPACE)
     start = _shared_start(left.words, right.words)
     end = start + _MOST_WORDS_COMPARED
     changes = SequenceMatcher(None, left.words[start:end], right.words[start:end]).get_opcodes()
@@ -213,14 +227,14 @@ def mark_differences(row: ShownRow, other: ShownRow) -> tuple[ShownRow, ShownRow
 
 
 def mark_shared(row: ShownRow, other: ShownRow) -> tuple[ShownRow, ShownRow]:
-    """The longest stretch that both have, and any others that are at least half as long."""
+    """The runs of words that both have, whatever their case and punctuation."""
     left, right = _Words(row, _WORD, ignoring_case=True), _Words(other, _WORD, ignoring_case=True)
     size = max(min(_SHARED_WORDS, len(left.words), len(right.words)), 1)
     shared = set(left.ngrams(size)) & set(right.ngrams(size))
 
     def mark(words: _Words) -> ShownRow:
         starts = [start for start, ngram in enumerate(words.ngrams(size)) if ngram in shared]
-        return _longest_marks(words.marked([(start, start + size) for start in starts]))
+        return _from_a_long_mark(words.marked([(start, start + size) for start in starts]))
 
     return mark(left), mark(right)
 
@@ -236,18 +250,18 @@ def mark_repeats(row: ShownRow) -> ShownRow:
         repeats = words.marked([(start, start + _REPEATED_WORDS) for start in starts]).parts[0].marks
         stutters = [found.span() for found in _STUTTER.finditer(part.text, 0, _LONGEST_MARKED)]
         marks.append([] if part.role in SETTING_ROLES else max(repeats, stutters, key=_marked_length))
-    return _longest_marks(_with_marks(row, marks))
+    return _from_a_long_mark(_with_marks(row, marks))
 
 
 def _marked_length(marks: Marks) -> int:
     return sum(end - start for start, end in marks)
 
 
-def _longest_marks(row: ShownRow) -> ShownRow:
-    """Any text repeats a few phrases, or shares them with another. Those would hide the stretch that matters."""
+def _from_a_long_mark(row: ShownRow) -> ShownRow:
+    """Any text repeats a few phrases, or shares them with another. So the marks start at the first long one."""
     lengths = [end - start for part in row.parts if part.role not in SETTING_ROLES for start, end in part.marks]
     least = max(lengths, default=0) / 2
-    return _with_marks(row, [[mark for mark in part.marks if mark[1] - mark[0] >= least] for part in row.parts])
+    return _with_marks(row, [list(dropwhile(lambda mark: mark[1] - mark[0] < least, part.marks)) for part in row.parts])
 
 
 def mark_garbling(row: ShownRow) -> ShownRow:

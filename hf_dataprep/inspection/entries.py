@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -114,7 +114,7 @@ def judged_entries(subject: Subject, job: Report, made_from: Data | None) -> tup
     else:
         return [], []
 
-    spread = examples_of_reasons(removed, _OF_EACH_REASON)
+    spread = _taking_turns(examples_of_reasons(removed, _OF_EACH_REASON))
     nearest = []
     for reason, limit in limits.items():
         nearest += _nearest(removed, reason, limit) + [example for example in kept if example.reason == reason]
@@ -137,6 +137,12 @@ def judged_entries(subject: Subject, job: Report, made_from: Data | None) -> tup
     return sorted(entries, key=lambda entry: entry.tab != "Removed"), notes
 
 
+def _taking_turns(examples: Sequence[Example]) -> list[Example]:
+    """The first of each reason, then the second of each, so that one screen shows them all."""
+    by_reason = [list(some) for _, some in groupby(examples, lambda example: example.reason)]
+    return [example for turn in zip_longest(*reversed(by_reason)) for example in turn if example]
+
+
 def _redacting(read: ReadRows) -> ReadRows:
     """Whoever had the kept rows redacted would not expect the same data on a page about them."""
 
@@ -157,7 +163,7 @@ def _nearest(removed: pa.Table, reason: str, limit: float) -> list[Example]:
 def _entry_of(case: Case, tab: str, job: Report, limit: float | None, language: str | None) -> Entry:
     example, row, match = case
     note = ""
-    if example.measurement is not None and example.reason != "exact duplicate":
+    if example.measurement is not None:
         figure = "similarity" if example.reason == NEAR else job.get("limits", {}).get(example.reason, {}).get("figure")
         note = f"{figure or 'figure'} {example.measurement:.3g}" + ("" if limit is None else f", limit {limit:g}")
     match_name = ""

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hf_dataprep.chat.messages import NOT_LEARNED
+from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
-from hf_dataprep.cleaning.minhash import store_shingles
 from hf_dataprep.cleaning.options import DedupOptions
 from hf_dataprep.cleaning.personal import MAY_HOLD, Found, find_personal
 from hf_dataprep.cleaning.showing import TOOL_CALL, TOOLS, ShownRow, show_rows
@@ -72,7 +72,7 @@ class SampledRows:
     def duplicates(self) -> dict[int, tuple[str, int, float]]:
         """For each row that `dedup` would remove from the sample: the reason, its match and their similarity."""
         workspace = Workspace(Runner.choose(None))
-        stored = store_shingles(self.sample.batch.texts, workspace.scratch)
+        stored = store_compared(self.sample.batch, workspace.scratch)
         removals = find_duplicates(workspace, [stored], np.ones(len(self.rows), bool), DedupOptions.threshold)
         return {
             row: (removal.reason, match, figure)

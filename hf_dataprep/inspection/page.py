@@ -186,13 +186,13 @@ def _plots_of_job(job: Report) -> Iterator[Bars | Histogram]:
     title = "Removed" if job.get("command") in ("clean", "dedup") else "Left out"
     yield from _bars(title, left_out, {reason: f"{count:,}" for reason, count in left_out.items()}, "reason")
     for reason, limit in job.get("limits", {}).items():
-        caption = f"Removed if the {limit['figure']} is {limit['removed_if']} {limit['limit']:g}. Heights are in logs."
+        caption = f"Removed {limit['removed_if']} {limit['limit']:g}: {limit['figure']}. Log scale."
         counts = limit["counts"]["data"]
         yield Histogram(f"Limit: {reason}", limit["edges"], counts, caption, limit=limit["limit"], is_compressed=True)
     if job.get("command") == "select":
         weights = job["weights"]
         plot = weights.get("plot") or weights["histogram"]
-        caption = f"The picks, among all rows. The lowest weighs {weights['cut_off']:.4g}. Heights are in logs."
+        caption = f"The picks, among all rows. The lowest weighs {weights['cut_off']:.4g}. Log scale."
         yield Histogram("Weights", plot["edges"], plot["eligible"], caption, plot["selected"], weights["cut_off"], True)
 
 

@@ -45,7 +45,7 @@ _LEAST_FILES = 32
 _MOST_WINDOWS = 512
 _MOST_GROUPS = 32
 _ENOUGH_STARTS = 8  # so many files or row groups show the corpus's length by their starts alone
-_LEAST_START_BYTES = 4 << 20  # a decompressor reads ahead, so a shorter start would misjudge its file's rows
+_LEAST_START_BYTES = 4 << 20  # a shorter start would misjudge how well its file is compressed
 _STREAM_BYTES = 256 << 20  # of something that may never end
 
 
@@ -315,7 +315,7 @@ def _streamed(one: Input, allowance: int, start_bytes: int | None, bar: Progress
     meter = _Meter(bar)
     kept: list[tuple[Block, int]] = []  # each with its offset
     stride = 1
-    total = held = 0
+    total = held = first_size = first_amount = 0
     stopped = False
     room = allowance * (4 if one.decoding != "none" and not one.needs_extraction else 2)
     for number, block in enumerate(_blocks_of(one, None, meter)):
@@ -323,15 +323,20 @@ def _streamed(one: Input, allowance: int, start_bytes: int | None, bar: Progress
             kept.append((block, total))
             held += block.size
         total += block.size
+        if number == 0:
+            first_size, first_amount = total, meter.amount
         if held > room and len(kept) > 1:
             kept = kept[::2]
             held = sum(block.size for block, _ in kept)
             stride *= 2
         is_endless = not one.can_be_read_again and total >= _STREAM_BYTES
-        if stopped := is_endless or bool(start_bytes and one.size and start_bytes <= meter.amount < one.size // 2):
+        has_start = start_bytes is not None and start_bytes <= meter.amount - first_amount < (one.size or 0) // 2
+        if stopped := is_endless or has_start:
             break
 
-    whole = total * one.size / meter.amount if stopped and one.size else total
+    whole: float = total
+    if stopped and one.size:  # a decompressor reads ahead, about as far at the first block as at the last
+        whole = one.size * (total - first_size) / (meter.amount - first_amount)
     shares = [offset / whole for _, offset in kept] if stride > 1 else []
     scale = whole / held if held else 1
     return _Cut([block for block, _ in kept], scale, shares=shares, is_only_a_start=stopped and not one.size)
