@@ -5,6 +5,7 @@ steps:
     command: clean
     data: crawl.jsonl
     like: target.jsonl
+    exclude: [held-out.jsonl, control.jsonl]
   picked:
     command: select
     raw: ${cleaned}

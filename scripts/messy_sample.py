@@ -11,6 +11,7 @@ from sample import docstrings
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import hf_dataprep as hd
 from tests.support.crawls import planted_crawl
 
 JUNK_OF_EACH_KIND = 15
@@ -47,6 +48,7 @@ def write_messy_sample(folder):
         "held-out": functions(_HELD_OUT_MODULES),
     }
     files = {name: [{"text": text} for text in some] for name, some in texts.items()}
+    files["english"] = hd.dedup(files["english"], against=files["control"]).dataset  # docstrings copy one another
     files["crawl"] = planted_crawl([*prose[tenth : 4 * tenth], *code], code, JUNK_OF_EACH_KIND)
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

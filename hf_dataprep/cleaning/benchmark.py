@@ -1,48 +1,30 @@
 """A test set as *items*: the texts, or the groups of texts, that a training row must not hold.
 
-1. Each text of a row is cut into *phrases* of about eight words, which share the text's length as their weight.
+1. Each text of a row is read as phrases, by `benchmark_texts.py`.
 2. The phrases of templates are dropped. Those are far commoner among the rows than the rest of their own row.
 3. A text that says enough is an item. A shorter one, or a choice, makes an item with its question, and a chat's turns
    make one together. Every row is also an item that only the very same words match.
-
-Lengths are in hashed words. Those are single characters in a script without spaces, so each text has a *scale*: how
-many of them make a word.
 """
 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
-import regex
-import xxhash
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.personal import MAY_HOLD, find_personal, replace_spans
-from hf_dataprep.cleaning.phrases import Hashed, Numbers, PhraseSet, WordStream, distinct_pairs, spread
-from hf_dataprep.cleaning.repair import repair_texts
-from hf_dataprep.cleaning.row_parts import Part, Role, parts_of, with_licence_apart
-from hf_dataprep.cleaning.words import hash_words
+from hf_dataprep.cleaning.benchmark_texts import PHRASE_WORDS, HashedTexts, read_texts
+from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, PhraseSet, distinct_pairs, spread
+from hf_dataprep.cleaning.row_parts import Role
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import text_array
 from hf_dataprep.io.resolve import every_split
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.options import TextOptions
-from hf_dataprep.pipeline.scratch import Scratch
-from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 
 logger = logging.getLogger(__name__)
 
-Amounts = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-
-_PHRASE_WORDS = 8
-_PHRASE_SIZES = np.array([3, 4, 5, 6, 7, 8, 12, 16, 24])  # each costs a pass over the data
-LEAST_PHRASE = 3
 _LONG_RUN_WORDS = 80  # shorter runs are common in statutes, code and medical leaflets
 
 # The words that a text needs to be an item by itself: to be sought in documents, and to be sought in chats, where
@@ -59,20 +41,14 @@ _LEAST_WORDS_BY_ROLE = {
     Role.LICENCE: (np.inf, np.inf),
 }
 _LEAST_SHARED_WORDS = 20  # so a shorter item must be there whole: with one word changed, it is another question
+_NO_WORDS = ~np.uint64(0)  # the hash of such a text as a whole
 _ALL = 0.999  # of an item, short of rounding
 
 # So many rows share a template. In a small test set, a third of the rows do, but at least three.
 _TEMPLATE_ROWS = 5
 _TEMPLATE_ROWS_FOR_A_TASK = 32  # a task may have several tries, and a passage several questions
 _LEAST_TASK_WORDS = 12
-
-_PLACEHOLDER = regex.compile(r"<[A-Z_]+_\d+>")
-_GAP = "\0"  # stands for personal data. No phrase crosses it
-
-_CHARACTERS_IN_A_WORD = {
-    regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]+"): 1.5,
-    regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]+"): 4,
-}
+_MOST_ROWS = 100  # a phrase that more rows have is never looked for, which bounds the work for each word of the data
 
 
 @dataclass(frozen=True)
@@ -107,117 +83,6 @@ class Benchmark:
     figures: dict[str, int]  # only counts, since a card must not quote the benchmark
 
 
-@dataclass(frozen=True)
-class _Texts:
-    """Of some rows, in order. A row comes once in each *form*: as it is, and as `clean` would rewrite it."""
-
-    rows: np.ndarray
-    row_digests: np.ndarray
-    starts_form: np.ndarray
-    roles: np.ndarray
-    sizes: np.ndarray  # of what its phrases cover
-    scales: np.ndarray
-    wholes: np.ndarray  # a hash of all its words
-    form_wholes: np.ndarray  # and of all that its form has, apart from the settings
-    phrase_counts: np.ndarray
-    # These have an entry for each phrase of each text.
-    phrases: np.ndarray
-    phrase_sizes: np.ndarray
-    weights: np.ndarray
-
-    @property
-    def words(self) -> Amounts:
-        return np.asarray(self.sizes / self.scales)
-
-    @property
-    def forms(self) -> Numbers:
-        return np.cumsum(self.starts_form) - 1
-
-    @property
-    def is_question(self) -> Flags:
-        return np.asarray(self.roles <= Role.OPENING)
-
-    def any_in_form(self, flags: Flags) -> Flags:
-        return np.bincount(self.forms, flags)[self.forms] > 0
-
-    def least_in_form(self, values: Amounts) -> Amounts:
-        return np.minimum.reduceat(values, np.flatnonzero(self.starts_form))[self.forms]
-
-
-def _forms_of(texts: list[str]) -> list[list[str]]:
-    """Either set may have been repaired or redacted without the other."""
-    repaired = repair_texts(texts)
-    may_hold = pc.match_substring_regex(text_array(repaired), f"{MAY_HOLD}|{_PLACEHOLDER.pattern}").to_pylist()
-    return [texts, repaired, [_with_gaps(text) if may else text for text, may in zip(repaired, may_hold, strict=True)]]
-
-
-def _with_gaps(text: str) -> str:
-    return _PLACEHOLDER.sub(_GAP, replace_spans(text, find_personal(text), lambda _: _GAP))
-
-
-def _scale_of(text: str, size: int) -> float:
-    words = float(size)
-    if not text.isascii():
-        for script, characters in _CHARACTERS_IN_A_WORD.items():
-            words -= sum(map(len, script.findall(text))) * (1 - 1 / characters)
-    return size / max(words, size / max(_CHARACTERS_IN_A_WORD.values())) if size else 1
-
-
-@dataclass(frozen=True)
-class _ReadTexts(Stage[Batch, _Texts]):
-    label = "Reading the test set"
-    reads = "rows"
-    text_columns: Sequence[str]
-
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Texts]:
-        by_row = [with_licence_apart(parts_of(row, self.text_columns)) for row in batch.rows]
-        every_form = list(map(iter, _forms_of([part.text for own in by_row for part in own])))
-        parts: list[Part] = []
-        rows, starts_form, digests = [], [], []
-        for number, own in enumerate(by_row):
-            digests.append(xxhash.xxh3_64_intdigest(_GAP.join(part.text for part in own).encode()))
-            for form in dict.fromkeys(tuple(islice(texts, len(own))) for texts in every_form):
-                parts += [Part(part.role, text) for part, text in zip(own, form, strict=True)]
-                rows += [number] * len(form)
-                starts_form += [index == 0 for index in range(len(form))]
-        numbers = np.array(rows, np.int64)
-        return Outcome(_hashed(parts, numbers, np.array(digests, np.uint64)[numbers], np.array(starts_form, bool)))
-
-
-def _hashed(parts: list[Part], rows: Numbers, row_digests: Hashed, starts_form: Flags) -> _Texts:
-    fragments = [part.text.split(_GAP) for part in parts]
-    owners = np.repeat(np.arange(len(parts)), np.array(list(map(len, fragments)), np.int64))
-    words = hash_words(text_array([fragment for some in fragments for fragment in some]))
-    stream = WordStream(words.values)
-    bounds = words.bounds[np.searchsorted(owners, np.arange(len(parts) + 1))]
-    scales = np.array([_scale_of(part.text, size) for part, size in zip(parts, np.diff(bounds).tolist(), strict=True)])
-
-    lengths = np.where(words.counts >= LEAST_PHRASE, words.counts, 0)
-    longest = np.minimum(lengths, _PHRASE_WORDS * scales[owners] + 2)
-    sizes = _PHRASE_SIZES[np.searchsorted(_PHRASE_SIZES, longest, "right") - 1]
-    counts = np.where(lengths > 0, lengths - sizes + 1, 0)
-    fragment, starts = spread(words.bounds[:-1], counts)
-
-    roles = np.array([part.role for part in parts], np.int64)
-    forms = np.cumsum(starts_form) - 1
-    form_starts = bounds[:-1][starts_form]
-    form_sizes = np.bincount(forms, np.diff(bounds) * (roles != Role.SETTING)).astype(np.int64)
-    return _Texts(
-        rows=rows,
-        row_digests=row_digests,
-        starts_form=starts_form,
-        roles=roles,
-        sizes=np.bincount(owners, lengths),
-        scales=scales,
-        wholes=stream.wholes(bounds[:-1], bounds[1:]),
-        form_wholes=stream.wholes(form_starts, form_starts + form_sizes)[forms],
-        phrase_counts=np.bincount(owners, counts).astype(np.int64),
-        phrases=stream.phrases(starts, sizes[fragment]),
-        phrase_sizes=sizes.astype(np.uint8)[fragment],
-        weights=(lengths[fragment] / counts[fragment]).astype(np.float32),
-    )
-
-
 class _Entries(NamedTuple):
     """Phrases that texts have, in the order of the texts."""
 
@@ -229,65 +94,118 @@ class _Entries(NamedTuple):
         return _Entries(*(array[indices] for array in self))
 
 
-def _find_templates(texts: _Texts, entries: _Entries, num_rows: int) -> tuple[Flags, Flags]:
-    """Which entries are of a template, and which texts are nothing else.
+def _without_templates(texts: HashedTexts, entries: _Entries, is_first: Flags) -> tuple[_Entries, Flags]:
+    """Also returns which texts are nothing but a template. Of those, a short question keeps its entries.
 
     Being common is not enough: every phrase of a text that was cut into overlapping windows is in many rows.
     """
-    counted = entries.phrases[distinct_pairs(texts.rows[entries.texts], entries.phrases)]
-    holders = np.bincount(counted)[entries.phrases]
+    holders = _count_rows(entries.phrases, texts.rows[entries.texts])
     rarest = np.full(len(texts.rows), np.inf)
     np.minimum.at(rarest, entries.texts, holders.astype(np.float64))
+    is_tiny = is_first & (texts.sizes == 0) & (texts.wholes != _NO_WORDS)
+    rarest[is_tiny] = _count_rows(np.unique(texts.wholes[is_tiny], return_inverse=True)[1], texts.rows[is_tiny])
 
     # The row's main question, or a passage, is a task. An instruction beside a rarer input is none.
     is_main = texts.is_question & (rarest == texts.least_in_form(np.where(texts.is_question, rarest, np.inf)))
     is_task = (is_main | (texts.roles == Role.OTHER)) & (texts.words >= _LEAST_TASK_WORDS)
-    many = np.clip(num_rows / 3, 3, np.where(is_task, _TEMPLATE_ROWS_FOR_A_TASK, _TEMPLATE_ROWS))
+    a_third = len(np.unique(texts.rows[is_first])) / 3
+    many = np.clip(a_third, 3, np.where(is_task, _TEMPLATE_ROWS_FOR_A_TASK, _TEMPLATE_ROWS))
     is_stock = (rarest >= many) & (rarest > 2 * texts.least_in_form(rarest))
 
-    is_common = holders >= np.clip(num_rows / 3, 3, _TEMPLATE_ROWS)
-    is_template = is_stock[entries.texts] | (is_common & (holders > 2 * rarest[entries.texts]))
-    # The majority decides for a file that is nothing but the licence header.
-    is_template |= (2 * np.bincount(entries.phrases, is_template) > np.bincount(entries.phrases))[entries.phrases]
-    num_own = np.bincount(entries.texts, ~is_template, len(texts.rows))
-    return is_template, (num_own == 0) & (texts.sizes > 0)
+    is_common = (holders >= np.clip(a_third, 3, _TEMPLATE_ROWS)) & (holders > 2 * rarest[entries.texts])
+    is_shared = is_stock[entries.texts] | is_common | (holders > _MOST_ROWS)
+    # The majority decides for a row that is nothing but the template.
+    is_shared |= (2 * np.bincount(entries.phrases, is_shared) > np.bincount(entries.phrases))[entries.phrases]
+
+    is_template = is_first & (texts.sizes > 0) & (np.bincount(entries.texts, ~is_shared, len(texts.rows)) == 0)
+    is_stock_question = is_template & texts.is_question & (texts.words < _LEAST_SHARED_WORDS)
+    return entries.take(~is_shared | (is_stock_question[entries.texts] & (holders <= _MOST_ROWS))), is_template
+
+
+def _count_rows(values: Numbers, rows: Numbers) -> Numbers:
+    """For each value, how many rows have it."""
+    return np.bincount(values[distinct_pairs(rows, values)])[values]
 
 
 class _Kind(NamedTuple):
     """Items that are judged alike. Lengths are in words."""
 
     heads: Numbers  # a text of each
-    members: tuple[Numbers, Numbers]  # an item, and a text of it
+    owners: Numbers  # an item,
+    members: Numbers  # and a text of it
+    counts_in_chats: Flags
     least_needed: float
     least_piece: float = np.inf
     long_run: float = np.inf
 
 
-def _kinds_of_item(texts: _Texts, is_alone: Flags, is_template: Flags) -> Iterator[_Kind]:
+def _kinds_of_item(texts: HashedTexts, has_entries: Flags, is_template: Flags) -> Iterator[_Kind]:
+    is_own = has_entries & ~is_template
+    in_documents, in_chats = np.array([_LEAST_WORDS_BY_ROLE[role] for role in Role])[texts.roles].T
+    is_alone = is_own & (texts.words >= in_documents)
     alone = np.flatnonzero(is_alone)
-    yield _Kind(
-        alone, (np.arange(len(alone)), alone), _LEAST_SHARED_WORDS, _LEAST_SHARED_WORDS, _LONG_RUN_WORDS - _PHRASE_WORDS
-    )
+    least = _LEAST_SHARED_WORDS
+    long_run = _LONG_RUN_WORDS - PHRASE_WORDS
+    yield _Kind(alone, np.arange(len(alone)), alone, (texts.words >= in_chats)[alone], least, least, long_run)
 
-    is_own = (texts.sizes > 0) & ~is_template
-    turns = np.flatnonzero(is_own & texts.any_in_form(texts.roles == Role.TURN) & (texts.roles <= Role.TURN))
-    turns = turns[np.bincount(texts.forms[turns], texts.words[turns])[texts.forms[turns]] >= _LEAST_ITEM_WORDS]
+    is_said = is_own & texts.is_in_chat & (texts.roles <= Role.TURN)
+    turns = np.flatnonzero(is_said & (texts.sum_in_form(texts.words * is_said) >= _LEAST_ITEM_WORDS))
     _, firsts, chats = np.unique(texts.forms[turns], return_index=True, return_inverse=True)
-    yield _Kind(turns[firsts], (chats, turns), _LEAST_SHARED_WORDS, _LEAST_SHARED_WORDS)
+    yield _Kind(turns[firsts], chats, turns, np.ones(len(firsts), bool), least, least)
 
-    # A question that cannot stand alone, with each answer or choice. Here a stock question counts.
-    questions = np.flatnonzero(texts.is_question & (texts.sizes > 0))
-    is_weak = texts.any_in_form(texts.is_question & (texts.sizes > 0)) & ~texts.any_in_form(
-        texts.is_question & is_alone
-    )
+    # A question that cannot stand alone, with each answer or choice.
+    is_asked = texts.is_question & has_entries
+    is_weak = (texts.sum_in_form(is_asked) > 0) & (texts.sum_in_form(is_asked & is_alone) == 0)
     answers = np.flatnonzero(is_weak & is_own & ~is_alone & (texts.roles <= Role.CHOICE))
-    asked = questions[np.searchsorted(texts.forms[questions], texts.forms[answers])]
-    is_pair = (asked != answers) & (texts.words[asked] + texts.words[answers] >= _LEAST_ITEM_WORDS)
-    pairs = np.arange(is_pair.sum())
-    yield _Kind(asked[is_pair], (np.tile(pairs, 2), np.append(asked[is_pair], answers[is_pair])), np.inf)
+    questions = np.flatnonzero(is_asked)
+    questions = questions[np.searchsorted(texts.forms[questions], texts.forms[answers])]
+    is_pair = (questions != answers) & (texts.words[questions] + texts.words[answers] >= _LEAST_ITEM_WORDS)
+    questions, answers = questions[is_pair], answers[is_pair]
+    pairs = np.tile(np.arange(len(answers)), 2)
+    yield _Kind(questions, pairs, np.append(questions, answers), np.ones(len(answers), bool), np.inf)
 
 
-def _build(texts: _Texts, num_rows: int) -> tuple[BenchmarkIndex, dict[str, int]]:
+class _Made(NamedTuple):
+    items: Items
+    # These have an entry for each phrase of each item.
+    owners: Numbers
+    hashes: Hashed
+    weights: NDArray[np.float32]
+
+
+def _make_items(kind: _Kind, texts: HashedTexts, entries: _Entries, hashes: Hashed) -> _Made:
+    bounds = np.searchsorted(entries.texts, np.arange(len(texts.rows) + 1))
+    members, places = spread(bounds[kind.members], np.diff(bounds)[kind.members])
+    distinct = distinct_pairs(kind.owners[members], entries.phrases[places])
+    owners, own = kind.owners[members[distinct]], entries.take(places[distinct])
+    weights = np.bincount(owners, own.weights, len(kind.heads)).astype(np.float64)
+    scales = texts.scales[kind.heads]
+    items = Items(
+        rows=texts.rows[kind.heads],
+        weights=weights,
+        needed=np.maximum(weights / 2 / _ALL, np.minimum(_ALL * weights, kind.least_needed * scales)),
+        least_piece=kind.least_piece * scales,
+        long_run=kind.long_run * scales,
+        is_spoken=texts.is_in_chat[kind.heads],
+        counts_in_chats=kind.counts_in_chats,
+    )
+    return _Made(items, owners, hashes[own.phrases], own.weights)
+
+
+def _make_exact_items(texts: HashedTexts, is_first: Flags, is_template: Flags) -> _Made:
+    """Each row, each document's text, and each question that is too short to be sought in other text."""
+    is_short = (texts.roles == Role.QUESTION) & (texts.sizes > 0) & (texts.words < _LEAST_ITEM_WORDS) & ~is_template
+    is_text = is_first & (is_short | (texts.roles == Role.TEXT)) & (texts.wholes != _NO_WORDS)
+    is_row = is_first & texts.starts_form & (texts.form_wholes != _NO_WORDS)
+    rows = np.append(texts.rows[is_text], texts.rows[is_row])
+    ones = np.ones(len(rows))
+    never = np.full(len(rows), np.inf)
+    items = Items(rows, ones, _ALL * ones, never, never, np.zeros(len(rows), bool), np.ones(len(rows), bool))
+    hashes = np.append(texts.wholes[is_text], texts.form_wholes[is_row])
+    return _Made(items, np.arange(len(rows)), hashes, ones.astype(np.float32))
+
+
+def _build(texts: HashedTexts, num_rows: int) -> tuple[BenchmarkIndex, dict[str, int]]:
     _, firsts, copies = np.unique(texts.row_digests, return_index=True, return_inverse=True)
     first_copies = np.arange(num_rows)
     first_copies[texts.rows] = texts.rows[firsts][copies]
@@ -295,60 +213,18 @@ def _build(texts: _Texts, num_rows: int) -> tuple[BenchmarkIndex, dict[str, int]
 
     hashes, phrases = np.unique(texts.phrases, return_inverse=True)
     entries = _Entries(np.repeat(np.arange(len(texts.rows)), texts.phrase_counts), phrases, texts.weights)
-    entries = entries.take(is_first[entries.texts])
-    is_of_template, is_template = _find_templates(texts, entries, len(firsts))
-    entries = entries.take(~is_of_template | is_template[entries.texts])
-    is_template &= is_first
-    bounds = np.searchsorted(entries.texts, np.arange(len(texts.rows) + 1))
+    entries, is_template = _without_templates(texts, entries.take(is_first[entries.texts]), is_first)
+    has_entries = np.bincount(entries.texts, minlength=len(texts.rows)) > 0
+    made = [_make_items(kind, texts, entries, hashes) for kind in _kinds_of_item(texts, has_entries, is_template)]
 
-    least_words = np.array([_LEAST_WORDS_BY_ROLE[role] for role in Role])[texts.roles]
-    is_alone = is_first & ~is_template & (texts.words >= least_words[:, 0])
-    is_spoken = texts.any_in_form(texts.roles == Role.TURN)
-
-    made: list[tuple[Items, Numbers, Hashed, NDArray[np.float32]]] = []  # with its entries: item, phrase and weight
-    for kind in _kinds_of_item(texts, is_alone, is_template | ~is_first):
-        owners, members = kind.members
-        member, places = spread(bounds[members], np.diff(bounds)[members])
-        distinct = distinct_pairs(owners[member], entries.phrases[places])
-        owners, own = owners[member[distinct]], entries.take(places[distinct])
-        weights = np.bincount(owners, own.weights, len(kind.heads)).astype(np.float64)
-        scales = texts.scales[kind.heads]
-        items = Items(
-            rows=texts.rows[kind.heads],
-            weights=weights,
-            needed=np.maximum(weights / 2 / _ALL, np.minimum(_ALL * weights, kind.least_needed * scales)),
-            least_piece=kind.least_piece * scales,
-            long_run=kind.long_run * scales,
-            is_spoken=is_spoken[kind.heads],
-            counts_in_chats=(texts.words >= least_words[:, 1])[kind.heads] | np.isinf(kind.long_run),
-        )
-        made.append((items, owners, hashes[own.phrases], own.weights))
-    findable = np.unique(np.concatenate([items.rows for items, *_ in made]))
-    num_items = sum(len(items.rows) for items, *_ in made)
-
-    is_short = (texts.roles == Role.QUESTION) & (texts.sizes > 0) & ~is_template
-    short = np.flatnonzero(is_first & ~is_alone & (is_short | (texts.roles == Role.TEXT)))
-    forms = np.flatnonzero(is_first & texts.starts_form)
-    made.append(
-        _exact_items(texts.rows[np.append(short, forms)], np.append(texts.wholes[short], texts.form_wholes[forms]))
-    )
-
+    item_rows = np.concatenate([one.items.rows for one in made])
     figures = {
-        "items": num_items,
-        "short_rows": int(np.isin(first_copies[np.unique(texts.rows)], findable, invert=True).sum()),
+        "items": len(item_rows),
+        "short_rows": int(np.isin(first_copies[np.unique(texts.rows)], item_rows, invert=True).sum()),
         "template_texts": int(is_template.sum()),
     }
+    made.append(_make_exact_items(texts, is_first, is_template))
     return _joined(made, texts.phrase_sizes, first_copies), figures
-
-
-_Made = tuple[Items, Numbers, Hashed, NDArray[np.float32]]
-
-
-def _exact_items(rows: Numbers, wholes: Hashed) -> _Made:
-    has_words = wholes != ~np.uint64(0)
-    ones = np.ones(has_words.sum())
-    items = Items(rows[has_words], ones, _ALL * ones, np.inf * ones, np.inf * ones, ones == 0, ones == 1)
-    return items, np.arange(len(ones)), wholes[has_words], ones.astype(np.float32)
 
 
 def _joined(made: Sequence[_Made], sizes: Numbers, first_copies: Numbers) -> BenchmarkIndex:
@@ -366,15 +242,10 @@ def _joined(made: Sequence[_Made], sizes: Numbers, first_copies: Numbers) -> Ben
 
 def index_benchmark(corpus: Corpus, text_columns: Sequence[str] = ()) -> Benchmark | None:
     """None if it holds no text."""
-    batches = list(corpus.scan(_ReadTexts(list(text_columns))))
-    if not any(len(batch.value.rows) for batch in batches):
+    texts = read_texts(corpus, text_columns)
+    if texts is None:
         return None
-    arrays = {
-        field.name: np.concatenate([getattr(one.value, field.name) for one in batches]) for field in fields(_Texts)
-    }
-    arrays["rows"] = np.concatenate([one.row_numbers[one.value.rows] for one in batches])
-    del batches
-    index, figures = _build(_Texts(**arrays), corpus.ledger.num_rows)
+    index, figures = _build(texts, corpus.ledger.num_rows)
     if not len(index.owners):
         return None
     counts = {"rows": corpus.ledger.num_rows, "unreadable_rows": corpus.ledger.left_out.total()}

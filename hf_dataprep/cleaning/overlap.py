@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dataprep.cleaning.benchmark import LEAST_PHRASE, Amounts, BenchmarkIndex, Flags, index_benchmark
-from hf_dataprep.cleaning.phrases import Hashed, Numbers, WordStream, distinct_pairs, spread
+from hf_dataprep.cleaning.benchmark import BenchmarkIndex, index_benchmark
+from hf_dataprep.cleaning.benchmark_texts import LEAST_PHRASE
+from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
 from hf_dataprep.cleaning.row_parts import WRAPPING, Part, Role, parts_of, unwrapped
 from hf_dataprep.cleaning.words import Hashes, hash_words, utf8_of

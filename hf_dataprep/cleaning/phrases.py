@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from hf_dataprep.core.kernels import kernel
 
 Numbers = NDArray[np.int64]
+Amounts = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 Hashed = NDArray[np.uint64]
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)

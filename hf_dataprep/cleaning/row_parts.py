@@ -26,13 +26,14 @@ class Part(NamedTuple):
 
 
 _QUESTIONS = {"question", "query", "prompt", "instruction", "input", "problem"}
-_OTHERS = {*ANSWER_COLUMNS, "answer", "answers", "rejected", "label", "source", "title", "subject", "license"}
+_OTHERS = {*ANSWER_COLUMNS, "answer", "answers", "rejected", "source", "title", "subject", "license"}
 _CHOICES = re.compile(
     r"(?i:choice|option|ending|distractor|incorrect|candidate|_targets$|^(sol|answer)_?[\da-e]$)|^[A-J]$"
 )
 _SETTINGS = {"system", "system_prompt", "tools", "functions"}
 
 _LEAST_SHARE_OF_A_QUESTION = 1 / 3  # of all that the user says
+_LONGEST_WORD = 20  # characters
 _USERS = ("user", "human")
 _SETTERS = ("system", "developer", "tool", "function", "observation", "ipython", "tool_result", "function_response")
 _LABELS_OF_A_TURN = {"role", "from", "type", "id", "name", "tool_call_id"}
@@ -49,24 +50,19 @@ _NESTED_ESCAPE = re.compile(rf"\\(?<!\\\\)\\*{_ESCAPED}")  # JSON inside JSON do
 
 def parts_of(row: Row, text_columns: Collection[str] = ()) -> list[Part]:
     """The settings come last, and a text that the row repeats comes once."""
-    parts: list[Part] = []
-    unnamed = []
+    found = []
     for column, value in row.items():
         role = _role_of_column(str(column), text_columns)
-        found = list(_parts_in(value, Role.OTHER if role is None else role))
-        if role is None:
-            unnamed += range(len(parts), len(parts) + len(found))
-        parts += found
-
-    if not any(part.role <= Role.OPENING for part in parts):  # so one of the unknown columns is the question
-        for index in unnamed:
-            if parts[index].role == Role.OTHER and not _is_label(parts[index].text):
-                parts[index] = Part(Role.QUESTION, parts[index].text)
+        found += [(part, role is None) for part in _parts_in(value, Role.OTHER if role is None else role)]
+    has_question = any(part.role <= Role.OPENING for part, _ in found)
 
     distinct: dict[str, Role] = {}
-    for role, text in parts:
-        if role <= Role.OPENING or not _is_label(text):
-            distinct[text] = min(role, distinct.get(text, role))
+    for (role, text), is_unnamed in found:
+        if role > Role.OPENING and _is_label(text) and (is_unnamed or len(text) > _LONGEST_WORD):
+            continue
+        if role == Role.OTHER and is_unnamed and not has_question:
+            role = Role.QUESTION
+        distinct[text] = min(role, distinct.get(text, role))
     parts = [Part(role, unwrapped(text)) for text, role in distinct.items()]
     return sorted(_with_one_opening(parts), key=lambda part: part.role == Role.SETTING)
 

@@ -14,7 +14,7 @@ import xxhash
 
 from hf_dataprep.cli.command import Command, flags_of, run_command
 from hf_dataprep.cli.leaks import Lineage
-from hf_dataprep.cli.recipe import Step, read_recipe, without_split
+from hf_dataprep.cli.recipe import Step, read_recipe
 from hf_dataprep.core.cache import file_digest, fingerprint
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import may_be_hub_id
@@ -51,16 +51,19 @@ def run_recipe(
         for step in steps:
             if not (overwrite or step.values.get("overwrite")):
                 _check_outputs_are_ours(step, _read_state(state_files[step.name]))
-        if check:
-            print(f"{file} is valid: {len(steps)} steps.")
-            return
 
-        for number, step in enumerate(steps, 1):
-            print(f"[{number}/{len(steps)}] {step.name} ({step.job.name})", flush=True)
+        lineage = Lineage(steps)
+        for number, step in enumerate(lineage.in_running_order(), 1):
             try:
-                _run_step(step, state_files[step.name], force)
+                if check:
+                    lineage.refuse_leaks(step, has_run=False)
+                else:
+                    print(f"[{number}/{len(steps)}] {step.name} ({step.job.name})", flush=True)
+                    _run_step(step, state_files[step.name], force, lineage)
             except DataprepError as error:
                 raise DataprepError(f"{file.name}, step {step.name!r}: {error}") from error
+        if check:
+            print(f"{file} is valid: {len(steps)} steps.")
 
 
 def _check_outputs_are_ours(step: Step, last: _StepState | None) -> None:
@@ -74,7 +77,7 @@ def _check_outputs_are_ours(step: Step, last: _StepState | None) -> None:
             )
 
 
-def _run_step(step: Step, state_file: Path, force: bool) -> None:
+def _run_step(step: Step, state_file: Path, force: bool, lineage: Lineage) -> None:
     fingerprint = _step_fingerprint(step)
     outputs_before = _output_digests(step)
     if not force and _has_lasting_effect(step) and _is_up_to_date(state_file, fingerprint, outputs_before):
@@ -82,6 +85,7 @@ def _run_step(step: Step, state_file: Path, force: bool) -> None:
         print(f"Unchanged, so not run again. See {paths}" if paths else "Unchanged, so not run again.")
         return
 
+    lineage.refuse_leaks(step, has_run=True)
     values = step.values | {"overwrite": True} if step.outputs else step.values
     with announcing_to(partial(_note_arrival, step, state_file)):
         other_files = run_command(step.job, values)
