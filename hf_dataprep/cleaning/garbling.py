@@ -79,7 +79,8 @@ def are_quoted(text: str, faults: Sequence[re.Match[str]], topic: re.Pattern[str
         word = re.split(r"[\W\d]", before)[-1] + fault[0] + re.split(r"[\W\d]", after)[0]
         mended = mend(word).strip()
         words = re.split(r"""[\s"'`“”(),.:?!]+""", f"{before} {after}")
-        quoted += bool(topic.search(f"{before} {after}") or (mended and mended in words))
+        is_in_quotes = before[-1:] + after[:1] in ('""', "''", "“”", "‘’")
+        quoted += bool(is_in_quotes or topic.search(f"{before} {after}") or (mended and mended in words))
     return 3 * quoted >= len(some) > 0
 
 
@@ -92,7 +93,7 @@ def misread_utf8(text: str) -> Misread:
     """Outside code. There is none in a text that is about such faults."""
     prose = outside_code(text)
     sure = list(_OTHER_FAULT.finditer(prose))
-    doubtful = []
+    doubtful: list[re.Match[str]] = []
     last_end = -1
     for sequence in _SEQUENCE.finditer(prose):
         (doubtful if sequence.start() != last_end and _may_be_right(sequence) else sure).append(sequence)
@@ -116,7 +117,8 @@ def _is_all_misread(text: str) -> bool:
 
 def _may_be_right(sequence: re.Match[str]) -> bool:
     text = sequence.string
-    lead, mark = sequence[0][:2]
+    lead = sequence[0][0]
+    mark = sequence[0][1]
     before = text[max(sequence.start() - 1, 0) : sequence.start()]
     after = text[sequence.end() : sequence.end() + 1]
     if _SEQUENCE.match(text, sequence.end()) or not sequence[0].replace("\xa0", "").replace("\xad", "").isprintable():

@@ -128,7 +128,8 @@ def _hub_commit(name: str) -> str:
     try:
         return Path(str(cached_file(name, "config.json"))).parent.name
     except (OSError, ValueError) as error:
-        raise DataprepError(f"{name} is no folder, and no model on the Hub: {first_line(error)} Check it.") from None
+        cause = first_line(error).rstrip(".")
+        raise DataprepError(f"{name} is no folder, and the Hub gave no such model ({cause}). Check it.") from None
 
 
 class _Classifier:

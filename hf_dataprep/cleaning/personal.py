@@ -42,13 +42,14 @@ MAY_HOLD = "|".join(
     ]
 )
 
+_DATA_URL = re.compile(r"data:[\w/+.-]+;base64,[\w+/=]*\Z")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]|%20")
 _ODD_SEPARATORS = str.maketrans("\u00a0\u2009\u202f\u2010\u2011\u2012\u2013", "   ----")
 _HAS_NUMBER = re.compile(_SEVEN_DIGITS)
 
 _NAMED_SECRET = re.compile(
     rf"""(?P<name>{_SECRET_NAME})(?:[\\"' ]*[:=]=?| is:?)[ ]*(?P<quote>\\*["'`])?"""
-    r"(?P<value>[\w+/!@#$%^&*~-][\w+/!@#$%^&*~.=-]{5,}+)(?![(\[])",
+    r"""(?P<value>(?(quote)[!#-&(-\[\]-_a-~]{6,}|[\w+/!@#$%^&*~.=-]{6,}+(?![(\[])))""",  # quoted, it may have any sign
     re.ASCII,
 )
 _LOGIN = re.compile(
@@ -118,7 +119,7 @@ _PHONE_WORDS = _words(
     r"(?:tele|cell)?phone(?:s|d|number)?|tel|tél|tlf|ph|mob|mobile?|cell(?=\W*$)|(?:tele)?fax|call(?:ed|ing)?(?![_(])"
     r"|dial|ring|whatsapp|sms|tty|(?:hot|help|land)line|toll.free|(?:desk|office|home|work|contact)(?=:\W*$)"
     r"|(?:contact|reach(?:ed)?|text|answer(?:ing)?|messages?) (?:\w+ ){0,3}(?:at|on|to)|(?:my|contact|her|his) number"
-    r"|handy|fon|celular|móvil|portable|puh|тел",
+    r"|handy|fon|celular|móvil|puh|тел",
     r"t[eé]l[eé]f[oó]n|téléphon|rufnummer|телефон|τηλ|电话|電話|手机|手機|携帯|전화|تلفن|هاتف|تماس|फ़?ोन|โทร",
 )
 _PHONE_WORD_AFTER = re.compile(r"[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone|tel)\b(?! [a-z])", re.IGNORECASE)
@@ -141,7 +142,9 @@ _IP_WORDS = _words(r"ip|ipv4|address|addr|host|server|dns|nameserver|gateway|pin
 
 def find_personal(text: str, label: str = "") -> list[Found]:
     """In order, and without overlaps. `label` is the name of the column or the key that holds the text."""
-    prefix = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label) + ": " if label else ""
+    if _DATA_URL.match(text):  # a picture, in which any form may come by chance
+        return []
+    prefix = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label) + ': "' if label else ""
     rest = prefix + plain_separators(text)
     finders = [_secrets, _emails, _ip_addresses]
     if _HAS_NUMBER.search(rest):
@@ -203,8 +206,8 @@ def _is_secret(value: str, is_password: bool) -> bool:
     """Or else it is a word, or the name of a variable, in which letters and digits seldom take turns."""
     turns = len(_LETTERS_AND_DIGITS.findall(value))
     if is_password:
-        return turns >= 1 and not re.match(r"[$%]|[a-z_]+\.[a-z_]|(?:new_?|old_?)?pass(?:word)?\d$", value)
-    return turns >= 3 and len(value) >= _LEAST_KEY_LENGTH
+        return turns >= 1 and not re.match(r"[$%{<]|[a-z_]+\.[a-z_]|(?:new_?|old_?)?pass(?:word)?\d$", value)
+    return turns >= 3 and len(value) >= _LEAST_KEY_LENGTH and "://" not in value
 
 
 def _emails(text: str) -> Iterator[Found]:
@@ -230,7 +233,7 @@ def _ip_addresses(text: str) -> Iterator[Found]:
 
 def _ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text):
-        if not (match[0][:2].isupper() or _BANK_WORDS.search(_before(match))):
+        if not (match[0][:_LEAST_IBAN_LENGTH].isupper() or _BANK_WORDS.search(_before(match))):
             continue
         # The pattern may have taken the next word too.
         for end in range(match.end(), match.start(), -1):

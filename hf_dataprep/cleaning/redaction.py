@@ -34,15 +34,21 @@ _PLACEHOLDERS = {
 _NUMBER_KINDS = (personal.PHONE, personal.CARD, personal.BANK, personal.SSN)
 _LEAST_DIGITS = 7
 _MOST_PREFIX_DIGITS = 3  # a telephone number may come with its country's code or without
-_MOST_DIGITS = 24
+_MOST_GROUPS = 8
 _DIGIT_GROUP = re.compile(r"(?:\+|\((?=\d+\)))?\d+")
 _BETWEEN_GROUPS = re.compile(r"[ ./()-]{0,3}")
 _EXTENSION = re.compile(r" ?(?:x|ext).*")
 
+_ORDINARY_WORD = re.compile(r"[A-Za-z_-]{,15}|.{,5}")
+
+# A tool's description may give an example, which should read the same in every row.
+_DECLARATION_COLUMNS = ("tools", "functions")
+_EXAMPLE_ADDRESS = re.compile(r".*@example\.(?:com|org|net)")
+
 _JSON_START = re.compile(r'\{\s*"|\[\s*["\d]')
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|-?\d[\d.eE+-]*', re.DOTALL)
 _DECODER = json.JSONDecoder(strict=False, parse_int=str)
-_MOST_FALSE_STARTS = 100  # each failure costs a pass over the text before it
+_MOST_FALSE_STARTS = 1000  # each failure costs a pass over the text before it
 
 
 class Passages(NamedTuple):
@@ -114,6 +120,7 @@ class _Redactor:
     def __init__(self) -> None:
         self.replaced: Counter[str] = Counter()
         self._is_learning = True
+        self._is_in_declarations = False
         self._numbers_given: Counter[str] = Counter()
         self._words: dict[str, tuple[str, str]] = {}  # each value's kind and placeholder
         self._numbers: dict[str, list[tuple[str, str, str]]] = defaultdict(list)  # with its digits, by the last few
@@ -126,7 +133,12 @@ class _Redactor:
         return bool(self._numbers_given)
 
     def row(self, row: Row) -> Row:
-        return {name: self._value(value, name) for name, value in row.items()}
+        new = {}
+        for name, value in row.items():
+            self._is_in_declarations = name in _DECLARATION_COLUMNS
+            new[name] = self._value(value, name)
+        self._is_in_declarations = False
+        return new
 
     def passages(self, passages: Sequence[str]) -> list[tuple[str, Counter[str]]]:
         """Each, with what was replaced in it. Both sides of a cut through a value get its placeholder."""
@@ -193,7 +205,10 @@ class _Redactor:
         if not self._is_learning:
             spans = without_overlaps([*spans, *self._known_in(text)])
         for start, end, kind in spans:
-            kind, placeholder = self._placeholder(text[start:end], kind)
+            value = text[start:end]
+            if self._is_in_declarations and _EXAMPLE_ADDRESS.fullmatch(value) and value.lower() not in self._words:
+                continue
+            kind, placeholder = self._placeholder(value, kind)
             if not self._is_learning:
                 yield Found(offset + start, offset + end, kind), placeholder
 
@@ -207,7 +222,8 @@ class _Redactor:
             self._numbers[digits[-6:]].append((digits, kind, placeholder))
             return kind, placeholder
         if kind == personal.SECRET:
-            self._secrets.add(value)
+            if not _ORDINARY_WORD.fullmatch(value):  # as the password "postgres" is, wherever else it stands
+                self._secrets.add(value)
         else:
             value = unquote(value).lower()
         if value not in self._words:
@@ -218,10 +234,10 @@ class _Redactor:
         self._numbers_given[kind] += 1
         return f"<{_PLACEHOLDERS[kind]}_{self._numbers_given[kind]}>"
 
-    def _known_number(self, digits: str) -> tuple[str, str] | None:
+    def _known_number(self, digits: str, may_have_code: bool = True) -> tuple[str, str] | None:
         for known, kind, placeholder in self._numbers.get(digits[-6:], ()):
             short, long = sorted([known, digits], key=len)
-            most_extra = _MOST_PREFIX_DIGITS if kind == personal.PHONE else 0
+            most_extra = _MOST_PREFIX_DIGITS if kind == personal.PHONE and (may_have_code or long == known) else 0
             if long.endswith(short) and len(long) - len(short) <= most_extra:
                 return kind, placeholder
         return None
@@ -244,15 +260,16 @@ class _Redactor:
         groups = list(_DIGIT_GROUP.finditer(text))
         for first, group in enumerate(groups):
             digits = ""
-            for last in range(first, len(groups)):
-                is_apart = last > first and not _BETWEEN_GROUPS.fullmatch(
-                    text, groups[last - 1].end(), groups[last].start()
-                )
-                if is_apart or len(digits) > _MOST_DIGITS:
+            end = group.start()
+            for following in groups[first : first + _MOST_GROUPS] if group[0].strip("0") else ():
+                if not _BETWEEN_GROUPS.fullmatch(text, end, following.start()):
                     break
-                digits += digits_of(groups[last][0])
-                if len(digits) >= _LEAST_DIGITS and (known := self._known_number(digits.lstrip("0"))):
-                    yield Found(group.start(), groups[last].end(), known[0])
+                digits += digits_of(following[0])
+                end = following.end()
+                # Or else the 12 of "room 12 415 555 0132" would pass for a country's code.
+                may_have_code = following is group or group[0].startswith(("+", "00"))
+                if len(digits) >= _LEAST_DIGITS and (known := self._known_number(digits.lstrip("0"), may_have_code)):
+                    yield Found(group.start(), end, known[0])
 
 
 def _json_stretches(text: str) -> Iterator[tuple[int, int]]:

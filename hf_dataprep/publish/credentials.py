@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.arrow import is_text
 
-# A key's lines may be joined by escapes, or quoted one by one in source code.
-_KEY_GAP = r"""(?:[\s"'+,#>]|\\+[nr"])"""
+# A key's lines may be joined by escapes, quoted one by one in source code, or numbered by an agent's tool.
+_KEY_GAP = r"""(?:[\s"'+,#>|:→]|\\+[nrt"]|\d{1,6}[\s|:→\\]t?)"""
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
     rf"(?:{_KEY_GAP}+[A-Z][A-Za-z-]+: [^\n\\]{{1,80}})*"  # headers, such as Proc-Type
     rf"{_KEY_GAP}*[A-Za-z0-9/][A-Za-z0-9+/]{{19}}"
-    r"""(?:[A-Za-z0-9+/=\s"',#>\\]*-----END [A-Z0-9 ]*-----"""
+    r"""(?:[A-Za-z0-9+/=\s"',#>|:→\\]*-----END [A-Z0-9 ]*-----"""
     r"|(?:[A-Za-z0-9+/=]|(?:\s|\\+[nr])+[A-Za-z0-9+/]{20})*)"  # or it was cut short
 )
 
@@ -40,14 +40,15 @@ _FORMS = {
     "an npm token": r"npm_[A-Za-z0-9]{36}",
     "a PyPI token": r"pypi-AgE[\w-]{50,}",
     "a JSON web token": r"eyJ[\w-]{10,}\.eyJ[\w-]{8,}\.[\w-]{16,}",
-    "a bearer token": r"Bearer ((?:[A-Za-z.~+/_-]*\d){3}[\w.~+/-]{20,}=*)",
+    "a bearer token": r"Bearer ([\w.~+/-]{24,}=*)",
 }
 ANY_FORM = "|".join(_FORMS.values())
 _PATTERNS = {kind: re.compile(form, re.ASCII) for kind, form in _FORMS.items()}
 
 # A form that starts inside a word, or inside encoded data, is there by chance. An escape such as \n or %3D is no word.
 _IN_A_WORD = re.compile(r"(?<=[A-Za-z0-9])(?<!\\[nrt])(?<!%[0-9A-F]{2})(?<!\\u00[0-9a-fA-F]{2})(?!-----|(?i:secret))")
-_BLANKED_OUT = re.compile(r"[xX]{12}|(?i:your[_-])")  # as manuals show them
+_IN_BASE64 = re.compile(r"(?<=[A-Za-z0-9+/]{48})")
+_BLANKED_OUT = re.compile(r"[xX]{12}|(?i:your[_-])|^Bearer \D*$")  # as manuals show them
 
 _ROWS_AT_ONCE = 1000
 
@@ -56,7 +57,8 @@ def find_credentials(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, the end and the kind of each. They come by kind, and may overlap."""
     for kind, pattern in _PATTERNS.items():
         for match in pattern.finditer(text):
-            if not _IN_A_WORD.match(text, match.start()) and not _BLANKED_OUT.search(match[0][:80]):
+            is_by_chance = _IN_A_WORD.match(text, match.start()) or _IN_BASE64.match(text, match.start())
+            if not is_by_chance and not _BLANKED_OUT.search(match[0][:80]):
                 yield *match.span(match.lastindex or 0), kind
 
 

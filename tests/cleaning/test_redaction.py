@@ -37,6 +37,9 @@ PERSONAL = {
         f"Here:\n|{private_key()}|\nThanks",
         "key = '|" + private_key("\\n") + "|'",
         f"|{private_key().rpartition(chr(10))[0]}|\n\nIt ends there.",
+        "1\t|" + private_key("\n    12\t") + "|",
+        '{"password": "|' + "a9(B7$;" + 'f}G|"}',
+        "Authorization: Bearer |" + "aB3x" * 8 + "|",
         "postgres://app:|" + "s3cr" + "etpw|@db.example/x",
         "api_key = '|" + "a1b2c3d4" * 3 + "|'",
     ],
@@ -79,6 +82,17 @@ def test_one_value_has_one_placeholder_in_every_column():
         "text": "<EMAIL_1> or <EMAIL_2>; <EMAIL_1>. Call <PHONE_1>, not <PHONE_2>. <PHONE_1> works.",
         "url": "https://a.example/user_<PHONE_1>?mail=<EMAIL_1>",
         "meta": {"seen": ["<EMAIL_2>", "<EMAIL_3>"], "number": "<PHONE_1>", "year": 2024},
+    }
+
+
+def test_what_only_stands_beside_a_value_or_looks_like_one_stays():
+    text = "1. 415-555-0132\nRoom 12 (415) 555-0132\nOur postgres is at postgres://app:" + "postgres@db"
+    picture = "data:image/png;base64,AA/GB82WEST12345698765432/AA"
+    tools = [{"name": "find", "description": "Such as me@example.com. Ask bo@b.example."}]
+    assert redacted({"text": text, "picture": picture, "tools": tools}) == {
+        "text": "1. <PHONE_1>\nRoom 12 <PHONE_1>\nOur postgres is at postgres://app:<SECRET_1>@db",
+        "picture": picture,
+        "tools": [{"name": "find", "description": "Such as me@example.com. Ask <EMAIL_1>."}],
     }
 
 

@@ -177,7 +177,7 @@ def test_the_survey_passes_over_no_text_that_repair_would_change():
     texts = ["".join(rng.choices(pieces, k=rng.randrange(7))) for _ in range(2000)]
     signs, faults = survey(text_array(texts))
     changed = [repair_text(text)[0] != text for text in texts]
-    assert 200 < sum(changed) and 200 < (signs == 0).sum()
+    assert sum(changed) > 200 and (signs == 0).sum() > 200
     assert [text for text, sign, is_changed in zip(texts, signs, changed, strict=True) if is_changed and not sign] == []
     assert faults.tolist() == [len(re.findall(r"[\x01\ufffd]|\x1b(?!\[)", text)) for text in texts]
 
@@ -208,7 +208,10 @@ def test_stripping_knows_a_sentence_in_any_script(sentence):
 def test_text_without_menus_is_not_stripped_again():
     first, second = prose(2)
     options = "".join(f"--option-{letter}\n" for letter in "abcdefghijklmnopqrstuvwxyz")
-    manual = f"Options\n{first}\n{options}See the list above, and the next page.\nEach has a default, which the page gives.\nIt ends here, with a sentence.\n"
+    ending = (
+        "See the list above, and the next page.\nEach has a default, which it gives.\nThat is all there is to it.\n"
+    )
+    manual = f"Options\n{first}\n{options}{ending}"
     once = cleaned([manual, MENU + second + "\n" + MENU], strip_boilerplate=True)
     assert once.dataset["text"][:] == [manual, second + "\n"]
     assert hd.clean(once, strip_boilerplate=True).report["bytes_stripped"] == 0
