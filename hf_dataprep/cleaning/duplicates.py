@@ -190,7 +190,7 @@ def _distinct_pairs(entries: Entries) -> NDArray[np.int64]:
 
 
 class _Search:
-    """Steps 1 to 3, after which rows can look for matches. `originals` has the row that stands for each one's copies."""
+    """Steps 1 to 3, after which rows can look for matches. `originals` has the row that stands for each row."""
 
     def __init__(
         self,

@@ -72,8 +72,6 @@ class Compared(NamedTuple):
 
 def store_shingles(texts: pa.Array, scratch: Scratch, compared: Mapping[int, Compared] | None = None) -> StoredShingles:
     """For a stage. `compared` is by the index of a text."""
-    if not isinstance(compared, Mapping):
-        compared = None
     frames = np.zeros(len(texts), np.uint64)
     if compared:
         rows = [compared.get(index) or Compared([text.as_py()], PROSE) for index, text in enumerate(texts)]

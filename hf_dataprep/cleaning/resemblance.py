@@ -1,10 +1,8 @@
 """Whether two rows resemble each other, and how much.
 
 Their similarity is the Jaccard similarity of their shingles, which is computed exactly: an estimate from 128 MinHashes
-would be off by 0.035. A long stretch that they share must not hide what sets them apart, so it is lowered to that of
-
-- their least alike turns, for chats, and
-- what is left of them without their templates.
+would be off by 0.035. A long stretch that they share must not hide what sets them apart, so what they share of a
+template is not counted, and two chats are only as similar as their least alike turns.
 
 Rows that differ in a formula or an operator do not resemble each other at all.
 """
@@ -19,8 +17,9 @@ from hf_dataprep.cleaning.words import scramble
 from hf_dataprep.core.kernels import kernel
 
 _Hashes = NDArray[np.uint64]
+_Mask = NDArray[np.bool_]
 
-_SHORT_ROW_WORDS = 16  # in a row of fewer, any sign can be all that matters
+_SHORT_ROW_WORDS = 32  # in a row of fewer, any sign, or another last word, can be all that matters
 _EMPTY = np.uint64(0)
 
 
@@ -68,11 +67,7 @@ def compare_pairs(
                 is_marked[one] = True
         first = slice(bounds[row], bounds[row + 1])
         second = slice(bounds[partner], bounds[partner + 1])
-        if len(forks):
-            of_rests = _similarity_of_rests(values[first], values[second], is_own[first], is_own[second])
-            similarity = min(similarity, of_rests)
-        if similarity >= threshold:
-            similarity = min(similarity, _similarity_of_turns(values[first], values[second]))
+        similarity = min(similarity, _closer_look(values[first], values[second], is_own[first], is_own[second]))
         if similarity >= threshold and not _differ_in_signs(values[first], values[second]):
             similarities[pair] = similarity
             matched_row = -1 if finds_all else row
@@ -80,63 +75,75 @@ def compare_pairs(
 
 
 @kernel
-def _similarity_of_rests(
-    first: _Hashes, second: _Hashes, is_own_in_first: NDArray[np.bool_], is_own_in_second: NDArray[np.bool_]
-) -> float:
-    """A template that is less than half of each row cannot make them alike."""
-    first_rest = _take(first, is_own_in_first)
-    second_rest = _take(second, is_own_in_second)
-    if 2 * len(first_rest) > len(first) and 2 * len(second_rest) > len(second):
-        return 1.0
-    return float(_similarity_of_parts(first_rest, second_rest))
+def _closer_look(first: _Hashes, second: _Hashes, first_is_own: _Mask, second_is_own: _Mask) -> float:
+    """The similarity of the rows' least alike parts, or 1 if they count only as wholes."""
+    if first[-1] != END_OF_PART:
+        # A template that is less than half of each row cannot make them alike.
+        is_mostly_own = 2 * _count(first_is_own) > len(first) and 2 * _count(second_is_own) > len(second)
+        if is_mostly_own and not len(first) == len(second) < _SHORT_ROW_WORDS:
+            return 1.0
 
-
-@kernel
-def _take(tokens: _Hashes, is_taken: NDArray[np.bool_]) -> _Hashes:
-    taken = np.empty(len(tokens), np.uint64)
-    count = 0
-    for index in range(len(tokens)):
-        taken[count] = tokens[index]
-        count += is_taken[index]
-    return taken[:count]
-
-
-@kernel
-def _similarity_of_turns(first: _Hashes, second: _Hashes) -> float:
-    """That of the least alike two. Rows that are compared have the same number of them."""
     least = 1.0
-    first_start = second_start = 0
-    while True:
-        first_end = _end_of_part(first, first_start)
-        second_end = _end_of_part(second, second_start)
-        if first_end == len(first) or second_end == len(second):
-            return least
-        least = min(least, _similarity_of_parts(first[first_start:first_end], second[second_start:second_end]))
-        first_start = first_end + 1
-        second_start = second_end + 1
+    one = other = slice(0, -1)
+    while one.stop + 1 < len(first) and other.stop + 1 < len(second):
+        one = _part_after(first, one.stop)
+        other = _part_after(second, other.stop)
+        least = min(least, _similarity_of_parts(first[one], second[other], first_is_own[one], second_is_own[other]))
+    return least
 
 
 @kernel
-def _end_of_part(tokens: _Hashes, start: int) -> int:
-    while start < len(tokens) and tokens[start] != END_OF_PART:
-        start += 1
-    return start
+def _count(mask: _Mask) -> int:
+    count = 0
+    for is_set in mask:
+        count += is_set
+    return count
 
 
 @kernel
-def _similarity_of_parts(first: _Hashes, second: _Hashes) -> float:
-    """Parts are often short, and their last word may be the answer. Padding puts it in as many shingles as any."""
-    own = _padded_shingles(first)
-    return float(_jaccard(_set_of(own), len(own), _padded_shingles(second)))
+def _part_after(tokens: _Hashes, previous_end: int) -> slice:
+    end = previous_end + 1
+    while end < len(tokens) and tokens[end] != END_OF_PART:
+        end += 1
+    return slice(previous_end + 1, end)
+
+
+@kernel
+def _similarity_of_parts(first: _Hashes, second: _Hashes, first_is_own: _Mask, second_is_own: _Mask) -> float:
+    """Every shingle that only one has counts against it. Those that both have count for it, unless of a template."""
+    first_shingles = _padded_shingles(first)
+    second_shingles = _padded_shingles(second)
+    in_templates = _new_set(len(first_shingles) + len(second_shingles))
+    _add_those_in_templates(in_templates, first_shingles, first_is_own)
+    _add_those_in_templates(in_templates, second_shingles, second_is_own)
+
+    first_distinct = first_shingles[: _copy_distinct(first_shingles, first_shingles)]
+    second_distinct = second_shingles[: _copy_distinct(second_shingles, second_shingles)]
+    in_first = _set_of(first_distinct)
+    num_alike = 0
+    num_unlike = len(first_distinct) + len(second_distinct)
+    for shingle in second_distinct:
+        if _has(in_first, shingle):
+            num_unlike -= 2
+            num_alike += not _has(in_templates, shingle)
+    return num_alike / (num_alike + num_unlike) if num_unlike else 1.0
 
 
 @kernel
 def _padded_shingles(tokens: _Hashes) -> _Hashes:
+    """Parts are often short, and their last word may be the answer. Padding puts it in as many shingles as any."""
     padded = np.zeros(len(tokens) + 2 * (SHINGLE_WORDS - 1), np.uint64)
     for index in range(len(tokens)):
         padded[SHINGLE_WORDS - 1 + index] = tokens[index]
-    shingles = shingles_of(padded)
-    return shingles[: _copy_distinct(shingles, shingles)]  # type: ignore[no-any-return]
+    return shingles_of(padded)  # type: ignore[no-any-return]
+
+
+@kernel
+def _add_those_in_templates(table: _Hashes, padded_shingles: _Hashes, is_own: _Mask) -> None:
+    """A shingle goes by its middle word."""
+    for index in range(len(padded_shingles) if len(is_own) else 0):
+        if not is_own[min(max(index - SHINGLE_WORDS // 2, 0), len(is_own) - 1)]:
+            _add(table, padded_shingles[index])
 
 
 @kernel
