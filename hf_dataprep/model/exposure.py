@@ -137,9 +137,10 @@ def exposure_lines(report: Report) -> list[str]:
             lines.append(f"Not checked whether {model} was trained on this text: its training data is out of reach.")
             continue
         seen = {text: counts for text, counts in report["seen_in_training"][model].items() if counts["seen"]}
+        was = "was" if status == CHECKED else "was probably"  # a dataset in its lineage may not have been packed whole
         for text, counts in seen.items():
             lines.append(
-                f"Warning: {model} was trained on {counts['seen'] / counts['of']:.1%} of {text} ({counts['seen']:,} of "
+                f"Warning: {model} {was} trained on {counts['seen'] / counts['of']:.1%} of {text} ({counts['seen']:,} of "
                 f"the {counts['of']:,} texts measured), so it looks better there than it is."
             )
         if not seen:
