@@ -1,5 +1,6 @@
 """Chats as each model reads them: which are measured, and which of their answers the models are asked to write."""
 
+import json
 import random
 import unicodedata
 from bisect import bisect_left
@@ -13,9 +14,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from hf_dataprep.chat.codec import TOO_LONG
 from hf_dataprep.chat.generated_calls import CallReader, call_reader
 from hf_dataprep.chat.messages import ASSISTANT, Chat, SignedIds, Turn, Unusable, input_ids_of
+from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.model.chat_sample import is_measured
+from hf_dataprep.io.arrow import Row
+from hf_dataprep.model.chat_sample import DrawnChat, is_measured, read_chat
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -84,19 +87,22 @@ class SharedChat:
     """As much of a chat as every model takes."""
 
     draw: int
+    row: Row
     chat: Chat
     ids: Mapping[str, SignedIds]  # by model
 
 
 def shared_chats(
-    name: str, drawn: Iterable[tuple[int, Chat]], speakers: Mapping[str, Speaker]
+    name: str, drawn: Iterable[DrawnChat], reader: ChatReader, speakers: Mapping[str, Speaker]
 ) -> tuple[list[SharedChat], Counter[str]]:
     """Those that every model can read, and the others' count by reason. It refuses to lose most chats or calls."""
     kept = []
     lost: list[tuple[Chat, Unusable]] = []
-    for draw, chat in drawn:
+    for one in drawn:
+        row = json.loads(one.row)
+        chat = read_chat(row, reader)
         try:
-            kept.append(SharedChat(draw, *_longest_start(chat, speakers)))
+            kept.append(SharedChat(one.draw, row, *_longest_start(chat, speakers)))
         except Unusable as error:
             lost.append((chat, error))
 
@@ -137,7 +143,9 @@ def _longest_start(chat: Chat, speakers: Mapping[str, Speaker]) -> tuple[Chat, d
     num_fitting = bisect_left(ends, True, key=lambda end: overflows(encode(chat.cut(end))))
     if not num_fitting:
         shortest = min(filter(None, (speaker.context for speaker in speakers.values())))
-        raise Unusable(TOO_LONG, f"A model takes {shortest:,} tokens, and not even the first answer fits in those.")
+        raise Unusable(
+            TOO_LONG, f"The first answer ends after {shortest:,} tokens: a model's context, or `max_length`."
+        )
     start = chat.cut(ends[num_fitting - 1])
     return start, encode(start)
 

@@ -1,6 +1,5 @@
 """`evaluate`: sample each source once, and score every model on the same windows and chats."""
 
-import json
 import logging
 import unicodedata
 from collections import Counter
@@ -24,8 +23,9 @@ from hf_dataprep.io.resolve import list_sources
 from hf_dataprep.io.source import Data, Source, as_source
 from hf_dataprep.model.answers import Question, SharedChat, Speaker, choose_questions, shared_chats
 from hf_dataprep.model.arguments import ModelWithTokenizer, is_loaded, model_name
-from hf_dataprep.model.chat_sample import Drawn, DrawRows, answer_bytes, is_measured, read_chat
+from hf_dataprep.model.chat_sample import Drawn, DrawRows, answer_bytes, is_measured
 from hf_dataprep.model.evaluation import Answers, Evaluation
+from hf_dataprep.model.exposure import check_exposure
 from hf_dataprep.model.judging import Written, judge, shares, shown
 from hf_dataprep.model.options import EvaluateOptions
 from hf_dataprep.model.windows import Difference, Sample, Window, difference
@@ -96,7 +96,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     has_chats = any(drawn.chats for drawn in samples.values())
     if not has_chats and (options.generate or options.chat_template):
         raise DataprepError("`generate` and `chat_template` are for chats, and no row was read as one.")
-    speakers = _speakers(entrants, choice) if has_chats else {}
+    speakers = _speakers(entrants, choice, options.max_length) if has_chats else {}
 
     texts = {}
     for name, drawn in samples.items():
@@ -107,10 +107,11 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             texts[part] = _chats(part, drawn, choice.reader, speakers, options.generate)
     scores = {name: _score(name, entrant, speakers.get(name), texts, options) for name, entrant in entrants.items()}
 
+    report = _make_report(options, choice, corpora, texts, scores) | _exposure(entrants, texts)
     inputs = options.named_locations()
     for corpus in corpora.values():
         inputs += corpus.locations
-    return Evaluation(_make_report(options, choice, corpora, texts, scores), inputs, _answers(texts, scores))
+    return Evaluation(report, inputs, _answers(texts, scores))
 
 
 def _name_models(models: object) -> dict[str, ModelWithTokenizer]:
@@ -169,14 +170,17 @@ def _template_choice(options: EvaluateOptions) -> TemplateChoice:
     )
 
 
-def _speakers(entrants: Mapping[str, ModelWithTokenizer], choice: TemplateChoice) -> dict[str, Speaker]:
+def _speakers(
+    entrants: Mapping[str, ModelWithTokenizer], choice: TemplateChoice, max_length: int | None
+) -> dict[str, Speaker]:
     from hf_dataprep.model.losses import context_in
     from hf_dataprep.model.saving import config_of
 
-    return {
-        name: Speaker(name, entrant.tokenizer, choice, context_in(config_of(entrant.model)))
-        for name, entrant in entrants.items()
-    }
+    speakers = {}
+    for name, entrant in entrants.items():
+        limits = filter(None, [context_in(config_of(entrant.model)), max_length])
+        speakers[name] = Speaker(name, entrant.tokenizer, choice, min(limits, default=None))
+    return speakers
 
 
 def _plain_text(name: str, sample: Sample, entrants: Mapping[str, ModelWithTokenizer]) -> _Text:
@@ -198,8 +202,7 @@ def _plain_text(name: str, sample: Sample, entrants: Mapping[str, ModelWithToken
 
 
 def _chats(name: str, drawn: Drawn, reader: ChatReader, speakers: Mapping[str, Speaker], generate: int) -> _Text:
-    chats = ((one.draw, read_chat(json.loads(one.row), reader)) for one in drawn.chats)
-    shared, left_out = shared_chats(name, chats, speakers)
+    shared, left_out = shared_chats(name, drawn.chats, reader, speakers)
     windows = [Window(one.draw, one.draw, answer_bytes(one.chat)) for one in shared]
     questions = choose_questions(shared, speakers, generate)
     if len(questions) < generate:
@@ -291,6 +294,19 @@ def _altered(tokenizer: "PreTrainedTokenizerBase", windows: list[Window]) -> lis
 def _essence(text: str) -> str:
     """A space at either end and the normal form do not count: many tokenizers change those, and lose little."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def _exposure(entrants: Mapping[str, ModelWithTokenizer], texts: Mapping[str, _Text]) -> Report:
+    """The report's sections on how much of what was measured each model was trained on."""
+    rows = {
+        name: [one.row for one in text.chats] or [{"text": window.text} for window in text.windows]
+        for name, text in texts.items()
+    }
+    found = {name: check_exposure(entrant.model, entrant.tokenizer, rows) for name, entrant in entrants.items()}
+    return {
+        "training_data": {model: exposure.status for model, exposure in found.items()},
+        "seen_in_training": {model: exposure.seen for model, exposure in found.items()},
+    }
 
 
 def _answers(texts: Mapping[str, _Text], scores: _Scores) -> list[Answers]:

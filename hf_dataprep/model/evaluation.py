@@ -9,6 +9,7 @@ from typing import TypedDict
 from hf_dataprep.errors import printable
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.writing import Draft
+from hf_dataprep.model.exposure import exposure_lines
 from hf_dataprep.model.judging import MEASURES, Share
 from hf_dataprep.model.windows import Difference
 from hf_dataprep.pipeline.results import Result
@@ -68,6 +69,8 @@ class Evaluation(Result):
                     lines.append(f"  Windows left out for every model, as {model} cannot spell them: {altered[name]:,}")
         for table in [[_HEADINGS, *_bits_table(self.report)], *_generation_tables(self.report)]:
             lines += ["", *_aligned(table)]
+        if notes := exposure_lines(self.report):
+            lines += ["", *notes]
         return "\n".join(lines)
 
     def _write(self, draft: Draft) -> None:
@@ -80,6 +83,7 @@ class Evaluation(Result):
             headings=_HEADINGS,
             rows=_bits_table(report),
             generation_tables=_generation_tables(report),
+            exposure=exposure_lines(report),
         )
 
 

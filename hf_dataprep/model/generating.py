@@ -70,13 +70,16 @@ def _greedy(model: PreTrainedModel, stop_ids: Collection[int]) -> Iterator[list[
 
 
 def _batches(model: PreTrainedModel, prompts: Sequence[Prompt], limits: Sequence[int]) -> Iterator[list[int]]:
-    """Prompts of like length, by their numbers. Only plain attention is sure to ignore padding on the left."""
+    """Prompts that are alike in their own length and their answers', by number.
+
+    Only plain attention is sure to ignore padding on the left.
+    """
     most_rows = _MOST_ROWS if traits_of(model).is_plain_attention else 1
     most_tokens = _CPU_CACHE_TOKENS if model.device.type == "cpu" else _GPU_CACHE_TOKENS
     context = context_length(model) or math.inf
     batch: list[int] = []
-    for number in sorted(range(len(prompts)), key=lambda number: len(prompts[number].ids)):
-        width = len(prompts[number].ids)
+    for number in sorted(range(len(prompts)), key=lambda one: (limits[one].bit_length(), len(prompts[one].ids))):
+        width = max(len(prompts[one].ids) for one in [*batch, number])
         longest = width + max(limits[one] for one in [*batch, number])  # a row that has finished goes on in padding
         if batch and (len(batch) == most_rows or (len(batch) + 1) * width > most_tokens or longest > context):
             yield batch

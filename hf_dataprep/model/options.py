@@ -114,6 +114,10 @@ class EvaluateOptions(TextOptions):
     spare_tokens: Annotated[
         int, Option("How much longer than the chat's own a generated answer may grow.", least=0, topic=CHATS)
     ] = 128
+    max_length: Annotated[
+        int | None,
+        Option("The most tokens of a chat to read. By default, what every model takes.", least=2, topic=CHATS),
+    ] = None
     chat_template: Annotated[
         PathOrUrl | None,
         Option(

@@ -20,6 +20,7 @@ from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import REPORT_FILE
 from hf_dataprep.io.location import Location, PathOrUrl, public_name
 from hf_dataprep.model.arguments import ModelResult, ModelWithTokenizer, model_name
+from hf_dataprep.model.exposure import remember_training
 from hf_dataprep.model.options import TrainModelOptions, is_main_process
 from hf_dataprep.packing.job import Packed
 from hf_dataprep.pipeline.options import named_locations
@@ -158,6 +159,8 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
             "chat_format": packs.chat_format and packs.chat_format.report_section(),
         },
     )
+    if is_main_process():
+        remember_training(report, model, options.packs, options.model)
     return TrainedModel(report, named_locations(options.inputs()), model, start)
 
 

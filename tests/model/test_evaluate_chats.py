@@ -130,6 +130,7 @@ def test_every_model_gets_as_much_of_a_long_chat_as_the_shortest_context_takes(p
     assert report["texts"]["chats"]["chats"]["changed"] == {"truncated": 1}
     expected = plain_bits(*pair, [chat("q", "one", "q", "two"), rows[2]]) / len("onetwowhole")
     assert [row["chats"] for row in report["bits_per_byte"].values()] == pytest.approx([expected] * 2, rel=1e-5)
+    assert bits(pair, rows, max_length=60) == pytest.approx(expected * len("onetwowhole"), rel=1e-5)
 
 
 def test_an_answer_that_a_template_shortens_is_measured_for_no_model(pair):

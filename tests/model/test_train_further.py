@@ -6,14 +6,11 @@ import os
 import pickle
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
-import click
 import peft
 import pytest
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import hf_dataprep as hd
@@ -22,6 +19,7 @@ from scripts import model_folders
 from scripts import sweep_architectures as sweep
 from scripts.model_folders import edit_json, tensors_in
 from tests.model.chat_models import CHATML, chat_model, tool_chat
+from tests.model.stopping import stopped_after
 from tests.model.test_train import EXACT, VOCAB_SIZE, tiny_gpt2, weights
 from tests.support import bases
 from tests.support.chats import random_chats
@@ -184,18 +182,6 @@ def test_the_card_of_a_partly_frozen_model_says_so(packs, tokenizer):
     assert f"4,800 of its {model.num_parameters():,} weights were trained" in card
 
 
-@contextmanager
-def stopped_after(steps):
-    updates = iter(range(steps))
-
-    def stop_or_go_on(*_):
-        if next(updates, None) is None:
-            raise KeyboardInterrupt
-
-    with register_optimizer_step_pre_hook(stop_or_go_on), pytest.raises((KeyboardInterrupt, click.Abort)):
-        yield
-
-
 def run(packs, tokenizer, model=None, **options):
     """Two epochs of three steps."""
     usual = {"epochs": 2, "batch_size": 1, "accumulate": 2, "learning_rate": 0.01, "checkpoint_minutes": 0}
@@ -276,7 +262,7 @@ def test_the_command_resumes_and_leaves_no_checkpoint(packs, tokenizer):
 
 IN_TWO_PROCESSES = f"""
 import hf_dataprep as hd
-from tests.model.test_train_further import stopped_after
+from tests.model.stopping import stopped_after
 from tests.support.processes import command
 
 line = "{LINE} --batch-size 1 --accumulate 2 --checkpoint-minutes 0"
@@ -306,7 +292,6 @@ def test_two_processes_make_the_updates_of_one_and_only_one_writes(packs, tokeni
         text=True,
         timeout=500,
     )
-    print(done.stdout, done.stderr)
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count("Training loss") == done.stdout.count("Wrote") == 2
     assert done.stderr.count("Going on from step 3") == 1
