@@ -149,13 +149,14 @@ def _settings(options: PackOptions, opened: OpenCorpus) -> dict[str, object]:
     """The options as the report records them, with what the tokenizer has settled."""
     codec = opened.codec
     has_chats = "chats" in opened.kinds
-    jinja = codec.template.jinja
+    chat_format = codec.chat.chat_format if has_chats and codec.template.jinja else None
+    jinja = chat_format and chat_format.chat_template
     return {
         "tokenizer": tokenizer_name(options.tokenizer),
         "tokenizer_digest": codec.tokenizer_digest,
         **options.only(CorpusPackingOptions).settings(),
         "template": codec.chat.template_name if has_chats else options.template,
-        "chat_template_digest": digest(repr(jinja)) if has_chats and jinja else None,
+        "chat_template_digest": digest(repr(jinja)) if jinja else None,
         "max_length": opened.plan.limits.tokens,
         "overflow": codec.limits.overflow,
         "media_root": options.media_root and public_name(options.media_root),

@@ -12,6 +12,7 @@ from tests.packing.test_defaults import all_pieces, every_way, instruct, saved  
 from tests.packing.test_documents import pieces_of
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.files import write_rows
+from tests.support.processes import command
 
 TOOLS = [{"name": "find"}, {"name": "refund"}]
 
@@ -140,3 +141,23 @@ def test_a_chat_that_is_still_too_long_keeps_its_start_and_the_summary_says_what
 def test_truncating_never_learns_an_answer_that_was_only_context():
     rows = [chat("q", "a"), chat("q", "earlier", "q" * 200, "last")]
     assert hd.pack(rows, instruct(), 100, learn="last").report["rows_left_out"] == {"too long": 1}
+
+
+def test_windows_and_losses_survive_checkpoints_and_a_mix(tmp_path):
+    generator = random.Random(1)
+    rows = [agent_chat(generator, 12) for _ in range(6)]
+    file = write_rows(tmp_path / "a.jsonl", [*rows, chat("q", "x" * 2000)])
+    options = {"chat_template": "tools", "overflow": "split", "replay": file, "replay_share": 0.3}
+    in_memory = hd.pack(file, instruct(), 900, **options)
+    stored = hd.pack(file, instruct(), 900, engine=hd.Engine(work_dir=tmp_path / "work"), **options)
+    assert stored.dataset[:] == in_memory.dataset[:] and stored.report == in_memory.report
+    assert all(text.startswith("<|im_start|>system\nRules.") for _, text, _ in decoded(stored.dataset, instruct()))
+
+
+def test_show_prints_each_window_under_its_file_and_row(saved, tmp_path, monkeypatch, capsys):  # noqa: F811
+    monkeypatch.chdir(tmp_path)
+    write_rows(tmp_path / "a.jsonl", [chat("q", "a")])
+    write_rows(tmp_path / "b.jsonl", [chat("q", "a"), chat(*["x" * 10] * 4)])
+    command(f"pack a.jsonl b.jsonl --tokenizer {saved} --max-length 64 --overflow split --show 3")
+    places = re.findall(r"--- (.*?):", capsys.readouterr().out)
+    assert places == ["a.jsonl, row 1", "b.jsonl, row 1", "b.jsonl, row 2", "b.jsonl, row 2"]
