@@ -11,7 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.errors import printable
-from hf_dataprep.io.arrow import number_array, set_columns
+from hf_dataprep.io.arrow import Row, number_array, set_columns, table_to_rows
+from hf_dataprep.io.rows import TURN_COLUMNS, row_text
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.origins import origins_in
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
@@ -313,10 +314,21 @@ class FetchPicks(Stage[NumberedBatch, _FetchedBatch]):
 
     def _excerpts(self, batch: NumberedBatch) -> dict[int, Excerpt]:
         places = np.flatnonzero(batch.is_among(self.example_rows))
-        return {
-            int(batch.row_numbers[place]): Excerpt(origin.source, _excerpt(batch.texts[place].as_py()))
-            for place, origin in zip(places.tolist(), origins_in(batch, places), strict=True)
-        }
+        if not len(places):
+            return {}
+        rows = table_to_rows(batch.take(places))
+        excerpts = {}
+        for place, row, origin in zip(places.tolist(), rows, origins_in(batch, places), strict=True):
+            text = batch.texts[place].as_py().removeprefix(_system_text(row))
+            excerpts[int(batch.row_numbers[place])] = Excerpt(origin.source, _excerpt(text))
+        return excerpts
+
+
+def _system_text(row: Row) -> str:
+    """Many chats start with the same one, so it would show nothing of this one."""
+    turns = next((value for name in TURN_COLUMNS if isinstance(value := row.get(name), list)), [])
+    system = [turn for turn in turns[:1] if isinstance(turn, dict) and "system" in (turn.get("role"), turn.get("from"))]
+    return row_text({"text": [row.get("system"), *system]})
 
 
 def _excerpt(text: str) -> str:

@@ -265,8 +265,8 @@ def score_corpus(
         is_labelled_bad=np.zeros(num_rows, bool),
     )
     for batch in batches:
-        for of_corpus, of_batch in zip(scores, batch.value.scores, strict=True):
-            of_corpus[batch.row_numbers] = of_batch
+        for name in Scores._fields:
+            getattr(scores, name)[batch.row_numbers] = getattr(batch.value.scores, name)
     return scores
 
 

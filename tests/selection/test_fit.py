@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
@@ -31,7 +32,8 @@ def test_sixty_greek_rows_among_ten_thousand(tmp_path, monkeypatch, capsys):
     rows[500:500] = greek(60, seed=1)
     write_rows(tmp_path / "raw.jsonl", rows)
     write_rows(tmp_path / "target.jsonl", greek(20, seed=2))
-    assert hd.select("raw.jsonl", "target.jsonl").indices.tolist() == list(range(500, 560))
+    command("select raw.jsonl --target target.jsonl --out fitting")
+    assert pq.read_table("fitting/data")["text"].to_pylist() == [row["text"] for row in rows[500:560]]
 
     command("select raw.jsonl --target target.jsonl --count 600 --out picked")
     printed = capsys.readouterr().out
@@ -113,6 +115,11 @@ def test_examples_are_named_by_their_source(tmp_path):
     rows = [row | {"source": f"docs/{row['id']}.md"} for row in corpus_rows(8)]
     picked = hd.select(write_rows(tmp_path / "raw.jsonl", rows), target_rows(), 2)
     assert "docs/004.md (raw.jsonl, row 5), weight" in picked.examples()
+
+
+def test_an_example_of_a_chat_starts_after_its_system_prompt():
+    rows = [chat("Go on.", row["text"], system="Be brief. " * 30) for row in corpus_rows(8)]
+    assert hd.select(rows, target_rows(), 2).examples(1).count(": 'Go on. ") == 2
 
 
 @pytest.mark.parametrize("domain", ["legal", "speeches"])
