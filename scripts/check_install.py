@@ -34,6 +34,11 @@ COMMANDS = """
 python -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("matplotlib") and "matplotlib is installed")'
 hf-dataprep --help
 hf-dataprep clean corpus.jsonl --like corpus.jsonl --out cleaned
+echo '<h1>Tides</h1><p>The tide comes in twice a day.</p>' > page.html
+hf-dataprep convert page.html chats.jsonl --out converted
+hf-dataprep clean corpus.jsonl --language en --redact --drop-worst 0.1 --out redacted
+hf-dataprep inspect cleaned --html cleaned.html
+hf-dataprep split cleaned --out both
 hf-dataprep dedup corpus.jsonl --out unique
 hf-dataprep fit-dsir --target target.jsonl --out dsir
 hf-dataprep select unique --model dsir --count 200 --out picked
@@ -49,7 +54,7 @@ hf-dataprep prune-vocab mana --corpus picked --vocab-size 800 --out pruned
 hf-dataprep add-merges mana.tiktoken extra.tiktoken words.tsv --pattern persian --start_id 1024
 hf-dataprep tokenize picked --tokenizer extended --out tokens
 hf-dataprep pack chats.jsonl --tokenizer extended --max-length 1024 --out packs
-hf-dataprep train packs --model extended --steps 2 --batch-size 2 --out trained
+hf-dataprep train packs --model extended --steps 2 --batch-size 2 --lora 2 --out trained
 hf-dataprep evaluate extended trained --text target.jsonl --max-bytes 5000 --out scores
 hf-dataprep meaning --size 100 --out meaning
 hf-dataprep meaning-tree 5000 --map meaning

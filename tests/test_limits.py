@@ -88,7 +88,7 @@ CASES = {
     "fit-dsir --target array.json.zst": "line 1: row too large",
     "fit-dsir --target line.csv.zst": "line 2: row too large",
     "fit-dsir --target line.txt.zst": "line 1: row too large",
-    "fit-dsir --target line.txt.zst --format document": "row too large",
+    "fit-dsir --target line.txt.zst --format document": "too large (1). line.txt.zst: A document may have 256 MB",
     "extend-vocab bytes --words line.txt.zst": "over the limit of 256 MB",
     "fit-dsir --target deep.jsonl": "line 2: nested too deeply",
     "fit-dsir --target deep.json": "line 1: nested too deeply",

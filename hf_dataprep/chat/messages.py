@@ -131,15 +131,6 @@ class Chat:
     is_cut: bool = False  # the row has later exchanges, which did not fit
     template_kwargs: Fields = field(default_factory=dict)  # the row's `chat_template_kwargs`
 
-    def exchange_ends(self) -> list[int]:
-        """The numbers of turns that the chat may be cut to: after an answer, unless a result or more of it follows."""
-        ends = []
-        for end, turn in enumerate(self.turns, start=1):
-            is_last = end == len(self.turns)
-            if turn.role == ASSISTANT and (is_last or self.turns[end].role in (USER, SYSTEM)):
-                ends.append(end)
-        return ends
-
     def with_last_answer_learned(self) -> "Chat":
         """A copy in which the answers before the last other turn have weight 0. It shares the notes."""
         last_other = max((number for number, turn in enumerate(self.turns) if turn.role != ASSISTANT), default=0)

@@ -89,7 +89,6 @@ def test_cutting_a_chat_does_not_change_its_call_ids():
     calling = {"role": "assistant", "tool_calls": [{"name": "look"}]}
     question = {"role": "user", "content": "q"}
     whole = read({"messages": [question, calling, question, calling]})
-    assert whole.exchange_ends() == [2, 4]
 
     _, first, _, last = normalize(whole).turns
     assert len(first.calls[0].id) == 9

@@ -4,6 +4,7 @@ import json
 import time
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -115,7 +116,12 @@ def check_object_storage(services, folder, flags):
     for name in names:
         ours, expected = (folder_bytes(folder / place / name) for place in ("copy", "local"))
         assert ours.keys() == expected.keys()
-        assert all(ours[file] == expected[file] for file in ours if file not in ("README.md", "report.json"))
+        for file in ours.keys() - {"README.md", "report.json"}:
+            if file.startswith("origins/"):  # these name their inputs too
+                tables = [pq.read_table(folder / place / name / file) for place in ("copy", "local")]
+                assert tables[0].drop_columns("source") == tables[1].drop_columns("source")
+            else:
+                assert ours[file] == expected[file], file
     assert not [name for name in folder_bytes(folder / "copy") if "/runs/" in name or name.endswith(".lock")]
 
 
