@@ -1,8 +1,10 @@
 """Our own filters: what each measures, their order, and their limits, which a sample of good text can set."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,32 +12,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts
-from hf_dataprep.cleaning.overlap import BenchmarkIndex
-from hf_dataprep.cleaning.quality import Profile, garbling, variety
+from hf_dataprep.cleaning.garbling import Garbled, garbling
+from hf_dataprep.cleaning.junk import DOUBTFUL, LEAST_WORDS, Ratings
+from hf_dataprep.cleaning.prose import is_grid, reads_as_code, without_code
+from hf_dataprep.cleaning.quality import Profile, looping
 from hf_dataprep.cleaning.words import hash_words
+from hf_dataprep.core.languages import UNKNOWN, Reading
 from hf_dataprep.core.languages import check_languages as check_languages
-from hf_dataprep.core.languages import shares_in
+from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.arrow import number_array
 from hf_dataprep.io.rows import NO_TEXT
 
 logger = logging.getLogger(__name__)
 
-# These catch only what is junk in any domain.
-_USUAL_GARBLING_LIMIT = 0.01
-_USUAL_VARIETY_LIMIT = 0.3
-
-_LOW_PERCENTILE = 2
-_VARIETY_MARGIN = 0.1
+_HIGH_PERCENTILE = 98
 _LEAST_GARBLING_LIMIT = 0.002
 _MOST_SAMPLE_FAILING = 0.05
-
-# A uniform sample, such as statutes, would set limits that good text of any other kind fails. So none is above these.
-_HIGHEST_VARIETY_LIMIT = 0.6
-_HIGHEST_COMMON_LIMIT = 0.3  # of the sample's median
-_HIGHEST_ORDER_LIMIT = 0.15
+_LEAST_PROSE = 50  # texts in a sample, to set limits for prose by
+_LEAST_SHARE_OF_LANGUAGE = 0.01  # in a sample
+_MOST_UNKNOWN = 0.2  # a sample with more is in a language that the detector lacks
+_LEAST_CHARACTERS_AROUND_CODE = 80
 
 # Shuffled words score about 0, so this limit lies between that and the sample.
 _ORDER_SHARE_OF_MEDIAN = 0.25
 _ORDER_SHARE_OF_LOWEST = 0.8  # of its first percentile
+_HIGHEST_ORDER_LIMIT = 0.15  # or a uniform sample, such as statutes, would fail good text of any other kind
+_LEAST_ORDER_LIMIT = 0.01  # below it, the sample shows too little order to judge by
 
 
 def our_filters(
@@ -43,19 +45,18 @@ def our_filters(
     max_length: int | None,
     languages: Sequence[str] | None,
     like: "Standard | None",
-    benchmark: BenchmarkIndex | None,
+    _: None = None,
 ) -> list[Filter]:
     """In their order. A text is removed by the first that it fails."""
     filters = [
         NoText(),
         TooShort(min_length) if min_length else None,
         TooLong(max_length) if max_length else None,
-        like.garbled if like else Garbled(_USUAL_GARBLING_LIMIT),
-        like.repetitive if like else Repetitive(_USUAL_VARIETY_LIMIT),
-        OtherLanguage(languages) if languages else None,
-        like.few_common_words if like else None,
+        like.garbled if like else Garbled(),
+        Repetitive(),
+        OtherLanguage(languages) if languages else like.other_language if like else None,
+        like.unnatural if like else None,
         like.disordered if like else None,
-        Overlap(benchmark) if benchmark else None,
     ]
     return [one for one in filters if one is not None]
 
@@ -85,25 +86,45 @@ class TooLong(_Length):
     most: float
 
 
-@dataclass
-class Garbled(Filter):
-    reason = "garbled"
-    figure = "encoding faults per byte"
-    most: float
-
-    def _measure(self, texts: Texts) -> Scores:
-        return garbling(texts.array)
-
-
-@dataclass
 class Repetitive(Filter):
     reason = "repetitive"
-    figure = "share of new word 3-grams"
+    figure = "share of words in loops"
+    most = 0.7
     _is_for_prose = True
-    least: float
+
+    def __init__(self, _: float = 0) -> None:
+        pass
 
     def _measure(self, texts: Texts) -> Scores:
-        return variety(texts.words)
+        shares = looping(texts.words)
+        failing = np.flatnonzero(shares > self.most)
+        if len(failing):
+            some = texts.array.take(number_array(failing))
+            shares[failing[reads_as_code(some) | is_grid(some)]] = np.nan  # a matrix of zeros is a loop too
+        return shares
+
+
+def is_repetitive(texts: pa.Array) -> NDArray[np.bool_]:
+    return Repetitive()._measure(Texts(texts)) > Repetitive.most
+
+
+class _Prose:
+    """What the filters of prose share about a batch. Of a text that reads as code, only its sentences are read."""
+
+    def __init__(self, texts: Texts) -> None:
+        self.is_code = reads_as_code(texts.array)
+        self._texts: list[str] = texts.array.to_pylist()
+        if self.is_code.any():
+            sentences = without_code(texts.array.filter(number_array(self.is_code))).to_pylist()
+            for index, text in zip(np.flatnonzero(self.is_code), sentences, strict=True):
+                self._texts[index] = text if len(text) >= _LEAST_CHARACTERS_AROUND_CODE else ""
+        self.reading = Reading(self._texts)
+        self.has_language = np.array([bool(text) for text in self._texts], bool)
+        self.is_judged = ~self.is_code & (texts.words.counts >= LEAST_WORDS)
+
+    @cached_property
+    def ratings(self) -> Ratings:
+        return Ratings.of(np.arange(len(self._texts)), self._texts, self.reading)
 
 
 @dataclass
@@ -113,21 +134,22 @@ class OtherLanguage(Filter):
     _is_for_prose = True
     languages: Sequence[str]
 
-    def score(self, texts: list[str]) -> Sequence[float]:
-        return list(shares_in(texts, self.languages))
+    def _measure(self, texts: Texts) -> Scores:
+        prose = texts.once(_Prose)
+        return np.where(prose.has_language, prose.reading.shares_in(self.languages), np.nan)
 
 
 @dataclass
-class FewCommonWords(Filter):
-    reason = "few common words"
-    figure = "share of the sample's 20 commonest words"
+class Unnatural(Filter):
+    reason = "unnatural"
+    figure = "junk score"
     _is_for_prose = True
-    profile: Profile
-    least: float
+    medians: dict[bytes, float]  # of the sample
+    most: float
 
     def _measure(self, texts: Texts) -> Scores:
-        common_shares, _ = texts.from_words(self.profile.measure)
-        return common_shares
+        prose = texts.once(_Prose)
+        return np.where(prose.is_judged, prose.ratings.scores(self.medians), np.nan)
 
 
 @dataclass
@@ -136,85 +158,70 @@ class Disordered(Filter):
     figure = "word order, above chance"
     _is_for_prose = True
     profile: Profile
+    language: bytes  # the profile's
     least: float
 
     def _measure(self, texts: Texts) -> Scores:
-        _, orders = texts.from_words(self.profile.measure)
-        return orders
-
-
-@dataclass
-class Overlap(Filter):
-    reason = "benchmark overlap"
-    most = 0.5
-    _match_in = "exclude"
-    index: BenchmarkIndex
-
-    def _measure(self, texts: Texts) -> Scores:
-        shares, _ = texts.from_words(self.index.find)
-        return shares
-
-    def _matches(self, texts: Texts) -> NDArray[np.int64]:
-        _, rows = texts.from_words(self.index.find)
-        return rows
+        prose = texts.once(_Prose)
+        is_judged = prose.is_judged & np.isin(prose.ratings.languages, [self.language, UNKNOWN.encode()])
+        return np.where(is_judged, self.profile.order(texts.words), np.nan)
 
 
 class Standard:
-    """The filters whose limits a sample sets.
-
-    It learns the words from one half, and sets the limits by the other, whose figures are then those of unseen text.
-    """
+    """The filters that a sample sets. One that the sample cannot support is None."""
 
     def __init__(self, sample: pa.Array) -> None:
         self.num_texts = len(sample)
-        half = len(sample) // 2
-        profile = Profile.fit(hash_words(sample[:half]))
-        measured = Texts(sample[half:])
-        common_shares, orders = measured.from_words(profile.measure)
+        measured = Texts(sample)
+        prose = measured.once(_Prose)
+        ratings = prose.ratings[prose.is_judged]
+        self.garbled = Garbled(_rounded(_most_garbling(garbling(sample))))
+        self.other_language = self.unnatural = self.disordered = None
+        if len(ratings.texts) >= _LEAST_PROSE:
+            self.other_language = _language_filter(prose.reading.languages()[prose.has_language].tolist())
+            self.unnatural = _junk_filter(ratings)
+            self.disordered = _order_filter(sample, ratings)
+        else:
+            logger.warning("`like` is nearly all code, so it sets no limits for prose. Add some prose to it.")
 
-        self.garbled = Garbled(_rounded(_most_garbling(garbling(measured.array))))
-        self.repetitive = Repetitive(_rounded(_least_variety(variety(measured.words))))
-        self.few_common_words = FewCommonWords(profile, _rounded(_least_common_share(common_shares)))
-        self.disordered = Disordered(profile, _rounded(_least_order(orders)))
-
-        filters = [self.garbled, self.repetitive, self.few_common_words, self.disordered]
+        filters = [one for one in (self.garbled, self.other_language, self.unnatural, self.disordered) if one]
         self.scores = {one.reason: one._measure(measured) for one in filters}
         fails = np.any([one._margins(self.scores[one.reason]) < 0 for one in filters], axis=0)
         self.share_failing = float(fails.mean())
         if self.share_failing > _MOST_SAMPLE_FAILING:
             logger.warning("%.0f%% of `like` fails its own limits. Check that it is all good text.", 100 * fails.mean())
-        for one in filters:
-            if one._limit <= 0:
-                logger.warning("`like` is too varied or too small for %r to remove much.", one.reason)
+
+
+def _language_filter(languages: Sequence[str]) -> OtherLanguage | None:
+    counts = Counter(languages)
+    if counts.pop(UNKNOWN, 0) > _MOST_UNKNOWN * len(languages):
+        logger.warning("The language detector does not know the language of `like`, so other languages stay.")
+        return None
+    least = _LEAST_SHARE_OF_LANGUAGE * len(languages)
+    return OtherLanguage(sorted(language for language, count in counts.items() if count >= least))
+
+
+def _junk_filter(ratings: Ratings) -> Unnatural:
+    medians = ratings.medians()
+    return Unnatural(medians, _rounded(max(np.percentile(ratings.scores(medians), 99), DOUBTFUL)))
+
+
+def _order_filter(sample: pa.Array, ratings: Ratings) -> Disordered | None:
+    """For the main language. One half gives the words, and the other the limit, as its figures are of unseen text."""
+    [(language, count)] = Counter(ratings.languages.tolist()).most_common(1)
+    if count < _LEAST_PROSE:
+        return None
+    texts = sample.take(number_array(ratings.texts[ratings.languages == language]))
+    profile = Profile.fit(hash_words(texts[: count // 2]))
+    orders = profile.order(hash_words(texts[count // 2 :]))
+    lowest, median = np.percentile(orders, [1, 50])
+    limit = min(_ORDER_SHARE_OF_LOWEST * lowest, _ORDER_SHARE_OF_MEDIAN * median, _HIGHEST_ORDER_LIMIT)
+    return Disordered(profile, language, _rounded(limit)) if limit >= _LEAST_ORDER_LIMIT else None
 
 
 def _most_garbling(figures: Scores) -> float:
-    return max(2 * float(np.percentile(figures, 100 - _LOW_PERCENTILE)), _LEAST_GARBLING_LIMIT)
-
-
-def _least_variety(figures: Scores) -> float:
-    # A sample that is more repetitive than the usual limit allows can lower it, but a wide spread alone does not.
-    usual = min(_USUAL_VARIETY_LIMIT, float(np.percentile(figures, _LOW_PERCENTILE)) / 2)
-    return max(min(_well_below(figures) - _VARIETY_MARGIN, _HIGHEST_VARIETY_LIMIT), usual)
-
-
-def _least_common_share(figures: Scores) -> float:
-    return min(_well_below(figures), _HIGHEST_COMMON_LIMIT * float(np.median(figures)))
-
-
-def _least_order(figures: Scores) -> float:
-    return min(
-        _ORDER_SHARE_OF_LOWEST * float(np.percentile(figures, 1)),
-        _ORDER_SHARE_OF_MEDIAN * float(np.median(figures)),
-        _HIGHEST_ORDER_LIMIT,
-    )
-
-
-def _well_below(figures: Scores) -> float:
-    """Below the lowest few, by half their distance to the median."""
-    low, median = np.percentile(figures, [_LOW_PERCENTILE, 50])
-    return float(low - (median - low) / 2)
+    return max(2 * float(np.percentile(figures, _HIGH_PERCENTILE)), _LEAST_GARBLING_LIMIT)
 
 
 def _rounded(limit: float) -> float:
-    return round(limit, 4)
+    return round(float(limit), 4)

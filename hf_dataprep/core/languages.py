@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,14 +30,15 @@ _LEAST_CERTAINTY = 0.3  # below this, a text has no language that can be told
 _ODDS_OF_WANTED = 5  # a word or two fit many languages, and are more likely to be in one that the user named
 
 # The model tells varieties apart. Each is reported as the language whose code people know, and counts as that too.
-_PART_OF = {
-    **{"ary": "ar", "arz": "ar", "wuu": "zh", "yue": "zh", "hbo": "he", "sdh": "ku", "uzs": "uz"},
-    **{"fuv": "ff", "gug": "gn", "kik": "ki", "zxx": UNKNOWN},
-}
+_PART_OF = {"ary": "ar", "arz": "ar", "wuu": "zh", "yue": "zh", "hbo": "he", "sdh": "ku", "uzs": "uz"}
+_PART_OF |= {"fuv": "ff", "gug": "gn", "kik": "ki", "zxx": UNKNOWN}
 # The model's "no" is Bokmål.
 _LABELS_OF = {"no": ("no", "nn"), "nb": ("no",), "fil": ("tl",)}
 
+_LANES = 16
+_LOG_2 = float(np.log(2))
 _STEP = 1 / 16  # log probabilities are kept as bytes, in these steps below 0
+_RARE_COST = 2.5 / _STEP  # an n-gram is rare in a language if it costs this much more than the mean
 
 
 class _Model(NamedTuple):
@@ -47,30 +48,55 @@ class _Model(NamedTuple):
     moves: NDArray[np.uint32]  # the automaton's next state, by row * 256 + byte
     rows: NDArray[np.uint16]  # by state
     ngrams: NDArray[np.int32]  # by state, the one that ends there, or -1
+    mean_costs: NDArray[np.float32]  # by label, of an n-gram of its own text
+
+
+class Reading:
+    """What the model makes of some texts. Each result has an entry for each text."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        by_text = [_excerpts(text, _EXCERPTS) for text in texts]
+        excerpts = [excerpt for some in by_text for excerpt in some]
+        self._bounds = np.cumsum([0, *map(len, by_text)])  # of each text's excerpts
+        offsets = np.cumsum([0, *map(len, excerpts)])
+        self._offsets = offsets[self._bounds]  # of each text's bytes
+
+        model = _model()
+        self._ngrams = _find_ngrams(
+            np.frombuffer(b"".join(excerpts), np.uint8), offsets, model.moves, model.rows, model.ngrams
+        )
+        scores = _score(self._ngrams, offsets, model.priors, model.costs)
+        chances = np.exp(scores - scores.max(axis=1, keepdims=True))
+        self._chances = chances / chances.sum(axis=1, keepdims=True)  # by excerpt and label
+
+    def languages(self) -> NDArray[np.str_]:
+        """The main one, by its ISO 639-1 code where it has one. It is "und" if there is too little to tell."""
+        codes = np.array([_PART_OF.get(label, label) for label in _model().labels.tolist()])
+        main = codes[self._by_label.argmax(axis=1)]
+        certainties = (self._by_label * (codes == main[:, None])).sum(axis=1)
+        return np.where(certainties < _LEAST_CERTAINTY, UNKNOWN, main)
+
+    def shares_in(self, wanted: Collection[str]) -> NDArray[np.float64]:
+        """How much is in those languages. An excerpt counts by its odds against the likeliest other one."""
+        is_wanted = np.isin(_model().labels, [label for code in wanted for label in _labels_of(code)])
+        ours = _ODDS_OF_WANTED * self._chances[:, is_wanted].max(axis=1, initial=0).astype(np.float64)
+        other = self._chances[:, ~is_wanted].max(axis=1, initial=0)
+        return np.add.reduceat(ours / (ours + other), self._bounds[:-1]) / np.diff(self._bounds)
+
+    def strangeness(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The share of the n-grams that are rare in the main language, and of the bytes at which none ends."""
+        model = _model()
+        labels = self._by_label.argmax(axis=1)
+        known, rare = _count_rare(self._ngrams, self._offsets, labels, model.costs, model.mean_costs + _RARE_COST)
+        return rare / np.maximum(known, 1), 1 - known / np.maximum(np.diff(self._offsets), 1)
+
+    @cached_property
+    def _by_label(self) -> NDArray[np.float64]:
+        return np.add.reduceat(self._chances, self._bounds[:-1]) / np.diff(self._bounds)[:, None]
 
 
 def languages_of(texts: Sequence[str]) -> list[str]:
-    """The main language of each, by its ISO 639-1 code where it has one. It is "und" if there is too little to tell."""
-    if not texts:
-        return []
-    codes = np.array([_PART_OF.get(label, label) for label in _model().labels.tolist()])
-    distinct = np.unique(codes)
-    chances, bounds = _chances(texts)
-    by_label = np.add.reduceat(chances, bounds[:-1]) / np.diff(bounds)[:, None]
-    by_code = np.stack([by_label[:, codes == code].sum(axis=1) for code in distinct], axis=1)
-    found: list[str] = np.where(by_code.max(axis=1) < _LEAST_CERTAINTY, UNKNOWN, distinct[by_code.argmax(1)]).tolist()
-    return found
-
-
-def shares_in(texts: Sequence[str], wanted: Collection[str]) -> NDArray[np.float64]:
-    """How much of each text is in those languages. An excerpt counts by its odds against the likeliest other one."""
-    if not texts:
-        return np.zeros(0)
-    is_wanted = np.isin(_model().labels, [label for code in wanted for label in _labels_of(code)])
-    chances, bounds = _chances(texts)
-    ours = _ODDS_OF_WANTED * chances[:, is_wanted].max(axis=1, initial=0).astype(np.float64)
-    other = chances[:, ~is_wanted].max(axis=1, initial=0)
-    return np.asarray(np.add.reduceat(ours / (ours + other), bounds[:-1]) / np.diff(bounds))
+    return list(Reading(texts).languages().tolist())
 
 
 def main_languages(text: str) -> list[str]:
@@ -123,60 +149,90 @@ def _excerpts(text: str, most: int) -> list[bytes]:
     """Evenly spread. NFKC turns the shaped letters that PDFs hold into plain ones."""
     count = min(max(len(text) // _EXCERPT_CHARACTERS, 1), most)
     length = len(text) // count if count < most else _EXCERPT_CHARACTERS
-    excerpts = []
-    for number in range(count):
-        start = len(text) * (2 * number + 1) // (2 * count) - length // 2
-        excerpt = unicodedata.normalize("NFKC", text[start : start + length])
-        excerpts.append((excerpt.lower() if excerpt.isupper() else excerpt).encode(errors="replace"))
-    return excerpts
+    starts = [len(text) * (2 * number + 1) // (2 * count) - length // 2 for number in range(count)]
+    excerpts = [unicodedata.normalize("NFKC", text[start : start + length]) for start in starts]
+    if _is_persian_with_arabic_letters("".join(excerpts)):
+        excerpts = [excerpt.replace("ي", "ی").replace("ك", "ک") for excerpt in excerpts]
+    return [_without_shouting(excerpt).encode(errors="replace") for excerpt in excerpts]
 
 
-def _chances(texts: Sequence[str]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Each excerpt's probability of each label, and where each text's excerpts start."""
-    model = _model()
-    by_text = [_excerpts(text, _EXCERPTS) for text in texts]
-    excerpts = [excerpt for some in by_text for excerpt in some]
-    offsets = np.cumsum([0, *map(len, excerpts)])
-    scores = _score(np.frombuffer(b"".join(excerpts), np.uint8), offsets, *model[1:])
-    chances = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return chances / chances.sum(axis=1, keepdims=True), np.cumsum([0, *map(len, by_text)])
+def _is_persian_with_arabic_letters(text: str) -> bool:
+    """Older keyboards give Arabic's yeh and kaf. The last letters here are those of Arabic, Uyghur and Pashto."""
+    return "ي" in text and sum(map(text.count, "پچژگ\u200c")) > sum(map(text.count, "ةەۇېټښ"))
+
+
+def _without_shouting(text: str) -> str:
+    middle = len(text) // 2
+    return text.lower() if text[:middle].isupper() or text[middle:].isupper() else text
+
+
+@kernel
+def _find_ngrams(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    moves: NDArray[np.uint32],
+    rows: NDArray[np.uint16],
+    ngrams: NDArray[np.int32],
+) -> NDArray[np.int32]:
+    """The n-gram that ends at each byte. Each step waits for memory, so several excerpts take their steps in turn."""
+    found = np.empty(len(data), np.int32)
+    for first in range(0, len(offsets) - 1, _LANES):
+        bounds = offsets[first : first + _LANES + 1]
+        states = np.zeros(_LANES, np.uint32)
+        longest = 0
+        for lane in range(len(bounds) - 1):
+            longest = max(longest, bounds[lane + 1] - bounds[lane])
+        for step in range(longest):
+            for lane in range(len(bounds) - 1):
+                position = bounds[lane] + step
+                if position < bounds[lane + 1]:
+                    states[lane] = moves[np.int64(rows[states[lane]]) * 256 + data[position]]
+                    found[position] = ngrams[states[lane]]
+    return found
 
 
 @kernel
 def _score(
-    data: NDArray[np.uint8],
-    offsets: NDArray[np.int64],
-    priors: NDArray[np.float32],
-    costs: NDArray[np.uint8],
-    moves: NDArray[np.uint32],
-    rows: NDArray[np.uint16],
-    ngrams: NDArray[np.int32],
+    ngrams: NDArray[np.int32], offsets: NDArray[np.int64], priors: NDArray[np.float32], costs: NDArray[np.uint8]
 ) -> NDArray[np.float32]:
     """As the library does: an n-gram weighs log(1 + its count), and the sum is divided by the root of the length."""
     scores = np.zeros((len(offsets) - 1, len(priors)), np.float32)
     counts = np.zeros(len(costs), np.int32)
-    found = np.empty(len(costs), np.int32)
     for excerpt in range(len(scores)):
-        state = num_found = 0
-        for position in range(offsets[excerpt], offsets[excerpt + 1]):
-            state = moves[np.int64(rows[state]) * 256 + data[position]]
-            ngram = ngrams[state]
+        found = ngrams[offsets[excerpt] : offsets[excerpt + 1]]
+        for ngram in found:
             if ngram >= 0:
-                found[num_found] = ngram
-                num_found += counts[ngram] == 0
                 counts[ngram] += 1
-        if num_found == 0:
-            continue
         total = scores[excerpt]
-        for ngram in found[:num_found]:
-            weight = np.float32(_STEP * np.log1p(counts[ngram]))
-            counts[ngram] = 0
-            by_label = costs[ngram]
+        for ngram in found:
+            if ngram >= 0 and counts[ngram]:
+                weight = np.float32(_STEP * (_LOG_2 if counts[ngram] == 1 else np.log1p(counts[ngram])))
+                counts[ngram] = 0
+                for label in range(len(total)):
+                    total[label] -= weight * np.float32(costs[np.uint64(ngram), label])
+        if total[0]:  # with no n-gram, all labels stay alike
+            scale = np.float32(1 / np.sqrt(len(found)))
             for label in range(len(total)):
-                total[label] -= weight * np.float32(by_label[label])
-        total += priors
-        total /= np.sqrt(offsets[excerpt + 1] - offsets[excerpt])
+                total[label] = (total[label] + priors[label]) * scale
     return scores
+
+
+@kernel
+def _count_rare(
+    ngrams: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    labels: NDArray[np.int64],
+    costs: NDArray[np.uint8],
+    rare_costs: NDArray[np.float32],
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    known = np.zeros(len(labels), np.int64)
+    rare = np.zeros(len(labels), np.int64)
+    for row, label in enumerate(labels):
+        for ngram in ngrams[offsets[row] : offsets[row + 1]]:
+            if ngram >= 0:
+                known[row] += 1
+                rare[row] += costs[ngram, label] > rare_costs[label]
+    return known, rare
 
 
 @cache
@@ -198,9 +254,15 @@ def _unpacked() -> _Model:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     full = LanguageIdentifier.from_model_file(MODEL_FILE)
-    costs = (full.nb_ptc.astype(np.float32) / -_STEP).round().clip(0, 255).astype(np.uint8)
+    costs = np.empty(full.nb_ptc.shape, np.uint8)
+    totals = np.zeros(len(full.nb_pc), np.float32)
+    for start in range(0, len(costs), 4096):  # in parts, to spare memory
+        logs = full.nb_ptc[start : start + 4096].astype(np.float32)
+        costs[start : start + 4096] = (logs / -_STEP).round().clip(0, 255)
+        totals += (np.exp(logs) * logs).sum(axis=0)
     moves, rows = np.asarray(full.tk_nextmove), np.asarray(full.tk_row)
-    model = _Model(np.array(full.nb_classes), full.nb_pc, costs, moves, rows, np.array(full.tk_output, np.int32))
+    ngrams = np.array(full.tk_output, np.int32)
+    model = _Model(np.array(full.nb_classes), full.nb_pc, costs, moves, rows, ngrams, totals / -_STEP)
     for array in model:
         array.flags.writeable = False  # as mapped ones are, so that one compiled kernel serves both
     return model
