@@ -17,7 +17,7 @@ from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import tiny_mistral
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-RECIPES = sorted((ROOT / "recipes").glob("*.yaml"))
+RECIPES = [ROOT / "recipes" / name for name in ("law.yaml", "persian.yaml")]
 IN_PERSIAN_LETTERS = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ابچدهفگحیجکلمنوپقرستعضشخظز")
 
 

@@ -10,18 +10,20 @@ import pyarrow as pa
 
 from hf_dataprep.cleaning.benchmark import BenchmarkIndex, read_benchmark
 from hf_dataprep.cleaning.boilerplate import find_repeated_lines
-from hf_dataprep.cleaning.checks import Standard, check_languages, our_filters
+from hf_dataprep.cleaning.checks import Standard, our_filters
 from hf_dataprep.cleaning.column_rules import ColumnRules
 from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.editing import Changes, Editor, report_changes
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts, UsersFilter, loaded_filters
+from hf_dataprep.cleaning.junk import JUNK_SCORE, Ranking, Ratings, rate
 from hf_dataprep.cleaning.minhash import StoredShingles
 from hf_dataprep.cleaning.options import CleanOptions
 from hf_dataprep.cleaning.overlap import OVERLAP, Found, overlap_removals, search
 from hf_dataprep.cleaning.quality import read_sample
 from hf_dataprep.cleaning.result import Cleaned, describe_limit
 from hf_dataprep.cleaning.words import utf8_of
+from hf_dataprep.core.languages import check_languages
 from hf_dataprep.core.options import as_column_list, takes
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array
@@ -83,20 +85,23 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
         sections["exclude"] = benchmark.figures
         index = benchmark.index
 
-    filters = [*our_filters(options.min_length, options.max_length, languages, like, None), *users_filters]
+    filters = [*our_filters(options.min_length, options.max_length, languages, like), *users_filters]
     added_columns = [PASSAGE_COLUMN] if options.passage_length else []
     added_columns += [one.column for one in filters if one.column]
-    _check_distinct("reason", [EXACT, NEAR, OVERLAP, *(one.reason for one in filters)])
+    _check_distinct("reason", [EXACT, NEAR, OVERLAP, JUNK_SCORE, *(one.reason for one in filters)])
     _check_distinct("column", added_columns)
 
     if options.strip_boilerplate:
         editor = replace(editor, repeated_lines=find_repeated_lines(corpus, options.repair))
-    scanned = list(corpus.scan(_ApplyFilters(editor, filters, rules, options.drop_refusals, index)))
+    ranking = Ranking(options.drop_worst, sum(one.size or 0 for one in corpus.inputs))
+    scanned = list(corpus.scan(_ApplyFilters(editor, filters, ranking, rules, options.drop_refusals, index)))
     batches = [one.value for one in scanned]
     verdicts = Verdicts([Scanned(one.value.judged, one.row_numbers) for one in scanned], bool(options.passage_length))
     if index:
         found = [Scanned(one.value.found, one.row_numbers) for one in scanned if one.value.found is not None]
         verdicts.remove(overlap_removals(index, corpus, found, verdicts, "exclude"))
+    ratings = Ratings.join((batch.ratings, len(batch.judged.rows)) for batch in batches)
+    verdicts.remove(ranking.removals(ratings, verdicts.is_kept))
 
     # Only texts that passed are compared, so that none is removed for repeating junk.
     shingles = [batch.shingles for batch in batches]
@@ -113,6 +118,7 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     report["bytes_in"] += int(stripped.sum())
     report |= {"bytes_stripped": int(stripped.sum()), "rows_stripped": len(stripped), **sections}
     report |= report_changes([batch.changes for batch in batches], verdicts.is_kept)
+    report |= ranking.report(ratings, verdicts.is_kept)
     sample_scores = like.scores if like else {}
     report["limits"] = {
         one.reason: describe_limit(one, scores[one.reason], sample_scores.get(one.reason)) for one in listed
@@ -138,6 +144,7 @@ class _Filtered:
     shingles: StoredShingles
     scores: dict[str, np.ndarray]  # by reason, for the filters that the report lists
     stripped_bytes: np.ndarray  # of each row that lost any
+    ratings: Ratings
     changes: Changes
     found: Found | None  # of the benchmark
 
@@ -147,6 +154,7 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
     label = "Cleaning"
     editor: Editor
     filters: Sequence[Filter]
+    ranking: Ranking
     rules: ColumnRules
     drop_refusals: bool
     benchmark: BenchmarkIndex | None
@@ -157,7 +165,8 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         found = search(self.benchmark, batch, edited.texts, edited.rows, texts.words) if self.benchmark else None
         batch = edited.batch
         try:
-            scores, removals = self._judge(texts, batch, edited.rows)
+            chats = [] if self.editor.text_columns else chats_in(batch)
+            scores, removals = self._judge(texts, batch, edited.rows, chats)
             passed = np.flatnonzero(texts.is_kept)
             columns = self._score_columns(batch, scores, passed)
         except DataprepError as error:
@@ -172,15 +181,23 @@ class _ApplyFilters(Stage[Batch, _Filtered]):
         bytes_left = np.bincount(edited.rows, weights=shingles.text_bytes).astype(np.int64)
         stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
         judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))
+        ratings = self._rate(texts, batch, edited.rows, chats)
         listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
         return Outcome(
-            _Filtered(judged, shingles, listed, stripped[stripped > 0], changes, found), other_files=pictures
+            _Filtered(judged, shingles, listed, stripped[stripped > 0], ratings, changes, found), other_files=pictures
         )
 
-    def _judge(self, texts: Texts, batch: Batch, rows: np.ndarray) -> tuple[dict[str, Scores], list[Removal]]:
+    def _rate(self, texts: Texts, batch: Batch, rows: np.ndarray, chats: Sequence[int]) -> Ratings:
+        wanted = self.ranking.wanted(texts) & ~np.isin(rows, chats)
+        if wanted.any():
+            wanted[wanted] = ~_is_code(batch, rows[wanted])
+        return rate(texts.array, wanted)
+
+    def _judge(
+        self, texts: Texts, batch: Batch, rows: np.ndarray, chats: Sequence[int]
+    ) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}
         removals = []
-        chats = [] if self.editor.text_columns else chats_in(batch)
         is_chat = np.isin(rows, chats)
         for reason, figures_of_rows in self._faults_of_rows(batch, chats):
             figures = figures_of_rows[rows]

@@ -84,6 +84,10 @@ class CleanOptions(TextOptions):
     drop: Annotated[str | Sequence[str] | None, Option("Remove the rows with such a value.", metavar="COLUMN=GLOB")] = (
         None
     )
+    drop_worst: Annotated[
+        float | None,
+        Option("Remove this share of the prose: the rows that look most like junk.", above=0, below=1, metavar="SHARE"),
+    ] = None
     drop_refusals: Annotated[bool, Option("Remove chats that refuse, or name another assistant.")] = False
     threshold: _Threshold = 0.8
     filters: Annotated[

@@ -17,8 +17,7 @@ from hf_dataprep.chat.preferences import is_labelled_bad
 from hf_dataprep.chat.reading import ChatReader, as_if_rejected, with_system_turn
 from hf_dataprep.chat.standard import is_pair, rows_in
 from hf_dataprep.chat.turns import read_tools
-from hf_dataprep.cleaning.checks import Repetitive
-from hf_dataprep.cleaning.filters import Texts
+from hf_dataprep.cleaning.checks import is_repetitive
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.pipeline.stage import Batch
 
@@ -85,10 +84,9 @@ def find_faults(batch: Batch, indices: Sequence[int], drop_refusals: bool) -> di
             long_answers += [(index, number, text) for text in texts if len(text) >= _SHORTEST_REPETITIVE]
 
     if long_answers:
-        repetitive = Repetitive(0.3)
-        margins = repetitive._margins(repetitive._measure(Texts(text_array([text for _, _, text in long_answers]))))
-        for (index, number, _), margin in zip(long_answers, margins.tolist(), strict=True):
-            if margin < 0:
+        are_loops = is_repetitive(text_array([text for _, _, text in long_answers]))
+        for (index, number, _), is_loop in zip(long_answers, are_loops.tolist(), strict=True):
+            if is_loop:
                 faults.setdefault(index, Fault(REPETITIVE_ANSWER, number))
     return faults
 
