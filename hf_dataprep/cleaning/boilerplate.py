@@ -262,12 +262,12 @@ def _choose_lines(
 
 @kernel
 def _has_menu_at_an_edge(scores: NDArray[np.int64]) -> bool:
-    is_menu = scores[scores != 0] == -_MENU_LINE_COST
-    if is_menu[:_LEAST_MENU_LINES].all():
+    lines = scores[scores != 0]
+    is_menu = lines == -_MENU_LINE_COST
+    if is_menu[:_LEAST_MENU_LINES].all() or is_menu[-_EDGE_LINES:].sum() >= _LEAST_AT_THE_BOTTOM:
         return True
-    return bool(
-        is_menu[:_EDGE_LINES].sum() >= _LEAST_AT_THE_TOP or is_menu[-_EDGE_LINES:].sum() >= _LEAST_AT_THE_BOTTOM
-    )
+    opens_with_a_paragraph = lines[:_LEAST_MENU_LINES].max() >= _LEAST_PROSE
+    return bool(is_menu[:_EDGE_LINES].sum() >= _LEAST_AT_THE_TOP and not opens_with_a_paragraph)
 
 
 @kernel

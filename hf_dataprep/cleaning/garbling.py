@@ -100,17 +100,17 @@ def misread_utf8(text: str) -> Misread:
         last_end = sequence.end()
     sure.sort(key=re.Match.start)
     whole = [fault for fault in sure if _SEQUENCE.fullmatch(fault[0])] or sure
-    is_too_much_to_quote = len(whole) > _MOST_LOOKED_AT and _is_all_misread(prose)
+    is_too_much_to_quote = len(whole) > _MOST_LOOKED_AT and is_all_misread(prose)
     if not is_too_much_to_quote and are_quoted(text, whole, _ABOUT_ENCODINGS, decoded):
         return Misread([], [])
-    if sure and _is_all_misread(prose) and len(sure) > len(doubtful):
+    if sure and is_all_misread(prose) and len(sure) > len(doubtful):
         return Misread(sure + doubtful, [])
     leads = {fault[0][0] for fault in sure} - set("ÂÃ")
     alike = [sequence for sequence in doubtful if sequence[0][0] in leads]
     return Misread(sure + alike, [sequence for sequence in doubtful if sequence[0][0] not in leads])
 
 
-def _is_all_misread(text: str) -> bool:
+def is_all_misread(text: str) -> bool:
     """Whether all that is not ASCII in it is misread UTF-8."""
     return _SEQUENCE.sub("", text).isascii()
 

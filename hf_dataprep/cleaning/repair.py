@@ -234,21 +234,26 @@ def _from_utf8(text: str) -> str:
     sure, doubtful = garbling.misread_utf8(text)
     if not sure:
         return text
-    import ftfy
-
-    def mend_line(line: str) -> str:
-        if not garbling.has_sign_of_utf8(line):
-            return line
-        line = line.replace(garbling.BYTE_ORDER_MARK, "")
-        mended = ftfy.fix_encoding(line)
-        # ftfy passes over some faults that stand among right letters.
-        return mended if mended != line and not garbling.misread_utf8(mended).sure else garbling.decoded(mended)
 
     # ftfy would take the end of "IRMÃ e" for an à.
     characters = list(outside_code(text))
     for match in [*doubtful, *re.finditer("(?<=[A-Z])[ÂÃ] ", text)]:
         characters[match.start() : match.end()] = "\0" * len(match[0])
-    return _in_prose(text, "".join(characters), lambda part: "\n".join(map(mend_line, part.split("\n"))))
+    return _in_prose(text, "".join(characters), lambda part: "\n".join(map(_line_from_utf8, part.split("\n"))))
+
+
+def _line_from_utf8(line: str) -> str:
+    if line.isascii() or not garbling.has_sign_of_utf8(line):
+        return line
+    line = line.replace(garbling.BYTE_ORDER_MARK, "")
+    decoded = garbling.decoded(line)
+    if garbling.is_all_misread(line) and not garbling.has_sign_of_utf8(decoded):  # the usual case, which is quick
+        return decoded
+    import ftfy
+
+    mended = ftfy.fix_encoding(line)
+    # ftfy passes over some faults that stand among right letters.
+    return mended if mended != line and not garbling.misread_utf8(mended).sure else garbling.decoded(mended)
 
 
 def _from_code_page(text: str) -> str:
@@ -278,17 +283,22 @@ def _from_code_page(text: str) -> str:
 
 
 @cache
-def _decomposed_letter() -> re.Pattern[str]:
-    firsts, seconds = garbling.composing_pairs()
-    return re.compile(f"[{firsts}][{seconds}]+")
+def _composing_marks() -> re.Pattern[str]:
+    return re.compile(f"([{garbling.composing_pairs()[1]}]+)")
 
 
 def _compose(text: str) -> str:
     """Only this part of NFC. The rest would replace the Ångström sign, take क़ apart, and reorder Hebrew's points."""
-    if text.isascii() or not _decomposed_letter().search(text):
-        return text
+    return text if unicodedata.is_normalized("NFC", text) else _in_prose(text, outside_code(text), _compose_letters)
 
-    def composed(letter: re.Match[str]) -> str:
-        return min(letter[0], unicodedata.normalize("NFC", letter[0]), key=len)
 
-    return _in_prose(text, outside_code(text), lambda part: _decomposed_letter().sub(composed, part))
+def _compose_letters(text: str) -> str:
+    parts = _composing_marks().split(text)
+    for place in range(1, len(parts), 2):
+        before = parts[place - 1]
+        letter = before[-1:] + parts[place]
+        composed = unicodedata.normalize("NFC", letter)
+        if len(composed) < len(letter) and letter[0] in garbling.composing_pairs()[0]:
+            parts[place - 1] = before[:-1]
+            parts[place] = composed
+    return "".join(parts)
