@@ -36,7 +36,7 @@ def test_the_flags_change_a_preset_and_the_saved_model_keeps_it(tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({}, "--count, --fraction, --max-words"),
+        ({"count": 5, "fraction": 0.5}, "only one of --count, --fraction, --max-words"),
         ({"count": 5, "preset": "reference"}, "100-word minimum, --min-words"),
         ({"count": 5, "num_buckets": 0}, "--num-buckets must be"),
         ({"count": 5, "model": "model"}, "either a --target, or a --model"),
