@@ -41,6 +41,7 @@ _LEAST_WORDS_BY_ROLE = {
     Role.LICENCE: (np.inf, np.inf),
 }
 _LEAST_SHARED_WORDS = 20  # so a shorter item must be there whole: with one word changed, it is another question
+_PHRASES_IN_A_PART = 8_000_000  # indexing those takes about 1.2 GB
 _NO_WORDS = ~np.uint64(0)  # the hash of such a text as a whole
 _ALL = 0.999  # of an item, short of rounding
 
@@ -91,7 +92,7 @@ class _Entries(NamedTuple):
     weights: NDArray[np.float32]
 
     def take(self, indices: Numbers | Flags) -> "_Entries":
-        return _Entries(*(array[indices] for array in self))
+        return _Entries(self.texts[indices], self.phrases[indices], self.weights[indices])
 
 
 def _without_templates(texts: HashedTexts, entries: _Entries, is_first: Flags) -> tuple[_Entries, Flags]:
@@ -139,14 +140,18 @@ class _Kind(NamedTuple):
     long_run: float = np.inf
 
 
-def _kinds_of_item(texts: HashedTexts, has_entries: Flags, is_template: Flags) -> Iterator[_Kind]:
+def _kinds_of_item(texts: HashedTexts, entries: _Entries, is_template: Flags) -> Iterator[_Kind]:
+    own_words = np.bincount(entries.texts, entries.weights, len(texts.rows)) / texts.scales / _ALL
+    has_entries = own_words > 0
     is_own = has_entries & ~is_template
+    # One number in a template makes another question, but not an answer worth seeking by itself.
+    words = np.where(texts.is_question, texts.words, own_words)
     in_documents, in_chats = np.array([_LEAST_WORDS_BY_ROLE[role] for role in Role])[texts.roles].T
-    is_alone = is_own & (texts.words >= in_documents)
+    is_alone = is_own & (words >= in_documents)
     alone = np.flatnonzero(is_alone)
     least = _LEAST_SHARED_WORDS
     long_run = _LONG_RUN_WORDS - PHRASE_WORDS
-    yield _Kind(alone, np.arange(len(alone)), alone, (texts.words >= in_chats)[alone], least, least, long_run)
+    yield _Kind(alone, np.arange(len(alone)), alone, (words >= in_chats)[alone], least, least, long_run)
 
     is_said = is_own & texts.is_in_chat & (texts.roles <= Role.TURN)
     turns = np.flatnonzero(is_said & (texts.sum_in_form(texts.words * is_said) >= _LEAST_ITEM_WORDS))
@@ -205,17 +210,16 @@ def _make_exact_items(texts: HashedTexts, is_first: Flags, is_template: Flags) -
     return _Made(items, np.arange(len(rows)), hashes, ones.astype(np.float32))
 
 
-def _build(texts: HashedTexts, num_rows: int) -> tuple[BenchmarkIndex, dict[str, int]]:
+def _build(texts: HashedTexts) -> tuple[BenchmarkIndex, dict[str, int]]:
     _, firsts, copies = np.unique(texts.row_digests, return_index=True, return_inverse=True)
-    first_copies = np.arange(num_rows)
+    first_copies = np.arange(texts.rows[-1] + 1)
     first_copies[texts.rows] = texts.rows[firsts][copies]
     is_first = first_copies[texts.rows] == texts.rows
 
     hashes, phrases = np.unique(texts.phrases, return_inverse=True)
     entries = _Entries(np.repeat(np.arange(len(texts.rows)), texts.phrase_counts), phrases, texts.weights)
     entries, is_template = _without_templates(texts, entries.take(is_first[entries.texts]), is_first)
-    has_entries = np.bincount(entries.texts, minlength=len(texts.rows)) > 0
-    made = [_make_items(kind, texts, entries, hashes) for kind in _kinds_of_item(texts, has_entries, is_template)]
+    made = [_make_items(kind, texts, entries, hashes) for kind in _kinds_of_item(texts, entries, is_template)]
 
     item_rows = np.concatenate([one.items.rows for one in made])
     figures = {
@@ -234,22 +238,31 @@ def _joined(made: Sequence[_Made], sizes: Numbers, first_copies: Numbers) -> Ben
     owners = np.concatenate([one + first for one, first in zip(some_owners, firsts, strict=True)]).astype(np.int32)
     hashes = np.concatenate(some_hashes)
     order = np.argsort(hashes)
-    distinct, starts = np.unique(hashes[order], return_index=True)
+    hashes = hashes[order]
+    starts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)])
     bounds = np.append(starts, len(hashes))
     weights = np.concatenate(some_weights)[order]
-    return BenchmarkIndex(PhraseSet.of(distinct, sizes), bounds, owners[order], weights, items, first_copies)
+    return BenchmarkIndex(PhraseSet.of(hashes[starts], sizes), bounds, owners[order], weights, items, first_copies)
 
 
 def index_benchmark(corpus: Corpus, text_columns: Sequence[str] = ()) -> Benchmark | None:
     """None if it holds no text."""
-    texts = read_texts(corpus, text_columns)
-    if texts is None:
+    texts = list(read_texts(corpus, text_columns, most_phrases=np.inf))
+    if not texts:
         return None
-    index, figures = _build(texts, corpus.ledger.num_rows)
+    index, figures = _build(texts.pop())
     if not len(index.owners):
         return None
     counts = {"rows": corpus.ledger.num_rows, "unreadable_rows": corpus.ledger.left_out.total()}
     return Benchmark(index, corpus, counts | figures)
+
+
+def index_in_parts(corpus: Corpus) -> Iterator[BenchmarkIndex]:
+    """For a set that may be too large to index at once. Each part finds its own templates."""
+    for texts in read_texts(corpus, corpus.text_columns or (), _PHRASES_IN_A_PART):
+        index, _ = _build(texts)
+        if len(index.owners):
+            yield index
 
 
 def read_benchmark(data: Data, options: TextOptions) -> Benchmark:

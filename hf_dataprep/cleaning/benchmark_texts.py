@@ -4,8 +4,8 @@ Lengths are in hashed words. Those are single characters in a script without spa
 many of them make a word.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import islice
 
 import numpy as np
@@ -151,12 +151,19 @@ def _hashed(parts: list[Part], rows: Numbers, row_digests: Hashed, starts_form: 
     )
 
 
-def read_texts(corpus: Corpus, text_columns: Sequence[str]) -> HashedTexts | None:
-    """None if it has none."""
-    batches = list(corpus.scan(_ReadTexts(list(text_columns))))
-    if not any(len(batch.value.rows) for batch in batches):
-        return None
-    names = [field.name for field in fields(HashedTexts)]
-    arrays = {name: np.concatenate([getattr(batch.value, name) for batch in batches]) for name in names}
-    arrays["rows"] = np.concatenate([batch.row_numbers[batch.value.rows] for batch in batches])
-    return HashedTexts(**arrays)
+def read_texts(corpus: Corpus, text_columns: Sequence[str], most_phrases: float) -> Iterator[HashedTexts]:
+    """In parts of about that size, none of them empty."""
+    batches: list[HashedTexts] = []
+    for scanned in corpus.scan(_ReadTexts(list(text_columns))):
+        if len(scanned.value.rows):
+            batches.append(replace(scanned.value, rows=scanned.row_numbers[scanned.value.rows]))
+        if sum(len(batch.phrases) for batch in batches) >= most_phrases:
+            yield _take_all(batches)
+    if batches:
+        yield _take_all(batches)
+
+
+def _take_all(batches: list[HashedTexts]) -> HashedTexts:
+    arrays = [np.concatenate([getattr(batch, field.name) for batch in batches]) for field in fields(HashedTexts)]
+    batches.clear()
+    return HashedTexts(*arrays)

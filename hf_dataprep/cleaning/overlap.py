@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dataprep.cleaning.benchmark import BenchmarkIndex, index_benchmark
+from hf_dataprep.cleaning.benchmark import BenchmarkIndex, index_in_parts
 from hf_dataprep.cleaning.benchmark_texts import LEAST_PHRASE
 from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
@@ -282,8 +282,8 @@ class _FindEntries(Stage[Batch, np.ndarray]):
         return Outcome(np.unique(joined((_find_hits(self.index, form, is_chat).entries for form in forms), np.int64)))
 
 
-def find_covered_rows(index: BenchmarkIndex, corpus: Corpus) -> Flags:
-    """For each row of the test set, whether the rows of the corpus hold one of its items between them.
+def find_covered_rows(index: BenchmarkIndex, corpus: Corpus) -> Numbers:
+    """The rows of the test set that have an item which the rows of the corpus hold between them.
 
     It is for text whose pieces lie far apart, as in packs.
     """
@@ -291,7 +291,7 @@ def find_covered_rows(index: BenchmarkIndex, corpus: Corpus) -> Flags:
     for scanned in corpus.scan(_FindEntries(index)):
         is_seen[scanned.value] = True
     held = np.bincount(index.owners, index.weights * is_seen, len(index.items.rows))
-    return np.isin(index.first_copies, index.items.rows[held > index.items.needed])
+    return np.flatnonzero(np.isin(index.first_copies, index.items.rows[held > index.items.needed]))
 
 
 def overlap_removals(
@@ -316,9 +316,8 @@ def overlap_removals(
 
 def remove_overlap(corpus: Corpus, against: Corpus, verdicts: Verdicts) -> None:
     """For a job that has not searched its batches itself. It scans both sets again."""
-    if benchmark := index_benchmark(against, against.text_columns or ()):
-        batches = list(corpus.scan(_Search(benchmark.index)))
-        verdicts.remove(overlap_removals(benchmark.index, corpus, batches, verdicts, "against"))
+    for index in index_in_parts(against):
+        verdicts.remove(overlap_removals(index, corpus, list(corpus.scan(_Search(index))), verdicts, "against"))
 
 
 def _documents_of(corpus: Corpus, rows: Numbers) -> Numbers:

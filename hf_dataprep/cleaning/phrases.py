@@ -70,7 +70,9 @@ def spread(firsts: Numbers, counts: Numbers) -> tuple[Numbers, Numbers]:
 
 def distinct_pairs(first: Numbers, second: Numbers) -> Numbers:
     """An index of each pair of values, in the order of the pairs."""
-    return np.unique(first * (int(second.max(initial=0)) + 1) + second, return_index=True)[1]
+    keys = first * (int(second.max(initial=0)) + 1) + second
+    order = np.argsort(keys)  # several times as fast as the stable sort in `np.unique`
+    return np.minimum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
 
 
 @kernel

@@ -26,7 +26,7 @@ from hf_dataprep.cleaning.overlap import find_covered_rows
 from hf_dataprep.core.cache import cache_folder, fingerprint
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row
-from hf_dataprep.io.downloads import local_folder
+from hf_dataprep.io.downloads import local_folder, may_be_hub_id
 from hf_dataprep.io.guard import REPORT_FILE
 from hf_dataprep.io.location import Location, public_name
 from hf_dataprep.io.resolve import resolve
@@ -115,7 +115,8 @@ def check_exposure(model: object, tokenizer: "PreTrainedTokenizerBase", texts: M
         status = OUT_OF_REACH
         for corpus, status_if_read in _corpora_of(run, tokenizer):
             with suppress(DataprepError, OSError, pa.ArrowException):
-                is_seen |= find_covered_rows(benchmark.index, corpus) if benchmark else False
+                if benchmark:
+                    is_seen[find_covered_rows(benchmark.index, corpus)] = True
                 status = status_if_read
                 break
         statuses.add(status)
@@ -140,8 +141,8 @@ def exposure_lines(report: Report) -> list[str]:
         was = "was" if status == CHECKED else "was probably"  # a dataset in its lineage may not have been packed whole
         for text, counts in seen.items():
             lines.append(
-                f"Warning: {model} {was} trained on {counts['seen'] / counts['of']:.1%} of {text} ({counts['seen']:,} of "
-                f"the {counts['of']:,} texts measured), so it looks better there than it is."
+                f"Warning: {model} {was} trained on {counts['seen'] / counts['of']:.1%} of {text} "
+                f"({counts['seen']:,} of the {counts['of']:,} texts measured), so it looks better there than it is."
             )
         if not seen:
             lines.append(f"None of the text measured was found in the data that {model} was adapted on.")
@@ -176,9 +177,23 @@ def _report_of(model: object) -> Report | None:
     """As it is published, so that no private path is taken for a Hub id and sent there."""
     if isinstance(model, Result):
         return as_published(model.report)
+    name = str(getattr(model, "name_or_path", model))
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        file: str | None = os.path.join(folder, REPORT_FILE)
+    else:
+        file = _download_report(name) if may_be_hub_id(name) else None
     try:
-        return read_report(local_folder(getattr(model, "name_or_path", model) or None, "model", [REPORT_FILE]))
-    except DataprepError:
+        return read_report(Path(file).parent) if file else None
+    except DataprepError:  # it is no folder of ours
+        return None
+
+
+def _download_report(model_id: str) -> str | None:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return str(hf_hub_download(model_id, REPORT_FILE))
+    except Exception:  # most models have none, and HTTP and network errors share no base class
         return None
 
 

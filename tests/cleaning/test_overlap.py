@@ -195,6 +195,13 @@ def test_a_document_goes_whole_even_if_an_earlier_job_cut_it(tmp_path):
     assert matches([{"q": QUESTION}], named) == {0: 0, 2: 0}
 
 
+def test_a_large_other_set_is_indexed_in_parts(small_blocks, monkeypatch, tmp_path):
+    monkeypatch.setattr("hf_dataprep.cleaning.benchmark._PHRASES_IN_A_PART", 50)
+    other = write_rows(tmp_path / "other.jsonl", documents(*map(sentence, range(12))))
+    pages = documents(*(f"{sentence(seed)} {sentence(f'page {seed}', 40)}" for seed in (11, 99, 0)))
+    assert [(row["row"], row["match"]) for row in hd.dedup(pages, against=other).removed] == [(0, 11), (2, 0)]
+
+
 SHARED = sentence("template", 90)
 TEMPLATES = {
     "system prompt": lambda own, more: chat(own, more, system=SHARED),

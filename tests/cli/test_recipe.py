@@ -133,7 +133,7 @@ def test_a_recipe_that_is_killed_as_a_folder_appears_resumes(two_steps):
         ("max-length: 256", "strategy: bestfit", "Did you mean 'best_fit'"),
         ("mix: mix.yaml", "mix: gone.yaml", "gone.yaml: no such file"),
         ("    repo-id: me/packs\n", "", "needs repo-id"),
-        ("workers: 1", "fraction: 0.5", "only one of count, fraction"),
+        ("workers: 1", "fraction: 0.5", "only one of --count, --fraction"),
         ("max-length: 256", "out: made/mana", "over the output of step 'mana'"),
         ("vocab-size: 280", "vocab-size: 258", "step 'mana': --vocab-size"),
         ("max-length: 256", "replay-share: 0.5", "--replay-share goes with --replay"),
