@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts
 from hf_dataprep.cleaning.garbling import Garbled, garbling
-from hf_dataprep.cleaning.junk import DOUBTFUL, LEAST_WORDS, Ratings
+from hf_dataprep.cleaning.junk import LEAST_WORDS, Ratings
 from hf_dataprep.cleaning.prose import is_grid, reads_as_code, without_code
 from hf_dataprep.cleaning.quality import Profile, looping
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.core.languages import UNKNOWN, Reading
-from hf_dataprep.core.languages import check_languages as check_languages
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array
 from hf_dataprep.io.rows import NO_TEXT
@@ -27,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 _HIGH_PERCENTILE = 98
 _LEAST_GARBLING_LIMIT = 0.002
+_JUNK_PERCENTILE = 99
+_LEAST_JUNK_LIMIT = 0.4
 _MOST_SAMPLE_FAILING = 0.05
 _LEAST_PROSE = 50  # texts in a sample, to set limits for prose by
 _LEAST_SHARE_OF_LANGUAGE = 0.01  # in a sample
@@ -45,7 +46,6 @@ def our_filters(
     max_length: int | None,
     languages: Sequence[str] | None,
     like: "Standard | None",
-    _: None = None,
 ) -> list[Filter]:
     """In their order. A text is removed by the first that it fails."""
     filters = [
@@ -91,9 +91,6 @@ class Repetitive(Filter):
     figure = "share of words in loops"
     most = 0.7
     _is_for_prose = True
-
-    def __init__(self, _: float = 0) -> None:
-        pass
 
     def _measure(self, texts: Texts) -> Scores:
         shares = looping(texts.words)
@@ -203,7 +200,9 @@ def _language_filter(languages: Sequence[str]) -> OtherLanguage | None:
 
 def _junk_filter(ratings: Ratings) -> Unnatural:
     medians = ratings.medians()
-    return Unnatural(medians, _rounded(max(np.percentile(ratings.scores(medians), 99), DOUBTFUL)))
+    return Unnatural(
+        medians, _rounded(max(np.percentile(ratings.scores(medians), _JUNK_PERCENTILE), _LEAST_JUNK_LIMIT))
+    )
 
 
 def _order_filter(sample: pa.Array, ratings: Ratings) -> Disordered | None:

@@ -21,7 +21,7 @@ from hf_dataprep.pipeline.kept import Removal, joined
 from hf_dataprep.publish.reports import Report
 
 JUNK_SCORE = "junk score"
-DOUBTFUL = 0.5
+DOUBTFUL = 0.3  # people called over half of the texts above this unnatural
 LEAST_WORDS = 40  # the figures of a shorter text are much chance, so no limit applies to it
 
 _MOST_TIMES_THE_SHARE = 2  # that one language can lose to `drop_worst`
@@ -37,16 +37,20 @@ class Ratings:
 
     texts: NDArray[np.int64]  # their numbers, ascending
     values: NDArray[np.float32]
-    languages: NDArray[np.bytes_]
+    codes: NDArray[np.uint32]  # the bytes of `languages`, since a checkpoint holds only numbers
+
+    @property
+    def languages(self) -> NDArray[np.bytes_]:
+        return self.codes.view("S4")
 
     @classmethod
     def of(cls, numbers: NDArray[np.int64], texts: Sequence[str], reading: Reading) -> "Ratings":
         values = (statistics(texts, reading) * [WEIGHTS[name] for name in STATISTICS]).sum(axis=1)
-        languages = reading.languages().astype("S3")
+        languages = reading.languages().astype("S4")
         for index in np.flatnonzero(languages == UNKNOWN.encode()):
             if len(texts[index].encode(errors="replace")) > 1.5 * len(texts[index]):
                 languages[index] = _OTHER_SCRIPT
-        return cls(numbers, values.astype(np.float32), languages)
+        return cls(numbers, values.astype(np.float32), languages.view(np.uint32))
 
     @classmethod
     def join(cls, batches: Iterable[tuple["Ratings", int]]) -> "Ratings":
@@ -56,11 +60,11 @@ class Ratings:
         return cls(
             joined((one.texts + first for (one, _), first in zip(parts, firsts, strict=False)), np.int64),
             joined((one.values for one, _ in parts), np.float32),
-            joined((one.languages for one, _ in parts), "S3"),
+            joined((one.codes for one, _ in parts), np.uint32),
         )
 
     def __getitem__(self, which: NDArray[np.bool_]) -> "Ratings":
-        return Ratings(self.texts[which], self.values[which], self.languages[which])
+        return Ratings(self.texts[which], self.values[which], self.codes[which])
 
     def medians(self) -> dict[bytes, float]:
         """By language. Letters that fit no language are mostly junk, so they are held to the commonest one."""

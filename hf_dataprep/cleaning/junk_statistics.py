@@ -16,7 +16,6 @@ from hf_dataprep.core.languages import Reading
 
 STATISTICS = (
     "breaks for each word",  # a number, a symbol, an ellipsis, a capital inside a sentence, or a gap in Chinese
-    "breaks in the calmest fifth",
     "longest stretch without a full stop",
     "repeated runs of 5 characters",
     "repeated runs of 10 characters",
@@ -27,7 +26,6 @@ STATISTICS = (
 EXCERPT_CHARACTERS = 1000
 _MOST_EXCERPTS = 3
 _CHARACTERS_FOR_EACH = 3000
-_PARTS = 5
 _SLOT_BITS = 16
 
 SYMBOL, SPACE, LETTER, CAPITAL, DIGIT, ALONE, STOP, PAUSE, HYPHEN = range(9)
@@ -73,7 +71,7 @@ def character_kinds() -> NDArray[np.uint8]:
 
 @kernel
 def _measure(points: NDArray[np.uint32], offsets: NDArray[np.int64], kinds: NDArray[np.uint8]) -> NDArray[np.float64]:
-    measured = np.zeros((len(offsets) - 1, 5))
+    measured = np.zeros((len(offsets) - 1, 4))
     seen_in = np.zeros(1 << _SLOT_BITS, np.int32)
     excerpt = np.empty(EXCERPT_CHARACTERS, np.uint32)
     excerpt_kinds = np.empty(EXCERPT_CHARACTERS, np.uint8)
@@ -86,17 +84,16 @@ def _measure(points: NDArray[np.uint32], offsets: NDArray[np.int64], kinds: NDAr
             excerpt_kinds[length] = kind
             length += (kind != SPACE) | (before != SPACE)
             before = kind
-        measured[row, 0], measured[row, 1], measured[row, 2] = _flow(excerpt_kinds[:length])
-        measured[row, 3] = _repeated_share(excerpt[:length], 5, seen_in, 2 * row + 1)
-        measured[row, 4] = _repeated_share(excerpt[:length], 10, seen_in, 2 * row + 2)
+        measured[row, 0], measured[row, 1] = _flow(excerpt_kinds[:length])
+        measured[row, 2] = _repeated_share(excerpt[:length], 5, seen_in, 2 * row + 1)
+        measured[row, 3] = _repeated_share(excerpt[:length], 10, seen_in, 2 * row + 2)
     return measured
 
 
 @kernel
-def _flow(kinds: NDArray[np.uint8]) -> tuple[float, float, float]:
-    """The share of words that follow a break, the same in the calmest part, and the longest sentence."""
-    words = np.zeros(_PARTS)
-    breaks = np.zeros(_PARTS)
+def _flow(kinds: NDArray[np.uint8]) -> tuple[float, float]:
+    """The share of words that follow a break, and the longest sentence."""
+    words = breaks = 0
     before = SPACE
     last_word = STOP  # the kind of its last character
     is_broken = False  # since the last word
@@ -104,14 +101,11 @@ def _flow(kinds: NDArray[np.uint8]) -> tuple[float, float, float]:
     sentence_start = longest = 0
     for position in range(len(kinds)):
         kind = kinds[position]
-        if kind == LETTER and LETTER <= before <= DIGIT:
-            pass
-        elif LETTER <= kind <= ALONE:
+        if LETTER <= kind <= ALONE:
             if kind == ALONE or not LETTER <= before <= DIGIT:
                 is_gap = kind == ALONE and last_word == ALONE and before == SPACE and not has_stop
-                part = position * _PARTS // len(kinds)
-                words[part] += 1
-                breaks[part] += is_broken or is_gap or kind == DIGIT or (kind == CAPITAL and not has_stop)
+                words += 1
+                breaks += is_broken or is_gap or kind == DIGIT or (kind == CAPITAL and not has_stop)
                 if has_stop and (before != STOP or kind == ALONE):  # and not as in 3.5 or example.com
                     longest = max(longest, position - sentence_start)
                     sentence_start = position
@@ -124,12 +118,8 @@ def _flow(kinds: NDArray[np.uint8]) -> tuple[float, float, float]:
             is_broken |= kind == SYMBOL or (kind == HYPHEN and not LETTER <= before <= DIGIT)
         before = kind
 
-    calmest = 1.0
-    for part in range(_PARTS):
-        if words[part]:
-            calmest = min(calmest, breaks[part] / words[part])
     longest = max(longest, len(kinds) - sentence_start)
-    return breaks.sum() / max(words.sum(), 1), calmest, longest / EXCERPT_CHARACTERS
+    return breaks / max(words, 1), longest / EXCERPT_CHARACTERS
 
 
 @kernel

@@ -1,18 +1,14 @@
-"""`clean`, and the examples that it and `dedup` print."""
+"""`clean` as a whole."""
 
 import json
-import random
-import sys
 
 import datasets
 import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.checks import OtherLanguage
 from tests.support.crawls import planted_crawl, prose
 from tests.support.files import FIXTURES, folder_bytes, shared, write_rows
-from tests.support.processes import command
 from tests.support.warcs import record, response, write_warc
 
 MENU = "Home\nAbout us\nShop\nContact\nLog in\n"
@@ -37,7 +33,6 @@ def test_junk_anywhere_goes_and_unusual_text_stays():
         "--- *** ---": "no text",
         "arthritis " * 200: "repetitive",
         "买买买" * 50: "repetitive",
-        "سلام بر شما دوستان".encode().decode("latin-1"): "garbled",
         "a\ufffd\ufffdb\ufffd": "garbled",
     }
     unusual = ["Yes.", "3 * 4 = 12", "def f(x):\n\treturn {x: 1}", "„Gruß“ « café » São", "今天天气很好。"]
@@ -71,28 +66,6 @@ def test_overlap_comes_before_duplicates_and_is_never_quoted(tmp_path):
     files = folder_bytes(result.save(tmp_path / "out"))
     assert b"Zanzibar" not in files["README.md"] + files["report.json"]
     assert {"limits.png", "reasons.png"} <= set(files)
-
-
-def test_languages(monkeypatch):
-    texts = [
-        "The weather was fine, so we walked to the harbour.\x07",
-        "Das Wetter war schön, also gingen wir zum Hafen.",
-        "מזג האוויר היה נאה, אז הלכנו ברגל אל הנמל.",
-    ]
-    assert reasons(hd.clean(rows_of(texts), languages=["EN", "he"])) == {1: "other language"}
-    assert hd.clean(rows_of(texts), languages="de,he").indices.tolist() == [1, 2]
-    with pytest.raises(hd.DataprepError, match="Write 'de'"):
-        hd.clean(rows_of(texts), languages="German")
-    monkeypatch.setitem(sys.modules, "pycld2", None)
-    with pytest.raises(hd.DataprepError, match=r"hf_dataprep\[languages\]"):
-        hd.clean(rows_of(texts), languages="en")
-
-
-def test_a_long_text_is_judged_by_most_of_it():
-    english = "The weather was fine, so we walked to the harbour and watched boat number {} come in. "
-    german = "Das Wetter war schön, also gingen wir zum Hafen und sahen Boot Nummer {} einlaufen. "
-    texts = [" ".join((english if n < count else german).format(n) for n in range(20)) for count in (20, 16, 4)]
-    assert [share >= 0.5 for share in OtherLanguage(["en"]).score(texts)] == [True, True, False]
 
 
 def test_columns_of_string_views():
@@ -145,22 +118,6 @@ def test_stripping_leaves_code_and_extracted_text_alone(tmp_path, monkeypatch):
     assert hd.clean(rows, strip_boilerplate=True).dataset["text"][:] == [MENU + GOOD[6], GOOD[7]]
 
 
-def test_code_is_not_judged_as_prose(tmp_path):
-    texts = {
-        "repetitive": "".join(
-            f"assert x.is_{name} is False and y is not None and z is None\n" for name in "abcdefghijklmnopqrst"
-        ),
-        "few common words": "".join(f"import module{number}\n" for number in range(50)),
-        "words out of order": " ".join(random.Random(0).sample(GOOD[0].split(), len(GOOD[0].split()))),
-        "garbled": "x = '\ufffd\ufffd\ufffd'",
-    }
-    rows = rows_of(texts.values())
-    assert list(reasons(hd.clean(rows, like=SAMPLE)).values()) == list(texts)
-    for told in {"kind": "code"}, {"path": "a/b.py"}:
-        file = write_rows(tmp_path / "rows.jsonl", [rows[0], *(row | told for row in rows)])
-        assert reasons(hd.clean(file, like=SAMPLE)) == {0: "repetitive", 4: "garbled"}
-
-
 def test_passages_are_judged_apart_and_rows_still_add_up():
     paragraphs = [f"{text}\n\n" for text in [GOOD[0], "spam " * 130, GOOD[1], GOOD[0]]]
     result = hd.clean(rows_of(["".join(paragraphs), "ham " * 500, GOOD[2]]), passage_length=900)
@@ -175,12 +132,10 @@ def test_passages_are_judged_apart_and_rows_still_add_up():
     assert (report["rows_in"], report["rows_out"], report["rows_left_out"]) == (3, 2, {"repetitive": 1})
     assert report["passages"] == {"rows_cut": 2, "in": 8, "out": 3, "left_out": {"exact duplicate": 1, "repetitive": 4}}
     assert report["bytes_out"] == sum(map(len, result.dataset["text"]))
-    assert "row 0, passage 1 (0.007812): 'spam spam" in result.examples()
 
 
-def test_a_chat_is_judged_but_never_rewritten():
-    chats = [{"messages": [{"role": "user", "content": text}]} for text in [GOOD[0], "ha " * 99]]
-    assert hd.clean(chats).dataset.to_list() == chats[:1]
+def test_a_chat_is_never_stripped_and_a_column_never_replaced():
+    chats = [{"messages": [{"role": "user", "content": GOOD[0]}, {"role": "assistant", "content": GOOD[1]}]}]
     with pytest.raises(hd.DataprepError, match="one column of plain text"):
         hd.clean(chats, strip_boilerplate=True)
     with pytest.raises(hd.DataprepError, match="adds the column"):
@@ -209,19 +164,6 @@ def test_cuts_and_checkpoints_change_nothing(tmp_path, request):
     assert [crawl[row - 1]["kind"] for row in cut.indices] == cut.dataset["kind"][:]
 
 
-def test_show_prints_each_reason_and_what_only_just_passed(tmp_path, capsys):
-    close = " ".join(GOOD[0].split()[:-20] + GOOD[1].split()[:20])
-    file = write_rows(tmp_path / "crawl.jsonl", rows_of([GOOD[0], GOOD[0], close, "ha\x1b " * 50, "so so so so so on"]))
-    command(f"clean {file} --show 1 --out {tmp_path / 'cleaned'}")
-    printed = capsys.readouterr().out
-    assert "Removed: garbled\n  row 3 (0.25): 'ha\\x1b" in printed
-    assert "Kept, closest to the limit for: repetitive (0.3)\n  row 4 (0.5)" in printed
-    command(f"dedup {file} --show 1 --out {tmp_path / 'unique'}")
-    printed = capsys.readouterr().out
-    assert f"matches row 0: '{GOOD[0][:50]}" in printed
-    assert "Kept, closest to the threshold (0.8)\n  row 2 (0.7" in printed
-
-
 def test_a_stored_folder_opens(tmp_path):
     folder = FIXTURES / "cleaned-v1"
     rows = datasets.load_dataset(str(folder), split="train", cache_dir=str(tmp_path)).to_list()
@@ -233,4 +175,4 @@ def test_a_stored_folder_opens(tmp_path):
 def test_real_text_stays(name):
     report = hd.clean(shared(f"data/{name}.jsonl.zst")).report
     lost = sum(count for reason, count in report["rows_left_out"].items() if "duplicate" not in reason)
-    assert lost <= 0.01 * report["rows_in"]
+    assert lost <= 0.005 * report["rows_in"]

@@ -1,31 +1,35 @@
 """Slow twins of the kernels that measure a text and strip a page."""
 
-import re
-from itertools import product
+from itertools import groupby, product
 from statistics import mean
 
 from hf_dataprep.cleaning.words import fold_words
 
-_CONTINUATION = "[\x80-\xbf" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore") + "]"
-_FAULT = re.compile(f"[\x00-\x08\x0e-\x1f\ufffd]|[\xc2-\xdb]{_CONTINUATION}|[\xe0-\xf4]{_CONTINUATION}{{2}}")
 
-
-def variety(text, window):
+def looping(text):
+    """It tries every period."""
     words = fold_words(text)
-    ngrams = [tuple(words[start : start + 3]) for start in range(max(len(words) - 2, 1))]
-    return mean(ngram not in ngrams[max(place - window, 0) : place] for place, ngram in enumerate(ngrams))
+    looped = set()
+    for period in range(1, len(words) // 4 + 1):
+        places = range(period, len(words))
+        for is_repeat, group in groupby(places, lambda place: words[place] == words[place - period]):  # noqa: B023
+            run = list(group)
+            if is_repeat and len(run) >= max(3 * period, 12):
+                looped.update(run)
+    return len(looped) / max(len(words), 1)
 
 
-def garbling(text):
-    faults = len(_FAULT.findall(text))
-    return faults / len(text.encode()) if faults >= 3 else 0
-
-
-def common_share_and_order(ranks, affinities):
+def order(ranks, affinities):
     def affinity(distance):
         return mean(float(affinities[pair]) for pair in zip(ranks, ranks[distance:], strict=False))
 
-    return mean(rank < 20 for rank in ranks), affinity(1) - mean(map(affinity, (7, 12, 19)))
+    return affinity(1) - mean(map(affinity, (7, 12, 19)))
+
+
+def repeated_share(text, size):
+    folded = " ".join(text.lower().split())
+    runs = [folded[start : start + size] for start in range(len(folded) - size + 1)]
+    return 1 - len(set(runs)) / len(runs)
 
 
 def total_of_runs(scores, is_kept, run_cost):
