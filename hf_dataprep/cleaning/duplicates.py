@@ -12,7 +12,7 @@ in the `ShingleStore`.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -39,7 +39,7 @@ _ROWS_PER_KEY = 1024  # neighbours are checked together, since their tokens can 
 _ROWS_AT_ONCE = 1 << 15
 _TOKENS_AT_ONCE = 4 << 20
 
-_MOST_ROUNDS = 8  # a row that has found no kept match by then stays
+_MOST_RETRIES = 6  # of a row whose match is gone. If it has found no kept one by then, it stays
 _NO_MATCH = -1
 
 _LEAST_WITNESSES = 3  # in a bucket, for its rows to be searched for a template
@@ -87,11 +87,13 @@ class _Reach:
     all_up_to: int  # if there are no more than this, all of them. Otherwise:
     first: int
     last: int
+    least_rows: int = 2  # smaller buckets are passed over
 
 
 # Most duplicates match the first row of a bucket. Only those that do not are worth a wider search.
 _NARROW = _Reach(all_up_to=1, first=1, last=0)
 _WIDE = _Reach(all_up_to=32, first=2, last=2)
+_WIDER_THAN_NARROW = replace(_WIDE, least_rows=3)
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,16 @@ class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
         is_matchable = _bits_at(self.is_matchable, rows)
         matchable = rows[is_matchable]
         matchable_before = np.cumsum(is_matchable) - is_matchable
-        bucket_starts = np.repeat(matchable_before[np.cumsum(sizes) - sizes], sizes)  # in `matchable`
+        starts = np.cumsum(sizes) - sizes
+        bucket_starts = np.repeat(matchable_before[starts], sizes)  # in `matchable`
         num_earlier = matchable_before - bucket_starts
 
-        seekers = np.flatnonzero(_bits_at(self.is_seeking, rows) & (num_earlier > 0))
+        is_reached = np.repeat(sizes >= self.reach.least_rows, sizes)
+        is_seeking = _bits_at(self.is_seeking, rows)
+        # A row that seeks again was gone when the later ones sought, so they must too.
+        seeking_before = np.cumsum(is_seeking) - is_seeking
+        is_seeking |= is_matchable & (seeking_before > np.repeat(seeking_before[starts], sizes))
+        seekers = np.flatnonzero(is_seeking & is_reached & (num_earlier > 0))
         stored = []
         for start in range(0, len(seekers), _ROWS_AT_ONCE):
             some = seekers[start : start + _ROWS_AT_ONCE]
@@ -297,15 +305,19 @@ def _near_copies(
     """Each row's match, which has none itself, and their similarity."""
     matches = np.full(len(may_go), _NO_MATCH)
     similarities = np.zeros(len(may_go))
-    is_seeking = may_go
-    for number in range(_MOST_ROUNDS):
-        for found in search.matches(_WIDE if number else _NARROW, is_seeking, may_be_match & (matches == _NO_MATCH)):
+
+    def seek(reach: _Reach, is_seeking: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        is_kept = matches == _NO_MATCH
+        for found in search.matches(reach, is_seeking & is_kept, may_be_match & is_kept):
             matches[found.rows] = found.earlier
             similarities[found.rows] = found.similarities
-        is_released = _break_chains(matches)
-        is_seeking = is_released if number else may_go & (matches == _NO_MATCH)
-        if not is_seeking.any():
-            break
+        return np.asarray(_break_chains(matches))
+
+    is_released = seek(_NARROW, may_go)
+    is_released |= seek(_WIDER_THAN_NARROW, may_go)
+    for _ in range(_MOST_RETRIES):
+        if is_released.any():
+            is_released = seek(_WIDE, is_released)
     return matches, similarities
 
 

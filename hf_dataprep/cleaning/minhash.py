@@ -16,6 +16,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.hash_sets import NOT_ZERO
 from hf_dataprep.cleaning.tokens import END_OF_PART, PROSE, TURN, hash_tokens, word_of
 from hf_dataprep.cleaning.words import Hashes, scramble, utf8_of
 from hf_dataprep.core.kernels import kernel
@@ -122,7 +123,7 @@ def _tokens_of(rows: Sequence[Compared], frames: NDArray[np.uint64]) -> tuple[Ha
 
 @kernel
 def shingles_of(tokens: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Fewer than five tokens make one. None is 0. The hash rolls, as in `Hashes.ngrams`."""
+    """Fewer than five tokens make one. The hash rolls, as in `Hashes.ngrams`."""
     oldest_factor = np.uint64(1)
     for _ in range(SHINGLE_WORDS):
         oldest_factor *= _BASE
@@ -136,7 +137,7 @@ def shingles_of(tokens: NDArray[np.uint64]) -> NDArray[np.uint64]:
         rolling = rolling * _BASE + (word_of(entering[index]) - word_of(tokens[index]) * oldest_factor)
         shingles[index + 1] = rolling
     for index in range(len(shingles)):
-        shingles[index] = scramble(shingles[index]) | np.uint64(1 << 63)
+        shingles[index] = scramble(shingles[index]) | NOT_ZERO
     return shingles
 
 

@@ -10,6 +10,7 @@ Rows that differ in a formula or an operator do not resemble each other at all.
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.hash_sets import add, copy_distinct, has, new_set, set_of
 from hf_dataprep.cleaning.minhash import SHINGLE_WORDS, shingles_of
 from hf_dataprep.cleaning.templates import mark_own_tokens
 from hf_dataprep.cleaning.tokens import END_OF_PART, FORMULA, NUMBER, SIGN_BITS, word_of
@@ -20,7 +21,6 @@ _Hashes = NDArray[np.uint64]
 _Mask = NDArray[np.bool_]
 
 _SHORT_ROW_WORDS = 32  # in a row of fewer, any sign, or another last word, can be all that matters
-_EMPTY = np.uint64(0)
 
 
 @kernel
@@ -41,7 +41,7 @@ def compare_pairs(
     is_own = np.ones(len(values), np.bool_)
     for row in range(len(ends)):
         tokens = values[bounds[row] : bounds[row + 1]]
-        ends[row] = bounds[row] + _copy_distinct(shingles_of(tokens), shingles[bounds[row] :])
+        ends[row] = bounds[row] + copy_distinct(shingles_of(tokens), shingles[bounds[row] :])
     is_marked = np.zeros(len(ends), np.bool_)
 
     similarities = np.zeros(len(pairs))
@@ -55,7 +55,7 @@ def compare_pairs(
         if row == matched_row or min(len(own), len(other)) / max(len(own), len(other)) < threshold:
             continue
         if row != row_in_table:
-            table = _set_of(own)
+            table = set_of(own)
             row_in_table = row
         similarity = _jaccard(table, len(own), other)
         if similarity < threshold:
@@ -113,19 +113,19 @@ def _similarity_of_parts(first: _Hashes, second: _Hashes, first_is_own: _Mask, s
     """Every shingle that only one has counts against it. Those that both have count for it, unless of a template."""
     first_shingles = _padded_shingles(first)
     second_shingles = _padded_shingles(second)
-    in_templates = _new_set(len(first_shingles) + len(second_shingles))
+    in_templates = new_set(len(first_shingles) + len(second_shingles))
     _add_those_in_templates(in_templates, first_shingles, first_is_own)
     _add_those_in_templates(in_templates, second_shingles, second_is_own)
 
-    first_distinct = first_shingles[: _copy_distinct(first_shingles, first_shingles)]
-    second_distinct = second_shingles[: _copy_distinct(second_shingles, second_shingles)]
-    in_first = _set_of(first_distinct)
+    first_distinct = first_shingles[: copy_distinct(first_shingles, first_shingles)]
+    second_distinct = second_shingles[: copy_distinct(second_shingles, second_shingles)]
+    in_first = set_of(first_distinct)
     num_alike = 0
     num_unlike = len(first_distinct) + len(second_distinct)
     for shingle in second_distinct:
-        if _has(in_first, shingle):
+        if has(in_first, shingle):
             num_unlike -= 2
-            num_alike += not _has(in_templates, shingle)
+            num_alike += not has(in_templates, shingle)
     return num_alike / (num_alike + num_unlike) if num_unlike else 1.0
 
 
@@ -143,7 +143,7 @@ def _add_those_in_templates(table: _Hashes, padded_shingles: _Hashes, is_own: _M
     """A shingle goes by its middle word."""
     for index in range(len(padded_shingles) if len(is_own) else 0):
         if not is_own[min(max(index - SHINGLE_WORDS // 2, 0), len(is_own) - 1)]:
-            _add(table, padded_shingles[index])
+            add(table, padded_shingles[index])
 
 
 @kernel
@@ -158,14 +158,14 @@ def _differ_in_signs(first: _Hashes, second: _Hashes) -> bool:
 
     first_places, first_signs = _signs_in_their_places(first)
     second_places, second_signs = _signs_in_their_places(second)
-    in_first = _set_of(first_signs)
-    in_second = _set_of(second_signs)
-    only_in_second = _new_set(len(second_signs))
+    in_first = set_of(first_signs)
+    in_second = set_of(second_signs)
+    only_in_second = new_set(len(second_signs))
     for index in range(len(second_signs)):
-        if not _has(in_first, second_signs[index]):
-            _add(only_in_second, second_places[index])
+        if not has(in_first, second_signs[index]):
+            add(only_in_second, second_places[index])
     for index in range(len(first_signs)):
-        if not _has(in_second, first_signs[index]) and _has(only_in_second, first_places[index]):
+        if not has(in_second, first_signs[index]) and has(only_in_second, first_places[index]):
             return True
     return False
 
@@ -199,63 +199,9 @@ def _signs_in_their_places(tokens: _Hashes) -> tuple[_Hashes, _Hashes]:
     return places[:count], signs[:count]
 
 
-# Sets of hashes, with open addressing.
-
-
-@kernel
-def _new_set(capacity: int) -> _Hashes:
-    size = 4
-    while size < 4 * capacity:
-        size *= 2
-    return np.zeros(size, np.uint64)
-
-
-@kernel
-def _slot_of(table: _Hashes, value: np.uint64) -> np.uint64:
-    """Where the value is, or else the empty slot where it belongs."""
-    mask = np.uint64(len(table) - 1)
-    slot = value & mask
-    while table[slot] != value and table[slot] != _EMPTY:
-        slot = (slot + np.uint64(1)) & mask
-    return slot
-
-
-@kernel
-def _has(table: _Hashes, value: np.uint64) -> bool:
-    return bool(table[_slot_of(table, value)] == value)
-
-
-@kernel
-def _add(table: _Hashes, value: np.uint64) -> bool:
-    """Returns whether it is new."""
-    slot = _slot_of(table, value)
-    is_new = table[slot] == _EMPTY
-    table[slot] = value
-    return bool(is_new)
-
-
-@kernel
-def _set_of(values: _Hashes) -> _Hashes:
-    table = _new_set(len(values))
-    for value in values:
-        _add(table, value)
-    return table  # type: ignore[no-any-return]
-
-
-@kernel
-def _copy_distinct(values: _Hashes, destination: _Hashes) -> int:
-    """Returns their number."""
-    table = _new_set(len(values))
-    count = 0
-    for value in values:
-        destination[count] = value
-        count += _add(table, value)
-    return count
-
-
 @kernel
 def _jaccard(table: _Hashes, size: int, distinct: _Hashes) -> float:
     shared = 0
     for value in distinct:
-        shared += _has(table, value)
+        shared += has(table, value)
     return shared / (size + len(distinct) - shared)

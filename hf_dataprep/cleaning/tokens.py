@@ -10,6 +10,7 @@ In prose, signs are operators, currency signs and emoji, so "**Total:** 5" equal
 
 import string
 import unicodedata
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +49,14 @@ _SIGN = 3
 _SIGN_IN_FORMULAS = 4  # elsewhere it is punctuation or markup
 _CAPITAL = 5
 _LINE_BREAK = 6
-_WIDE = 7  # the first byte of a character beyond ASCII
-_UNCOMPOSED = 8  # composing may change it
+_WIDE = 7  # two bytes do not tell
+_COMPOSING = 8  # it may compose with the one before
 
-_MAY_COMPOSE = regex.compile(r"\P{NFC_Quick_Check=Yes}")
+# What is listed of a character that has a role. Its word is the first that ends after it.
+_POSITION, _ROLE, _WORD = range(3)
+_STRIDE = 8
+
+_MAY_COMPOSE = regex.compile(r"\p{NFC_Quick_Check=Maybe}")
 _FIRST_PICTOGRAPH = 0x2190  # © and ® come before it
 _LAST_VARIABLE = np.uint64(0x3FF)  # Latin and Greek
 _LONGEST_CAPTION = 40  # the bytes that may follow a counter on its line
@@ -60,47 +65,71 @@ _DEEPEST = 64
 _SPACE, _TAB, _NEWLINE, _RETURN = b" \t\n\r"
 _HYPHEN, _SLASH, _STAR, _COLON, _HASH, _APOSTROPHE, _QUOTE = b"-/*:#'\""
 _NONE = np.uint64(0)
+_SPREAD = np.uint64(0xBF58476D1CE4E5B9)  # makes a hash's high bits depend on all of it
 
 
-def _byte_roles(roles: dict[int, str]) -> NDArray[np.uint8]:
-    table = np.zeros(256, np.uint8)
-    table[0xC0:] = _WIDE
+def _ascii_roles(roles: dict[int, str]) -> NDArray[np.uint8]:
+    table = np.zeros((256, 256), np.uint8)
     for role, characters in roles.items():
         table[list(characters.encode())] = role
     return table
 
 
-_PROSE_ROLES = _byte_roles({_DIGIT: string.digits, _SIGN: "$%&+<=>^|", _SIGN_IN_FORMULAS: "!#()*-/[]{}~"})
-_CODE_ROLES = _byte_roles(
+# A character's role by its first byte and the next, so that the letters of any script pass without a branch.
+_PROSE_ROLES = _ascii_roles({_DIGIT: string.digits, _SIGN: "$%&+<=>^|", _SIGN_IN_FORMULAS: "!#()*-/[]{}~"})
+_CODE_ROLES = _ascii_roles(
     {_DIGIT: string.digits, _SIGN: string.punctuation, _CAPITAL: string.ascii_uppercase, _LINE_BREAK: "\n"}
 )
+_WIDE_ROLES = np.zeros(0x110000, np.uint8)  # by code point. All three are filled as characters are met
+_pages_filled: set[int] = set()
+
+_IS_DIGIT = np.array([chr(byte) in string.digits for byte in range(256)])
 _IS_LETTER = np.array([chr(byte).isalpha() or byte >= 0x80 for byte in range(256)])
 _MAY_END_SENTENCE = np.array([chr(byte) in ".?!:" or byte >= 0x80 for byte in range(256)])
-_WIDE_ROLES = np.zeros(0x110000, np.uint8)
-_pages_filled: set[int] = set()
 
 
 class Tokens(NamedTuple):
     tokens: Hashes
-    may_compose: NDArray[np.bool_]  # for each text: if not, it is composed already
+    may_compose: NDArray[np.bool_]  # for each text: whether it has a letter and a mark that may compose
 
 
 def hash_tokens(texts: pa.Array, styles: NDArray[np.uint8]) -> Tokens:
     """Each text has a token for each of its `fold_words`."""
     words, ends = locate_words(texts)
     for page in pages_met - _pages_filled:
-        _WIDE_ROLES[page : page + PAGE_SIZE] = [_wide_role(chr(page + place)) for place in range(PAGE_SIZE)]
-        _pages_filled.add(page)
+        _fill_roles(page)
     data, offsets = utf8_of(texts)
     may_compose = np.zeros(len(texts), bool)
-    _make_tokens(data, offsets, styles, _WIDE_ROLES, words.values, ends, words.bounds, may_compose)
+    tables = (_PROSE_ROLES, _CODE_ROLES, _WIDE_ROLES, _bases())
+    _make_tokens(data, offsets, styles, *tables, words.values, ends, words.bounds, may_compose)
     return Tokens(words, may_compose)
+
+
+@cache
+def _bases() -> NDArray[np.bool_]:
+    """For each code point up to the kana, whether a composed character begins with it."""
+    is_base = np.zeros(0x3100, bool)
+    is_base[0x1100:0x1113] = True  # the Korean initials, which Unicode composes by a formula
+    for point in range(len(is_base)):
+        parts = unicodedata.decomposition(chr(point)).split()
+        if len(parts) == 2 and not parts[0].startswith("<"):
+            is_base[int(parts[0], 16)] = True
+    return is_base
+
+
+def _fill_roles(page: int) -> None:
+    for point in range(page, page + PAGE_SIZE):
+        if role := _wide_role(chr(point)):
+            first, second, *rest = chr(point).encode()
+            _WIDE_ROLES[point] = role
+            _PROSE_ROLES[first, second] = _CODE_ROLES[first, second] = _WIDE if rest else role
+    _pages_filled.add(page)
 
 
 def _wide_role(character: str) -> int:
     category = unicodedata.category(character)
     if _MAY_COMPOSE.match(character):
-        return _UNCOMPOSED
+        return _COMPOSING
     if category == "Nd":
         return _DIGIT
     if category[0] in "LN" and is_raised(character):
@@ -119,90 +148,116 @@ def _make_tokens(
     data: NDArray[np.uint8],
     offsets: NDArray[np.int64],
     styles: NDArray[np.uint8],
+    prose_roles: NDArray[np.uint8],
+    code_roles: NDArray[np.uint8],
     wide_roles: NDArray[np.uint8],
+    is_base: NDArray[np.bool_],
     values: NDArray[np.uint64],
     all_ends: NDArray[np.int64],
     bounds: NDArray[np.int64],
     may_compose: NDArray[np.bool_],
 ) -> None:
     """Turn the words in `values` into tokens."""
-    room = np.empty((offsets[-1] - offsets[0] + 1, 2), np.int64)
+    room = np.empty((offsets[-1] - offsets[0] + 1, 3), np.int64)
     for row in range(len(styles)):
         text = data[offsets[row] : offsets[row + 1]]
         words = values[bounds[row] : bounds[row + 1]]
+        if len(words) == 0:
+            continue
         ends = all_ends[bounds[row] : bounds[row + 1]]
         for index in range(len(ends)):
             ends[index] -= offsets[row]
-        found = room[: _find_roles(text, styles[row], wide_roles, room)]
-        for index in range(len(found)):
-            may_compose[row] |= found[index, 1] == _UNCOMPOSED
-        if len(words) == 0:
-            continue
+        roles = code_roles if styles[row] == CODE else prose_roles
+        found = room[: _find_roles(text, roles, wide_roles, room)]
+        _find_words(found, ends)
+        may_compose[row] = _may_compose(text, found, is_base)
 
         marks = np.zeros(len(words), np.uint64)
         _mark_numbers(text, styles[row], found, ends, marks)
         _mark_signs(text, styles[row], found, words, ends, marks)
         for index in range(len(words)):
-            words[index] = scramble(words[index]) & _WORD_BITS | marks[index]
+            words[index] = words[index] * _SPREAD & _WORD_BITS | marks[index]
 
 
 @kernel
-def _find_roles(text: NDArray[np.uint8], style: int, wide_roles: NDArray[np.uint8], found: NDArray[np.int64]) -> int:
-    """List the position and role of each character that has one, and return their number."""
-    roles = _CODE_ROLES if style == CODE else _PROSE_ROLES
+def _find_roles(
+    text: NDArray[np.uint8], roles: NDArray[np.uint8], wide_roles: NDArray[np.uint8], found: NDArray[np.int64]
+) -> int:
+    """List each character that has a role, and return their number."""
     count = 0
+    last = len(text) - 1
     for position in range(len(text)):
-        role = roles[text[np.uint64(position)]]
+        role = roles[text[np.uint64(position)], text[np.uint64(min(position + 1, last))]]
         if role == 0:
             continue
         if role == _WIDE:
             role = wide_roles[decode_character(text, position)[0]]
-        found[count, 0] = position
-        found[count, 1] = role
-        count += role != 0
+        if role:
+            found[count, _POSITION] = position
+            found[count, _ROLE] = role
+            count += 1
     return count
+
+
+@kernel
+def _find_words(found: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
+    word = 0
+    for index in range(len(found)):
+        position = found[index, _POSITION]
+        while word + _STRIDE < len(ends) and ends[word + _STRIDE] <= position:
+            word += _STRIDE
+        while word < len(ends) and ends[word] <= position:
+            word += 1
+        found[index, _WORD] = word
+
+
+@kernel
+def _may_compose(text: NDArray[np.uint8], found: NDArray[np.int64], is_base: NDArray[np.bool_]) -> bool:
+    for index in range(len(found)):
+        start = found[index, _POSITION] - 1
+        if found[index, _ROLE] != _COMPOSING or start < 0:
+            continue
+        while text[start] & 0xC0 == 0x80:
+            start -= 1
+        previous = int(text[start]) if text[start] < 0x80 else decode_character(text, start)[0]
+        if previous < len(is_base) and is_base[previous]:
+            return True
+    return False
 
 
 @kernel
 def _mark_numbers(
     text: NDArray[np.uint8], style: int, found: NDArray[np.int64], ends: NDArray[np.int64], marks: NDArray[np.uint64]
 ) -> None:
-    word = 0
     for index in range(len(found)):
-        position = found[index, 0]
-        while word < len(ends) - 1 and ends[word] <= position:
-            word += 1
-        if found[index, 1] == _RAISED:
+        word = min(found[index, _WORD], len(ends) - 1)
+        if found[index, _ROLE] == _RAISED:
             marks[word] = NUMBER | FORMULA
-        elif found[index, 1] == _DIGIT and not marks[word] & NUMBER:
-            marks[word] |= NUMBER
-            if style != PROSE:
-                marks[word] |= FORMULA
-            elif _is_counter(text, position, ends[word]):
-                marks[word] |= COUNTER
-    if style != PROSE:
-        return
-
-    for word in range(len(ends) - 1):
-        if not marks[word] & marks[word + 1] & NUMBER:
+        if found[index, _ROLE] != _DIGIT or marks[word] & NUMBER:
             continue
-        between = text[ends[word]]
-        if between == _COLON and _is_digit_at(text, ends[word] + 1):
-            marks[word : word + 2] |= DATE
-        elif between in (_HYPHEN, _SLASH) and _is_digit_at(text, ends[word] + 1):
-            second_end = ends[word + 1]
-            if _is_digit_at(text, second_end + 1) and text[second_end] == between:
-                marks[word : word + 3] |= DATE
+        marks[word] |= NUMBER
+        if style != PROSE:
+            marks[word] |= FORMULA
+        elif word and marks[word - 1] & NUMBER and ends[word - 1] + 1 == found[index, _POSITION]:
+            between = text[ends[word - 1]]
+            if between == _COLON:
+                marks[word - 1] |= DATE
+                marks[word] |= DATE
+            elif between in (_HYPHEN, _SLASH) and _is_digit_at(text, ends[word] + 1) and text[ends[word]] == between:
+                for part in range(word - 1, word + 2):
+                    marks[part] |= DATE
+        elif _is_counter(text, found[index, _POSITION], ends[word]):
+            marks[word] |= COUNTER
 
 
 @kernel
 def _is_digit_at(text: NDArray[np.uint8], position: int) -> bool:
-    return position < len(text) and _PROSE_ROLES[text[position]] == _DIGIT
+    return position < len(text) and _IS_DIGIT[text[position]]
 
 
 @kernel
 def _is_counter(text: NDArray[np.uint8], start: int, end: int) -> bool:
-    """Whether the number has a word beside it, and no sentence ends after it on its line."""
+    """Whether the number has a word beside it, and its line goes on to no sentence's end and no other number."""
     before = start - 2 if start and text[start - 1] == _SPACE else start - 1
     has_word_before = before >= 0 and _IS_LETTER[text[before]]
     has_word_after = end + 1 < len(text) and text[end] == _SPACE and _IS_LETTER[text[end + 1]]
@@ -211,7 +266,7 @@ def _is_counter(text: NDArray[np.uint8], start: int, end: int) -> bool:
     for position in range(end, len(text)):
         if text[position] == _NEWLINE:
             return True
-        if _MAY_END_SENTENCE[text[position]] or position > end + _LONGEST_CAPTION:
+        if _MAY_END_SENTENCE[text[position]] or _IS_DIGIT[text[position]] or position > end + _LONGEST_CAPTION:
             return False
     return True
 
@@ -227,13 +282,10 @@ def _mark_signs(
 ) -> None:
     widths = np.zeros(_DEEPEST if style == CODE else 0, np.int64)  # of each depth's indentation
     depth = 0
-    after = 0  # the first word that ends after the sign
     for index in range(len(found)):
-        position = found[index, 0]
-        role = found[index, 1]
-        while after < len(ends) and ends[after] <= position:
-            after += 1
-
+        position = found[index, _POSITION]
+        role = found[index, _ROLE]
+        after = found[index, _WORD]
         sign = int(text[position])
         if role == _CAPITAL:
             sign += (ends[after] - position) << 8

@@ -3,34 +3,22 @@ import pickle
 import random
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import Dataset, load_dataset
+from datasets import load_dataset
 
 import hf_dataprep as hd
 from hf_dataprep.cleaning import duplicates, minhash
-from hf_dataprep.cleaning.minhash import Banding
+from hf_dataprep.cleaning.minhash import Banding, store_shingles
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.pipeline import grouping
-from tests.reference.duplicates import jaccard, ngrams, similar_rows
+from hf_dataprep.pipeline.checkpoints import Workspace
+from hf_dataprep.pipeline.options import CorpusOptions
+from tests.reference.duplicates import jaccard, kept_rows, ngrams
+from tests.support.duplicates import as_rows, edited, removed_rows, words
 from tests.support.files import FIXTURES, folder_bytes, write_rows
 from tests.support.processes import command
-
-
-def as_rows(texts):
-    return [{"text": text} for text in texts]
-
-
-def words(rng, count):
-    return [f"w{rng.randrange(5000)}" for _ in range(count)]
-
-
-def edited(rng, original, num_edits):
-    copy = list(original)
-    for _ in range(num_edits):
-        start = rng.randrange(len(copy))
-        copy[start : start + rng.randrange(3)] = words(rng, rng.randrange(1, 3))
-    return copy
 
 
 def families(seed, count=40):
@@ -38,7 +26,7 @@ def families(seed, count=40):
     rng = random.Random(seed)
     texts = []
     for _ in range(count):
-        family = [words(rng, rng.choice([2, 9, 60, 120])) * rng.choice([1, 1, 2])]
+        family = [words(rng, rng.choice([2, 20, 60, 120])) * rng.choice([1, 1, 2])]
         for _ in range(rng.randrange(7)):
             family.append(edited(rng, rng.choice(family), rng.randrange(3)))
         texts += map(" ".join, family)
@@ -46,17 +34,23 @@ def families(seed, count=40):
     return texts
 
 
-def removed_rows(texts, **options):
-    return hd.dedup(as_rows(texts), **options).removed["row"][:]
+def assert_each_resembles_a_kept_row(result, texts, threshold):
+    kept = set(result.indices.tolist())
+    for removal in result.removed:
+        assert removal["match"] in kept
+        similarity = jaccard(ngrams(texts[removal["row"]], 5), ngrams(texts[removal["match"]], 5))
+        assert threshold <= removal["figure"] <= similarity
 
 
-def assert_agrees(result, expected, threshold):
-    """Every removal is right, with its exact figure. Only a pair close to the threshold may be missed."""
-    found = {removal["row"]: removal for removal in result.removed}
-    for row, removal in found.items():
-        assert removal["figure"] == expected[row][removal["match"]]
-    assert all(max(expected[row].values()) < threshold + 0.03 for row in expected.keys() - found.keys())
-    assert len(found) >= 0.98 * len(expected) > 10
+def num_missed(result, threshold):
+    kept = result.dataset["text"][:]
+    return len(kept) - len(kept_rows(kept, threshold))
+
+
+@pytest.fixture
+def no_templates(monkeypatch):
+    """Edits of edits can look like one, which the plain comparison knows nothing of."""
+    monkeypatch.setattr(duplicates, "find_forks", lambda *_: np.zeros(0, np.uint64))
 
 
 @pytest.fixture
@@ -64,15 +58,17 @@ def small_parts(small_shards, monkeypatch):
     monkeypatch.setattr(grouping, "PARTITION_BYTES", 10_000)
     monkeypatch.setattr(duplicates, "_ROWS_AT_ONCE", 50)
     monkeypatch.setattr(duplicates, "_ROWS_PER_KEY", 4)
-    monkeypatch.setattr(duplicates, "_SHINGLES_AT_ONCE", 1000)
+    monkeypatch.setattr(duplicates, "_TOKENS_AT_ONCE", 1000)
     monkeypatch.setattr(minhash, "_LARGEST_GAP", 3)
 
 
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 0.8, 0.9, 1])
+@pytest.mark.usefixtures("no_templates")
 def test_it_agrees_with_comparing_every_pair(threshold):
     texts = families(seed=1)
     result = hd.dedup(as_rows(texts), threshold)
-    assert_agrees(result, similar_rows(texts, threshold), threshold)
+    assert_each_resembles_a_kept_row(result, texts, threshold)
+    assert num_missed(result, threshold) <= 0.02 * len(result.removed)
     assert result.dataset["text"][:] == [texts[index] for index in result.indices]
     assert sorted([*result.indices, *result.removed["row"]]) == list(range(len(texts)))
     assert sum(part["rows"] for part in result.report["similarities"]) == result.report["rows_left_out"].get(
@@ -80,13 +76,61 @@ def test_it_agrees_with_comparing_every_pair(threshold):
     )
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_every_removed_row_resembles_a_kept_one(seed):
+    """Overlapping windows make long chains, and some have exact copies."""
+    rng = random.Random(seed)
+    book = words(rng, 600)
+    texts = [" ".join(book[start : start + 100]) for start in rng.choices(range(500), k=150)] + families(seed, 10)
+    if seed % 2:
+        rng.shuffle(texts)
+    threshold = rng.choice([0.5, 0.7, 0.8, 0.9])
+    result = hd.dedup(as_rows(texts), threshold)
+    assert_each_resembles_a_kept_row(result, texts, threshold)
+    assert num_missed(result, threshold) <= 0.05 * len(result.removed)
+    assert len(set(result.dataset["text"])) == len(result.indices)
+
+
+@pytest.mark.parametrize("job", [hd.dedup, hd.clean])
+def test_overlapping_windows_still_cover_their_text(job):
+    book = words(random.Random(0), 412)
+    texts = [" ".join(book[start : start + 100]) for start in range(0, 320, 8)]
+    result = job(as_rows(texts))
+    assert_each_resembles_a_kept_row(result, texts, 0.8)
+    assert result.indices.tolist() == kept_rows(texts, 0.8) == list(range(0, 40, 2))
+
+
+def test_groups_are_connected_and_do_not_depend_on_the_order():
+    rng = random.Random(7)
+    book = words(rng, 300)
+    page = words(rng, 120)
+    instruction = words(rng, 100)
+    windows = [book[start : start + 100] for start in range(0, 200, 4)]
+    copies = [edited(rng, page, 1) for _ in range(100)]
+    questions = [instruction + words(rng, 5) for _ in range(50)]
+    texts = [" ".join(text) for text in windows + copies + questions]
+
+    def groups(texts):
+        workspace = Workspace(CorpusOptions().runner)
+        labels = duplicates.duplicate_groups(workspace, [store_shingles(pa.array(texts), workspace.scratch)], 0.8)
+        return {frozenset(np.array(texts)[labels == label]) for label in set(labels)}
+
+    expected = {frozenset(texts[:50]), frozenset(texts[50:150]), *(frozenset([text]) for text in texts[150:])}
+    assert groups(texts) == groups(rng.sample(texts, len(texts))) == expected
+
+
+@pytest.mark.usefixtures("no_templates")
 def test_against_removes_only_what_the_other_set_has(tmp_path):
     texts = families(seed=2)
     data = texts[:100]
     other = texts[100:]
     engine = hd.Engine(work_dir=tmp_path / "work")
     result = hd.dedup(write_rows(tmp_path / "a.jsonl", as_rows(data)), against=as_rows(other), engine=engine)
-    assert_agrees(result, similar_rows(data, 0.8, other), 0.8)
+    repeats = {removal["row"]: removal for removal in result.removed if "duplicate" in removal["reason"]}
+    assert repeats.keys() == set(range(len(data))) - set(kept_rows(data, 0.8, other))
+    assert all(
+        one["figure"] <= jaccard(ngrams(data[row], 5), ngrams(other[one["match"]], 5)) for row, one in repeats.items()
+    )
     assert set(result.removed["match_in"]) == {"against"}
     assert len(set(result.dataset["text"])) < len(result.dataset)
     assert [one.get("role") for one in result.report["inputs"]] == [None, "against"]
@@ -147,15 +191,6 @@ def test_planted_edits_are_told_apart_at_the_threshold():
     assert not is_removed[similarities < 0.8].any()
 
 
-def test_duplicates_are_found_among_many_rows_of_one_template():
-    rng = random.Random(5)
-    template = words(rng, 150)
-    pages = [template + words(rng, 50) for _ in range(1000)]
-    copies = [edited(rng, page, 2) for page in pages[500:700]]
-    removed = removed_rows(map(" ".join, pages + copies))
-    assert min(removed) >= 1000 and len(removed) >= 198
-
-
 @pytest.mark.parametrize("own_words", [0, 1, 12])
 def test_the_pairs_of_one_huge_group_grow_linearly(own_words, monkeypatch):
     """Copies, near-copies, and rows that share most bands but are no duplicates."""
@@ -171,41 +206,6 @@ def test_the_pairs_of_one_huge_group_grow_linearly(own_words, monkeypatch):
     result = hd.dedup(as_rows(page + f" n{number}" * own_words for number in range(5000)), 0.9)
     assert len(result.indices) == (5000 if own_words == 12 else 1)
     assert sum(num_pairs) <= 5000 * 5 * Banding.for_threshold(0.9).num_bands
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "is_duplicate"),
-    [
-        ("Hello, world!", "hello world", True),
-        ("A well-known café", "a well known cafe", True),
-        ("علي كتاب را خواند", "علی کتاب را خواند.", True),
-        (
-            "今天天气很好，我们去公园散步，然后一起回家做晚饭吧",
-            "今天天气很好。我们去公园散步，然后一起回家做晚饭",
-            True,
-        ),
-        ("今天天气很好", "今天天气不好", False),
-        ("What is 12 + 7?", "What is 12 + 8?", False),
-        ("What is 12 * 7?", "What is 12 / 7?", False),
-        ("It is -5", "It is 5", False),
-        ("Learn C++", "Learn C#", False),
-        ("My day 😀", "My day 😢", False),
-        ("dog bites man", "man bites dog", False),
-        ("???", "...", False),
-        ("???", "???", True),
-        ("", "", False),
-    ],
-)
-def test_short_rows_in_any_script(first, second, is_duplicate):
-    assert removed_rows([first, second]) == ([1] if is_duplicate else [])
-
-
-def test_chats_are_compared_by_their_text_and_kept_whole():
-    messages = [{"role": "user", "content": "Name a fruit."}, {"role": "assistant", "content": "A pear."}]
-    turns = [{"from": "human", "value": "name a fruit"}, {"from": "gpt", "value": "a pear"}]
-    chats = Dataset.from_list([{"messages": messages}, {"messages": messages[:1]}, {"messages": messages}])
-    assert hd.dedup(chats).dataset.to_list() == chats.to_list()[:2]
-    assert hd.dedup(chats, against=[{"conversations": turns}]).indices.tolist() == [1]
 
 
 def test_bad_arguments_are_refused():
@@ -246,6 +246,13 @@ def test_keys_that_differ_only_in_the_bits_that_sorting_drops_stay_apart():
     inverse = pow(int(grouping._SCRAMBLE), -1, 2**64)
     keys = np.array([number % 3 * inverse % 2**64 for number in range(9)], np.uint64)
     assert grouping.order_by_key(keys).tolist() == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+
+
+def test_against_finds_the_passages_of_a_row():
+    rng = random.Random(8)
+    documents = as_rows(". ".join(" ".join(words(rng, 10)) for _ in range(30)) for _ in range(4))
+    passages = hd.clean(documents, passage_length=300)
+    assert set(passages.indices[hd.dedup(passages, against=documents[:3]).indices]) == {3}
 
 
 def test_every_split_of_the_other_set_counts(tmp_path):

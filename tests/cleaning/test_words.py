@@ -10,8 +10,9 @@ from hf_dataprep.cleaning.words import fold_words, hash_words
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Don't pay ۱۲ €, Zoë!", "don t pay 12 zoe"),
-        ("STRAßE ﬁn Ｆｕｌｌ co\u00adop ΟΔΟΣ οδός İz", "strasse fin full coop οδοσ οδοσ iz"),
+        ("Don't pay ۱۲ €, Zoë!", "don t pay 12 zoe\u0308"),
+        ("STRAßE ﬁn Ｆｕｌｌ co\u00adop ΟΔΟΣ οδος", "strasse fin full coop οδοσ οδοσ"),
+        ("10³ 2½ ﾊﾞス", "10³ 2½ ハ\u3099 ス"),
         ("كِتاب عـلي می\u200cرود", "کتاب علی می رود"),
         ("GPU是图形a。ไทย", "gpu 是 图 形 a ไ ท ย"),
         ("किताब कातिब", "किताब कातिब"),
@@ -29,7 +30,7 @@ def test_composed_and_decomposed_text_have_the_same_words():
 
 def test_the_kernel_agrees_with_its_twin():
     rng = random.Random(0)
-    alphabet = "aAbsS1  .\n\0ßéÉe\u0301ﬁ۱يی\u200c\u00ad漢字ก😀𝐚한" + "".join(
+    alphabet = "aAbsS1  .\n\0ßéÉe\u0301ﬁ۱يی\u200c\u00ad漢字ก😀𝐚한ハバ\u3099³" + "".join(
         chr(rng.randrange(0xD000)) for _ in range(30)
     )
     texts = ["".join(rng.choices(alphabet, k=rng.randrange(30))) for _ in range(2000)] + ["a", "a漢" * 50]

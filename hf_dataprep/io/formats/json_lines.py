@@ -195,6 +195,8 @@ class JsonLinesBlock(Block):
         return parsed_rows([_parse_line(line) for line in lines.values()], list(lines))
 
     def take(self, positions: Sequence[int]) -> pa.Table:
+        if "_parsed" in vars(self):
+            return rows_to_table([self._parsed.values[position] or {} for position in positions])
         object_lines = self._object_lines()
         if object_lines is not None:
             wanted = [self._cut(object_lines, position) for position in positions]
