@@ -69,7 +69,7 @@ class Editor:
         texts = text_array(list(chain.from_iterable(passages)))
         return Edited(texts, np.repeat(rows, list(map(len, passages))), batch, repaired)
 
-    def table(self, batch: Batch, edited: Edited, indices: NDArray[np.int64]) -> pa.Table:
+    def table(self, edited: Edited, indices: NDArray[np.int64]) -> pa.Table:
         """A row for each of these texts, with the other columns of the row that it is from."""
         batch = edited.batch
         if not len(indices) or (self.repeated_lines is None and self.passage_length is None):

@@ -94,7 +94,6 @@ class Filter:
     # The rest is for this package.
 
     _is_for_prose = False  # if so, code passes whatever it scores
-    _match_in: str | None = None  # the argument whose rows `_matches` gives
 
     def _prepare(self) -> None:
         """Called once for each job, on a filter in `filters`, before any row is read."""
@@ -108,10 +107,6 @@ class Filter:
         if texts.is_kept.any():
             scores[texts.is_kept] = self.score(texts.array.filter(number_array(texts.is_kept)).to_pylist())
         return scores
-
-    def _matches(self, texts: Texts) -> NDArray[np.int64]:
-        """For each text, the row of another set that it got its score from."""
-        raise NotImplementedError
 
     @property
     def _limit(self) -> float:

@@ -1,6 +1,6 @@
 """Judges a chat by the answers that it would teach.
 
-An answer with weight 0, one that is labelled bad and a pair's rejected one are meant to be poor, so they are not judged.
+An answer with weight 0, one that is labelled bad and a pair's rejected one are meant to be poor, and not judged.
 A row whose turns cannot be read is left as it is.
 """
 
