@@ -33,5 +33,5 @@ steps:
     text: ${parts}:test
     chat-template: tools  # so that the original model is shown the tools in the same way
     max-length: 1024
-    generate: 60
+    generate: 50
     spare-tokens: 64

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from hf_dataprep.chat.codec import TOO_LONG
@@ -95,7 +95,10 @@ class SharedChat:
 def shared_chats(
     name: str, drawn: Iterable[DrawnChat], reader: ChatReader, speakers: Mapping[str, Speaker]
 ) -> tuple[list[SharedChat], Counter[str]]:
-    """Those that every model can read, and the others' count by reason. It refuses to lose most chats or calls."""
+    """Those that every model can read, and the others' count by reason.
+
+    It refuses to go on if a template fails on most chats, or on most of those with calls.
+    """
     kept = []
     lost: list[tuple[Chat, Unusable]] = []
     for one in drawn:
@@ -106,8 +109,9 @@ def shared_chats(
         except Unusable as error:
             lost.append((chat, error))
 
+    faults = [(chat, error) for chat, error in lost if error.problem.reason != TOO_LONG or not kept]
     for what, applies in {"chats": bool, "chats with calls": _has_calls}.items():
-        errors = [error for chat, error in lost if applies(chat)]
+        errors = [error for chat, error in faults if applies(chat)]
         total = len(errors) + sum(applies(one.chat) for one in kept)
         if 2 * len(errors) > total:
             problem = errors[0].problem
@@ -165,7 +169,10 @@ class Question:
 
 
 def choose_questions(chats: Sequence[SharedChat], speakers: Mapping[str, Speaker], count: int) -> list[Question]:
-    """Answers with calls and without take turns. Of either sort, each chat gives one before any gives a second."""
+    """Answers with calls and without take turns. Of either sort, each chat gives one before any gives a second.
+
+    Chats without tools come last, since they show only whether a model stops.
+    """
 
     def of_one(shared: SharedChat, with_calls: bool) -> Iterator[Question]:
         turns = shared.chat.turns
@@ -179,8 +186,10 @@ def choose_questions(chats: Sequence[SharedChat], speakers: Mapping[str, Speaker
                     continue
                 yield Question(shared.draw, shared.chat, number, prompts)
 
-    sorts = [_in_turns([of_one(shared, with_calls) for shared in chats]) for with_calls in (True, False)]
-    return list(islice(_in_turns(sorts), count))
+    calling = _in_turns([of_one(shared, with_calls=True) for shared in chats])
+    declining = _in_turns([of_one(shared, with_calls=False) for shared in chats if shared.chat.tools])
+    others = _in_turns([of_one(shared, with_calls=False) for shared in chats if not shared.chat.tools])
+    return list(islice(chain(_in_turns([calling, declining]), others), count))
 
 
 def _stands_alone(turns: Sequence[Turn], number: int) -> bool:

@@ -214,7 +214,7 @@ def test_each_kind_of_mistake_is_told_apart():
     ]
     afterwards = ["Done.<|im_end|>"] * 3 + ["On and on", call("add", "{}") + "<|im_end|>", "<tool_call>{<|im_end|>"]
     model = scripted(lambda number, has_result: afterwards[number] if has_result else when_due[number] + "<|im_end|>")
-    result = measure(model, TOOL_CHATS[:6], generate=12, chat_template="tools")
+    result = measure(model, random_chats(3) + TOOL_CHATS[:6], generate=12, chat_template="tools")
     counts = {key: (one["count"], one["of"]) for key, one in result.report["generation"]["model"]["chats"].items()}
     assert counts == {
         "stops": (11, 12),

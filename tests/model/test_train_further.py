@@ -23,7 +23,8 @@ from tests.model.stopping import stopped_after
 from tests.model.test_train import EXACT, VOCAB_SIZE, tiny_gpt2, weights
 from tests.support import bases
 from tests.support.chats import random_chats
-from tests.support.files import corpus_rows
+from tests.support.crawls import prose
+from tests.support.files import corpus_rows, write_rows
 from tests.support.processes import command
 from tests.support.services import why_no_namespace
 from tests.support.tiers import only_in_full_suite
@@ -305,3 +306,19 @@ def test_two_processes_make_the_updates_of_one_and_only_one_writes(packs, tokeni
         assert [point["loss"] for point in two["losses"]] == pytest.approx(
             [point["loss"] for point in one["losses"]], rel=1e-5
         )
+
+
+def test_the_agent_recipe_ends_in_a_better_model():
+    only_in_full_suite("it runs every job of a recipe")
+    save_pair("base", chat_model())
+    Path("chats").mkdir()
+    rows = [tool_chat(number) for number in range(30)]
+    for row, question in zip(rows, prose(30, seed=0, sentences=1), strict=True):
+        row["messages"][0]["content"] = question
+    write_rows(Path("chats", "tools.jsonl"), rows)
+    recipe = (Path(__file__).parents[2] / "recipes" / "agent.yaml").read_text(encoding="utf-8")
+    Path("agent.yaml").write_text(recipe.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "base"), encoding="utf-8")
+    command("run agent.yaml")
+    report = read_report(Path("measured"))
+    assert report["differences"]["model 2"]["model 1"]["text 1"]["bits_per_byte"] < 0
+    assert report["generation"]["model 2"]["text 1"]["right_arguments"]["of"] == report["rows_in"] > 0
