@@ -14,30 +14,32 @@ from numpy.typing import NDArray
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts
 from hf_dataprep.cleaning.garbling import Garbled, garbling
 from hf_dataprep.cleaning.junk import LEAST_WORDS, Ratings
+from hf_dataprep.cleaning.junk_statistics import STATISTICS, statistics
 from hf_dataprep.cleaning.prose import is_grid, reads_as_code, without_code
 from hf_dataprep.cleaning.quality import Profile, looping
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.core.languages import UNKNOWN, Reading
-from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array
 from hf_dataprep.io.rows import NO_TEXT
 
 logger = logging.getLogger(__name__)
 
-_HIGH_PERCENTILE = 98
+_HIGH_PERCENTILE = 99
 _LEAST_GARBLING_LIMIT = 0.002
-_JUNK_PERCENTILE = 99
-_LEAST_JUNK_LIMIT = 0.4
 _MOST_SAMPLE_FAILING = 0.05
 _LEAST_PROSE = 50  # texts in a sample, to set limits for prose by
 _LEAST_SHARE_OF_LANGUAGE = 0.01  # in a sample
 _MOST_UNKNOWN = 0.2  # a sample with more is in a language that the detector lacks
 _LEAST_CHARACTERS_AROUND_CODE = 80
 
+# A uniform sample, such as novels, would set limits that good text of any other kind fails. So none is below these.
+_LEAST_JUNK_LIMIT = 0.6
+_LEAST_FORMULAIC_LIMIT = 0.6
+
 # Shuffled words score about 0, so this limit lies between that and the sample.
 _ORDER_SHARE_OF_MEDIAN = 0.25
 _ORDER_SHARE_OF_LOWEST = 0.8  # of its first percentile
-_HIGHEST_ORDER_LIMIT = 0.15  # or a uniform sample, such as statutes, would fail good text of any other kind
+_HIGHEST_ORDER_LIMIT = 0.15  # for the same reason
 _LEAST_ORDER_LIMIT = 0.01  # below it, the sample shows too little order to judge by
 
 
@@ -54,9 +56,8 @@ def our_filters(
         TooLong(max_length) if max_length else None,
         like.garbled if like else Garbled(),
         Repetitive(),
-        OtherLanguage(languages) if languages else like.other_language if like else None,
-        like.unnatural if like else None,
-        like.disordered if like else None,
+        OtherLanguage(languages) if languages else (like.other_language if like else None),
+        *(like.for_prose if like else []),
     ]
     return [one for one in filters if one is not None]
 
@@ -111,17 +112,24 @@ class _Prose:
     def __init__(self, texts: Texts) -> None:
         self.is_code = reads_as_code(texts.array)
         self._texts: list[str] = texts.array.to_pylist()
-        if self.is_code.any():
-            sentences = without_code(texts.array.filter(number_array(self.is_code))).to_pylist()
-            for index, text in zip(np.flatnonzero(self.is_code), sentences, strict=True):
-                self._texts[index] = text if len(text) >= _LEAST_CHARACTERS_AROUND_CODE else ""
+        for index in np.flatnonzero(self.is_code):
+            sentences = without_code(self._texts[index])
+            self._texts[index] = sentences if len(sentences) >= _LEAST_CHARACTERS_AROUND_CODE else ""
         self.reading = Reading(self._texts)
         self.has_language = np.array([bool(text) for text in self._texts], bool)
         self.is_judged = ~self.is_code & (texts.words.counts >= LEAST_WORDS)
 
     @cached_property
+    def statistics(self) -> Scores:
+        return statistics(self._texts, self.reading)
+
+    @property
+    def repeated_shares(self) -> Scores:
+        return self.statistics[:, STATISTICS.index("repeated runs of 10 characters")] ** 2
+
+    @cached_property
     def ratings(self) -> Ratings:
-        return Ratings.of(np.arange(len(self._texts)), self._texts, self.reading)
+        return Ratings.of(np.arange(len(self._texts)), self._texts, self.reading, self.statistics)
 
 
 @dataclass
@@ -134,6 +142,20 @@ class OtherLanguage(Filter):
     def _measure(self, texts: Texts) -> Scores:
         prose = texts.once(_Prose)
         return np.where(prose.has_language, prose.reading.shares_in(self.languages), np.nan)
+
+
+@dataclass
+class Formulaic(Filter):
+    """One line with a word changed each time. Only a sample can say that this is spam, and no song or table."""
+
+    reason = "formulaic"
+    figure = "share of repeated runs of 10 characters"
+    _is_for_prose = True
+    most: float
+
+    def _measure(self, texts: Texts) -> Scores:
+        prose = texts.once(_Prose)
+        return np.where(prose.is_judged, prose.repeated_shares, np.nan)
 
 
 @dataclass
@@ -172,16 +194,21 @@ class Standard:
         measured = Texts(sample)
         prose = measured.once(_Prose)
         ratings = prose.ratings[prose.is_judged]
-        self.garbled = Garbled(_rounded(_most_garbling(garbling(sample))))
-        self.other_language = self.unnatural = self.disordered = None
+        self.garbled = Garbled(_high(2 * garbling(sample), _LEAST_GARBLING_LIMIT))
+        self.other_language: OtherLanguage | None = None
+        self.for_prose: list[Filter | None] = []
         if len(ratings.texts) >= _LEAST_PROSE:
             self.other_language = _language_filter(prose.reading.languages()[prose.has_language].tolist())
-            self.unnatural = _junk_filter(ratings)
-            self.disordered = _order_filter(sample, ratings)
+            medians = ratings.medians()
+            self.for_prose = [
+                Formulaic(_high(prose.repeated_shares[prose.is_judged], _LEAST_FORMULAIC_LIMIT)),
+                Unnatural(medians, _high(ratings.scores(medians), _LEAST_JUNK_LIMIT)),
+                _order_filter(sample, ratings),
+            ]
         else:
             logger.warning("`like` is nearly all code, so it sets no limits for prose. Add some prose to it.")
 
-        filters = [one for one in (self.garbled, self.other_language, self.unnatural, self.disordered) if one]
+        filters = [one for one in (self.garbled, self.other_language, *self.for_prose) if one]
         self.scores = {one.reason: one._measure(measured) for one in filters}
         fails = np.any([one._margins(self.scores[one.reason]) < 0 for one in filters], axis=0)
         self.share_failing = float(fails.mean())
@@ -198,13 +225,6 @@ def _language_filter(languages: Sequence[str]) -> OtherLanguage | None:
     return OtherLanguage(sorted(language for language, count in counts.items() if count >= least))
 
 
-def _junk_filter(ratings: Ratings) -> Unnatural:
-    medians = ratings.medians()
-    return Unnatural(
-        medians, _rounded(max(np.percentile(ratings.scores(medians), _JUNK_PERCENTILE), _LEAST_JUNK_LIMIT))
-    )
-
-
 def _order_filter(sample: pa.Array, ratings: Ratings) -> Disordered | None:
     """For the main language. One half gives the words, and the other the limit, as its figures are of unseen text."""
     [(language, count)] = Counter(ratings.languages.tolist()).most_common(1)
@@ -215,12 +235,8 @@ def _order_filter(sample: pa.Array, ratings: Ratings) -> Disordered | None:
     orders = profile.order(hash_words(texts[count // 2 :]))
     lowest, median = np.percentile(orders, [1, 50])
     limit = min(_ORDER_SHARE_OF_LOWEST * lowest, _ORDER_SHARE_OF_MEDIAN * median, _HIGHEST_ORDER_LIMIT)
-    return Disordered(profile, language, _rounded(limit)) if limit >= _LEAST_ORDER_LIMIT else None
+    return Disordered(profile, language, round(float(limit), 4)) if limit >= _LEAST_ORDER_LIMIT else None
 
 
-def _most_garbling(figures: Scores) -> float:
-    return max(2 * float(np.percentile(figures, _HIGH_PERCENTILE)), _LEAST_GARBLING_LIMIT)
-
-
-def _rounded(limit: float) -> float:
-    return round(float(limit), 4)
+def _high(figures: Scores, least: float) -> float:
+    return round(max(float(np.percentile(figures, _HIGH_PERCENTILE)), least), 4)

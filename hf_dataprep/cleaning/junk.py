@@ -25,7 +25,7 @@ DOUBTFUL = 0.3  # people called over half of the texts above this unnatural
 LEAST_WORDS = 40  # the figures of a shorter text are much chance, so no limit applies to it
 
 _MOST_TIMES_THE_SHARE = 2  # that one language can lose to `drop_worst`
-_SAMPLE_BYTES = 1_000_000
+_SAMPLE_BYTES = 600_000
 _SIZE_IF_UNKNOWN = 30_000_000
 _LEAST_SAMPLE = 30
 _OTHER_SCRIPT = b"?"  # stands for the languages of scripts that the detector lacks
@@ -44,8 +44,9 @@ class Ratings:
         return self.codes.view("S4")
 
     @classmethod
-    def of(cls, numbers: NDArray[np.int64], texts: Sequence[str], reading: Reading) -> "Ratings":
-        values = (statistics(texts, reading) * [WEIGHTS[name] for name in STATISTICS]).sum(axis=1)
+    def of(cls, numbers: NDArray[np.int64], texts: Sequence[str], reading: Reading, measured: Scores) -> "Ratings":
+        """`measured` is their `statistics`."""
+        values = (measured * [WEIGHTS[name] for name in STATISTICS]).sum(axis=1)
         languages = reading.languages().astype("S4")
         for index in np.flatnonzero(languages == UNKNOWN.encode()):
             if len(texts[index].encode(errors="replace")) > 1.5 * len(texts[index]):
@@ -84,7 +85,8 @@ def rate(texts: pa.Array, wanted: NDArray[np.bool_]) -> Ratings:
     some = texts.filter(number_array(wanted))
     is_prose = ~reads_as_code(some)
     prose = some.filter(number_array(is_prose)).to_pylist()
-    return Ratings.of(np.flatnonzero(wanted)[is_prose], prose, Reading(prose))
+    reading = Reading(prose)
+    return Ratings.of(np.flatnonzero(wanted)[is_prose], prose, reading, statistics(prose, reading))
 
 
 def junk_scores(texts: Sequence[str]) -> Scores:

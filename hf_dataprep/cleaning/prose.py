@@ -1,24 +1,28 @@
 """Telling prose from code and data by the text alone. Documentation mixes them, and many tables name no kind."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-# Arrow's engine runs these in linear time. Its \w is ASCII only.
+# For Arrow's engine, which takes linear time. Its \w is ASCII only.
 _CODE_MARKS = "|".join(
     [
         r"[\w)\]] (?:[-+*/|:=!<>]?=|=>|->|<-|&&|\|\|) ",  # an operator
         r"\w\(\)|\w\.\w+\(|\w\(\w+[,.(=]|\w\([\x22']|\w\[[\w\x22']+\][.\[,)]|\w::\w",  # a call or an index
-        r"[a-z]_[a-z]",  # a name
+        r"[A-Za-z]_[A-Za-z]|/\*|\*/",  # a name or a comment
         r"(?:[{}(\[\\]|[)\]}][;:,]|\w\);?|[\x22'],)$",  # the end of a statement
-        r"^[ \t]*(?:>>>|\$|#include|#define|import|def|return|SELECT|FROM|WHERE|//|/\*|\.\.) ",  # or its start
+        r"^[ \t]*(?:>>>|\$|import|def|return|SELECT|FROM|WHERE|//|\.\.) ",  # or its start
+        r"^# *(?:include|define|if|ifn?def) ",  # C's preprocessor
         r"\x22: ?[\[{\x22\dtfn]|\], ?\[|^[ \t]+[\w-]+:(?: \S+)?$",  # JSON and YAML
         r"\\[a-z]+\{| & \d|</\w+>| --[a-z]|`[\w.]+`",  # LaTeX, XML, a shell's flags and Markdown's inline code
     ]
 )
 _FENCE = r"^[ \t]*(?:```|~~~)"
-_FENCED = rf"(?ms){_FENCE}.*?(?:{_FENCE}|\z)"
+_FENCED = re.compile(rf"(?ms){_FENCE}.*?(?:{_FENCE}|\Z)")
+_PLAIN_WORDS = re.compile(r"(?: [a-z]+,?){5}")
 _LEAST_MARKS = 2
 _MOST_BYTES_A_MARK = 200
 
@@ -40,13 +44,10 @@ def is_grid(texts: pa.Array) -> NDArray[np.bool_]:
     return 2 * _sizes(pc.replace_substring_regex(texts, _GRID, "")) < _sizes(texts)
 
 
-def without_code(texts: pa.Array) -> pa.Array:
-    """The sentences around code. A line stays if it has a letter beyond ASCII, or five plain words in a row."""
-    lines = pc.split_pattern(pc.replace_substring_regex(texts, _FENCED, ""), "\n")
-    is_prose = pc.match_substring_regex(lines.values, r"[^\x00-\x7f\PL]|(?: [a-z]+,?){5}")
-    kept = pc.if_else(is_prose, lines.values, "")
-    joined = pc.binary_join(type(lines).from_arrays(lines.offsets, kept), pa.scalar(" ", texts.type))
-    return pc.replace_substring_regex(joined, r"\s+", " ")
+def without_code(text: str) -> str:
+    """The sentences around code: the lines with a character beyond ASCII, or with five plain words in a row."""
+    lines = _FENCED.sub("", text).split("\n")
+    return "\n".join(line for line in lines if not line.isascii() or _PLAIN_WORDS.search(line))
 
 
 def _count(texts: pa.Array, pattern: str) -> NDArray[np.int64]:

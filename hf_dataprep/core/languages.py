@@ -245,8 +245,8 @@ def _model() -> _Model:
         return _Model(*(np.asarray(np.load(file, mmap_mode="r")) for file in files))
     model = _unpacked()
     with suppress(OSError):
-        for file, array in zip(files, model, strict=True):
-            _keep(file, array)
+        for file, name in zip(files, _Model._fields, strict=True):
+            _keep(file, getattr(model, name))
     return model
 
 

@@ -1,6 +1,6 @@
 """Cleaning: what it keeps and removes, and its speed against datatrove.
 
-Usage: python scripts/benchmarks/benchmark_clean.py [picks|unseen_picks|clean_text|menus|speed|growth|footers]
+Usage: python scripts/benchmarks/benchmark_clean.py [picks|unseen_picks|menus|speed|growth|footers]
 """
 
 import os
@@ -101,19 +101,6 @@ def unseen_picks():
         show_picks(name, texts[140:], texts[140:], as_rows(texts[:140]))
 
 
-def clean_text():
-    columns = {CORPUS: "domain", "persian/train.jsonl.zst": "genre", "multilingual/corpus.jsonl.zst": "lang"}
-    for name, column in columns.items():
-        groups = [row[column] for row in read_rows(name)]
-        removed = [row["row"] for row in hd.clean(DATA / name).removed if "duplicate" not in row["reason"]]
-        shares = {
-            group: count / groups.count(group) for group, count in Counter(groups[row] for row in removed).items()
-        }
-        worst = f"; at most {max(shares.values()):.2%}, in {max(shares, key=shares.get)}" if shares else ""
-        label = f"Clean text removed with no `like`, but for duplicates: {name.partition('/')[0]}"
-        show(label, f"{len(removed)} of {len(groups):,} rows{worst}")
-
-
 def menus():
     pages = read_texts("web/pages.jsonl.zst")
     cases = [("health", 20), ("legal", 20), ("speeches", 20), ("fiction", 20), ("health", 50)]
@@ -139,6 +126,8 @@ def speed():
     sample = write_rows(WORK / "sample.jsonl", rows[:200])
     hd.clean(rows[:2000], **WITH_EVERYTHING)
     contenders = {
+        "no option": {},
+        "`drop_worst`": {"drop_worst": 0.1},
         "`like` and `exclude`": {**WITH_EVERYTHING, "strip_boilerplate": False},
         "`strip_boilerplate` too": WITH_EVERYTHING,
         "`languages` too": {**WITH_EVERYTHING, "languages": "en"},
@@ -180,4 +169,4 @@ def footers():
 
 
 if __name__ == "__main__":
-    run_named(picks, unseen_picks, clean_text, menus, speed, growth, footers)
+    run_named(picks, unseen_picks, menus, speed, growth, footers)

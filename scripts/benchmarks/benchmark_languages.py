@@ -11,7 +11,7 @@ import numpy as np
 import regex
 from measuring import megabytes, read_rows, show
 
-from hf_dataprep.core.languages import languages_of, shares_in
+from hf_dataprep.core.languages import Reading, languages_of
 
 # Asturian is left out: only fastText has it, and finds a quarter of it.
 CODES = {"ara": "ar", "ben": "bn", "deu": "de", "eng": "en", "gla": "gd", "hin": "hi", "nld": "nl", "nno": "nn"}
@@ -62,7 +62,8 @@ def main():
         show(name, f"{np.mean(found == codes):.1%}", f"{on_starts:.1%}", f"{speed:.1f}")
 
     for label, some in [("whole texts", texts), ("80 characters", starts)]:
-        is_kept = np.array([shares_in(some, [code]) >= 0.5 for code in np.unique(codes)])
+        reading = Reading(some)
+        is_kept = np.array([reading.shares_in([code]) >= 0.5 for code in np.unique(codes)])
         is_wanted = np.unique(codes)[:, None] == codes
         figure = f"{is_kept[is_wanted].mean():.1%} of that language stays, {is_kept[~is_wanted].mean():.2%} of others"
         show(f"`languages`, one at a time, on {label}", figure)

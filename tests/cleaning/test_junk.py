@@ -85,6 +85,13 @@ def test_a_sample_does_not_judge_code_as_prose(tmp_path):
         assert reasons(hd.clean(file, like=SAMPLE)) == {0: "words out of order", 2: "garbled"}
 
 
+def test_a_song_is_formulaic_only_beside_a_sample_of_other_text():
+    songs = [f"{text[:60]}\n" + REGULAR["song"] for text in prose(100)]
+    pages = rows_of([REGULAR["song"], GOOD[0]])
+    assert reasons(hd.clean(pages, like=SAMPLE, languages="en")).get(0) == "formulaic"
+    assert 0 not in reasons(hd.clean(pages, like=rows_of(songs)))
+
+
 def test_a_sample_of_code_sets_no_limits_for_prose(caplog):
     result = hd.clean(rows_of(GOOD), like=rows_of(f"{CODE[2]}// {number}" for number in range(100)))
     assert len(result.dataset) == len(GOOD)
@@ -94,7 +101,7 @@ def test_a_sample_of_code_sets_no_limits_for_prose(caplog):
 def test_drop_worst_removes_that_share_of_the_prose_however_it_is_read(tmp_path, request):
     bad = junk(14)
     chat = {"messages": [{"role": "user", "content": "List some words."}, {"role": "assistant", "content": bad.pop()}]}
-    file = write_rows(tmp_path / "rows.jsonl", rows_of(bad[:10] + GOOD + CODE) + [{"text": bad.pop(), "kind": "code"}])
+    file = write_rows(tmp_path / "rows.jsonl", [*rows_of(bad[:10] + GOOD + CODE), {"text": bad.pop(), "kind": "code"}])
     whole = hd.clean(file, drop_worst=0.1, workers=1)
     assert reasons(whole) == dict.fromkeys(range(10), "junk score")
     assert reasons(hd.clean([chat, *rows_of(GOOD[:10])], drop_worst=0.9)).keys() < set(range(1, 11))
