@@ -28,7 +28,7 @@ from hf_dataprep.pipeline.stage import Batch, Segment
 
 if TYPE_CHECKING:
     from hf_dataprep.chat.media import MediaFiles
-    from hf_dataprep.chat.messages import Turn
+    from hf_dataprep.chat.messages import Fields, Turn
 
 _COMMENT = re.compile(r"\s*(?:/\*.*?\*/|(?:[ \t]*(?:#(?![a-z\[])|//|--|;;)[^\n]*\n)+)", re.DOTALL)
 _LICENCE = re.compile(r"licen[sc]e|copyright", re.IGNORECASE)
@@ -140,7 +140,7 @@ def _read_chat(row: Row, text: str, files: "MediaFiles", loosely: bool) -> Compa
     return Compared(parts or [""], TURN, _as_text(without_nulls([frame, tools, labels, unread])))
 
 
-def _turns_of(row: Row) -> list["Turn"]:
+def _turns_of(row: "Fields") -> list["Turn"]:
     from hf_dataprep.chat.media import place_media
     from hf_dataprep.chat.messages import Chat, Unusable
     from hf_dataprep.chat.reading import ChatReader, with_system_turn

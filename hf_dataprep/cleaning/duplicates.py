@@ -107,16 +107,13 @@ class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
         rows, sizes = item.load()
         is_matchable = _bits_at(self.is_matchable, rows)
         matchable = rows[is_matchable]
-        matchable_before = np.cumsum(is_matchable) - is_matchable
-        starts = np.cumsum(sizes) - sizes
-        bucket_starts = np.repeat(matchable_before[starts], sizes)  # in `matchable`
-        num_earlier = matchable_before - bucket_starts
+        num_earlier = _count_earlier(is_matchable, sizes)
+        bucket_starts = _count_earlier(is_matchable, np.array([len(rows)])) - num_earlier  # in `matchable`
 
         is_reached = np.repeat(sizes >= self.reach.least_rows, sizes)
         is_seeking = _bits_at(self.is_seeking, rows)
         # A row that seeks again was gone when the later ones sought, so they must too.
-        seeking_before = np.cumsum(is_seeking) - is_seeking
-        is_seeking |= is_matchable & (seeking_before > np.repeat(seeking_before[starts], sizes))
+        is_seeking |= is_matchable & (_count_earlier(is_seeking, sizes) > 0)
         seekers = np.flatnonzero(is_seeking & is_reached & (num_earlier > 0))
         stored = []
         for start in range(0, len(seekers), _ROWS_AT_ONCE):
@@ -137,6 +134,12 @@ class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
         places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
         num_passed_over = (num_earlier - counts)[owners]
         return owners, np.where(places < reach.first, places, places + num_passed_over)
+
+
+def _count_earlier(is_counted: NDArray[np.bool_], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each row of some buckets, how many before it in its bucket are counted."""
+    before: NDArray[np.int64] = np.cumsum(is_counted) - is_counted
+    return before - np.repeat(before[np.cumsum(sizes) - sizes], sizes)
 
 
 def _bits_at(bits: NDArray[np.uint8], rows: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -48,7 +48,7 @@ def set_of(values: _Hashes) -> _Hashes:
     table = new_set(len(values))
     for value in values:
         add(table, value)
-    return table  # type: ignore[no-any-return]
+    return table
 
 
 @kernel

@@ -99,7 +99,7 @@ def store_shingles(texts: pa.Array, scratch: Scratch, compared: Mapping[int, Com
 
 def _whole(row: Compared, text: pa.Scalar) -> str:
     """What an exact copy must have."""
-    return ("\0".join(row.parts) if row.style == TURN else text.as_py()) + row.frame  # type: ignore[no-any-return]
+    return ("\0".join(row.parts) if row.style == TURN else text.as_py()) + row.frame
 
 
 def _tokens_of(rows: Sequence[Compared], frames: NDArray[np.uint64]) -> tuple[Hashes, NDArray[np.bool_]]:

@@ -4,7 +4,7 @@ Their similarity is the Jaccard similarity of their shingles, which is computed 
 would be off by 0.035. A long stretch that they share must not hide what sets them apart, so what they share of a
 template is not counted, and two chats are only as similar as their least alike turns.
 
-Rows that differ in a formula or an operator do not resemble each other at all.
+Rows that differ in a formula, an operator or a table of numbers do not resemble each other at all.
 """
 
 import numpy as np
@@ -68,7 +68,7 @@ def compare_pairs(
         first = slice(bounds[row], bounds[row + 1])
         second = slice(bounds[partner], bounds[partner + 1])
         similarity = min(similarity, _closer_look(values[first], values[second], is_own[first], is_own[second]))
-        if similarity >= threshold and not _differ_in_signs(values[first], values[second]):
+        if similarity >= threshold and not _are_set_apart(values[first], values[second]):
             similarities[pair] = similarity
             matched_row = -1 if finds_all else row
     return similarities
@@ -135,7 +135,7 @@ def _padded_shingles(tokens: _Hashes) -> _Hashes:
     padded = np.zeros(len(tokens) + 2 * (SHINGLE_WORDS - 1), np.uint64)
     for index in range(len(tokens)):
         padded[SHINGLE_WORDS - 1 + index] = tokens[index]
-    return shingles_of(padded)  # type: ignore[no-any-return]
+    return shingles_of(padded)
 
 
 @kernel
@@ -144,6 +144,23 @@ def _add_those_in_templates(table: _Hashes, padded_shingles: _Hashes, is_own: _M
     for index in range(len(padded_shingles) if len(is_own) else 0):
         if not is_own[min(max(index - SHINGLE_WORDS // 2, 0), len(is_own) - 1)]:
             add(table, padded_shingles[index])
+
+
+@kernel
+def _are_set_apart(first: _Hashes, second: _Hashes) -> bool:
+    return bool(_digest_of_table(first) != _digest_of_table(second) or _differ_in_signs(first, second))
+
+
+@kernel
+def _digest_of_table(tokens: _Hashes) -> np.uint64:
+    """Of its numbers, if it is mostly numbers, and otherwise 0. Two grids of 0 and 1 have all the same shingles."""
+    digest = np.uint64(0)
+    count = 0
+    for token in tokens:
+        if token & NUMBER:
+            digest = scramble(digest + word_of(token))
+            count += 1
+    return digest if 2 * count > len(tokens) else np.uint64(0)
 
 
 @kernel

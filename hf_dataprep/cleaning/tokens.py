@@ -36,7 +36,7 @@ PROSE, CODE, TURN = range(3)
 _WORD_BITS = np.uint64(0xFFFF_FFFF_FF00_0000)
 _WORD_SHIFT = np.uint64(24)
 SIGN_BITS = np.uint64(0xFF_FFF0)
-NUMBER = np.uint64(1)  # it has a digit
+NUMBER = np.uint64(1)  # it begins with a digit
 FORMULA = np.uint64(2)  # a number or a lone letter beside a sign, or a word with a power or a fraction
 DATE = np.uint64(4)  # a part of 2024-05-17, 17/5/24 or 10:32
 COUNTER = np.uint64(8)  # a number with only a caption, as in "Visitor 17"
@@ -235,18 +235,24 @@ def _mark_numbers(
             marks[word] = NUMBER | FORMULA
         if found[index, _ROLE] != _DIGIT or marks[word] & NUMBER:
             continue
-        marks[word] |= NUMBER
+        start = found[index, _POSITION]
+        previous = text[start - 1] if start else _NEWLINE
+        if _IS_DIGIT[previous]:
+            continue
+        if previous >= 0x80 or not _IS_LETTER[previous]:  # and so not utf8
+            marks[word] |= NUMBER if style == PROSE else NUMBER | FORMULA
         if style != PROSE:
-            marks[word] |= FORMULA
-        elif word and marks[word - 1] & NUMBER and ends[word - 1] + 1 == found[index, _POSITION]:
-            between = text[ends[word - 1]]
-            if between == _COLON:
-                marks[word - 1] |= DATE
-                marks[word] |= DATE
-            elif between in (_HYPHEN, _SLASH) and _is_digit_at(text, ends[word] + 1) and text[ends[word]] == between:
-                for part in range(word - 1, word + 2):
-                    marks[part] |= DATE
-        elif _is_counter(text, found[index, _POSITION], ends[word]):
+            continue
+
+        follows_number = word > 0 and marks[word - 1] & NUMBER != _NONE and ends[word - 1] + 1 == start
+        is_between_two = _is_digit_at(text, ends[word] + 1) and text[ends[word]] == previous
+        if follows_number and previous == _COLON:
+            marks[word - 1] |= DATE
+            marks[word] |= DATE
+        elif follows_number and is_between_two and previous in (_HYPHEN, _SLASH):
+            for part in range(word - 1, word + 2):
+                marks[part] |= DATE
+        elif _is_counter(text, start, ends[word]):
             marks[word] |= COUNTER
 
 

@@ -1,6 +1,7 @@
 """Deduplication against gaoya and datatrove, and benchmark overlap.
 
-Usage: python scripts/benchmarks/benchmark_dedup.py [accuracy|speed|overlap|growth|copies|near_copies]
+Usage: python scripts/benchmarks/benchmark_dedup.py [NAME ...]
+The names are accuracy, templates, speed, overlap, growth, copies, near_copies and one_template.
 """
 
 import os
@@ -15,7 +16,6 @@ from pathlib import Path
 os.environ["TQDM_DISABLE"] = "1"
 
 import numpy as np
-import pyarrow as pa
 import regex
 from installing import python_apart
 from measuring import (
@@ -32,10 +32,6 @@ from measuring import (
 )
 
 import hf_dataprep as hd
-from hf_dataprep.cleaning.checks import Overlap
-from hf_dataprep.cleaning.overlap import read_benchmark
-from hf_dataprep.cleaning.words import hash_words
-from hf_dataprep.pipeline.options import CorpusOptions
 
 CORPUS = "mixed/corpus.jsonl.zst"
 GSM8K = "benchmarks/gsm8k_test.jsonl.zst"
@@ -144,6 +140,31 @@ def accuracy():
         show(f"Planted edits in {label}: found from Jaccard 0.83; flagged below 0.76", figure)
 
 
+def templates():
+    """Rows that share a long stretch: first as their template, and then as the page that they are all copies of."""
+    rng = random.Random(0)
+    texts = [text.split() for text in read_texts(CORPUS)[:4000]]
+    pages = [words[:300] for words in texts if len(words) >= 300][:100]
+    others = [word for words in texts[-1000:] for word in words]
+
+    def borrowed(least, most):
+        start = rng.randrange(len(others) - most)
+        return others[start : start + rng.randint(least, most)]
+
+    def edited(page):
+        start = rng.randrange(len(page))
+        return page[:start] + borrowed(1, 3) + page[start + rng.randrange(3) :]
+
+    def are_kept(rows):
+        kept = hd.dedup([{"text": " ".join(words)} for words in rows]).indices
+        return np.isin(np.arange(len(rows)), kept)
+
+    for count in (4, 30):
+        stay = are_kept([page + borrowed(3, 30) for page in pages for _ in range(count)]).mean()
+        go = 1 - are_kept(pages + [edited(page) for page in pages for _ in range(count)])[len(pages) :].mean()
+        show(f"{count} rows of each template kept; {count} edited copies of each page removed", f"{stay:.1%}; {go:.1%}")
+
+
 def speed():
     """Each reads a JSON Lines file and ends with the rows to keep. The peers get a sample."""
     rows = read_rows(CORPUS)
@@ -182,19 +203,10 @@ def overlap():
     everything = "\n".join(plain_texts)
     present = [question for question in questions if question in everything]
     holders = {row for row, text in enumerate(plain_texts) if any(question in text for question in present)}
-    batches = {start: pa.array(texts[start : start + 800], pa.large_string()) for start in range(0, len(texts), 800)}
-    found = set()
-
-    def search():
-        index = read_benchmark(DATA / GSM8K, CorpusOptions()).index
-        for start, batch in batches.items():
-            shares, _ = index.find(hash_words(batch))
-            found.update((start + (shares > Overlap.most).nonzero()[0]).tolist())
-
-    rate = megabytes(texts) / min(cpu_seconds(search) for _ in range(3))
+    removed = hd.clean(DATA / CORPUS, exclude=DATA / GSM8K).removed
+    found = {removal["row"] for removal in removed if removal["match_in"] == "exclude"}
     figure = f"{len(found & holders)} of {len(holders)}, and {len(found - holders)} more"
     show("Rows that hold a GSM8K test question", figure)
-    show("Indexing GSM8K and searching texts in memory, per CPU second", f"{rate:.0f} MB/s")
 
 
 def run_on(rows):
@@ -231,5 +243,10 @@ def near_copies():
     one_page("near-copies", lambda row: f" Visitor {row}")
 
 
+def one_template():
+    as_letters = str.maketrans("0123456789", "abcdefghij")
+    one_page("questions after the words", lambda row: f" Who is {str(row).translate(as_letters)}?")
+
+
 if __name__ == "__main__":
-    run_named(accuracy, speed, overlap, growth, copies, near_copies)
+    run_named(accuracy, templates, speed, overlap, growth, copies, near_copies, one_template)

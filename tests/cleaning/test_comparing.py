@@ -85,6 +85,13 @@ def test_formulas_set_rows_apart_however_long_they_are(first, second):
     assert removed_rows([first, second, f"{LONG} {first}", f"{LONG} {second}"]) == []
 
 
+def test_tables_differ_by_their_numbers():
+    rng = random.Random(3)
+    grids = [" ".join(rng.choices("01", k=400)) for _ in range(3)]
+    assert removed_rows([*grids, grids[0].replace(" ", ", ")]) == [3]
+    assert removed_code(*(f"GRID_{name} = '{grid}'" for name, grid in zip("ABC", grids, strict=True))) == []
+
+
 def test_the_composed_copy_stays():
     text = "한국어 문장은 자모로 나뉠 수 있습니다."
     decomposed = unicodedata.normalize("NFD", text)

@@ -81,7 +81,7 @@ def test_every_removed_row_resembles_a_kept_one(seed):
     """Overlapping windows make long chains, and some have exact copies."""
     rng = random.Random(seed)
     book = words(rng, 600)
-    texts = [" ".join(book[start : start + 100]) for start in rng.choices(range(500), k=150)] + families(seed, 10)
+    texts = [" ".join(book[start : start + 100]) for start in rng.choices(range(500), k=150)] + families(seed + 100, 10)
     if seed % 2:
         rng.shuffle(texts)
     threshold = rng.choice([0.5, 0.7, 0.8, 0.9])
