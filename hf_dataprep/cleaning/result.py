@@ -7,6 +7,7 @@ import numpy as np
 from hf_dataprep.cleaning.editing import Editor, summarize_edits
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, fetch_rows, format_cases, read_cases
 from hf_dataprep.cleaning.filters import Filter, UsersFilter
+from hf_dataprep.cleaning.junk import describe_doubts
 from hf_dataprep.cleaning.showing import ShownRow
 from hf_dataprep.cleaning.whereabouts import note_sources
 from hf_dataprep.errors import check_whole
@@ -96,7 +97,7 @@ class Cleaned(WithExamples):
         lines.append(f"Limits, from {report['like']['texts']:,} sample texts:" if "like" in report else "Limits:")
         for reason, limit in report["limits"].items():
             lines.append(f"  {reason}: {limit['figure']} {limit['removed_if']} {limit['limit']:g}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *describe_doubts(report, self._unit)])
 
     def _write(self, draft: Draft) -> None:
         from hf_dataprep.publish.plots import plot_limits

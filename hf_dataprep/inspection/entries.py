@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.chat.messages import NOT_LEARNED
-from hf_dataprep.cleaning.duplicates import NEAR
+from hf_dataprep.cleaning.duplicates import EXACT, NEAR
 from hf_dataprep.cleaning.examples import Case, Example, Place, ReadRows, as_examples, examples_of_reasons, read_cases
 from hf_dataprep.cleaning.redaction import redact_texts
 from hf_dataprep.cleaning.result import CLOSEST_KEPT, WithExamples
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 DUPLICATES = "Duplicates"
 LEARNED = "Learned tokens"
+_TABS = ("Removed", DUPLICATES, "Near a limit")
 
 _ROWS = 200
 _OF_EACH_GROUP = 4  # so that a filter finds rows of a rare language or source
@@ -134,7 +135,8 @@ def judged_entries(subject: Subject, job: Report, made_from: Data | None) -> tup
         )
     if saved and saved.shows_whole_rows:
         notes.append("Rows are shown whole, as the inputs have them. The job judged them after cutting or stripping.")
-    return sorted(entries, key=lambda entry: entry.tab != "Removed"), notes
+    # Exact copies have no differences to look at, so they come after the near ones.
+    return sorted(entries, key=lambda entry: (_TABS.index(entry.tab), entry.reason == EXACT)), notes
 
 
 def _taking_turns(examples: Sequence[Example]) -> list[Example]:

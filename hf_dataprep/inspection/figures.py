@@ -1,5 +1,6 @@
 """The figures of a corpus, from a weighted sample of its rows."""
 
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,7 @@ from hf_dataprep.core.languages import languages_of
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.inspection.sampling import IDS_COLUMN, Sample
 from hf_dataprep.io.arrow import text_array, text_buffers
+from hf_dataprep.io.formats.table import format_of
 from hf_dataprep.pipeline.checkpoints import Workspace
 from hf_dataprep.publish.reports import Report
 
@@ -34,7 +36,7 @@ _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 _BINS = 28
 _MOST_LISTED = 100  # sources or tools
 _FEW_SOURCES = 12
-_DEEPEST_FOLDER = 2
+_LEAST_SHARE_OF_A_FILE = 0.015
 
 
 @dataclass
@@ -103,10 +105,15 @@ def languages_of_rows(rows: Sequence[ShownRow]) -> list[str | None]:
 
 
 def group_sources(sources: Sequence[str]) -> list[str]:
-    """A page counts for its site. Where nearly each row is a file of its own, a file counts for its folder."""
-    names = set(sources)
-    by_folder = len(names) > max(_FEW_SOURCES, 0.9 * len(sources)) and any("/" in name for name in names)
-    groups = {name: _site_of(name) or (_folder_of(name) if by_folder else name) for name in names}
+    """A page counts for its site. Among many files, one that gives few of the rows counts for its folder."""
+    counts = Counter(sources)
+    groups = {name: _site_of(name) or name for name in counts}
+    if len(counts) > _FEW_SOURCES:
+        few = max(_LEAST_SHARE_OF_A_FILE * len(sources), 2)
+        files = [name for name, count in counts.items() if count <= few and groups[name] == name and format_of(name)]
+        folders = [posixpath.dirname(name).split("/") for name in files]
+        depth = len(os.path.commonprefix(folders)) + 1  # the first at which they part
+        groups |= {name: ("/".join(parts[:depth]) or ".") + "/" for name, parts in zip(files, folders, strict=True)}
     return [groups[source] for source in sources]
 
 
@@ -115,10 +122,6 @@ def _site_of(source: str) -> str | None:
         return urlsplit(source).hostname if source.startswith(("http://", "https://")) else None
     except ValueError:
         return None
-
-
-def _folder_of(path: str) -> str:
-    return "/".join((posixpath.dirname(path) or ".").split("/")[:_DEEPEST_FOLDER]) + "/"
 
 
 def measure(sampled: SampledRows, encoder: "TextEncoder | None", job: Report | None) -> Report:

@@ -178,7 +178,7 @@ def _shares(title: str, totals: Mapping[str, int], total: int, mark: str, filter
 
 def _lengths(title: str, figures: Report, mark: str) -> Histogram:
     caption = f"Median {mark}{figures['median']:,}. Nine in ten have {mark}{figures['p5']:,} to {figures['p95']:,}."
-    return Histogram(title, figures["edges"], figures["counts"], caption)
+    return Histogram(title, [*figures["edges"][:-1], figures["max"]], figures["counts"], caption)
 
 
 def _plots_of_job(job: Report) -> Iterator[Bars | Histogram]:

@@ -67,6 +67,12 @@ def test_a_small_corpus_is_counted_exactly(tmp_path):
         hd.inspect(file, on_error="raise")
 
 
+def test_a_file_that_gives_many_rows_is_not_hidden_in_its_folder():
+    paths = [*(f"src/{folder}/{number}.py" for folder in "ab" for number in range(20)), *["src/CHANGES.md"] * 9]
+    report = hd.inspect([{"text": ENGLISH, "source": path} for path in paths]).report
+    assert report["sources"] == {"src/a/": 20, "src/b/": 20, "src/CHANGES.md": 9}
+
+
 def test_chats_have_roles_turns_and_tools():
     seen = hd.inspect([AGENT, SMALL_TALK])
     chats = seen.report["chats"]
