@@ -77,6 +77,9 @@ def sampled_entries(sampled: SampledRows, subject: Subject) -> Iterator[Entry]:
     else:
         yield from (entry("Kept" if subject.command in ("clean", "dedup") else "Rows", row) for row in sorted(chosen))
 
+    for index in _evenly(sorted(sampled.doubtful, key=sampled.doubtful.__getitem__, reverse=True), _OF_EACH_REASON):
+        yield entry("Doubtful", index, f"junk score {sampled.doubtful[index]:.2f}")
+
     for index in _evenly(np.flatnonzero(has_personal_data).tolist(), 2 * _OF_EACH_REASON):
         found = sampled.personal_data[index]
         parts = zip(rows[index].parts, found, strict=True)

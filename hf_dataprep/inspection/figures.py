@@ -1,12 +1,11 @@
 """The figures of a corpus, from a weighted sample of its rows."""
 
-import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, takewhile
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
+from hf_dataprep.cleaning.junk import DOUBTFUL, junk_scores
 from hf_dataprep.cleaning.options import DedupOptions
 from hf_dataprep.cleaning.personal import MAY_HOLD, Found, find_personal
 from hf_dataprep.cleaning.showing import TOOL_CALL, TOOLS, ShownRow, show_rows
@@ -85,6 +85,13 @@ class SampledRows:
             )
         }
 
+    @cached_property
+    def doubtful(self) -> dict[int, float]:
+        """The junk score of each row of prose that has a high one."""
+        prose = [index for index, row in enumerate(self.rows) if row.kind == "prose"]
+        scores = junk_scores([self.rows[index].text for index in prose]).tolist() if prose else []
+        return {index: score for index, score in zip(prose, scores, strict=True) if score > DOUBTFUL}
+
     def column(self, name: str) -> pa.Array | None:
         """None unless every row has it."""
         segments = self.sample.batch.segments
@@ -112,7 +119,8 @@ def group_sources(sources: Sequence[str]) -> list[str]:
         few = max(_LEAST_SHARE_OF_A_FILE * len(sources), 2)
         files = [name for name, count in counts.items() if count <= few and groups[name] == name and format_of(name)]
         folders = [posixpath.dirname(name).split("/") for name in files]
-        depth = len(os.path.commonprefix(folders)) + 1  # the first at which they part
+        shared_levels = takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))
+        depth = len(list(shared_levels)) + 1
         groups |= {name: ("/".join(parts[:depth]) or ".") + "/" for name, parts in zip(files, folders, strict=True)}
     return [groups[source] for source in sources]
 
@@ -165,6 +173,7 @@ def _figures_of_texts(sampled: SampledRows, encoder: "TextEncoder | None") -> Re
         "kinds": _totals([row.kind for row in rows], weights),
         "sources": _totals(sampled.sources, weights),
         "duplicates": {reason: duplicates.get(reason, 0) for reason in (EXACT, NEAR)},
+        "doubtful": round(weights[list(sampled.doubtful)].sum()),
         "personal_data": _rounded(personal_data),
     }
     if encoder is not None:
@@ -212,7 +221,7 @@ def _figures_of_ids(sampled: SampledRows, job: Report | None) -> Report:
         is_learned = np.from_dlpack(labels.flatten()) != NOT_LEARNED
         figures["learned_tokens"] = round(np.repeat(weights, lengths) @ is_learned)
     if (sequences := sampled.column("seq_lengths")) is not None:
-        weights = weights[np.from_dlpack(pc.list_parent_indices(sequences))]
+        weights = weights[pc.list_parent_indices(sequences).to_pylist()]
         figures["tokens_in_a_sequence"] = _distribution(sequences.flatten().to_pylist(), weights)
         if job and (rows := sampled.column("source_rows")) is not None:
             names = [input_holding(job, row)["name"] for row in rows.flatten().to_pylist()]

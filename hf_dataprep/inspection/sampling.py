@@ -43,7 +43,7 @@ _MOST_EXTRACTED_FILES = 400
 _LEAST_FILES = 32
 
 _MOST_WINDOWS = 512
-_MOST_GROUPS = 32
+_MOST_GROUPS = 64
 _ENOUGH_STARTS = 8  # so many files or row groups show the corpus's length by their starts alone
 _LEAST_START_BYTES = 4 << 20  # a shorter start would misjudge how well its file is compressed
 _STREAM_BYTES = 256 << 20  # of something that may never end
@@ -266,7 +266,8 @@ class Sampler:
         count = int(np.clip(len(weights) * SAMPLE_BYTES / max(bytes_read, 1), _LEAST_SAMPLE_ROWS, SAMPLE_ROWS))
         chosen, factors = spread(weights, count, self._generator)
 
-        segments, places = [], []
+        segments = []
+        places: list[str] = []
         firsts = np.cumsum([0, *counts])
         for index, of_read in enumerate(np.split(chosen, np.searchsorted(chosen, firsts[1:-1]))):
             if len(of_read):
@@ -369,7 +370,7 @@ def _slices_of_dataset(one: MemoryInput, allowance: int) -> list[_Cut]:
     row_bytes = dataset.data.nbytes / max(dataset.data.num_rows, 1)
     if len(dataset) * row_bytes <= allowance or len(dataset) < _MOST_WINDOWS:
         return []
-    bounds = np.linspace(0, len(dataset), 4 * _MOST_GROUPS + 1).astype(np.int64).tolist()
+    bounds = np.linspace(0, len(dataset), 2 * _MOST_GROUPS + 1).astype(np.int64).tolist()
     width = max(int(allowance / row_bytes / len(bounds)), 1)
     cuts = []
     for start, end in pairwise(bounds):

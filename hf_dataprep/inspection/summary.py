@@ -75,6 +75,9 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
             yield key.capitalize(), _shares(report[key], total, about(report, key))
     if "duplicates" in report:
         yield "Duplicates", _duplicates(report)
+        if report["doubtful"]:
+            share = percent(report["doubtful"] / report["rows"], about(report, "doubtful"))
+            yield "Doubtful", f"{share} of the rows have a high junk score"
         none = "none found" if report["sample"]["is_whole"] else "none found in the sample"
         yield "Personal data", _counts(report, "personal_data") or none
     if chats := report.get("chats"):

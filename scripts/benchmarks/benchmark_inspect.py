@@ -22,12 +22,14 @@ SHARDS = 8
 
 # The quickest way to the rows, the bytes and the sources alone.
 FULL_SCAN = """
-import sys, pyarrow.compute as pc, pyarrow.dataset as ds
+import sys, pathlib, pyarrow.compute as pc, pyarrow.json, pyarrow.parquet as pq
+path = pathlib.Path(sys.argv[1])
 rows = size = 0
-for batch in ds.dataset(sys.argv[1], format=sys.argv[2]).to_batches():
-    rows += len(batch)
-    size += pc.sum(pc.binary_length(batch["text"])).as_py() or 0
-    pc.value_counts(batch["source"])
+for file in path.iterdir() if path.is_dir() else [path]:
+    for batch in pq.ParquetFile(file).iter_batches() if file.suffix == ".parquet" else pyarrow.json.open_json(file):
+        rows += len(batch)
+        size += pc.sum(pc.binary_length(batch["text"])).as_py() or 0
+        pc.value_counts(batch["source"])
 """
 
 
@@ -39,7 +41,7 @@ def write_forms(rows):
         for number in range(SHARDS):
             with xopen(WORK / "shards" / f"{number}.jsonl.gz", "wb", compresslevel=1) as shard:
                 shard.writelines(islice(lines, -(-len(rows) // SHARDS)))
-    return {"corpus.jsonl": "json", "corpus.parquet": "parquet", "shards": "json"}
+    return ["corpus.jsonl", "corpus.parquet", "shards"]
 
 
 def sampling():
@@ -49,7 +51,7 @@ def sampling():
     sources = Counter(row["source"] for row in rows)
 
     show(f"{text_bytes / 1e6:,.0f} MB", "Seconds", "Against a full scan", "Rows", "Bytes", "A source's share")
-    for name, format in write_forms(rows).items():
+    for name in write_forms(rows):
         path = WORK / name
         reports = [hd.inspect(path, seed=seed).report for seed in range(SEEDS)]
         errors = [
@@ -63,7 +65,7 @@ def sampling():
         ]
         contenders = {
             "ours": lambda path=path: run_anew([sys.executable, "-m", "hf_dataprep", "inspect", path]),
-            "scan": lambda path=path, format=format: run_anew([sys.executable, "-c", FULL_SCAN, str(path), format]),
+            "scan": lambda path=path: run_anew([sys.executable, "-c", FULL_SCAN, path]),
         }
         seconds = race(contenders, int(os.environ.get("ROUNDS", 3)))
         speed = times(seconds["scan"] / seconds["ours"])

@@ -127,6 +127,16 @@ def test_every_folder_of_an_earlier_release_opens(tmp_path):
         assert f"made by {saved['command']}" in page and "<article" in page
 
 
+def test_it_is_a_step_of_a_recipe(tmp_path, capsys):
+    write_rows(tmp_path / "rows.jsonl", [{"text": ENGLISH}] * 2)
+    unique = {"command": "dedup", "data": "rows.jsonl"}
+    seen = {"command": "inspect", "data": "${unique}", "html": "made/unique.html"}
+    (tmp_path / "recipe.yaml").write_text(json.dumps({"out": "made", "steps": {"unique": unique, "seen": seen}}))
+    command("run recipe.yaml")
+    assert "dedup: 2 rows in, 1 out" in capsys.readouterr().out
+    assert "rows.jsonl, row 2" in (tmp_path / "made" / "unique.html").read_text(encoding="utf-8")
+
+
 def test_nothing_to_measure(tmp_path):
     (tmp_path / "empty.jsonl").touch()
     seen = hd.inspect("empty.jsonl")

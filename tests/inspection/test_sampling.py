@@ -64,11 +64,15 @@ def saved(folder, form):
             (folder / f"{start:05}.jsonl").write_bytes(lines_of(ROWS[start : start + 20]))
     elif form in ("row groups", "one row group"):
         pq.write_table(pa.Table.from_pylist(ROWS), folder / "a.parquet", 100 if form == "row groups" else COUNT)
-    return {"list": ROWS, "dataset": datasets.Dataset.from_list(ROWS)}.get(form, folder)
+    elif form == "dataset":
+        return datasets.Dataset.from_list(ROWS)
+    else:
+        return hd.convert(ROWS) if form == "result" else ROWS
+    return folder
 
 
 @pytest.mark.parametrize(
-    "form", ["lines", "one archive", "many files", "row groups", "one row group", "list", "dataset"]
+    "form", ["lines", "one archive", "many files", "row groups", "one row group", "list", "dataset", "result"]
 )
 def test_the_estimates_are_of_the_whole_length(tmp_path, rows_read, form):
     seen = hd.inspect(saved(tmp_path, form))
@@ -76,7 +80,7 @@ def test_the_estimates_are_of_the_whole_length(tmp_path, rows_read, form):
     assert report["rows"] == pytest.approx(COUNT, rel=0.05)
     assert report["text_bytes"] == pytest.approx(sum(len(row["text"]) for row in ROWS), rel=0.05)
     assert report["sources"]["late"] / report["rows"] == pytest.approx(0.25, abs=0.03)
-    assert ("rows" not in report["estimated"]) == (form in ("row groups", "one row group", "dataset"))
+    assert ("rows" not in report["estimated"]) == (form in ("row groups", "one row group", "dataset", "result"))
     assert report["rows"] == COUNT or "rows" in report["estimated"]
     assert "from all of its length" in str(seen) and "The corpus may have far more" in str(seen)
     if form in ("lines", "many files", "row groups"):
