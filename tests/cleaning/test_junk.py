@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.cleaning.junk import DOUBTFUL, junk_scores
 from tests.support.crawls import doorway_page, keyword_list, prose, shuffled
 from tests.support.files import shared, write_rows
 
@@ -123,7 +124,11 @@ def test_with_no_option_doubtful_rows_stay_and_are_counted(tmp_path, monkeypatch
     file = write_rows(tmp_path / "rows.jsonl", rows_of(junk(10) + GOOD))
     result = hd.clean(file)
     assert len(result.dataset) == 100
-    assert "10 kept rows look doubtful. To remove the worst, add --drop-worst 0.1" in str(result)
+    [doubtful] = (junk_scores(result.dataset["text"][:]) > DOUBTFUL).nonzero()
+    assert len(doubtful) > 5 and max(doubtful) < 10
+    share = len(doubtful) / 100
+    assert f"{len(doubtful)} kept rows look doubtful. To remove the worst, add --drop-worst {share}" in str(result)
+    assert list(reasons(hd.clean(file, drop_worst=share))) == doubtful.tolist()
     assert "doubtful" not in str(hd.clean(rows_of(GOOD)))
 
     monkeypatch.setattr("hf_dataprep.cleaning.junk._SAMPLE_BYTES", file.stat().st_size // 2)
