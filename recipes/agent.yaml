@@ -13,9 +13,13 @@ steps:
     command: split
     data: ${cleaned}
     test-share: 0.2
+  unseen:  # chats that differ as wholes may still share a question and its call
+    command: clean
+    data: ${parts}:train
+    exclude: ${parts}:test
   packs:
     command: pack
-    data: ${parts}:train
+    data: ${unseen}
     tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct
     chat-template: tools
     max-length: 1024

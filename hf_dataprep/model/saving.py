@@ -86,7 +86,7 @@ def open_model(given: str | os.PathLike[str] | PreTrainedModel, *, to_save: bool
 def config_of(given: str | os.PathLike[str] | PreTrainedModel) -> transformers.PreTrainedConfig:
     """Without opening the weights, unless that is to say what is wrong."""
     if not is_location(given):
-        return given.config
+        return open_model(given).config
     return _config_in(local_folder(given, "model", ["config.json"])) or open_model(given).config
 
 

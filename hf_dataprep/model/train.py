@@ -1,5 +1,6 @@
 """`train_model`: packs and a model in, a trained model out."""
 
+import logging
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hf_dataprep.chat.chat_format import ChatFormat
+from hf_dataprep.chat.template_choice import detect_template
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+logger = logging.getLogger(__name__)
 
 _PACKS_AT_ONCE = 256
 
@@ -92,11 +95,10 @@ class TrainedModel(ModelResult):
 
         points = [(point["step"], point["loss"]) for point in self.report["training"]["losses"]]
         plot_curve(folder / "loss.png", points, "step", "training loss, in nats a token")
-        values: dict[str, Any] = {
-            "what_was_trained": _what_was_trained(self.report),
-            "chats": bool(self.report["chat_format"] and self.tokenizer.chat_template),
-        }
-        write_model_card(folder, "model/trained.md.jinja", self.report, ["continued-training"], **values)
+        trained = _what_was_trained(self.report)
+        write_model_card(
+            folder, "model/trained.md.jinja", self.report, ["continued-training"], what_was_trained=trained
+        )
 
 
 def _what_was_trained(report: Report) -> str:
@@ -128,6 +130,7 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         packs = _Packs.open(options.packs, Path(scratch))
         start = ModelWithTokenizer(options.model, name)
         packs.check_tokenizer(start.tokenizer, name, tokens_only=not options.check_tokenizer)
+        packs.warn_of_another_format(start.tokenizer, name)
 
         # These load torch, so they wait until the packs have passed.
         from hf_dataprep.model.lora import check_can_adapt
@@ -156,7 +159,7 @@ def train_model(options: TrainModelOptions) -> TrainedModel:
         sections={
             "model": {"name": name, "class": type(unwrapped(model)).__name__},
             "training": run,
-            "chat_format": packs.chat_format and packs.chat_format.report_section(),
+            "has_chat_template": bool(packs.chat_format and packs.chat_format.templates),  # that of the packs
         },
     )
     if is_main_process():
@@ -210,6 +213,15 @@ class _Packs:
         if not tokens_only:
             raise DataprepError(
                 f"{refusal}. Pack again with the model's. If the ids do mean the same, give `check_tokenizer=False`."
+            )
+
+    def warn_of_another_format(self, tokenizer: "PreTrainedTokenizerBase", model_name: str) -> None:
+        """Mistral's formats are no Jinja templates, so they cannot be saved with a tokenizer that lacks them."""
+        used = self.report["options"].get("template")
+        if self.chat_format and not self.chat_format.templates and used != detect_template(tokenizer):
+            logger.warning(
+                f"The chats are in Mistral's format {used}, and the tokenizer of {model_name} will not write that one. "
+                "To save the format with the model, pack again with a `chat_template`."
             )
 
     def check_model(self, model: "PreTrainedModel", model_name: str) -> None:

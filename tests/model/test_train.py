@@ -320,8 +320,7 @@ def test_a_stored_model_opens_and_hands_on_its_history(tmp_path):
         [{"text": "ab cd " * count + str(count)} for count in range(1, 9)], folder, 32, validation_share=0.2
     )
     again = hd.train_model(packs, folder, steps=1, **EXACT).report
-    assert again["training"]["validation"]["loss_before"] == pytest.approx(
-        report["training"]["validation"]["loss_after"], rel=1e-4
-    )
+    expected = loss_of_sequences_alone(AutoModelForCausalLM.from_pretrained(folder).float(), packs.validation)
+    assert again["training"]["validation"]["loss_before"] == pytest.approx(expected, rel=1e-4)
     assert [step["command"] for step in again["history"]] == ["dedup", "pack", "train", "pack"]
     assert again["history"][:2] == report["history"]

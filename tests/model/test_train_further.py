@@ -22,7 +22,7 @@ from tests.model.chat_models import CHATML, chat_model, tool_chat
 from tests.model.stopping import stopped_after
 from tests.model.test_train import EXACT, VOCAB_SIZE, tiny_gpt2, weights
 from tests.support import bases
-from tests.support.chats import random_chats
+from tests.support.chats import byte_tokenizer, random_chats
 from tests.support.crawls import prose
 from tests.support.files import corpus_rows, write_rows
 from tests.support.processes import command
@@ -93,6 +93,14 @@ def test_the_saved_model_has_the_template_and_the_stop_that_it_was_trained_with(
     assert sorted(GenerationConfig.from_pretrained(folder).eos_token_id) == sorted(stops)
     assert "chat_template" not in json.loads((folder / "tokenizer_config.json").read_text())
     assert tokenizer.chat_template == CHATML
+    assert "apply_chat_template" in (folder / "README.md").read_text()
+
+
+def test_a_format_that_cannot_be_saved_with_the_model_is_named(caplog):
+    tokenizer = byte_tokenizer()
+    packed = hd.pack(random_chats(1), tokenizer, template="v1")
+    hd.train_model(packed, (tiny_mistral(len(tokenizer)), tokenizer), steps=1, **EXACT)
+    assert "Mistral's format v1" in caplog.text
 
 
 @pytest.mark.parametrize(
