@@ -138,7 +138,7 @@ class Ranking:
         count = int((kept.scores(kept.medians()) > DOUBTFUL).sum())
         estimate = min(round(count / self._sampled_share), int(is_kept.sum()))
         sample = len(kept.texts) if self._sampled_share < 1 else None
-        return {"doubtful": {"texts": estimate, "share": round(count / len(kept.texts), 4), "sample": sample}}
+        return {"doubtful": {"texts": estimate, "share": round(estimate / int(is_kept.sum()), 4), "sample": sample}}
 
 
 def worst(scores: Scores, languages: NDArray[np.bytes_], share: float) -> NDArray[np.int64]:
