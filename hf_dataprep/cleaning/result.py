@@ -118,6 +118,8 @@ def describe_limit(one: Filter, scores: np.ndarray, sample_scores: np.ndarray | 
     high = max(2 * one._limit, 0.01, *(float(values.max(initial=0)) for values in series.values()))
     if one.most is not None and one.most >= _LEAST_LIMIT_TO_PLOT_BY:
         high = 4 * one.most  # or a few texts far above it would leave the rest in one bar
+        if one.most < 1 and all(values.max(initial=0) <= 1 for values in series.values()):  # a share
+            high = min(high, 1)
     edges = np.linspace(low, high, _BINS + 1).round(6)
     entry = {
         "figure": one.figure,

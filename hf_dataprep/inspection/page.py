@@ -188,7 +188,8 @@ def _plots_of_job(job: Report) -> Iterator[Bars | Histogram]:
     for reason, limit in job.get("limits", {}).items():
         caption = f"Removed {limit['removed_if']} {limit['limit']:g}: {limit['figure']}. Log scale."
         counts = limit["counts"]["data"]
-        yield Histogram(f"Limit: {reason}", limit["edges"], counts, caption, limit=limit["limit"], is_compressed=True)
+        if any(counts):
+            yield Histogram(f"Limit: {reason}", limit["edges"], counts, caption, (), limit["limit"], is_compressed=True)
     if job.get("command") == "select":
         weights = job["weights"]
         plot = weights.get("plot") or weights["histogram"]
