@@ -41,7 +41,6 @@ _LEAST_WORDS_BY_ROLE = {
     Role.LICENCE: (np.inf, np.inf),
 }
 _LEAST_SHARED_WORDS = 20  # so a shorter item must be there whole: with one word changed, it is another question
-_PHRASES_IN_A_PART = 8_000_000  # indexing those takes about 1.2 GB
 _NO_WORDS = ~np.uint64(0)  # the hash of such a text as a whole
 _ALL = 0.999  # of an item, short of rounding
 
@@ -247,22 +246,14 @@ def _joined(made: Sequence[_Made], sizes: Numbers, first_copies: Numbers) -> Ben
 
 def index_benchmark(corpus: Corpus, text_columns: Sequence[str] = ()) -> Benchmark | None:
     """None if it holds no text."""
-    texts = list(read_texts(corpus, text_columns, most_phrases=np.inf))
-    if not texts:
+    texts = read_texts(corpus, text_columns)
+    if texts is None:
         return None
-    index, figures = _build(texts.pop())
+    index, figures = _build(texts)
     if not len(index.owners):
         return None
     counts = {"rows": corpus.ledger.num_rows, "unreadable_rows": corpus.ledger.left_out.total()}
     return Benchmark(index, corpus, counts | figures)
-
-
-def index_in_parts(corpus: Corpus) -> Iterator[BenchmarkIndex]:
-    """For a set that may be too large to index at once. Each part finds its own templates."""
-    for texts in read_texts(corpus, corpus.text_columns or (), _PHRASES_IN_A_PART):
-        index, _ = _build(texts)
-        if len(index.owners):
-            yield index
 
 
 def read_benchmark(data: Data, options: TextOptions) -> Benchmark:

@@ -4,7 +4,7 @@ Lengths are in hashed words. Those are single characters in a script without spa
 many of them make a word.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import islice
 
@@ -151,19 +151,15 @@ def _hashed(parts: list[Part], rows: Numbers, row_digests: Hashed, starts_form: 
     )
 
 
-def read_texts(corpus: Corpus, text_columns: Sequence[str], most_phrases: float) -> Iterator[HashedTexts]:
-    """In parts of about that size, none of them empty."""
-    batches: list[HashedTexts] = []
-    for scanned in corpus.scan(_ReadTexts(list(text_columns))):
-        if len(scanned.value.rows):
-            batches.append(replace(scanned.value, rows=scanned.row_numbers[scanned.value.rows]))
-        if sum(len(batch.phrases) for batch in batches) >= most_phrases:
-            yield _take_all(batches)
-    if batches:
-        yield _take_all(batches)
-
-
-def _take_all(batches: list[HashedTexts]) -> HashedTexts:
-    arrays = [np.concatenate([getattr(batch, field.name) for batch in batches]) for field in fields(HashedTexts)]
-    batches.clear()
-    return HashedTexts(*arrays)
+def read_texts(corpus: Corpus, text_columns: Sequence[str]) -> HashedTexts | None:
+    """None if there are none."""
+    batches = [
+        replace(scanned.value, rows=scanned.row_numbers[scanned.value.rows])
+        for scanned in corpus.scan(_ReadTexts(list(text_columns)))
+        if len(scanned.value.rows)
+    ]
+    if not batches:
+        return None
+    return HashedTexts(
+        *(np.concatenate([getattr(one, field.name) for one in batches]) for field in fields(HashedTexts))
+    )

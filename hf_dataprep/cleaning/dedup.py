@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hf_dataprep.cleaning.comparing import store_compared
+from hf_dataprep.cleaning.containment import find_contained
 from hf_dataprep.cleaning.duplicates import NEAR, find_duplicates
 from hf_dataprep.cleaning.examples import Example, as_examples
 from hf_dataprep.cleaning.minhash import StoredShingles
 from hf_dataprep.cleaning.options import DedupOptions
-from hf_dataprep.cleaning.overlap import remove_overlap
+from hf_dataprep.cleaning.overlap import contained_removals, find_overlap
 from hf_dataprep.cleaning.result import WithExamples
 from hf_dataprep.core.options import takes
 from hf_dataprep.errors import DataprepError
@@ -23,6 +24,7 @@ from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 
+_MOST_BYTES_INDEXED = 16_000_000  # of the other set's text, whose index takes 25 times as much memory
 _SIMILARITY_BINS = 4
 _CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to another only just passed
 
@@ -101,8 +103,12 @@ def dedup(options: DedupOptions) -> Deduplicated:
 
     removals = find_at(options.threshold)
     verdicts.remove(removals)
-    if others:
-        remove_overlap(corpus, others["against"], verdicts)
+    if sum(batch.value.text_bytes.sum() for batch in against) > _MOST_BYTES_INDEXED:
+        pairs = find_contained(workspace, shingles, [batch.value for batch in against])
+        other_rows = joined((batch.row_numbers for batch in against), np.int64)
+        verdicts.remove(contained_removals(corpus, verdicts, pairs, other_rows))
+    elif against:
+        verdicts.remove(find_overlap(corpus, others["against"], verdicts))
     result = Deduplicated("dedup", options, corpus, verdicts, others=others)
     result._find_at = find_at
     result._others = others

@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dataprep.cleaning.benchmark import BenchmarkIndex, index_in_parts
+from hf_dataprep.cleaning.benchmark import BenchmarkIndex, index_benchmark
 from hf_dataprep.cleaning.benchmark_texts import LEAST_PHRASE
+from hf_dataprep.cleaning.containment import Contained
 from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
 from hf_dataprep.cleaning.row_parts import WRAPPING, Part, Role, parts_of, unwrapped
@@ -297,27 +298,39 @@ def find_covered_rows(index: BenchmarkIndex, corpus: Corpus) -> Numbers:
 def overlap_removals(
     index: BenchmarkIndex, corpus: Corpus, batches: Sequence[Scanned[Found]], verdicts: Verdicts, match_in: str
 ) -> list[Removal]:
-    """Every kept text of each document that overlaps an item, with the document's closest match."""
     matches = all_matches(index, batches)
-    if not len(matches.rows):
+    return _with_documents(corpus, verdicts, matches.rows, index.items.rows[matches.items], matches.figures, match_in)
+
+
+def find_overlap(corpus: Corpus, against: Corpus, verdicts: Verdicts) -> list[Removal]:
+    """For a job that has not searched its batches itself. It scans both sets again."""
+    benchmark = index_benchmark(against, against.text_columns or ())
+    if benchmark is None:
+        return []
+    return overlap_removals(benchmark.index, corpus, list(corpus.scan(_Search(benchmark.index))), verdicts, "against")
+
+
+def contained_removals(corpus: Corpus, verdicts: Verdicts, pairs: Contained, other_rows: Numbers) -> list[Removal]:
+    rows, matches = verdicts.rows[pairs.later], other_rows[pairs.earlier]
+    return _with_documents(corpus, verdicts, rows, matches, pairs.shares, "against")
+
+
+def _with_documents(
+    corpus: Corpus, verdicts: Verdicts, found: Numbers, test_rows: Numbers, figures: Amounts, match_in: str
+) -> list[Removal]:
+    """Every kept text of each document that has a row among those found, with the document's closest match."""
+    if not len(found):
         return []
     rows = np.unique(verdicts.rows)
     documents = _documents_of(corpus, rows)
-    matched = documents[np.searchsorted(rows, matches.rows)]
-    figures = matches.figures.round(4)
-    test_rows = index.items.rows[matches.items]
+    matched = documents[np.searchsorted(rows, found)]
+    figures = figures.round(4)
     order = np.lexsort([test_rows, -figures, matched])
 
     text_documents = documents[np.searchsorted(rows, verdicts.rows)]
     texts = np.flatnonzero(verdicts.is_kept & np.isin(text_documents, matched))
     best = order[np.searchsorted(matched[order], text_documents[texts])]
     return [Removal(OVERLAP, texts, figures[best], test_rows[best], match_in)]
-
-
-def remove_overlap(corpus: Corpus, against: Corpus, verdicts: Verdicts) -> None:
-    """For a job that has not searched its batches itself. It scans both sets again."""
-    for index in index_in_parts(against):
-        verdicts.remove(overlap_removals(index, corpus, list(corpus.scan(_Search(index))), verdicts, "against"))
 
 
 def _documents_of(corpus: Corpus, rows: Numbers) -> Numbers:

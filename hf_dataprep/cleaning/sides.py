@@ -1,6 +1,7 @@
 """The one rule for holding rows out, which `split` and `pack` follow: which rows stay together, and which groups go.
 
-A document's passages, near-duplicates and rows with one value of `by` are tied, and a *group* is all that ties connect.
+A document's passages, near-duplicates, a row and one that holds most of it, chats with one request, and rows with one
+value of `by` are tied, and a *group* is all that ties connect.
 A group is known by a digest of its texts, and groups are drawn in the order of a seeded hash of that. So a row's side
 depends on neither the order of the rows nor the workers.
 """
@@ -15,24 +16,37 @@ import xxhash
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.comparing import store_compared
+from hf_dataprep.cleaning.containment import find_contained
 from hf_dataprep.cleaning.duplicates import duplicate_groups
 from hf_dataprep.cleaning.minhash import StoredShingles
+from hf_dataprep.cleaning.phrases import WordStream
+from hf_dataprep.cleaning.row_parts import Role, parts_of
+from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Row, find_column, table_to_rows
+from hf_dataprep.io.arrow import Row, find_column, table_to_rows, text_array
 from hf_dataprep.io.rows import NotText, look_up, row_text
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.grouping import connected
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, joined
-from hf_dataprep.pipeline.origins import Marks, has_record, marks_of, origins_of, trace
+from hf_dataprep.pipeline.origins import Marks, chats_in, has_record, marks_of, origins_of, trace
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch
 from hf_dataprep.pipeline.tables import Tables
 
 Numbers = NDArray[np.int64]
 
+TIE_NAMES = {
+    "document": "passages of a document",
+    "duplicate": "duplicates",
+    "overlap": "rows that overlap",
+    "request": "chats with one request",
+}
+
 _SOURCE = "source"  # to split by it needs no such column, since every row has a source
 _NO_VALUE = 0
 _THRESHOLD = 0.8  # that of `dedup`
+_LEAST_REQUEST_WORDS = 3
+_MOST_TRIES = 100  # a request that more rows have, or over a tenth of them, is an instruction and not a task
 _MOST_TIMES_OFF = 1.5  # either side may be this many times larger or smaller than was asked
 _MISS_WORTH_A_LONE_TRY = 0.1
 
@@ -44,6 +58,7 @@ class Ties:
     shingles: StoredShingles
     marks: Marks
     values: Numbers  # digests of the `by` column
+    requests: Numbers  # and of what each chat asks first
     inputs_with_passages: list[int]
 
 
@@ -63,7 +78,18 @@ def read_ties(batch: Batch, scratch: Scratch, by: str | None, texts: pa.Array) -
         if PASSAGE_COLUMN in segment.columns and _is_later_passage(segment.table.select([PASSAGE_COLUMN]))
     ]
     shingles = store_compared(batch, scratch, texts, np.arange(len(batch)), loosely=True)
-    return Ties(shingles, marks_of(batch), values, with_passages)
+    return Ties(shingles, marks_of(batch), values, _digests_of_requests(batch), with_passages)
+
+
+def _digests_of_requests(batch: Batch) -> Numbers:
+    digests = np.full(len(batch), _NO_VALUE)
+    if chats := chats_in(batch):
+        parts = (parts_of(batch.rows[row]) for row in chats)
+        requests = [" ".join(sorted(text for role, text in some if role == Role.QUESTION)) for some in parts]
+        words = hash_words(text_array(requests))
+        wholes = WordStream(words.values).wholes(words.bounds[:-1], words.bounds[1:]).view(np.int64)
+        digests[chats] = np.where(words.counts >= _LEAST_REQUEST_WORDS, wholes, _NO_VALUE)
+    return digests
 
 
 def text_or_ids(row: Row, text_columns: Sequence[str] | None) -> str:
@@ -106,9 +132,13 @@ def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None
     if by is None:
         _check_documents_are_known(corpus, ties)
 
+    shingles = [one.shingles for one in ties]
+    contained = find_contained(corpus.workspace, shingles)
     labels = {
         "document": _documents(corpus, rows, [one.marks for one in ties]),
-        "duplicate": duplicate_groups(corpus.workspace, [one.shingles for one in ties], _THRESHOLD),
+        "duplicate": duplicate_groups(corpus.workspace, shingles, _THRESHOLD),
+        "overlap": connected(len(rows), contained.later, contained.earlier),
+        "request": _tasks(joined((one.requests for one in ties), np.int64)),
     }
     rows_without_value = 0
     if by is not None:
@@ -130,6 +160,12 @@ def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None
 def _first_of_same(labels: Numbers) -> Numbers:
     _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
     return firsts[places]
+
+
+def _tasks(requests: Numbers) -> Numbers:
+    firsts = _first_of_same(requests)
+    is_task = (requests != _NO_VALUE) & (np.bincount(firsts)[firsts] <= np.clip(len(requests) / 10, 2, _MOST_TRIES))
+    return np.where(is_task, firsts, np.arange(len(requests)))
 
 
 def _documents(corpus: Corpus, rows: Numbers, marks: Sequence[Marks]) -> Numbers:
@@ -199,7 +235,7 @@ def check_share(groups: Groups, sizes: Numbers, given: float, asked: float, spli
     are_near = (1 / _MOST_TIMES_OFF <= ratio <= _MOST_TIMES_OFF for ratio in (given / asked, (1 - given) / (1 - asked)))
     if len(totals) > 1 and all(are_near):
         return
-    names = {"document": "as passages of a document", "duplicate": "as duplicates", "by": "by the column to split by"}
+    names = {tie: f"as {name}" for tie, name in TIE_NAMES.items()} | {"by": "by the column to split by"}
     tied = [f"{groups.rows_tied[tie]:,} {name}" for tie, name in names.items() if groups.rows_tied.get(tie)]
     because = f" Rows that must stay together: {'; '.join(tied)}." if tied else ""
     if len(totals) < 2:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.sides import (
+    TIE_NAMES,
     Groups,
     Numbers,
     Ties,
@@ -86,7 +87,7 @@ class SplitRows(DatasetResult):
         for name, side in report["splits"].items():
             rows = side["rows"]
             lines.append(f"  {name}: {rows:,} rows ({rows / report['rows_out']:.1%}), in {side['groups']:,} groups")
-        ties = {"document": "passages of a document", "duplicate": "duplicates", "by": f"rows that share {by!r}"}
+        ties = TIE_NAMES | {"by": f"rows that share {by!r}"}
         if tied := [f"{count:,} {ties[tie]}" for tie, count in report["rows_tied"].items() if count]:
             lines.append(f"Kept together: {', '.join(tied)}")
         if report["rows_without_value"]:
@@ -116,7 +117,7 @@ class _ReadRowsAndTies(Stage[Batch, tuple[Ties, Judged]]):
 @takes(SplitOptions)
 @records_history(text_from=["data"])
 def split(options: SplitOptions) -> SplitRows:
-    """Hold out a test split that shares no document, no near-duplicate and no value of `by` with the rest.
+    """Hold out a test split that shares no document, near-duplicate, request or value of `by` with the rest.
 
     Example:
         parts = hd.split("chats.jsonl", test_share=0.2, by="task")

@@ -7,7 +7,8 @@ already kept apart from that text, by `exclude`, `against` or `split`, is not re
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from hf_dataprep.cli.command import JobCommand, Keywords, flags_of
 from hf_dataprep.cli.recipe import Step
 from hf_dataprep.core.options import as_column_list, declarations
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.guard import own_report
+from hf_dataprep.io.guard import REPORT_FILE, own_report
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import Preferred
 from hf_dataprep.io.source import Source, folder_and_split
@@ -189,6 +190,19 @@ def _open_packs(packs: str, train: Step) -> "Corpus | None":
         return None
 
 
+def _training_side(test: _Rows) -> _Rows | None:
+    """If these rows are the test side of a result of `split`, here or on the Hub."""
+    from hf_dataprep.io.downloads import local_folder
+    from hf_dataprep.publish.reports import read_report
+
+    location, side = folder_and_split(os.fsdecode(test.source.location))
+    if (test.source.split or side) == "test":
+        with suppress(DataprepError):
+            if read_report(local_folder(location, "dataset", [REPORT_FILE], "dataset"))["command"] == "split":
+                return test._replace(source=replace(test.source, location=location, split="train"))
+    return None
+
+
 def _refuse_copies(test: _Rows, name: str, training: "Corpus | None", fix: str) -> None:
     from hf_dataprep.cleaning.benchmark import index_benchmark
     from hf_dataprep.cleaning.overlap import find_copies
@@ -202,6 +216,9 @@ def _refuse_copies(test: _Rows, name: str, training: "Corpus | None", fix: str) 
         logger.warning(f"{name} was not checked for the text of {test.word}: {error}")
         return
     if not len(rows):
+        return
+    # What the two sides of a split have in common is no fault of the recipe's, however its training side got here.
+    if (side := _training_side(test)) and set(test_rows) <= set(find_copies(benchmark.index, side.open())[1]):
         return
 
     inputs = training.describe()

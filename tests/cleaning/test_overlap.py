@@ -195,11 +195,18 @@ def test_a_document_goes_whole_even_if_an_earlier_job_cut_it(tmp_path):
     assert matches([{"q": QUESTION}], named) == {0: 0, 2: 0}
 
 
-def test_a_large_other_set_is_indexed_in_parts(small_blocks, monkeypatch, tmp_path):
-    monkeypatch.setattr("hf_dataprep.cleaning.benchmark._PHRASES_IN_A_PART", 50)
-    other = write_rows(tmp_path / "other.jsonl", documents(*map(sentence, range(12))))
-    pages = documents(*(f"{sentence(seed)} {sentence(f'page {seed}', 40)}" for seed in (11, 99, 0)))
-    assert [(row["row"], row["match"]) for row in hd.dedup(pages, against=other).removed] == [(0, 11), (2, 0)]
+def test_a_large_other_set_is_not_indexed_but_its_passages_are_found(small_blocks, monkeypatch, tmp_path):
+    monkeypatch.setattr("hf_dataprep.cleaning.dedup._MOST_BYTES_INDEXED", 1000)
+    monkeypatch.setattr("hf_dataprep.cleaning.overlap.index_benchmark", None)
+    books = [sentence(seed, 400) for seed in range(12)]
+    other = write_rows(tmp_path / "other.jsonl", documents("", *books))
+    new = sentence("new", 900)
+    pages = documents(f"{new} {books[11]}", new, " ".join(books[3].split()[100:140]), f"{books[5][:300]} {new}")
+    assert [(row["row"], row["match"]) for row in hd.dedup(pages, against=other).removed] == [(0, 12), (2, 4)]
+
+    passages = hd.clean(documents(books[0], new), passage_length=500)
+    assert "".join(hd.dedup(passages, against=other).dataset["text"]) == new
+    assert hd.dedup(documents(books[0], books[1]), against=passages).indices.tolist() == [1]
 
 
 SHARED = sentence("template", 90)

@@ -68,6 +68,17 @@ def test_near_duplicates_stay_together(held_out):
     assert_apart(held_out(iter(rows)), 3 * list(range(60)))
 
 
+def test_a_row_stays_with_the_one_that_holds_it(held_out):
+    pieces = [{"text": " ".join(text.split()[10:50])} for text in TEXTS[:100]]
+    assert_apart(held_out([{"text": text} for text in TEXTS[:100]] + pieces), [*range(100)] * 2)
+
+
+def test_chats_with_one_request_stay_together_unless_it_is_an_instruction(held_out):
+    chats = [chat(f"Plan trip number {number % 50}.", text) for number, text in enumerate(TEXTS)]
+    assert_apart(held_out(chats), [number % 50 for number in range(200)])
+    assert_apart(held_out([chat("Write a story for me.", text) for text in TEXTS]), range(200))
+
+
 def test_rows_of_ids_alone_are_compared_too(held_out):
     rows = [{"input_ids": [*text.encode(), *end]} for end in ([], [33, 33]) for text in TEXTS[:60]]
     assert_apart(held_out(rows), 2 * list(range(60)))

@@ -88,3 +88,18 @@ def test_a_split_passes_only_with_its_test_side_held_out(run, tmp_path):
             run(packed, steps, text="${parts}:test")
     run("data: '${tidy}'", steps, text="${parts}:test")
     assert (tmp_path / "made" / "measured").exists()
+
+
+def test_a_split_that_was_made_and_packed_elsewhere_passes(run, tmp_path):
+    """Each page quotes a note, which is too short for `split` to keep the two together."""
+    notes = [" ".join(text.split()[:10]) for text in TEXTS]
+    parts = hd.split([{"text": text} for text in [*TEXTS, *notes]], test_share=0.3)
+    assert len(hd.dedup(parts, against=parts.test).removed)
+    parts.save(tmp_path / "parts")
+    hd.clean(parts).save(tmp_path / "tidy")
+    run("data: tidy", text="parts:test", check=True)
+    with pytest.raises(hd.DataprepError, match="it would train on its test text"):
+        run("data: data", text="parts:test", check=True)
+    hd.pack(parts, tmp_path / "base", 512).save(tmp_path / "given")
+    run(None, text="parts:test")
+    assert (tmp_path / "made" / "measured").exists()
