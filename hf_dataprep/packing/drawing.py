@@ -18,6 +18,7 @@ from hf_dataprep.cleaning.sides import nearest_total
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.packing.mix import MAX_EPOCHS, Mix, MixEntry
 from hf_dataprep.packing.options import Strategy
+from hf_dataprep.packing.plan import PackLengths
 from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches
 
 # As parts of the tokens that an entry is to give.
@@ -33,16 +34,18 @@ class Pieces(NamedTuple):
     teaches: np.ndarray  # whether it has a label. For `concatenate`, whether its pack has
 
 
-def cut(store: SequenceStore, drawn: Stretches, max_length: int, strategy: Strategy) -> Pieces:
+def cut(store: SequenceStore, drawn: Stretches, lengths: PackLengths, strategy: Strategy) -> Pieces:
     """`drawn` lists what to pack, in order and with any repeats."""
     if strategy == "concatenate":
-        return _cut_into_full_packs(store, drawn, max_length)
-    pieces = store.pieces(_cut_if_long(store.by_window(drawn), max_length))
+        return _cut_into_full_packs(store, drawn, lengths.usual)
+    pieces = store.pieces(_cut_if_long(store, drawn, lengths))
     return Pieces(pieces, np.ones(len(pieces), bool), pieces.learned > 0)
 
 
-def _cut_if_long(drawn: Stretches, max_length: int) -> Stretches:
-    owners, starts, ends = _bounds(drawn.lengths, np.zeros(len(drawn.lengths), np.int64), max_length)
+def _cut_if_long(store: SequenceStore, stretches: Stretches, lengths: PackLengths) -> Stretches:
+    drawn = store.by_window(stretches)
+    limits = np.where(store.is_document[drawn.numbers], lengths.usual, lengths.longest)
+    owners, starts, ends = _bounds(drawn.lengths, np.zeros(len(drawn.lengths), np.int64), limits)
     lone_ends = np.flatnonzero((ends - starts == 1) & (starts > 0))
     starts[lone_ends] -= 1
     ends[lone_ends - 1] -= 1
@@ -52,7 +55,7 @@ def _cut_if_long(drawn: Stretches, max_length: int) -> Stretches:
 def _cut_into_full_packs(store: SequenceStore, drawn: Stretches, max_length: int) -> Pieces:
     groups = store.groups[drawn.numbers]
     tokens_before = _tokens_before_in_group(drawn.lengths, groups)
-    owners, starts, ends = _bounds(drawn.lengths, tokens_before % max_length, max_length)
+    owners, starts, ends = _bounds(drawn.lengths, tokens_before % max_length, np.full(len(groups), max_length))
     pieces = store.pieces(Stretches(drawn.numbers[owners], drawn.starts[owners] + starts, ends - starts))
 
     full_packs = np.bincount(groups, weights=drawn.lengths).astype(np.int64) // max_length  # of each group
@@ -63,13 +66,13 @@ def _cut_into_full_packs(store: SequenceStore, drawn: Stretches, max_length: int
     return Pieces(pieces, pack_in_group < full_packs[pieces.groups], labels_in_pack[packs] > 0)
 
 
-def _bounds(lengths: Numbers, already_filled: Numbers, max_length: int) -> tuple[Numbers, Numbers, Numbers]:
+def _bounds(lengths: Numbers, already_filled: Numbers, limits: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     """For each piece, which of `lengths` it is of, and where in that it starts and ends."""
-    num_pieces = (already_filled + lengths - 1) // max_length + 1
+    num_pieces = (already_filled + lengths - 1) // limits + 1
     owners = np.repeat(np.arange(len(lengths)), num_pieces)
     piece_numbers = np.arange(len(owners)) - np.repeat(np.cumsum(num_pieces) - num_pieces, num_pieces)
-    starts = np.maximum(piece_numbers * max_length - already_filled[owners], 0)
-    ends = np.minimum((piece_numbers + 1) * max_length - already_filled[owners], lengths[owners])
+    starts = np.maximum(piece_numbers * limits[owners] - already_filled[owners], 0)
+    ends = np.minimum((piece_numbers + 1) * limits[owners] - already_filled[owners], lengths[owners])
     return owners, starts, ends
 
 
@@ -108,7 +111,7 @@ def token_targets(mix: Mix, tokens_by_entry: Sequence[int]) -> list[float]:
 
 
 def draw_tokens(
-    mix: Mix, candidates_by_entry: Sequence[Numbers], store: SequenceStore, max_length: int, seed: int
+    mix: Mix, candidates_by_entry: Sequence[Numbers], store: SequenceStore, lengths: PackLengths, seed: int
 ) -> Stretches:
     """What to pack, shuffled. An entry that is short of its target is gone through again."""
     generator = np.random.default_rng([seed, _DRAW_STREAM])
@@ -122,7 +125,7 @@ def draw_tokens(
             raise DataprepError(
                 f"The mix would repeat {entry.name!r} {epochs:,} times. Lower its share, or the tokens."
             )
-        some = draw_pieces(store, candidates, rest, MISS_WORTH_A_CUT * target, max_length, generator)
+        some = draw_pieces(store, candidates, rest, MISS_WORTH_A_CUT * target, lengths, generator)
         given = epochs * tokens + int(some.lengths.sum())
         if abs(given - target) > MISS_THAT_IS_REFUSED * target:
             fix = "Give more data, or raise `replay_share`." if mix.leader else "Raise its share, or the tokens."
@@ -140,11 +143,11 @@ def draw_pieces(
     candidates: Numbers,
     target: int,
     slack: float,
-    max_length: int,
+    lengths: PackLengths,
     generator: np.random.Generator,
 ) -> Stretches:
     """About `target` tokens. Long rows are drawn piece by piece, so that a few books can give any amount."""
-    pieces = _cut_if_long(store.by_window(store.whole(candidates)), max_length)
+    pieces = _cut_if_long(store, store.whole(candidates), lengths)
     pieces = pieces.take(generator.permutation(len(pieces.numbers)))
     nearest = pieces.take(nearest_total(pieces.lengths, target))
     if abs(nearest.lengths.sum() - target) <= slack:

@@ -156,7 +156,7 @@ def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, 
     if groups is not None:
         tokens_used = _tokens_used(store, by_entry, entries, mix)
         is_held_out, for_validation = set_aside_for_validation(
-            store, groups, by_entry, tokens_used, plan.validation_share, plan.limits.tokens, plan.seed
+            store, groups, by_entry, tokens_used, plan.validation_share, plan.lengths, plan.seed
         )
         # None of it is skipped to resume training, and its last pack may be short.
         validation = make_split(store, for_validation, replace(plan, skip_packs=0), keeps_short_packs=True)
@@ -164,7 +164,7 @@ def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, 
 
     if mix.is_by_tokens:
         candidates = [sequences[~is_held_out[sequences]] for sequences in by_entry]
-        drawn = draw_tokens(mix, candidates, store, plan.limits.tokens, plan.seed)
+        drawn = draw_tokens(mix, candidates, store, plan.lengths, plan.seed)
     elif mix.entries:
         rows_by_input = [np.setdiff1d(one.rows, store.rows[held_out], assume_unique=True) for one in inputs]
         drawn = store.whole(store.from_rows(draw_rows([one.entry for one in inputs], rows_by_input, plan.seed)))
@@ -186,7 +186,7 @@ def _tokens_used(store: SequenceStore, by_entry: list[Numbers], entries: list[Mi
 
 
 def make_split(store: SequenceStore, drawn: Stretches, plan: Plan, keeps_short_packs: bool = False) -> Split:
-    pieces, is_in_full_pack, teaches = cut(store, drawn, plan.limits.tokens, plan.strategy)
+    pieces, is_in_full_pack, teaches = cut(store, drawn, plan.lengths, plan.strategy)
     has_a_pack = is_in_full_pack | keeps_short_packs
     arrangement = _arrange(pieces, np.flatnonzero(has_a_pack & teaches), plan)
     return Split(pieces, arrangement, np.flatnonzero(~has_a_pack), np.flatnonzero(has_a_pack & ~teaches))
@@ -207,7 +207,7 @@ def _arrange(store: SequenceStore, drawn: Numbers, plan: Plan) -> Arrangement:
 
 def _fill_packs(store: SequenceStore, drawn: Numbers, plan: Plan) -> Numbers:
     """The number of each drawn sequence's pack."""
-    lengths = store.lengths[drawn]
+    lengths = np.minimum(store.lengths[drawn], plan.limits.tokens)  # a chat that is longer fills a pack by itself
     tiles = store.tiles[drawn]
     pack_numbers = np.zeros(len(drawn), np.int64)
     num_packs = 0

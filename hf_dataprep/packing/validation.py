@@ -18,6 +18,7 @@ from hf_dataprep.cleaning.sides import (
 )
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.packing.drawing import MISS_THAT_IS_REFUSED, MISS_WORTH_A_CUT, draw_pieces
+from hf_dataprep.packing.plan import PackLengths
 from hf_dataprep.packing.store import Numbers, SequenceStore, Stretches
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import Scratch
@@ -55,7 +56,7 @@ def set_aside_for_validation(
     sequences_by_entry: Sequence[Numbers],
     tokens_used: Sequence[float],
     share: float,
-    max_length: int,
+    lengths: PackLengths,
     seed: int,
 ) -> tuple[NDArray[np.bool_], Stretches]:
     """Mark the sequences that training may not use, and give the validation split: `share` of what each entry uses.
@@ -76,7 +77,7 @@ def set_aside_for_validation(
         target = round(share * used)
         excess = store.lengths[held_out].sum() - target
         if MISS_THAT_IS_REFUSED * target < excess <= spare:
-            parts.append(draw_pieces(store, held_out, target, MISS_WORTH_A_CUT * target, max_length, generator))
+            parts.append(draw_pieces(store, held_out, target, MISS_WORTH_A_CUT * target, lengths, generator))
         else:
             parts.append(store.whole(held_out))
     validation = Stretches.joined(parts)
