@@ -18,7 +18,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -217,10 +217,20 @@ def kinds_of(batch: Batch) -> list[Kind]:
     """Each row's. The rows are parsed only if they have columns that could tell."""
     kinds: list[Kind] = []
     for segment in batch.segments:
-        may_tell = _has_any(segment.columns, _KIND_COLUMNS)
-        rows = map(filled_fields, segment.rows) if may_tell else [{}] * len(segment)
-        kinds += map(_kind, rows, _recorded_kinds(segment))
+        recorded = _recorded_kinds(segment)
+        names = tuple(name for name in segment.columns if name.lower() in _KIND_COLUMNS)
+        if _has_any(names, CHAT_COLUMNS):
+            kinds += map(_kind, map(filled_fields, segment.rows), recorded)
+            continue
+        columns = [[value if isinstance(value := row.get(name), str) else "" for row in segment.rows] for name in names]
+        kinds += map(partial(_kind_of_document, names), recorded, *columns)
     return kinds
+
+
+@lru_cache(maxsize=1024)
+def _kind_of_document(names: tuple[str, ...], recorded: int, *values: str) -> Kind:
+    """Most rows of a table have the same `source`."""
+    return _kind(filled_fields(dict(zip(names, values, strict=True))), recorded)
 
 
 def chats_in(batch: Batch) -> list[int]:
