@@ -21,7 +21,7 @@ _LEAST_LIKENESS = 0.25
 
 _WINDOW_WORDS = 512
 _NGRAM_WORDS = 3
-_LEAST_VARIETY = 0.3  # the share of 3-grams that are distinct. `clean` has the same limit
+_LEAST_VARIETY = 0.3  # the share of 3-grams that are distinct
 _SKETCH_SIZE = 64
 _LEAST_SIMILARITY = 0.9  # above `dedup`'s default, since this is an estimate, and 3-grams match sooner than its 5-grams
 _LEAST_LENGTH_RATIO = 0.8  # windows say nothing of the rest of a long row
