@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.minhash import BAND_ENTRY, IS_END, Banding, MakeBands, ShingleStore, Spans, StoredShingles
 from hf_dataprep.cleaning.resemblance import compare_pairs
-from hf_dataprep.cleaning.templates import find_forks
+from hf_dataprep.cleaning.templates import LEAST_WAYS, find_forks
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.pipeline import grouping
 from hf_dataprep.pipeline.checkpoints import Workspace
@@ -77,7 +77,7 @@ class _KeepSharedBuckets(GroupReducer[_SharedBuckets]):
                 rows = rows[np.lexsort([self.ranks[rows], np.repeat(np.flatnonzero(is_stored), sizes[is_stored])])]
             return _Buckets(scratch.store_bytes(rows.tobytes()), scratch.store_bytes(sizes[is_stored].tobytes()))
 
-        return _SharedBuckets(store(~is_end & (sizes > 1)), store(is_end & (sizes >= _LEAST_WITNESSES)))
+        return _SharedBuckets(store(~is_end & (sizes > 1)), store(is_end & (sizes >= LEAST_WAYS)))
 
 
 @dataclass(frozen=True)

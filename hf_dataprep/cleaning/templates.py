@@ -35,7 +35,7 @@ _LEAST_CONTEXT_WORDS = 8  # where the row has no more
 
 _WAY_WORDS = 5  # rows go on alike if so many of their next words agree
 _SHORT_ENDING = 16  # or all of them, if no more are left
-_LEAST_WAYS = 4
+LEAST_WAYS = 4
 
 _ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])  # a place, and a way in the place of a row
 _WAY_BITS = 20  # small numbers are quicker to sort
@@ -85,7 +85,7 @@ class _KeepForks(GroupReducer[np.ndarray]):
         highest = np.maximum.reduceat(first_words, first_ways)
         is_other = (first_words != 0) & (first_words != np.repeat(highest, num_ways))
         do_part = np.logical_or.reduceat(is_other, first_ways)
-        is_fork = do_part & (num_ways >= _LEAST_WAYS) & (2 * most_rows < np.diff(groups.bounds))
+        is_fork = do_part & (num_ways >= LEAST_WAYS) & (2 * most_rows < np.diff(groups.bounds))
         return np.asarray(groups.entries["key"][starts[is_fork]])
 
 

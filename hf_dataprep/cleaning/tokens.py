@@ -153,20 +153,21 @@ def _make_tokens(
     wide_roles: NDArray[np.uint8],
     is_base: NDArray[np.bool_],
     values: NDArray[np.uint64],
-    all_ends: NDArray[np.int64],
+    all_ends: NDArray[np.int32],
     bounds: NDArray[np.int64],
     may_compose: NDArray[np.bool_],
 ) -> None:
     """Turn the words in `values` into tokens."""
-    room = np.empty((offsets[-1] - offsets[0] + 1, 3), np.int64)
+    longest = 0
+    for row in range(len(styles)):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    room = np.empty((longest, 3), np.int64)
     for row in range(len(styles)):
         text = data[offsets[row] : offsets[row + 1]]
         words = values[bounds[row] : bounds[row + 1]]
         if len(words) == 0:
             continue
         ends = all_ends[bounds[row] : bounds[row + 1]]
-        for index in range(len(ends)):
-            ends[index] -= offsets[row]
         roles = code_roles if styles[row] == CODE else prose_roles
         found = room[: _find_roles(text, roles, wide_roles, room)]
         _find_words(found, ends)
@@ -200,7 +201,7 @@ def _find_roles(
 
 
 @kernel
-def _find_words(found: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
+def _find_words(found: NDArray[np.int64], ends: NDArray[np.int32]) -> None:
     word = 0
     for index in range(len(found)):
         position = found[index, _POSITION]
@@ -227,7 +228,7 @@ def _may_compose(text: NDArray[np.uint8], found: NDArray[np.int64], is_base: NDA
 
 @kernel
 def _mark_numbers(
-    text: NDArray[np.uint8], style: int, found: NDArray[np.int64], ends: NDArray[np.int64], marks: NDArray[np.uint64]
+    text: NDArray[np.uint8], style: int, found: NDArray[np.int64], ends: NDArray[np.int32], marks: NDArray[np.uint64]
 ) -> None:
     for index in range(len(found)):
         word = min(found[index, _WORD], len(ends) - 1)
@@ -283,7 +284,7 @@ def _mark_signs(
     style: int,
     found: NDArray[np.int64],
     words: NDArray[np.uint64],
-    ends: NDArray[np.int64],
+    ends: NDArray[np.int32],
     marks: NDArray[np.uint64],
 ) -> None:
     widths = np.zeros(_DEEPEST if style == CODE else 0, np.int64)  # of each depth's indentation

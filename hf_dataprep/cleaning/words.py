@@ -133,11 +133,11 @@ def hash_words(texts: pa.Array) -> Hashes:
     return words
 
 
-def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int64]]:
-    """The words, and where each ends in the texts' bytes. Unscrambled, a lone letter is its code point."""
+def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int32]]:
+    """The words, and where each ends in its text's bytes. Unscrambled, a lone letter is its code point."""
     data, offsets = utf8_of(texts)
     values = np.empty(len(data) // 2 + len(texts) + 1, np.uint64)  # a word and its end take two bytes or more
-    ends = np.empty(len(values), np.int64)
+    ends = np.empty(len(values), np.int32)
     bounds = np.zeros(len(offsets), np.int64)
     row = position = 0
     word = _ZERO
@@ -184,7 +184,7 @@ def _hash_rows(
     ascii_terms: NDArray[np.uint64],
     characters: NDArray[np.uint64],
     values: NDArray[np.uint64],
-    ends: NDArray[np.int64],
+    ends: NDArray[np.int32],
     bounds: NDArray[np.int64],
     row: int,
     position: int,
@@ -196,6 +196,7 @@ def _hash_rows(
     """
     count = max(bounds[row], bounds[row + 1])
     while row < len(offsets) - 1:
+        start = offsets[row]
         end = offsets[row + 1]
         while position < end:
             byte = data[np.uint64(position)]
@@ -203,7 +204,7 @@ def _hash_rows(
                 # Word ends cannot be predicted, so there is no branch: always store, and advance only at an end.
                 term = ascii_terms[byte]
                 values[np.uint64(count)] = word
-                ends[np.uint64(count)] = position
+                ends[np.uint64(count)] = position - start
                 count += (term == _ZERO) & (word != _ZERO)
                 word = (word * _BASE + term) & (_ZERO - np.uint64(term != _ZERO))
                 position += 1
@@ -222,16 +223,16 @@ def _hash_rows(
                 word = word * characters[point, _FACTOR] + characters[point, _TERM]
                 continue
             values[count] = word
-            ends[count] = position - size
+            ends[count] = position - size - start
             count += word != _ZERO
             word = _ZERO
             if kind == _ALONE:
                 values[count] = characters[point, _TERM]
-                ends[count] = position
+                ends[count] = position - start
                 count += 1
 
         values[count] = word
-        ends[count] = position
+        ends[count] = position - start
         count += word != _ZERO
         word = _ZERO
         row += 1
