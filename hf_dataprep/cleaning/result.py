@@ -1,6 +1,7 @@
 """What `clean` returns, and what it shares with the result of `dedup`."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from hf_dataprep.cleaning.editing import Editor, summarize_edits
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, fetch_rows, format_cases, read_cases
 from hf_dataprep.cleaning.filters import Filter, UsersFilter
 from hf_dataprep.cleaning.junk import describe_doubts
+from hf_dataprep.cleaning.redaction import redact_texts
 from hf_dataprep.cleaning.showing import ShownRow
 from hf_dataprep.cleaning.whereabouts import note_sources
 from hf_dataprep.errors import check_whole
@@ -74,6 +76,18 @@ class Cleaned(WithExamples):
         self._editor = editor
         self._others = others
         self._scores = scores  # of every text, for each of the report's limits
+        if editor.redact:
+            self._redact_names()
+
+    def _redact_names(self) -> None:
+        """A file may be named after an address or a number, and its name is saved with its rows."""
+        entries = self.report["inputs"]
+        for entry, name in zip(entries, redact_texts([entry["name"] for entry in entries]), strict=True):
+            entry["name"] = name
+            if folder := entry.get("folder"):
+                entry["folder"] = {**folder, "name": redact_texts([folder["name"]])[0]}
+        if self._origins is not None:
+            self._origins = replace(self._origins, names=redact_texts(self._origins.names))
 
     def _closest_kept(self, count: int) -> list[Example]:
         verdicts = self._verdicts
