@@ -27,7 +27,13 @@ class Found(NamedTuple):
     kind: str
 
 
-_SECRET_NAME = r"(?i:(?:api|access|secret|private|auth|license)[ _-]?key|token|secret|passw(?:or)?d|pwd)"
+_PASSWORD_NAME = r"(?i:passw(?:or)?d|pwd)|_PASS"
+_KEY_NAME = (
+    r"(?i:(?:api|access|secret|private|auth|license|subscription)[ _-]?key|token|secret|bearer|sess(?:ion)?id)"
+    r"|_KEY|[?&(](?:key|sig)|appid"
+)
+_AFTER_NAME = r"""[\\"'`*\] \t]*"""  # as JSON, source code or Markdown closes a name
+_LONG_VALUE = r"[\w+/=.-]{16}"
 _SEVEN_DIGITS = r"\d(?:[^\w\n,]{0,3}\d){6}"
 
 # For Arrow's RE2, which is far faster than the rest. Text that does not match this holds nothing, as JSON or plain.
@@ -37,7 +43,7 @@ MAY_HOLD = "|".join(
         _SEVEN_DIGITS.replace(r"\d", r"\p{Nd}"),
         r"\d\.\d+\.\d+\.\d|:[0-9a-fA-F]*:[0-9a-fA-F]",
         r"[A-Z]{2}\d\d ?[A-Z0-9]{4}",
-        rf"""{_SECRET_NAME}(?:[\\"' ]*[:=]| is)|Basic """,
+        rf"(?:{_PASSWORD_NAME}|{_KEY_NAME})(?:{_AFTER_NAME}[:=|>]| is| \W{{0,4}}{_LONG_VALUE})|Basic ",
         ANY_FORM,
     ]
 )
@@ -48,23 +54,32 @@ _ODD_SEPARATORS = str.maketrans("\u00a0\u2009\u202f\u2010\u2011\u2012\u2013", " 
 _HAS_NUMBER = re.compile(_SEVEN_DIGITS)
 
 _NAMED_SECRET = re.compile(
-    rf"""(?P<name>{_SECRET_NAME})(?:[\\"' ]*[:=]=?| is:?)[ ]*(?P<quote>\\*["'`])?"""
-    r"""(?P<value>(?(quote)[!#-&(-\[\]-_a-~]{6,}|[\w+/!@#$%^&*~.=-]{6,}+(?![(\[])))""",  # quoted, it may have any sign
+    rf"(?:(?P<password>{_PASSWORD_NAME})|{_KEY_NAME})"
+    rf"(?:{_AFTER_NAME}(?:: str =|=>|[:=]=?|[|>])(?:\*\* )?| is:?|(?(password)(?!)| ))"
+    r"""[ \t]*(?P<quote>\\*["'`])?"""
+    r"""(?P<value>(?(quote)[!#-&(-\[\]-_a-~]{6,}|"""  # quoted, it may have any sign
+    r"(?:[\w+/!@#$%^*~.=-]|&(?!\w+=)){6,}+(?![(\[])))",
     re.ASCII,
 )
 _LOGIN = re.compile(
     r"://[^\s:/@]{0,64}:((?![$*%])[^\s/@{<\[\]]{3,128})@|Authorization\W{1,6}Basic ([A-Za-z0-9+/]{12,}=*)"
 )
 _LETTERS_AND_DIGITS = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
+_WORD_OR_NUMBER = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+_LETTER_AND_SIGN = re.compile(r"[A-Za-z][!@#$%^&]")
+_STANDS_FOR_A_PASSWORD = re.compile(r"[$%{<]|[a-z_]+\.[a-z_]|(?:new_?|old_?)?pass(?:word)?\d$")
 _LEAST_KEY_LENGTH = 16
 
 # Scripts that are written without spaces would join an address to the words around it.
 _LETTER = r"0-9A-Za-z\u00c0-\u024f\u0370-\u052f"
 _EMAIL = re.compile(
     rf"(?<![{_LETTER}_])[{_LETTER}_](?:[{_LETTER}_.+-]|%2B|(?<=\b[OoDd])'){{0,63}}(?:@|%40)"
-    rf"(?:[{_LETTER}][{_LETTER}-]{{0,62}}\.){{1,8}}(?P<top>[a-z]{{2,24}}|[A-Z]{{2,24}}|[A-Z][a-z]{{1,2}}|рф)(?![a-z_(])"
+    rf"(?:[{_LETTER}][{_LETTER}-]{{0,62}}\.){{1,8}}(?P<top>[a-z]{{2,24}}|[A-Z]{{2,24}}|[A-Z][a-z]{{1,2}}|рф)"
+    r"(?![a-z]|_\w|(?<!\.com|\.org|\.net|\.edu)\()"  # or it is code, such as a@b.dot(c)
 )
 _FILE_EXTENSIONS = {"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "html", "txt", "service"}
+_USUAL_DOMAIN = re.compile(r"\.(?:com|org|net|edu|gov|[a-z]{2})$", re.IGNORECASE)
 
 IPV4 = re.compile(r"(?<![A-Za-z\d])(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?![A-Za-z\d]|\.\d)", re.ASCII)
 _IPV6 = re.compile(r"(?<![\w:])[0-9a-f]{4}(?::[0-9a-f]{0,4}){2,7}(?<!:)(?![\w:])", re.ASCII | re.IGNORECASE)
@@ -103,6 +118,14 @@ _NATIONAL_PHONE = re.compile(
     r"|\(0\d{1,4}\)[\d -]{7,12}"  # (030) 123 456
     r"|0[1-9]\d{0,3}[ -]\d{3,4}[ -]\d{4}"  # 020 7946 0958
     r"|0[1-9]\d{0,2}-\d{2,3} \d\d \d\d"  # 08-555 24 50
+    r"|0[1-9]\d{2,3}(?:[ /]| / )\d{6,8}"  # 07700 900123
+    r"|0[1-9]\d\d \d{3} \d{3}"  # 0412 345 678
+    r"|(?:00|\+ )[1-9]\d{0,2}(?: \(?\d{1,5}\)?){1,3} \d{4,8}"  # 0044 20 7946 0958
+    r"|[2-9]\d\d [2-9]\d\d \d{4}"  # 415 555 0132
+    r"|(?:8 ?)?\(\d{3,4}\) ?\d{2,3}-\d\d-\d\d|8[ -]\d{3}[ -]\d{3}-\d\d-\d\d"  # 8 (916) 123-45-67
+    r"|\(\d\d\) ?\d{4,5}-\d{4}"  # (11) 98765-4321
+    r"|1[3-9]\d([ -])\d{4}\2\d{4}"  # 138-1234-5678
+    r"|۰۹[۰-۹]{9}"  # ۰۹۱۲۳۴۵۶۷۸۹
 )
 _CARD_ISSUER = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}")
 
@@ -119,8 +142,9 @@ _PHONE_WORDS = _words(
     r"(?:tele|cell)?phone(?:s|d|number)?|tel|tél|tlf|ph|mob|mobile?|cell(?=\W*$)|(?:tele)?fax|call(?:ed|ing)?(?![_(])"
     r"|dial|ring|whatsapp|sms|tty|(?:hot|help|land)line|toll.free|(?:desk|office|home|work|contact)(?=:\W*$)"
     r"|(?:contact|reach(?:ed)?|text|answer(?:ing)?|messages?) (?:\w+ ){0,3}(?:at|on|to)|(?:my|contact|her|his) number"
-    r"|handy|fon|celular|móvil|puh|тел",
-    r"t[eé]l[eé]f[oó]n|téléphon|rufnummer|телефон|τηλ|电话|電話|手机|手機|携帯|전화|تلفن|هاتف|تماس|फ़?ोन|โทร",
+    r"|msisdn|(?:from|to)_number|handy|fon|celular|móvil|mi número|mon numéro|meine nummer|puh|тел",
+    r"t[eé]l[eé]f[oó]n|téléphon|rufnummer|телефон|звони|τηλ|电话|電話|手机|手機|联系|聯繫|携帯|전화|연락처"
+    r"|تلفن|هاتف|تماس|फ़?ोन|โทร",
 )
 _PHONE_WORD_AFTER = re.compile(r"[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone|tel)\b(?! [a-z])", re.IGNORECASE)
 _CARD_WORDS = _words(
@@ -128,10 +152,12 @@ _CARD_WORDS = _words(
 )
 _BANK_WORDS = _words(
     r"(?:account|acct?|a/c)\W*(?:number|num|no|#)|account_(?:number|no)|(?:bank|checking|savings)[ _]account|routing"
-    r"|iban|aba|konto(?:nummer)?",
+    r"|iban|aba|sort code|konto(?:nummer)?",
     r"银行账|口座番号|계좌|شماره حساب",
 )
-_SSN_WORDS = _words(r"ssn|social[ _](?:security|insurance)(?:[ _](?:number|no)|\W*$)|sécurité sociale", r"身份证")
+_SSN_WORDS = _words(
+    r"ssn|my social(?= is)|social[ _](?:security|insurance)(?:[ _](?:number|no)|\W*$)|sécurité sociale", r"身份证"
+)
 _OTHER_NUMBER = _words(
     r"(?:order|invoice|id|ids|ref|reference|isbn|issn|doi|tracking|serial|item|product|ticket|case|code|sku|seed|hash"
     r"|timestamp|time|date|created|amount|price|total|size|count|patent|zip)(?:[ _]?(?:number|no|is))*\W*$"
@@ -198,23 +224,33 @@ def _secrets(text: str) -> Iterator[Found]:
             yield Found(*match.span(match.lastindex or 0), SECRET)
     for match in _NAMED_SECRET.finditer(text):
         value = match["value"].rstrip(".")
-        if _is_secret(value, is_password=match["name"][0] in "pP" and "key" not in match["name"].lower()):
+        if _is_password(value, bool(match["quote"])) if match["password"] else _is_key(value):
             yield Found(match.start("value"), match.start("value") + len(value), SECRET)
 
 
-def _is_secret(value: str, is_password: bool) -> bool:
-    """Or else it is a word, or the name of a variable, in which letters and digits seldom take turns."""
-    turns = len(_LETTERS_AND_DIGITS.findall(value))
-    if is_password:
-        return turns >= 1 and not re.match(r"[$%{<]|[a-z_]+\.[a-z_]|(?:new_?|old_?)?pass(?:word)?\d$", value)
-    return turns >= 3 and len(value) >= _LEAST_KEY_LENGTH and "://" not in value
+def _is_key(value: str) -> bool:
+    """Or else it is a word, or the name of a variable, in which digits and capitals seldom take turns with letters."""
+    if len(value) < _LEAST_KEY_LENGTH or "://" in value:
+        return False
+    has_no_words = any(3 * len(_WORD_OR_NUMBER.findall(run)) >= len(run) for run in _LONG_RUN.findall(value))
+    return has_no_words or len(_LETTERS_AND_DIGITS.findall(value)) >= 3
+
+
+def _is_password(value: str, is_quoted: bool) -> bool:
+    is_no_word = _LETTERS_AND_DIGITS.search(value) or (is_quoted and _LETTER_AND_SIGN.search(value))
+    return bool(is_no_word) and not _STANDS_FOR_A_PASSWORD.match(value)
 
 
 def _emails(text: str) -> Iterator[Found]:
     if "@" in text or "%40" in text:
         for match in _EMAIL.finditer(text):
-            if match["top"].lower() not in _FILE_EXTENSIONS and not match[0].startswith("git@"):
-                yield Found(*match.span(), EMAIL)
+            address = match[0]
+            if match["top"].lower() in _FILE_EXTENSIONS:  # logo@2x.png is none, but a file may be named after one
+                address = address.rpartition(".")[0]
+                if not _USUAL_DOMAIN.search(address):
+                    continue
+            if not address.startswith("git@"):
+                yield Found(match.start(), match.start() + len(address), EMAIL)
 
 
 def _ip_addresses(text: str) -> Iterator[Found]:

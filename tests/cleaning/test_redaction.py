@@ -2,6 +2,7 @@ import json
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
@@ -15,9 +16,32 @@ MAIL = "ann.lee@clinic.example"
 CARD = "4111111111111111"
 TOKEN = tokens()["a GitHub token"]
 
+AROUND_A_KEY = [
+    "?key=KEY!&q=1",
+    "Authorization: Token KEY!",
+    "authorization: bearer KEY!",
+    "login(key='KEY!')",
+    "run --token KEY!",
+    "<apiKey>KEY!</apiKey>",
+    "'api_key' => 'KEY!'",
+    "**API Key**: `KEY!`",
+    "**API key:** KEY!",
+    "os.environ['COHERE_API_KEY'] = 'KEY!'",
+    'api_key: str = "KEY!"',
+    "client_secret:\tKEY!",
+]
+
 # Each value stands between bars.
 PERSONAL = {
-    "EMAIL": [f"Write to |{MAIL}|.", "请发到|li@mail.example|谢谢", r"Hi\n|o'neil+x@a.co.uk|", "?to=|a%40b.org|&x=1"],
+    "EMAIL": [
+        f"Write to |{MAIL}|.",
+        "请发到|li@mail.example|谢谢",
+        r"Hi\n|o'neil+x@a.co.uk|",
+        "?to=|a%40b.org|&x=1",
+        "|a@b.com|(work)",
+        "_Ask |a@b.org|_",
+        "mail/|a@b.com|.txt",
+    ],
     "PHONE": [
         "Try |(415) 555-0132| today",
         "|+44 20 7946 0958|",
@@ -27,6 +51,15 @@ PERSONAL = {
         "我的电话|13812345678|。",
         "تلفن: |۰۲۱-۲۸۴۲۲۹۱۰|",
         "Fax |345-899-3560x4587|",
+        "Ann Lee, |415 555 0132|, Acme",
+        "M: |0412 345 678|",
+        "请联系|13812345678|",
+        "|138-1234-5678|",
+        "|8 (916) 123-45-67|",
+        "|(11) 98765-4321|",
+        "|0171/2345678|",
+        "|0044 20 7946 0958|",
+        '{"from_number": "|4155550199|"}',
     ],
     "CARD": ["|4111 1111 1111 1111| 12/27", f"It is |{CARD}|.", "|3782 822463 10005|", "My card |30436162440986|"],
     "BANK_ACCOUNT": ["Pay |DE89 3704 0044 0532 0130 00| by May", "|BE68539007547034| then", "Account no. |12345678|"],
@@ -42,6 +75,10 @@ PERSONAL = {
         "Authorization: Bearer |" + "aB3x" * 8 + "|",
         "postgres://app:|" + "s3cr" + "etpw|@db.example/x",
         "api_key = '|" + "a1b2c3d4" * 3 + "|'",
+        *(around.replace("KEY!", "|" + "a1b2c3d4" * 4 + "|") for around in AROUND_A_KEY),
+        "MISTRAL_KEY=|" + "aPxMSCJkQQjjkeSX" * 2 + "|",
+        '{"password": "|' + "Sun" + 'shine!|"}',
+        "DB_PASS=|" + "xk29" + "dja0s|",
     ],
 }
 IMPERSONAL = [
@@ -51,6 +88,8 @@ IMPERSONAL = [
     "1999 2000 2001 2002 and the id 4111111111111111, at 1700000000000",
     "logo@2x.png, git@github.com:a/b.git, x[1::2], a @ b.T, @user.name",
     "token = tokenizer.eos_token_id; password = get_password(); api_key = YOUR_API_KEY; hf_" + "x" * 34,
+    "The token AutoModelForSequenceClassification, a@b.dot(c), and PRIMARY_KEY = 'customer_identifier'",
+    '{"password": "Password", "pwd": "/home/ann"}',
     "The iPhone 1234567 and the item credit_card_7815826, by a Smartphone: 9999999999",
     private_key().partition("\n")[0] + " starts such a file.",
 ]
@@ -176,3 +215,13 @@ def test_the_saved_folder_holds_no_value_and_says_what_was_not_looked_for(tmp_pa
     assert not any(MAIL.encode() in content for content in files.values())
     assert b"Names and postal addresses were not looked for" in files["README.md"]
     assert hd.clean([{"text": MAIL}]).dataset["text"][:] == [MAIL]
+
+
+def test_an_address_in_the_name_of_a_file_is_saved_nowhere(tmp_path):
+    (tmp_path / "mail").mkdir()
+    for name in ("ann@clinic.org", "bo@clinic.org"):
+        (tmp_path / "mail" / f"{name}.txt").write_text(f"A note for {name[:2]}.")
+    folder = hd.clean(tmp_path / "mail", redact=True).save(tmp_path / "out")
+    tables = [pq.read_table(path).to_pylist() for path in [*folder.glob("*/*.parquet"), *folder.glob("*/*.pq")]]
+    saved = str(tables) + (folder / "report.json").read_text() + (folder / "README.md").read_text()
+    assert "<EMAIL_1>.txt" in saved and "clinic" not in saved

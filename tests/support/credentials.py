@@ -28,6 +28,9 @@ def tokens():
         "an OpenAI or Anthropic key": ["sk", "-proj-", _noise(60)],
         "a Slack token": ["xox", "b-", _noise(12, string.digits), "-", _noise(24)],
         "a Stripe key": ["sk", "_live_", _noise(25)],
+        "a Perplexity, NVIDIA or Replicate key": ["r8", "_", _noise(37)],
+        "a Databricks, DigitalOcean or Docker token": ["da", "pi", _noise(32, "0123456789abcdef")],
+        "a Telegram bot's token": [_noise(9, string.digits), ":A", "A", _noise(33)],
         "a JSON web token": ["ey", "J", _noise(17), ".ey", "J", _noise(30), ".", _noise(43)],
     }
     return {kind: "".join(pieces) for kind, pieces in parts.items()}
