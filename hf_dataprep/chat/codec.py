@@ -20,13 +20,12 @@ from hf_dataprep.chat.media_layouts import Layout
 from hf_dataprep.chat.messages import Chat, EncodedSequence, Media, SignedIds, StoredPicture, Unusable, without_nulls
 from hf_dataprep.chat.mistral.versions import tekken_header
 from hf_dataprep.chat.preferences import LabelHint, label_hints
-from hf_dataprep.chat.reading import ChatReader
+from hf_dataprep.chat.reading import MESSAGE_COLUMNS, ChatReader, with_messages_parsed
 from hf_dataprep.chat.template import MEDIA_SLOT, Template, added_ids, special_ids
 from hf_dataprep.chat.template_choice import NO_TEMPLATE, TemplateChoice, load_for_encoding
 from hf_dataprep.chat.windows import WindowTally, all_windows, first_window
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row
-from hf_dataprep.io.rows import TURN_COLUMNS
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.tokenizer.loading import TokenizerLike, digest, serialize
 
@@ -38,7 +37,7 @@ TOO_MANY_IMAGES = "too many images"
 
 ROWS_AT_ONCE = 1000  # a short row with pictures can be many tokens, so a batch's size does not bound its ids
 _ALWAYS_ENCODED = 1_000_000  # characters
-_VERSION = 5  # raise this when results change
+_VERSION = 6  # raise this when results change
 
 
 class InputRows(NamedTuple):
@@ -50,7 +49,7 @@ class InputRows(NamedTuple):
     folder: str | None = None  # from which media paths start
 
     def tidied(self, reader: ChatReader) -> Iterator[tuple[int, Row]]:
-        """The rows without what storage did to them: headers in another case, padded objects and NaN."""
+        """The rows without what storage did to them: headers in another case, padded objects, NaN, JSON as text."""
         named = [name for name in (reader.messages_column, reader.label_column) if name]
         # A name that is asked for, and a column that has it in another case.
         aliases = [
@@ -59,7 +58,7 @@ class InputRows(NamedTuple):
             for alias in (str(column).lower(), *named)
             if alias != column and alias.lower() == str(column).lower()
         ]
-        nested = [name for name in (reader.messages_column, *TURN_COLUMNS, "tools") if name]
+        nested = [name for name in (reader.messages_column, *MESSAGE_COLUMNS, "tools", "functions") if name]
         nested += [column for alias, column in aliases if alias in nested]
         padded_columns = [name for name in nested if self.has_padded_objects(name)]
 
@@ -70,7 +69,7 @@ class InputRows(NamedTuple):
                 row = {name: None if is_nan(value) else value for name, value in row.items()}
             if aliases:
                 row = {alias: row[column] for alias, column in aliases if column in row} | row
-            yield position, row
+            yield position, with_messages_parsed(row)
 
 
 @dataclass

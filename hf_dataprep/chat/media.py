@@ -199,7 +199,8 @@ class MediaFiles:
             return filesystem.open(path, "rb")
 
         if not os.path.isfile(location):
-            raise Unusable("missing media", f"{label} is no file under the media root. Check `media_root`.")
+            fix = "Set `media_root` to the folder that it starts in: after `clean` or the like, the original data's."
+            raise Unusable("missing media", f"{label} is no file under the media root. {fix}")
         self.folders_read.add(os.path.dirname(location))
         return open(location, "rb")
 

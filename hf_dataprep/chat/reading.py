@@ -28,6 +28,7 @@ from hf_dataprep.chat.messages import (
 )
 from hf_dataprep.chat.preferences import check_label
 from hf_dataprep.chat.turns import check_results_have_calls, has_tagged_calls, read_tagged_calls, read_tools, read_turn
+from hf_dataprep.io.arrow import Row
 from hf_dataprep.io.rows import CHOICE_COLUMNS, QUESTION_COLUMNS, TURN_COLUMNS
 
 _TRANSCRIPT_START = re.compile(r"\s*Human:")
@@ -35,6 +36,11 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _OPEN_END = "\n\nAssistant:"
 
 _ANSWER_COLUMNS = ("output", "response", "completion")
+
+MESSAGE_COLUMNS = (*TURN_COLUMNS, "prompt", "chosen", "rejected", "completion")  # those that may hold messages
+_MESSAGES_AS_TEXT = re.compile(
+    r"""\[?\s*\{\s*["'](?:role|from|content|value)["']\s*:.*["'](?:role|from|content|value)["']""", re.DOTALL
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +75,9 @@ class ChatReader:
     def read_turns(self, row: Fields, notes: set[str]) -> list[Turn]:
         """The first step of `read`. What it refuses, no tokenizer could encode."""
         check_label(row, self.label_column)
+        if not self.messages_column and (unparsed := _messages_as_text(row)):
+            detail = f"Its {unparsed[0]} holds messages as text that is no JSON. Write them with `json.dumps`."
+            raise Unusable("bad message", detail)
         messages = find_messages(row, self.messages_column, notes)
         turns = [read_turn(message) for message in messages]
         if not self.messages_column:
@@ -163,6 +172,20 @@ def _prepend(turn: Turn, prefix: str) -> None:
     else:
         parts.insert(0, Part("text", prefix))
     turn.content = tuple(parts)
+
+
+def with_messages_parsed(row: Row) -> Row:
+    """A CSV file holds the messages of a prompt and its answers as JSON text."""
+    names = _messages_as_text(row)
+    return row | {name: parse_if_json(row[name]) for name in names} if names else row
+
+
+def _messages_as_text(row: Fields) -> list[str]:
+    """The columns that hold some. One alone may be a text that quotes a chat."""
+    names = [
+        name for name in MESSAGE_COLUMNS if isinstance(text := row.get(name), str) and _MESSAGES_AS_TEXT.match(text)
+    ]
+    return names if len(names) > 1 else []
 
 
 def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> list[object]:

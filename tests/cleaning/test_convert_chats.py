@@ -2,6 +2,8 @@
 
 import json
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 from datasets import load_dataset
 from PIL import Image
@@ -190,3 +192,45 @@ def test_trl_trains_on_the_saved_rows(method, sources, tmp_path):
     all_ids = [ids for row in trainer.train_dataset for name, ids in row.items() if name.endswith("_ids")]
     seen = " ".join(map(tokenizer.decode, all_ids))
     assert json.dumps(CALL) in seen and json.dumps(ADD) in seen and "null" not in seen
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        PAIR,
+        {"prompt": "Who?", "chosen": [QUESTION, GOOD], "rejected": [QUESTION, BAD]},
+        {"conversations": SHAREGPT[:1], "chosen": SHAREGPT[1], "rejected": {"from": "gpt", "value": "You."}},
+        {"prompt": [QUESTION], "completion": [GOOD]},
+    ],
+)
+def test_messages_in_the_cells_of_a_csv_file_are_read_as_json_or_refused(row, tmp_path):
+    cells = {name: value if isinstance(value, str) else json.dumps(value) for name, value in row.items()}
+    pd.DataFrame([cells]).to_csv(tmp_path / "a.csv", index=False)
+    assert hd.convert(tmp_path / "a.csv", to="messages").dataset["messages"][:] == [[QUESTION, GOOD]]
+    assert hd.pack(tmp_path / "a.csv", byte_tokenizer()).dataset[:] == hd.pack([row], byte_tokenizer()).dataset[:]
+
+    pd.DataFrame([row]).to_csv(tmp_path / "python.csv", index=False)
+    with pytest.raises(hd.DataprepError, match="no JSON"):
+        hd.convert(tmp_path / "python.csv")
+
+
+def test_an_answer_that_quotes_a_chat_stays_text():
+    [row] = hd.convert([{"prompt": "Write a chat.", "completion": json.dumps([GOOD])}]).dataset
+    assert row["messages"][1]["content"] == json.dumps([GOOD])
+
+
+def test_the_calls_of_a_pair_lose_the_padding_of_a_table():
+    def answer(arguments):
+        return [{"role": "assistant", "content": "", "tool_calls": [{"name": "add", "arguments": arguments}]}]
+
+    rows = [{"prompt": [QUESTION], "chosen": answer({name: 1}), "rejected": answer({name: 2})} for name in "ab"]
+    assert hd.convert(pa.Table.from_pylist(rows)).dataset["chosen"][:] == hd.convert(rows).dataset["chosen"][:]
+
+
+def test_after_clean_a_missing_picture_says_where_to_look(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    file = write_rows(tmp_path / "a.jsonl", [{"prompt": "<image>What?", "completion": "Black.", "image": "a.png"}])
+    cleaned = hd.clean(file).save(tmp_path / "cleaned")
+    with pytest.raises(hd.DataprepError, match="Set `media_root`.*after `clean`.*the original data's"):
+        hd.convert(cleaned)
+    assert hd.convert(cleaned, media_root=tmp_path).dataset[0]["images"][0].size == (8, 8)
