@@ -133,7 +133,7 @@ def pack(options: PackOptions) -> Packed:
     """
     opened = _open(options, options.runner)
     splits, tables = opened.pack()
-    report = pack_report(opened, splits, _settings(options, opened))
+    report = pack_report(opened, splits, _settings(options, opened, splits))
     inputs = [*opened.corpus.locations, *options.named_locations(), *named_locations(opened.media_folders)]
     chat_format = opened.codec.chat.chat_format if "chats" in opened.kinds else None
     report["chat_format"] = chat_format and chat_format.report_section()
@@ -145,7 +145,7 @@ def _open(options: PackOptions, runner: Runner) -> OpenCorpus:
     return packer.open(options.chats, runner)
 
 
-def _settings(options: PackOptions, opened: OpenCorpus) -> dict[str, object]:
+def _settings(options: PackOptions, opened: OpenCorpus, splits: Splits) -> dict[str, object]:
     """The options as the report records them, with what the tokenizer has settled."""
     codec = opened.codec
     has_chats = "chats" in opened.kinds
@@ -157,12 +157,16 @@ def _settings(options: PackOptions, opened: OpenCorpus) -> dict[str, object]:
         **options.only(CorpusPackingOptions).settings(),
         "template": codec.chat.template_name if has_chats else options.template,
         "chat_template_digest": digest(repr(jinja)) if jinja else None,
-        "max_length": opened.plan.limits.tokens,
+        "max_length": max(opened.plan.limits.tokens, int(_lengths_in(splits).max(initial=0))),
         "overflow": codec.limits.overflow,
         "media_root": options.media_root and public_name(options.media_root),
         "text_columns": as_column_list(options.text_columns),
         "mix": None if options.mix is None else public_name(as_source(options.mix).location),
     }
+
+
+def _lengths_in(splits: Splits) -> np.ndarray:
+    return np.concatenate([split.lengths for split in splits.by_name.values()])
 
 
 def pack_report(opened: OpenCorpus, splits: Splits, settings: dict[str, object]) -> Report:
@@ -176,6 +180,8 @@ def pack_report(opened: OpenCorpus, splits: Splits, settings: dict[str, object])
         "kinds": sorted(opened.kinds),
         **_figures(splits.train, opened.plan.limits.tokens),
         "length_grew": opened.plan.limits.tokens > opened.codec.limits.tokens,
+        "usual_length": opened.plan.limits.tokens,
+        "longer_packs": _longer_packs(_lengths_in(splits), opened.plan.limits.tokens),
         "rows_changed": dict(sorted(splits.store.notes.items())),
         **_token_accounts(splits, opened, tokens_left_out),
         "answers_left_out": opened.tally.answers_left_out,
@@ -200,6 +206,12 @@ def pack_report(opened: OpenCorpus, splits: Splits, settings: dict[str, object])
     return report
 
 
+def _longer_packs(lengths: np.ndarray, usual: int) -> dict[str, int] | None:
+    """Each holds one chat."""
+    longer = lengths[lengths > usual]
+    return {"packs": len(longer), "longest": int(longer.max())} if len(longer) else None
+
+
 def _split_size(split: Split) -> dict[str, int]:
     rows = len(np.unique(split.rows))
     return {"rows": rows, "packs": split.arrangement.num_packs, "tokens": int(split.lengths.sum())}
@@ -211,13 +223,14 @@ def _figures(train: Split, max_length: int) -> dict[str, object]:
     num_packs = train.arrangement.num_packs
     tokens = int(train.lengths.sum())
     learned_tokens = int(train.pieces.learned[members].sum())
-    counts, edges = np.histogram(train.lengths, bins=min(_HISTOGRAM_BINS, max_length), range=(0, max_length))
+    within_length = np.minimum(train.lengths, max_length)  # a longer chat has a full pack of its own
+    counts, edges = np.histogram(within_length, bins=min(_HISTOGRAM_BINS, max_length), range=(0, max_length))
     return {
         "packs": num_packs,
-        "fewest_possible_packs": math.ceil(tokens / max_length),
+        "fewest_possible_packs": math.ceil(within_length.sum() / max_length),
         "chats_packed": len(members),
         "tokens": tokens,
-        "fill": tokens / max(num_packs * max_length, 1),
+        "fill": int(within_length.sum()) / max(num_packs * max_length, 1),
         "learned_tokens": learned_tokens,
         "learned_share": learned_tokens / max(tokens, 1),
         "pictures": len(train.pieces.pictures_of(members)),
@@ -316,7 +329,7 @@ def _summary_lines(report: Report) -> list[str]:
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["tokens_left_out"].items()]
     lines += _lost_answer_lines(report)
 
-    grown = f" of {report['options']['max_length']:,} tokens, to suit the longest chat" if report["length_grew"] else ""
+    grown = f" of {report['usual_length']:,} tokens, to suit the chats" if report["length_grew"] else ""
     lines.append(
         f"{_count(report['packs'], 'pack')}{grown}, {report['fill']:.1%} full; "
         f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
@@ -363,6 +376,13 @@ def warnings_of(report: Report) -> list[str]:
         if fix == _LONGER_PACKS and report["options"].get("overflow") == "split":
             fix = "Even one exchange is longer than a pack. A larger `max_length` would keep them."
         warnings.append(f"{sum(lost.values()) / wanted:.0%} of the tokens were left out ({reason}). {fix}")
+    if longer := report["longer_packs"]:
+        usual = report["usual_length"]
+        warnings.append(
+            f"Packs hold {usual:,} tokens, except for {longer['packs']:,} with a single chat of up to "
+            f"{longer['longest']:,}. If training lacks the memory for that, set `max_length={usual}` and "
+            '`overflow="split"`.'
+        )
     if report["rows_changed"].get(TOOLS_DROPPED) and report["options"].get("template") == "chat_template":
         warnings.append('The chat template does not list tools. `chat_template="tools"` adds them to its format.')
     return warnings

@@ -4,7 +4,9 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from hf_dataprep.chat.choices import LayoutChoice, Limits, MediaChoice
 from hf_dataprep.chat.messages import Fields
@@ -26,6 +28,15 @@ from hf_dataprep.packing.store import SequenceStore
 
 UNSTATED = 0  # a plan's limit of tokens, until `RowCodec` has seen what the tokenizer's model takes
 _LENGTH_STEP = 1024  # by which packs grow
+
+# Packs do not grow for a chat that is over twice as long as this share of the rows. It gets a pack of its own.
+_USUAL_SHARE = 0.95
+_FAR_LONGER = 2
+
+
+class PackLengths(NamedTuple):
+    usual: int  # what packs are filled to, and documents are cut to
+    longest: int  # of a chat that has a pack of its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,10 +64,18 @@ class Plan:
     split_by: str | None = None
     on_error: OnErrorChoice = "raise"
 
+    @property
+    def lengths(self) -> PackLengths:
+        return PackLengths(self.limits.tokens, max(self.longest, self.limits.tokens))
+
     def suited_to(self, store: SequenceStore) -> "Plan":
-        """With packs that hold the longest of these chats. Documents are cut to any length."""
-        needed = int(store.lengths[~store.is_document].max(initial=0))
-        if needed <= self.limits.tokens or self.longest <= self.limits.tokens:
+        """With packs that hold these chats, but for a few that are far longer. Documents are cut to any length."""
+        if not len(store) or self.longest <= self.limits.tokens:
+            return self
+        lengths = np.where(store.is_document, 0, store.lengths)
+        usual = max(int(np.quantile(lengths, _USUAL_SHARE, method="inverted_cdf")), self.limits.tokens)
+        needed = int(lengths[lengths <= _FAR_LONGER * usual].max())
+        if needed <= self.limits.tokens:
             return self
         tokens = min(math.ceil(needed / _LENGTH_STEP) * _LENGTH_STEP, self.longest)
         return replace(self, limits=self.limits._replace(tokens=tokens))

@@ -120,7 +120,28 @@ def test_packs_grow_only_for_chats_and_only_to_the_context():
     assert length_for(chat("q", "a" * 5000)) == 5120
     assert length_for(chat("q", "a" * 5500, "q", "a" * 5500)) == 6000
     assert length_for(chat("q", "a" * 5000), max_length=256) == 256
-    assert "of 5,120 tokens, to suit the longest chat" in str(hd.pack([chat("q", "a" * 5000)], tokenizer))
+    assert "of 5,120 tokens, to suit the chats" in str(hd.pack([chat("q", "a" * 5000)], tokenizer))
+
+
+def test_one_far_longer_chat_gets_a_pack_of_its_own_and_lengthens_no_other(saved):  # noqa: F811
+    rows = [*(chat(f"q{row}", "a" * 300) for row in range(40)), {"text": "b" * 9000}, chat("q", "c" * 20_000)]
+    packs = hd.pack(rows, saved).dataset.to_list()
+    *others, longest = sorted(packs, key=lambda one: len(one["input_ids"]))
+    assert longest["source_rows"] == [41] and len(longest["input_ids"]) > 20_000
+    assert max(len(one["input_ids"]) for one in others) == 4096
+    assert sorted(row for one in others for row in one["source_rows"]) == [*range(40), 40, 40, 40]
+
+
+def test_the_report_tells_of_a_longer_pack_which_a_mix_does_not_cut(tmp_path):
+    rows = [*(chat(f"q{row}", "a" * 300) for row in range(40)), chat("q", "c" * 20_000)]
+    packed = hd.pack([{"text": "b" * 30_000}], instruct(), replay=rows, replay_share=0.5)
+    longest = max(map(len, packed.dataset["input_ids"]))
+    report = packed.report
+    assert longest > 20_000 and report["longer_packs"] == {"packs": 1, "longest": longest}
+    assert (report["usual_length"], report["options"]["max_length"]) == (4096, longest)
+    assert 0.9 < report["fill"] <= 1 and report["fewest_possible_packs"] <= report["packs"]
+    assert "Packs hold 4,096 tokens, except for 1 with a single chat" in str(packed)
+    packed.save(tmp_path / "packs")
 
 
 def test_a_chat_that_is_still_too_long_keeps_its_start_and_the_summary_says_what_was_lost(tmp_path):
