@@ -45,6 +45,11 @@ _ROWS_COMPARED = 8
 _FEWEST_PAIRS = 16  # a shorter row shows nothing
 _LEAST_SHARE_IN_COMMON = 0.1
 
+# Without a text, ids are decoded and encoded again. Of another tokenizer's, up to 99 in 100 survive that, so only rows
+# that come back whole count.
+_TOKENS_DECODED = 20_000
+_LEAST_SHARE_THAT_COMES_BACK = 0.9
+
 
 class Tokenizing(NamedTuple):
     """The `tokenize` job that gave an input its ids."""
@@ -240,7 +245,7 @@ class PlainCodec:
         return encoded
 
     def check_ids(self, rows: Sequence[Row], tokenizing: Tokenizing | None) -> None:
-        """Refuse ids that may be another tokenizer's. The report of `tokenize` tells, or the user, or their text."""
+        """Refuse ids that may be another tokenizer's. `tokenize`'s report tells, or the user, or the rows."""
         if tokenizing and not self.encoder.has_digest(tokenizing.tokenizer_digest):
             raise DataprepError(
                 f"{tokenizing.input_label} was tokenized with another tokenizer, so its ids mean other text. "
@@ -249,16 +254,34 @@ class PlainCodec:
         if tokenizing or self._trust_ids:
             return
         with_text = list(islice(((row, text) for row in rows if (text := self._text_of(row))), _ROWS_COMPARED))
-        if not with_text and any(row["input_ids"] for row in rows):
-            raise DataprepError(
-                "The rows have input_ids and no text, so nothing shows which tokenizer gave them. If `tokenize` did, "
-                f"pack its result or its folder itself. {_HOW_TO_VOUCH}"
-            )
-        if not self._fit_their_texts(with_text):
+        if not with_text:
+            self._check_bare_ids([row for row in rows if isinstance(row["input_ids"], list) and row["input_ids"]])
+        elif not self._fit_their_texts(with_text):
             raise DataprepError(
                 "The rows' input_ids are not what this tokenizer makes of their text. Pack with the one that gave "
                 f"them, or remove input_ids. {_HOW_TO_VOUCH}"
             )
+
+    def _check_bare_ids(self, rows: Sequence[Row]) -> None:
+        fix = f"If `tokenize` gave them, pack its result or its folder itself. {_HOW_TO_VOUCH}"
+        if not self._come_back(row["input_ids"] for row in rows):
+            raise DataprepError(
+                f"The rows have input_ids and no text, and the ids seem to be another tokenizer's. {fix}"
+            )
+        if any(is_encoded_document(row) and row["input_ids"][-1] != self.encoder.end_token_id for row in rows):
+            raise DataprepError(
+                f"The rows have input_ids, and no text or end token to show that each is a whole document. {fix}"
+            )
+
+    def _come_back(self, rows: Iterable[list[int]]) -> bool:
+        decoded = 0
+        came_back = 0
+        for ids in rows:
+            decoded += len(ids)
+            came_back += len(ids) if self.encoder.would_give(ids) else 0
+            if decoded >= _TOKENS_DECODED:
+                break
+        return came_back >= _LEAST_SHARE_THAT_COMES_BACK * decoded
 
     def _text_of(self, row: Row) -> str:
         column = self._reader.messages_column

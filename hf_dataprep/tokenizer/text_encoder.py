@@ -4,6 +4,7 @@ import sys
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -98,6 +99,29 @@ class TextEncoder:
         """Whether a report with this `tokenizer_digest` was made with the same tokenizer."""
         return has_digest(self._serialized or self._slow_tokenizer, stated)
 
+    def would_give(self, ids: list[int]) -> bool:
+        """Whether encoding the text that these ids stand for gives them again. Its special tokens count as such."""
+        if not all(type(one) is int and 0 <= one < self.vocab_size for one in ids):
+            return False
+        if self._gives_again(ids):
+            return True
+        # With SentencePiece, a chat's format may start the text after each special token afresh.
+        slow = self._slow_tokenizer
+        special = set(self._decoder.get_added_tokens_decoder() if slow is None else slow.all_special_ids)
+        texts = [list(run) for is_special, run in groupby(ids, special.__contains__) if not is_special]
+        return all(map(self._gives_again, texts))
+
+    def _gives_again(self, ids: list[int]) -> bool:
+        if self._slow_tokenizer is not None:
+            text = self._slow_tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+            return ids == self._slow_tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        text = self._decoder.decode(ids, skip_special_tokens=False)
+        return ids == self._decoder.encode(text, add_special_tokens=False).ids
+
+    @cached_property
+    def _decoder(self) -> Tokenizer:
+        return Tokenizer.from_str(self._serialized)
+
     @cached_property
     def vocab_size(self) -> int:
         """One more than the highest id that it can give. Ids may have gaps, so this is no count of tokens."""
@@ -127,7 +151,8 @@ class TextEncoder:
         return self.__getstate__() if self._slow_tokenizer is None else uuid.uuid4().hex
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_bulk", "_backend", "vocab_size")}
+        made_on_use = ("_bulk", "_backend", "_decoder", "vocab_size")
+        return {name: value for name, value in vars(self).items() if name not in made_on_use}
 
     @cached_property
     def _bulk(self) -> BulkEncoder:

@@ -21,7 +21,7 @@ from tests.packing.test_documents import base, documents, ids_of, pieces_of
 from tests.support.chats import chat, random_chats
 from tests.support.files import FIXTURES, FOOD, LAW, write_rows
 from tests.support.processes import command
-from tests.support.tokenizers import from_hub, mana
+from tests.support.tokenizers import from_hub, mana, mistral
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
@@ -177,15 +177,32 @@ def test_ids_alone_are_documents_and_get_an_end_only_if_they_are_known_to_be_who
 def test_ids_that_nothing_can_verify_are_refused_unless_the_user_vouches(tmp_path):
     tokens = hd.tokenize(documents(20), base(), keep_columns=[])
     loaded = load_dataset(str(tokens.save(tmp_path / "tokens")), split="train")
-    chats = Dataset.from_list(random_chats(3)).map(hd.ChatEncoder(instruct()), batched=True, remove_columns="messages")
-    for rows in (tokens.dataset, loaded, chats):
-        with pytest.raises(hd.DataprepError, match="nothing shows which tokenizer.*trust_ids"):
-            hd.pack(rows, instruct())
-        with pytest.raises(hd.DataprepError, match="nothing shows which tokenizer"):
-            hd.ChatPacker(instruct())(rows[:])
+    for rows in (tokens.dataset, loaded):
+        with pytest.raises(hd.DataprepError, match="whole document.*trust_ids"):
+            hd.pack(rows, base())
+        with pytest.raises(hd.DataprepError, match="whole document"):
+            hd.ChatPacker(base())(rows[:])
     assert hd.pack(loaded, base(), 64, trust_ids="whole").dataset[:] == hd.pack(documents(20), base(), 64).dataset[:]
     with pytest.raises(hd.DataprepError, match="another tokenizer"):
         hd.pack(tokens, instruct(), trust_ids="whole")
+
+
+def test_ids_with_no_text_are_packed_only_by_the_tokenizer_that_gives_them_again():
+    ways = [(random_chats(5), hd.ChatEncoder(instruct())), (documents(5), hd.TextEncoder(instruct(), append_eos=True))]
+    for rows, encoder in ways:
+        encoded = Dataset.from_list(rows).map(encoder, batched=True, remove_columns=list(rows[0]))
+        expected = all_pieces(hd.pack(rows, instruct()).dataset)
+        assert all_pieces(hd.pack(encoded, instruct()).dataset) == expected
+        assert all_pieces(Dataset.from_dict(hd.ChatPacker(instruct())(encoded[:]))) == expected
+        with pytest.raises(hd.DataprepError, match="seem to be another tokenizer's.*trust_ids"):
+            hd.pack(encoded, mana())
+
+
+def test_the_bare_ids_of_a_sentencepiece_chat_are_known_again():
+    tokenizer = mistral("v3")
+    rows = [chat("Who is there?", "It is me.", "And who else?", "Nobody.")]
+    encoded = Dataset.from_list(rows).map(hd.ChatEncoder(tokenizer), batched=True, remove_columns="messages")
+    assert hd.pack(encoded, tokenizer).dataset["labels"][:] == encoded["labels"][:]
 
 
 def test_a_quoted_special_token_stays_text(saved, tmp_path):
