@@ -111,7 +111,7 @@ def test_a_card_of_packs_lists_only_the_options_that_bear_on_its_rows(tmp_path):
         ("chats", random_chats(9), {"overflow", "learn"}),
         ("pictures", of_pictures, asked),
     ]:
-        hd.pack(rows, byte_tokenizer(True), 2048, media_root=tmp_path).save(tmp_path / name)
+        hd.pack(rows, byte_tokenizer(True), 2048, overflow="split", media_root=tmp_path).save(tmp_path / name)
         card = DatasetCard.load(tmp_path / name / "README.md").text
         assert {option for option in asked if f"| {option} |" in card} == expected
 
