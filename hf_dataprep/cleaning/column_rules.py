@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.rows import look_up
-from hf_dataprep.pipeline.origins import KINDS, kinds_of, sources_of
+from hf_dataprep.pipeline.origins import kinds_of, sources_of
 from hf_dataprep.pipeline.stage import Batch
 
 NOT_KEPT = "does not match keep"
@@ -60,8 +60,8 @@ def _matches(rule: _Rule, batch: Batch) -> NDArray[np.bool_]:
     values: Sequence[object]
     if rule.column == "source":
         values = sources_of(batch)
-    elif rule.column == "kind" and set(rule.globs) <= set(KINDS):  # otherwise it is a column of the user's own
-        values = kinds_of(batch)
+    elif rule.column == "kind":  # ours, or whatever the row's own column says
+        values = [[kind, look_up(row, "kind")] for kind, row in zip(kinds_of(batch), batch.rows, strict=True)]
     else:
         values = [look_up(row, rule.column) for row in batch.rows]
     return np.array(

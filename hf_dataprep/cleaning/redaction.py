@@ -31,6 +31,7 @@ _PLACEHOLDERS = {
     personal.IP: "IP",
     personal.SECRET: "SECRET",
 }
+PLACEHOLDER = re.compile(rf"<(?:{'|'.join(_PLACEHOLDERS.values())})_\d+>")
 _NUMBER_KINDS = (personal.PHONE, personal.CARD, personal.BANK, personal.SSN)
 _LEAST_DIGITS = 7
 _MOST_PREFIX_DIGITS = 3  # a telephone number may come with its country's code or without

@@ -18,6 +18,7 @@ from hf_dataprep.chat.reading import ChatReader, as_if_rejected, with_system_tur
 from hf_dataprep.chat.standard import is_pair, rows_in
 from hf_dataprep.chat.turns import read_tools
 from hf_dataprep.cleaning.checks import is_repetitive
+from hf_dataprep.cleaning.redaction import PLACEHOLDER
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.pipeline.stage import Batch
 
@@ -181,6 +182,8 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 def _fits(value: object, schema: object) -> bool:
     """By `type` and `enum`. Real schemas bend the rest: a shape's may require both its radius and its width."""
     if not isinstance(schema, Mapping) or value is None:
+        return True
+    if isinstance(value, str) and PLACEHOLDER.fullmatch(value):  # `redact` makes a number into one of these
         return True
     if type(value) not in _PYTHON_TYPES.get(str(schema.get("type")), [type(value)]):
         return False

@@ -125,6 +125,22 @@ def test_keep_and_drop(options, kept):
     assert hd.clean(ROWS, **options).indices.tolist() == kept
 
 
+def test_a_call_stays_valid_when_its_number_is_redacted():
+    tool = {"name": "dial", "parameters": {"type": "object", "properties": {"phone": {"type": "integer"}}}}
+    calling = {"role": "assistant", "tool_calls": [{"name": "dial", "arguments": {"phone": 4155550132}}]}
+    redacted = hd.clean(
+        [{"messages": [{"role": "user", "content": "Ring Ann."}, calling], "tools": [tool]}], redact=True
+    )
+    assert redacted.report["redacted"] == {"telephone number": 1}
+    assert hd.clean(redacted).report["rows_left_out"] == {}
+
+
+def test_a_kind_is_ours_or_the_rows_own():
+    rows = [{"text": "One is first.", "kind": "chat"}, {"text": "Two comes next.", "kind": "mail"}, {"text": "x = 3"}]
+    assert hd.clean(rows, keep="kind=chat").indices.tolist() == [0]
+    assert hd.clean(rows, keep="kind=pro*", drop="kind=mail").indices.tolist() == [0, 2]
+
+
 def test_a_source_outlasts_an_earlier_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [write_rows(tmp_path / f"{name}.jsonl", [{"text": f"The text of {name}."}]).name for name in "ab"]
