@@ -106,7 +106,8 @@ def _texts_from(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array
 
 def _split_lines(pages: pa.Array) -> _Lines:
     data, page_offsets = utf8_of(pages)
-    offsets = np.union1d(page_offsets, np.flatnonzero(data == ord("\n")) + 1)
+    offsets = np.sort(np.append(page_offsets, np.flatnonzero(data == ord("\n")) + 1), kind="stable")
+    offsets = offsets[np.diff(offsets, prepend=-1) != 0]  # `np.union1d` takes several times as long
     return _Lines(data, offsets, np.searchsorted(offsets, page_offsets), _score_lines(data, offsets, _roles()))
 
 
@@ -145,16 +146,17 @@ def _score_lines(data: NDArray[np.uint8], offsets: NDArray[np.int64], roles: NDA
         position = offsets[line]
         while position < offsets[line + 1]:
             point = int(data[np.uint64(position)])
-            size = 1
+            size = width = 1
+            is_space = point <= 0x20
             if point >= 0x80:
                 point, size = decode_character(data, position)
+                is_space = roles[min(point, _LAST_CHARACTER)] == _IS_INVISIBLE
+                width += point >= _FIRST_WIDE_CHARACTER
             position += size
-            is_space = point <= 0x20 or (point >= 0x80 and roles[min(point, _LAST_CHARACTER)] == _IS_INVISIBLE)
-            if not (is_space and follows_space):
-                length += 2 if point >= _FIRST_WIDE_CHARACTER else 1
-            if not is_space:
-                first = first or point
-                last = point
+            # Without branches, since the processor cannot guess where a word ends.
+            length += width * (not (is_space & follows_space))
+            last += (point - last) * (not is_space)
+            first += last * (first == 0)
             follows_space = is_space
         if length:
             scores[line] = _score(length, roles[min(first, _LAST_CHARACTER)], roles[min(last, _LAST_CHARACTER)])

@@ -16,7 +16,7 @@ from hf_dataprep.cleaning.passages import cut_passages
 from hf_dataprep.cleaning.redaction import Passages, redact_table
 from hf_dataprep.cleaning.repair import repair_batch
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import find_column, is_text, text_array
+from hf_dataprep.io.arrow import find_column, is_text, number_array, text_array
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, passage_numbers
 from hf_dataprep.pipeline.origins import Origin, origins_in
 from hf_dataprep.pipeline.stage import Batch
@@ -76,7 +76,7 @@ class Editor:
             return batch.take(indices)
         rows, positions = np.unique(edited.rows[indices], return_inverse=True)
         table = batch.take(rows)
-        name = self._text_column(batch, table, batch.texts.take(rows))
+        name = self._text_column(batch, table, batch.texts.take(number_array(rows)))
         kind = pa.string() if pa.types.is_string_view(table[name].type) else table[name].type
         place = table.column_names.index(name)
 
@@ -84,12 +84,12 @@ class Editor:
         table = table.set_column(place, name, pa.nulls(len(table)))
         if len(positions) > len(rows):
             table = pa.concat_tables([table.slice(position, 1) for position in positions.tolist()]).combine_chunks()
-        table = table.set_column(place, name, edited.texts.take(indices).cast(kind))
+        table = table.set_column(place, name, edited.texts.take(number_array(indices)).cast(kind))
         if self.passage_length is None:
             return table
         if PASSAGE_COLUMN in batch.columns:
             raise DataprepError(f"`passage_length` adds the column {PASSAGE_COLUMN!r}, which the data has. Rename it.")
-        return table.append_column(PASSAGE_COLUMN, pa.array(passage_numbers(edited.rows)[indices]))
+        return table.append_column(PASSAGE_COLUMN, number_array(passage_numbers(edited.rows)[indices]))
 
     def finish(self, table: pa.Table, edited: Edited, indices: NDArray[np.int64]) -> tuple[pa.Table, Changes]:
         """Redacts the `table` of these texts. This comes last, since redacted rows look more alike than they are."""
