@@ -80,7 +80,7 @@ def refuse_credentials(files: Mapping[str, Path]) -> None:
             row, column, kind = found
             raise DataprepError(
                 f"{name}: row {row} holds {kind}, in the column {column!r}, so nothing was sent. Take such secrets "
-                "out with `hf-dataprep clean --redact`, or give `allow_secrets=True` if they are not real."
+                "out with the `redact` option of `clean`, or give `allow_secrets=True` if they are not real."
             )
 
 
