@@ -21,6 +21,9 @@ _LEAST_PART = 1 / 3  # of the way to the target. Under half, since other authors
 _MOST_PART = 2 / 3  # or a broad target, whose rows blend into the rest, would push the boundary past them all
 _UPPER_QUANTILES = (0.75, 0.95)  # about a standard deviation apart. Junk and other languages lie far below both
 _MOST_ROUNDS = 100
+_PLENTY_SHARE = 0.005  # of the rows. A corpus that lacks the target's kind has under 0.2% past the boundary
+_PLENTY_ROWS = 20
+_PART_TO_PLENTY = 0.6  # of the way to the median of those rows
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Yardstick:
         Between two bell curves, the boundary that errs least lies between their centres, and further from the commoner
         one by variance / distance × ln(odds). Without that term, the tail of a large corpus would swamp a rare target.
         Which rows are the rest depends on the boundary, so the two are found in turn.
+
+        Plenty of rows past it show where the corpus's own text of that kind lies. For a broad or a small target that
+        is well below the target's own text, and the boundary comes down with it.
         """
         ranked = np.sort(mean_log_ratios)
         below_average = ranked[: np.searchsorted(ranked, ranked.mean()) + 1]
@@ -74,10 +80,23 @@ class Yardstick:
             odds = max((num_rest + 1) / (len(ranked) - num_rest + 1), 1)
             part = _LEAST_PART + ((upper - centre) / distance) ** 2 * math.log(odds)
             moved = centre + min(part, _MOST_PART) * distance
+            lowered, stands_apart = _lowered(ranked, centre, moved)
+            if stands_apart:  # or the next round would count some of them among the rest, which widens it
+                moved = lowered
             if moved == boundary:
                 break
             boundary = moved
-        return boundary
+        return lowered
+
+
+def _lowered(ranked: NDArray[np.float64], centre: float, boundary: float) -> tuple[float, bool]:
+    """The boundary that the rows past this one suggest, and whether a valley lies between them and the rest."""
+    fitting = ranked[np.searchsorted(ranked, boundary) :]
+    if len(fitting) < max(_PLENTY_ROWS, _PLENTY_SHARE * len(ranked)):
+        return boundary, False
+    way = float(fitting[len(fitting) // 2]) - centre
+    _, _, in_valley, _, on_hill = np.diff(np.searchsorted(ranked, np.linspace(centre, centre + way, 6)))
+    return min(boundary, centre + _PART_TO_PLENTY * way), bool(on_hill > 2 * in_valley)
 
 
 def weights_are_scaled_means(settings: Settings) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hf_dataprep as hd
+from hf_dataprep.selection.likeness import Yardstick
 from tests.support.chats import chat
 from tests.support.crawls import prose
 from tests.support.files import FOOD, corpus_rows, read_rows, shared, target_rows, write_rows
@@ -57,6 +58,21 @@ def test_the_same_rows_fit_whatever_the_weighting_and_with_a_saved_model(config,
     assert hd.select(raw, model=picked.save_model(tmp_path / "model")).indices.tolist() == LAW_ROWS
     few = hd.select(raw, target_rows(), 10, config=config).report["fit"]
     assert (few["picks"], few["eligible"]) == (10, 50)
+
+
+@pytest.mark.parametrize(
+    ("spread", "own_mean", "own_spread", "least_recall"),
+    [(0.15, 0.6, 0.2, 0.5), (0.07, 0.38, 0.1, 0.8)],
+    ids=["a broad target", "a small target"],
+)
+def test_rows_fit_that_score_well_below_the_targets_own_text(spread, own_mean, own_spread, least_recall):
+    generator = np.random.default_rng(0)
+    rest, own = generator.normal(-0.05, spread, 10_000), generator.normal(own_mean, own_spread, 1200)
+    yardstick = Yardstick(None, chance_mean=0, target_mean=1.15)
+    boundary = yardstick.boundary(np.append(rest, own))
+    assert (own >= boundary).mean() > least_recall
+    assert (rest >= boundary).sum() < 60
+    assert (rest >= yardstick.boundary(rest)).sum() < 5
 
 
 def test_the_reported_weight_gives_the_same_rows():
