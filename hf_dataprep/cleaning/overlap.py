@@ -20,7 +20,7 @@ from hf_dataprep.cleaning.benchmark_texts import LEAST_PHRASE
 from hf_dataprep.cleaning.containment import Contained
 from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
-from hf_dataprep.cleaning.row_parts import WRAPPING, Part, Role, parts_of, unwrapped
+from hf_dataprep.cleaning.row_parts import WRAPPINGS, Part, Role, parts_of, unwrapped
 from hf_dataprep.cleaning.words import Hashes, hash_words, utf8_of
 from hf_dataprep.io.arrow import find_column, text_array
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
@@ -111,7 +111,8 @@ def search(index: BenchmarkIndex, batch: Batch, texts: pa.Array, rows: Numbers, 
 
     # Most rows need nothing more. The others are read again, text by text.
     is_edited = np.bincount(rows, np.diff(utf8_of(texts)[1]), len(batch)) != np.diff(utf8_of(batch.texts)[1])
-    is_wrapped = np.from_dlpack(pc.match_substring_regex(batch.texts, WRAPPING).cast(pa.uint8())) > 0
+    wrapped = [pc.match_substring_regex(batch.texts, pattern).cast(pa.uint8()) for pattern in WRAPPINGS]
+    is_wrapped = np.any([np.from_dlpack(flags) for flags in wrapped], axis=0)
     others = np.flatnonzero(is_chat | is_edited | is_wrapped)
     matches += [_match(index, form, is_chat) for form in _forms_of(batch, others, is_chat)]
 

@@ -43,8 +43,8 @@ _LICENCE = re.compile(r"(?i)copyright (?:\(c\)|©|\d{4})|licensed under|SPDX-Lic
 
 # These would add words to a text, or change them: JSON's escapes, a link's address, and HTML's inline tags.
 _ESCAPED = "(u[0-9a-fA-F]{4}|[nrt])"
-_MARKUP = r"\]\([^\s()]*\)|</?(?:a|b|br|code|em|i|p|span|strong|u)(?: [^<>]{0,300})?/?>"
-WRAPPING = rf"\\{_ESCAPED}|{_MARKUP}"
+_MARKUP = (r"\]\([^\s()]*\)", r"</?(?:a|b|br|code|em|i|p|span|strong|u)(?: [^<>]{0,300})?/?>")
+WRAPPINGS = (rf"\\{_ESCAPED}", *_MARKUP)  # RE2 is far faster on each alone, since it then starts with a known byte
 _NESTED_ESCAPE = re.compile(rf"\\(?<!\\\\)\\*{_ESCAPED}")  # JSON inside JSON doubles its backslashes
 
 
@@ -82,7 +82,7 @@ def unwrapped(text: str) -> str:
     if "\\" in text:
         text = _NESTED_ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else " ", text)
     if "](" in text or "<" in text:
-        text = re.sub(_MARKUP, " ", text)
+        text = re.sub("|".join(_MARKUP), " ", text)
     # Escapes give the halves of a surrogate pair, and JSON can hold a half alone.
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

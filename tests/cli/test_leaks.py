@@ -6,7 +6,8 @@ import hf_dataprep as hd
 from hf_dataprep.cli.running import run_recipe
 from tests.support.chats import byte_tokenizer, chat
 from tests.support.crawls import prose
-from tests.support.files import write_rows
+from tests.support.files import folder_bytes, write_rows
+from tests.support.processes import python
 from tests.support.tokenizers import tiny_mistral
 
 TEXTS = prose(30, sentences=4)
@@ -90,7 +91,7 @@ def test_a_split_passes_only_with_its_test_side_held_out(run, tmp_path):
     assert (tmp_path / "made" / "measured").exists()
 
 
-def test_a_split_that_was_made_and_packed_elsewhere_passes(run, tmp_path):
+def test_a_split_that_was_made_and_packed_elsewhere_passes(run, hub, tmp_path):
     """Each page quotes a note, which is too short for `split` to keep the two together."""
     notes = [" ".join(text.split()[:10]) for text in TEXTS]
     parts = hd.split([{"text": text} for text in [*TEXTS, *notes]], test_share=0.3)
@@ -98,6 +99,11 @@ def test_a_split_that_was_made_and_packed_elsewhere_passes(run, tmp_path):
     parts.save(tmp_path / "parts")
     hd.clean(parts).save(tmp_path / "tidy")
     run("data: tidy", text="parts:test", check=True)
+    hub.add("dataset", "me/parts", folder_bytes(tmp_path / "parts"))
+    recipe = (tmp_path / "r.yaml").read_text().replace("tidy", "me/parts").replace("parts:test", "me/parts::test")
+    (tmp_path / "hub.yaml").write_text(recipe)
+    code = "from hf_dataprep.cli.running import run_recipe\nrun_recipe('hub.yaml', check=True)\nprint(1)"
+    assert python(code, tmp_path, environment=hub.environment(tmp_path)) == 1
     with pytest.raises(hd.DataprepError, match="it would train on its test text"):
         run("data: data", text="parts:test", check=True)
     hd.pack(parts, tmp_path / "base", 512).save(tmp_path / "given")
