@@ -25,6 +25,8 @@ OF_THE_DEMO = {
 }
 COMMANDS = {
     "deduplicated": "dedup crawl.jsonl",
+    "converted": "convert chats.jsonl",
+    "split": "split cleaned",
     "dsir-model": "fit-dsir --target target.jsonl --raw cleaned",
     "tokenizer": "train-tokenizer picked --vocab-size 2048 --held-out held-out.jsonl",
     "tokenized": "tokenize picked --tokenizer extended",

@@ -10,7 +10,7 @@ import numpy as np
 from hf_dataprep.cleaning.benchmark import read_benchmark
 from hf_dataprep.cleaning.boilerplate import find_repeated_lines
 from hf_dataprep.cleaning.checks import Standard, our_filters
-from hf_dataprep.cleaning.column_rules import ColumnRules
+from hf_dataprep.cleaning.column_rules import DROPPED, ColumnRules
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.editing import Editor, report_changes
 from hf_dataprep.cleaning.filtering import ApplyFilters
@@ -96,6 +96,8 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     # Only texts that passed are compared, so that none is removed for repeating junk.
     shingles = [batch.shingles for batch in batches]
     verdicts.remove(find_duplicates(corpus.workspace, shingles, verdicts.is_kept, options.threshold))
+    if rules.drop and DROPPED not in verdicts.rows_left_out():
+        logger.warning("`drop` matched no row. A glob must match the whole value, so it may need a * at each end.")
     if 2 * verdicts.is_kept.sum() < len(verdicts.rows):
         logger.warning("Most of the data was removed. Check the reasons, and look at some examples.")
 
