@@ -14,7 +14,9 @@ TOKEN = tokens()["a GitHub token"]
 TEXTS = [{"text": "The first row."}, {"text": f"Log in with {TOKEN} now."}]
 
 
-@pytest.mark.parametrize(("kind", "secret"), [("a private key", private_key()), *tokens().items()], ids=range(len(tokens()) + 1))
+@pytest.mark.parametrize(
+    ("kind", "secret"), [("a private key", private_key()), *tokens().items()], ids=range(len(tokens()) + 1)
+)
 def test_the_refusal_names_the_row_and_the_kind(hub, kind, secret):
     with pytest.raises(hd.DataprepError, match=f"row 1 holds {kind}, in the column 'text'") as refusal:
         hd.push(hd.convert([TEXTS[0], {"text": f"Use\n{secret}"}]), "me/x")

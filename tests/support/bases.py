@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
 import hf_dataprep as hd
-from hf_dataprep.tokenizer.formats import format_ranks
 from hf_dataprep.remote.spec import build_spec, spell, unspell
+from hf_dataprep.tokenizer.formats import format_ranks
 from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.support.tokenizers import ROWS
 
