@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, get_args
 
 import msgspec
 
@@ -25,6 +25,24 @@ Value = TypeVar("Value")
 EngineName = Literal["local", "ray"]
 
 _ITEMS_A_TASK = 8
+
+
+class unlocked_cached_property(Generic[Value]):
+    """For what each worker works out for its own batch.
+
+    In Python 3.11, `functools.cached_property` holds one lock for all instances, so the workers would take turns.
+    """
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = self._compute(instance)
+        vars(instance)[self._compute.__name__] = value
+        return value
 
 
 class Progress(Protocol):
@@ -72,14 +90,27 @@ def map_ordered(function: Callable[[Item], Value], items: Iterable[Item], worker
     pool = ThreadPoolExecutor(workers, thread_name_prefix="hf-dataprep")
     pending: deque[Future[Value]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+        for future in _submitted(pool, function, items):
+            pending.append(future)
+            if len(pending) > 2 * workers or pending[0].done():
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, function: Callable[[Item], Value], items: Iterable[Item]
+) -> Iterator[Future[Value]]:
+    """A failure to make an item waits its turn, behind the values of the items before it."""
+    try:
+        for item in items:
+            yield pool.submit(function, item)
+    except Exception as error:
+        failed: Future[Value] = Future()
+        failed.set_exception(error)
+        yield failed
 
 
 def take_turns(streams: Iterator[Iterator[Item]], at_once: int) -> Generator[Item, None, None]:

@@ -15,7 +15,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import chain
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args, get_type_hints
 
@@ -25,6 +25,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.core.workers import unlocked_cached_property
 from hf_dataprep.io.arrow import Problem, Row, number_array
 from hf_dataprep.io.formats.blocks import Block, Parsed, check_text_columns, read_texts
 from hf_dataprep.io.inputs import Input
@@ -63,7 +64,7 @@ class Segment:
         reading = repr((type(self._text_columns), self._text_columns)).encode()
         return xxhash.xxh3_128_digest(self._block.digest + self.positions.tobytes() + reading)
 
-    @cached_property
+    @unlocked_cached_property
     def texts(self) -> pa.Array:
         parsed = self._parsed_texts or read_texts(self._block, self._text_columns)
         if len(parsed.values) == len(self) and not parsed.problems:
@@ -72,12 +73,12 @@ class Segment:
             raise RuntimeError('A stage that uses texts must say so, with reads = "texts".')
         return parsed.values.take(number_array(self.positions))
 
-    @cached_property
+    @unlocked_cached_property
     def rows(self) -> Sequence[Row]:
         every_row = (self._parsed_rows or self._block.rows()).values
         return [cast(Row, every_row[position]) for position in self.positions.tolist()]
 
-    @cached_property
+    @unlocked_cached_property
     def table(self) -> pa.Table:
         return self.take(range(len(self)))
 
@@ -110,22 +111,22 @@ class Batch:
         digests = [segment.digest for segment in self.segments]
         return None if None in digests else b"".join(filter(None, digests))
 
-    @cached_property
+    @unlocked_cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(chain.from_iterable(segment.columns for segment in self.segments)))
 
-    @cached_property
+    @unlocked_cached_property
     def texts(self) -> pa.Array:
         """As `large_string`, with no nulls."""
         if len(self.segments) == 1:
             return self.segments[0].texts
         return pa.concat_arrays([segment.texts for segment in self.segments])
 
-    @cached_property
+    @unlocked_cached_property
     def rows(self) -> Sequence[Row]:
         return [row for segment in self.segments for row in segment.rows]
 
-    @cached_property
+    @unlocked_cached_property
     def table(self) -> pa.Table:
         """With every column."""
         return self.take(range(len(self)))

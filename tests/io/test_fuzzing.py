@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import random
@@ -45,11 +46,18 @@ def arrow_reads_tiny_blocks(monkeypatch):
     monkeypatch.setattr("hf_dataprep.io.formats.blocks.TINY_BLOCK_BYTES", 0)
 
 
+def assert_same_table(fast, plain):
+    assert fast.schema == plain.schema
+    assert repr(fast.to_pylist()) == repr(plain.to_pylist())  # which tells 1 from 1.0, and 0.0 from -0.0
+
+
 def assert_arrow_agrees(data):
     """Returns whether Arrow took the block."""
     block = JsonLinesBlock(data, 1)
     fast = block.text_column("text")
     if fast is not None:
+        for positions in (range(len(fast.values)), range(len(fast.values))[-1:]):
+            assert_same_table(block.take(positions), JsonLinesBlock(data, 1).take(positions))
         plain = block.rows()
         assert (fast.columns, fast.lines, {}) == (plain.columns, plain.lines, plain.problems), data
         assert fast.values.to_pylist() == [row.get("text") for row in plain.values], data
@@ -67,6 +75,28 @@ EXTRAS = st.dictionaries(st.text(max_size=2), VALUES, max_size=3)
 def test_arrow_reads_rows_of_one_shape(arrow_reads_tiny_blocks, before, texts, after, ensure_ascii):
     lines = [json.dumps({**before, "text": text, **after}, ensure_ascii=ensure_ascii) for text in texts]
     assert assert_arrow_agrees("\n".join([*lines, ""]).encode())
+
+
+SPELLINGS = ["null", "1", "1.0", "1e2", "-0", "-0.0", "0.1", "true", '"1"', '"2020-01-01"', str(2**53 + 1), str(2**63)]
+SPELLINGS += ["[]", "[1]", "[1, 0.5]", "[null]", '["a"]', '[{"a": 1}]', '[{"a": 1}, {}]', "[[1], []]", "{}"]
+SPELLINGS += ['{"a": 1}', '{"a": null}', '{"a": 1, "b": "x"}', '{"b": "x", "a": 1}', '{"a": [0.5]}', '{"a": 1, "a": 2}']
+
+
+def test_rows_taken_from_arrow_are_those_that_python_gives(arrow_reads_tiny_blocks):
+    lines = [f'{{"text": "a", "x": {value}}}\n' for value in SPELLINGS] + ['{"text": "a"}\n', '{"x": 1, "text": "a"}\n']
+    for first, other in itertools.product(lines, repeat=2):
+        assert_arrow_agrees((first + other).encode())
+        assert_arrow_agrees((first * 8 + other).encode())  # the types are guessed without it
+
+
+def test_usual_rows_are_not_parsed_again(arrow_reads_tiny_blocks, monkeypatch):
+    row = {"text": "a", "id": 7, "score": 0.5, "meta": {"tags": ["x"], "is_new": True}}
+    block = JsonLinesBlock((json.dumps(row) + "\n").encode() * 50, 1)
+    block.text_column("text")
+    parsed = []
+    monkeypatch.setattr("hf_dataprep.io.formats.json_lines._parse_line", lambda line: parsed.append(line) or row)
+    assert block.take(range(3, 40)).to_pylist() == [row] * 37
+    assert len(parsed) == 1
 
 
 def test_arrow_takes_nothing_that_python_refuses(arrow_reads_tiny_blocks):
