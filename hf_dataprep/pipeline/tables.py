@@ -2,9 +2,11 @@
 
 import os
 import uuid
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 
 OUTPUT_FILE_BYTES = 128 << 20  # before compression
+_LEAST_FILE_BYTES = 16 << 20
+_FILES_WANTED = 64  # so that as many workers can write at once, and read the result later
 _ROW_GROUP_BYTES = 16 << 20
 _IN_MEMORY_BYTES = 256 << 20
 _TAIL_BYTES = 1 << 20
@@ -113,34 +117,39 @@ class TablesInput(Input):
         self.name = name
         self.size = tables.nbytes
         self.locations = tuple(locations)
-        self.can_travel = all(
+        self.can_travel = tables.runner.is_ray or all(
             isinstance(table, StoredTable) and isinstance(table.content.scratch, SavedScratch)
             for table in tables.lazy_tables
         )
         self._schema = tables.schema
         self._tables = tables.lazy_tables
+        self._offsets = list(accumulate((table.nbytes for table in self._tables), initial=0))
+        self._first_rows = list(accumulate((table.num_rows for table in self._tables), initial=0))
 
     def spans(self, shard_bytes: int) -> list[Span] | None:
+        """The same on every engine, since batches follow from them."""
         spans = []
         start = 0
         for group in in_groups_of(self._tables, shard_bytes, lambda table: table.nbytes):
             spans.append(Span(start, start + sum(table.nbytes for table in group)))
             start = spans[-1].end
-        return spans if self.can_travel and len(spans) > 1 else None
+        return spans if len(spans) > 1 else None
 
     def read(self, span: Span | None, progress: Progress) -> Iterator[Block | EndOfSpan]:
-        start = 0
-        first_row = 0
-        for table in self._tables:
-            if span is None or span.start <= start < span.end:
-                yield from table_blocks([conform(table.load(), self._schema)], first_row=first_row)
-                progress.update(table.nbytes)
-            start += table.nbytes
-            first_row += table.num_rows
+        numbers = range(len(self._tables))
+        if span is not None:
+            numbers = numbers[bisect_left(self._offsets, span.start) : bisect_left(self._offsets, span.end)]
+        for number in numbers:
+            table = self._tables[number]
+            yield from table_blocks([conform(table.load(), self._schema)], first_row=self._first_rows[number])
+            progress.update(table.nbytes)
         yield EndOfSpan()
 
     def version(self) -> str | None:
-        return fingerprint(self._tables) if self.can_travel else None
+        try:
+            return fingerprint(self._tables, self._schema.serialize().to_pybytes()) if self.can_travel else None
+        except TypeError:  # tables of packs have no fingerprint
+            return None
 
 
 class WrittenFile(NamedTuple):
@@ -168,8 +177,9 @@ class _OutputFile:
         """Arrow writes some tables that it cannot read."""
         try:
             with self.location.open() as file:
-                parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                rows_read = sum(parquet.read_row_group(number).num_rows for number in range(parquet.num_row_groups))
+                parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+                numbers = range(parquet.num_row_groups)
+                rows_read = sum(parquet.read_row_group(number, use_threads=False).num_rows for number in numbers)
         except (pa.ArrowException, OSError) as error:
             raise DataprepError(
                 f"{self.name} does not read back, so nothing was saved: {error}. Give its columns plainer types."
@@ -180,7 +190,8 @@ class _OutputFile:
 
 def write_parquet(draft: Draft, rows: Tables, prefix: str = "data/train") -> list[WrittenFile]:
     """Write `{prefix}-00000-of-00001.parquet` and so on. Each file is written, and read back, by one worker."""
-    groups = list(in_groups_of((table for table in rows.lazy_tables if table.num_rows), OUTPUT_FILE_BYTES, _size))
+    file_bytes = min(max(rows.nbytes // _FILES_WANTED, _LEAST_FILE_BYTES), OUTPUT_FILE_BYTES)  # whatever the workers
+    groups = list(in_groups_of((table for table in rows.lazy_tables if table.num_rows), file_bytes, _size))
     groups = groups or [[]]  # with no rows there is still a schema to store
 
     # The draft is on the driver's disk, which Ray's workers may not reach, and which may be smaller than a bucket.
@@ -218,7 +229,8 @@ def _open_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         file,
         for_older_readers(schema),
-        compression="snappy",
+        # Text is smaller with Zstandard, and quicker to read back. Ids hardly compress, and Snappy soon gives up.
+        compression="snappy" if token_lists else "zstd",
         write_page_checksum=True,
         write_page_index=True,  # with which the Hub's viewer shows rows without reading a whole row group
         use_dictionary=not token_lists,

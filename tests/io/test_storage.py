@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hf_dataprep as hd
+from hf_dataprep.core.workers import Runner
 from hf_dataprep.io import guard
 from hf_dataprep.io.atomic import NewFile
 from hf_dataprep.io.location import Location, public_name
@@ -270,6 +271,22 @@ def test_large_output_is_split_into_files_and_mapped_in_order(tmp_path, monkeypa
         tables.write_parquet(draft, rows)
     assert len(folder_bytes(out)) > 2
     assert load_dataset(str(out), split="train")["n"][:] == rows.to_dataset()["n"][:] == list(range(1000))
+
+
+def test_a_result_has_files_for_many_workers_and_the_same_ones_for_any(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_LEAST_FILE_BYTES", 20_000)
+    monkeypatch.setattr(tables, "_FILES_WANTED", 4)
+
+    def written(num_tables, workers):
+        rows = Tables(runner=Runner(workers))
+        for start in range(num_tables):
+            rows.add(pa.table({"n": range(start, start + 1250)}))  # 10 kB
+        with finished_folder(out := tmp_path / f"{num_tables}-{workers}", False) as draft:
+            tables.write_parquet(draft, rows)
+        return folder_bytes(out)
+
+    assert [len(written(num_tables, 1)) for num_tables in (2, 6, 8, 40)] == [1, 3, 4, 4]
+    assert written(12, 1) == written(12, 3)
 
 
 def test_a_folder_that_does_not_read_back_never_appears(tmp_path):
