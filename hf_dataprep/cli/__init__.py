@@ -12,6 +12,7 @@ from hf_dataprep.cli.parameters import app as app
 from hf_dataprep.errors import DataprepError, printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000  # more than importing numba, NumPy and Arrow makes
+_LARGEST_REUSED_BUFFER = 16 << 20
 _EXIT_ON_SIGTERM = 143
 _EXIT_ON_BUG = 70  # EX_SOFTWARE
 
@@ -21,6 +22,8 @@ def main() -> None:
     # Imports and rows make millions of objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # or the last collection would walk them all once more
+    # glibc hands freed memory back to the system, to be faulted in again, unless it has once freed a larger buffer.
+    bytes(_LARGEST_REUSED_BUFFER)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and we use none
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not have every script

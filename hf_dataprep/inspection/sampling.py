@@ -318,7 +318,7 @@ def _streamed(one: Input, allowance: int, start_bytes: int | None, bar: Progress
     stride = 1
     total = held = first_size = first_amount = 0
     stopped = False
-    room = allowance * (4 if one.decoding != "none" and not one.needs_extraction else 2)
+    room = allowance * (4 if one.needs_decoding and not one.needs_extraction else 2)
     for number, block in enumerate(_blocks_of(one, None, meter)):
         if number % stride == 0:
             kept.append((block, total))

@@ -15,7 +15,7 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.blocks import Block, RowsBlock
 from hf_dataprep.io.formats.documents import HtmlColumnBlock, stand_in_block, unreadable_block
 from hf_dataprep.io.formats.json_files import json_blocks
-from hf_dataprep.io.formats.names import SLOW_COMPRESSIONS, ForeignContent, compression_of, describe_foreign_name
+from hf_dataprep.io.formats.names import ForeignContent, compression_of, describe_foreign_name
 from hf_dataprep.io.formats.streams import DamagedFile, OpenFile, ReadSettings
 from hf_dataprep.io.formats.table import FORMATS, NAME_THE_FORMAT, format_of
 from hf_dataprep.io.inputs import EndOfSpan, Input, Span
@@ -66,10 +66,7 @@ class FileInput(Input):
         self.has_documents = self._format.has_documents or bool(self._html_column)
         self.needs_extraction = bool(self._format.extractor or self._html_column) or self._format.holds == "crawl"
         compression = compression_of(location.path)
-        if self.needs_extraction or self._format.is_slow or source.encoding or compression in SLOW_COMPRESSIONS:
-            self.decoding = "slow"
-        elif compression:
-            self.decoding = "quick"
+        self.needs_decoding = bool(self.needs_extraction or self._format.is_slow or source.encoding or compression)
 
     @property
     def source_name(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from types import FrameType
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,7 @@ class Input(ABC):
     listing: Mapping[str, object] | None = None  # how its folder or archive was read; only the first input has this
     can_be_read_again: bool = True  # a pipe or a generator cannot
     can_travel: bool = False  # whether a worker on another machine can read it
-    decoding: Literal["none", "quick", "slow"] = "none"  # what it costs to decompress, transcode or parse it
+    needs_decoding: bool = False  # whether it must be decompressed, transcoded or parsed, which one thread does
     has_documents: bool = False  # whether its rows are made of documents, any of which may turn out to have no text
     needs_extraction: bool = False  # whether that takes worker processes, so that no job may do it twice
 

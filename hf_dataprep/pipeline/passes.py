@@ -3,11 +3,12 @@
 A pass is streamed to the driver, or goes through checkpoints, from which a stopped run goes on.
 """
 
+import math
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypedDict, TypeVar
 
@@ -27,6 +28,7 @@ from hf_dataprep.pipeline.stage import BadRow, BlockRead, CombiningStage, Extent
 Value = TypeVar("Value")
 
 _MAX_LISTED_ROWS = 1000  # for each reason, so that a common one cannot crowd out a rare one
+_WORKERS_FOR_EACH_READER = 2
 
 
 class SkippedRow(TypedDict):
@@ -117,6 +119,16 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class _Part(Generic[Value]):
+    """Consecutive records of one shard, which its checkpoint stores as one."""
+
+    shard_number: int
+    records: list[Record[Value]]
+    is_last: bool
+    is_stopped: bool  # by a bad row
+
+
+@dataclass(frozen=True)
 class Pass(Generic[Value]):
     processor: Processor[Value]
     on_error: OnErrorChoice
@@ -129,7 +141,7 @@ class Pass(Generic[Value]):
         progress: Progress,
         shards_at_once: int = 1,
     ) -> Generator[Record[Value], None, None]:
-        """Each shard's records come in order. With `shards_at_once`, those of files that need decoding take turns."""
+        """Each shard's records come in order. With `shards_at_once`, those of several shards take turns."""
 
         def process(load: Load) -> Record[Value]:
             return self.processor.process(load, scratch_of(load.shard))
@@ -139,7 +151,7 @@ class Pass(Generic[Value]):
         inputs = [extent.input for shard in shards for extent in shard.extents]
         readers = (cut_loads(shard, progress) for shard in shards)
         # A user's generator, or a pipe that may never answer, is read in this thread.
-        if threads > 1 and all(one.can_travel for one in inputs) and any(one.decoding != "none" for one in inputs):
+        if threads > 1 and all(one.can_travel for one in inputs):
             loads = take_turns(readers, shards_at_once)
         else:
             loads = (load for reader in readers for load in reader)
@@ -180,43 +192,64 @@ class Pass(Generic[Value]):
         self, shards: Sequence[Shard], folder: Location, threads: int, progress: Progress
     ) -> Generator[None, None, None]:
         """Yields for each shard, in order, when its checkpoint is there. One may end at a row that stops the job."""
-        stage = self.processor.stage
-        most_held = stage.batches_combined if isinstance(stage, CombiningStage) else 1
         writers = {shard.number: CheckpointWriter(checkpoint_at(folder, shard.number)) for shard in shards}
-        shard_of = {extent.number: shard.number for shard in shards for extent in shard.extents}
-        extents_left = Counter(shard_of.values())
-        held: dict[int, list[Record[Value]]] = defaultdict(list)
         awaited = deque(writers)
-        records = self.stream(shards, lambda shard: writers[shard.number], threads, progress, shards_at_once=threads)
+        committed = set()
+        records = self.stream(shards, lambda shard: writers[shard.number], threads, progress, _at_once(shards, threads))
+        combining_threads = threads if isinstance(self.processor.stage, CombiningStage) else 1
+        parts = map_ordered(self._combined, self._parts(shards, records), combining_threads)
         try:
-            for record in records:
-                if not record.events or not extents_left[number := shard_of[record.events[0].extent_number]]:
-                    continue
-                held[number].append(record)
-                is_stopped = bool(self._stopping_reasons(record))
-                extents_ended = sum(isinstance(event, ExtentRead) for event in record.events)
-                extents_left[number] = 0 if is_stopped else extents_left[number] - extents_ended
-                if not extents_left[number] or len(held[number]) == most_held:
-                    combined = self._combined(held.pop(number))
-                    writers[number].add(combined, combined.other_files)
-                if not extents_left[number]:
-                    writers[number].commit(is_complete=not is_stopped)
-                while awaited and not extents_left[awaited[0]]:
+            for part in parts:
+                writer = writers[part.shard_number]
+                for record in part.records:
+                    writer.add(record, record.other_files)
+                if part.is_last:
+                    writer.commit(is_complete=not part.is_stopped)
+                    committed.add(part.shard_number)
+                while awaited and awaited[0] in committed:
                     awaited.popleft()
                     yield
         finally:
+            parts.close()
             records.close()
             for writer in writers.values():
                 writer.discard()
 
-    def _combined(self, records: list[Record[Value]]) -> Record[Value]:
+    def _parts(self, shards: Sequence[Shard], records: Iterator[Record[Value]]) -> Iterator[_Part[Value]]:
         stage = self.processor.stage
-        values = [value for record in records for value in record.values]
+        most_held = stage.batches_combined if isinstance(stage, CombiningStage) else 1
+        shard_of = {extent.number: shard.number for shard in shards for extent in shard.extents}
+        extents_left = Counter(shard_of.values())
+        held: dict[int, list[Record[Value]]] = defaultdict(list)
+        for record in records:
+            if not record.events or not extents_left[number := shard_of[record.events[0].extent_number]]:
+                continue
+            held[number].append(record)
+            is_stopped = bool(self._stopping_reasons(record))
+            extents_ended = sum(isinstance(event, ExtentRead) for event in record.events)
+            extents_left[number] = 0 if is_stopped else extents_left[number] - extents_ended
+            if not extents_left[number] or len(held[number]) == most_held:
+                yield _Part(number, held.pop(number), not extents_left[number], is_stopped)
+
+    def _combined(self, part: _Part[Value]) -> _Part[Value]:
+        """With one record that stands for all of its own."""
+        stage = self.processor.stage
+        values = [value for record in part.records for value in record.values]
         if isinstance(stage, CombiningStage) and len(values) > 1:
             values = [stage.combine(values)]
-        events = [event for record in records for event in record.events]
-        return Record(events, values, [name for record in records for name in record.other_files])
+        events = [event for record in part.records for event in record.events]
+        other_files = [name for record in part.records for name in record.other_files]
+        return replace(part, records=[Record(events, values, other_files)])
 
     def _stopping_reasons(self, record: Record[Value]) -> set[str]:
         bad_rows = (bad_row for block in record.blocks for bad_row in block.bad_rows)
         return {bad_row.problem.reason for bad_row in bad_rows if _stops_the_job(bad_row.problem, self.on_error)}
+
+
+def _at_once(shards: Sequence[Shard], threads: int) -> int:
+    """How many shards take turns. Each has a reader, and a checkpoint that takes one write at a time.
+
+    With no more of them than are needed, the first ones end sooner, and the driver can start on their values.
+    """
+    is_decoded = any(extent.input.needs_decoding for shard in shards for extent in shard.extents)
+    return threads if is_decoded else math.ceil(threads / _WORKERS_FOR_EACH_READER)

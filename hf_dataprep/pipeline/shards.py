@@ -208,7 +208,7 @@ def _extents(inputs: Sequence[Input], will_read_again: bool) -> list[Extent]:
     def kept_blocks(one: Input) -> KeptBlocks | None:
         if _must_be_kept(one):
             return KeptBlocks(scratch().store_bytes)
-        return KeptBlocks(spare_scratch().store_if_room) if one.decoding == "slow" else None
+        return KeptBlocks(spare_scratch().store_if_room) if one.needs_decoding else None
 
     extents: list[Extent] = []
     offset = 0

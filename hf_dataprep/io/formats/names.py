@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from hf_dataprep.errors import DataprepError
 
-SLOW_COMPRESSIONS = ("gz", "gzip", "bz2", "xz")
-QUICK_COMPRESSIONS = ("zst", "zstd")  # about as quick as reading a copy
+_COMPRESSIONS = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
 
 WAT_FILE = "a WAT file, which holds a crawl's links and headers but no text. Fetch the crawl's WARC or WET files"
 ARC_FILE = "an ARC file, the forerunner of WARC. Convert it with warcio recompress"
@@ -71,13 +70,13 @@ def _suffixes(path: str) -> list[str]:
 
 def compression_of(path: str) -> str | None:
     suffixes = _suffixes(path)
-    return suffixes[-1] if suffixes and suffixes[-1] in SLOW_COMPRESSIONS + QUICK_COMPRESSIONS else None
+    return suffixes[-1] if suffixes and suffixes[-1] in _COMPRESSIONS else None
 
 
 def extension_of(path: str) -> str:
     """In lower case, and not counting that of a compression. It is empty where the name has none."""
     suffixes = _suffixes(path)
-    if suffixes and suffixes[-1] in SLOW_COMPRESSIONS + QUICK_COMPRESSIONS:
+    if suffixes and suffixes[-1] in _COMPRESSIONS:
         suffixes.pop()
     return suffixes[-1] if suffixes else ""
 

@@ -78,7 +78,7 @@ def line_runs(content: Iterator[bytes], has_quoted_newlines: bool = False) -> It
             held_bytes += len(data)
             cut = data.rfind(b"\n") + 1
             if cut and held_bytes >= blocks.BLOCK_BYTES:
-                run = b"".join([*held, memoryview(data)[:cut]])
+                run = b"".join([*held, data[:cut]])  # it releases the GIL only if each part is bytes
                 held = [data[cut:]]
                 held_bytes = len(held[0])
                 yield _LineRun(run, line)
