@@ -217,12 +217,14 @@ def _hash_runs(
             bit_lengths[lane] = 8 * length
             longest = max(longest, length)
 
-        compress(state, joined, block_starts, remaining, bit_lengths)
-        for _ in range(ONE_BLOCK, longest, 64):
+        while True:
+            compress(state, joined, block_starts, remaining, bit_lengths)
+            if longest <= ONE_BLOCK:
+                break
+            longest -= 64
             for lane in range(LANES):
                 block_starts[lane] += max(min(remaining[lane], 64), 0)  # never past the end of the run
                 remaining[lane] = max(remaining[lane] - 64, FINISHED)
-            compress(state, joined, block_starts, remaining, bit_lengths)
 
         for lane in range(LANES):
             total = np.int64(0)

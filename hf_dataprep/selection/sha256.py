@@ -19,7 +19,8 @@ from numba.extending import intrinsic
 
 from hf_dataprep.core.intrinsics import I8, I32, I64, Definition, Values, as_pointers, load, shuffle, store
 
-LANES = 16  # as many as a block has words, so that transposing is square
+_BLOCK_WORDS = 16
+LANES = 2 * _BLOCK_WORDS  # two registers of AVX-512: with one, each round would wait for the round before
 ONE_BLOCK = 55  # the most bytes that leave room in a block for the closing 0x80 and the length
 FINISHED = -9  # as a lane's remaining bytes: its state is kept as it is
 
@@ -29,6 +30,7 @@ INITIAL_STATE = tuple(isqrt(prime << 64) % 2**32 for prime in _PRIMES[:8])
 _ROUND_CONSTANTS = [int(prime ** (1 / 3) % 1 * 2**32) for prime in _PRIMES]
 
 _WORDS = ir.VectorType(I32, LANES)
+_BLOCK = ir.VectorType(I32, _BLOCK_WORDS)
 _BYTES = ir.VectorType(I8, 64)
 _FOUR_WORDS = ir.VectorType(I32, 4)
 _SIXTEEN_BYTES = ir.VectorType(I8, 16)
@@ -68,15 +70,16 @@ def compress(
         if _has_faster_instructions(context):
             _emit_x86_compress(context, emit, lanes)
         else:
-            _emit_compress(emit, lanes)
+            _emit_compress(context, emit, lanes)
         return context.get_dummy_value()
 
     return types.void(state, data, starts, remaining, bit_lengths), generate
 
 
-def _emit_compress(emit: ir.IRBuilder, lanes: _Lanes) -> None:
+def _emit_compress(context: BaseContext, emit: ir.IRBuilder, lanes: _Lanes) -> None:
     blocks = [_padded_block(emit, lanes, lane) for lane in range(LANES)]
-    words = _transpose(emit, blocks)  # now a vector holds the same word of every message
+    halves = zip(_transpose(emit, blocks[:_BLOCK_WORDS]), _transpose(emit, blocks[_BLOCK_WORDS:]), strict=True)
+    words = [shuffle(emit, *pair, range(LANES)) for pair in halves]  # each holds the same word of every message
 
     # A message's last block ends with its length.
     remaining = load(emit, lanes.remaining, I64(0), _WORDS)
@@ -84,7 +87,7 @@ def _emit_compress(emit: ir.IRBuilder, lanes: _Lanes) -> None:
     words[15] = emit.select(is_last, load(emit, lanes.bit_lengths, I64(0), _WORDS), words[15])
 
     before = [load(emit, lanes.state, I64(word * LANES), _WORDS) for word in range(8)]
-    after = _rounds(emit, before, words)
+    after = _rounds(context, emit, before, words)
     is_active = emit.icmp_signed(">", remaining, _WORDS(FINISHED))
     for word in range(8):
         store(emit, lanes.state, I64(word * LANES), emit.select(is_active, after[word], before[word]))
@@ -102,34 +105,54 @@ def _padded_block(emit: ir.IRBuilder, lanes: _Lanes, lane: int) -> ir.Value:
     padding = emit.select(emit.icmp_signed("==", positions, end), _BYTES(0x80), _BYTES(0))
     block = emit.select(emit.icmp_signed("<", positions, end), load(emit, lanes.data, start, _BYTES), padding)
     big_endian = shuffle(emit, block, block, [position ^ 3 for position in range(64)])
-    return emit.bitcast(big_endian, _WORDS)
+    return emit.bitcast(big_endian, _BLOCK)
 
 
 def _transpose(emit: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
     """Transpose 16 by 16 words: swap the off-diagonal quarters of squares with sides of 2, 4, 8 and 16."""
+    side = len(rows)
     for half in (1, 2, 4, 8):
-        upper = [LANES + column - half if column & half else column for column in range(LANES)]
-        lower = [LANES + column if column & half else column + half for column in range(LANES)]
+        upper = [side + column - half if column & half else column for column in range(side)]
+        lower = [side + column if column & half else column + half for column in range(side)]
         rows = [
-            shuffle(emit, rows[row & ~half], rows[row | half], lower if row & half else upper) for row in range(LANES)
+            shuffle(emit, rows[row & ~half], rows[row | half], lower if row & half else upper) for row in range(side)
         ]
     return rows
 
 
-def _rounds(emit: ir.IRBuilder, state: list[ir.Value], words: list[ir.Value]) -> list[ir.Value]:
-    """The state after the 64 rounds. The letters are the standard's."""
+def _rounds(context: BaseContext, emit: ir.IRBuilder, state: list[ir.Value], words: list[ir.Value]) -> list[ir.Value]:
+    """The state after the 64 rounds. They are a loop, since written out they overflow the cache of decoded code."""
+    table = ir.ArrayType(I32, len(_ROUND_CONSTANTS))(_ROUND_CONSTANTS)
+    constants = emit.bitcast(context.insert_unique_const(emit.module, ".sha256_rounds", table), I32.as_pointer())
+    first_state = _sixteen_rounds(emit, state, words, constants)
+    variables = [cgutils.alloca_once_value(emit, value) for value in first_state + words]
+    with cgutils.for_range_slice(emit, I64(16), I64(64), I64(16)) as (first_round, _):
+        values = [emit.load(variable) for variable in variables]
+        schedule = values[8:]
+        for t in range(16, 32):
+            sigma0 = _small_sigma(emit, schedule[t - 15], 7, 18, shift=3)
+            sigma1 = _small_sigma(emit, schedule[t - 2], 17, 19, shift=10)
+            schedule.append(_add(emit, schedule[t - 16], sigma0, schedule[t - 7], sigma1))
+        next_state = _sixteen_rounds(emit, values[:8], schedule[16:], emit.gep(constants, [first_round]))
+        for variable, value in zip(variables, next_state + schedule[16:], strict=True):
+            emit.store(value, variable)
+    return [emit.add(old, emit.load(new)) for old, new in zip(state, variables[:8], strict=True)]
+
+
+def _sixteen_rounds(
+    emit: ir.IRBuilder, state: list[ir.Value], words: list[ir.Value], constants: ir.Value
+) -> list[ir.Value]:
+    """The letters are the standard's."""
     a, b, c, d, e, f, g, h = state
-    for t, constant in enumerate(_ROUND_CONSTANTS):
-        if t >= 16:
-            sigma0 = _small_sigma(emit, words[t - 15], 7, 18, shift=3)
-            sigma1 = _small_sigma(emit, words[t - 2], 17, 19, shift=10)
-            words.append(_add(emit, words[t - 16], sigma0, words[t - 7], sigma1))
+    for t, word in enumerate(words):
+        constant = emit.insert_element(_WORDS(None), load(emit, constants, I64(t), I32), I32(0))
+        constant = shuffle(emit, constant, constant, [0] * LANES)
         choice = emit.xor(g, emit.and_(e, emit.xor(f, g)))
         majority = emit.or_(emit.and_(a, b), emit.and_(c, emit.or_(a, b)))
-        t1 = _add(emit, words[t], _WORDS(constant), h, choice, _big_sigma(emit, e, 6, 11, 25))
+        t1 = _add(emit, word, constant, h, choice, _big_sigma(emit, e, 6, 11, 25))
         t2 = _add(emit, _big_sigma(emit, a, 2, 13, 22), majority)
         a, b, c, d, e, f, g, h = emit.add(t2, t1), a, b, c, emit.add(d, t1), e, f, g
-    return [emit.add(old, new) for old, new in zip(state, (a, b, c, d, e, f, g, h), strict=True)]
+    return [a, b, c, d, e, f, g, h]
 
 
 def _add(emit: ir.IRBuilder, total: ir.Value, *terms: ir.Value) -> ir.Value:
@@ -140,7 +163,7 @@ def _add(emit: ir.IRBuilder, total: ir.Value, *terms: ir.Value) -> ir.Value:
 
 def _rotate(emit: ir.IRBuilder, words: ir.Value, bits: int) -> ir.Value:
     signature = ir.FunctionType(_WORDS, [_WORDS] * 3)
-    funnel_shift = cgutils.get_or_insert_function(emit.module, signature, "llvm.fshr.v16i32")
+    funnel_shift = cgutils.get_or_insert_function(emit.module, signature, f"llvm.fshr.v{LANES}i32")
     return emit.call(funnel_shift, [words, words, _WORDS(bits)])
 
 
