@@ -33,7 +33,7 @@ EngineName = Literal["kernel", "fastokens", "tokenizers"]
 _CHECK_EVERY_BYTES = 8 << 20
 _CHECKED_CHARACTERS = 1000
 _BATCH_CHARACTERS = 1 << 20
-_CHOICE = TwinChoice("tokenizer/segments.py", twin_speed=3e6, load_seconds=0.7, compile_seconds=8)
+_CHOICE = TwinChoice("tokenizer/segment_cache.py", twin_speed=3e6, load_seconds=0.7, compile_seconds=8)
 
 
 def flatten(lists: Sequence[Sequence[int]]) -> Flat:

@@ -37,6 +37,7 @@ from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.arrays import Bools
 from hf_dataprep.tokenizer.chunk_table import ChunkTable, Counts, parse_count
 from hf_dataprep.tokenizer.options import TrainOptions
+from hf_dataprep.tokenizer.segments import Cutter
 from hf_dataprep.tokenizer.splitting import split_texts
 
 _PLAIN_COLUMN = "text_chunk"
@@ -193,9 +194,23 @@ class CountChunks(CombiningStage[Batch, Counted]):
 
 
 def _count_texts(texts: pa.Array, pattern: str) -> Counts:
-    chunks = split_texts(*text_buffers(texts), pattern)
-    table = ChunkTable.for_text(len(chunks.bounds))
-    table.add(chunks.data, chunks.bounds)
+    data, offsets = text_buffers(texts)
+    rules = patterns.KERNEL_RULES.get(pattern)
+    if rules is None:
+        chunks = split_texts(data, offsets, pattern)
+        table = ChunkTable.for_text(len(chunks.bounds))
+        table.add(chunks.data, chunks.bounds)
+        return table.compact()
+
+    # Segments are far quicker to find than chunks, so only the distinct ones are split. That keeps the chunks' order.
+    bounds, _ = Cutter().cut(data, offsets, rules.is_gpt2)
+    segments = ChunkTable.for_text(len(bounds))
+    segments.add(data, bounds)
+    spellings = segments.data
+    spellings.flags.writeable = False  # as Arrow's is, or numba would compile its readers once more
+    chunks = split_texts(spellings, segments.bounds, pattern)
+    table = ChunkTable(len(segments))
+    table.add(chunks.data, chunks.bounds, np.repeat(segments.counts, np.diff(chunks.firsts)))
     return table.compact()
 
 

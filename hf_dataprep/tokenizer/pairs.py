@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hf_dataprep.core.intrinsics import prefetch
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.tokenizer.arrays import KEY, TIE, Bounds, Bytes, Int32s, Int64s, Records, drop_first, push
@@ -23,6 +24,7 @@ from hf_dataprep.tokenizer.arrays import KEY, TIE, Bounds, Bytes, Int32s, Int64s
 _MAX_CELLS = 700_000_000  # places, at most three for each cell, are numbered in 32 bits
 _NO_PAIR = 0
 _NUMBER_BITS = 0xFFFFFFFF
+_STRIDE = 32  # places whose memory is asked for before any is joined
 _MIX = 0x2545F4914F6CDD1D  # an odd number whose multiples look random
 
 _CELL = np.dtype([("pair", "i4"), ("chunk", "i4")], align=True)
@@ -101,6 +103,7 @@ class PairIndex:
             max_length=max_length or 2**62,
             totals=totals,
         )
+        self._waiting = np.empty((0, 2), np.int64)  # the heap's rows that the last round passed over, in order
         slots = np.zeros(2 << most_first_pairs.bit_length(), np.int32)
         _count_first_pairs(self._state, symbols, bounds, slots)
 
@@ -109,7 +112,8 @@ class PairIndex:
 
         Those leave the queue for good, whether or not they are merged.
         """
-        return [Candidate(*row) for row in _propose(self._state, limit).tolist()]
+        accepted, self._waiting = _propose(self._state, self._waiting, limit)
+        return [Candidate(*row) for row in accepted.tolist()]
 
     def counts(self, numbers: list[int]) -> list[int]:
         return self._state.pairs["count"][numbers].tolist()
@@ -195,9 +199,15 @@ def _count_first_pairs(state: _State, symbols: Bytes | Int32s, bounds: Bounds, s
 
 
 @kernel
-def _propose(state: _State, limit: int) -> Int64s:
-    """A row (number, left, right) for each pair that may be merged in this round."""
+def _propose(state: _State, waited: Int64s, limit: int) -> tuple[Int64s, Int64s]:
+    """A row (number, left, right) for each pair that may be merged in this round, and the queue's rows that must wait.
+
+    Most pairs wait for many rounds. They stay in order, so they are kept out of the heap, and come back as `waited`.
+    """
     heap = state.heap
+    cells = state.cells
+    pairs = state.pairs
+    symbols = state.symbols
     places = state.places
     totals = state.totals[0]
     totals.rounds += 1
@@ -206,23 +216,31 @@ def _propose(state: _State, limit: int) -> Int64s:
 
     accepted = np.empty((limit, 3), np.int64)
     waiting = np.empty((limit, 2), np.int64)
-    accepted_count = waiting_count = 0
-    while queued and accepted_count + waiting_count < limit:
-        key = heap[0, KEY]
-        tie = heap[0, TIE]
-        queued = drop_first(heap, queued)
+    accepted_count = waiting_count = taken = 0
+    while (queued or taken < len(waited)) and accepted_count + waiting_count < limit:
+        has_waited = taken < len(waited)
+        if has_waited and queued:
+            has_waited = (waited[taken, KEY], waited[taken, TIE]) < (heap[0, KEY], heap[0, TIE])
+        if has_waited:
+            key = waited[taken, KEY]
+            tie = waited[taken, TIE]
+            taken += 1
+        else:
+            key = heap[0, KEY]
+            tie = heap[0, TIE]
+            queued = drop_first(heap, queued)
         number = tie & _NUMBER_BITS
-        pair = state.pairs[number]
+        pair = pairs[number]
         if pair.count == 0:
             continue
         if pair.count != -key:  # it has lost places since it was queued, and perhaps its first one
-            while state.cells[places[pair.first]].pair != number:
+            while cells[places[pair.first]].pair != number:
                 pair.first += 1
             queued = push(heap, queued, -pair.count, _tie_break(places[pair.first], number))
             continue
 
-        left = state.symbols[pair.left]
-        right = state.symbols[pair.right]
+        left = symbols[pair.left]
+        right = symbols[pair.right]
         may_overlap = left.round_as_right == this_round or right.round_as_left == this_round
         if may_overlap:
             waiting[waiting_count] = (key, tie)
@@ -233,10 +251,10 @@ def _propose(state: _State, limit: int) -> Int64s:
         left.round_as_left = this_round
         right.round_as_right = this_round
 
-    for row in range(waiting_count):
-        queued = push(heap, queued, waiting[row, KEY], waiting[row, TIE])
+    for row in range(taken, len(waited)):
+        queued = push(heap, queued, waited[row, KEY], waited[row, TIE])
     totals.queued = queued
-    return accepted[:accepted_count]
+    return accepted[:accepted_count], waiting[:waiting_count]
 
 
 @kernel
@@ -252,10 +270,26 @@ def _width(inner_cell: int) -> int:
 
 
 @kernel
+def _ask_for_places(cells: Records, weights: Int64s, pairs: Records, places: Int32s, number: int) -> None:
+    """Have the processor fetch what joining a pair at these places will read. All of it lies far apart."""
+    for place in places:
+        prefetch(cells, np.uint64(max(place - 2, 0)))
+        prefetch(cells, np.uint64(place + 3))
+    for place in places:
+        if cells[place].pair == number:
+            prefetch(weights, np.uint64(cells[place].chunk))
+            prefetch(pairs, np.uint64(cells[place + _width(cells[place + 1].pair)].pair))
+            if place > 0:
+                prefetch(pairs, np.uint64(cells[place - _width(cells[place - 1].pair)].pair))
+
+
+@kernel
 def _merge(state: _State, number: int, new_symbol: int) -> None:
     """Join one pair at all its places. In `x a b y`, joining (a, b) turns (x, a) into (x, ab), and (b, y) likewise."""
     cells = state.cells
     pairs = state.pairs
+    symbols = state.symbols
+    weights = state.weights
     totals = state.totals
     merged = pairs[number]
     state.lengths[new_symbol] = state.lengths[merged.left] + state.lengths[merged.right]
@@ -263,10 +297,13 @@ def _merge(state: _State, number: int, new_symbol: int) -> None:
     first_new = totals[0].pairs  # a pair with a lower number was made by an earlier merge
     births = np.empty(2 * (merged.end - merged.first), np.int32)  # the places of the new pairs
     birth_count = 0
-    for place in state.places[merged.first : merged.end]:
+    places = state.places[merged.first : merged.end]
+    for index, place in enumerate(places):
+        if index % _STRIDE == 0:
+            _ask_for_places(cells, weights, pairs, places[index : index + _STRIDE], number)
         if cells[place].pair != number:
             continue
-        weight = state.weights[cells[place].chunk]
+        weight = weights[cells[place].chunk]
         right_place = place + _width(cells[place + 1].pair)
         right_width = _width(cells[right_place + 1].pair) if right_place + 1 < len(cells) else 1
         end = right_place + right_width
@@ -275,7 +312,7 @@ def _merge(state: _State, number: int, new_symbol: int) -> None:
         if place > 0 and cells[previous_place].pair != _NO_PAIR:
             lost = pairs[cells[previous_place].pair]
             lost.count -= weight
-            neighbour = state.symbols[lost.left]
+            neighbour = symbols[lost.left]
             if neighbour.pair_before_new < first_new:
                 neighbour.pair_before_new = _new_pair(pairs, totals, lost.left, new_symbol)
             cells[previous_place].pair = neighbour.pair_before_new
@@ -288,7 +325,7 @@ def _merge(state: _State, number: int, new_symbol: int) -> None:
         if cells[right_place].pair != _NO_PAIR:
             lost = pairs[cells[right_place].pair]
             lost.count -= weight
-            neighbour = state.symbols[lost.right]
+            neighbour = symbols[lost.right]
             if neighbour.pair_after_new < first_new:
                 neighbour.pair_after_new = _new_pair(pairs, totals, new_symbol, lost.right)
             cells[place].pair = neighbour.pair_after_new
