@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from hf_dataprep.cleaning.prose import is_grid, reads_as_code, without_code
 from hf_dataprep.cleaning.quality import Profile, looping
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.core.languages import UNKNOWN, Reading
+from hf_dataprep.core.workers import unlocked_cached_property
 from hf_dataprep.io.arrow import number_array
 from hf_dataprep.io.rows import NO_TEXT
 
@@ -119,7 +119,7 @@ class _Prose:
         self.has_language = np.array([bool(text) for text in self._texts], bool)
         self.is_judged = ~self.is_code & (texts.words.counts >= LEAST_WORDS)
 
-    @cached_property
+    @unlocked_cached_property
     def statistics(self) -> Scores:
         return statistics(self._texts, self.reading)
 
@@ -127,7 +127,7 @@ class _Prose:
     def repeated_shares(self) -> Scores:
         return self.statistics[:, STATISTICS.index("repeated runs of 10 characters")] ** 2
 
-    @cached_property
+    @unlocked_cached_property
     def ratings(self) -> Ratings:
         return Ratings.of(np.arange(len(self._texts)), self._texts, self.reading, self.statistics)
 

@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.core.cache import cache_folder
 from hf_dataprep.core.kernels import kernel
+from hf_dataprep.core.workers import unlocked_cached_property
 from hf_dataprep.errors import DataprepError
 
 UNKNOWN = "und"
@@ -36,7 +37,6 @@ _PART_OF |= {"fuv": "ff", "gug": "gn", "kik": "ki", "zxx": UNKNOWN}
 _LABELS_OF = {"no": ("no", "nn"), "nb": ("no",), "fil": ("tl",)}
 
 _LANES = 16
-_LOG_2 = float(np.log(2))
 _STEP = 1 / 16  # log probabilities are kept as bytes, in these steps below 0
 _RARE_COST = 2.5 / _STEP  # an n-gram is rare in a language if it costs this much more than the mean
 
@@ -90,7 +90,7 @@ class Reading:
         known, rare = _count_rare(self._ngrams, self._offsets, labels, model.costs, model.mean_costs + _RARE_COST)
         return rare / np.maximum(known, 1), 1 - known / np.maximum(np.diff(self._offsets), 1)
 
-    @cached_property
+    @unlocked_cached_property
     def _by_label(self) -> NDArray[np.float64]:
         return np.add.reduceat(self._chances, self._bounds[:-1]) / np.diff(self._bounds)[:, None]
 
@@ -197,24 +197,50 @@ def _score(
 ) -> NDArray[np.float32]:
     """As the library does: an n-gram weighs log(1 + its count), and the sum is divided by the root of the length."""
     scores = np.zeros((len(offsets) - 1, len(priors)), np.float32)
-    counts = np.zeros(len(costs), np.int32)
+    longest = 0
+    for excerpt in range(len(scores)):
+        longest = max(longest, offsets[excerpt + 1] - offsets[excerpt])
+    weights = np.empty(longest + 1, np.float32)  # by count
+    for count in range(len(weights)):
+        weights[count] = _STEP * np.log1p(count)
+    counts = np.zeros(len(costs) + 1, np.uint16)  # the last is for -1, and does not matter
+    distinct = np.zeros(longest + 4, np.int32)
+
     for excerpt in range(len(scores)):
         found = ngrams[offsets[excerpt] : offsets[excerpt + 1]]
-        for ngram in found:
-            if ngram >= 0:
-                counts[ngram] += 1
+        num_distinct = 0
+        for ngram in found:  # with no branch, since it could not be predicted
+            distinct[num_distinct] = ngram
+            num_distinct += (counts[ngram] == 0) & (ngram >= 0)
+            counts[ngram] += 1
+
+        # Taking four at once spares loads and stores. Those that fill the last four have a count of 0 by then.
+        distinct[num_distinct : num_distinct + 4] = distinct[0]
         total = scores[excerpt]
-        for ngram in found:
-            if ngram >= 0 and counts[ngram]:
-                weight = np.float32(_STEP * (_LOG_2 if counts[ngram] == 1 else np.log1p(counts[ngram])))
-                counts[ngram] = 0
-                for label in range(len(total)):
-                    total[label] -= weight * np.float32(costs[np.uint64(ngram), label])
+        for index in range(0, num_distinct, 4):
+            first, first_weight = _take_count(distinct[index], counts, weights)
+            second, second_weight = _take_count(distinct[index + 1], counts, weights)
+            third, third_weight = _take_count(distinct[index + 2], counts, weights)
+            fourth, fourth_weight = _take_count(distinct[index + 3], counts, weights)
+            for label in range(len(total)):
+                score = total[label] - first_weight * np.float32(costs[first, label])
+                score -= second_weight * np.float32(costs[second, label])
+                score -= third_weight * np.float32(costs[third, label])
+                total[label] = score - fourth_weight * np.float32(costs[fourth, label])
         if total[0]:  # with no n-gram, all labels stay alike
             scale = np.float32(1 / np.sqrt(len(found)))
             for label in range(len(total)):
                 total[label] = (total[label] + priors[label]) * scale
     return scores
+
+
+@kernel
+def _take_count(ngram: int, counts: NDArray[np.uint16], weights: NDArray[np.float32]) -> tuple[np.uint64, np.float32]:
+    """The n-gram as an index, and its weight. Its count is left at 0."""
+    index = np.uint64(ngram)
+    weight = weights[counts[index]]
+    counts[index] = 0
+    return index, weight
 
 
 @kernel
