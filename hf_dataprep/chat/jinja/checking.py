@@ -4,13 +4,10 @@ A fault is a bad row, and what the template left out is counted.
 """
 
 import json
-import operator
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
 from hf_dataprep.chat.jinja.answers import (
@@ -41,8 +38,7 @@ _LAST_WORD = "zqlast"
 _ENDING_LENGTH = 2000  # characters of a prompt
 
 
-@dataclass(frozen=True)
-class _Halves:
+class _Halves(NamedTuple):
     """A rendered chat, cut by its labels."""
 
     chat: Chat
@@ -50,10 +46,7 @@ class _Halves:
     is_tagged: bool
     learned: str
     unlearned: list[str]  # before each learned span, and after the last
-
-    @cached_property
-    def context(self) -> str:
-        return _BREAK.join(self.unlearned)
+    context: str  # all of those
 
     def all_text_of(self, turns: Sequence[Turn]) -> str:
         texts = [text for turn in turns for text in (turn.text, reasoning_of(turn), *map(str, turn.calls))]
@@ -66,12 +59,12 @@ def check_labels(chat: Chat, rendered: Rendered, stops: Stops, hide: Callable[[s
     With `is_tagged`, generation tags gave the spans. Those may leave out part of an answer on purpose.
     """
     text, spans = rendered
-    starts = [0, *(span.end for span in spans)]
-    ends = [*(span.start for span in spans), len(text)]
-    if any(span.start > span.end for span in spans) or any(map(operator.gt, starts, ends)):
+    bounds = [0, *chain.from_iterable(spans), len(text)]
+    if bounds != sorted(bounds):
         raise Unusable("wrong labels", f"The answers overlap, or are out of order. {_FIX}")
-    unlearned = [text[start:end] for start, end in zip(starts, ends, strict=True)]
-    halves = _Halves(chat, hide, is_tagged, _BREAK.join(text[start:end] for start, end in spans), unlearned)
+    pieces = [text[start:end] for start, end in pairwise(bounds)]
+    unlearned = pieces[::2]
+    halves = _Halves(chat, hide, is_tagged, _BREAK.join(pieces[1::2]), unlearned, _BREAK.join(unlearned))
 
     context_texts = _check_context_is_not_learned(halves)
     for turn in chat.turns:
@@ -91,6 +84,8 @@ def _count(text: str, within: str, enough: int = 1) -> int:
 
 
 def _texts(turn: Turn, halves: _Halves) -> list[str]:
+    if isinstance(turn.content, str):
+        return [halves.hide(text)] if (text := turn.content.strip()) else []
     texts = (part.text.strip() for part in turn.parts if part.kind != "reasoning")
     return [halves.hide(text) for text in texts if text]
 
@@ -102,12 +97,12 @@ def _stretches_of(text: str) -> list[str]:
 
 def _check_context_is_not_learned(halves: _Halves) -> list[str]:
     """Returns the system, user and tool texts."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for number, turn in enumerate(halves.chat.turns, start=1):
         if turn.role == ASSISTANT:
             continue
         for text in _texts(turn, halves):
-            seen[text] += 1  # two turns may say the same
+            seen[text] = seen.get(text, 0) + 1  # two turns may say the same
             if _count(text, halves.context, seen[text]) == seen[text]:
                 continue
             answers = halves.all_text_of([one for one in halves.chat.turns if one.role == ASSISTANT])
@@ -263,8 +258,9 @@ class BoundsCheck:
     def _starts_rightly(self, number: int, span: Span) -> bool:
         if number == 0 or span.start == 0:
             return True  # no prompt comes before it
-        if any(self._follows(ending, number, span) for ending in self.usual_endings):
-            return True
+        for ending in self.usual_endings:
+            if self._follows(ending, number, span):
+                return True
         prompt = self.renderer.prompt(self.messages[:number])
         # No seam lies before the last turn's own words, and one there could match by chance.
         places = [prompt.rfind(text) for text in _message_texts(self.messages[number - 1])]

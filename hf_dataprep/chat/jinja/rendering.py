@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
 from types import BuiltinMethodType
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -30,10 +30,10 @@ _ANSWER_END = "\U0010fdfe"
 _FIRST_FOR_TEMPLATES = 0x10FE00
 _FIRST_FOR_USERS = 0x10FF00
 _RESERVED = re.compile(f"[{_ANSWER_START}{_ANSWER_END}\U0010fe00-\U0010fffd]")
+_RESERVED_FIRST_BYTE = 0xF4  # in UTF-8. It is far quicker to look for
 
 _NEVER_MATCHES = "(?!)"
-
-Value = TypeVar("Value")
+_USUAL_WORDS = ("role", "content", "system", "user", "assistant")  # most of the strings in messages
 
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
@@ -104,7 +104,8 @@ class Renderer:
         }
         try:
             # `render` would copy the globals in again, which takes as long as a short template does.
-            return "".join(template.root_render_func(template.new_context(variables, shared=True)))
+            context = Context(template.environment, variables, template.name, template.blocks)
+            return "".join(template.root_render_func(context))
         except Exception as error:  # a template can raise anything
             raise Unusable("refused by the chat template", f"It says: {str(error)[:200].rstrip('.')}.") from None
 
@@ -260,29 +261,31 @@ class SpecialTokens:
     """
 
     def __init__(self, tokens: Collection[str], allowed: Collection[str] = ()) -> None:
-        self.pattern = any_token_pattern(tokens)
+        self._splitter = re.compile(f"({any_token_pattern(tokens).pattern})")
         self._hidden_pattern = any_token_pattern([token for token in tokens if token not in allowed])
 
         initials = sorted({token[0] for token in tokens})
-        self._for_templates = {initial: chr(_FIRST_FOR_TEMPLATES + n) for n, initial in enumerate(initials)}
+        for_templates = {initial: chr(_FIRST_FOR_TEMPLATES + n) for n, initial in enumerate(initials)}
+        self._private_spellings = {token: for_templates[token[0]] + token[1:] for token in tokens}
         self._for_users = {initial: chr(_FIRST_FOR_USERS + n) for n, initial in enumerate(initials)}
+        self._plain_words = [word for word in _USUAL_WORDS if not self._hidden_pattern.search(word)]
 
     def private_spelling(self, token: str) -> str:
         """How a template's own token is spelled for tokenizing."""
-        return self._for_templates[token[0]] + token[1:]
+        return self._private_spellings[token]
 
-    def hide(self, value: Value) -> Value:
+    def hide(self, value: Any) -> Any:
         """A copy of users' data in which no text, at any depth, holds a special token."""
         if isinstance(value, str):
-            return cast(Value, self.hide_in_text(value))
-        if isinstance(value, dict | Mapping):  # `dict` comes first as its check is much the faster
-            return cast(Value, {self.hide(key): self.hide(item) for key, item in value.items()})
-        if isinstance(value, list | tuple):
-            return cast(Value, [self.hide(item) for item in value])
+            return value if value in self._plain_words else self.hide_in_text(value)
+        if isinstance(value, (list, tuple)):
+            return list(map(self.hide, value))
+        if isinstance(value, (dict, Mapping)):  # `dict` comes first as its check is much the faster
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
         return value
 
     def hide_in_text(self, text: str) -> str:
-        if not text.isascii() and _RESERVED.search(text):
+        if not text.isascii() and _RESERVED_FIRST_BYTE in text.encode(errors="ignore") and _RESERVED.search(text):
             raise Unusable("reserved character", "It holds a private character from U+10FDFD up. Remove it.")
         while self._hidden_pattern.search(text):  # hiding one token can uncover another that overlaps it
             text = self._hidden_pattern.sub(self._hidden_spelling, text)
@@ -294,7 +297,9 @@ class SpecialTokens:
 
     def for_tokenizing(self, rendered: str) -> str:
         """Give the template's tokens their private spellings, and users' text its own back."""
-        text = self.pattern.sub(lambda match: self.private_spelling(match[0]), rendered)
+        pieces = self._splitter.split(rendered)
+        pieces[1::2] = map(self._private_spellings.__getitem__, pieces[1::2])
+        text = "".join(pieces)
         for initial, stand_in in self._for_users.items():
             text = text.replace(stand_in, initial)
         return text

@@ -160,7 +160,7 @@ class JinjaTemplate:
 
     def __getstate__(self) -> dict[str, object]:
         """Without what was learned of the template on first use."""
-        return {name: value for name, value in vars(self).items() if name not in vars(type(self))}
+        return {name: value for name, value in vars(self).copy().items() if name not in vars(type(self))}
 
     @cached_property
     def _plain_renderer(self) -> Renderer:
@@ -261,7 +261,7 @@ class JinjaTemplate:
         """Generation tags decide where there are any. Otherwise the prompts and the stops do."""
         text = tagged.text
         answers = [turn for turn in chat.turns if turn.role == ASSISTANT]
-        tagged_spans = through_their_stops(tagged, self._stops)
+        tagged_spans = through_their_stops(tagged, self._stops) if tagged.spans else []
         if tagged_spans and all(map(is_learned_whole, answers)):
             text, tagged_spans[-1] = with_final_stop(text, tagged_spans[-1], answers[-1], self._stops)
             return Rendered(text, tagged_spans)
