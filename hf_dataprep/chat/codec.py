@@ -40,6 +40,10 @@ _ALWAYS_ENCODED = 1_000_000  # characters
 _VERSION = 6  # raise this when results change
 
 
+class NeedsScratch(Exception):
+    """A row has pictures, and there is nowhere to put them."""
+
+
 class InputRows(NamedTuple):
     """Rows from one input, by their positions in a batch."""
 
@@ -151,6 +155,11 @@ class ChatCodec:
         return self._reader.reads_media is not False and (self.layout.has_markers or self.layout.is_pixtral)
 
     @property
+    def is_light(self) -> bool:
+        """Whether it has a template, and another process can load it without transformers."""
+        return self._built_template is not None and self._built_template.serialized is not None
+
+    @property
     def _template(self) -> Template[Any]:
         if self._built_template is None:
             raise DataprepError(NO_TEMPLATE)
@@ -183,19 +192,22 @@ class ChatCodec:
             return False
         return self._expects_media or not {*MEDIA_COLUMNS, ENCODED_IMAGES}.isdisjoint(columns)
 
-    def encode_gradually(self, given: InputRows, scratch: Scratch) -> Iterator[EncodedRows]:
-        """A thousand rows at a time, so that the caller can set each lot aside. Pictures go to `scratch`."""
+    def encode_gradually(self, given: InputRows, scratch: Scratch | None) -> Iterator[EncodedRows]:
+        """A thousand rows at a time, so that the caller can set each lot aside. Pictures go to `scratch`.
+
+        Without one, a row that may have pictures raises `NeedsScratch` before any is opened.
+        """
         rows = given.tidied(self._reader)
         while lot := dict(islice(rows, ROWS_AT_ONCE)):
             yield self._encode_rows(lot, MediaReader(self._media, given.folder), scratch)
 
-    def _encode_rows(self, rows: Mapping[int, Row], files: MediaReader, scratch: Scratch) -> EncodedRows:
+    def _encode_rows(self, rows: Mapping[int, Row], files: MediaReader, scratch: Scratch | None) -> EncodedRows:
         encoded = EncodedRows(media_folders=files.folders_read, media_files=files.files_sought)
         ready: dict[int, _ReadyChat] = {}
         for position, row in rows.items():
             try:
                 if is_encoded(row, self._reader.messages_column):
-                    sequence = read_encoded(row, scratch, self.layout, self._num_ids)
+                    sequence = read_encoded(row, _needed(scratch), self.layout, self._num_ids)
                     may_be_cut = self._limits.overflow == "split" and not sequence.pictures
                     encoded.sequences[position] = self._checked(sequence, may_be_cut, encoded)
                 else:
@@ -221,14 +233,15 @@ class ChatCodec:
         hints = label_hints(unencoded, self._reader.label_column)
         return replace(encoded, sequences=dict(sorted(encoded.sequences.items())), label_hints=hints)
 
-    def _prepare(self, row: Row, files: MediaReader, scratch: Scratch) -> _ReadyChat:
+    def _prepare(self, row: Row, files: MediaReader, scratch: Scratch | None) -> _ReadyChat:
         chat = self._reader.read(row, self._expects_media)
         if self._learn == "last":
             chat = chat.with_last_answer_learned()
-        media = [self._place(medium, files, scratch) for turn in chat.turns for medium in turn.media]
-        if any(self._spelled_out.search(turn.text) for turn in chat.turns):
+        media = [self._place(medium, files, _needed(scratch)) for turn in chat.turns for medium in turn.media]
+        texts = [turn.text for turn in chat.turns]
+        if any(map(self._spelled_out.search, texts)):
             chat.notes.add(_SPELLED_OUT)
-        is_huge = _characters(chat) > self._most_characters  # encoding it could take gigabytes
+        is_huge = sum(map(len, texts)) > self._most_characters  # encoding it could take gigabytes
         return _ReadyChat(chat, media, None if is_huge else self._template.draft(chat))
 
     def _place(self, medium: Media, files: MediaReader, scratch: Scratch) -> _PlacedMedium:
@@ -327,8 +340,8 @@ class ChatCodec:
         """Refuse a sequence that does not fit, or that teaches nothing, and count its tokens in `encoded`."""
         fault = None if may_be_long else self._excess(sequence)
         ids = sequence.signed_ids
-        # The last token is nearly always learned, which spares a look at the others.
-        if not fault and not (len(ids) > 0 and (ids[-1] >= 0 or ids.max() >= 0)):
+        # One of the last tokens is nearly always learned, which spares a look at the others.
+        if not fault and not (len(ids) > 0 and (max(ids[-3:].tolist()) >= 0 or ids.max() >= 0)):
             fault = Unusable("nothing to learn", "Every answer has weight 0.", is_expected=True)
         if fault:
             encoded.tokens_left_out[fault.problem.reason] += len(ids)
@@ -350,6 +363,12 @@ class ChatCodec:
             return Unusable(reason, detail, is_expected=True)
         fix = 'Raise that, or use `overflow="split"` or `overflow="truncate"`.'
         return Unusable(reason, f"{detail} {fix}", is_expected=True, is_fatal=True)
+
+
+def _needed(scratch: Scratch | None) -> Scratch:
+    if scratch is None:
+        raise NeedsScratch
+    return scratch
 
 
 def _characters(chat: Chat) -> int:

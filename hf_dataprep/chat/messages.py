@@ -15,7 +15,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,6 +160,15 @@ class EncodedSequence:
     notes: set[str] = field(default_factory=set)  # what encoding changed, for the report
     is_document: bool = False  # then it may be cut anywhere, however short it is
     cuts: tuple[int, ...] = ()  # where each later window starts, in a chat that was split. Each is packed on its own
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Worker processes send very many, and NumPy is slow to pickle a small array."""
+        others = (self.pictures, self.tiles, self.group, self.notes, self.is_document, self.cuts)
+        return _sequence_of, (self.signed_ids.astype(np.int32, copy=False).tobytes(), *others)
+
+
+def _sequence_of(signed_ids: bytes, *others: Any) -> EncodedSequence:
+    return EncodedSequence(np.frombuffer(signed_ids, np.int32), *others)
 
 
 def input_ids_of(signed_ids: SignedIds) -> NDArray[np.int32]:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from hf_dataprep.chat.codec import ROWS_AT_ONCE, ChatCodec, EncodedRows, InputRo
 from hf_dataprep.chat.encoded_rows import is_encoded
 from hf_dataprep.chat.messages import first_present
 from hf_dataprep.chat.mistral.versions import tekken_header
+from hf_dataprep.chat.processes import ChatProcesses
 from hf_dataprep.chat.template_choice import NO_TEMPLATE, TemplateChoice, load_for_encoding
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row
@@ -66,6 +68,7 @@ class RowCodec:
 
         self._plain: PlainCodec | None = None
         self._chat: ChatCodec | None = None
+        self._processes: ChatProcesses | None = None
         self._built_at_once: list[PlainCodec | ChatCodec] = []
         if plan.end_token or not {"documents", "encoded documents", "completions"}.isdisjoint(expected_kinds):
             self._built_at_once.append(self.plain)
@@ -122,9 +125,19 @@ class RowCodec:
         is_whole = self._plain and self._chat
         return vars(self) | {"_tokenizer": None if is_whole else load_for_encoding(self._tokenizer)}
 
+    @contextmanager
+    def with_processes(self, num_bytes: int) -> Iterator[None]:
+        """While it lasts, chats may be encoded in worker processes. `num_bytes` is their size, as far as is known."""
+        with closing(ChatProcesses(num_bytes)) as self._processes:
+            try:
+                yield
+            finally:
+                self._processes = None
+
     def warm_up(self) -> None:
         for codec in self._built_at_once:
-            codec.warm_up()
+            if not (self._processes and codec is self._chat):  # it may never encode a chat here
+                codec.warm_up()
 
     def encode_gradually(self, given: InputRows, reading: Reading, scratch: Scratch) -> Iterator[EncodedRows]:
         """Some rows at a time and in order, so that the caller can set each lot aside."""
@@ -179,7 +192,8 @@ class RowCodec:
         if reading.usual_kind != "chats" and not self.chat.template_name:
             yield EncodedRows(problems={position: _STRAY_CHAT for position in given.rows if not has_ids[position]})
             given = given._replace(rows={position: row for position, row in given.rows.items() if has_ids[position]})
-        for encoded in self.chat.encode_gradually(given, scratch):
+        encode_gradually = self._processes.encode_gradually if self._processes else ChatCodec.encode_gradually
+        for encoded in encode_gradually(self.chat, given, scratch):
             if self._is_concatenating:
                 for position, sequence in encoded.sequences.items():
                     if sequence.pictures or not has_ids[position]:

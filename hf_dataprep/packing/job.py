@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -131,8 +132,11 @@ def pack(options: PackOptions) -> Packed:
         collator = hd.PackedCollator(tokenizer, model=model)
         trainer = Trainer(model, train_dataset=packed.dataset, data_collator=collator)
     """
-    opened = _open(options, options.runner)
-    splits, tables = opened.pack()
+    runner = options.runner
+    opened = _open(options, runner)
+    has_threads = runner.threads > 1 and not runner.is_ray
+    with opened.codec.with_processes(_bytes_of_chats(opened)) if has_threads else nullcontext():
+        splits, tables = opened.pack()
     report = pack_report(opened, splits, _settings(options, opened, splits))
     inputs = [*opened.corpus.locations, *options.named_locations(), *named_locations(opened.media_folders)]
     chat_format = opened.codec.chat.chat_format if "chats" in opened.kinds else None
@@ -143,6 +147,14 @@ def pack(options: PackOptions) -> Packed:
 def _open(options: PackOptions, runner: Runner) -> OpenCorpus:
     packer = Packer(options.tokenizer, template_of(options), media_of(options), plan_of(options, options.max_length))
     return packer.open(options.chats, runner)
+
+
+def _bytes_of_chats(opened: OpenCorpus) -> int:
+    """Of the inputs that are sure to be encoded whole, which those of a mix are not."""
+    if opened.plan.mix.entries:
+        return 0
+    inputs = zip(opened.corpus.inputs, opened.readings, strict=True)
+    return sum(one.size or 0 for one, reading in inputs if opened.codec.resolve(reading.usual_kind) == "chats")
 
 
 def _settings(options: PackOptions, opened: OpenCorpus, splits: Splits) -> dict[str, object]:
@@ -269,7 +281,8 @@ def _sources(splits: Splits, mix: Mix) -> list[dict[str, object]]:
     validation = splits.by_entry(splits.validation.rows, splits.validation.lengths) if splits.validation else {}
     if mix.is_by_tokens:
         encoded = splits.by_entry(store.rows, store.lengths)
-        epochs = {name: tokens[name] / (encoded[name] - held_out[name]) for name in tokens}
+        unseen = splits.tokens_unseen
+        epochs = {name: tokens[name] / (encoded[name] + unseen.get(name, 0) - held_out[name]) for name in tokens}
     else:  # the rows that were not drawn may never have been encoded, so rows are what can be counted
         drawn = splits.by_entry(store.rows[splits.drawn.numbers], np.ones(len(splits.drawn.numbers), np.int64))
         held_out_rows = splits.by_entry(store.rows[splits.held_out], np.ones(len(splits.held_out), np.int64))
@@ -287,6 +300,7 @@ def _sources(splits: Splits, mix: Mix) -> list[dict[str, object]]:
             "share": tokens[name] / total,
             "share_asked": shares_asked.get(name),
             "epochs": epochs[name],
+            "epochs_are_estimated": name in splits.tokens_unseen,
             "validation_tokens": validation.get(name, 0),
         }
         for name in tokens
@@ -335,9 +349,10 @@ def _summary_lines(report: Report) -> list[str]:
         f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
     )
     for source in report["sources"] or ():
-        lines.append(
-            f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {source['epochs']:.2f} epochs"
-        )
+        epochs = f"{source['epochs']:.2f} epochs"
+        if source["epochs_are_estimated"]:
+            epochs = f"about {source['epochs']:.2g} epochs (only a random part was encoded)"
+        lines.append(f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {epochs}")
     if validation := report["validation"]:
         lines.append(f"Validation: {_count(validation['packs'], 'pack')}, from {_count(validation['rows'], 'row')}")
     return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
