@@ -1,16 +1,19 @@
-"""`Filter`, and what it takes to run one that a user wrote: finding it, checking it, and sending it to Ray."""
+"""`Filter`, and what it takes to run one that a user wrote: finding it, checking it, and sending it to workers."""
 
 import io
+import logging
 import math
 import os
+import pickle
 import re
 import sys
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import cache, cached_property, partial
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -23,9 +26,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.words import Hashes, hash_words
+from hf_dataprep.cleaning.words import locate_words
+from hf_dataprep.core.processes import Copies, Failure
 from hf_dataprep.errors import DataprepError, first_line, suggest
 from hf_dataprep.io.arrow import number_array
+
+logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 Scores: TypeAlias = NDArray[np.float64]
@@ -33,6 +39,7 @@ Scores: TypeAlias = NDArray[np.float64]
 _PACKAGE = "hf_dataprep"
 _MODULE_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
 _TURNS = threading.Lock()  # one for all filters, since two may share a model
+_MOST_SECONDS_WAITED = 0.5  # for turns, by all threads together. Starting a process takes about as long
 
 
 class Texts:
@@ -40,7 +47,8 @@ class Texts:
 
     def __init__(self, array: pa.Array) -> None:
         self.array = array
-        self.words = hash_words(array)
+        self.located_words = locate_words(array)
+        self.words = self.located_words.scrambled()
         self.is_kept = np.ones(len(array), bool)  # by the filters so far
         self._derived: dict[object, Any] = {}
 
@@ -48,13 +56,6 @@ class Texts:
         """`derive(self)`, worked out for the first who asks."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
-        derived: Value = self._derived[derive]
-        return derived
-
-    def from_words(self, derive: Callable[[Hashes], Value]) -> Value:
-        """`derive(words)`, worked out once for all who ask."""
-        if derive not in self._derived:
-            self._derived[derive] = derive(self.words)
         derived: Value = self._derived[derive]
         return derived
 
@@ -68,11 +69,14 @@ class Filter:
         column: If set, the kept rows get their score in a new column of this name.
         figure: What the score measures, in a few words, for the summary and the card.
         is_thread_safe: Whether several threads may be in `score` at once. By default they take turns.
+        may_be_copied: Whether each worker may run a copy in a process of its own, so that Python code uses every core.
+            What a copy changes, in itself or in your variables, is lost.
 
     Example:
         class Shouting(hd.Filter):
             reason = "shouting"
             most = 0.5
+            may_be_copied = True
 
             def score(self, texts):
                 return [sum(map(str.isupper, text)) / len(text) for text in texts]
@@ -86,6 +90,7 @@ class Filter:
     column: str | None = None
     figure: str | None = None  # a filter of ours that has none is not listed among the limits
     is_thread_safe = False
+    may_be_copied = False
 
     def score(self, texts: list[str]) -> Sequence[float]:
         """A number for each text. These have passed the earlier filters, so each has a word in it."""
@@ -142,36 +147,30 @@ class UsersFilter(Filter):
         self.is_thread_safe = given.is_thread_safe
         self._given: Filter | bytes = given  # packed, on its way to Ray's workers
         self._key = given.cache_key() if type(given).__module__.startswith(f"{_PACKAGE}.") else None
+        self._mending = "Mend its `score`." if self._key is None else "Try another `device`."
+        self._copies = _FilterCopies(given, self._mending) if given.may_be_copied else None
 
     def cache_key(self) -> object:
         """A user's code may read any file, model or server, so no work that ran it is ever reused."""
         return uuid.uuid4().hex if self._key is None else [self._key, self.reason, self.most, self.least, self.column]
 
     def score(self, texts: list[str]) -> Sequence[float]:
-        subject = f"The filter {self.name}"
-        with nullcontext() if self.is_thread_safe else _TURNS:
-            given = self._unpacked()
-            with _failing_briefly(subject, "Mend its `score`." if self._key is None else "Try another `device`."):
-                answer = given.score(list(texts))
-                answer = list(answer) if isinstance(answer, Iterator) else answer
-
-        fix = "Its `score` must return one number for each text."
-        try:
-            scores = np.asarray(answer, np.float64)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise DataprepError(f"{subject} did not return numbers: {first_line(error)}. {fix}") from None
-        if scores.shape != (len(texts),):
-            returned = f"{len(scores):,} scores" if scores.ndim == 1 else f"{answer!r:.60}"
-            raise DataprepError(f"{subject} returned {returned} for {len(texts):,} texts. {fix}")
-        if np.isnan(scores).any():
-            text = texts[int(np.isnan(scores).argmax())]
-            raise DataprepError(f"{subject} returned NaN or None for the text {text[:60]!r}. {fix}")
+        scores = self._copies.score(texts) if self._copies else None
+        if scores is None:
+            with nullcontext() if self.is_thread_safe else _TURNS:
+                scores = _checked_scores(self._unpacked(), self._mending, texts)
         return list(scores)
 
+    def close(self) -> None:
+        if self._copies:
+            self._copies.close()
+
     def __getstate__(self) -> dict[str, object]:
-        """Only the Ray engine asks for it."""
+        """Only the Ray engine asks for it. Its workers are processes already."""
+        from ray import cloudpickle
+
         with _failing_briefly(f"Sending the filter {self.name} to Ray", "Make such objects when `score` needs them."):
-            return vars(self) | {"_given": _packed(self._given)}
+            return vars(self) | {"_given": _packed(self._given, cloudpickle), "_copies": None}
 
     def _unpacked(self) -> Filter:
         if not isinstance(self._given, bytes):
@@ -182,6 +181,99 @@ class UsersFilter(Filter):
             given: Filter = cloudpickle.loads(self._given)
         self._given = given
         return given
+
+
+class _FilterCopies:
+    """A filter that `may_be_copied`. It stays in this process until threads have waited for it long enough."""
+
+    def __init__(self, given: Filter, mending: str) -> None:
+        import cloudpickle
+
+        self._given = given
+        self._mending = mending
+        self._seconds_waited = 0.0
+        self._has_failed = False
+        self._copies: Copies | None = None
+        try:  # now, before `score` has loaded anything into it
+            self._copies = Copies(partial(_scores_of_copy, _packed(given, cloudpickle), mending))
+        except Exception as error:
+            self._give_up(f"{type(error).__name__}: {first_line(error)}")
+
+    def score(self, texts: list[str]) -> Scores | None:
+        """None if the filter itself is to do it."""
+        if self._has_failed or not self._copies:
+            return None
+        if self._takes_a_turn():
+            try:
+                return _checked_scores(self._given, self._mending, texts)
+            finally:
+                _TURNS.release()
+
+        scores: Scores | Failure = self._copies.call(texts)
+        if not isinstance(scores, Failure):
+            return scores
+        if scores.kind == "crashed":
+            raise DataprepError(
+                f"The filter {type(self._given).__name__} ended its worker process, with {scores.message}. "
+                "If memory ran out, lower `workers`, or unset its `may_be_copied`."
+            )
+        with _TURNS:  # a fault of its own is raised here as usual, with its traceback
+            own_scores = _checked_scores(self._given, self._mending, texts)
+            self._give_up(scores.message)
+        return own_scores
+
+    def _takes_a_turn(self) -> bool:
+        patience = _MOST_SECONDS_WAITED - self._seconds_waited
+        if patience <= 0:
+            return False
+        if _TURNS.acquire(blocking=False):
+            return True
+        started = time.monotonic()
+        has_turn = _TURNS.acquire(timeout=patience)
+        waited = time.monotonic() - started
+        self._seconds_waited += waited
+        return has_turn
+
+    def _give_up(self, cause: str) -> None:
+        if not self._has_failed:
+            name = type(self._given).__name__
+            logger.warning(f"The filter {name} runs in this process alone, since a copy of it fails: {cause}")
+        self._has_failed = True
+        self.close()
+
+    def close(self) -> None:
+        if self._copies:
+            self._copies.close()
+
+
+def _scores_of_copy(packed: bytes, mending: str, texts: list[str]) -> Scores:
+    return _checked_scores(_copy_of(packed), mending, texts)
+
+
+@cache
+def _copy_of(packed: bytes) -> Filter:
+    given: Filter = pickle.loads(packed)
+    return given
+
+
+def _checked_scores(given: Filter, mending: str, texts: list[str]) -> Scores:
+    subject = f"The filter {type(given).__name__}"
+    with _failing_briefly(subject, mending):
+        answer = given.score(list(texts))
+        answer = list(answer) if isinstance(answer, Iterator) else answer
+
+    fix = "Its `score` must return one number for each text."
+    try:
+        scores = np.asarray(answer, np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataprepError(f"{subject} did not return numbers: {first_line(error)}. {fix}") from None
+    if scores.shape != (len(texts),):
+        returned = f"{len(scores):,} scores" if scores.ndim == 1 else f"{answer!r:.60}"
+        raise DataprepError(f"{subject} returned {returned} for {len(texts):,} texts. {fix}")
+    if np.isnan(scores).any():
+        text = texts[int(np.isnan(scores).argmax())]
+        raise DataprepError(f"{subject} returned NaN or None for the text {text[:60]!r}. {fix}")
+    return scores
 
 
 def check_filters(given: GivenFilter | Sequence[GivenFilter]) -> list[GivenFilter]:
@@ -210,7 +302,7 @@ def loaded_filters(filters: Sequence[GivenFilter]) -> Iterator[list[UsersFilter]
             if isinstance(one, type):
                 with _failing_briefly(f"Making the filter {one.__name__}", "Mend it, or give its arguments defaults."):
                     one = one()
-            loaded.append(UsersFilter(one))
+            loaded.append(stack.enter_context(closing(UsersFilter(one))))
         yield loaded
 
 
@@ -332,11 +424,13 @@ def _import_root(module: object) -> Path | None:
     return next(iter(Path(file).parents[depth:]), None)
 
 
-def _packed(given: object) -> bytes:
-    """With its code, and that of the modules in the same folders, since Ray's workers may not have those files."""
-    from ray import cloudpickle
+def _packed(given: object, cloudpickle: ModuleType) -> bytes:
+    """With its code, and that of the modules in the same folders, since Ray's workers may not have those files.
 
-    class Pickler(cloudpickle.Pickler):
+    Ray has a `cloudpickle` of its own, which also knows Ray's objects.
+    """
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
         def reducer_override(self, value: object) -> object:
             if isinstance(value, cached_property):  # in Python 3.11 it holds a lock, which cannot be sent
                 return cached_property, (value.func,), {"attrname": value.attrname}

@@ -1,6 +1,7 @@
 """A user's own filter: from Python, a command and a recipe."""
 
 import json
+import os
 import sys
 import threading
 import time
@@ -115,6 +116,57 @@ def test_threads_take_turns(tmp_path, small_blocks):
 
     file = write_rows(tmp_path / "rows.jsonl", [{"text": text} for text in prose(60)])
     assert len(hd.clean(file, filters=[changed(score=score)], workers=4).indices) == 60
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("hf_dataprep.cleaning.filters._MOST_SECONDS_WAITED", 0)
+
+
+def process_ids(texts):
+    return [os.getpid()] * len(texts)
+
+
+def test_only_a_filter_that_may_be_copied_and_is_waited_for_leaves_the_process(small_blocks, monkeypatch):
+    def score(self, texts):
+        time.sleep(0.05)
+        return process_ids(texts)
+
+    def scorers(**options):
+        mine = changed(score=score, most=1e9, may_be_copied=options.pop("may_be_copied"))
+        return set(hd.clean([{"text": text} for text in prose(8)], filters=mine, **options).dataset["capitals"][:])
+
+    monkeypatch.setattr("hf_dataprep.cleaning.filters._MOST_SECONDS_WAITED", 0.01)
+    assert scorers(may_be_copied=False, workers=2) == scorers(may_be_copied=True, workers=1) == {os.getpid()}
+    copies = scorers(may_be_copied=True, workers=2) - {os.getpid()}
+    assert 1 <= len(copies) <= 2
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(copies.pop()), 0)
+
+
+def test_a_copy_of_a_named_filter_has_the_files_beside_it(project, impatient, caplog):
+    (project / "secret_rules.py").write_text(BANNED.replace("most = 0", "most = 0\n    may_be_copied = True"))
+    command("clean rows.jsonl --filter secret_rules:Banned --out out")
+    assert kept_ids("out") == [0, 5]
+    assert "this process alone" not in caplog.text and not (project / "__pycache__").exists()
+
+
+def test_a_filter_that_cannot_be_copied_stays_with_a_warning(impatient, caplog):
+    mine = changed(may_be_copied=True, lock=threading.Lock())
+    assert hd.clean(ROWS, filters=mine).indices.tolist() == [0, 5]
+    assert "The filter Mine runs in this process alone" in caplog.text and "lock" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("score", "message"),
+    [
+        (lambda *_: 1 / 0, r"The filter Mine raised ZeroDivisionError at test_filters.py, line \d+"),
+        (lambda *_: os._exit(3), "The filter Mine ended its worker process, with status 3"),
+    ],
+)
+def test_a_faulty_copy_gets_a_short_error(impatient, score, message):
+    with pytest.raises(hd.DataprepError, match=message):
+        hd.clean(ROWS, filters=changed(score=score, may_be_copied=True))
 
 
 @pytest.mark.parametrize(
