@@ -27,13 +27,20 @@ from hf_dataprep.pipeline.stage import Task, Work
 Value = TypeVar("Value")
 Entries = NDArray[np.void]
 
-PARTITION_BYTES = 32 << 20  # also of a run. A worker holds about four times this
+PARTITION_BYTES = 32 << 20  # at most, and also of a run. A worker holds about four times this
+_LEAST_PARTITION_BYTES = 512 << 10
+_NUM_PARTITIONS = 32  # between those sizes. Each is read out of every run, so the reads grow as the square of this
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # spreads keys that are not hashes already
 
 
 def store_entries(scratch: Scratch, entries: Entries) -> StoredBytes:
     """For a stage. "row" is an index in its batch here, and `RowGroups` turns that into a row number."""
-    return scratch.store_bytes(entries.tobytes())
+    return scratch.store_bytes(np.ascontiguousarray(entries).reshape(-1).view(np.uint8).data)
+
+
+def partition_bytes(total_bytes: int) -> int:
+    """How much of some work makes one task, so that many workers can share it. Their number makes no difference."""
+    return min(max(total_bytes // _NUM_PARTITIONS + 1, _LEAST_PARTITION_BYTES), PARTITION_BYTES)
 
 
 def order_by_key(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
@@ -109,7 +116,10 @@ class _BatchEntries:
     row_numbers: NDArray[np.int64] | None  # None where they simply count up from `first_row`
 
     def load(self, entry_type: np.dtype[np.void]) -> Entries:
-        entries = np.frombuffer(bytearray(self.stored.load()), entry_type)
+        entries = np.frombuffer(self.stored.load(), entry_type)
+        if self.row_numbers is None and not self.first_row:
+            return entries
+        entries = entries.view(np.uint8).copy().view(entry_type)
         if self.row_numbers is None:
             entries["row"] += self.first_row
         else:
@@ -212,9 +222,8 @@ class RowGroups:
     def reduce(self, reducer: GroupReducer[Value]) -> Iterator[Value]:
         """A value for each partition, of which there is at least one. Every entry of a key is in the same one."""
         total_bytes = sum(batch.stored.size for batch in self._batches)
-        num_partitions = total_bytes // PARTITION_BYTES + 1
-        runs = list(self._workspace.run(_MakeRun(self._entry_type, num_partitions), self._batches_by_run()))
+        size = partition_bytes(total_bytes)
+        num_partitions = total_bytes // size + 1
+        batches_by_run = list(in_groups_of(self._batches, size, lambda batch: batch.stored.size))
+        runs = list(self._workspace.run(_MakeRun(self._entry_type, num_partitions), batches_by_run))
         return self._workspace.run(_ReducePartition(self._entry_type, runs, reducer), range(num_partitions))
-
-    def _batches_by_run(self) -> list[Sequence[_BatchEntries]]:
-        return list(in_groups_of(self._batches, PARTITION_BYTES, lambda batch: batch.stored.size))
