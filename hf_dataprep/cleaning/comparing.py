@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.minhash import Compared, StoredShingles, store_shingles
 from hf_dataprep.cleaning.tokens import CODE, PROSE, TURN
+from hf_dataprep.cleaning.words import LocatedWords
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.io.rows import ANSWER_COLUMNS, CHOICE_COLUMNS, TURN_COLUMNS
 from hf_dataprep.pipeline.origins import CHAT_COLUMNS, kinds_of
@@ -47,6 +48,7 @@ def store_compared(
     texts: pa.Array | None = None,
     rows: NDArray[np.int64] | None = None,
     *,
+    words: LocatedWords | None = None,
     loosely: bool = False,
     files_sought: set[str] | None = None,
 ) -> StoredShingles:
@@ -83,7 +85,7 @@ def store_compared(
                 compared[index] = one
         if files_sought is not None:
             files_sought |= files.files_sought
-    return store_shingles(texts, scratch, compared)
+    return store_shingles(texts, scratch, compared, words)
 
 
 def _reads_chats(segment: Segment) -> bool:

@@ -66,7 +66,9 @@ class ApplyFilters(Stage[Batch, Filtered]):
             table = table.append_column(name, column)
 
         pictures: set[str] = set()
-        shingles = store_compared(batch, scratch, texts.array, edited.rows, files_sought=pictures)
+        shingles = store_compared(
+            batch, scratch, texts.array, edited.rows, words=texts.located_words, files_sought=pictures
+        )
         bytes_left = np.bincount(edited.rows, weights=shingles.text_bytes).astype(np.int64)
         stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
         judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))

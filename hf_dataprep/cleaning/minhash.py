@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.hash_sets import NOT_ZERO
 from hf_dataprep.cleaning.tokens import END_OF_PART, PROSE, TURN, hash_tokens, word_of
-from hf_dataprep.cleaning.words import Hashes, scramble, utf8_of
+from hf_dataprep.cleaning.words import Hashes, LocatedWords, scramble, utf8_of
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.core.workers import in_groups_of
 from hf_dataprep.io.arrow import text_array
@@ -71,15 +71,20 @@ class Compared(NamedTuple):
     frame: str = ""  # rows with different ones never match
 
 
-def store_shingles(texts: pa.Array, scratch: Scratch, compared: Mapping[int, Compared] | None = None) -> StoredShingles:
-    """For a stage. `compared` is by the index of a text."""
+def store_shingles(
+    texts: pa.Array,
+    scratch: Scratch,
+    compared: Mapping[int, Compared] | None = None,
+    words: LocatedWords | None = None,
+) -> StoredShingles:
+    """For a stage. `compared` is by the index of a text. `words` are the texts', if the stage has them already."""
     frames = np.zeros(len(texts), np.uint64)
     if compared:
         rows = [compared.get(index) or Compared([text.as_py()], PROSE) for index, text in enumerate(texts)]
         tokens, may_compose = _tokens_of(rows, frames)
         whole = text_array([_whole(row, text) for row, text in zip(rows, texts, strict=True)])
     else:
-        tokens, may_compose = hash_tokens(texts, np.full(len(texts), PROSE, np.uint8))
+        tokens, may_compose = hash_tokens(texts, np.full(len(texts), PROSE, np.uint8), words)
         whole = texts
 
     data, offsets = utf8_of(whole)
@@ -177,7 +182,8 @@ class ShingleStore:
             for file, first_row, mask in zip(self.files, self.first_rows.tolist(), masks, strict=True)
             if mask.any()
         ]
-        return list(in_groups_of(wanted, grouping.PARTITION_BYTES, lambda rows: rows.file.values.size))
+        size = grouping.partition_bytes(sum(rows.file.values.size for rows in wanted))
+        return list(in_groups_of(wanted, size, lambda rows: rows.file.values.size))
 
     def locate(self, rows: NDArray[np.int64]) -> Spans:
         files = np.searchsorted(self.first_rows, rows, side="right") - 1

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from hf_dataprep.cleaning.words import (
     PAGE_SIZE,
     Hashes,
+    LocatedWords,
     decode_character,
     is_raised,
     locate_words,
@@ -93,16 +94,16 @@ class Tokens(NamedTuple):
     may_compose: NDArray[np.bool_]  # for each text: whether it has a letter and a mark that may compose
 
 
-def hash_tokens(texts: pa.Array, styles: NDArray[np.uint8]) -> Tokens:
-    """Each text has a token for each of its `fold_words`."""
-    words, ends = locate_words(texts)
+def hash_tokens(texts: pa.Array, styles: NDArray[np.uint8], located: LocatedWords | None = None) -> Tokens:
+    """Each text has a token for each of its `fold_words`. `located` are those, if the caller has them already."""
+    words, ends = located or locate_words(texts)
     for page in pages_met - _pages_filled:
         _fill_roles(page)
     data, offsets = utf8_of(texts)
     may_compose = np.zeros(len(texts), bool)
     tables = (_PROSE_ROLES, _CODE_ROLES, _WIDE_ROLES, _bases())
-    _make_tokens(data, offsets, styles, *tables, words.values, ends, words.bounds, may_compose)
-    return Tokens(words, may_compose)
+    tokens = _make_tokens(data, offsets, styles, *tables, words.values, ends, words.bounds, may_compose)
+    return Tokens(Hashes(tokens, words.bounds), may_compose)
 
 
 @cache
@@ -156,12 +157,14 @@ def _make_tokens(
     all_ends: NDArray[np.int32],
     bounds: NDArray[np.int64],
     may_compose: NDArray[np.bool_],
-) -> None:
-    """Turn the words in `values` into tokens."""
+) -> NDArray[np.uint64]:
+    """A token for each word in `values`."""
+    tokens = np.zeros(len(values), np.uint64)
     longest = 0
     for row in range(len(styles)):
         longest = max(longest, offsets[row + 1] - offsets[row])
     room = np.empty((longest, 3), np.int64)
+    positions = np.empty(longest, np.int32)
     for row in range(len(styles)):
         text = data[offsets[row] : offsets[row + 1]]
         words = values[bounds[row] : bounds[row + 1]]
@@ -169,28 +172,40 @@ def _make_tokens(
             continue
         ends = all_ends[bounds[row] : bounds[row + 1]]
         roles = code_roles if styles[row] == CODE else prose_roles
-        found = room[: _find_roles(text, roles, wide_roles, room)]
+        found = room[: _find_roles(text, roles, wide_roles, positions, room)]
         _find_words(found, ends)
         may_compose[row] = _may_compose(text, found, is_base)
 
-        marks = np.zeros(len(words), np.uint64)
+        marks = tokens[bounds[row] : bounds[row + 1]]
         _mark_numbers(text, styles[row], found, ends, marks)
         _mark_signs(text, styles[row], found, words, ends, marks)
         for index in range(len(words)):
-            words[index] = words[index] * _SPREAD & _WORD_BITS | marks[index]
+            marks[index] |= words[index] * _SPREAD & _WORD_BITS
+    return tokens
 
 
 @kernel
 def _find_roles(
-    text: NDArray[np.uint8], roles: NDArray[np.uint8], wide_roles: NDArray[np.uint8], found: NDArray[np.int64]
+    text: NDArray[np.uint8],
+    roles: NDArray[np.uint8],
+    wide_roles: NDArray[np.uint8],
+    positions: NDArray[np.int32],
+    found: NDArray[np.int64],
 ) -> int:
-    """List each character that has a role, and return their number."""
+    """List each character that has a role, and return their number. `positions` is room to work in."""
+    # They come too irregularly for a branch, so every position is stored, and the next overwrites most.
+    by_two_bytes = roles.reshape(-1)
+    num_listed = np.uint64(0)
+    pair = np.uint64(text[0])
+    for position in range(len(text) - 1):
+        pair = (pair & np.uint64(0xFF)) << np.uint64(8) | np.uint64(text[np.uint64(position + 1)])
+        positions[num_listed] = position
+        num_listed += np.uint64(by_two_bytes[pair] != 0)
+    positions[num_listed] = len(text) - 1
+
     count = 0
-    last = len(text) - 1
-    for position in range(len(text)):
-        role = roles[text[np.uint64(position)], text[np.uint64(min(position + 1, last))]]
-        if role == 0:
-            continue
+    for position in positions[: int(num_listed) + 1]:
+        role = roles[text[position], text[min(position + 1, len(text) - 1)]]
         if role == _WIDE:
             role = wide_roles[decode_character(text, position)[0]]
         if role:

@@ -7,6 +7,7 @@ A word is a run of letters and digits, without regard to case, composition or th
 import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -126,15 +127,22 @@ def utf8_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return text_buffers(texts.cast(pa.large_string()))
 
 
+class LocatedWords(NamedTuple):
+    """What both `hash_words` and a row's tokens are made of."""
+
+    words: Hashes  # unscrambled, so a lone letter is its code point
+    ends: NDArray[np.int32]  # of each, in its text's bytes
+
+    def scrambled(self) -> Hashes:
+        return Hashes(_scramble_all(self.words.values), self.words.bounds)
+
+
 def hash_words(texts: pa.Array) -> Hashes:
     """The words of `fold_words`, hashed. Any bits of a hash can serve as an index."""
-    words, _ = locate_words(texts)
-    _scramble_all(words.values)
-    return words
+    return locate_words(texts).scrambled()
 
 
-def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int32]]:
-    """The words, and where each ends in its text's bytes. Unscrambled, a lone letter is its code point."""
+def locate_words(texts: pa.Array) -> LocatedWords:
     data, offsets = utf8_of(texts)
     values = np.empty(len(data) // 2 + len(texts) + 1, np.uint64)  # a word and its end take two bytes or more
     ends = np.empty(len(values), np.int32)
@@ -147,7 +155,7 @@ def locate_words(texts: pa.Array) -> tuple[Hashes, NDArray[np.int32]]:
         )
         if unknown:
             _fill_page(unknown)
-    return Hashes(values[: bounds[-1]], bounds), ends[: bounds[-1]]
+    return LocatedWords(Hashes(values[: bounds[-1]], bounds), ends[: bounds[-1]])
 
 
 def _fill_page(code_point: int) -> None:
@@ -249,9 +257,11 @@ def scramble(value: np.uint64) -> np.uint64:
 
 
 @kernel
-def _scramble_all(values: NDArray[np.uint64]) -> None:
+def _scramble_all(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    scrambled = np.empty_like(values)
     for index in range(len(values)):
-        values[index] = scramble(values[index])
+        scrambled[index] = scramble(values[index])
+    return scrambled
 
 
 @kernel
