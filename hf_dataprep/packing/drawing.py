@@ -95,7 +95,7 @@ def draw_rows(entries: Sequence[MixEntry], rows_by_input: Sequence[Numbers], see
     return generator.permutation(np.concatenate(drawn))
 
 
-def token_targets(mix: Mix, tokens_by_entry: Sequence[int]) -> list[float]:
+def token_targets(mix: Mix, tokens_by_entry: Sequence[float]) -> list[float]:
     """How many tokens each entry is to give. Without a budget, it is the largest mix that repeats nothing."""
     shares = [entry.share or 0 for entry in mix.entries]
     for entry, tokens in zip(mix.entries, tokens_by_entry, strict=True):

@@ -18,7 +18,7 @@ from hf_dataprep.chat.preferences import InputHints, once_labels_are_clear
 from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
 from hf_dataprep.chat.windows import WindowTally
-from hf_dataprep.cleaning.sides import Groups, require_by
+from hf_dataprep.cleaning.sides import require_by
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.inputs import Input
@@ -29,11 +29,13 @@ from hf_dataprep.packing.documents import Reading, SeenKind, find_tokenizing, fi
 from hf_dataprep.packing.drawing import draw_rows
 from hf_dataprep.packing.mix import MixEntry
 from hf_dataprep.packing.plan import Plan
-from hf_dataprep.packing.splits import InputRange, Splits, make_splits, split_by_windows
+from hf_dataprep.packing.pools import Pools
+from hf_dataprep.packing.splits import InputRange, Splits, TooFewEncoded, make_splits, split_by_windows
 from hf_dataprep.packing.store import NumberedSequence, Numbers, SequenceStore, SetAside, set_aside
 from hf_dataprep.packing.tables import pack_tables
-from hf_dataprep.packing.validation import group_sequences
+from hf_dataprep.packing.validation import TextColumns, group_sequences
 from hf_dataprep.pipeline.corpus import Corpus
+from hf_dataprep.pipeline.kept import joined
 from hf_dataprep.pipeline.scratch import Scratch, TemporaryScratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 from hf_dataprep.pipeline.tables import Tables
@@ -75,29 +77,52 @@ class OpenCorpus:
         return [InputRange(entry, bounds[number], bounds[number + 1]) for number, entry in enumerate(self.entries)]
 
     def pack(self) -> tuple[Splits, dict[str, Tables]]:
-        """Encode every row, or those that a mix by rows draws, and then pack them all together."""
-        plan = self.plan
-        rows = None
-        if plan.mix.entries and not plan.mix.is_by_tokens and not plan.validation_share:
-            rows = np.unique(draw_rows(self.entries, [one.rows for one in self.input_ranges()], plan.seed))
-
-        lots = self._encode(_StoreRows, rows)
-        store = SequenceStore(replace(lot, rows=row_numbers[lot.rows]) for lot, row_numbers in lots)
+        """Encode every row, or about those that a mix draws, and then pack them all together."""
+        splits = self._split_by_tokens() if self.plan.mix.is_by_tokens else self._split_by_rows()
         self.kinds = self.kinds or self.first_kinds
-        self.plan = plan = plan.suited_to(store)
-        splits = make_splits(store, self.input_ranges(), plan, self._groups(store))
+        self.plan = plan = self.plan.suited_to(splits.store)
 
-        layout = self.codec.media_layout(self.kinds, self.corpus.ledger.columns, bool(store.pictures))
+        layout = self.codec.media_layout(self.kinds, self.corpus.ledger.columns, bool(splits.store.pictures))
         runner = self.corpus.runner
         return splits, {name: pack_tables(one, plan.group_by, layout, runner) for name, one in splits.by_name.items()}
 
-    def _groups(self, store: SequenceStore) -> Groups | None:
-        if not self.plan.validation_share:
-            return None
+    def _split_by_rows(self) -> Splits:
+        rows = None
+        if self.plan.mix.entries and not self.plan.validation_share:
+            rows = np.unique(draw_rows(self.entries, [one.rows for one in self.input_ranges()], self.plan.seed))
+        return self._split(self._store(rows), tokens_unseen={})
+
+    def _split_by_tokens(self) -> Splits:
+        pools = Pools(self.corpus, self.entries, self._text_columns, self.plan)
+        pools.fit_to_the_mix(self._count_tokens)
+        while True:
+            store = self._store(pools.rows_to_encode())
+            try:
+                return self._split(store, pools.tokens_unseen(store))
+            except TooFewEncoded as short:
+                pools.grow(short.names)
+
+    def _count_tokens(self, rows: Numbers) -> Numbers:
+        stage = _CountTokens(_StoreRows(self.codec, self.readings, "never"))
+        return joined((scanned.value for scanned in self.corpus.fetch(stage, rows)), np.int64)
+
+    def _store(self, rows: Numbers | None) -> SequenceStore:
+        self.tokens_left_out = Counter()  # an earlier pool's rows are encoded again
+        self.tally = WindowTally()
+        lots = self._encode(_StoreRows, rows)
+        return SequenceStore(replace(lot, rows=row_numbers[lot.rows]) for lot, row_numbers in lots)
+
+    def _split(self, store: SequenceStore, tokens_unseen: Mapping[str, float]) -> Splits:
+        groups = None
+        if self.plan.validation_share:
+            groups = group_sequences(self.corpus, store, self.plan.split_by, self._text_columns)
+        return make_splits(store, self.input_ranges(), self.plan.suited_to(store), groups, tokens_unseen)
+
+    @property
+    def _text_columns(self) -> TextColumns:
         messages_column = self.codec.template.reader.messages_column
         usual = (messages_column,) if messages_column else None
-        text_columns = [reading.text_columns or usual for reading in self.readings]
-        return group_sequences(self.corpus, store, self.plan.split_by, text_columns)
+        return [reading.text_columns or usual for reading in self.readings]
 
     def stream(self) -> Iterator[pa.Table]:
         """Packs from a window of rows at a time."""
@@ -290,6 +315,26 @@ class _EncodeRows(Stage[Batch, _EncodedBatch[_Lot]]):
 class _StoreRows(_EncodeRows[SetAside]):
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_EncodedBatch[SetAside]]:
         return self._encode(batch, scratch, keep=lambda sequences: set_aside(sequences, scratch))
+
+
+@dataclass(frozen=True)
+class _CountTokens(Stage[Batch, Numbers]):
+    """Each row's, for an estimate. It rejects no row: one that cannot be packed has none."""
+
+    label = "Sampling"
+    reads = "rows"
+
+    encoding: _StoreRows
+
+    def prepare(self) -> None:
+        self.encoding.prepare()
+
+    def process(self, batch: Batch, scratch: Scratch) -> Outcome[Numbers]:
+        encoded = self.encoding.process(batch, TemporaryScratch())
+        tokens = np.zeros(len(batch), np.int64)
+        for lot in encoded.value.lots:
+            tokens[lot.rows] = lot.lengths
+        return Outcome(tokens, other_files=encoded.other_files)
 
 
 @dataclass(frozen=True)

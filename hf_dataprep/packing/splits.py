@@ -7,7 +7,7 @@ Every token is accounted for:
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice, pairwise
@@ -33,6 +33,13 @@ _NO_LABEL = "nothing to learn"
 _SHUFFLE_STREAM = 1  # with the seed, it names the generator that shuffles packs; a mix draws from stream 0
 
 _DEFAULT_WINDOW = 10_000  # sequences of a stream
+
+
+class TooFewEncoded(Exception):
+    """These entries of a mix by tokens have more rows, which they need."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
 
 
 class InputRange(NamedTuple):
@@ -94,6 +101,7 @@ class Splits:
     held_out: Numbers  # the sequences that training may not use
     train: Split
     validation: Split | None
+    tokens_unseen: Mapping[str, float]  # an estimate, for each entry of which only a pool was encoded
 
     @property
     def by_name(self) -> dict[str, Split]:
@@ -141,7 +149,13 @@ class Splits:
         return dict(totals)
 
 
-def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, groups: Groups | None) -> Splits:
+def make_splits(
+    store: SequenceStore,
+    inputs: Sequence[InputRange],
+    plan: Plan,
+    groups: Groups | None,
+    tokens_unseen: Mapping[str, float],
+) -> Splits:
     """Validation rows are set aside first, so that a mix cannot repeat one into training. They need `groups`."""
     mix = plan.mix
     by_input = [np.arange(*np.searchsorted(store.rows, [one.first_row, one.end_row])) for one in inputs]
@@ -154,9 +168,14 @@ def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, 
     is_held_out = np.zeros(len(store), bool)
     validation = None
     if groups is not None:
-        tokens_used = _tokens_used(store, by_entry, entries, mix)
+        _check_enough_is_encoded(store, by_entry, mix, tokens_unseen)
+        available = [
+            int(store.lengths[sequences].sum()) + tokens_unseen.get(entry.name, 0)
+            for entry, sequences in zip(entries, by_entry, strict=True)
+        ]
+        tokens_used = _tokens_used(available, by_entry, entries, mix)
         is_held_out, for_validation = set_aside_for_validation(
-            store, groups, by_entry, tokens_used, plan.validation_share, plan.lengths, plan.seed
+            store, groups, by_entry, available, tokens_used, plan.validation_share, plan.lengths, plan.seed
         )
         # None of it is skipped to resume training, and its last pack may be short.
         validation = make_split(store, for_validation, replace(plan, skip_packs=0), keeps_short_packs=True)
@@ -164,18 +183,31 @@ def make_splits(store: SequenceStore, inputs: Sequence[InputRange], plan: Plan, 
 
     if mix.is_by_tokens:
         candidates = [sequences[~is_held_out[sequences]] for sequences in by_entry]
+        _check_enough_is_encoded(store, candidates, mix, tokens_unseen)
         drawn = draw_tokens(mix, candidates, store, plan.lengths, plan.seed)
     elif mix.entries:
         rows_by_input = [np.setdiff1d(one.rows, store.rows[held_out], assume_unique=True) for one in inputs]
         drawn = store.whole(store.from_rows(draw_rows([one.entry for one in inputs], rows_by_input, plan.seed)))
     else:
         drawn = store.whole(np.flatnonzero(~is_held_out))
-    return Splits(store, inputs, drawn, held_out, make_split(store, drawn, plan), validation)
+    return Splits(store, inputs, drawn, held_out, make_split(store, drawn, plan), validation, tokens_unseen)
 
 
-def _tokens_used(store: SequenceStore, by_entry: list[Numbers], entries: list[MixEntry], mix: Mix) -> list[float]:
+def _check_enough_is_encoded(
+    store: SequenceStore, by_entry: list[Numbers], mix: Mix, unseen: Mapping[str, float]
+) -> None:
+    """A pool must neither be repeated nor set the size of the mix."""
+    if not unseen:
+        return
+    encoded = {entry.name: int(store.lengths[some].sum()) for entry, some in zip(mix.entries, by_entry, strict=True)}
+    targets = token_targets(mix, [tokens + unseen.get(name, 0) for name, tokens in encoded.items()])
+    short = [name for name, target in zip(encoded, targets, strict=True) if name in unseen and encoded[name] < target]
+    if short:
+        raise TooFewEncoded(short)
+
+
+def _tokens_used(available: list[float], by_entry: list[Numbers], entries: list[MixEntry], mix: Mix) -> list[float]:
     """About how many of each entry's tokens the mix uses, counting none twice."""
-    available = [int(store.lengths[sequences].sum()) for sequences in by_entry]
     if mix.is_by_tokens:
         return list(map(min, available, token_targets(mix, available)))
     shares = [

@@ -54,6 +54,7 @@ def set_aside_for_validation(
     store: SequenceStore,
     groups: Groups,
     sequences_by_entry: Sequence[Numbers],
+    tokens_available: Sequence[float],
     tokens_used: Sequence[float],
     share: float,
     lengths: PackLengths,
@@ -65,7 +66,7 @@ def set_aside_for_validation(
     neither split.
     """
     generator = np.random.default_rng([seed, _VALIDATION_STREAM])
-    spares = [store.lengths[some].sum() - used for some, used in zip(sequences_by_entry, tokens_used, strict=True)]
+    spares = [available - used for available, used in zip(tokens_available, tokens_used, strict=True)]
     is_held_out = np.zeros(len(store), bool)
     for sequences, used, spare in zip(sequences_by_entry, tokens_used, spares, strict=True):
         keys, tokens = in_drawn_order(groups.keys[sequences], store.lengths[sequences], seed)

@@ -9,6 +9,8 @@ from datasets.fingerprint import Hasher
 from PIL import Image
 
 import hf_dataprep as hd
+from hf_dataprep.packing import pools
+from hf_dataprep.packing.codec import RowCodec
 from tests.packing.test_documents import base, documents, pieces_of
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import FIXTURES, folder_bytes, write_rows
@@ -128,6 +130,81 @@ def test_a_mix_that_repeats_never_repeats_a_validation_row(folder):
         packed = hd.pack(None, base(), 128, mix=file, validation_share=0.05)
         assert rows_in(packed.dataset).isdisjoint(rows_in(packed.validation)) and packed.report["tokens_repeated"] > 0
         assert all(source["validation_tokens"] > 0 for source in packed.report["sources"])
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The number of rows in each call of the encoder."""
+    counts = []
+    encode = RowCodec.encode_gradually
+
+    def counting(codec, given, *rest):
+        counts.append(len(given.rows))
+        return encode(codec, given, *rest)
+
+    monkeypatch.setattr(RowCodec, "encode_gradually", counting)
+    return counts
+
+
+def test_replay_encodes_about_what_it_draws_from_all_over_its_source(tmp_path, encoded):
+    data, replay = documents(50, seed=1), documents(20_000)
+    file = write_rows(tmp_path / "replay.jsonl", [*replay, "unreadable"])
+    packed = hd.pack(data, byte_tokenizer(), 512, replay=file, replay_share=0.8, on_error="skip")
+    assert sum(encoded) < 700
+    drawn = [row - 50 for row in rows_in(packed.dataset) if row >= 50]
+    assert all(25 < count < 80 for count in Counter(row // 5000 for row in drawn).values())
+
+    report = packed.report
+    ours, theirs = report["sources"]
+    assert (ours["epochs"], ours["epochs_are_estimated"], theirs["epochs_are_estimated"]) == (1, False, True)
+    assert theirs["share"] == pytest.approx(0.8, abs=0.002)
+    assert theirs["epochs"] == pytest.approx(theirs["tokens"] / sum(len(row["text"]) + 2 for row in replay), rel=0.02)
+    assert report["rows_left_out"] == {"not a JSON object": 1, "not drawn by the mix": 20_000 - len(drawn)}
+    assert "about 0.0" in str(packed) and "| about 0.0" in (packed.save(tmp_path / "out") / "README.md").read_text()
+    with pytest.raises(hd.DataprepError, match="line 20001"):
+        hd.pack(data, byte_tokenizer(), 512, replay=file)
+
+
+@pytest.mark.parametrize("budget", ["10k", None])
+def test_a_pool_depends_on_the_seed_alone(folder, budget, encoded, request):
+    write_rows(folder / "large.jsonl", documents(3000))
+    options = {"mix": mix(folder, budget, 0.5, 0.5), "validation_share": 0.1}
+    first = hd.pack(None, byte_tokenizer(), 256, **options, workers=1)
+    assert sum(encoded) < 700 and not first.report["tokens_repeated"]
+    assert rows_in(first.dataset).isdisjoint(rows_in(first.validation))
+    assert rows_in(hd.pack(None, byte_tokenizer(), 256, **options, seed=1).dataset) != rows_in(first.dataset)
+    request.getfixturevalue("small_blocks")
+    second = hd.pack(None, byte_tokenizer(), 256, **options, workers=2, engine=hd.Engine(work_dir=folder / "work"))
+    assert (first.dataset[:], first.validation[:]) == (second.dataset[:], second.validation[:])
+
+
+@pytest.mark.parametrize("options", [{}, {"validation_share": 0.1}])
+def test_a_pool_that_is_too_small_grows(monkeypatch, options):
+    monkeypatch.setattr(pools, "_MARGIN", 0.1)
+    report = hd.pack(
+        documents(400), byte_tokenizer(), replay=documents(5000, seed=1), replay_share=0.5, **options
+    ).report
+    assert report["sources"][1]["share"] == pytest.approx(0.5, abs=0.002)
+    assert report["sources"][1]["epochs_are_estimated"] and not report["tokens_repeated"]
+
+
+def test_a_pool_gives_validation_from_one_of_a_few_large_groups():
+    data = [row | {"site": f"ours {number}"} for number, row in enumerate(documents(200, seed=1))]
+    replay = [row | {"site": f"theirs {number % 2}"} for number, row in enumerate(documents(5000))]
+    packed = hd.pack(data, byte_tokenizer(), replay=replay, replay_share=0.5, validation_share=0.1, split_by="site")
+    train, held = (
+        {(data + replay)[row]["site"] for row in rows_in(one)} for one in (packed.dataset, packed.validation)
+    )
+    ours, theirs = packed.report["sources"]
+    assert train.isdisjoint(held) and theirs["epochs_are_estimated"] and not packed.report["tokens_repeated"]
+    assert theirs["validation_tokens"] == pytest.approx(ours["validation_tokens"], rel=0.05)
+
+
+def test_a_few_books_among_short_rows_give_their_part_of_the_tokens():
+    books = [{"text": " ".join(row["text"] for row in documents(1000, seed=seed))} for seed in range(3)]
+    packed = hd.pack(documents(100), byte_tokenizer(), 128, replay=books + documents(3000), replay_share=0.5)
+    from_books = sum(len(ids) for row, ids, _ in pieces_of(packed.dataset) if 100 <= row < 103)
+    assert from_books / packed.report["sources"][1]["tokens"] == pytest.approx(0.5, abs=0.15)
 
 
 def build(**options):
