@@ -113,7 +113,7 @@ def media_of(options: ChatOptions) -> MediaChoice:
     )
     return MediaChoice(
         layout=layout,
-        root=None if options.media_root is None else os.fsdecode(options.media_root),
+        root=None if options.media_root is None else _in_full(os.fsdecode(options.media_root)),
         allow_urls=options.allow_urls,
         allow_outside_root=options.allow_outside_root,
         max_pixels=options.max_pixels,
@@ -121,6 +121,11 @@ def media_of(options: ChatOptions) -> MediaChoice:
         max_fps=options.max_fps,
         folder_fps=options.folder_fps,
     )
+
+
+def _in_full(path_or_url: str) -> str:
+    """Ray's workers have another working folder."""
+    return path_or_url if "://" in path_or_url else os.path.realpath(os.path.expanduser(path_or_url))
 
 
 def plan_of(options: BatchPackingOptions, max_length: int | None) -> Plan:

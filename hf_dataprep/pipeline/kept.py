@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from hf_dataprep.pipeline.options import JobOptions
 from hf_dataprep.pipeline.origins import trace
 from hf_dataprep.pipeline.results import DatasetResult
 from hf_dataprep.pipeline.scratch import StoredTable
-from hf_dataprep.pipeline.tables import Tables, write_parquet
+from hf_dataprep.pipeline.tables import LazyTable, Tables, write_parquet
 from hf_dataprep.publish.reports import Report, corpus_report, summarize_folders
 
 if TYPE_CHECKING:
@@ -65,8 +66,8 @@ class _KeptPart:
 
     @property
     def nbytes(self) -> int:
-        """An estimate."""
-        return self.stored.nbytes * self.num_rows // max(self.stored.num_rows, 1)
+        """An estimate. It is never 0, or no span of the next job's input would hold these rows."""
+        return max(self.stored.nbytes * self.num_rows // max(self.stored.num_rows, 1), 1)
 
     def load(self) -> pa.Table:
         table = self.stored.load()
@@ -259,10 +260,9 @@ def without_others_columns(rows: Tables, corpus: Corpus, numbers: NDArray[np.int
     rows_held = np.diff(np.searchsorted(numbers, np.cumsum([0, *ledger.input_rows])))
     unfilled = set(rows.schema.names).difference(added)
     unfilled.difference_update(*(header for number, header in ledger.headers.items() if rows_held[number]))
-    for lazy_table in rows.lazy_tables:
-        if unfilled:
-            table = lazy_table.load()
-            unfilled -= {field.name for field in table.schema if _is_had(table[field.name])}
+    lots = (rows.lazy_tables[:1], rows.lazy_tables[1:]) if unfilled else ()
+    for names in chain.from_iterable(rows.runner.map(_columns_had, tables) for tables in lots):
+        unfilled.difference_update(names)
         if all(pa.types.is_null(rows.schema.field(name).type) for name in unfilled):
             break  # as a rule, after the first
 
@@ -270,6 +270,11 @@ def without_others_columns(rows: Tables, corpus: Corpus, numbers: NDArray[np.int
     for name in unfilled:
         schema = with_feature(schema, name, None)
     return Tables(schema, rows.lazy_tables, rows.runner)
+
+
+def _columns_had(lazy_table: LazyTable) -> list[str]:
+    table = lazy_table.load()
+    return [name for name in table.column_names if _is_had(table[name])]
 
 
 def _is_had(column: pa.ChunkedArray) -> bool:

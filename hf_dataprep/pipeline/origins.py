@@ -13,13 +13,14 @@ record copies no text from a column, so what a user drops is gone. Own columns a
 
 import json
 import logging
+import os
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
@@ -30,6 +31,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.core.cache import fingerprint
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.arrow import Problem, Row, find_column, number_array, table_to_rows, text_array
 from hf_dataprep.io.files import FileInput
@@ -39,10 +41,11 @@ from hf_dataprep.io.formats.table import CODE_EXTENSIONS
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS
+from hf_dataprep.io.schemas import conform
 from hf_dataprep.pipeline.corpus import Corpus, InputEntry
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, NumberedBatch, Outcome, Segment, Stage
-from hf_dataprep.pipeline.tables import Tables, TablesInput, WrittenFile, tail_digest
+from hf_dataprep.pipeline.tables import LazyTable, Tables, TablesInput, WrittenFile, tail_digest
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ class Origins:
     documents: Numbers
     names: Sequence[str]
 
-    def __getitem__(self, rows: slice) -> "Origins":
+    def __getitem__(self, rows: slice | Numbers) -> "Origins":
         return Origins(self.kinds[rows], self.sources[rows], self.documents[rows], self.names)
 
     def describe(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -93,12 +96,17 @@ class Origins:
         for table in tables:
             part = self[start : start + len(table)]
             start += len(table)
-            rows = _telling_fields(table)
-            kinds = map(_kind, rows, part.kinds.tolist())
-            names = (self.names[source] for source in part.sources.tolist())
-            sources = (_own_source(fields) or name for fields, name in zip(rows, names, strict=True))
-            columns = [text_array(list(kinds)), text_array(list(sources)), number_array(part.documents)]
-            yield pa.Table.from_arrays(columns, schema=ORIGINS_SCHEMA)
+            yield part._as_table(*part._kinds_and_sources(table))
+
+    def _kinds_and_sources(self, table: pa.Table) -> tuple[list[Kind], list[str]]:
+        rows = _telling_fields(table)
+        names = (self.names[source] for source in self.sources.tolist())
+        sources = [_own_source(fields) or name for fields, name in zip(rows, names, strict=True)]
+        return list(map(_kind, rows, self.kinds.tolist())), sources
+
+    def _as_table(self, kinds: list[Kind], sources: list[str]) -> pa.Table:
+        columns = [text_array(kinds), text_array(sources), number_array(self.documents)]
+        return pa.Table.from_arrays(columns, schema=ORIGINS_SCHEMA)
 
     def save(self, folder: Path, data_files: Iterable[WrittenFile]) -> None:
         (folder / _FOLDER).mkdir(exist_ok=True)
@@ -144,15 +152,25 @@ class ResultInput(TablesInput):
     def __init__(self, rows: Tables, name: str, locations: Sequence[Location], origins: Origins | None) -> None:
         super().__init__(rows, name, locations)
         self.origins = origins
+        self.folder = os.getcwd()  # which is not that of Ray's workers
 
     @cached_property
-    def kinds(self) -> NDArray[np.uint8] | None:
-        """None where nothing is recorded, as is usual."""
-        return self.origins.kinds if self.origins is not None and self.origins.kinds.any() else None
+    def runs(self) -> tuple[Numbers, Origins] | None:
+        """Where each run of rows with one kind and one source starts, and the record of those first rows."""
+        if self.origins is None:
+            return None
+        is_first = np.ones(len(self.origins.kinds), bool)
+        is_first[1:] = (np.diff(self.origins.kinds) != 0) | (np.diff(self.origins.sources) != 0)
+        starts = np.flatnonzero(is_first)
+        return starts, self.origins[starts]
+
+    def version(self) -> str | None:
+        of_rows = super().version()
+        return of_rows and fingerprint(of_rows, self.runs, self.folder)
 
     def __getstate__(self) -> dict[str, object]:
-        """It travels with each of Ray's tasks, which need only the kinds."""
-        return vars(self) | {"kinds": self.kinds, "origins": None}
+        """It travels to each of Ray's workers, which need no documents."""
+        return vars(self) | {"runs": self.runs, "origins": None}
 
 
 def trace(corpus: Corpus, numbers: Numbers, rows: Tables, marks: Sequence[Marks] = ()) -> Origins:
@@ -164,7 +182,7 @@ def trace(corpus: Corpus, numbers: Numbers, rows: Tables, marks: Sequence[Marks]
         raise RuntimeError(f"{rows.num_rows} rows were made from {len(numbers)} row numbers.")
     entries = corpus.describe()
     bounds = np.searchsorted(numbers, [*(entry["first_row"] for entry in entries), corpus.ledger.num_rows]).tolist()
-    keys = _input_keys(entries, rows, bounds)
+    keys = _input_keys(corpus.inputs, entries, rows, bounds)
     kinds = np.zeros(len(numbers), np.uint8)
     sources = np.zeros(len(numbers), np.int32)
     documents = np.zeros(len(numbers), np.int64)
@@ -209,8 +227,17 @@ def origins_of(corpus: Corpus, numbers: Numbers) -> pa.Table:
             rows.add(scanned.value)
     else:
         rows.add(_blank(len(numbers)))
-    described = trace(corpus, numbers, rows).describe(rows.load_each())
+    record = trace(corpus, numbers, rows)
+    bounds = accumulate((table.num_rows for table in rows.lazy_tables), initial=0)
+    parts = [record[start:end] for start, end in pairwise(bounds)]
+    found = rows.runner.map(partial(_describe_part, rows.schema), list(zip(parts, rows.lazy_tables, strict=True)))
+    described = (part._as_table(*columns) for part, columns in zip(parts, found, strict=True))
     return pa.concat_tables([ORIGINS_SCHEMA.empty_table(), *described])
+
+
+def _describe_part(schema: pa.Schema, part: tuple[Origins, LazyTable]) -> tuple[list[Kind], list[str]]:
+    record, table = part
+    return record._kinds_and_sources(conform(table.load(), schema))
 
 
 def kinds_of(batch: Batch) -> list[Kind]:
@@ -253,10 +280,9 @@ def sources_of(batch: Batch) -> list[str]:
     """Each row's, as a result's `origins` would give it."""
     sources: list[str] = []
     for segment in batch.segments:
-        record = None if segment.input is None else _record_of(segment.input)
         recorded = [segment.input_name] * len(segment)
-        if record is not None:
-            recorded = [record.names[place] for place in record.sources[segment.rows_in_input].tolist()]
+        if (record := _record_of_segment(segment)) is not None:
+            recorded = [record.names[place] for place in record.sources.tolist()]
         rows = map(filled_fields, segment.rows) if _has_any(segment.columns, _SOURCE_COLUMNS) else [{}] * len(segment)
         sources += [_own_source(fields) or name for fields, name in zip(rows, recorded, strict=True)]
     return sources
@@ -358,7 +384,12 @@ def _own_documents(corpus: Corpus, rows: Tables, marks: Sequence[Marks]) -> Numb
         return None
     if marks:
         return np.concatenate([one.documents for one in marks])
-    return np.concatenate([_document_digests(_telling_fields(table, {"document"})) for table in rows.load_each()])
+    digests = rows.runner.map(partial(_documents_in, rows.schema), rows.lazy_tables)
+    return np.fromiter(chain.from_iterable(digests), np.int64)
+
+
+def _documents_in(schema: pa.Schema, table: LazyTable) -> list[int]:
+    return list(_document_digests(_telling_fields(conform(table.load(), schema), {"document"})).tolist())
 
 
 def _document_digests(rows: Iterable[Row]) -> Numbers:
@@ -394,20 +425,26 @@ def _digest(content: str | bytes | pa.Buffer) -> int:
     return xxhash.xxh3_64_intdigest(content.encode() if isinstance(content, str) else content) & _ID_MASK
 
 
-def _input_keys(entries: Sequence[InputEntry], rows: Tables, bounds: Sequence[int]) -> list[int]:
+def _input_keys(
+    inputs: Sequence[Input], entries: Sequence[InputEntry], rows: Tables, bounds: Sequence[int]
+) -> list[int]:
     """A number for each input, to which a row's number is added. `bounds` are where its rows lie among `rows`.
 
     A file is known by its base name and its digest, so not by its place in the list or by the working folder. Rows in
     memory have no digest, so the first table of them stands in. Exact twins are told apart in the order of their names.
     """
     table_ends = np.cumsum([table.num_rows for table in rows.lazy_tables])
-    identities = []
-    for entry, (start, end) in zip(entries, pairwise(bounds), strict=True):
-        content: object = entry["digest"]
-        if not str(content).startswith("xxh3") and start < end:
-            table = rows.lazy_tables[np.searchsorted(table_ends, start, "right")]
-            content = [_digest(batch.serialize()) for batch in table.load().to_batches()]
-        identities.append(f"{posixpath.basename(entry['name'])} {entry['rows']} {content}")
+    stand_ins = {}
+    for number, (start, end) in enumerate(pairwise(bounds)):
+        has_digest = str(entries[number]["digest"]).startswith("xxh3")
+        has_documents = isinstance(one := inputs[number], ResultInput) and has_record(one)  # so its key is not used
+        if start < end and not has_digest and not has_documents:
+            stand_ins[number] = rows.lazy_tables[np.searchsorted(table_ends, start, "right")]
+    contents = dict(zip(stand_ins, rows.runner.map(_digests_of_table, list(stand_ins.values())), strict=True))
+    identities = [
+        f"{posixpath.basename(entry['name'])} {entry['rows']} {contents.get(number, entry['digest'])}"
+        for number, entry in enumerate(entries)
+    ]
 
     keys = [0] * len(identities)
     seen: Counter[str] = Counter()
@@ -415,6 +452,10 @@ def _input_keys(entries: Sequence[InputEntry], rows: Tables, bounds: Sequence[in
         keys[number] = _digest(f"{identities[number]} {seen[identities[number]]}")
         seen[identities[number]] += 1
     return keys
+
+
+def _digests_of_table(table: LazyTable) -> list[int]:
+    return [_digest(batch.serialize()) for batch in table.load().to_batches()]
 
 
 def _dataset_keys(inputs: Sequence[Input], keys: Sequence[int]) -> list[int]:
@@ -429,12 +470,21 @@ def _dataset_keys(inputs: Sequence[Input], keys: Sequence[int]) -> list[int]:
 
 
 def _recorded_kinds(segment: Segment) -> list[int]:
-    one = segment.input
-    if one is None:
-        return [_NO_KIND] * len(segment)
-    record = one if isinstance(one, ResultInput) else _record_of(one)
-    kinds = None if record is None else record.kinds
-    return [_code_of_input(one)] * len(segment) if kinds is None else list(kinds[segment.rows_in_input].tolist())
+    if (record := _record_of_segment(segment)) is not None:
+        return list(record.kinds.tolist())
+    return [_NO_KIND if segment.input is None else _code_of_input(segment.input)] * len(segment)
+
+
+def _record_of_segment(segment: Segment) -> Origins | None:
+    """For its kinds and sources, which are all that a worker has."""
+    one, rows = segment.input, segment.rows_in_input
+    if one is None or rows is None:
+        return None
+    if isinstance(one, ResultInput) and one.runs is not None:
+        starts, firsts = one.runs
+        return firsts[np.searchsorted(starts, rows, "right") - 1]
+    record = _record_of(one)
+    return None if record is None else record[rows]
 
 
 def _record_of(one: Input) -> Origins | None:

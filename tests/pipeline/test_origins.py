@@ -1,7 +1,6 @@
 """A row's kind, source and document, through jobs and folders."""
 
 import json
-import pickle
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -188,11 +187,12 @@ def test_a_stage_knows_code_from_an_earlier_jobs_record(small_shards):
         assert kinds_in_a_stage(data) == expected
 
 
-def test_a_result_travels_to_workers_with_its_kinds_alone():
+def test_a_result_travels_to_workers_with_only_its_runs_of_kinds_and_sources():
     Path("a.py").write_text(texts(1)[0])
-    [one] = resolve(hd.dedup(hd.Source("a.py", format="document")))
+    [one] = resolve(hd.clean([[{"text": text} for text in texts(5)], hd.Source("a.py", format="document")]))
     state = one.__getstate__()
-    assert state["origins"] is None and pickle.dumps(state["kinds"]) == pickle.dumps(one.origins.kinds)
+    starts, firsts = state["runs"]
+    assert state["origins"] is None and starts.tolist() == [0, 5] and firsts.names[firsts.sources[1]] == "a.py"
 
 
 def test_the_record_names_only_the_sources_of_rows_that_it_holds(books, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.support.chats import byte_tokenizer, chat, random_chats
-from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
+from tests.support.files import FOOD, ROOT, corpus_rows, folder_bytes, target_rows, write_rows
 from tests.support.jobs import command_line, corpus_jobs, save_example_model
 from tests.support.services import ADDRESS, Services, free_port, ray_cluster, why_no_namespace
 from tests.support.warcs import page, response, write_warc
@@ -82,6 +82,60 @@ def test_ray_extracts_each_document_once(cluster, folder):
     cluster.succeed("-c", noting + DRIVER, json.dumps([f"{select} local", f"{select} ray {RAY}"]), cwd=folder)
     assert folder_bytes(folder / "ray") == folder_bytes(folder / "local") != {}
     assert sorted((folder / "noted").read_text().splitlines()) == sorted(2 * texts[100:])
+
+
+CHAINS = f"""
+import sys, traceback
+import hf_dataprep as hd
+from hf_dataprep.pipeline import scratch, shards
+from tests.support.processes import command
+shards.SHARD_BYTES = 20_000
+name = sys.argv[1]
+engine = {{"engine": hd.Engine("ray", address="{ADDRESS}") if name == "ray" else "local"}}
+load, sampled = scratch.StoredTable.load, []
+
+def load_no_rows(stored):
+    if not {{"text", "messages", "input_ids"}}.isdisjoint(stored.schema.names):
+        callers = {{frame.name for frame in traceback.extract_stack()}}
+        assert callers & {{"_sample_texts", "peek_at_columns"}}, "The driver loaded rows."
+        sampled.append(stored)
+    return load(stored)
+
+if name == "ray":
+    scratch.StoredTable.load = load_no_rows
+rows = hd.convert(["chats.jsonl"], **engine)
+cut = hd.clean(["long.jsonl", "notes.jsonl", "code.py"], passage_length=100, **engine)
+kept = hd.clean(hd.dedup(cut, **engine), drop="source=notes*", **engine)
+parts = hd.split([kept, rows], test_share=0.3, **engine)
+ids = hd.tokenize(hd.select(parts, "target.jsonl", 100, **engine), "tokenizer", **engine)
+packs = hd.pack(rows, "tokenizer", 512, replay=ids, **engine)
+for step, result in {{"kept": kept, "parts": parts, "ids": ids, "packs": packs}}.items():
+    result.save(f"{{name}}/{{step}}")
+command(f"run {{name}}.yaml")
+assert sampled or name == "local"
+"""
+
+
+def test_a_chain_on_ray_passes_no_rows_through_the_driver(cluster, folder):
+    write_rows(folder / "long.jsonl", corpus_rows(150, words=60))
+    write_rows(folder / "notes.jsonl", [{"document": n // 2, **row} for n, row in enumerate(target_rows(FOOD))])
+    (folder / "code.py").write_text("def double(number):\n    return 2 * number\n")
+    for name, engine in {"local": {}, "ray": {"engine": "ray", "ray-address": ADDRESS}}.items():
+        steps = {
+            "copied": {"command": "convert", "data": f"{name}/parts", **engine},
+            "code": {"command": "clean", "data": "${copied}", "drop": "kind=chat", **engine},
+        }
+        (folder / f"{name}.yaml").write_text(json.dumps({"out": f"{name}/recipe", "steps": steps}))
+        cluster.succeed("-c", CHAINS, name, cwd=folder)
+
+    for step in ("kept", "parts", "ids", "packs", "recipe/code/data"):
+        assert folder_bytes(folder / "ray" / step) == folder_bytes(folder / "local" / step) != {}, step
+    files = (folder / "ray/parts/origins" / f"{side}-00000-of-00001.pq" for side in ("train", "test"))
+    train, test = (pq.read_table(file).to_pylist() for file in files)
+    assert {row["document"] for row in train}.isdisjoint(row["document"] for row in test)
+    assert len({row["document"] for row in train}) < len(train)
+    assert {row["source"] for row in train + test} == {"long.jsonl", "code.py", "chats.jsonl"}
+    assert [row["source"] for row in train + test if row["kind"] == "code"] == ["code.py"]
 
 
 def test_a_worker_killed_midway_changes_nothing(cluster, folder):
