@@ -193,6 +193,8 @@ def _as_json(name: str, values: pa.Array) -> pa.Array:
 
 
 def _converted_lists(name: str, lists: pa.Array, kind: pa.ListType) -> pa.Array:
+    if lists.type == pa.list_(pa.uint16()) and kind == pa.list_(pa.int32()):  # stored ids. The rest imports pandas
+        return lists.cast(kind)
     is_null = lists.is_null()
     if pa.types.is_map(lists.type):
         entries = pa.StructArray.from_arrays([lists.keys, lists.items], ["key", "value"])
