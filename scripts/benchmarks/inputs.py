@@ -4,8 +4,9 @@ import random
 import shutil
 import sys
 from functools import cache
+from itertools import islice
 
-from measuring import ROOT, read_rows, read_texts
+from measuring import ROOT, enciphered_copies, read_rows
 from processes import WORK
 
 sys.path.insert(0, str(ROOT))
@@ -14,6 +15,7 @@ from tests.support.tokenizers import from_hub, mistral_file
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_MOST_COPIES = 100
 
 
 def distinct_chats(count):
@@ -22,9 +24,10 @@ def distinct_chats(count):
     for language in ("en", "zh"):
         alpaca = read_rows(f"chat/alpaca/alpaca_{language}.jsonl.zst")
         rows += [chat(row["instruction"], row["output"]) for row in alpaca]
-    passages = [text[start : start + 1400] for text in read_texts("mixed/corpus.jsonl.zst") for start in (0, 1400)]
-    from_passages = [chat(text[:200], text[200:]) for text in passages if len(text) > 300]
-    rows += from_passages[: max(0, count - len(rows))]
+    documents = enciphered_copies(read_rows("mixed/corpus.jsonl.zst"), _MOST_COPIES)
+    passages = (row["text"][start : start + 1400] for row in documents for start in (0, 1400))
+    from_passages = (chat(text[:200], text[200:]) for text in passages if len(text) > 300)
+    rows += islice(from_passages, max(0, count - len(rows)))
     random.Random(0).shuffle(rows)
     return rows[:count]
 
