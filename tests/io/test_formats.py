@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import hf_dataprep as hd
@@ -91,6 +92,14 @@ def test_select_decompresses_once_while_there_is_room(tmp_path, monkeypatch, dec
     assert packed.dataset.to_list() == plain.dataset.to_list()
     assert packed.report["rows_left_out"] == plain.report["rows_left_out"]
     assert len(decompressed_on) == times and threading.main_thread() not in decompressed_on
+
+
+def test_a_zstd_file_is_decompressed_once_for_two_scans(tmp_path, monkeypatch):
+    file = tmp_path / "a.txt.zst"
+    file.write_bytes(pa.compress(b"one\n", "zstd", asbytes=True))
+    corpus = read(file).corpus
+    monkeypatch.setattr("hf_dataprep.io.formats.streams.xopen", lambda *_, **__: pytest.fail("decompressed again"))
+    assert len(list(corpus.scan(ReadTexts()))) == 1
 
 
 def test_a_kept_file_that_changes_is_noticed(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.core.cache import fingerprint
-from hf_dataprep.core.workers import Runner
+from hf_dataprep.core.workers import Runner, map_ordered
 from hf_dataprep.io.arrow import Problem
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.scratch import StoredTable
@@ -235,3 +235,15 @@ def test_fingerprints_tell_values_apart_by_content_type_and_grouping():
     assert fingerprint({"b", "a"}, zeros[::2]) == fingerprint({"a", "b"}, np.zeros(2, np.int32))
     with pytest.raises(TypeError, match="cache_key"):
         fingerprint(object())
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_what_was_read_before_a_failure_comes_out_first(workers):
+    def items():
+        yield from "abc"
+        raise OSError("the disk failed")
+
+    values = map_ordered(str.upper, items(), workers)
+    assert [next(values) for _ in range(3)] == ["A", "B", "C"]
+    with pytest.raises(OSError, match="the disk failed"):
+        next(values)
