@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # A process takes about a second to start. An input's size shows that this will pay, or else the work done so far.
 _LEAST_BYTES = 16 << 20
+_LEAST_BYTES_FOR_MISTRAL = 40 << 20  # whose formats need no rendering or checking
 _LEAST_SECONDS = 3.0
 _MOST_PROCESSES = 16  # the threads that parse rows and store ids can feed no more
 
@@ -39,7 +40,8 @@ class ChatProcesses:
 
     def encode_gradually(self, codec: ChatCodec, given: InputRows, scratch: Scratch) -> Iterator[EncodedRows]:
         """As the codec's own."""
-        is_due = self._num_bytes >= _LEAST_BYTES or self._seconds_on_threads >= _LEAST_SECONDS
+        least_bytes = _LEAST_BYTES if codec.template_name == "chat_template" else _LEAST_BYTES_FOR_MISTRAL
+        is_due = self._num_bytes >= least_bytes or self._seconds_on_threads >= _LEAST_SECONDS
         is_able = codec.is_light and not self._has_failed and _COLUMNS_FOR_THREADS.isdisjoint(given.columns)
         if is_due and is_able and (lots := self._encode_in_a_process(codec, given)) is not None:
             yield from lots

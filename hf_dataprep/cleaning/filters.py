@@ -430,7 +430,7 @@ def _packed(given: object, cloudpickle: ModuleType) -> bytes:
     Ray has a `cloudpickle` of its own, which also knows Ray's objects.
     """
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
+    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined]
         def reducer_override(self, value: object) -> object:
             if isinstance(value, cached_property):  # in Python 3.11 it holds a lock, which cannot be sent
                 return cached_property, (value.func,), {"attrname": value.attrname}
