@@ -249,9 +249,17 @@ def kinds_of(batch: Batch) -> list[Kind]:
         if _has_any(names, CHAT_COLUMNS):
             kinds += map(_kind, map(filled_fields, segment.rows), recorded)
             continue
-        columns = [[value if isinstance(value := row.get(name), str) else "" for row in segment.rows] for name in names]
+        columns = [_strings_in(segment, name) for name in names]
         kinds += map(partial(_kind_of_document, names), recorded, *columns)
     return kinds
+
+
+def _strings_in(segment: Segment, name: str) -> list[str]:
+    """Any other value is empty. The table serves where it can, since making rows of whole texts holds the GIL."""
+    table = segment.table if segment._parsed_rows is None else None
+    if table is not None and name in table.column_names and table[name].type in (pa.string(), pa.large_string()):
+        return [value or "" for value in table[name].to_pylist()]
+    return [value if isinstance(value := row.get(name), str) else "" for row in segment.rows]
 
 
 @lru_cache(maxsize=1024)
@@ -302,7 +310,7 @@ def origins_in(batch: Batch, rows: NDArray[np.int64]) -> list[Origin]:
             continue
         wanted = rows[first:last] - start
         some = _some_rows(segment, wanted)
-        sources = [_own_path(row) or segment.input_name for row in some.rows]
+        sources = [(_own_path(row) if row else None) or segment.input_name for row in some.rows]
         origins += map(Origin, kinds_of(Batch([some])), sources)
     return origins
 

@@ -189,7 +189,7 @@ def test_a_stage_knows_code_from_an_earlier_jobs_record(small_shards):
 
 def test_a_result_travels_to_workers_with_only_its_runs_of_kinds_and_sources():
     Path("a.py").write_text(texts(1)[0])
-    [one] = resolve(hd.clean([[{"text": text} for text in texts(5)], hd.Source("a.py", format="document")]))
+    [one] = resolve(hd.clean([[{"text": text} for text in texts(5, 1)], hd.Source("a.py", format="document")]))
     state = one.__getstate__()
     starts, firsts = state["runs"]
     assert state["origins"] is None and starts.tolist() == [0, 5] and firsts.names[firsts.sources[1]] == "a.py"
