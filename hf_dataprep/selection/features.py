@@ -15,8 +15,9 @@ from hf_dataprep.core.workers import Runner
 from hf_dataprep.io.arrow import text_buffers
 from hf_dataprep.pipeline.scratch import SpareScratch, StoredBytes
 from hf_dataprep.pipeline.stage import Batch
-from hf_dataprep.remote.dsir import Document, Features, Words, as_utf8, offsets_of, split_documents
+from hf_dataprep.remote.dsir import Document, Features, Words, split_documents
 from hf_dataprep.remote.dsir_settings import Settings, Splitter
+from hf_dataprep.selection.utf8 import encode_texts
 
 _CHOICE = TwinChoice("selection/ngram_kernels.py", twin_speed=1.5e6, load_seconds=0.5, compile_seconds=5)
 _MOST_REMEMBERED_BYTES = 2 << 30
@@ -40,8 +41,7 @@ def words_of(documents: Sequence[Document], splitter: Splitter) -> Words:
     if _wants_kernels(sum(map(len, documents))) and splitter != "word_tokenize" and len(texts) == len(documents):
         from hf_dataprep.selection.word_kernels import split_utf8
 
-        encoded = as_utf8(texts)
-        return split_utf8(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(encoded), splitter)
+        return split_utf8(*encode_texts(texts), splitter)
     return split_documents(documents, splitter)
 
 

@@ -4,9 +4,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
+from hf_dataprep.errors import DataprepError
 from hf_dataprep.remote.dsir import SLACK, Features, split_text
 from hf_dataprep.remote.dsir_settings import Settings
-from hf_dataprep.selection import ngram_kernels, word_kernels
+from hf_dataprep.selection import ngram_kernels, utf8, word_kernels
 from hf_dataprep.selection.features import hash_words, words_of
 from hf_dataprep.selection.ngram_kernels import KernelFeatures
 from tests.reference.dsir import bucket_counts
@@ -40,6 +41,17 @@ def test_python_lowers_only_the_texts_that_the_kernel_cannot():
     needs_python = word_kernels._classify(data, offsets, *tables, lowered, kinds)
     assert needs_python.tolist() == [False, True, False, False, True, True]
     assert lowered[: offsets[1]].tobytes().decode() == texts[0].lower()
+
+
+def test_texts_in_other_scripts_are_encoded_as_python_does(monkeypatch):
+    with pytest.raises(DataprepError, match="lone surrogate"):
+        utf8.encode_texts(["ه" * 300 + "\ud800"])
+    monkeypatch.delattr(utf8, "as_utf8")  # so that only the kernel can answer
+    every_character = "".join(chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000)
+    texts = ["", "سلام دنیا" * 30, every_character, "", "a", "😀" * 1024]
+    data, offsets = utf8.encode_texts(texts)
+    assert data.tobytes() == "".join(texts).encode()
+    assert np.diff(offsets).tolist() == [len(text.encode()) for text in texts]
 
 
 def test_golden_buckets():
