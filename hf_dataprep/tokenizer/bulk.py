@@ -98,6 +98,10 @@ class BulkEncoder:
             logger.info("%s failed on a batch: %s", self._candidate, error)
         return self._tokenizer_ids(texts)
 
+    def vocabulary(self) -> dict[str, int]:
+        """With the added tokens."""
+        return dict(self._tokenizer.get_vocab())
+
     def encode_lists(self, texts: Sequence[str]) -> list[list[int]]:
         """For callers that have no workers of their own. Saved tokenizers call this: keep its signature."""
         batches = _in_batches(texts)

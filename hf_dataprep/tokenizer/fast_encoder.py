@@ -43,8 +43,7 @@ class CachedEncoder:
             cache.learn(*self._chunk_encoder.encode(data, offsets, are_distinct=True), is_declined)
         ids, id_offsets = cache.ids.expand(numbers, firsts)
         declined = cache.declined_texts(numbers, firsts)
-        if not cache.is_full:
-            self._idle_caches.append(cache)
+        self._idle_caches.append(cache.successor() if cache.is_full else cache)
         return ids, id_offsets, declined
 
     def _normalized(self, data: Bytes, offsets: Int64s) -> tuple[Bytes, Int64s]:

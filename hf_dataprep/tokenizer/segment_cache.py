@@ -21,11 +21,12 @@ Words = NDArray[np.uint64]
 Positions = NDArray[np.uint32]
 
 # Past either, the cache starts afresh. The common segments are soon back.
-MOST_SEGMENTS = 500_000
+MOST_SEGMENTS = 460_000  # so that one more batch seldom doubles a table of `_FULL_SLOTS`
 MOST_BYTES = 8 << 20
 
 _U = np.uint64
 _FIRST_SLOTS = 1 << 13
+_FULL_SLOTS = 1 << 20
 _SLOT_WORDS = _U(4)
 _LARGE_WORDS = 1 << 20  # up to here, the table grows in large steps
 _LONG = _U(24)
@@ -47,20 +48,24 @@ _PADDING = np.frombuffer(b"".join(map(_padding, range(_LONG + 1))), np.uint64)
 class SegmentCache:
     """For one thread at a time. `look_up` a batch, `learn` the ids of its new segments, and then `ids.expand` it."""
 
-    def __init__(self) -> None:
+    def __init__(self, num_slots: int = _FIRST_SLOTS) -> None:
         self.ids = SegmentIds()
         self._cutter = Cutter()
         self._size = 0
         self._learned = 0
-        self._slots = _empty_slots(_FIRST_SLOTS)
+        self._slots = _empty_slots(num_slots)
         self._spellings = np.zeros(0, np.uint8)  # of all segments, end to end
-        self._spelling_starts = np.zeros(_FIRST_SLOTS, np.int64)
+        self._spelling_starts = np.zeros(num_slots, np.int64)
         self._is_declined = np.zeros(0, bool)
         self._declines_any = False
 
     @property
     def is_full(self) -> bool:
         return self._size > MOST_SEGMENTS or self._spelling_starts[self._size] > MOST_BYTES
+
+    def successor(self) -> "SegmentCache":
+        """An empty one, which need not grow step by step to the size that this one reached."""
+        return SegmentCache(min(len(self._slots) // 4, _FULL_SLOTS))
 
     def look_up(self, data: Bytes, offsets: Int64s, is_gpt2: bool) -> tuple[Positions, Int64s]:
         """The number of each segment of the texts, and each text's first segment."""

@@ -159,8 +159,7 @@ class TextEncoder:
         return BulkEncoder(str(self._serialized), self._special_tokens_as_text, vars(self).pop("_backend", None))
 
     def _vocabulary(self) -> dict[str, int]:
-        tokenizer = self._slow_tokenizer if self._slow_tokenizer is not None else Tokenizer.from_str(self._serialized)
-        return dict(tokenizer.get_vocab())
+        return self._bulk.vocabulary() if self._slow_tokenizer is None else dict(self._slow_tokenizer.get_vocab())
 
     def _id_of_end_token(self, token: str) -> int:
         vocabulary = self._vocabulary()
@@ -214,15 +213,22 @@ class TextEncoder:
         return list(tokenizer(texts, **keywords)["input_ids"])
 
 
+def flat_ids(lists: pa.Array) -> np.ndarray:
+    """Lists of ids end to end, in their own type. `to_numpy` would import pandas."""
+    ids = lists.flatten()
+    return np.frombuffer(ids.buffers()[1] or b"", str(ids.type), len(ids), ids.type.byte_width * ids.offset)
+
+
 def with_end_token(lists: pa.Array, end_id: int) -> Flat:
     """Add it to each list of ids that does not end with it."""
-    ids = lists.flatten().cast(pa.int32())
-    ids = np.frombuffer(ids.buffers()[1] or b"", np.int32, len(ids), 4 * ids.offset)  # `to_numpy` would import pandas
+    ids = flat_ids(lists)
     offsets = np.array(lists.offsets.to_pylist(), np.int64)
     offsets -= offsets[0]
     ends = offsets[1:]
     is_open = ends == offsets[:-1]
     is_open[~is_open] = ids[ends[~is_open] - 1] != end_id
+    if not is_open.any():
+        return ids, offsets
     return np.insert(ids, ends[is_open], end_id), offsets + np.append(0, np.cumsum(is_open))
 
 

@@ -11,6 +11,7 @@ The index is little-endian. For n documents, each of which is one of Megatron's 
 
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
@@ -19,9 +20,11 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.workers import map_ordered
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import find_column, set_columns, text_array, text_buffers
 from hf_dataprep.io.atomic import exclusive
+from hf_dataprep.io.formats.blocks import as_one_array
 from hf_dataprep.io.guard import check_file
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft, finished_file, remove_leftovers
@@ -29,8 +32,9 @@ from hf_dataprep.pipeline.origins import Marks, Origins, ResultInput, marks_of, 
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.scratch import Scratch, StoredTable
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
-from hf_dataprep.pipeline.tables import Tables
+from hf_dataprep.pipeline.tables import LazyTable, Tables
 from hf_dataprep.publish.reports import Report, corpus_report
+from hf_dataprep.tokenizer.arrays import Int64s
 from hf_dataprep.tokenizer.loading import tokenizer_name
 from hf_dataprep.tokenizer.options import TokenizeOptions
 from hf_dataprep.tokenizer.text_encoder import NO_END_TOKEN, TextEncoder, with_end_token
@@ -46,9 +50,14 @@ _POSITION = np.dtype("<i8")
 
 
 class _Documents(NamedTuple):
-    rows: Tables  # with `input_ids`
+    rows: Tables  # with `input_ids`, stored as `id_type`
     id_type: IdType
     end_id: int  # Megatron runs documents together unless each ends with it
+
+    def lay_out(self, table: LazyTable) -> tuple[np.ndarray, Int64s]:
+        """A table's ids as the .bin file holds them, and each document's length."""
+        ids, bounds = with_end_token(as_one_array(table.load()["input_ids"]), self.end_id)
+        return ids.astype(np.dtype(self.id_type).newbyteorder("<"), copy=False), np.diff(bounds)
 
 
 class TokenizedInput(ResultInput):
@@ -132,7 +141,7 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     tokens = 0
     text_bytes = 0
     marks: list[Marks] = []
-    for scanned in corpus.scan(EncodeTexts(encoder, options.kept_columns)):
+    for scanned in corpus.scan(EncodeTexts(encoder, options.kept_columns, _id_type_for(encoder.vocab_size))):
         for table in scanned.value.tables:
             rows.add(table)
         tokens += scanned.value.tokens
@@ -140,6 +149,8 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
         marks += scanned.value.marks
     if not rows.num_rows:
         raise DataprepError("The data has no readable rows. Check the files.")
+    # However narrow the stored ids are, those who read the result get 32 bits.
+    rows.schema = rows.schema.set(rows.schema.get_field_index("input_ids"), pa.field("input_ids", pa.list_(pa.int32())))
 
     settings = {
         "tokenizer": tokenizer_name(options.tokenizer),
@@ -169,12 +180,13 @@ class EncodeTexts(Stage[Batch, Encoded]):
     label = "Encoding"
     encoder: TextEncoder
     kept_columns: list[str] | None  # None for all
+    id_type: IdType  # as which they are stored: most of the scratch is ids, and writing it takes as long as encoding
 
     def prepare(self) -> None:
         self.encoder.encode(text_array([""]))  # which builds its engine, if the input is worth that
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[Encoded]:
-        ids = self.encoder.encode(batch.texts)
+        ids = self.encoder.encode(batch.texts).cast(pa.list_(pa.type_for_alias(self.id_type)))
         tables = [scratch.store_table(table) for table in self._with_kept_columns(batch, ids)]
         text, _ = text_buffers(batch.texts)
         marks = [] if self.kept_columns is None else [marks_of(batch)]
@@ -231,28 +243,25 @@ def _save_megatron_files(documents: _Documents, prefix: PathOrUrl, overwrite: bo
 
 
 def _write_megatron_files(documents: _Documents, ids_path: Path, index_path: Path) -> None:
-    """One table at a time. The number of rows is known, so each table's place in the index is too."""
-    count = documents.rows.num_rows
-    id_type = np.dtype(documents.id_type).newbyteorder("<")
+    """The workers lay out each table's ids. The number of rows is known, so each table's place in the index is too."""
+    rows = documents.rows
+    count = rows.num_rows
     lengths_start = _HEADER.size
     offsets_start = lengths_start + count * _LENGTH.itemsize
     bounds_start = offsets_start + count * _POSITION.itemsize
 
-    with ids_path.open("wb") as ids_file, index_path.open("wb") as index_file:
+    laid_out = map_ordered(documents.lay_out, rows.lazy_tables, rows.runner.threads)
+    with closing(laid_out), ids_path.open("wb") as ids_file, index_path.open("wb") as index_file:
         index_file.write(_HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[documents.id_type], count, count + 1))
         done = 0
-        for table in documents.rows.lazy_tables:
-            ids, bounds = with_end_token(table.load()["input_ids"].combine_chunks(), documents.end_id)
-            lengths = np.diff(bounds)
-            sizes = lengths.astype(np.int64) * id_type.itemsize
+        for ids, lengths in laid_out:
+            sizes = lengths * ids.itemsize
             offsets = ids_file.tell() + np.cumsum(sizes) - sizes
             _write_entries(index_file, lengths_start, done, lengths.astype(_LENGTH))
             _write_entries(index_file, offsets_start, done, offsets.astype(_POSITION))
             _write_entries(index_file, bounds_start, done, np.arange(done, done + len(lengths), dtype=_POSITION))
             done += len(lengths)
-
-            narrowed = pa.array(ids).cast(pa.type_for_alias(documents.id_type))  # NumPy's cast would wrap around
-            ids_file.write(narrowed.to_numpy().astype(id_type, copy=False).tobytes())
+            ids_file.write(ids.data)
         _write_entries(index_file, bounds_start, count, np.array([count], _POSITION))
 
 

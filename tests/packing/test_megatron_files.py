@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import fsspec
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from datasets import load_dataset
 from tokenizers import Tokenizer, models
@@ -183,3 +184,12 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     few, many = 40_000, 240_000
     before = peak_bytes(tmp_path, few)
     assert peak_bytes(tmp_path, many) - before < many - few  # under a byte a row, where the index has 20
+
+
+@pytest.mark.parametrize("highest_id", [65_535, 65_536])
+def test_the_rows_have_32_bit_ids_however_they_were_stored(tmp_path, highest_id):
+    result = hd.tokenize(ROWS, with_highest_id(tmp_path, highest_id), append_eos=True)
+    result.save(tmp_path / "out")
+    for table in (result.dataset.data.table, pq.read_table(tmp_path / "out/data")):
+        assert table.schema.field("input_ids").type.value_type == "int32"
+        assert {ids[-1] for ids in table["input_ids"].to_pylist()} == {highest_id}

@@ -4,6 +4,7 @@ import ctypes
 import json
 import mmap
 import sys
+from collections import Counter
 from functools import cache
 from itertools import pairwise
 
@@ -20,6 +21,8 @@ from hf_dataprep.io.arrow import text_array, text_buffers
 from hf_dataprep.remote.spec import spell
 from hf_dataprep.tokenizer import segment_cache
 from hf_dataprep.tokenizer.bulk import BulkEncoder, as_lists
+from hf_dataprep.tokenizer.chunk_table import ChunkTable
+from hf_dataprep.tokenizer.counting import _count_texts
 from hf_dataprep.tokenizer.fast_encoder import CachedEncoder
 from hf_dataprep.tokenizer.patterns import KERNEL_RULES, PATTERNS
 from hf_dataprep.tokenizer.segments import Cutter
@@ -65,6 +68,17 @@ def test_segments_split_alone_as_in_their_text(pattern, texts):
     expected = [regex.findall(pattern, text) for text in texts]
     by_segment = segments(texts, KERNEL_RULES[pattern].is_gpt2)
     assert [[chunk for one in some for chunk in regex.findall(pattern, one)] for some in by_segment] == expected
+
+
+@EVERY_PATTERN
+@settings(max_examples=20)
+@given(TEXTS)
+def test_counting_by_segments_keeps_the_chunks_order(pattern, texts):
+    """Ties between merges go by it."""
+    texts = [*texts, *SAMPLE[:3], *texts]
+    table = ChunkTable()
+    table.add(*_count_texts(text_array(texts), pattern))
+    assert table.items() == list(Counter(chunk for text in texts for chunk in regex.findall(pattern, text)).items())
 
 
 @EVERY_PATTERN
