@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hf_dataprep.io.arrow import number_array
+
 # For Arrow's engine, which takes linear time. Its \w is ASCII only.
 _CODE_MARKS = "|".join(
     [
@@ -36,7 +38,14 @@ def reads_as_code(texts: pa.Array) -> NDArray[np.bool_]:
     """Whether a text is code or data, or holds so much of it that measures of prose would mislead."""
     marks = _count(texts, _CODE_MARKS)
     is_dense = (marks >= _LEAST_MARKS) & (marks * _MOST_BYTES_A_MARK >= _sizes(texts))
-    return is_dense | (_count(texts, _FENCE) > 0)
+    return is_dense | _has_fence(texts)
+
+
+def _has_fence(texts: pa.Array) -> NDArray[np.bool_]:
+    """A search for a known first byte is several times as fast as one for the start of a line."""
+    has_fence = _count(texts, "```") + _count(texts, "~~~") > 0
+    has_fence[has_fence] = _count(texts.filter(number_array(has_fence)), _FENCE) > 0
+    return has_fence
 
 
 def is_grid(texts: pa.Array) -> NDArray[np.bool_]:
