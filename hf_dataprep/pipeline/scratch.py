@@ -136,12 +136,13 @@ class SavedScratch(Scratch):
         if filesystem is None:
             with open(self.location.path, "rb", buffering=0) as file:
                 return _read_ranges(file, starts, sizes)
-        ends = [start + size for start, size in zip(starts, sizes, strict=True)]
+        # Asked for an empty range, S3 sends the whole file.
+        ends = [start + max(size, 1) for start, size in zip(starts, sizes, strict=True)]
         ranges = filesystem.cat_ranges([self.location.path] * len(ends), list(starts), ends)
         for content in ranges:
             if isinstance(content, Exception):  # fsspec returns its failures
                 raise content
-        return list(ranges)
+        return [content[:size] for content, size in zip(ranges, sizes, strict=True)]
 
     def cache_key(self) -> str:
         return self.location.url

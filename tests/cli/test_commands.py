@@ -47,7 +47,7 @@ def test_select_and_fit_run_without_torch(folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--out", "o"], "--count"),
+        (["--count", "1", "--fraction", "0.5", "--out", "o"], "--count"),
         (["--count", "1", "--out", ""], "select needs --out"),
         (["--count", "999", "--out", "o"], "only 200 are eligible"),
         (["--count", "1", "--out", "raw.jsonl", "--overwrite"], "would replace the input"),

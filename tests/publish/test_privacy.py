@@ -29,6 +29,7 @@ COMMANDS = {
     "converted": (f"convert {{raw}} {{blank}} {SKIP}", RAW),
     "cleaned": (f"clean {{raw}} {{junk}} --like {{like}} --exclude {{bench}} --drop source=zqwordx {SKIP}", RAW),
     "unique": (f"dedup {{raw}} --against {{other}} {SKIP}", RAW),
+    "parts": (f"split {{raw}} {SKIP}", RAW),
     "picked": (f"select {{raw}} {{junk}} --target {{target}} --count 9 --save-model zqnamescorer {SKIP}", RAW),
     "by-model": (f"select {{raw}} --model zqnamescorer --count 9 {SKIP}", RAW),
     "dsir": (f"fit-dsir --target {{column}} --target-text-column zqwordkey --raw {{raw}} {SKIP}", set()),
@@ -122,7 +123,7 @@ def push(hub, artifact, name="me/it"):
 
 def test_every_job_that_writes_a_folder_is_tried():
     tried = {line.split()[0] for line, _ in COMMANDS.values()}
-    assert tried == {name for name, job in JOBS.items() if job.function} - {"push"}
+    assert tried == {name for name, job in JOBS.items() if job.function} - {"push", "inspect"}
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, "zqnamescorer"])

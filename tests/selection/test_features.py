@@ -95,7 +95,6 @@ def test_hashing_for_other_processors(instructions, tmp_path):
     code = """
 from tests.selection.test_features import ngram_kernels, pytest, test_hashing_agrees_with_its_twin_at_every_length
 test_hashing_agrees_with_its_twin_at_every_length(2**24 - 3, pytest.MonkeyPatch())
-ngram_kernels._hash_runs.recompile()  # a second process may have compiled it, and cached code cannot be read
 print(ngram_kernels._hash_runs.inspect_asm())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in instructions)}
