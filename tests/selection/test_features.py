@@ -88,19 +88,20 @@ def test_hashing_agrees_with_its_twin_at_every_length(num_buckets, monkeypatch):
     assert fast.buckets.tolist() == plain.buckets.tolist()
 
 
-@pytest.mark.parametrize("instructions", [[], ["sha", "sse4.1"]], ids=["vectors", "sha"])
+@pytest.mark.parametrize("instructions", [["avx2"], ["sha", "sse4.1"]], ids=["vectors", "sha"])
 def test_hashing_for_other_processors(instructions, tmp_path):
     if not all(map(get_host_cpu_features().get, instructions)):
-        pytest.skip("this processor has no SHA instructions")
+        pytest.skip("this processor lacks those instructions")
     code = """
 from tests.selection.test_features import ngram_kernels, pytest, test_hashing_agrees_with_its_twin_at_every_length
 test_hashing_agrees_with_its_twin_at_every_length(2**24 - 3, pytest.MonkeyPatch())
+ngram_kernels._hash_runs.recompile()  # a second process may have compiled it, and cached code cannot be read
 print(ngram_kernels._hash_runs.inspect_asm())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in instructions)}
     result = run(["-c", code], ROOT, processor | {"NUMBA_CACHE_DIR": str(tmp_path)})
     assert result.returncode == 0, result.stderr
-    assert ("sha256rnds2" in result.stdout) == bool(instructions)
+    assert ("sha256rnds2" in result.stdout) == ("sha" in instructions)
 
 
 def test_default_splitter():
