@@ -1,5 +1,5 @@
 # Teach SmolLM2 to call tools. `chats` is a folder of chats with tools, in any mix of the forms that `pack` reads.
-# The sizes suit a quarter of an hour on a CPU. They leave out chats whose tools alone take more than 1,024 tokens: to
+# The sizes suit twenty minutes on a CPU. They leave out chats whose tools alone take more than 1,024 tokens: to
 # keep those, on a GPU, delete both `max-length` lines.
 out: .
 steps:
