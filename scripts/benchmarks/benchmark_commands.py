@@ -4,19 +4,25 @@ Usage: python scripts/benchmarks/benchmark_commands.py [select|clean|dedup|train
 """
 
 import os
+import sys
 from functools import partial
 
 from inputs import GPT2, SMOL, distinct_chats, tekken_as_converted, tekken_file, tokenizer_folder
 from installing import python_apart
 from large import COPIES, FEW_ROWS, SHARE, corpus, few_rows, legal, median_seconds, rows, size_of, timed
-from measuring import ALWAYS_KERNELS, DATA, Bar, run_named, show, times, write_rows
-from processes import WORK, run_ours, run_peer
+from measuring import ALWAYS_KERNELS, DATA, ROOT, Bar, run_named, show, times, write_rows
+from processes import RUN, WORK, run_anew, run_ours, run_peer
 
 CORES = len(os.sched_getaffinity(0))
 DATATROVE_ROWS = 250
 PICKED_ROWS = round(1500 * SHARE)
 CHATS = round(100_000 * SHARE)
 CHATS_FOR_EACH_SAMPLED = 5
+SAVE_MEGATRON = """
+import sys, hf_dataprep as hd
+corpus, tokenizer, out = sys.argv[1:]
+hd.tokenize(corpus, tokenizer, keep_columns=[], append_eos=True).save_megatron(f"{out}/tokens")
+"""
 
 
 def our_seconds(job, file, flags="", warm_up=None):
@@ -79,7 +85,12 @@ def tokenize():
     ours = our_seconds("tokenize", corpus(), f"--tokenizer {folder}")
     with_megatron = our_seconds("tokenize", corpus(), f"--tokenizer {folder} --megatron")
     compare(f"`tokenize`, {size}", ours, "gigatoken", peer_seconds("tokenize_gigatoken", folder))
-    compare(f"`tokenize --megatron`, {size}", with_megatron, "gigatoken", peer_seconds("megatron_gigatoken", folder))
+    theirs = peer_seconds("megatron_gigatoken", folder)
+    compare(f"`tokenize --megatron`, which also writes Parquet, {size}", with_megatron, "gigatoken", theirs)
+    only_megatron = partial(
+        run_anew, [sys.executable, "-c", SAVE_MEGATRON, corpus(), folder, RUN], PYTHONPATH=str(ROOT)
+    )
+    compare(f"`save_megatron`, {size}", median_seconds(only_megatron), "gigatoken", theirs)
     theirs = scaled_seconds("tokenize_datasets", few_rows(), corpus(1), COPIES, folder)
     compare(f"`tokenize`, {size}", ours, "`datasets` and `tokenizers`, scaled", theirs)
 
