@@ -266,7 +266,7 @@ class MediaReader(MediaFiles):
 
             return read_frames(file, _label(value), choice.max_frames, choice.max_fps, choice.max_pixels)
         # The row is not at fault, so it is neither skipped nor remembered as bad by a checkpoint.
-        raise DataprepError(f'{_label(value)} is a video, which needs PyAV. Run: pip install "hf_dataprep[video]"')
+        raise DataprepError(f'{_label(value)} is a video, which needs PyAV. In the clone, run: pip install ".[video]"')
 
     def _separate_frames(self, value: object) -> list[object] | None:
         """The frames of a video that is a list or a folder of images, or None if it is neither."""

@@ -98,7 +98,7 @@ def convert(options: ConvertOptions) -> Converted:
 
     Example:
         rows = hd.convert(["site/", "papers/", "crawl.warc.gz"])
-        rows.dataset[0]  # {"text": "# Install ...", "source": "docs/install.html", "kind": "prose"}
+        rows.dataset[0]  # {"text": "# Install ...", "source": "site/install.html", "kind": "prose"}
         hd.convert(["sharegpt.json", "alpaca.jsonl", "dpo.parquet"], to="messages").save("chats")
     """
     text_columns = as_column_list(options.text_columns)

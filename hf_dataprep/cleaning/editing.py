@@ -88,7 +88,10 @@ class Editor:
         if self.passage_length is None:
             return table
         if PASSAGE_COLUMN in batch.columns:
-            raise DataprepError(f"`passage_length` adds the column {PASSAGE_COLUMN!r}, which the data has. Rename it.")
+            raise DataprepError(
+                f"`passage_length` adds the column {PASSAGE_COLUMN!r}, which the data has. Rename it, or if these rows "
+                "were cut already, clean their original instead."
+            )
         return table.append_column(PASSAGE_COLUMN, number_array(passage_numbers(edited.rows)[indices]))
 
     def finish(self, table: pa.Table, edited: Edited, indices: NDArray[np.int64]) -> tuple[pa.Table, Changes]:

@@ -20,12 +20,14 @@ from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.junk import DOUBTFUL, junk_scores
 from hf_dataprep.cleaning.options import DedupOptions
 from hf_dataprep.cleaning.personal import MAY_HOLD, Found, find_personal
+from hf_dataprep.cleaning.redaction import redact_table
 from hf_dataprep.cleaning.showing import TOOL_CALL, TOOLS, ShownRow, show_rows
 from hf_dataprep.core.languages import languages_of
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.inspection.sampling import IDS_COLUMN, Sample
 from hf_dataprep.io.arrow import text_array, text_buffers
 from hf_dataprep.io.formats.table import format_of
+from hf_dataprep.io.rows import TURN_COLUMNS
 from hf_dataprep.pipeline.checkpoints import Workspace
 from hf_dataprep.publish.reports import Report
 
@@ -36,6 +38,7 @@ _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 _BINS = 28
 _MOST_LISTED = 100  # sources or tools
 _FEW_SOURCES = 12
+_SEARCHED_ALREADY = ("text", "tools", *TURN_COLUMNS)
 _LEAST_SHARE_OF_A_FILE = 0.015
 
 
@@ -69,6 +72,18 @@ class SampledRows:
         may_hold = pc.match_substring_regex(text_array(texts), MAY_HOLD).to_pylist()
         found = {text: find_personal(text) for text in compress(texts, may_hold)}
         return [[found.get(part.text, []) for part in row.parts] for row in self.rows]
+
+    @cached_property
+    def personal_kinds(self) -> list[set[str]]:
+        """By row, with those in its other columns, such as an author's address, which a push would send too."""
+        kinds = [{one.kind for part in parts for one in part} for parts in self.personal_data]
+        for start, segment in self.sample.batch.numbered_segments():
+            others = [name for name in segment.table.column_names if name.lower() not in _SEARCHED_ALREADY]
+            _, counts = redact_table(segment.table.select(others)) if others else (None, {})
+            for kind, by_row in counts.items():
+                for index in np.flatnonzero(by_row).tolist():
+                    kinds[start + index].add(kind)
+        return kinds
 
     @cached_property
     def duplicates(self) -> dict[int, tuple[str, int, float]]:
@@ -158,9 +173,8 @@ def measure(sampled: SampledRows, encoder: "TextEncoder | None", job: Report | N
 def _figures_of_texts(sampled: SampledRows, encoder: "TextEncoder | None") -> Report:
     sample, rows = sampled.sample, sampled.rows
     weights = sample.weights
-    kinds_found = ({one.kind for part in parts for one in part} for parts in sampled.personal_data)
     personal_data: Counter[str] = Counter()
-    for kinds, weight in zip(kinds_found, weights, strict=True):
+    for kinds, weight in zip(sampled.personal_kinds, weights, strict=True):
         personal_data.update(dict.fromkeys(kinds, weight))
     reasons = [sampled.duplicates[index][0] if index in sampled.duplicates else None for index in range(len(rows))]
     duplicates = _totals(reasons, weights)

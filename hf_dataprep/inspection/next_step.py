@@ -7,6 +7,7 @@ from dataclasses import fields
 from itertools import count
 from typing import NamedTuple
 
+from hf_dataprep.chat.media import MEDIA_COLUMNS
 from hf_dataprep.core.options import declarations
 from hf_dataprep.inspection.figures import SampledRows
 from hf_dataprep.inspection.options import InspectOptions
@@ -53,17 +54,21 @@ def _choose(subject: Subject, report: Report, options: InspectOptions, sampled: 
         model = tokenizer or str(subject.job["options"].get("tokenizer"))
         is_model = os.path.isfile(os.path.join(model, "config.json")) or hub_name(model) == model
         return _Step("train", {"model": model} if is_model else None)
+    if subject.job and sampled is not None and not len(sampled.sample.batch):
+        return _Step(str(subject.command), None)  # nothing is left to go on with
     if sampled is None or not report.get("text_bytes"):
         return _Step(_HELP_AFTER.get(str(subject.command), "push" if subject.job else "convert"), None)
 
     chosen: dict[str, object] = {"text_columns": text_columns_of(subject, options)}
-    if subject.command not in _READY_TO_PACK:
+    if subject.command not in _READY_TO_PACK or (subject.command == "dedup" and report["personal_data"]):
         on_error = sampled.sample.has_bad_rows and "skip"
         return _Step("clean", chosen | {"on_error": on_error, "redact": bool(report["personal_data"])})
     passages = sampled.column(PASSAGE_COLUMN)
     documents = len(sampled.rows) if passages is None else passages.to_pylist().count(0)
     if subject.command != "split" and documents >= _LEAST_DOCUMENTS_TO_SPLIT:
         return _Step("split", chosen)
+    if any(name.lower() in MEDIA_COLUMNS for name in sampled.sample.batch.columns):
+        return _Step("pack", None)  # the tokenizer must be that of the user's own vision model
     chats = report.get("chats", {})
     has_tools = bool(chats.get("rows_with_tools") or chats.get("rows_with_calls"))
     return _Step("pack", chosen | {"tokenizer": tokenizer or _SMALL_MODEL, "chat_template": has_tools and "tools"})

@@ -58,6 +58,7 @@ class FileInput(Input):
         self._source = source
         self._wanted_columns = wanted_columns
         self._warnings_given: set[str] = set()
+        self.named_folder = named_folder
         self._source_name = source_name or _path_within(named_folder, location)
         self._format = FORMATS[source.format or format or format_of(location.path) or self._format_if_untold()]
         self._html_column = source.html_column if self._format.holds == "table" else None
@@ -72,6 +73,11 @@ class FileInput(Input):
     def source_name(self) -> str:
         """It is never absolute. A file's name need not be valid Unicode, but a row's `source` must be."""
         return (self._source_name or self.name).encode(errors="replace").decode()
+
+    def start_source_with(self, folder_name: str) -> None:
+        """One that a glob found may start with it already."""
+        if self._source_name and folder_name and self._source_name == _path_within(self.named_folder, self.location):
+            self._source_name = f"{folder_name}/{self._source_name}"
 
     def preview(self) -> Input:
         if not self.has_documents:

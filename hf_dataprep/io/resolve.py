@@ -27,6 +27,7 @@ def resolve(source: Data, wanted_columns: Collection[str] = ()) -> list[Input]:
     outermost = {name.partition(".")[0] for name in named}
     inputs = list(_inputs_of(source, frozenset({*USUAL_COLUMNS, *named, *outermost})))
     _name_apart(inputs)
+    _tell_folders_apart(inputs)
     return inputs
 
 
@@ -102,6 +103,15 @@ def _inputs_of_iterator(items: Iterator[object], wanted_columns: Set[str]) -> It
         return
     for item in everything:
         yield from _inputs_of(item, wanted_columns)
+
+
+def _tell_folders_apart(inputs: list[Input]) -> None:
+    """Two folders may each have a README.md, so among several, a document's source starts with its folder's name."""
+    files = [one for one in inputs if isinstance(one, FileInput) and one.has_documents]
+    folders = {file: file.named_folder for file in files if file.named_folder}
+    if len({folder.url for folder in folders.values()}) > 1:
+        for file, folder in folders.items():
+            file.start_source_with(folder.name)
 
 
 def _name_apart(inputs: list[Input]) -> None:

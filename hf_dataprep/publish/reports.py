@@ -168,4 +168,7 @@ def summarize_rows(report: Report) -> str:
     for note, count in report.get("rows_flagged", {}).items():
         if note not in report["rows_left_out"]:
             lines.append(f"  {count:,} flagged: {note}")
+    if passages := report.get("passages"):
+        lines.append(f"{passages['in']:,} passages in, {passages['out']:,} out")
+        lines += [f"  {count:,} left out: {reason}" for reason, count in passages["left_out"].items()]
     return "\n".join(lines)

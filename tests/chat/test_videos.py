@@ -51,7 +51,7 @@ def test_without_pyav_only_a_video_file_stops_the_job(tokenizer, tmp_path, monke
         patch.setitem(sys.modules, "av", None)
         patch.delitem(sys.modules, videos.__name__)
         assert greys(collate(others, tokenizer, **options)) == [10, 10, 10]
-        with pytest.raises(hd.DataprepError, match=r"a\.mp4.*hf_dataprep\[video\]"):
+        with pytest.raises(hd.DataprepError, match=r"a\.mp4.*pip install .*\[video\]"):
             hd.pack(path, tokenizer, engine=engine, **options, **SMALL)
     # Once it is installed, no checkpoint holds the row to be bad.
     assert hd.pack(path, tokenizer, engine=engine, **options, **SMALL).report["pictures"] == 1

@@ -143,3 +143,19 @@ def test_nothing_to_measure(tmp_path):
     assert seen.report["rows"] == 0 and "<h1>" in seen.save_html("page.html").read_text(encoding="utf-8")
     with pytest.raises(hd.DataprepError, match="has no column 'text'. Its columns are: body"):
         hd.inspect([{"body": "Hello"}])
+
+
+def test_personal_data_is_found_in_any_column():
+    inspection = hd.inspect([{"text": ENGLISH, "author": "maria.keller@posteo.de"}, {"text": GREEK, "author": None}])
+    assert inspection.report["personal_data"] == {"e-mail address": 1}
+    assert "redact=True" in inspection.report["next"]
+
+
+def test_a_saved_result_shows_the_passages_that_went():
+    hd.clean([{"text": f"{ENGLISH}\n\n{ENGLISH}\n\n"}], passage_length=120).save("cut")
+    assert "2 passages in, 1 out\n" in str(hd.inspect("cut"))
+
+
+def test_no_suggestion_goes_on_from_an_empty_result():
+    hd.clean([{"text": ENGLISH}], min_length=1000).save("empty")
+    assert hd.inspect("empty").report["next"] == "hf-dataprep clean --help"

@@ -311,3 +311,10 @@ def test_a_wrong_text_column_is_refused_before_any_extraction(tmp_path, extracte
     with pytest.raises(hd.DataprepError, match="no column 'body'. Its columns are: text, source, kind"):
         list(corpus.scan(ReadTexts()))
     assert not extracted
+
+
+def test_documents_of_several_folders_have_distinct_sources(tmp_path, monkeypatch):
+    write_files(tmp_path, {"one/notes.md": "The first.", "two/notes.md": "The second."})
+    monkeypatch.chdir(tmp_path / "one")
+    assert hd.convert([".", "../two/"]).dataset["source"][:] == ["one/notes.md", "two/notes.md"]
+    assert hd.convert("../two").dataset["source"][:] == ["notes.md"]
