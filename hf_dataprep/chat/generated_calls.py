@@ -72,8 +72,9 @@ def _candidates(answer: str, tokenizer: "PreTrainedTokenizerBase") -> Iterator[C
     leads = [_from_last_tag(before)]
     if "{" in before:  # in a JSON list, only the first call follows a tag
         leads.append(before[before.rindex("{") :])
-    for lead in leads if brace else ():
-        yield _Reader.of(lead, between)
+    if brace:
+        for lead in leads:
+            yield _Reader.of(lead, between)
 
     if closer := _TAG.search(from_value):
         key_lead = to_key[to_key.rfind("<") :]

@@ -105,7 +105,7 @@ def with_chat_columns(
         columns.setdefault(name, [None] * len(indices))
         for place, (value, read) in enumerate(zip(column_values(table[name]), columns_read, strict=True)):
             if read is None or (value not in (None, "") and name.lower() not in read):
-                target = _aside(name, table) if read is not None and is_in_the_way else name
+                target = name_aside(name, table) if read is not None and is_in_the_way else name
                 columns.setdefault(target, [None] * len(indices))[place] = value
     for place, row in enumerate(new_rows):
         for name, value in row.items():
@@ -121,7 +121,8 @@ def with_chat_columns(
     return table.replace_schema_metadata(schema.metadata), emptied
 
 
-def _aside(name: str, table: pa.Table) -> str:
+def name_aside(name: str, table: pa.Table) -> str:
+    """The column to which the data's own moves, where a standard one takes its name."""
     aside = f"original_{name}"
     if aside in table.column_names:
         raise DataprepError(f"`convert` moves the data's own {name!r} to {aside!r}, which it has too. Rename one.")

@@ -14,6 +14,7 @@ from hf_dataprep.cleaning.chat_columns import (
     ChatColumns,
     ChatsSeen,
     ReadChats,
+    name_aside,
     with_chat_columns,
     with_template_arguments,
 )
@@ -212,9 +213,7 @@ def _overwrite(table: pa.Table, name: str, values: Sequence[str | None]) -> pa.T
     pairs = zip(column_values(table[name]), values, strict=True)
     displaced = [None if old in (new, "") else old for old, new in pairs]
     if any(old is not None for old in displaced):
-        aside = f"original_{name}"
-        if aside in table.column_names:
-            raise DataprepError(f"`convert` moves the data's own {name!r} to {aside!r}, which it has too. Rename one.")
+        aside = name_aside(name, table)
         table = table.append_column(aside, rows_to_table([{aside: old} for old in displaced])[aside])
     return set_columns(table, {name: columns[name]})
 

@@ -105,9 +105,14 @@ def misread_utf8(text: str) -> Misread:
         return Misread([], [])
     if sure and is_all_misread(prose) and len(sure) > len(doubtful):
         return Misread(sure + doubtful, [])
-    leads = {fault[0][0] for fault in sure} - set("ÂÃ")
-    alike = [sequence for sequence in doubtful if sequence[0][0] in leads]
-    return Misread(sure + alike, [sequence for sequence in doubtful if sequence[0][0] not in leads])
+    leads = set(map(_lead_of, sure)) - set("ÂÃ")
+    alike = [sequence for sequence in doubtful if _lead_of(sequence) in leads]
+    return Misread(sure + alike, [sequence for sequence in doubtful if _lead_of(sequence) not in leads])
+
+
+def _lead_of(sequence: re.Match[str]) -> str:
+    """Its first character, which stands for UTF-8's lead byte."""
+    return sequence.group()[0]
 
 
 def is_all_misread(text: str) -> bool:
@@ -117,8 +122,8 @@ def is_all_misread(text: str) -> bool:
 
 def _may_be_right(sequence: re.Match[str]) -> bool:
     text = sequence.string
-    lead = sequence[0][0]
-    mark = sequence[0][1]
+    lead = _lead_of(sequence)
+    mark = sequence.group()[1]
     before = text[max(sequence.start() - 1, 0) : sequence.start()]
     after = text[sequence.end() : sequence.end() + 1]
     if _SEQUENCE.match(text, sequence.end()) or not sequence[0].replace("\xa0", "").replace("\xad", "").isprintable():
@@ -204,7 +209,7 @@ def composing_pairs() -> tuple[str, str]:
     seconds = {*map(chr, range(0x1161, 0x1176)), *map(chr, range(0x11A8, 0x11C3))}
     for letter in map(chr, [*range(0xC0, 0x3100), *range(0x11000, _LAST_COMPOSING)]):
         parts = unicodedata.decomposition(letter).split()
-        if len(parts) == 2 and parts[0][0] != "<" and unicodedata.is_normalized("NFC", letter):
+        if len(parts) == 2 and not parts[0].startswith("<") and unicodedata.is_normalized("NFC", letter):
             first, second = (chr(int(part, 16)) for part in parts)
             if unicodedata.category(letter)[0] != "S":  # a stroke through a sign may be meant to strike it out
                 firsts |= {first, letter} if second < "\u0370" else {first}  # an accented letter may take another

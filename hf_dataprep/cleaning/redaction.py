@@ -260,9 +260,11 @@ class _Redactor:
     def _known_numbers_in(self, text: str) -> Iterator[Found]:
         groups = list(_DIGIT_GROUP.finditer(text))
         for first, group in enumerate(groups):
+            if not group[0].strip("0"):
+                continue
             digits = ""
             end = group.start()
-            for following in groups[first : first + _MOST_GROUPS] if group[0].strip("0") else ():
+            for following in groups[first : first + _MOST_GROUPS]:
                 if not _BETWEEN_GROUPS.fullmatch(text, end, following.start()):
                     break
                 digits += digits_of(following[0])

@@ -50,7 +50,8 @@ class WithExamples(KeptRows):
 
     def _write(self, draft: Draft) -> None:
         super()._write(draft)
-        note_sources(self.report, [one for corpus in (self._corpus, *self._others.values()) for one in corpus.inputs])
+        corpora = [self._corpus, *self._others.values()]
+        note_sources(self.report, [one for corpus in corpora for one in corpus.inputs])
 
 
 class Cleaned(WithExamples):

@@ -193,7 +193,9 @@ class _Words:
         """The row with these ascending ranges of words marked. They may overlap, or be empty."""
         marks: list[Marks] = [[] for _ in self._row.parts]
         following = 0  # the first word that is not marked yet
-        for first, end in ranges if self.words else ():
+        if not self.words:
+            ranges = []
+        for first, end in ranges:
             if first == end:
                 part, _, position = self._places[first - 1] if first else (self._places[0][0], 0, 0)
                 marks[part].append((position, position))

@@ -108,9 +108,9 @@ def _faults(row: Fields, turns: list[Turn], taught: list[tuple[int, Turn]], drop
 
     # Neighbouring turns are one answer, so only one of them needs to say something.
     for _, neighbours in groupby(enumerate(taught), key=lambda placed: placed[1][0] - placed[0]):
-        answer = [numbered for _, numbered in neighbours]
-        if not any(turn.calls or turn.text.strip() for _, turn in answer):
-            yield Fault(EMPTY_ANSWER, answer[0][0])
+        answer = dict(numbered for _, numbered in neighbours)  # its turns, by their numbers
+        if not any(turn.calls or turn.text.strip() for turn in answer.values()):
+            yield Fault(EMPTY_ANSWER, min(answer))
 
     if is_pair(row):
         with suppress(Unusable):  # a rejected answer may well be malformed
