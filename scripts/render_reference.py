@@ -1,6 +1,14 @@
 """Write docs/reference.md from the declarations of the public functions, classes and commands.
 
 Usage: python scripts/render_reference.py
+
+The page gets each option's help, and the whole docstring, as Markdown, of:
+
+- each public function and class, and the class of each job's result;
+- their public methods and properties, as one table cell each;
+- the `Command` of a command that has no function.
+
+`Args:`, `Attributes:` and `Example:` come last in a docstring. The first two become rows of a table.
 """
 
 import collections.abc
@@ -17,10 +25,12 @@ import click
 
 import hf_dataprep as hd
 from hf_dataprep.cli import app
-from hf_dataprep.cli.command import flags_of
+from hf_dataprep.cli.command import JobCommand, flags_of
 from hf_dataprep.cli.parameters import RunOptions
+from hf_dataprep.cli.running import run_recipe
 from hf_dataprep.core.options import Declared, Option, declarations
 from hf_dataprep.pipeline.jobs import JOBS
+from hf_dataprep.pipeline.results import DatasetResult, Result
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 
@@ -34,8 +44,8 @@ or a default. The other pages explain when you would want each one.
 
 - The examples assume `import hf_dataprep as hd`.
 - An option with no flag exists only in Python, and one with no Python name only on the command line.
-- In a [recipe](recipes.md), an option is written as its flag without the leading dashes.
-- A *source* is [anything that holds rows](files.md#sources): a file, a glob, a folder, a URL, a Hub dataset or, in
+- In a [recipe](data.md#recipes), an option is written as its flag without the leading dashes.
+- A *source* is [anything that holds rows](data.md#sources): a file, a glob, a folder, a URL, a Hub dataset or, in
   Python, a dataset or another job's result.
 - Where the default is `None`, the option is not set, or its description says what happens instead.
 """
@@ -45,6 +55,7 @@ ENTRY = re.compile(r"^(?P<names>\w+(?:, \w+)*): (?P<help>.*(?:\n .*)*)", re.MULT
 BOUNDS = {"least": "at least", "above": "above", "most": "at most", "below": "below"}
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 WIDE_UNION = 6  # NumPy's ArrayLike has this many members, which differ between its releases
+SHARED_FLAGS = {name: flag for name, flag in declarations(JobCommand).items() if name != "out"}
 
 
 @dataclasses.dataclass
@@ -54,7 +65,10 @@ class Docstring:
 
     @classmethod
     def of(cls, documented):
-        description, *parts = SECTION.split(inspect.cleandoc(documented.__doc__ or ""))
+        text = documented.__doc__ or ""
+        if dataclasses.is_dataclass(documented) and text.startswith(f"{documented.__name__}("):
+            text = ""  # a dataclass with no docstring is given its signature as one
+        description, *parts = SECTION.split(inspect.cleandoc(text))
         bodies = [textwrap.dedent(body).strip() for body in parts[1::2]]
         return cls(description.strip(), dict(zip(parts[::2], bodies, strict=True)))
 
@@ -181,21 +195,24 @@ def options_table(function, docstring):
     return as_table(["Option", "Takes", "Default", "Meaning"], rows)
 
 
-def members_table(public_class, docstring):
-    """The methods and properties that we document. What a class inherits from a library is documented there."""
-    rows = [[f"`{name}`", text] for name, text in docstring.entries("Attributes").items()]
-    members = {}
-    for base in reversed(public_class.__mro__):
-        if base is public_class or base.__module__.startswith("hf_dataprep.remote"):
-            members |= vars(base)
-    for name, member in members.items():
-        function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
-        is_property = inspect.isdatadescriptor(member) or hasattr(member, "attrname")
-        if name.startswith("_") or not (is_property or inspect.isfunction(function)) or not function.__doc__:
-            continue
-        shown = name if is_property else call_of(name, function, with_keywords=True)
-        rows.append([f"`{shown}`", " ".join(Docstring.of(function).description.partition("\n\n")[0].split())])
-    return as_table(["Member", "Meaning"], rows) if rows else ""
+def members_table(classes):
+    """The attributes, methods and properties that these classes document. A subclass comes before its base."""
+    rows = {}
+    for one in reversed(classes):
+        rows |= {name: [f"`{name}`", text] for name, text in Docstring.of(one).entries("Attributes").items()}
+        for name, member in vars(one).items():
+            function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
+            is_property = inspect.isdatadescriptor(member) or hasattr(member, "attrname")
+            if name.startswith("_") or not (is_property or inspect.isfunction(function)) or not function.__doc__:
+                continue
+            shown = name if is_property else call_of(name, function, with_keywords=True)
+            rows[name] = [f"`{shown}`", " ".join(Docstring.of(function).description.split())]
+    return as_table(["Member", "Meaning"], rows.values()) if rows else ""
+
+
+def with_saved_bases(public_class):
+    """What a class inherits from a library is documented there."""
+    return [public_class, *(one for one in public_class.__mro__[1:] if one.__module__.startswith("hf_dataprep.remote"))]
 
 
 def example_of(docstring):
@@ -211,8 +228,34 @@ def describe_name(name):
         as_code(call_of(f"hd.{name}", function)),
         as_prose(docstring.description),
         options_table(function, docstring),
-        members_table(public, docstring) if inspect.isclass(public) else "",
+        members_table(with_saved_bases(public)) if inspect.isclass(public) else "",
         example_of(docstring),
+    )
+
+
+# Results
+
+
+def describe_result(function):
+    returned = function.__annotations__["return"]
+    kind = "an object"
+    if issubclass(returned, Result):
+        kind = "a [result](#results) with rows" if issubclass(returned, DatasetResult) else "a [result](#results)"
+    own_classes = [one for one in returned.__mro__ if one not in DatasetResult.__mro__]
+    docstring = Docstring.of(returned)
+    return paragraphs(
+        f"**Returns** `{returned.__name__}`, {kind}. {as_prose(docstring.description)}".rstrip(),
+        members_table(own_classes),
+        example_of(docstring),
+    )
+
+
+def describe_shared_members():
+    return paragraphs(
+        as_prose(Docstring.of(Result).description),
+        members_table([Result]),
+        as_prose(Docstring.of(DatasetResult).description),
+        members_table([DatasetResult]),
     )
 
 
@@ -246,30 +289,48 @@ def option_row(keyword, flag, spelling):
     return [python_name, f"`{spelling}`" if flag else "", takes(declared), default_of(declared), meaning]
 
 
+def spellings_of(command, context):
+    return {one.name: spelling_of(one, context) for one in command.params}
+
+
 def describe_command(command, context):
     job = JOBS.get(command.name)  # `run` is no job
     flags = flags_of(job) if job else declarations(RunOptions)
     flags = {name: flag for name, flag in flags.items() if not flag.option.is_hidden}
-    spellings = {one.name: spelling_of(one, context) for one in command.params}
+    spellings = spellings_of(command, context)
     calls = [usage_of(command, context)]
-    keywords = {}
-    docstring = Docstring(command.help, {})
     if job and job.function:
         function = job.load_function()
         calls.append(call_of(f"hd.{job.function_name}", function))
         keywords = declarations(job.load_options())
         docstring = Docstring.of(function)
+        result = describe_result(function)
+    else:
+        keywords = {}
+        docstring = Docstring.of(job.load_command() if job else run_recipe)
+        docstring.description = paragraphs(command.help, docstring.description)
+        result = ""
 
+    shared = [name for name, flag in flags.items() if name not in keywords and flag == SHARED_FLAGS.get(name)]
+    shared_spellings = ", ".join(f"`{flags[name].flags[0]}`" for name in shared)
     own_arguments = [name for name, flag in flags.items() if flag.option.is_argument and name not in keywords]
-    names = dict.fromkeys([*own_arguments, *keywords, *flags])
+    names = [name for name in dict.fromkeys([*own_arguments, *keywords, *flags]) if name not in shared]
     rows = [option_row(keywords.get(name), flags.get(name), spellings.get(name)) for name in names]
     return paragraphs(
         f"### {command.name}",
         as_code("\n".join(calls)),
         as_prose(docstring.description),
         as_table(["Python", "Flag", "Takes", "Default", "Meaning"], rows),
+        f"The command also takes these [shared flags](#shared-flags): {shared_spellings}." if shared else "",
+        result,
         example_of(docstring),
     )
+
+
+def shared_flags_table(context):
+    spellings = spellings_of(app.get_command(context, "convert"), context)  # it has them all
+    rows = [option_row(None, flag, spellings[name])[1:] for name, flag in SHARED_FLAGS.items()]
+    return as_table(["Flag", "Takes", "Default", "Meaning"], rows)
 
 
 def commands_index(commands):
@@ -291,6 +352,11 @@ def render():
         "## Commands and their functions",
         commands_index(commands),
         *(describe_command(command, context) for command in commands),
+        "## Shared flags",
+        "In Python, the flags for reading are options of [`hd.Source`](#hdsource), and those for pushing of `hd.push`.",
+        shared_flags_table(context),
+        "## Results",
+        describe_shared_members(),
         "## Classes and other functions",
         "\n".join(f"- [`hd.{name}`](#hd{name.lower()})" for name in other_names),
         *map(describe_name, other_names),
