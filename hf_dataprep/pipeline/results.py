@@ -17,7 +17,7 @@ from hf_dataprep.io.inputs import HasRows, Input
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.source import Source, as_source
 from hf_dataprep.io.writing import Draft, finished_folder
-from hf_dataprep.pipeline.origins import ORIGINS_SCHEMA, Origins, ResultInput
+from hf_dataprep.pipeline.records import ORIGINS_SCHEMA, Origins, ResultInput
 from hf_dataprep.pipeline.tables import Tables, write_parquet
 from hf_dataprep.publish.cards import detect_languages
 from hf_dataprep.publish.privacy import as_published, hub_name, is_hub_id
