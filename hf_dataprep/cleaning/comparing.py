@@ -23,7 +23,8 @@ from hf_dataprep.cleaning.tokens import CODE, PROSE, TURN
 from hf_dataprep.cleaning.words import LocatedWords
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.io.rows import ANSWER_COLUMNS, CHOICE_COLUMNS, TURN_COLUMNS
-from hf_dataprep.pipeline.origins import CHAT_COLUMNS, kinds_of
+from hf_dataprep.pipeline.origins import kinds_of
+from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Segment
 

@@ -34,8 +34,10 @@ from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, NO_TEXT
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts
-from hf_dataprep.pipeline.origins import CHAT_COLUMNS, Kind, Origins, kinds_of
+from hf_dataprep.pipeline.origins import kinds_of
+from hf_dataprep.pipeline.records import Origins
 from hf_dataprep.pipeline.results import records_history
+from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS, Kind
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 from hf_dataprep.pipeline.tables import LazyTable, Tables

@@ -28,7 +28,8 @@ from hf_dataprep.io.rows import NotText, look_up, row_text
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.grouping import connected
 from hf_dataprep.pipeline.kept import PASSAGE_COLUMN, joined
-from hf_dataprep.pipeline.origins import Marks, chats_in, has_record, marks_of, origins_of, trace
+from hf_dataprep.pipeline.origins import Marks, chats_in, marks_of, origins_of, trace
+from hf_dataprep.pipeline.records import has_record
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch
 from hf_dataprep.pipeline.tables import Tables

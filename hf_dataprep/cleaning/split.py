@@ -30,7 +30,8 @@ from hf_dataprep.io.schemas import merge_schemas
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Judged, Removal, Verdicts, joined
-from hf_dataprep.pipeline.origins import Origins, ResultInput, trace
+from hf_dataprep.pipeline.origins import trace
+from hf_dataprep.pipeline.records import Origins, ResultInput
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage

@@ -17,7 +17,8 @@ from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.kept import without_others_columns
-from hf_dataprep.pipeline.origins import Origins, trace
+from hf_dataprep.pipeline.origins import trace
+from hf_dataprep.pipeline.records import Origins
 from hf_dataprep.pipeline.results import DatasetResult, add_history, records_history
 from hf_dataprep.pipeline.tables import Tables
 from hf_dataprep.publish.reports import Report, make_report

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.chat.preferences import InputHints, is_labelled_bad, label_hints, preference_column
 from hf_dataprep.io.arrow import table_to_rows
-from hf_dataprep.pipeline.origins import CHAT_COLUMNS, chat_kind, filled_fields
+from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS, chat_kind, filled_fields
 from hf_dataprep.pipeline.stage import Batch, Segment
 
 
