@@ -16,6 +16,7 @@ from hf_dataprep.chat.generated_calls import CallReader, call_reader
 from hf_dataprep.chat.messages import ASSISTANT, Chat, SignedIds, Turn, Unusable, input_ids_of
 from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.model.chat_sample import DrawnChat, is_measured, read_chat
@@ -110,14 +111,14 @@ def shared_chats(
             lost.append((chat, error))
 
     faults = [(chat, error) for chat, error in lost if error.problem.reason != TOO_LONG or not kept]
-    for what, applies in {"chats": bool, "chats with calls": _has_calls}.items():
+    for which, applies in {"": bool, " with calls": _has_calls}.items():
         errors = [error for chat, error in faults if applies(chat)]
         total = len(errors) + sum(applies(one.chat) for one in kept)
         if 2 * len(errors) > total:
             problem = errors[0].problem
             raise DataprepError(
-                f"{len(errors):,} of the {total:,} {what} drawn from {name} cannot be measured ({problem.reason}). "
-                f"{problem.detail}"
+                f"{len(errors):,} of the {counted(total, 'chat')}{which} drawn from {name} cannot be measured "
+                f"({problem.reason}). {problem.detail}"
             )
     return kept, Counter(error.problem.reason for _, error in lost)
 

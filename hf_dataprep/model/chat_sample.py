@@ -17,7 +17,7 @@ from hf_dataprep.io.arrow import Problem, Row
 from hf_dataprep.io.rows import NotText, row_text
 from hf_dataprep.model.windows import Sample, first_drawn, hash_of, windows_of, within_budget
 from hf_dataprep.pipeline.corpus import Corpus
-from hf_dataprep.pipeline.origins import CHAT_COLUMNS, chat_kind, filled_fields
+from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS, chat_kind, filled_fields
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, CombiningStage, Outcome
 

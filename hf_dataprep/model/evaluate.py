@@ -16,6 +16,7 @@ from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice, read_jinja
 from hf_dataprep.core.cache import fingerprint
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import progress_bar
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import public_name
@@ -192,8 +193,9 @@ def _plain_text(name: str, sample: Sample, entrants: Mapping[str, ModelWithToken
     if 2 * len(kept) < len(sample.windows):
         worst = max(counts, key=counts.__getitem__)
         raise DataprepError(
-            f"The tokenizer of {worst} drops or alters text in {counts[worst]:,} of the {len(sample.windows):,} "
-            f"windows of {name}, so its bits would not be for that text. Give text that it can spell."
+            f"The tokenizer of {worst} drops or alters text in {counts[worst]:,} of the "
+            f"{counted(len(sample.windows), 'window')} of {name}, so its bits would not be for that text. "
+            "Give text that it can spell."
         )
     text = _Text(kept, sample.corpus_bytes, counts)
     if text.words == 0:
@@ -206,7 +208,8 @@ def _chats(name: str, drawn: Drawn, reader: ChatReader, speakers: Mapping[str, S
     windows = [Window(one.draw, one.draw, answer_bytes(one.chat)) for one in shared]
     questions = choose_questions(shared, speakers, generate)
     if len(questions) < generate:
-        logger.warning(f"The chats drawn from {name} have {len(questions):,} answers to write. See `max_bytes`.")
+        answers = counted(len(questions), "answer")
+        logger.warning(f"The chats drawn from {name} have {answers} to write. See `max_bytes`.")
     for model, speaker in speakers.items():
         if any(question.expected.calls for question in questions) and speaker.read_calls is None:
             logger.warning(f"Calls in the format of {model} cannot be read back, so they are not judged.")

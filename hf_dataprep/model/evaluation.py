@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TypedDict
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import printable
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.writing import Draft
@@ -61,8 +62,8 @@ class Evaluation(Result):
         for name, text in self.report["texts"].items():
             lines.append(f"{name}: measured {text['bytes']:,} of {text['of_bytes']:,} bytes")
             if chats := text["chats"]:
-                counts = "{answers:,} answers with {calls:,} calls, in {count:,} chats".format(**chats)
-                lines[-1] += f" of answers ({counts})"
+                answers = f"{counted(chats['answers'], 'answer')} with {counted(chats['calls'], 'call')}"
+                lines[-1] += f" of answers ({answers}, in {counted(chats['count'], 'chat')})"
                 lines += [f"  {count:,} changed: {note}" for note, count in chats["changed"].items()]
             for model, altered in self.report["altered_windows"].items():
                 if altered[name]:

@@ -24,6 +24,7 @@ from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.cleaning.benchmark import index_benchmark
 from hf_dataprep.cleaning.overlap import find_covered_rows
 from hf_dataprep.core.cache import cache_folder, fingerprint
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.io.downloads import local_folder, may_be_hub_id
@@ -142,7 +143,8 @@ def exposure_lines(report: Report) -> list[str]:
         for text, counts in seen.items():
             lines.append(
                 f"Warning: {model} {was} trained on {counts['seen'] / counts['of']:.1%} of {text} "
-                f"({counts['seen']:,} of the {counts['of']:,} texts measured), so it looks better there than it is."
+                f"({counts['seen']:,} of the {counted(counts['of'], 'text')} measured), "
+                "so it looks better there than it is."
             )
         if not seen:
             lines.append(f"None of the text measured was found in the data that {model} was adapted on.")

@@ -2,6 +2,8 @@
 
 A new row starts as the mean of the rows of the sub-tokens that its token replaces. Removing rows renumbers the ids that
 the model names, such as `eos_token_id`.
+
+BLT and Qwen4 also hash the ids into n-gram tables, where a new token reads rows that were not trained for it.
 """
 
 import json

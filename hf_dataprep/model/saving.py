@@ -1,7 +1,8 @@
 """The one way in which a model is opened and saved, so that whatever opened the base opens the result.
 
 `open_model` notes in an `Origin` what belongs to a model though transformers does not hold it, and `save_model` puts
-that back.
+that back. Each tensor keeps its stored dtype. Tensors that transformers does not load, such as `mtp.*`, are kept
+untrained, though a copy of the embedding or the head follows that table. Stored constants, such as `inv_freq`, go.
 """
 
 import copy

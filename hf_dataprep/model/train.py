@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from hf_dataprep.chat.chat_format import ChatFormat
 from hf_dataprep.chat.template_choice import detect_template
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import REPORT_FILE
@@ -72,8 +73,8 @@ class TrainedModel(ModelResult):
         few = math.ceil(len(losses) / 10)  # a single step's loss says more about its batch than about the model
         reached = f"{run['packs_used']:,}" if run["epochs"] < 1 else "all"
         lines = [
-            f"{run['steps']:,} steps in {run['precision']}, on {run['tokens']:,} tokens "
-            f"({reached} of the {self.report['rows_in']:,} packs)",
+            f"{counted(run['steps'], 'step')} in {run['precision']}, on {run['tokens']:,} tokens "
+            f"({reached} of the {counted(self.report['rows_in'], 'pack')})",
             f"Training loss: {fmean(losses[:few]):.3f} at first, {fmean(losses[-few:]):.3f} at the end",
         ]
         if run["epochs"] > 1:
@@ -83,7 +84,7 @@ class TrainedModel(ModelResult):
         if validation := run["validation"]:
             lines.append(
                 f"Validation loss: {validation['loss_before']:.3f} before, {validation['loss_after']:.3f} after "
-                f"({validation['packs']:,} packs)"
+                f"({counted(validation['packs'], 'pack')})"
             )
         return "\n".join(lines)
 
@@ -105,7 +106,7 @@ def _what_was_trained(report: Report) -> str:
     run = report["training"]
     count = f"{run['weights_trained']:,}"
     if rank := report["options"]["lora"]:
-        rows = f" and the rows of {run['new_rows_trained']:,} new tokens" if run["new_rows_trained"] else ""
+        rows = f" and the rows of {counted(run['new_rows_trained'], 'new token')}" if run["new_rows_trained"] else ""
         return f"LoRA adapters of rank {rank}{rows} were trained ({count} weights), and merged into the model."
     if run["is_adapter"]:
         return f"Only an adapter was trained ({count} weights). It is saved without its base."

@@ -20,6 +20,7 @@ import yaml
 
 from hf_dataprep.core.cache import file_digest
 from hf_dataprep.core.languages import main_languages
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.card_edits import OUR_SECTION
 from hf_dataprep.io.guard import CARD_FILE
@@ -169,6 +170,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["counted"] = counted
     environment.filters["percent"] = "{:.2%}".format
     environment.filters["verbatim"] = _Verbatim
     environment.filters["named"] = _in_a_title

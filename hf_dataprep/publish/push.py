@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.publish.options import PushOptions
 
@@ -38,7 +39,7 @@ class Pushed:
 
         done = f"Pushed {len(self.files)} files"
         if self.deleted:
-            done += f", and removed {len(self.deleted)} stale ones"
+            done += f", and removed {counted(len(self.deleted), 'stale one')}"
         visibility = "private" if self.is_private else "public"
         lines = [f"{done}: {self.url} ({visibility})"]
         if self.deleted:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, check_report, read_json
 from hf_dataprep.io.location import without_secrets
@@ -146,29 +147,30 @@ def summarize_folders(report: Report) -> list[str]:
     folders = [entry["folder"] for entry in report.get("inputs", ()) if isinstance(entry, dict) and "folder" in entry]
     lines = []
     for folder in folders[:_MOST_FOLDERS_IN_A_SUMMARY]:
-        lines.append(f"Read {folder['name']} as {folder['read_as']}: {_counted(folder['files_read'])}")
+        lines.append(f"Read {folder['name']} as {folder['read_as']}: {_count_files(folder['files_read'])}")
         if folder["passed_over"]:
-            lines.append(f"  passed over: {_counted(folder['passed_over'])}")
+            lines.append(f"  passed over: {_count_files(folder['passed_over'])}")
     if len(folders) > _MOST_FOLDERS_IN_A_SUMMARY:
-        lines.append(f"The report says how {len(folders) - _MOST_FOLDERS_IN_A_SUMMARY:,} more were read.")
+        others = counted(len(folders) - _MOST_FOLDERS_IN_A_SUMMARY, "more was", "more were")
+        lines.append(f"The report says how {others} read.")
     return lines
 
 
-def _counted(files_by_kind: Mapping[str, int]) -> str:
+def _count_files(files_by_kind: Mapping[str, int]) -> str:
     """Such as "12 files (9 code, 3 html)"."""
     counts = Counter(files_by_kind)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
-    return f"{counts.total():,} {'file' if counts.total() == 1 else 'files'} ({kinds})"
+    return f"{counted(counts.total(), 'file')} ({kinds})"
 
 
 def summarize_rows(report: Report) -> str:
     lines = summarize_folders(report)
-    lines += [f"{report['rows_in']:,} rows in, {report['rows_out']:,} out"]
+    lines += [f"{counted(report['rows_in'], 'row')} in, {report['rows_out']:,} out"]
     lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
     for note, count in report.get("rows_flagged", {}).items():
         if note not in report["rows_left_out"]:
             lines.append(f"  {count:,} flagged: {note}")
     if passages := report.get("passages"):
-        lines.append(f"{passages['in']:,} passages in, {passages['out']:,} out")
+        lines.append(f"{counted(passages['in'], 'passage')} in, {passages['out']:,} out")
         lines += [f"  {count:,} left out: {reason}" for reason, count in passages["left_out"].items()]
     return "\n".join(lines)

@@ -105,7 +105,7 @@ def test_text_that_a_tokenizer_drops_is_measured_for_no_model(pair):
     assert result.report["bits_per_byte"] == hd.evaluate(models, clean).report["bits_per_byte"]
     assert result.report["altered_windows"] == {"whole": {"text": 0}, "smol": {"text": 1}}
     assert "smol cannot spell them: 1" in str(result)
-    with pytest.raises(hd.DataprepError, match="smol drops or alters text in 1 of the 1 windows"):
+    with pytest.raises(hd.DataprepError, match="smol drops or alters text in 1 of the 1 window of"):
         hd.evaluate(models, damaged)
 
 

@@ -98,8 +98,13 @@ def test_a_card_says_what_this_one_is_and_what_led_to_it(tmp_path, monkeypatch):
         "text-generation",
         None,
     )
+    assert "after 1 more step of training" in trained.text
     assert re.search(r"# A model, trained on \d+ tokens of text\n", trained.text)
     assert re.findall(r"\| \d\. ([\w-]+) \|", trained.text) == ["dedup", "select", "extend-vocab", "pack"]
+
+
+def test_a_summary_counts_one_row_in_the_singular():
+    assert str(hd.convert(corpus_rows(1))).startswith("1 row in, 1 out")
 
 
 def test_a_card_of_packs_lists_only_the_options_that_bear_on_its_rows(tmp_path):
