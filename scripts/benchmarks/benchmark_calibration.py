@@ -1,6 +1,11 @@
 """Calibrated rows against the mean and the original model, in bits a byte.
 
 Usage: python scripts/benchmarks/benchmark_calibration.py CASE... [--train] [--max-bytes N]
+
+The cases are persian, russian, hindi and health. "Gap closed" is how much of the damage done by starting the new rows
+from means is undone, before any training. English news shows the cost to other text. The settings for the control text
+were chosen with the Persian case and the news in view. The Hindi corpus is small, so it also yields tokens such as
+curly quotes and years, which change how English is tokenized.
 """
 
 import argparse

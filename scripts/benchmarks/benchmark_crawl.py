@@ -1,6 +1,8 @@
-"""From WARC files to cleaned rows, as whole commands on two cores: speed against datatrove, and memory.
+"""From WARC files to cleaned rows, as whole commands on two cores, against datatrove with trafilatura.
 
-Usage: python scripts/benchmarks/benchmark_crawl.py [speed|memory]
+Usage: python scripts/benchmarks/benchmark_crawl.py
+
+The two have different rules, so it also prints how many rows each kept.
 """
 
 import gzip
@@ -9,15 +11,14 @@ import os
 import random
 import re
 import string
-import time
+import sys
 import uuid
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, partial
+from itertools import islice
 
-import psutil
 from installing import python_apart
-from measuring import read_rows, run_named, seconds, show, times
+from measuring import SHARE, read_rows, run_named, seconds, show, times
 from processes import RUN, WORK, run_ours, run_peer
 
 MARKUP = re.compile(r"(<script.*?</script>|<style.*?</style>|<[^>]*>|&\w+;)", re.DOTALL | re.IGNORECASE)
@@ -85,10 +86,8 @@ def clean(folder):
 def warm_up():
     """Keeps to two cores, and compiles our kernels. Returns a crawl of a few pages."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    folder = WORK / "few"
-    if not folder.exists():
-        write_crawl("few", list(pages(1))[:8], 2)
-        clean(folder)
+    folder, _ = write_crawl("few", list(pages(1))[:8], 2)
+    clean(folder)
     return folder
 
 
@@ -96,38 +95,13 @@ def speed():
     """There are two files, since datatrove gives a file to each core."""
     peer = partial(run_peer, "crawl_datatrove", python=python_apart())
     peer(warm_up())
-    folder, count = write_crawl("speed", pages(2), 2)
+    folder, count = write_crawl("speed", islice(pages(2), round(SHARE * 2 * len(real_pages()))), 2)
     kept = {}
     theirs = seconds(lambda: kept.update(theirs=int(peer(folder))))
     ours = seconds(lambda: kept.update(ours=clean(folder)))
-    rows = f"{kept['ours']} rows kept against {kept['theirs']}"
-    show(
-        f"`clean` on {count} pages in WARC files, against datatrove's reader, Trafilatura and FineWeb's filters",
-        f"{ours:.1f} s against {theirs:.1f} s: {times(theirs / ours)}; {rows}",
-    )
-
-
-def peak_megabytes(work):
-    """The most resident memory that all the processes of `work` had together, looked at 20 times a second."""
-    peak = 0
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(work)
-        while not running.done():
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(one.memory_info().rss for one in psutil.Process().children(recursive=True)))
-            time.sleep(0.05)
-        running.result()
-    return peak / 1e6
-
-
-def memory():
-    warm_up()
-    figures = []
-    for copies in (1, 10):
-        folder, count = write_crawl(f"memory-{copies}", pages(copies), 1)
-        figures.append(f"{peak_megabytes(partial(clean, folder)):.0f} MB for {count:,} pages")
-    show("Peak memory of `clean` on one WARC file, with its workers", "; ".join(figures))
+    print(f"We kept {kept['ours']} rows, and datatrove {kept['theirs']}.", file=sys.stderr)
+    show(f"`clean`, {count} crawled pages", f"{ours:.1f} s", "datatrove", f"{theirs:.1f} s", times(theirs / ours))
 
 
 if __name__ == "__main__":
-    run_named(speed, memory)
+    run_named(speed)

@@ -1,30 +1,29 @@
 """Encoding text in memory on one core, against the fastest engines.
 
-Usage: python scripts/benchmarks/benchmark_encoding.py [engines|mapping]
+Usage: python scripts/benchmarks/benchmark_encoding.py [gpt2|every_pattern]
+
+Each engine gets strings in batches, and gives an array of ids. The time is CPU time without loading, as the median of
+three turns. The engines are built anew for each turn, so their caches start empty, and their ids must have the same
+sum. `every_pattern` gives MB/s for other tokenizers and for Persian: run it after changing the encoder.
 """
 
 import os
 import statistics
 import sys
 import time
-from functools import partial
 
 os.environ["RAYON_NUM_THREADS"] = "1"
 
-import datasets
 import fastokens
 import numpy as np
 import pyarrow as pa
-import tiktoken
 from inputs import GPT2, SMOL, tekken_as_converted, tokenizer_folder
 from installing import libraries_folder
-from measuring import DATA, SHARED, megabytes, one_core, read_texts, run_named, seconds, show, times
-from processes import WORK
+from measuring import DATA, SHARE, SHARED, megabytes, one_core, read_texts, run_named, show, times
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 import hf_dataprep as hd
 from hf_dataprep.tokenizer.bulk import BulkEncoder
-from hf_dataprep.tokenizer.formats import read_ranks
 from hf_dataprep.tokenizer.loading import serialize
 from hf_dataprep.tokenizer.patterns import PATTERNS
 
@@ -104,6 +103,7 @@ def time_engine(build, serialized, texts):
     return total_seconds, checksum
 
 
+@one_core()
 def speeds_on(serialized, texts):
     """MB/s of each engine that takes the tokenizer and gives our ids."""
     rounds = [{name: time_engine(build, serialized, texts) for name, build in ENGINES.items()} for _ in range(ROUNDS)]
@@ -114,39 +114,34 @@ def speeds_on(serialized, texts):
     return {name: megabytes(texts) / statistics.median(one[name][0] for one in rounds) for name in takers}
 
 
-def engines():
-    corpora = {language: read_texts(file) for language, file in CORPORA.items()}
-    sys.path.append(str(libraries_folder()))
+def texts_in(language):
+    texts = read_texts(CORPORA[language])
+    return texts[: round(SHARE * len(texts))]
+
+
+def fastest_peer(speeds):
+    return max(speeds.keys() - {"ours"}, key=speeds.get)
+
+
+def gpt2():
+    texts = texts_in("English")
+    size = megabytes(texts)
+    speeds = speeds_on(from_folder(tokenizer_folder(GPT2)), texts)
+    peer = fastest_peer(speeds)
+    ours, theirs = size / speeds["ours"], size / speeds[peer]
+    show(f"Encoding {size:.0f} MB in memory, one core", f"{ours:.2f} s", peer, f"{theirs:.2f} s", times(theirs / ours))
+
+
+def every_pattern():
+    corpora = {language: texts_in(language) for language in CORPORA}
+    show("Tokenizer", "Text", *ENGINES, "Against the faster")
     for name, serialized in serialized_tokenizers():
         for language, texts in corpora.items():
-            with one_core():
-                speeds = speeds_on(serialized, texts)
+            speeds = speeds_on(serialized, texts)
             cells = [f"{speeds[engine]:.0f}" if engine in speeds else "refused" for engine in ENGINES]
-            fastest_peer = max(speed for engine, speed in speeds.items() if engine != "ours")
-            show(name, language, *cells, times(speeds["ours"] / fastest_peer))
-
-
-def mapping():
-    """On both cores, as a user would run it."""
-    datasets.disable_progress_bars()
-    texts = [text for file in CORPORA.values() for text in read_texts(file)]
-    dataset = datasets.Dataset.from_dict({"text": texts})
-    tokenizer = mana()
-    ranks = read_ranks(tokenizer.export(WORK / "mana.tiktoken"))
-    peer = tiktoken.Encoding("peer", pat_str=PATTERNS["persian"], mergeable_ranks=ranks, special_tokens={})
-    hd.TextEncoder(tokenizer).encode(["load the kernels"])
-
-    def time_ours():
-        encoder = hd.TextEncoder(tokenizer)  # a new one, whose cache has not seen the text
-        return seconds(partial(dataset.map, encoder, batched=True, remove_columns="text"))
-
-    def time_theirs():
-        return seconds(partial(peer.encode_ordinary_batch, texts, num_threads=len(os.sched_getaffinity(0))))
-
-    ours, theirs = np.median([(time_ours(), time_theirs()) for _ in range(ROUNDS)], axis=0)
-    figure = f"{megabytes(texts) / ours:.0f} MB/s against {megabytes(texts) / theirs:.0f}: {times(theirs / ours)}"
-    show("`dataset.map(TextEncoder(...), batched=True)`, against tiktoken's batch call", figure)
+            show(name, language, *cells, times(speeds["ours"] / speeds[fastest_peer(speeds)]))
 
 
 if __name__ == "__main__":
-    run_named(engines, mapping)
+    sys.path.append(str(libraries_folder()))
+    run_named(gpt2, every_pattern)

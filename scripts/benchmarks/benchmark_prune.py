@@ -1,7 +1,12 @@
-"""What pruning distilgpt2 on the mixed corpus saves, and what it costs on held-out text."""
+"""What pruning distilgpt2 on the mixed corpus saves, and what it costs on held-out text.
+
+Usage: python scripts/benchmarks/benchmark_prune.py
+
+Bits a byte are measured with no further training, on the starts of some held-out documents from each of seven domains.
+The interval comes from resampling those documents.
+"""
 
 import math
-import time
 
 import numpy as np
 import torch
@@ -33,10 +38,8 @@ def distilgpt2():
     model, tokenizer = AutoModelForCausalLM.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
     before = bits_of_each(model, tokenizer, texts)
 
-    start = time.process_time()
     held_out = [{"text": text} for domain in domains for text in domain]
     pruned = hd.prune_vocab(MODEL, DATA / "mixed/corpus.jsonl.zst", 30_000, held_out=held_out, resize_model=model)
-    cpu_seconds = time.process_time() - start
     after = bits_of_each(pruned.model, pruned.tokenizer, texts)
 
     resamples = np.random.default_rng(0).integers(len(texts), size=(2000, len(texts)))
@@ -49,7 +52,6 @@ def distilgpt2():
     cost, sizes = pruned.report["cost"], pruned.report["model"]
     show("The same: tokens", f"{cost['tokens_before']:,} to {cost['tokens_after']:,} ({cost['share_added']:+.1%})")
     show("The same: parameters", f"{sizes['parameters_before']:,} to {sizes['parameters_after']:,}")
-    show("The same: CPU seconds to prune", f"{cpu_seconds:.1f}")
 
 
 if __name__ == "__main__":

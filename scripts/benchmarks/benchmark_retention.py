@@ -1,7 +1,9 @@
 """How much good data `clean` keeps with no option. The target is 99.5% of each set, duplicates aside.
 
-Usage: python scripts/benchmarks/benchmark_retention.py [FILE]
-FILE gets every removed text, with its reason and the text that it matches, so that they can be read.
+Usage: python scripts/benchmarks/benchmark_retention.py
+
+The sets are the gold texts of web pages, each domain and language of the corpora, installed source code, and chats.
+Each set's reasons are printed. What `web/lines` loses has U+FFFD in place of its accented letters.
 """
 
 import os
@@ -12,7 +14,7 @@ from pathlib import Path
 
 os.environ["TQDM_DISABLE"] = "1"
 
-from measuring import DATA, read_rows, show, write_rows
+from measuring import DATA, read_rows, run_named, show
 
 import hf_dataprep as hd
 
@@ -49,23 +51,17 @@ def sets():
         yield f"chat/{file.name.partition('.')[0]}", file
 
 
-def main(removed_file=None):
-    show("Set", "Rows", "Kept, duplicates aside", "Removed")
-    removed_texts = []
+def kept():
+    shares = []
     for name, data in sets():
-        result = hd.clean(data)
-        rows = data if isinstance(data, list) else read_rows(data)
-        reasons = Counter(result.report["rows_left_out"])
-        distinct = len(rows) - reasons["exact duplicate"] - reasons["near duplicate"]
-        share = len(result.indices) / distinct
-        kept = f"{share:.2%}" if share >= TARGET else f"**{share:.2%}**"
-        show(name, f"{len(rows):,}", kept, ", ".join(f"{count} {reason}" for reason, count in reasons.most_common()))
-        for one in result.removed:
-            matched = None if one["match"] is None else rows[one["match"]]
-            removed_texts.append({"set": name, **one, "removed": rows[one["row"]], "matched": matched})
-    if removed_file:
-        write_rows(removed_file, removed_texts)
+        report = hd.clean(data).report
+        reasons = Counter(report["rows_left_out"])
+        distinct = report["rows_in"] - reasons["exact duplicate"] - reasons["near duplicate"]
+        shares.append(report["rows_out"] / distinct)
+        print(f"{name}: {shares[-1]:.2%} of {distinct:,}, {dict(reasons)}", file=sys.stderr)
+    figure = f"{sum(share >= TARGET for share in shares)} of {len(shares)}; the worst keeps {min(shares):.1%}"
+    show(f"Sets of good prose, code or chats that keep {TARGET:.1%} of their distinct rows", figure)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_named(kept)

@@ -43,14 +43,10 @@ def tokenizer_folder(name):
 
 
 @cache
-def tekken_file():
-    return shutil.copy(mistral_file("tekken"), WORK / "tekken.json")
-
-
-@cache
 def tekken_as_converted():
-    """As transformers converts it, with a Jinja template, which is what the peers need."""
+    """As transformers converts it, which is what the peers need."""
     from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
-    convert_tekken_tokenizer(str(tekken_file())).save_pretrained(WORK / "tekken-converted")
+    file = shutil.copy(mistral_file("tekken"), WORK / "tekken.json")
+    convert_tekken_tokenizer(str(file)).save_pretrained(WORK / "tekken-converted")
     return WORK / "tekken-converted"

@@ -13,8 +13,6 @@ LIBRARIES = [
     "awkward-cpp==59",
     "importlib-metadata==8.7.0",  # which awkward imports before Python 3.12
     "zipp==3.23.0",
-    "rustbpe==0.1.0",
-    "bpeasy==0.1.6",
     "llama-models==0.3.0",  # for the vocabularies of Llama 3 and Llama 4
 ]
 # datatrove needs an older xxhash than we do.

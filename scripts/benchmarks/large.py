@@ -1,7 +1,7 @@
 """The large corpus on which whole commands are timed, and how they are timed.
 
-BENCHMARK_ROUNDS=3 gives medians of three runs, in place of one run. BENCHMARK_SHARE=0.01 shrinks every input, to check
-that a script works.
+It is the mixed English corpus, and copies of it with the letters swapped, since text that repeats would flatter a
+cache. BENCHMARK_ROUNDS=3 gives medians of three runs, in place of one run.
 """
 
 import os
@@ -9,11 +9,10 @@ import shutil
 import statistics
 from functools import cache
 
-from measuring import enciphered_copies, read_rows, seconds, write_rows
+from measuring import SHARE, enciphered_copies, read_rows, seconds, write_rows
 from processes import RUN, WORK
 
 ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", 1))
-SHARE = float(os.environ.get("BENCHMARK_SHARE", 1))
 COPIES = 10
 FEW_ROWS = 200
 

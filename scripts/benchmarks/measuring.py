@@ -1,17 +1,18 @@
-"""What the benchmarks share: the data, clocks, a memory gauge and tables."""
+"""What the benchmarks share: the data, clocks, a memory gauge and tables.
+
+BENCHMARK_SHARE=0.01 shrinks the inputs of the timed measures, to check that a script works. Its rows are not kept.
+"""
 
 import compileall
 import json
 import os
 import random
-import statistics
 import string
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / ".benchmarks"
 SHARED = Path(os.environ.get("HF_DATAPREP_TEST_DATA", ROOT.parent / "shared"))
 DATA = SHARED / "data"
+SHARE = float(os.environ.get("BENCHMARK_SHARE", 1))
 
 
 def read_rows(name):
@@ -56,12 +58,6 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def race(contenders, rounds):
-    """Each contender's median time. They take turns, so that a busy moment does not fall on one alone."""
-    times = [{name: seconds(function) for name, function in contenders.items()} for _ in range(rounds)]
-    return {name: statistics.median(one[name] for one in times) for name in contenders}
-
-
 @contextmanager
 def one_core():
     cores = os.sched_getaffinity(0)
@@ -80,41 +76,29 @@ def _memory(field):
 open("/proc/self/clear_refs", "w").write("5")
 _before, _start = _memory("VmRSS"), time.perf_counter()
 {work}
-print(json.dumps(dict(seconds=time.perf_counter() - _start, peak=_memory("VmHWM"), added=_memory("VmHWM") - _before)))
+print(json.dumps(dict(seconds=time.perf_counter() - _start, added=_memory("VmHWM") - _before)))
 """
 
 
-def in_new_process(work, setup="", **environment):
-    """Seconds of `work`, its peak resident MB, and how much of that it added to what `setup` left. Linux only."""
+def in_new_process(work, setup):
+    """Seconds of `work`, and the resident MB that it added at its peak to what `setup` left. Linux only."""
     command = [sys.executable, "-c", _GAUGE.format(setup=setup, work=work)]
-    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=os.environ | environment)
+    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(run.stdout.splitlines()[-1])
-
-
-class Bar(NamedTuple):
-    """A speed for the chart, as times the peer's."""
-
-    name: str
-    ratio: float
 
 
 _rows = []
 
 
-def show(*cells, bar=None):
+def show(*cells):
     """A row of a table."""
-    _rows.append({"cells": cells, "bar": bar})
+    _rows.append(cells)
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def times(ratio):
     decimals = 0 if ratio >= 10 else 1 if ratio >= 2 else 2
     return f"**{ratio:.{decimals}f}×**"
-
-
-def compile_modules(root):
-    """As pip does when it installs. Python itself may have been told to write no bytecode."""
-    compileall.compile_dir(root / "hf_dataprep", quiet=1)
 
 
 def rows_file(script, measure):
@@ -126,11 +110,12 @@ def run_named(*benchmarks):
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if not set(sys.argv[1:]) <= set(by_name):
         sys.exit(f"The measures are: {' '.join(by_name)}")
-    compile_modules(ROOT)
+    compileall.compile_dir(ROOT / "hf_dataprep", quiet=1)  # as pip does: Python may be told to write no bytecode
     os.environ[ALWAYS_KERNELS] = "1"  # or a small warm-up would be left to the plain twins, and load no kernel
     for name in sys.argv[1:] or by_name:
         _rows.clear()
         by_name[name]()
-        file = rows_file(Path(sys.argv[0]).stem, name)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(_rows))
+        if SHARE == 1:
+            file = rows_file(Path(sys.argv[0]).stem, name)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(_rows))
