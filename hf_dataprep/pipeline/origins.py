@@ -85,6 +85,7 @@ def trace(corpus: Corpus, numbers: Numbers, rows: Tables, marks: Sequence[Marks]
     sources = np.zeros(len(numbers), np.int32)
     documents = np.zeros(len(numbers), np.int64)
     names: list[str] = []
+    folders: set[str | None] = set()
     is_new = np.zeros(len(entries), bool)  # whether an input has no record
 
     for number, (start, end) in enumerate(pairwise(bounds)):
@@ -98,11 +99,13 @@ def trace(corpus: Corpus, numbers: Numbers, rows: Tables, marks: Sequence[Marks]
             sources[start:end] = len(names)
             documents[start:end] = keys[number] + rows_in_input
             names.append(one.name)
+            folders.add(one.folder)
         else:
             kinds[start:end] = record.kinds[rows_in_input]
             sources[start:end] = record.sources[rows_in_input] + len(names)
             documents[start:end] = record.documents[rows_in_input]
             names += record.names
+            folders.add(record.folder)
 
     if marks:
         own_kinds = np.concatenate([one.kinds for one in marks])
@@ -111,7 +114,7 @@ def trace(corpus: Corpus, numbers: Numbers, rows: Tables, marks: Sequence[Marks]
     if is_new.any() and (own := _own_documents(corpus, rows, marks)) is not None:
         scopes = np.repeat(_dataset_keys(corpus.inputs, keys), np.diff(bounds))
         np.copyto(documents, own ^ scopes, where=(own != 0) & np.repeat(is_new, np.diff(bounds)))
-    return Origins(kinds, sources, documents, names)
+    return Origins(kinds, sources, documents, names, folders.pop() if len(folders) == 1 else None)
 
 
 def origins_of(corpus: Corpus, numbers: Numbers) -> pa.Table:

@@ -60,9 +60,12 @@ class Origins:
     sources: NDArray[np.int32]  # places in `names`
     documents: Numbers
     names: Sequence[str]
+    # Where the paths in the rows start, if that is one place. It is never saved: it is private, and a dataset from
+    # elsewhere must not choose which of the reader's folders its rows may read.
+    folder: str | None = None
 
     def __getitem__(self, rows: slice | Numbers) -> "Origins":
-        return Origins(self.kinds[rows], self.sources[rows], self.documents[rows], self.names)
+        return Origins(self.kinds[rows], self.sources[rows], self.documents[rows], self.names, self.folder)
 
     def describe(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """With `ORIGINS_SCHEMA`, for each of the tables that hold the rows. Here their own columns have their say."""
@@ -122,7 +125,8 @@ class ResultInput(TablesInput):
     def __init__(self, rows: Tables, name: str, locations: Sequence[Location], origins: Origins | None) -> None:
         super().__init__(rows, name, locations)
         self.origins = origins
-        self.folder = os.getcwd()  # which is not that of Ray's workers
+        # The working folder is named, since it is not that of Ray's workers.
+        self.folder = origins.folder if origins and origins.folder else os.getcwd()
 
     @cached_property
     def runs(self) -> tuple[Numbers, Origins] | None:
