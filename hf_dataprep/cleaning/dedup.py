@@ -30,7 +30,11 @@ _CLOSE_SHARE = 0.85  # of the threshold: a kept row that is this similar to anot
 
 
 class Deduplicated(WithExamples):
-    """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match."""
+    """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` each other row's match.
+
+    The `figure` in `removed` is the similarity. `report["similarities"]` counts the near-duplicates in each range of
+    it, which shows what a higher threshold would keep. It also has `bytes_in`, `bytes_out` and `bytes_left_out`.
+    """
 
     _template = "cleaning/deduplicated.md.jinja"
     _tag = "deduplicated"
@@ -76,6 +80,10 @@ class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, Judged]]):
 @records_history(text_from=["data"])
 def dedup(options: DedupOptions) -> Deduplicated:
     """Remove each row that repeats a kept one, exactly or nearly.
+
+    Of two duplicates the earlier stays. If B repeats A, and C repeats only B, then A and C stay. In scripts without
+    spaces each character is a word. Spacing, the style of quotes and a licence header make no difference to code.
+    Beside a few numbers a row in memory, it needs disk for a copy of the rows, 8 bytes a word and 700 bytes a row.
 
     Example:
         result = hd.dedup("crawl/")

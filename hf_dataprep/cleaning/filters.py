@@ -63,6 +63,13 @@ class Texts:
 class Filter:
     """A check for `clean`. It scores each text, and those beyond its limit are removed.
 
+    `filters` takes classes, instances and names. A name is imported from the working folder, a recipe's folder or an
+    installed package. Batches come in no fixed order, so a text's score should depend on that text alone. The report
+    and the card give the class's name, its limit and a histogram of its scores, but neither its code nor its path.
+
+    On Ray, each worker gets a copy, with the code of your own modules. Installed packages, and any file that `score`
+    opens, must be on every node. Load a large model in a `functools.cached_property`, so that each loads its own.
+
     Attributes:
         reason: What the summary, the report and `removed` call those rows.
         most, least: The limit. Set one of the two. A text that scores just that much is kept.
@@ -125,7 +132,7 @@ class Filter:
         return scores - self._limit if self.most is None else self._limit - scores
 
     def cache_key(self) -> object:
-        """All that a filter of ours depends on, beside the package's version. A user's filter is never asked."""
+        # All that a filter of ours depends on, beside the package's version. A user's filter is never asked.
         return [self._limit, vars(self)]
 
 

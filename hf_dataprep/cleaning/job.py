@@ -38,6 +38,42 @@ logger = logging.getLogger(__name__)
 def clean(options: CleanOptions) -> Cleaned:
     """Remove junk, rows that hold a benchmark's items, and duplicates.
 
+    A text is repaired, stripped and cut, and then removed for the first check that it fails. Redacting comes last.
+
+    | Reason | The text |
+    |---|---|
+    | `matches drop`, `does not match keep` | Is in a row that fails `drop` or `keep` |
+    | `no text` | Has no letter or digit |
+    | `too short`, `too long` | Is outside `min_length` or `max_length` |
+    | `garbled` | Has 3 or more replacement, control or misread characters, and over 0.01 a byte |
+    | `repetitive` | Has over 70% of its words in a stretch that comes four times in a row, unchanged |
+    | `other language` | Is less than half in `languages`, or in those of `like` |
+    | `formulaic`, `unnatural`, `words out of order` | Has 40 words or more, and is beyond a limit that `like` sets |
+    | A filter's own `reason` | Is beyond that filter's limit |
+    | `benchmark overlap` | Is from a document that holds an item of `exclude` |
+    | `junk score` | Is among the `drop_worst`. No language loses over twice that share |
+    | `exact duplicate`, `near duplicate` | Repeats a text that is kept, as in `dedup` |
+
+    Code is not judged by repetition, language, `like` or the junk score. A row is code if its `kind` says so, or if it
+    has a code fence, or a mark such as `x = 1` or `f()` in every 200 bytes.
+
+    A chat is judged by the answers that it would teach, so not by one that is rejected, labelled bad or of weight 0.
+
+    | Reason | The chat has |
+    |---|---|
+    | `no answer` | No assistant's turn, and no `answer`, `solution`, `ground_truth` or `reward_model` column |
+    | `empty answer`, `repetitive answer` | An answer with neither text nor a call, or one that loops |
+    | `invalid arguments` | A call whose arguments are no object, lack a required one, or break a `type` or `enum` |
+    | `undeclared tool` | A call of a tool that neither its list of tools nor a prompt names |
+    | `chosen equals rejected` | The same answer twice |
+    | `refusal` | With `drop_refusals`, a short answer that starts by refusing, in English or Chinese |
+    | `names another assistant` | With `drop_refusals`, an answer that calls itself ChatGPT or the like |
+
+    `redact` writes `<EMAIL_1>`, `<PHONE_1>`, `<CARD_1>`, `<BANK_ACCOUNT_1>`, `<SSN_1>`, `<IP_1>` and `<SECRET_1>`, and
+    counts from 1 in each row. A number with no telltale form goes only beside a word or key such as "phone", and a
+    password of plain words stays. A number in JSON becomes a string. Sources and documents that would get one name
+    are kept apart, as `<EMAIL_1>.txt` and `<EMAIL_1>~2.txt`.
+
     Example:
         result = hd.clean("crawl/", like="target.jsonl", exclude="eval.jsonl")
         print(result.examples(3))  # of each reason, and of the rows that only just passed

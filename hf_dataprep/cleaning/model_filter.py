@@ -27,6 +27,8 @@ _TRAINING_FILES = (".pt", ".pth", ".md")  # of a checkpoint; they do not change 
 class ModelFilter(Filter):
     """Keeps the texts that a classifier scores within a limit. It runs on a GPU if there is one.
 
+    A stopped job resumes unless the model's files have changed. The report names a Hub model, and never a folder.
+
     Args:
         model: A Hub id or a folder that `AutoModelForSequenceClassification` opens.
         label: The class whose probability is the score. Leave it out for a model with one output, which is the score.

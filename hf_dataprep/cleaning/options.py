@@ -52,11 +52,20 @@ class ConvertOptions(TextOptions):
 @dataclass(frozen=True)
 class CleanOptions(TextOptions):
     data: DataArgument
-    like: Annotated[Data | None, Option("A sample of good text, to take the limits from.", role="data")] = None
+    like: Annotated[
+        Data | None,
+        Option(
+            "A sample of good text, to take the limits from. It needs 100 texts, and up to 4,000 are used.", role="data"
+        ),
+    ] = None
     exclude: Annotated[Data | None, Option("Remove the rows that hold an item of this benchmark.", role="data")] = None
     languages: Annotated[
         str | Sequence[str] | None,
-        Option("Keep only these languages, such as en or fa.", flags=("--language", "--languages"), metavar="CODE"),
+        Option(
+            "Keep only these languages, as ISO 639 codes such as en or fa. py3langid's 139 are known.",
+            flags=("--language", "--languages"),
+            metavar="CODE",
+        ),
     ] = None
     strip_boilerplate: Annotated[bool, Option("Take menus and footers out of each text.", topic=_EDITING)] = False
     _: KW_ONLY
@@ -79,7 +88,11 @@ class CleanOptions(TextOptions):
     max_length: Annotated[int | None, Option("Remove texts of more characters.", least=1)] = None
     keep: Annotated[
         str | Sequence[str] | None,
-        Option("Keep only the rows with such a value, as in source=docs/*.", metavar="COLUMN=GLOB"),
+        Option(
+            "Keep only the rows with such a value, as in source=docs/* or meta.lang=en. "
+            "Globs for one column are alternatives, and those for different columns must all hold.",
+            metavar="COLUMN=GLOB",
+        ),
     ] = None
     drop: Annotated[str | Sequence[str] | None, Option("Remove the rows with such a value.", metavar="COLUMN=GLOB")] = (
         None
@@ -126,5 +139,5 @@ class DedupOptions(TextOptions):
     threshold: _Threshold = 0.8
     against: Annotated[
         Data | None,
-        Option("Remove the rows that repeat a row of this set, and no others.", role="data"),
+        Option("Remove the rows that repeat or overlap a row of this set, and no others.", role="data"),
     ] = None

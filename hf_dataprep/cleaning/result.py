@@ -58,6 +58,16 @@ class Cleaned(WithExamples):
     """`dataset` holds the kept rows in input order, `indices` their numbers, and `removed` says why each other went.
 
     Where rows are cut, each of the three has an entry for a passage, so a row's number can come several times.
+    `removed` then also has `passage` and `match_passage`. For a chat's fault, its `figure` is the number of the turn.
+
+    | In `report` | Is |
+    |---|---|
+    | `bytes_in`, `bytes_out`, `bytes_left_out` | The size of the text, after repair and before redaction |
+    | `rows_stripped`, `bytes_stripped` | What `strip_boilerplate` took |
+    | `repaired`, `redacted` | The rows that were repaired, and the values that were replaced, by kind |
+    | `passages` | The counts of passages. A row counts as out if any of its passages is kept |
+    | `limits` | Each filter's limit, with a histogram of its scores |
+    | `doubtful` | About how many kept texts have a junk score above 0.3 |
     """
 
     _template = "cleaning/cleaned.md.jinja"

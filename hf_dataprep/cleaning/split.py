@@ -53,6 +53,9 @@ class _Side:
 class SplitRows(DatasetResult):
     """`dataset` holds the rows to train on and `test` the others, in input order. Their numbers are `indices` and
     `test_indices`. As a source of another job, the result gives only the rows to train on.
+
+    In `report`, `splits` has each side's `rows`, `bytes` and `groups`. `rows_tied` counts the rows that each kind of
+    tie joined to another, and `rows_without_value` those with nothing in the column `by`.
     """
 
     indices: NDArray[np.int64]
@@ -119,6 +122,9 @@ class _ReadRowsAndTies(Stage[Batch, tuple[Ties, Judged]]):
 @records_history(text_from=["data"])
 def split(options: SplitOptions) -> SplitRows:
     """Hold out a test split that shares no document, near-duplicate, request or value of `by` with the rest.
+
+    The test side is `parts:test` for a folder, `${parts}:test` in a recipe and `me/parts::test` on the Hub. `exclude`
+    and `against` read both sides unless you name one. Rows that have only `input_ids` are compared by those.
 
     Example:
         parts = hd.split("chats.jsonl", test_share=0.2, by="task")

@@ -12,6 +12,10 @@ class SplitOptions(TextOptions):
     data: DataArgument
     test_share: Annotated[float, Option("The share of the rows to hold out.", above=0, below=1, metavar="SHARE")] = 0.1
     by: Annotated[
-        str | None, Option("Also keep rows with one value in this column, or one source, together.", metavar="NAME")
+        str | None,
+        Option(
+            "Also keep together the rows with one value here: a column, a path such as meta.task, or source.",
+            metavar="NAME",
+        ),
     ] = None
     seed: Seed = 0

@@ -105,7 +105,7 @@ class ModelFolder(FittedResult):
 
     @classmethod
     def of_model(cls, model: "DSIRModel") -> Self:
-        """One that is still as a job fitted it gets that job's report."""
+        # One that is still as a job fitted it gets that job's report.
         counts = load_counts(model)
         if not counts.targets.any():
             raise DataprepError("The model's target is not fitted, so there is nothing to publish. Call fit first.")

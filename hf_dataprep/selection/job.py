@@ -49,7 +49,20 @@ TARGET_COLUMN = "dsir_target"
 
 
 class Selection(DatasetResult, FittedResult):
-    """`dataset` holds the picked rows in input order, `indices` their numbers, and `model` what scored them."""
+    """`dataset` holds the picked rows in input order, `indices` their numbers, and `model` what scored them.
+
+    The rows gain `dsir_weight`, and with separate targets `dsir_target`, which says which target picked each.
+
+    | In `report` | Is |
+    |---|---|
+    | `fit` | How many `picks` and `eligible` rows are more like the target, and from what `least_weight` |
+    | `weights`, `words` | Quantiles among the eligible rows and the picks. `cut_off` is the lowest weight picked |
+    | `near_cut_off` | The three lowest picks, and the three best rows that were not picked |
+    | `ngrams` | The words and pairs that mattered most. They tell of the target, so they are not saved |
+    | `kl_reduction` | The paper's figure, for picks and random rows. A few good picks among bad ones score high |
+    | `checks` | `duplicate_share`, `repetitive_share`, `largest_row` and `likeness`, mostly from up to 5,000 picks |
+    | `warnings` | The checks that failed. `likeness`, which is 1 for the target's own text, fails under 0.25 |
+    """
 
     indices: NDArray[np.int64]
 
@@ -146,6 +159,10 @@ def select(options: SelectOptions) -> Selection:
     `min_weight` is given. `model` is a `DSIRModel`, its folder, its Hub id, or the result of `fit_dsir` or `select`.
     Its raw counts are used if it has any, unless `refit_raw`. If the picks are bad, the result's summary and
     `report["warnings"]` say so.
+
+    A row is never picked if it has under `min_words` words, or if its `label` or `kto_tag` is false. The "reference"
+    preset has 10,000 buckets, the `wordpunct` splitter, `epsilon` smoothing, `sum` weighting and a minimum of 100
+    words. Its weights are those of `data-selection` under nltk 3.10.3 or newer.
 
     Example:
         picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl")

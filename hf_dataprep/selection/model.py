@@ -19,6 +19,8 @@ class DSIRModel(plain.DSIRModel):
     """Scores documents by how much more they resemble a target than a raw corpus does.
 
     Methods take an iterable of texts, token lists or rows, a `Dataset` or an Arrow table. `num_proc` counts threads.
+    `pipeline("dsir-scoring", model=model)` gives the weights too. Saved counts carry a SHA-256 checksum, as
+    `dsir_sha256_v1` in the metadata of `model.safetensors`. It does not cover `config.json`, which you may edit.
 
     Example:
         model = hd.DSIRModel(hd.DSIRConfig()).fit(["The court held so."], ["The court sat.", "Boil the rice."])

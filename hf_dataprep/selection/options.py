@@ -89,7 +89,10 @@ class SelectOptions(CountingOptions):
     _: KW_ONLY
     fraction: Annotated[float | None, Option("Pick this share of the rows.", above=0, most=1, topic=AMOUNT)] = None
     max_words: Annotated[int | None, Option("Pick up to this many words.", least=1, topic=AMOUNT)] = None
-    min_weight: Annotated[float | None, Option("Pick every row of at least this weight.", topic=AMOUNT)] = None
+    min_weight: Annotated[
+        float | None,
+        Option("Pick every row of at least this weight, such as the lowest of an earlier run.", topic=AMOUNT),
+    ] = None
     method: Annotated[Literal["sample", "top"], Option("Draw by weight, or keep the highest weights.")] = "sample"
     model: Annotated[
         ModelLike | None,
