@@ -1,4 +1,4 @@
-"""Input beyond each limit of docs/limits.md is refused within a cap on memory and on processor time."""
+"""Input beyond each of our limits is refused within a cap on memory and on processor time."""
 
 import base64
 import io

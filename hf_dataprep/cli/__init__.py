@@ -1,4 +1,8 @@
-"""The `hf-dataprep` command."""
+"""The `hf-dataprep` command.
+
+Start at `command.py`, the one command that runs every job. `parameters.py` gives it to click. `recipe.py` reads a
+recipe, and `running.py` runs its steps through the same command.
+"""
 
 import atexit
 import gc

@@ -78,10 +78,12 @@ class ReadingFlags(Options):
         Option("A table's column of HTML, whose main text is the row's text.", metavar="NAME", topic=READING),
     ] = None
     include: Annotated[
-        list[str] | None, Option("In a folder or an archive, read only these paths.", metavar="GLOB", topic=READING)
+        list[str] | None,
+        Option("In a folder or an archive of the main data, read only these paths.", metavar="GLOB", topic=READING),
     ] = None
     skip: Annotated[
-        list[str] | None, Option("In a folder or an archive, pass over these paths.", metavar="GLOB", topic=READING)
+        list[str] | None,
+        Option("In a folder or an archive of the main data, pass over these paths.", metavar="GLOB", topic=READING),
     ] = None
 
     def source(self, location: str) -> Source:

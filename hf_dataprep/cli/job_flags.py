@@ -203,7 +203,11 @@ class MeaningCommand(JobCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class AddMergesCommand(Command, ReadingFlags):
-    """It takes the arguments of Qwen's `add_merges.py`, `--start_id` included."""
+    """Use it in place of Qwen's `python add_merges.py`: it takes the same arguments, and writes the same file.
+
+    Unlike that script, it replaces a file only with `--overwrite`. New ids start at 151851 for Qwen's ranks, and above
+    their publisher's special tokens for other well-known ranks. Any others need `--pattern` and `--start_id`.
+    """
 
     ranks: Annotated[str, Option("The base's rank file.", role="artifact", is_argument=True, metavar="INPUT")]
     output: Annotated[str, Option("The file of new ranks to write.", role="output file", is_argument=True)]

@@ -42,6 +42,27 @@ class _StepState:
 def run_recipe(
     recipe: PathOrUrl, *, check: bool = False, force: bool = False, overwrite: bool = False, encoding: str | None = None
 ) -> None:
+    """A recipe has `steps`, and may have `out`, by default its own name with "-output", and `version`, which is 1.
+
+    A step has a `command`, and that command's options, as flags without the dashes or by their names in Python. It
+    writes to `OUT/NAME`, unless it has an `out`. In a path, `${NAME}` is an earlier step's folder, and
+    `${NAME.save-model}` or the like is another of its outputs. Positional arguments have these keys:
+
+    | Command | Keys |
+    |---|---|
+    | `select` | `raw` |
+    | `extend-vocab`, `prune-vocab` | `base` |
+    | `add-merges` | `ranks`, `output`, `words` |
+    | `train` | `packs` |
+    | `evaluate` | `models` |
+    | `meaning-tree` | `meaning` |
+    | `push` | `folder`, `repo-id` |
+    | The others | `data` |
+
+    A step is skipped if its options, the content of its inputs and outputs, and the package's version are as
+    `OUT/.steps/` recorded them. A model on the Hub is known by its commit. A step with a filter of your own always
+    runs. To measure a model on its training text on purpose, run `evaluate` outside the recipe.
+    """
     file = Path(recipe)
     if not file.is_file():
         raise DataprepError(f"{file}: no such file. Check the path.")

@@ -92,7 +92,7 @@ Device = Annotated[
 TextColumns = Annotated[
     str | Sequence[str] | None,
     Option(
-        "The column of text. Several are joined by a blank line.",
+        "The column of text, such as body or doc.body. Several are joined by a blank line.",
         flags=("--text-column",),
         metavar="NAME",
         topic=READING,

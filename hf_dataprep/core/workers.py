@@ -205,6 +205,15 @@ def _run_item(work: "ObjectRef", row: dict[str, int]) -> dict[str, bytes]:
 class Engine:
     """Give this as a job's `engine=` when "local" or "ray" is not enough.
 
+    A work folder's `runs/` holds the finished shards, which a command removes once its output is written. `scores/`
+    holds the weights of `select`, at 12 bytes a row, and stays until the input changes or you delete it. Work on a URL
+    is reused only if its server gives an ETag or a time of change. Rows that are in memory are never stored or sent to
+    Ray, so give each job of a chain the same engine. `pack` reads each chat from the work folder with a request of its
+    own, so prefer a disk to a bucket. Ray asks for an authentication token on every node.
+
+    Two caches lie outside it, and are safe to delete. Compiled kernels are kept beside the package, or in
+    `NUMBA_CACHE_DIR`. Opened tokenizers are kept in `~/.cache/hf_dataprep`, or in `HF_DATAPREP_CACHE`.
+
     Args:
         address: A Ray cluster to join. Without it, Ray's own rules find one, or start one on this machine.
         work_dir: A folder or URL for checkpoints, from which a job that was stopped goes on. Every Ray node must

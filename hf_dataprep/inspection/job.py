@@ -32,6 +32,16 @@ class Inspection:
     """`report` has the figures. Printing gives them in words, and a notebook shows the page.
 
     Both name and quote the data, so an inspection has no folder and cannot be pushed.
+
+    | Key | Holds |
+    |---|---|
+    | `rows`, `unreadable_rows`, `text_bytes`, `tokens` | Totals. A chat's tokens are counted without a template |
+    | `characters`, `tokens_in_a_row`, `tokens_in_a_sequence` | Lengths, as quantiles and a histogram |
+    | `languages`, `kinds`, `sources` | Rows by each. Code has no language, and a web page counts for its site |
+    | `duplicates`, `doubtful`, `personal_data` | Rows that `dedup`, `drop_worst` and `redact` would act on |
+    | `chats`, `learned_tokens` | The turns, roles and tool calls of chats, and the tokens of packs that are learned |
+    | `sample`, `estimated` | How many rows were drawn, and the keys that are estimates |
+    | `job`, `next` | The report of the job that made the data, and the suggested command |
     """
 
     def __init__(self, options: InspectOptions) -> None:
@@ -121,6 +131,9 @@ class Inspection:
 @takes(InspectOptions)
 def inspect(options: InspectOptions) -> Inspection:
     """See what any source, or any job's result, holds. A large corpus is sampled from all of its length.
+
+    Fewer than eight compressed, CSV or JSON array files are read through, which takes longer. Of a stream, only the
+    first 256 MB are read. For a saved folder, the page reads the text of removed rows from the job's inputs.
 
     Example:
         seen = hd.inspect("crawl/")  # print it, or let a notebook show its page

@@ -28,13 +28,67 @@ _WITH_SPLIT = re.compile(r"(?P<folder>.+?)::?(?P<split>\w+)")
 class Source:
     """A path, glob, folder, URL or Hub dataset id, with how to read it. Use it wherever a job takes a source.
 
+    Each file or object that a source stands for is an *input*. Rows are numbered from 0 through all the inputs, and a
+    bad row keeps its number. Standard input needs `format`, unless it is JSON.
+
+    **Formats.** A text file may be compressed with gzip, zstd, bz2 or xz, and be in UTF-8, UTF-16 or UTF-32. Extensions
+    and column names match in any letter case.
+
+    | Format | Extensions | Rows |
+    |---|---|---|
+    | `json`, `jsonl` | .json .jsonl .ndjson | Lines, an array, a list inside one object, or pandas' layouts |
+    | `parquet`, `arrow` | .parquet .pq .arrow .feather | The table's |
+    | `csv`, `tsv` | .csv .tsv | The table's, as strings. A title above the header is passed over |
+    | `excel` | .xlsx .xlsm .xlsb .xls .ods | Those of each sheet that has a usable column, as strings |
+    | `text` | .txt .text | One for each line that is not blank |
+    | `document` | .md .markdown .mdx, and several .txt in a folder | One for the file |
+    | `rst`, `latex`, `code` | .rst, .tex, and .py .rs .yaml and the like | One for the file |
+    | `html`, `pdf`, `docx`, `epub`, `notebook` | .html .htm .xhtml, .pdf, .docx, .epub, .ipynb | One for its text |
+    | `warc` | .warc .wet | One for each document of the crawl |
+
+    **Values** are never retyped, so "007" stays a string. Where `datasets` could not open a column as it is, whole
+    numbers beside fractions become floats, and other mixed types become JSON, whose decoder may change a float's last
+    digits. Whole numbers beyond 64 bits become decimals or strings.
+
+    **Folders** and archives are read in name order, and names such as `lang=fa` do not become columns. Tables are read
+    if they outweigh the documents, or if only three of those lie beside them. A *repository* has a manifest such as
+    pyproject.toml, or a .git, or is mostly code. A *site* is mostly pages, with a front page. In both, a README and a
+    .txt file are documents. Other files are passed over, and counted:
+
+    | As | Files |
+    |---|---|
+    | `held out` | A file, folder or sheet with test, validation, dev, eval or holdout as a word of its name |
+    | `hidden`, `ignored` | Names that start with a dot, and among documents, what git ignores |
+    | `vendored`, `built` | Such as node_modules, virtual environments, third_party and a repository's dist |
+    | `generated`, `minified` | Code that says so, is over 1 MB or has very long lines, and a site's search index |
+    | `lock`, `settings`, `licence`, `readme` | Such as uv.lock, requirements.txt and LICENSE |
+    | `secret` | Such as id_rsa, credentials.json, and code or a small text file with a key, token or password in it |
+    | `binary`, `picture`, `unknown format` | By the extension, or by a zero byte |
+    | `table`, `archive`, `document`, `code`, `stray`, `asset` | Of another kind than the files that are read |
+    | `link`, `large` | In a repository, a link that leads out of it, and a .txt file of over 8 MB |
+    | `earlier output` | A job's folder among other data |
+    | `unsafe path`, `link or device` | Such members of an archive |
+
+    A title such as blood-test-results.txt is not held out, and nor are a repository's tests. Unpack an archive whose
+    rows name pictures.
+
+    **A Hub dataset** gives its `train` split, or its only one, all at one commit. On the command line, name a revision
+    or some files by URL: `hf://datasets/OWNER/NAME@v2/data/*.parquet`.
+
+    **A document** that gives no text is counted as `no main text`, `empty document`, `scan`, `garbled text`,
+    `encrypted`, `unsupported compression`, `invalid UTF-8`, `damaged file`, `not a document`, `too large`, `timed out`
+    or `parser crashed`, and a crawl's response also as `redirect` or `HTTP error`. A damaged table or WARC stops the
+    job. With `on_error="skip"`, its unreadable rest counts as one row, however many were lost.
+
     Args:
+        location: Quote a glob in a shell. If the shell expands it, you have named each file, and none is passed over.
         format: Where the name does not tell it: any choice of `--format`, such as "jsonl", "csv" or "document".
         encoding: Of a text file that is not Unicode, such as "cp1252".
         delimiter, header_line: Of a table, where its header does not show them. Lines count from 1.
         html_column: A column of HTML in a table. Its main text, as Markdown, becomes `text`, and the HTML is dropped.
         include, skip: Globs of paths in a folder or an archive, spelled as in .gitignore. Only what `include` matches
-            is read, and nothing that `skip` matches.
+            is read, and nothing that `skip` matches. If all of a glob's matches would be passed over, as with
+            "vendor/", `include` reads them. A secret is read only by its exact path.
         config, split, revision: Of a Hub dataset. A folder or a glob also takes `split`. "*" is every split.
             A local folder's split can follow its path, as in "parts:test".
 

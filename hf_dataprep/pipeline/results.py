@@ -41,6 +41,20 @@ class Result(ABC):
     """Printing a result gives its summary.
 
     `save` writes `report` to `report.json`, without the words and names of any input whose rows the folder lacks.
+    Each job adds keys of its own to these:
+
+    | Key | Holds |
+    |---|---|
+    | `format_version`, `package_version`, `command`, `options` | What ran |
+    | `inputs` | Each input's `name`, `bytes`, `digest`, `first_row` and `rows`. `rows_held` of them are in the result |
+    | `inputs[].folder` | How a folder was read: `read_as`, and the counts `files_read` and `passed_over` |
+    | `rows_in`, `rows_out`, `rows_left_out` | Rows in = rows out + rows left out, which are counted by reason |
+    | `rows_flagged` | Kept rows with `no text`, `text partly unread`, `some pages unread`, `cut short by the crawler` |
+    | `skipped_rows` | The number, place and cause of the first 1,000 unreadable rows of each reason |
+    | `files` | The folder's own files, which are all that a push sends and all that `overwrite` deletes |
+    | `history`, `languages`, `base_model` | The earlier jobs, and what the result inherits from them |
+
+    A digest is what `xxhsum -H2` gives, or for a file that was read in shards, a digest of theirs.
     """
 
     report: Report
@@ -103,11 +117,17 @@ class DatasetResult(Result, HasRows):
 
     @cached_property
     def dataset(self) -> "Dataset":
+        """The rows. A job that is given these, and not the result, does not get their `origins`."""
         return self._rows.to_dataset()
 
     @cached_property
     def origins(self) -> "Dataset | None":
-        """The `kind`, `source` and `document` of each row of `dataset`. Packs and generated rows have None."""
+        """The `kind`, `source` and `document` of each row of `dataset`. Packs and generated rows have None.
+
+        `kind` is "prose", "code", "chat" or "pair". `source` is the row's own `source`, `url` or `path`, or else the
+        file that the first job read. `document` is a number that is shared by the passages of one document, and by
+        rows of one file or sharded dataset that have the same value in a `document` column.
+        """
         if self._origins is None:
             return None
         described = Tables(ORIGINS_SCHEMA)

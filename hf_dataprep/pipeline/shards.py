@@ -1,6 +1,8 @@
 """Shards, the units that a worker reads alone and that a stopped job does not redo, and how their parts are read.
 
 A job may scan its inputs several times. What cannot be read again, or is slow to decode, is kept from the first scan.
+
+A large compressed file is one shard. One thread decompresses it ahead of the workers, and so sets their pace.
 """
 
 from collections import Counter, defaultdict

@@ -1,14 +1,25 @@
 """The contract between a job and the scan: what a stage is given, what it gives back, and what the driver is told.
 
-@dataclass(frozen=True)
-class CountWords(Stage[Batch, int]):
-    label = "Counting"
-    separator: str
+A stage is a frozen dataclass that turns a batch into a value. A job runs it with `Corpus.scan`, or with `Corpus.fetch`
+for some rows that were scanned before:
 
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[int]:
-        return Outcome(sum(len(text.split(self.separator)) for text in batch.texts.to_pylist()))
+    @dataclass(frozen=True)
+    class CountWords(Stage[Batch, int]):
+        label = "Counting"
+        separator: str
 
-total = sum(scanned.value for scanned in corpus.scan(CountWords(" ")))
+        def process(self, batch: Batch, scratch: Scratch) -> Outcome[int]:
+            return Outcome(sum(len(text.split(self.separator)) for text in batch.texts.to_pylist()))
+
+    total = sum(scanned.value for scanned in corpus.scan(CountWords(" ")))
+
+- Its fields are its cache key. Its `Outcome` names any other file that it reads, and the rows that it rejects.
+- It never sees an unreadable row, nor its rows' numbers. The driver, the process that runs the job, has those.
+- It returns small values, and stores large ones in its scratch.
+- Any corpus can be scanned twice. What was dear to decode is kept, unless the job promises `read_once`.
+
+For a row's kind, source and document, see `origins.py`. To keep some rows, see `kept.py`, and to compare rows across
+shards, `grouping.py`.
 """
 
 import dataclasses

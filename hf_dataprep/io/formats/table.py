@@ -4,6 +4,10 @@ To add a format, add an entry to `FORMATS`. For a format of documents, name a fu
 
     Format.of_documents("subtitles", ["srt"], "hf_dataprep.io.extraction.subtitles:subtitle_text")
 
+It runs in a worker process, gets the file decompressed, and must give the same text each time. If it raises anything
+but `Unreadable`, the file is left out as damaged. A streamed format is a plain `Format`, whose `read` yields blocks,
+most simply through `blocks.row_blocks`.
+
 `--help` reads this file, so a reader imports what it needs only when it is called.
 """
 
