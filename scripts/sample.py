@@ -8,6 +8,7 @@ from pathlib import Path
 
 TARGET_MODULES = ("ftplib", "poplib", "socketserver")
 _PACKAGES = ("asyncio", "email", "http", "logging", "urllib")
+_DOCUMENTS = 30
 
 
 def docstrings():
@@ -28,11 +29,20 @@ def chats(rows):
     return [{"prompt": f"What is {row['name']} in {row['module']}?", "completion": row["text"]} for row in rows]
 
 
+def write_documents(rows, folder):
+    """A Markdown file for each of the first modules."""
+    folder.mkdir(exist_ok=True)
+    for module in sorted({row["module"] for row in rows if not row["module"].startswith("_")})[:_DOCUMENTS]:
+        sections = [f"## {row['name']}\n\n{row['text']}\n" for row in rows if row["module"] == module]
+        (folder / f"{module}.md").write_text("\n".join(sections), encoding="utf-8")
+
+
 def write_sample(folder):
-    """corpus.jsonl, target.jsonl (about networking), chats.jsonl and words.tsv."""
+    """corpus.jsonl, target.jsonl (about networking), chats.jsonl, words.tsv and the folder my-docs."""
     rows = list(docstrings())
     corpus, target = ([row for row in rows if (row["module"] in TARGET_MODULES) == wanted] for wanted in (False, True))
     for name, part in (("corpus", corpus), ("target", target), ("chats", chats(corpus))):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
+    write_documents(corpus, folder / "my-docs")
     words = Counter(word for row in target for word in row["text"].split() if word.isalpha())
     (folder / "words.tsv").write_text("".join(f"{word}\t{count}\n" for word, count in words.most_common(200)))

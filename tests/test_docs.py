@@ -3,6 +3,8 @@
 A block that opens with "```text output" directly after such a block holds what that one prints on standard output. The
 sample comes from the installed Python, so figures are compared only where it is the one that the docs show.
 A line of "..." stands for any lines.
+
+The pages' Hub is on loopback. It serves tiny untrained models under the ids of SmolLM2-135M and SmolLM2-135M-Instruct.
 """
 
 import hashlib
@@ -19,6 +21,7 @@ import pytest
 import hf_dataprep as hd
 from hf_dataprep.cli import app
 from scripts.sample import write_sample
+from scripts.stand_in import write_stand_ins
 from tests.support.files import ROOT
 from tests.support.tiers import only_in_full_suite
 
@@ -41,6 +44,12 @@ def sample(tmp_path_factory):
         shutil.copyfile(folder / "target.jsonl", folder / name)
     hd.train_tokenizer(folder / "corpus.jsonl", 4096).save(folder / "mana")
     return folder
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folders = write_stand_ins(tmp_path_factory.mktemp("models"))
+    return {name: {file.name: file.read_bytes() for file in folder.iterdir()} for name, folder in folders.items()}
 
 
 def is_the_documented(sample):
@@ -81,7 +90,9 @@ def shows(stored, printed, masked=NUMBER):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page)])
-def test_code_blocks_run(name, sample, hub, tmp_path):
+def test_code_blocks_run(name, sample, stand_ins, hub, tmp_path):
+    for model, files in stand_ins.items():
+        hub.add("model", model, files)
     ignored = shutil.ignore_patterns("mana") if re.search(r"--out mana\s", PAGES[name]) else None
     folder = shutil.copytree(sample, tmp_path / "work", ignore=ignored)
     environment = os.environ | hub.environment(tmp_path) | {"CLONE": str(ROOT)}
