@@ -174,7 +174,7 @@ def _template_choice(options: EvaluateOptions) -> TemplateChoice:
 def _speakers(
     entrants: Mapping[str, ModelWithTokenizer], choice: TemplateChoice, max_length: int | None
 ) -> dict[str, Speaker]:
-    from hf_dataprep.model.losses import context_in
+    from hf_dataprep.model.running import context_in
     from hf_dataprep.model.saving import config_of
 
     speakers = {}
@@ -226,7 +226,8 @@ def _score(
     import torch
 
     from hf_dataprep.model.generating import answer_bits
-    from hf_dataprep.model.losses import check_sees_no_later_tokens, count_tokens, encode_windows, running, window_bits
+    from hf_dataprep.model.losses import check_sees_no_later_tokens, count_tokens, encode_windows, window_bits
+    from hf_dataprep.model.running import running
     from hf_dataprep.model.saving import open_model
 
     model = open_model(entrant.model)
@@ -267,7 +268,8 @@ def _write(
 
 
 def _check_can_score(name: str, model: "PreTrainedModel", windows: list[list[int]]) -> None:
-    from hf_dataprep.model.losses import check_is_causal, context_length
+    from hf_dataprep.model.losses import check_is_causal
+    from hf_dataprep.model.running import context_length
 
     check_is_causal(model, name)
     rows = len(model.get_input_embeddings().weight)

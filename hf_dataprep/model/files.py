@@ -1,4 +1,4 @@
-"""The small files beside a model's weights: which of a base's go into a result, and what changes in its configs.
+"""The small files beside a model's weights: which of a base's go into a result, and without which local paths.
 
 Files are chosen by name. So a base's card, report, plots, logs, trainer state and other weights never come along.
 """
@@ -8,38 +8,25 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
+from hf_dataprep.model.config_ids import IdMap as IdMap
+from hf_dataprep.model.config_ids import renumbered_settings as renumbered_settings
 from hf_dataprep.remote.spec import portable_config
 from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.tokenizer.patterns import PROBES
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
     from hf_dataprep.chat.chat_format import ChatFormat
 
 
-IdMap = Mapping[int, int]  # from each kept token's old id to its new one
-Settings = Mapping[str, object]  # of a config, some of which name token ids, as `eos_token_id` does
-Config = dict[str, Any]
 Files = dict[str, bytes]  # by their paths in the folder
-
-_NAMES_IDS = re.compile(
-    r"token_(ids?|index|idx)$|^(bos|eos|pad|unk|mask|padding)_(id|index|idx)$"
-    r"|^(bad_words_ids|force_words_ids|sequence_bias)$"
-)
-_NAMES_BANNED_IDS = re.compile(r"suppress_tokens$")  # a token that is gone needs no ban
-
-# The older names of RoPE's base for each kind of layer, where a model has several.
-_LOCAL_THETA = {"modernbert": "local_rope_theta", "modernbert-decoder": "local_rope_theta"}
-_GLOBAL_THETA = {"modernbert": "global_rope_theta", "modernbert-decoder": "global_rope_theta"}
-_NEOX_TYPES = ("gpt_neox", "gpt_neox_japanese")
-_NOT_OF_SCALING = ("rope_theta", "partial_rotary_factor")
 
 PROCESSOR_CONFIGS = "*processor_config.json"
 COMPANIONS = (
@@ -163,6 +150,15 @@ def folder_of(loaded: object) -> Path | None:
     return None
 
 
+def config_in(folder: Path) -> "PreTrainedConfig | None":
+    from transformers import AutoConfig
+
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception:  # the errors of transformers share no base class
+        return None
+
+
 def remove_local_paths(folder: Path) -> None:
     """transformers and its kin note in a config where they loaded it from."""
     for file in [*folder.rglob("*config*.json"), *folder.glob("special_tokens_map.json")]:
@@ -215,91 +211,3 @@ def _modules_in(config: dict[str, object]) -> Iterator[str]:
             yield from (f"{module}.py" for module in _LOCAL_CLASS.findall(json.dumps(value)))
         elif isinstance(value, dict):
             yield from _modules_in(value)
-
-
-def needed_ids(settings: Settings) -> set[int]:
-    """The ids that must stay for these settings to keep their meaning."""
-    return {token_id for name, value in settings.items() if _NAMES_IDS.search(name) for token_id in _ids_in(value)}
-
-
-def renumbered_settings(settings: Settings, id_map: IdMap, old_size: int) -> dict[str, object]:
-    """New values for the settings that name ids. A number outside `range(old_size)` named no token, and stays."""
-    changes: dict[str, object] = {}
-    for name, value in settings.items():
-        if _NAMES_BANNED_IDS.search(name) and isinstance(value, list | tuple):
-            changes[name] = [id_map[old_id] for old_id in value if old_id in id_map]
-        elif _NAMES_IDS.search(name):
-            for old_id in _ids_in(value):
-                if 0 <= old_id < old_size and old_id not in id_map:
-                    raise DataprepError(
-                        f"The config's {name} is {old_id}, which the pruned tokenizer lacks. Prune again with that id "
-                        "in `keep_ids`, or unset it if it is no token of the base."
-                    )
-            changes[name] = _renumbered(value, id_map)
-        elif name == "forced_decoder_ids" and value:
-            raise DataprepError("The config has forced_decoder_ids, which cannot be renumbered. Unset it.")
-    return {name: value for name, value in changes.items() if value != settings[name]}
-
-
-def _ids_in(value: object) -> Iterator[int]:
-    if type(value) is int:
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _ids_in(item)
-    elif isinstance(value, dict):  # `sequence_bias`, by tuples of ids
-        yield from _ids_in(list(value.items()))
-
-
-def _renumbered(value: object, id_map: IdMap) -> object:
-    if type(value) is int:
-        return id_map.get(value, value)
-    if isinstance(value, list | tuple):
-        return type(value)(_renumbered(item, id_map) for item in value)
-    if isinstance(value, dict):
-        return {_renumbered(key, id_map): _renumbered(item, id_map) for key, item in value.items()}
-    return value
-
-
-def with_older_keys(config: Config) -> Config:
-    """The config with the keys that transformers 4 needs for RoPE. Nested ones, such as `text_config`, get them too.
-
-    transformers 5 keeps those settings under `rope_parameters`. 4 does not read that, and silently uses its defaults.
-    """
-    nested = {key: with_older_keys(value) for key, value in config.items() if _is_config(key, value)}
-    return _older_rope_keys(config) | config | nested
-
-
-def _is_config(key: str, value: object) -> bool:
-    return isinstance(value, dict) and (key.endswith("_config") or "model_type" in value)
-
-
-def _older_rope_keys(config: Config) -> Config:
-    rope = config.get("rope_parameters")
-    if not isinstance(rope, dict):
-        return {}
-    model_type = config.get("model_type", "")
-    keys: Config = {}
-    if "full_attention" in rope:
-        local_theta = (rope.get("sliding_attention") or {}).get("rope_theta")
-        if local_theta is not None:
-            keys[_LOCAL_THETA.get(model_type, "rope_local_base_freq")] = local_theta
-        rope = rope["full_attention"] or {}
-    if "rope_theta" not in rope:
-        return {}
-
-    is_neox = model_type in _NEOX_TYPES
-    keys["rotary_emb_base" if is_neox else _GLOBAL_THETA.get(model_type, "rope_theta")] = rope["rope_theta"]
-    if "partial_rotary_factor" in rope:
-        keys["rotary_pct" if is_neox else "partial_rotary_factor"] = rope["partial_rotary_factor"]
-    scaling = {key: value for key, value in rope.items() if key not in _NOT_OF_SCALING}
-    if scaling not in ({}, {"rope_type": "default"}):
-        keys["rope_scaling"] = _older_scaling(scaling)
-    return keys
-
-
-def _older_scaling(scaling: Config) -> Config:
-    """Phi-3's check in transformers 4 wants exactly these keys."""
-    if scaling.get("rope_type") == "longrope" and "factor" not in scaling:
-        return {"type": "longrope", "short_factor": scaling["short_factor"], "long_factor": scaling["long_factor"]}
-    return scaling

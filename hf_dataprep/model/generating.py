@@ -14,7 +14,8 @@ from transformers import GenerationConfig, PreTrainedModel, StoppingCriteria, St
 from hf_dataprep.chat.messages import SignedIds, input_ids_of, labels_of
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.model.answers import Prompt
-from hf_dataprep.model.losses import can_skip_logits, context_length, target_nats, with_targets
+from hf_dataprep.model.losses import can_skip_logits, target_nats, with_targets
+from hf_dataprep.model.running import context_length
 from hf_dataprep.packing.isolation import traits_of
 
 # Writing a token reads all the weights, which a batch shares. But each row pays for the longest prompt's cache.

@@ -18,7 +18,8 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_dataprep.errors import DataprepError, check_whole
-from hf_dataprep.model.files import PROCESSOR_CONFIGS, IdMap, needed_ids, renumbered_settings
+from hf_dataprep.model.config_ids import IdMap, needed_ids, renumbered_settings
+from hf_dataprep.model.files import PROCESSOR_CONFIGS
 from hf_dataprep.model.saving import origin_of
 from hf_dataprep.model.token_tables import Layout, TokenTable, find_layout, nested_configs, refusal, unwrapped
 

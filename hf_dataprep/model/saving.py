@@ -22,16 +22,17 @@ from transformers.quantizers import AutoHfQuantizer
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import read_json, write_json
-from hf_dataprep.model.checkpoints import Leftovers, find_leftovers, is_scale, put_back, read_tensors, stored_dtype
 from hf_dataprep.model.files import (
     COMPANIONS,
     Files,
+    config_in,
     folder_of,
     read_companions,
     remove_local_paths,
-    with_older_keys,
     write_files,
 )
+from hf_dataprep.model.leftovers import Leftovers, find_leftovers, is_scale, put_back, read_tensors, stored_dtype
+from hf_dataprep.model.rope import add_older_keys
 from hf_dataprep.model.token_tables import unwrapped
 from hf_dataprep.tokenizer.loading import FILE_PATTERNS
 from hf_dataprep.tokenizer.options import is_location
@@ -88,7 +89,7 @@ def config_of(given: str | os.PathLike[str] | PreTrainedModel) -> transformers.P
     """Without opening the weights, unless that is to say what is wrong."""
     if not is_location(given):
         return open_model(given).config
-    return _config_in(local_folder(given, "model", ["config.json"])) or open_model(given).config
+    return config_in(local_folder(given, "model", ["config.json"])) or open_model(given).config
 
 
 @_quiet_transformers()
@@ -142,7 +143,7 @@ def _origin_of_loaded(model: PreTrainedModel) -> Origin:
     """The user may have loaded only a part of that folder, or have changed the model since."""
     is_pretrained = hasattr(model, "_weight_conversions")  # as against one that was built from the folder's config
     folder = folder_of(model) if is_pretrained else None
-    config = _config_in(folder) if folder else None
+    config = config_in(folder) if folder else None
     if folder is None or config is None:
         return Origin()
 
@@ -158,13 +159,6 @@ def _origin_of_loaded(model: PreTrainedModel) -> Origin:
         is_known = bool(quantisation) and AutoHfQuantizer.supports_quant_method(quantisation)
         origin.leftovers = find_leftovers(read_tensors(folder), model, model.name_or_path, has_read_scales=is_known)
     return origin
-
-
-def _config_in(folder: Path) -> transformers.PreTrainedConfig | None:
-    try:
-        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except Exception:  # as in `_load`
-        return None
 
 
 def _text_setting(config: transformers.PreTrainedConfig, name: str) -> int | None:
@@ -194,7 +188,7 @@ def save_model(folder: Path, model: PreTrainedModel) -> None:
     if not is_whole:
         logger.warning("Only the model's adapter was saved, so it was not reloaded. Merge it to save a whole model.")
         return
-    _add_older_keys(config_file)
+    add_older_keys(config_file)
     fault = _reload_fault(folder, unwrapped(model), set(origin.leftovers.dtypes.values()))
     if fault is not None:
         raise DataprepError(
@@ -218,41 +212,6 @@ def _generation_config_apart(model: PreTrainedModel, folder: Path) -> Iterator[N
     portable = copy.copy(own)
     portable.compile_config = None  # it is for one machine, and transformers leaves it out too
     portable.to_json_file(folder / "generation_config.json", use_diff=True)
-
-
-def _add_older_keys(config_file: Path) -> None:
-    """Unless this transformers would then read other settings for RoPE, as it can for a model that 4 never had."""
-    saved = read_json(config_file)
-    amended = with_older_keys(saved)
-    if amended == saved:
-        return
-    settings = _rope_settings(config_file)
-    write_json(config_file, amended)
-    if _rope_settings(config_file) != settings:
-        write_json(config_file, saved)
-        logger.warning("This model's config is for transformers 5. An older release would get its RoPE wrong.")
-
-
-def _rope_settings(config_file: Path) -> object:
-    config = _config_in(config_file.parent)
-    if config is None:
-        return None
-    return [_without_older_name(rope) for rope in _values_under("rope_parameters", config.to_dict())]
-
-
-def _without_older_name(rope: object) -> object:
-    """`type` is the older name of `rope_type`, and stays beside it once it has been read."""
-    if not isinstance(rope, dict):
-        return rope
-    return {key: value for key, value in rope.items() if key != "type"}
-
-
-def _values_under(key: str, config: dict[str, object]) -> Iterator[object]:
-    for name, value in sorted(config.items()):
-        if name == key:
-            yield value
-        elif isinstance(value, dict) and name.endswith("_config"):
-            yield from _values_under(key, value)
 
 
 def _reload_fault(folder: Path, model: PreTrainedModel, stored_dtypes: set[torch.dtype]) -> str | None:

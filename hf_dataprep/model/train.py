@@ -226,7 +226,8 @@ class _Packs:
             )
 
     def check_model(self, model: "PreTrainedModel", model_name: str) -> None:
-        from hf_dataprep.model.losses import check_is_causal, context_length
+        from hf_dataprep.model.losses import check_is_causal
+        from hf_dataprep.model.running import context_length
 
         check_is_causal(model, model_name)
         rows = len(model.get_input_embeddings().weight)

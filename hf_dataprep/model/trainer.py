@@ -29,10 +29,11 @@ from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.core.workers import NoProgress, Progress, progress_bar
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.model.lora import adapted, rows_to_train
-from hf_dataprep.model.losses import check_sees_no_later_tokens, cpu_has_bfloat16, running
+from hf_dataprep.model.losses import check_sees_no_later_tokens
 from hf_dataprep.model.objective import LossCheck, Objective, count_learned
 from hf_dataprep.model.options import TrainModelOptions
 from hf_dataprep.model.resuming import Checkpoints, step_of
+from hf_dataprep.model.running import cpu_has_bfloat16, running
 from hf_dataprep.packing.batches import Pack
 from hf_dataprep.packing.collator import ModelInputs, PackedCollator
 from hf_dataprep.packing.isolation import check_isolation

@@ -111,7 +111,7 @@ def test_text_that_a_tokenizer_drops_is_measured_for_no_model(pair):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_dtype_that_weights_are_stored_in_makes_no_difference(pair, tmp_path, monkeypatch, precision):
-    monkeypatch.setattr("hf_dataprep.model.losses.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("hf_dataprep.model.running.cpu_has_bfloat16", lambda: True)
     model = copy.deepcopy(pair[0]).bfloat16()
     model.save_pretrained(tmp_path / "narrow")
     model.float().save_pretrained(tmp_path / "wide")
