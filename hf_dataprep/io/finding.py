@@ -20,7 +20,8 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.archives import MemberInput, is_archive
 from hf_dataprep.io.downloads import patiently
 from hf_dataprep.io.files import FileInput, PipeInput, StandardInput
-from hf_dataprep.io.folders import LONGEST_BOOK, choose_files, opens_archives
+from hf_dataprep.io.folder_documents import LONGEST_BOOK
+from hf_dataprep.io.folders import choose_files, opens_archives
 from hf_dataprep.io.formats.names import describe_foreign_name
 from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
 from hf_dataprep.io.formats.streams import READ_BYTES
