@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import regex
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.phrases import WordStream
 from hf_dataprep.cleaning.repair import repair_batch
 from hf_dataprep.cleaning.words import decode_character, hash_words, utf8_of
 from hf_dataprep.core.kernels import kernel
@@ -97,7 +98,7 @@ class _Lines:
     def hashes(self) -> NDArray[np.uint64]:
         """Of each line's words, so that case and punctuation make no difference."""
         words = hash_words(_texts_from(self.data, self.offsets))
-        return _hash_lines(words.values, words.bounds)
+        return WordStream(words.values).phrases(words.bounds[:-1], words.counts)
 
 
 def _texts_from(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array:
@@ -125,15 +126,6 @@ def _roles() -> NDArray[np.uint8]:
     for role, pattern in patterns.items():
         roles[[match.start() for match in regex.finditer(pattern, characters)]] |= role
     return roles
-
-
-@kernel
-def _hash_lines(words: NDArray[np.uint64], bounds: NDArray[np.int64]) -> NDArray[np.uint64]:
-    hashes = np.zeros(len(bounds) - 1, np.uint64)
-    for line in range(len(hashes)):
-        for word in words[bounds[line] : bounds[line + 1]]:
-            hashes[line] = hashes[line] * np.uint64(0x9E3779B97F4A7C15) + word
-    return hashes
 
 
 @kernel

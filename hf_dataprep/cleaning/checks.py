@@ -1,9 +1,14 @@
-"""Our own filters: what each measures, their order, and their limits, which a sample of good text can set."""
+"""Our own filters, and their order. To add one, write its class here and name it in `our_filters`.
 
-import logging
-from collections import Counter
+Its removals then reach the summary, the report, the card and `removed/`. With a `figure`, its limit is listed and
+plotted too. For speed, write `_measure` in place of `score`. Its limit and its instance's attributes are its cache key,
+so they must hold all that its scores depend on: a model's digest, and not its path. Add its reason to the table in the
+docstring of `clean`.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,43 +16,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.filters import Filter, Scores, Texts
-from hf_dataprep.cleaning.garbling import Garbled, garbling
+from hf_dataprep.cleaning.garbling import garbling
 from hf_dataprep.cleaning.junk import LEAST_WORDS, Ratings
 from hf_dataprep.cleaning.junk_statistics import STATISTICS, statistics
 from hf_dataprep.cleaning.prose import is_grid, reads_as_code, without_code
-from hf_dataprep.cleaning.quality import Profile, looping
-from hf_dataprep.cleaning.words import hash_words
+from hf_dataprep.cleaning.word_order import Profile, looping
 from hf_dataprep.core.languages import UNKNOWN, Reading
 from hf_dataprep.core.workers import unlocked_cached_property
 from hf_dataprep.io.arrow import number_array
 from hf_dataprep.io.rows import NO_TEXT
 
-logger = logging.getLogger(__name__)
-
-_HIGH_PERCENTILE = 99
-_LEAST_GARBLING_LIMIT = 0.002
-_MOST_SAMPLE_FAILING = 0.05
-_LEAST_PROSE = 50  # texts in a sample, to set limits for prose by
-_LEAST_SHARE_OF_LANGUAGE = 0.01  # in a sample
-_MOST_UNKNOWN = 0.2  # a sample with more is in a language that the detector lacks
 _LEAST_CHARACTERS_AROUND_CODE = 80
 
-# A uniform sample, such as novels, would set limits that good text of any other kind fails. So none is below these.
-_LEAST_JUNK_LIMIT = 0.6
-_LEAST_FORMULAIC_LIMIT = 0.6
 
-# Shuffled words score about 0, so this limit lies between that and the sample.
-_ORDER_SHARE_OF_MEDIAN = 0.25
-_ORDER_SHARE_OF_LOWEST = 0.8  # of its first percentile
-_HIGHEST_ORDER_LIMIT = 0.15  # for the same reason
-_LEAST_ORDER_LIMIT = 0.01  # below it, the sample shows too little order to judge by
+class SampleFilters(NamedTuple):
+    """Those that a sample sets. One that it cannot support is None."""
+
+    garbled: "Garbled"
+    other_language: "OtherLanguage | None"
+    for_prose: Sequence[Filter | None]
 
 
 def our_filters(
     min_length: int | None,
     max_length: int | None,
     languages: Sequence[str] | None,
-    like: "Standard | None",
+    like: SampleFilters | None,
 ) -> list[Filter]:
     """In their order. A text is removed by the first that it fails."""
     filters = [
@@ -87,6 +81,16 @@ class TooLong(_Length):
     most: float
 
 
+@dataclass
+class Garbled(Filter):
+    reason = "garbled"
+    figure = "encoding faults per byte"
+    most: float = 0.01
+
+    def _measure(self, texts: Texts) -> Scores:
+        return garbling(texts.array)
+
+
 class Repetitive(Filter):
     reason = "repetitive"
     figure = "share of words in loops"
@@ -106,7 +110,7 @@ def is_repetitive(texts: pa.Array) -> NDArray[np.bool_]:
     return Repetitive()._measure(Texts(texts)) > Repetitive.most
 
 
-class _Prose:
+class Prose:
     """What the filters of prose share about a batch. Of a text that reads as code, only its sentences are read."""
 
     def __init__(self, texts: Texts) -> None:
@@ -140,7 +144,7 @@ class OtherLanguage(Filter):
     languages: Sequence[str]
 
     def _measure(self, texts: Texts) -> Scores:
-        prose = texts.once(_Prose)
+        prose = texts.once(Prose)
         return np.where(prose.has_language, prose.reading.shares_in(self.languages), np.nan)
 
 
@@ -154,7 +158,7 @@ class Formulaic(Filter):
     most: float
 
     def _measure(self, texts: Texts) -> Scores:
-        prose = texts.once(_Prose)
+        prose = texts.once(Prose)
         return np.where(prose.is_judged, prose.repeated_shares, np.nan)
 
 
@@ -167,7 +171,7 @@ class Unnatural(Filter):
     most: float
 
     def _measure(self, texts: Texts) -> Scores:
-        prose = texts.once(_Prose)
+        prose = texts.once(Prose)
         return np.where(prose.is_judged, prose.ratings.scores(self.medians), np.nan)
 
 
@@ -181,62 +185,6 @@ class Disordered(Filter):
     least: float
 
     def _measure(self, texts: Texts) -> Scores:
-        prose = texts.once(_Prose)
+        prose = texts.once(Prose)
         is_judged = prose.is_judged & np.isin(prose.ratings.languages, [self.language, UNKNOWN.encode()])
         return np.where(is_judged, self.profile.order(texts.words), np.nan)
-
-
-class Standard:
-    """The filters that a sample sets. One that the sample cannot support is None."""
-
-    def __init__(self, sample: pa.Array) -> None:
-        self.num_texts = len(sample)
-        measured = Texts(sample)
-        prose = measured.once(_Prose)
-        ratings = prose.ratings[prose.is_judged]
-        self.garbled = Garbled(_high(2 * garbling(sample), _LEAST_GARBLING_LIMIT))
-        self.other_language: OtherLanguage | None = None
-        self.for_prose: list[Filter | None] = []
-        if len(ratings.texts) >= _LEAST_PROSE:
-            self.other_language = _language_filter(prose.reading.languages()[prose.has_language].tolist())
-            medians = ratings.medians()
-            self.for_prose = [
-                Formulaic(_high(prose.repeated_shares[prose.is_judged], _LEAST_FORMULAIC_LIMIT)),
-                Unnatural(medians, _high(ratings.scores(medians), _LEAST_JUNK_LIMIT)),
-                _order_filter(sample, ratings),
-            ]
-        else:
-            logger.warning("`like` is nearly all code, so it sets no limits for prose. Add some prose to it.")
-
-        filters = [one for one in (self.garbled, self.other_language, *self.for_prose) if one]
-        self.scores = {one.reason: one._measure(measured) for one in filters}
-        fails = np.any([one._margins(self.scores[one.reason]) < 0 for one in filters], axis=0)
-        self.share_failing = float(fails.mean())
-        if self.share_failing > _MOST_SAMPLE_FAILING:
-            logger.warning("%.0f%% of `like` fails its own limits. Check that it is all good text.", 100 * fails.mean())
-
-
-def _language_filter(languages: Sequence[str]) -> OtherLanguage | None:
-    counts = Counter(languages)
-    if counts.pop(UNKNOWN, 0) > _MOST_UNKNOWN * len(languages):
-        logger.warning("The language detector does not know the language of `like`, so other languages stay.")
-        return None
-    least = _LEAST_SHARE_OF_LANGUAGE * len(languages)
-    return OtherLanguage(sorted(language for language, count in counts.items() if count >= least))
-
-
-def _order_filter(sample: pa.Array, ratings: Ratings) -> Disordered | None:
-    """For the main language. One half gives the words, and the other the limit, as its figures are of unseen text."""
-    [(language, count)] = Counter(ratings.languages.tolist()).most_common(1)
-    if count < _LEAST_PROSE:
-        return None
-    texts = sample.take(number_array(ratings.texts[ratings.languages == language]))
-    profile = Profile.fit(hash_words(texts[: count // 2]))
-    orders = profile.order(hash_words(texts[count // 2 :]))
-    lowest, median = np.percentile(orders, [1, 50])
-    limit = min(_ORDER_SHARE_OF_LOWEST * lowest, _ORDER_SHARE_OF_MEDIAN * median, _HIGHEST_ORDER_LIMIT)
-    return Disordered(profile, language, round(float(limit), 4)) if limit >= _LEAST_ORDER_LIMIT else None
-
-
-def _high(figures: Scores, least: float) -> float:
-    return round(max(float(np.percentile(figures, _HIGH_PERCENTILE)), least), 4)

@@ -19,6 +19,7 @@ from hf_dataprep.cleaning.chat_columns import (
     with_template_arguments,
 )
 from hf_dataprep.cleaning.options import ConvertOptions
+from hf_dataprep.cleaning.words import sizes_of
 from hf_dataprep.core.options import as_column_list, takes
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import (
@@ -28,7 +29,6 @@ from hf_dataprep.io.arrow import (
     rows_to_table,
     set_columns,
     take_rows,
-    text_buffers,
 )
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import ANSWER_COLUMNS, NO_TEXT
@@ -139,7 +139,7 @@ class _Standardize(Stage[Batch, _Standardized]):
     chats: ChatColumns
 
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Standardized]:
-        sizes = np.diff(text_buffers(batch.texts)[1])
+        sizes = sizes_of(batch.texts)
         is_blank = (sizes == 0) | np.from_dlpack(pc.utf8_is_space(batch.texts).cast(pa.uint8())).astype(bool)
         every_kind = kinds_of(batch)
         chats = ReadChats() if self.text_columns else self.chats.read(batch)

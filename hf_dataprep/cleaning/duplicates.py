@@ -4,7 +4,7 @@
 2. Workers hash the other texts into bands, and group them by band into buckets.
 3. They find the templates of the texts that share buckets.
 4. They pair each text with a bounded number of each bucket's earlier ones, so a bucket of a million costs linear time,
-   and compare each pair.
+   and compare each pair. The price is that a pair can be missed if every bucket that it shares is crowded.
 5. The driver goes through the matches in order. A text whose match is gone stays, and looks again in another round.
 
 The result is the same however the work is cut. Within these steps a text is called a row, and is numbered by its place
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.minhash import BAND_ENTRY, IS_END, Banding, MakeBands, ShingleStore, Spans, StoredShingles
+from hf_dataprep.cleaning.phrases import spread
 from hf_dataprep.cleaning.resemblance import compare_pairs
 from hf_dataprep.cleaning.templates import LEAST_WAYS, find_forks
 from hf_dataprep.core.kernels import kernel
@@ -130,8 +131,7 @@ class _ProposePairs(Task[_Buckets, list[StoredBytes]]):
         """For each pair, its row's index in `num_earlier`, and its partner's place in the bucket."""
         reach = self.reach
         counts = np.where(num_earlier <= reach.all_up_to, num_earlier, reach.first + reach.last)
-        owners = np.repeat(np.arange(len(counts)), counts)
-        places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        owners, places = spread(np.zeros_like(counts), counts)
         num_passed_over = (num_earlier - counts)[owners]
         return owners, np.where(places < reach.first, places, places + num_passed_over)
 

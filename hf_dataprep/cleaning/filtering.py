@@ -1,8 +1,9 @@
 """What `clean` does to one batch: it edits the texts, judges them, and stores those that pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,18 @@ from hf_dataprep.cleaning.filters import Filter, Scores, Texts
 from hf_dataprep.cleaning.junk import Ranking, Ratings, rate
 from hf_dataprep.cleaning.minhash import StoredShingles
 from hf_dataprep.cleaning.overlap import Found, search
-from hf_dataprep.cleaning.words import utf8_of
+from hf_dataprep.cleaning.words import sizes_of
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import number_array
 from hf_dataprep.pipeline.kept import Judged, Removal
 from hf_dataprep.pipeline.origins import chats_in, origins_in
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
+
+if TYPE_CHECKING:
+    from hf_dataprep.cleaning.parsed_rows import ParsedRow
+
+_Chats = Mapping[int, "ParsedRow"]  # by their rows in the batch
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -54,7 +60,7 @@ class ApplyFilters(Stage[Batch, Filtered]):
         found = search(self.benchmark, batch, edited.texts, edited.rows, texts.words) if self.benchmark else None
         batch = edited.batch
         try:
-            chats = [] if self.editor.text_columns else chats_in(batch)
+            chats = {} if self.editor.text_columns else _parse_chats(batch)
             scores, removals = self._judge(texts, batch, edited.rows, chats)
             passed = np.flatnonzero(texts.is_kept)
             columns = self._score_columns(batch, scores, passed)
@@ -67,12 +73,12 @@ class ApplyFilters(Stage[Batch, Filtered]):
 
         pictures: set[str] = set()
         shingles = store_compared(
-            batch, scratch, texts.array, edited.rows, words=texts.located_words, files_sought=pictures
+            batch, scratch, texts.array, edited.rows, words=texts.located_words, parsed=chats, files_sought=pictures
         )
         bytes_left = np.bincount(edited.rows, weights=shingles.text_bytes).astype(np.int64)
-        stripped = np.diff(utf8_of(batch.texts)[1]) - bytes_left
+        stripped = sizes_of(batch.texts) - bytes_left
         judged = Judged(edited.rows, shingles.text_bytes, removals, scratch.store_table(table))
-        ratings = self._rate(texts, batch, edited.rows, chats)
+        ratings = self._rate(texts, batch, edited.rows, list(chats))
         listed = {one.reason: _in_less_room(scores[one.reason]) for one in self.filters if one.figure}
         filtered = Filtered(judged, shingles, listed, stripped[stripped > 0], ratings, changes, found)
         return Outcome(filtered, other_files=pictures)
@@ -84,11 +90,11 @@ class ApplyFilters(Stage[Batch, Filtered]):
         return rate(texts.array, wanted)
 
     def _judge(
-        self, texts: Texts, batch: Batch, rows: np.ndarray, chats: Sequence[int]
+        self, texts: Texts, batch: Batch, rows: np.ndarray, chats: _Chats
     ) -> tuple[dict[str, Scores], list[Removal]]:
         scores = {}
         removals = []
-        is_chat = np.isin(rows, chats)
+        is_chat = np.isin(rows, list(chats))
         for reason, figures_of_rows in self._faults_of_rows(batch, chats):
             figures = figures_of_rows[rows]
             failed = np.flatnonzero(texts.is_kept & ~np.isnan(figures))
@@ -109,7 +115,7 @@ class ApplyFilters(Stage[Batch, Filtered]):
                 removals.append(Removal(one.reason, failed, figures[failed]))
         return scores, removals
 
-    def _faults_of_rows(self, batch: Batch, chats: Sequence[int]) -> Iterator[tuple[str, Scores]]:
+    def _faults_of_rows(self, batch: Batch, chats: _Chats) -> Iterator[tuple[str, Scores]]:
         """What goes whatever its text is. Each reason comes with a figure for the rows that have it, and else NaN."""
         for reason, has_failed in self.rules.failures(batch):
             yield reason, np.where(has_failed, 0, np.nan)
@@ -118,7 +124,7 @@ class ApplyFilters(Stage[Batch, Filtered]):
             from hf_dataprep.cleaning.turn_checks import find_faults  # reading chats takes slow imports
 
             turns: dict[str, Scores] = defaultdict(lambda: np.full(len(batch), np.nan))
-            for row, fault in find_faults(batch, chats, self.drop_refusals).items():
+            for row, fault in find_faults(chats, self.drop_refusals).items():
                 turns[fault.reason][row] = fault.turn
             yield from turns.items()
 
@@ -128,6 +134,14 @@ class ApplyFilters(Stage[Batch, Filtered]):
             if name in batch.columns:
                 raise DataprepError(f"A filter adds the column {name!r}, which the data has. Change its `column`.")
         return columns
+
+
+def _parse_chats(batch: Batch) -> _Chats:
+    if not (indices := chats_in(batch)):
+        return {}
+    from hf_dataprep.cleaning.parsed_rows import parse_rows
+
+    return parse_rows(batch, indices)
 
 
 def _is_code(batch: Batch, rows: np.ndarray) -> np.ndarray:

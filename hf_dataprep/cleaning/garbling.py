@@ -1,4 +1,4 @@
-"""Finds the faults that wrong decoding leaves in a text, and removes the texts that have too many.
+"""Finds the faults that wrong decoding leaves in a text.
 
 A kernel surveys every text for signs. Only the few that show one are looked at closely, since right text has such signs
 too: `“IRMÃ”` is valid UTF-8 when it is written in Windows-1252, and a manual may quote `cafÃ©` on purpose.
@@ -7,7 +7,6 @@ too: `“IRMÃ”` is valid UTF-8 when it is written in Windows-1252, and a manu
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -15,11 +14,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.filters import Filter, Scores, Texts
-from hf_dataprep.cleaning.words import decode_character, utf8_of
+from hf_dataprep.cleaning.words import decode_character, sizes_of, utf8_of
 from hf_dataprep.core.kernels import kernel
 
-USUAL_LIMIT = 0.01
 _LEAST_FAULTS = 3  # fewer are a blemish, however short the text
 
 # The signs, as bits.
@@ -156,16 +153,6 @@ def accented_words(text: str) -> list[str]:
     return [word for word in words if len(set(word)) > 2 and list(word) != sorted(word)]
 
 
-@dataclass
-class Garbled(Filter):
-    reason = "garbled"
-    figure = "encoding faults per byte"
-    most: float = USUAL_LIMIT
-
-    def _measure(self, texts: Texts) -> Scores:
-        return garbling(texts.array)
-
-
 def garbling(texts: pa.Array) -> NDArray[np.float64]:
     """Faults per byte: replacement characters, control characters, and characters that were misread."""
     signs, faults = survey(texts)
@@ -177,7 +164,7 @@ def garbling(texts: pa.Array) -> NDArray[np.float64]:
             accented = sum(map(len, accented_words(text)))
             is_much = accented > _LEAST_ACCENTED_SHARE * sum(map(str.isalpha, text))
             faults[row] += accented // 2 if is_much else 0
-    sizes = np.diff(utf8_of(texts)[1])
+    sizes = sizes_of(texts)
     return np.where(faults >= _LEAST_FAULTS, faults / np.maximum(sizes, 1), 0.0)
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from hf_dataprep.cleaning.benchmark import read_benchmark
 from hf_dataprep.cleaning.boilerplate import find_repeated_lines
-from hf_dataprep.cleaning.checks import Standard, our_filters
+from hf_dataprep.cleaning.checks import our_filters
 from hf_dataprep.cleaning.column_rules import DROPPED, ColumnRules
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
 from hf_dataprep.cleaning.editing import Editor, report_changes
 from hf_dataprep.cleaning.filtering import ApplyFilters
-from hf_dataprep.cleaning.filters import UsersFilter, loaded_filters
 from hf_dataprep.cleaning.junk import JUNK_SCORE, Ranking, Ratings
 from hf_dataprep.cleaning.options import CleanOptions
 from hf_dataprep.cleaning.overlap import OVERLAP, overlap_removals
-from hf_dataprep.cleaning.quality import read_sample
 from hf_dataprep.cleaning.result import Cleaned, describe_limit
+from hf_dataprep.cleaning.sample import read_sample
+from hf_dataprep.cleaning.users_filters import UsersFilter, loaded_filters
 from hf_dataprep.core.languages import check_languages
 from hf_dataprep.core.options import as_column_list, takes
 from hf_dataprep.errors import DataprepError
@@ -99,7 +99,7 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     like = index = None
     if options.like is not None:
         others["like"] = _open_sample(options.like, options)
-        like = Standard(read_sample(others["like"], editor))
+        like = read_sample(others["like"], editor)
         sections["like"] = {
             "texts": like.num_texts,
             "unreadable_rows": others["like"].ledger.left_out.total(),
@@ -111,7 +111,8 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
         sections["exclude"] = benchmark.figures
         index = benchmark.index
 
-    filters = [*our_filters(options.min_length, options.max_length, languages, like), *users_filters]
+    ours = our_filters(options.min_length, options.max_length, languages, like.filters if like else None)
+    filters = [*ours, *users_filters]
     added_columns = [PASSAGE_COLUMN] if options.passage_length else []
     added_columns += [one.column for one in filters if one.column]
     _check_distinct("reason", [EXACT, NEAR, OVERLAP, JUNK_SCORE, *(one.reason for one in filters)])

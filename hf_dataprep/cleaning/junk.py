@@ -15,6 +15,7 @@ from hf_dataprep.cleaning.filters import Scores, Texts
 from hf_dataprep.cleaning.junk_statistics import STATISTICS, statistics
 from hf_dataprep.cleaning.junk_weights import TYPICAL_LOG_ODDS, WEIGHTS
 from hf_dataprep.cleaning.prose import reads_as_code
+from hf_dataprep.cleaning.words import BASE
 from hf_dataprep.core.languages import UNKNOWN, Reading
 from hf_dataprep.io.arrow import number_array, text_array
 from hf_dataprep.pipeline.kept import Removal, joined
@@ -114,7 +115,7 @@ class Ranking:
         starts, counts = words.bounds[:-1][wanted], words.counts[wanted]
         digests = np.zeros(len(starts), np.uint64)
         for eighth in range(1, 8):
-            digests = digests * np.uint64(0x9E3779B97F4A7C15) + words.values[starts + counts * eighth // 8]
+            digests = digests * BASE + words.values[starts + counts * eighth // 8]
         wanted[wanted] = digests / 2.0**64 <= self._sampled_share
         return wanted
 

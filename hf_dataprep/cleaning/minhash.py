@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.hash_sets import NOT_ZERO
 from hf_dataprep.cleaning.tokens import END_OF_PART, PROSE, TURN, hash_tokens, word_of
-from hf_dataprep.cleaning.words import Hashes, LocatedWords, scramble, utf8_of
+from hf_dataprep.cleaning.words import BASE, Hashes, LocatedWords, scramble, sizes_of, utf8_of
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.core.workers import in_groups_of
 from hf_dataprep.io.arrow import text_array
@@ -27,7 +27,6 @@ from hf_dataprep.pipeline.scratch import Scratch, StoredBytes
 from hf_dataprep.pipeline.stage import Task
 
 SHINGLE_WORDS = 5
-_BASE = np.uint64(0x9E3779B97F4A7C15)
 
 _VALUE_BYTES = 8  # of a token, and of a bound
 _LARGEST_GAP = 1024  # reading this many unwanted values is cheaper than a second read
@@ -99,7 +98,7 @@ def store_shingles(
 
     file = ShingleFile(*(scratch.store_bytes(array.data) for array in (tokens.values, tokens.bounds, frames)))
     halves = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
-    return StoredShingles(file, halves, is_composed, np.diff(utf8_of(texts)[1]))
+    return StoredShingles(file, halves, is_composed, sizes_of(texts))
 
 
 def _whole(row: Compared, text: pa.Scalar) -> str:
@@ -128,18 +127,18 @@ def _tokens_of(rows: Sequence[Compared], frames: NDArray[np.uint64]) -> tuple[Ha
 
 @kernel
 def shingles_of(tokens: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Fewer than five tokens make one. The hash rolls, as in `Hashes.ngrams`."""
+    """Fewer than five tokens make one. The hash rolls: each step takes the oldest word out, and a new one in."""
     oldest_factor = np.uint64(1)
     for _ in range(SHINGLE_WORDS):
-        oldest_factor *= _BASE
+        oldest_factor *= BASE
     shingles = np.empty(max(len(tokens) - SHINGLE_WORDS + 1, 1), np.uint64)
     rolling = np.uint64(0)
     for token in tokens[:SHINGLE_WORDS]:
-        rolling = rolling * _BASE + word_of(token)
+        rolling = rolling * BASE + word_of(token)
     shingles[0] = rolling
     entering = tokens[SHINGLE_WORDS:]
     for index in range(len(entering)):
-        rolling = rolling * _BASE + (word_of(entering[index]) - word_of(tokens[index]) * oldest_factor)
+        rolling = rolling * BASE + (word_of(entering[index]) - word_of(tokens[index]) * oldest_factor)
         shingles[index + 1] = rolling
     for index in range(len(shingles)):
         shingles[index] = scramble(shingles[index]) | NOT_ZERO
@@ -295,7 +294,7 @@ def _hash_bands(
         for band in range(keys.shape[1] - _NUM_OTHER_KEYS):
             key = frames[row] + np.uint64(band + 1)
             for minhash in minhashes[band * width : (band + 1) * width]:
-                key = (key ^ np.uint64(minhash)) * _BASE
+                key = (key ^ np.uint64(minhash)) * BASE
             keys[number, band] = scramble(key) & ~IS_END
 
         # Rows with the same words and signs meet by this key, however crowded their bands are.

@@ -13,7 +13,7 @@ from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
 
 if TYPE_CHECKING:
-    from hf_dataprep.cleaning.filters import GivenFilter
+    from hf_dataprep.cleaning.users_filters import GivenFilter
 
 _EDITING = "Changing the text"
 
@@ -127,8 +127,8 @@ class CleanOptions(TextOptions):
             if self.min_length and most and self.min_length > most:
                 raise DataprepError(f"`min_length` is above `{name}`, so it would remove every row.")
         if self.filters is not None:
-            from hf_dataprep.cleaning.filters import check_filters
             from hf_dataprep.cleaning.model_filter import with_model_filters
+            from hf_dataprep.cleaning.users_filters import check_filters
 
             object.__setattr__(self, "filters", check_filters(with_model_filters(self.filters)))
 

@@ -21,7 +21,7 @@ from hf_dataprep.cleaning.containment import Contained
 from hf_dataprep.cleaning.phrases import Amounts, Flags, Hashed, Numbers, WordStream, distinct_pairs, spread
 from hf_dataprep.cleaning.repair import repair_batch, repair_texts
 from hf_dataprep.cleaning.row_parts import WRAPPINGS, Part, Role, parts_of, unwrapped
-from hf_dataprep.cleaning.words import Hashes, hash_words, utf8_of
+from hf_dataprep.cleaning.words import Hashes, hash_words, sizes_of
 from hf_dataprep.io.arrow import find_column, text_array
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Removal, Verdicts, joined
@@ -110,7 +110,7 @@ def search(index: BenchmarkIndex, batch: Batch, texts: pa.Array, rows: Numbers, 
     matches = [] if is_chat.all() else [_match(index, edited, is_chat)]
 
     # Most rows need nothing more. The others are read again, text by text.
-    is_edited = np.bincount(rows, np.diff(utf8_of(texts)[1]), len(batch)) != np.diff(utf8_of(batch.texts)[1])
+    is_edited = np.bincount(rows, sizes_of(texts), len(batch)) != sizes_of(batch.texts)
     wrapped = [pc.match_substring_regex(batch.texts, pattern).cast(pa.uint8()) for pattern in WRAPPINGS]
     is_wrapped = np.any([np.from_dlpack(flags) for flags in wrapped], axis=0)
     others = np.flatnonzero(is_chat | is_edited | is_wrapped)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.words import BASE
 from hf_dataprep.core.kernels import kernel
 
 Numbers = NDArray[np.int64]
@@ -15,7 +16,6 @@ Amounts = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Hashed = NDArray[np.uint64]
 
-_BASE = np.uint64(0x9E3779B97F4A7C15)
 _PHRASES_IN_A_FILTER_WORD = 3  # with two bits each, under 1% of other phrases pass the filter
 
 
@@ -24,7 +24,7 @@ class WordStream:
         self.prefixes: Hashed = _hash_prefixes(words)
 
     def phrases(self, starts: Numbers, sizes: Numbers) -> Hashed:
-        return self.prefixes[starts + sizes] - self.prefixes[starts] * _BASE ** sizes.astype(np.uint64)
+        return self.prefixes[starts + sizes] - self.prefixes[starts] * BASE ** sizes.astype(np.uint64)
 
     def wholes(self, starts: Numbers, ends: Numbers) -> Hashed:
         """Of texts that must match from end to end, so these differ from their hashes as phrases."""
@@ -54,7 +54,7 @@ class PhraseSet:
         found = [np.zeros((3, 0), np.int64)]
         room = np.empty(len(stream.prefixes), np.int64)
         for size in self.sizes.tolist():
-            factor = np.uint64(pow(int(_BASE), size, 2**64))
+            factor = np.uint64(pow(int(BASE), size, 2**64))
             starts = room[: _filter_phrases(stream.prefixes, size, factor, self.bloom_filter, room)]
             known, places = self.look_up(stream.prefixes[starts + size] - stream.prefixes[starts] * factor)
             found.append(np.stack([starts[known], starts[known] + size, places]))
@@ -80,7 +80,7 @@ def _hash_prefixes(words: Hashed) -> Hashed:
     prefixes = np.empty(len(words) + 1, np.uint64)
     prefixes[0] = rolling = np.uint64(0)
     for index in range(len(words)):
-        rolling = rolling * _BASE + words[index]
+        rolling = rolling * BASE + words[index]
         prefixes[index + 1] = rolling
     return prefixes
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.words import sizes_of
 from hf_dataprep.io.arrow import number_array
 
 # For Arrow's engine, which takes linear time. Its \w is ASCII only.
@@ -37,7 +38,7 @@ _GRID = rf"(?im)^(?:{_GRID_LINE}){{2,}}|[\[({{](?:{_CELL}?[^\pL\pN])+{_CELL}?[\]
 def reads_as_code(texts: pa.Array) -> NDArray[np.bool_]:
     """Whether a text is code or data, or holds so much of it that measures of prose would mislead."""
     marks = _count(texts, _CODE_MARKS)
-    is_dense = (marks >= _LEAST_MARKS) & (marks * _MOST_BYTES_A_MARK >= _sizes(texts))
+    is_dense = (marks >= _LEAST_MARKS) & (marks * _MOST_BYTES_A_MARK >= sizes_of(texts))
     return is_dense | _has_fence(texts)
 
 
@@ -50,7 +51,7 @@ def _has_fence(texts: pa.Array) -> NDArray[np.bool_]:
 
 def is_grid(texts: pa.Array) -> NDArray[np.bool_]:
     """Whether most of a text is rows or lists of numbers, single letters and truth values."""
-    return 2 * _sizes(pc.replace_substring_regex(texts, _GRID, "")) < _sizes(texts)
+    return 2 * sizes_of(pc.replace_substring_regex(texts, _GRID, "")) < sizes_of(texts)
 
 
 def without_code(text: str) -> str:
@@ -61,7 +62,3 @@ def without_code(text: str) -> str:
 
 def _count(texts: pa.Array, pattern: str) -> NDArray[np.int64]:
     return np.from_dlpack(pc.count_substring_regex(texts, f"(?m){pattern}")).astype(np.int64)
-
-
-def _sizes(texts: pa.Array) -> NDArray[np.int64]:
-    return np.from_dlpack(pc.binary_length(texts)).astype(np.int64)

@@ -7,10 +7,11 @@ import numpy as np
 
 from hf_dataprep.cleaning.editing import Editor, summarize_edits
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, fetch_rows, format_cases, read_cases
-from hf_dataprep.cleaning.filters import Filter, UsersFilter
+from hf_dataprep.cleaning.filters import Filter
 from hf_dataprep.cleaning.junk import describe_doubts
 from hf_dataprep.cleaning.redaction import redact_texts
 from hf_dataprep.cleaning.showing import ShownRow
+from hf_dataprep.cleaning.users_filters import UsersFilter
 from hf_dataprep.cleaning.whereabouts import note_sources
 from hf_dataprep.errors import check_whole
 from hf_dataprep.io.writing import Draft

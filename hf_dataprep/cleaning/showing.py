@@ -22,6 +22,7 @@ from hf_dataprep.pipeline.stage import Batch, Segment
 
 if TYPE_CHECKING:
     from hf_dataprep.chat.messages import Turn
+    from hf_dataprep.cleaning.parsed_rows import ParsedRow
 
 TOOL_CALL = "tool call"
 TOOLS = "tools"
@@ -123,34 +124,32 @@ def _as_text(value: object) -> str:
 def _chats_in(batch: Batch, indices: Sequence[int]) -> dict[int, list[Part]]:
     """A chat that cannot be read as one has no entry."""
     from hf_dataprep.chat.messages import Unusable
-    from hf_dataprep.chat.standard import rows_in
+    from hf_dataprep.cleaning.parsed_rows import parse_rows
 
     chats = {}
-    for index, row in rows_in(batch, indices):
+    for index, chat in parse_rows(batch, indices).items():
         try:
-            chats[index] = _parts_of_chat(row)
+            chats[index] = _parts_of_chat(chat)
         except Unusable:
             continue
     return chats
 
 
-def _parts_of_chat(row: Row) -> list[Part]:
-    from hf_dataprep.chat.reading import ChatReader, as_if_rejected
+def _parts_of_chat(chat: "ParsedRow") -> list[Part]:
     from hf_dataprep.chat.standard import is_pair
-    from hf_dataprep.chat.turns import read_tools
 
-    def parts_of(one: Row) -> list[Part]:
-        turns = ChatReader(label_column=None).read_turns(one, set())
-        return [part for number, turn in enumerate(turns, 1) for part in _parts_of_turn(turn, number)]
+    def parts_of(one: "ParsedRow") -> list[Part]:
+        return [part for number, turn in enumerate(one.turns, 1) for part in _parts_of_turn(turn, number)]
 
-    parts = parts_of(row)
+    row = chat.row
+    parts = parts_of(chat)
     if is_pair(row):
-        rejected = parts_of(dict(as_if_rejected(row)))
+        rejected = parts_of(chat.rejected)
         shared = _shared_start(parts[:-1], rejected[:-1])
         parts[shared:] = [*_as_side(parts[shared:], "chosen"), *_as_side(rejected[shared:], "rejected")]
     if system := row.get("system") or row.get("system_prompt"):
         parts.insert(0, Part(_as_text(system), "system"))
-    if tools := read_tools(row.get("tools") or row.get("functions")):
+    if tools := chat.tools:
         parts.insert(0, Part(", ".join(tool.name for tool in tools), TOOLS))
     return parts
 

@@ -13,13 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import xxhash
-from numpy.typing import NDArray
 
 from hf_dataprep.cleaning.comparing import store_compared
 from hf_dataprep.cleaning.containment import find_contained
 from hf_dataprep.cleaning.duplicates import duplicate_groups
 from hf_dataprep.cleaning.minhash import StoredShingles
-from hf_dataprep.cleaning.phrases import WordStream
+from hf_dataprep.cleaning.phrases import Numbers, WordStream
 from hf_dataprep.cleaning.row_parts import Role, parts_of
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.errors import DataprepError
@@ -33,8 +32,6 @@ from hf_dataprep.pipeline.records import has_record
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch
 from hf_dataprep.pipeline.tables import Tables
-
-Numbers = NDArray[np.int64]
 
 TIE_NAMES = {
     "document": "passages of a document",

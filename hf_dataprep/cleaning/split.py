@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.phrases import Numbers
 from hf_dataprep.cleaning.sides import (
     TIE_NAMES,
     Groups,
-    Numbers,
     Ties,
     check_share,
     find_groups,

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from hf_dataprep.cleaning.hash_sets import NOT_ZERO, add, has, new_set, set_of
 from hf_dataprep.cleaning.minhash import ShingleStore, WantedRows
 from hf_dataprep.cleaning.tokens import COUNTER, DATE, word_of
-from hf_dataprep.cleaning.words import scramble
+from hf_dataprep.cleaning.words import BASE, scramble
 from hf_dataprep.core.kernels import kernel
 from hf_dataprep.pipeline.checkpoints import Workspace
 from hf_dataprep.pipeline.grouping import GroupReducer, Groups, RowGroups, store_entries
@@ -40,7 +40,6 @@ LEAST_WAYS = 4
 _ENTRY = np.dtype([("key", np.uint64), ("row", np.int64)])  # a place, and a way in the place of a row
 _WAY_BITS = 20  # small numbers are quicker to sort
 _NUM_FIRST_WORDS = np.uint64(65535)
-_BASE = np.uint64(0x9E3779B97F4A7C15)
 _FORWARDS = np.uint64(0)
 _BACKWARDS = np.uint64(1)
 
@@ -91,14 +90,14 @@ class _KeepForks(GroupReducer[np.ndarray]):
 
 @kernel
 def _places(tokens: NDArray[np.uint64], direction: np.uint64) -> NDArray[np.uint64]:
-    """The hash of the place after 0, 1, 2, ... tokens. It rolls, as in `Hashes.ngrams`."""
+    """The hash of the place after 0, 1, 2, ... tokens. It rolls, as in `shingles_of`."""
     oldest_factor = np.uint64(1)
     for _ in range(_CONTEXT_WORDS):
-        oldest_factor *= _BASE
+        oldest_factor *= BASE
     places = np.full(len(tokens) + 1, NOT_ZERO)
     rolling = np.uint64(0)
     for index in range(len(tokens)):
-        rolling = rolling * _BASE + word_of(tokens[index])
+        rolling = rolling * BASE + word_of(tokens[index])
         if index >= _CONTEXT_WORDS:
             rolling -= word_of(tokens[index - _CONTEXT_WORDS]) * oldest_factor
         places[index + 1] = scramble(rolling ^ direction) | NOT_ZERO
@@ -137,7 +136,7 @@ def _way_of(tokens: NDArray[np.uint64]) -> np.uint64:
     for token in tokens:
         if not token & stamps:
             first = first or word_of(token) % _NUM_FIRST_WORDS + np.uint64(1)
-            whole = (whole + word_of(token)) * _BASE
+            whole = (whole + word_of(token)) * BASE
         elif not token & DATE:
             stamps = DATE
     return np.uint64(first << np.uint64(_WAY_BITS) | whole >> np.uint64(64 - _WAY_BITS))

@@ -14,13 +14,12 @@ import regex
 from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.chat.messages import ASSISTANT, SYSTEM, USER, Call, Fields, Turn, Unusable, parse_if_json
 from hf_dataprep.chat.preferences import is_labelled_bad
-from hf_dataprep.chat.reading import ChatReader, as_if_rejected, with_system_turn
-from hf_dataprep.chat.standard import is_pair, rows_in
-from hf_dataprep.chat.turns import read_tools
+from hf_dataprep.chat.reading import with_system_turn
+from hf_dataprep.chat.standard import is_pair
 from hf_dataprep.cleaning.checks import is_repetitive
+from hf_dataprep.cleaning.parsed_rows import ParsedRow
 from hf_dataprep.cleaning.redaction import PLACEHOLDER
 from hf_dataprep.io.arrow import text_array
-from hf_dataprep.pipeline.stage import Batch
 
 NO_ANSWER = "no answer"
 EMPTY_ANSWER = "empty answer"
@@ -30,8 +29,6 @@ UNDECLARED_TOOL = "undeclared tool"
 EQUAL_PAIR = "chosen equals rejected"
 REFUSAL = "refusal"
 OTHER_ASSISTANT = "names another assistant"
-
-_READER = ChatReader(label_column=None)
 
 # Beside one of these, a chat with no answer is a task for reinforcement learning.
 _GRADING_COLUMNS = ("answer", "solution", "ground_truth", "reward_model")
@@ -65,15 +62,14 @@ class Fault(NamedTuple):
     turn: int  # its number among the row's messages, from 1
 
 
-def find_faults(batch: Batch, indices: Sequence[int], drop_refusals: bool) -> dict[int, Fault]:
+def find_faults(chats: Mapping[int, ParsedRow], drop_refusals: bool) -> dict[int, Fault]:
     """The first fault of each of these rows that has one."""
     faults: dict[int, Fault] = {}
     long_answers: list[tuple[int, int, str]] = []  # each with its row and its turn
-    for index, row in rows_in(batch, indices):
+    for index, chat in chats.items():
         try:
-            turns = _READER.read_turns(row, set())
-            taught = _taught_answers(row, turns)
-            fault = next(_faults(row, turns, taught, drop_refusals), None)
+            taught = _taught_answers(chat.row, chat.turns)
+            fault = next(_faults(chat, taught, drop_refusals), None)
         except Unusable as error:
             if error.problem.reason == "bad tool call":
                 faults[index] = Fault(INVALID_ARGUMENTS, 0)
@@ -101,7 +97,8 @@ def _taught_answers(row: Fields, turns: Sequence[Turn]) -> list[tuple[int, Turn]
     ]
 
 
-def _faults(row: Fields, turns: list[Turn], taught: list[tuple[int, Turn]], drop_refusals: bool) -> Iterator[Fault]:
+def _faults(chat: ParsedRow, taught: list[tuple[int, Turn]], drop_refusals: bool) -> Iterator[Fault]:
+    row, turns = chat.row, chat.turns
     is_graded = any(row.get(name) not in (None, "") for name in _GRADING_COLUMNS)
     if not is_graded and not any(turn.role == ASSISTANT for turn in turns):
         yield Fault(NO_ANSWER, len(turns))
@@ -114,10 +111,10 @@ def _faults(row: Fields, turns: list[Turn], taught: list[tuple[int, Turn]], drop
 
     if is_pair(row):
         with suppress(Unusable):  # a rejected answer may well be malformed
-            if _content_of(turns) == _content_of(_READER.read_turns(as_if_rejected(row), set())):
+            if _content_of(turns) == _content_of(chat.rejected.turns):
                 yield Fault(EQUAL_PAIR, len(turns))
 
-    yield from _faults_of_calls(row, turns, taught)
+    yield from _faults_of_calls(chat, taught)
     if drop_refusals:
         for number, turn in taught:
             if len(turn.text.encode()) <= _LONGEST_REFUSAL and not turn.calls and _REFUSAL.search(turn.text):
@@ -143,13 +140,14 @@ def _said_by(turns: list[Turn], row: Fields, roles: Sequence[str]) -> str:
     return "\n".join(turn.text for turn in with_system_turn(turns, row) if turn.role in roles)
 
 
-def _faults_of_calls(row: Fields, turns: list[Turn], taught: list[tuple[int, Turn]]) -> Iterator[Fault]:
+def _faults_of_calls(chat: ParsedRow, taught: list[tuple[int, Turn]]) -> Iterator[Fault]:
     """A log that lists no tools cannot show that one was undeclared. A prompt may declare one in words."""
     calls = [(number, call) for number, turn in taught for call in turn.calls]
     if not calls:
         return
+    row, turns = chat.row, chat.turns
     listed = row.get("tools") if row.get("tools") is not None else row.get("functions")
-    tools = {tool.name: tool.function for tool in read_tools(listed)}
+    tools = {tool.name: tool.function for tool in chat.tools}
     for number, call in calls:
         if not _has_valid_arguments(call, tools.get(call.name, {})):
             yield Fault(INVALID_ARGUMENTS, number)

@@ -36,7 +36,7 @@ _INVISIBLE_SPACES = "\u200b\u200c"  # Persian is typed with the second or with a
 _PERSIAN_FORMS = {"\u064a": "\u06cc", "\u0649": "\u06cc", "\u0643": "\u06a9"}  # yeh, dotless yeh, kaf
 
 # A word's hash is its code points read as digits in this base, modulo 2^64, and then scrambled.
-_BASE = np.uint64(0x9E3779B97F4A7C15)
+BASE = np.uint64(0x9E3779B97F4A7C15)
 _ZERO = np.uint64(0)
 
 # A character turns the hash h into h * factor + term, which lets it stand for any number of folded ones.
@@ -98,7 +98,7 @@ def fold_words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Hashes:
-    """The hashes of each row's words or n-grams, in order. Row i has `values[bounds[i]:bounds[i + 1]]`."""
+    """The hashes of each row's words or tokens, in order. Row i has `values[bounds[i]:bounds[i + 1]]`."""
 
     values: NDArray[np.uint64]
     bounds: NDArray[np.int64]
@@ -113,18 +113,15 @@ class Hashes:
     def row(self, index: int) -> NDArray[np.uint64]:
         return self.values[self.bounds[index] : self.bounds[index + 1]]
 
-    def ngrams(self, size: int, *, at_least_one: bool = False) -> "Hashes":
-        """With `at_least_one`, a row of fewer words gets one n-gram, of all the words that it has."""
-        counts = np.maximum(self.counts - size + 1, int(at_least_one))
-        bounds = np.append(0, np.cumsum(counts))
-        values = np.empty(bounds[-1], np.uint64)
-        _hash_ngrams(self.values, self.bounds, size, values, bounds)
-        return Hashes(values, bounds)
-
 
 def utf8_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The bytes of strings that have no nulls, and their offsets: text i is `data[offsets[i]:offsets[i + 1]]`."""
     return text_buffers(texts.cast(pa.large_string()))
+
+
+def sizes_of(texts: pa.Array) -> NDArray[np.int64]:
+    """In bytes."""
+    return np.diff(utf8_of(texts)[1])
 
 
 class LocatedWords(NamedTuple):
@@ -165,8 +162,8 @@ def _fill_page(code_point: int) -> None:
         kind, folded = _fold_character(chr(point))
         term = 0
         for character in folded:
-            term = (term * int(_BASE) + ord(character)) % 2**64
-        _CHARACTERS[point, _FACTOR] = pow(int(_BASE), len(folded), 2**64)
+            term = (term * int(BASE) + ord(character)) % 2**64
+        _CHARACTERS[point, _FACTOR] = pow(int(BASE), len(folded), 2**64)
         _CHARACTERS[point, _TERM] = term
         _CHARACTERS[point, _KIND] = kind  # last, since other threads may be reading the table
 
@@ -214,7 +211,7 @@ def _hash_rows(
                 values[np.uint64(count)] = word
                 ends[np.uint64(count)] = position - start
                 count += (term == _ZERO) & (word != _ZERO)
-                word = (word * _BASE + term) & (_ZERO - np.uint64(term != _ZERO))
+                word = (word * BASE + term) & (_ZERO - np.uint64(term != _ZERO))
                 position += 1
                 continue
 
@@ -225,7 +222,7 @@ def _hash_rows(
                 return row, position, word, point
             position += size
             if kind == _VOICING and word == _ZERO and count > bounds[row]:
-                values[count - 1] = values[count - 1] * _BASE + characters[point, _TERM]
+                values[count - 1] = values[count - 1] * BASE + characters[point, _TERM]
                 continue
             if kind in (_LETTER, _VOICING):
                 word = word * characters[point, _FACTOR] + characters[point, _TERM]
@@ -262,30 +259,3 @@ def _scramble_all(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     for index in range(len(values)):
         scrambled[index] = scramble(values[index])
     return scrambled
-
-
-@kernel
-def _hash_ngrams(
-    words: NDArray[np.uint64],
-    word_bounds: NDArray[np.int64],
-    size: int,
-    values: NDArray[np.uint64],
-    bounds: NDArray[np.int64],
-) -> None:
-    """A rolling hash: each step takes the oldest word out, and a new one in."""
-    oldest_factor = np.uint64(1)
-    for _ in range(size):
-        oldest_factor *= _BASE
-    for row in range(len(bounds) - 1):
-        row_words = words[word_bounds[row] : word_bounds[row + 1]]
-        ngrams = values[bounds[row] : bounds[row + 1]]
-        if len(ngrams) == 0:
-            continue
-        rolling = _ZERO
-        for index in range(min(size, len(row_words))):
-            rolling = rolling * _BASE + row_words[index]
-        ngrams[0] = scramble(rolling)
-        entering = row_words[size:]
-        for index in range(len(entering)):
-            rolling = rolling * _BASE + (entering[index] - row_words[index] * oldest_factor)
-            ngrams[index + 1] = scramble(rolling)

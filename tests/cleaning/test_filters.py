@@ -120,7 +120,7 @@ def test_threads_take_turns(tmp_path, small_blocks):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("hf_dataprep.cleaning.filters._MOST_SECONDS_WAITED", 0)
+    monkeypatch.setattr("hf_dataprep.cleaning.users_filters._MOST_SECONDS_WAITED", 0)
 
 
 def process_ids(texts):
@@ -136,7 +136,7 @@ def test_only_a_filter_that_may_be_copied_and_is_waited_for_leaves_the_process(s
         mine = changed(score=score, most=1e9, may_be_copied=options.pop("may_be_copied"))
         return set(hd.clean([{"text": text} for text in prose(8)], filters=mine, **options).dataset["capitals"][:])
 
-    monkeypatch.setattr("hf_dataprep.cleaning.filters._MOST_SECONDS_WAITED", 0.01)
+    monkeypatch.setattr("hf_dataprep.cleaning.users_filters._MOST_SECONDS_WAITED", 0.01)
     assert scorers(may_be_copied=False, workers=2) == scorers(may_be_copied=True, workers=1) == {os.getpid()}
     copies = scorers(may_be_copied=True, workers=2) - {os.getpid()}
     assert 1 <= len(copies) <= 2

@@ -8,7 +8,7 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from hf_dataprep.cleaning.boilerplate import _mark_best_runs
 from hf_dataprep.cleaning.junk_statistics import statistics
-from hf_dataprep.cleaning.quality import Profile, looping
+from hf_dataprep.cleaning.word_order import Profile, looping
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.core.languages import Reading
 from hf_dataprep.io.arrow import text_array

@@ -35,17 +35,12 @@ def test_the_kernel_agrees_with_its_twin():
     )
     texts = ["".join(rng.choices(alphabet, k=rng.randrange(30))) for _ in range(2000)] + ["a", "a漢" * 50]
     words = hash_words(pa.array(["sliced off", *texts])[1:])
-    for size, hashes in [(1, words), (3, words.ngrams(3))]:
-        pairs = set()
-        for row, text in enumerate(texts):
-            folded = fold_words(text)
-            ngrams = [tuple(folded[start : start + size]) for start in range(len(folded) - size + 1)]
-            pairs.update(zip(ngrams, hashes.row(row).tolist(), strict=True))
-        assert len(pairs) == len({ngram for ngram, _ in pairs}) == len({value for _, value in pairs})
+    pairs = set()
+    for row, text in enumerate(texts):
+        pairs.update(zip(fold_words(text), words.row(row).tolist(), strict=True))
+    assert len(pairs) == len({word for word, _ in pairs}) == len({value for _, value in pairs})
 
 
-def test_short_rows_and_no_rows():
-    ngrams = hash_words(pa.array(["a b", "A, b", "b a", ""])).ngrams(5, at_least_one=True)
-    assert ngrams.counts.tolist() == [1, 1, 1, 1]
-    assert ngrams.values[0] == ngrams.values[1] != ngrams.values[2]
-    assert len(hash_words(pa.array([], pa.large_string())).ngrams(2)) == 0
+def test_empty_rows_and_no_rows():
+    assert hash_words(pa.array(["a b", "", "?"])).counts.tolist() == [2, 0, 0]
+    assert len(hash_words(pa.array([], pa.large_string()))) == 0

@@ -3,19 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
-from hf_dataprep.cleaning.editing import Editor
 from hf_dataprep.cleaning.junk import LEAST_WORDS
-from hf_dataprep.cleaning.words import Hashes, hash_words
+from hf_dataprep.cleaning.words import Hashes
 from hf_dataprep.core.kernels import kernel
-from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import text_array
-from hf_dataprep.pipeline.corpus import Corpus
-from hf_dataprep.pipeline.scratch import Scratch
-from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
 
 _LEAST_COPIES = 4  # in a row, that make a loop
 _LEAST_LOOPED_WORDS = 12
@@ -25,10 +17,6 @@ _RANKED_WORDS = 255  # all other words share the next rank, and so a rank fits a
 _PROFILE_SLOTS = 1 << 13
 _SMOOTHING = 1.0
 _FAR_DISTANCES = (7, 12, 19)  # words this far apart show what chance gives
-
-_LEAST_TEXTS = 100  # in a sample
-_MOST_TEXTS = 4000
-_MOST_CHARACTERS = 20_000  # of each
 
 
 def looping(words: Hashes) -> NDArray[np.float64]:
@@ -49,9 +37,8 @@ def _count_looped(words: NDArray[np.uint64], bounds: NDArray[np.int64]) -> NDArr
         period = run = 0  # the last `run` words each equal the one `period` before
         for position in range(start + 2, end):
             word = words[position]
-            slot = (word ^ words[position - 1] >> np.uint64(16) ^ words[position - 2] >> np.uint64(32)) % np.uint64(
-                _SLOTS
-            )
+            three_words = word ^ words[position - 1] >> np.uint64(16) ^ words[position - 2] >> np.uint64(32)
+            slot = three_words % np.uint64(_SLOTS)
             earlier = latest[slot]
             latest[slot] = position
             if period and word == words[position - period]:
@@ -144,28 +131,3 @@ def _mean_affinity(ranks: NDArray[np.uint8], distance: int, affinities: NDArray[
     for position in range(len(later)):
         total += affinities[ranks[position], later[position]]
     return total / len(later)
-
-
-@dataclass(frozen=True)
-class _ReadTexts(Stage[Batch, list[str]]):
-    label = "Reading the sample"
-    editor: Editor
-
-    def process(self, batch: Batch, scratch: Scratch) -> Outcome[list[str]]:
-        texts = [text[:_MOST_CHARACTERS] for text in self.editor.edit(batch).texts.to_pylist()]
-        long_enough = np.flatnonzero(hash_words(text_array(texts)).counts >= LEAST_WORDS)
-        return Outcome([texts[index] for index in long_enough])
-
-
-def read_sample(like: Corpus, editor: Editor) -> pa.Array:
-    """Its distinct texts, edited as the data will be. A hash orders them, so the rows' order does not matter."""
-    texts: dict[int, str] = {}
-    for scanned in like.scan(_ReadTexts(editor)):
-        texts |= {xxhash.xxh3_64_intdigest(text.encode()): text for text in scanned.value}
-        texts = dict(sorted(texts.items())[:_MOST_TEXTS])
-    if len(texts) < _LEAST_TEXTS:
-        raise DataprepError(
-            f"`like` is too small to set limits from: it has {len(texts)} different texts of {LEAST_WORDS} words or "
-            f"more, and needs {_LEAST_TEXTS}. Add some, cut long ones with `passage_length`, or leave `like` out."
-        )
-    return text_array(list(texts.values()))
