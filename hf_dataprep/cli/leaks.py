@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hf_dataprep.cli.command import JobCommand, Keywords, flags_of
 from hf_dataprep.cli.recipe import Step
 from hf_dataprep.core.options import as_column_list, declarations
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import REPORT_FILE, own_report
 from hf_dataprep.io.location import Location
@@ -226,7 +227,8 @@ def _refuse_copies(test: _Rows, name: str, training: "Corpus | None", fix: str) 
         one["name"] for one in inputs if ((rows >= one["first_row"]) & (rows < one["first_row"] + one["rows"])).any()
     ]
     where = f"{name} (in {', '.join(files[:_MOST_FILES_NAMED])})" if len(inputs) > 1 else name
+    all_rows = counted(benchmark.figures["rows"], "row")
     raise DataprepError(
-        f"it would train on its test text. {where} holds {len(test_rows):,} of the {benchmark.figures['rows']:,} rows "
+        f"it would train on its test text. {where} holds {len(test_rows):,} of the {all_rows} "
         f"of {test.word}, which step {test.step.name!r} measures the model on. {fix}"
     )

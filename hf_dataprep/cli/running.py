@@ -16,6 +16,7 @@ from hf_dataprep.cli.command import Command, flags_of, run_command
 from hf_dataprep.cli.leaks import Lineage
 from hf_dataprep.cli.recipe import Step, read_recipe
 from hf_dataprep.core.cache import file_digest, fingerprint
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.downloads import may_be_hub_id
 from hf_dataprep.io.guard import CARD_FILE, own_files, own_report, write_json
@@ -84,7 +85,7 @@ def run_recipe(
             except DataprepError as error:
                 raise DataprepError(f"{file.name}, step {step.name!r}: {error}") from error
         if check:
-            print(f"{file} is valid: {len(steps)} steps.")
+            print(f"{file} is valid: {counted(len(steps), 'step')}.")
 
 
 def _check_outputs_are_ours(step: Step, last: _StepState | None) -> None:

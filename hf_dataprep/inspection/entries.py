@@ -15,6 +15,7 @@ from hf_dataprep.cleaning.examples import Case, Example, Place, ReadRows, as_exa
 from hf_dataprep.cleaning.redaction import redact_texts
 from hf_dataprep.cleaning.result import CLOSEST_KEPT, WithExamples
 from hf_dataprep.cleaning.showing import Part, ShownRow, mark_differences
+from hf_dataprep.core.wording import counted
 from hf_dataprep.inspection.figures import SampledRows, input_holding, languages_of_rows
 from hf_dataprep.inspection.sampling import IDS_COLUMN
 from hf_dataprep.inspection.saved_inputs import SavedInputs, read_removed
@@ -204,7 +205,7 @@ def token_entries(sampled: SampledRows, job: Report | None, tokenizer: "PreTrain
             source_row = pack["source_rows"][number]
             name, source = name_in_report(job, source_row), input_holding(job, source_row)["name"]
         row = ShownRow(name, source, "tokens", [_spelled_out(ids, is_learned, tokenizer)])
-        note = f"{len(ids):,} tokens" + (f", {is_learned.sum():,} learned" if "labels" in pack else "")
+        note = counted(len(ids), "token") + (f", {is_learned.sum():,} learned" if "labels" in pack else "")
         entries.append(Entry(LEARNED if "labels" in pack else "Rows", name, row, note=note))
     if tokenizer is None:
         return entries

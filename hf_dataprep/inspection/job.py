@@ -16,7 +16,7 @@ from hf_dataprep.inspection.page import check_page, render_page
 from hf_dataprep.inspection.sampling import Sampler
 from hf_dataprep.inspection.subject import Subject
 from hf_dataprep.inspection.summary import summarize
-from hf_dataprep.io.location import PathOrUrl
+from hf_dataprep.io.location import PathOrUrl, as_path_or_url
 from hf_dataprep.io.resolve import resolve
 from hf_dataprep.io.writing import finished_file
 from hf_dataprep.publish.privacy import hub_name
@@ -80,7 +80,7 @@ class Inspection:
         check_page(file, overwrite, inputs)
         with finished_file(file, overwrite, inputs) as draft:
             draft.write_text(self._page, encoding="utf-8", newline="\n")
-        return str(file) if "://" in str(file) else Path(file)
+        return as_path_or_url(file)
 
     def __str__(self) -> str:
         return f"{self.figures()}\nNext: {self.report['next']}"

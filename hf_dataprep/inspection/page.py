@@ -16,6 +16,7 @@ import jinja2
 import numpy as np
 
 from hf_dataprep.cleaning.showing import SETTING_ROLES, TOOL_CALL, Part, ShownRow, stretches
+from hf_dataprep.core.wording import counted, size_in_words
 from hf_dataprep.errors import DataprepError, printable
 from hf_dataprep.inspection import summary
 from hf_dataprep.inspection.entries import LEARNED, Entry
@@ -142,19 +143,19 @@ def _tiles(report: Report) -> Iterator[tuple[str, str]]:
     if "rows" not in report:
         yield f"{job.get('rows_in', 0):,}", "rows read"
         return
-    yield summary.counted(report, "rows"), {"pack": "packs", "select": "picks"}.get(str(job.get("command")), "rows")
+    yield summary.with_noun(report, "rows", {"pack": "pack", "select": "pick"}.get(str(job.get("command")), "row"))
     if job.get("command") in ("clean", "dedup"):
         counts = job.get("passages") or {"in": job["rows_in"], "out": job["rows_out"]}
-        unit = "passages" if "passages" in job else "rows"
-        yield summary.percent(1 - counts["out"] / max(counts["in"], 1)), f"of {counts['in']:,} {unit} removed"
+        given = counted(counts["in"], "passage" if "passages" in job else "row")
+        yield summary.percent(1 - counts["out"] / max(counts["in"], 1)), f"of {given} removed"
     if "fit" in job:
         yield summary.percent(job["fit"]["picks"] / max(job["rows_out"], 1)), "are more like the target"
     if unreadable := sum(report["unreadable_rows"].values()):
-        yield summary.counted(report, "unreadable_rows", unreadable), "unreadable rows"
+        yield summary.with_noun(report, "unreadable_rows", "unreadable row", unreadable)
     if "text_bytes" in report:
-        yield summary.about(report, "text_bytes") + summary.size(report["text_bytes"]), "of text"
+        yield summary.about(report, "text_bytes") + size_in_words(report["text_bytes"]), "of text"
     if report.get("tokens") is not None:
-        yield summary.counted(report, "tokens"), "tokens"
+        yield summary.with_noun(report, "tokens", "token")
     elif "text_bytes" in report:
         guess = summary.roughly(report["text_bytes"] / summary.ROUGH_BYTES_IN_A_TOKEN)
         yield f"~{guess}", f"tokens, at {summary.ROUGH_BYTES_IN_A_TOKEN} bytes each"
@@ -224,7 +225,7 @@ def _plots_of_rows(report: Report) -> Iterator[Bars | Histogram]:
             yield _lengths(title, report[key], summary.about(report, key))
     for key, title in {"personal_data": "Rows with personal data", "unreadable_rows": "Unreadable rows"}.items():
         totals = report.get(key, {})
-        values = {name: summary.counted(report, key, count) for name, count in totals.items()}
+        values = {name: summary.stated_count(report, key, count) for name, count in totals.items()}
         yield from _bars(title, totals, values, "reason")
     if chats := report.get("chats"):
         mark = summary.about(report, "chats")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from hf_dataprep.core.wording import counted, size_in_words
 from hf_dataprep.publish.reports import Report
 
 ROUGH_BYTES_IN_A_TOKEN = 4
@@ -16,22 +17,21 @@ def percent(share: float, mark: str = "") -> str:
     return mark + (f"{min(share, 0.999):.1%}" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}")
 
 
-def size(num_bytes: float) -> str:
-    for unit, unit_bytes in [("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3)]:
-        if num_bytes >= unit_bytes:
-            return f"{num_bytes / unit_bytes:,.1f} {unit}"
-    return f"{num_bytes} bytes"
-
-
 def roughly(count: float) -> str:
     """To three figures, since more would claim what a sample cannot know."""
     return f"{float(f'{count:.3g}'):,.0f}"
 
 
-def counted(report: Report, key: str, count: int | None = None) -> str:
+def stated_count(report: Report, key: str, count: int | None = None) -> str:
     """The report's count under `key`, or another that is as certain as that one."""
     count = report[key] if count is None else count
     return f"~{roughly(count)}" if key in report["estimated"] else f"{count:,}"
+
+
+def with_noun(report: Report, key: str, noun: str, count: int | None = None) -> tuple[str, str]:
+    """A `stated_count`, and the noun that follows it."""
+    count = report[key] if count is None else count
+    return stated_count(report, key, count), noun if count == 1 else f"{noun}s"
 
 
 def about(report: Report, key: str) -> str:
@@ -43,7 +43,7 @@ def sampling_note(report: Report) -> str | None:
     if sample is None or sample["is_whole"]:
         return None
     where = "its start alone, which is all that the totals count" if sample["is_only_a_start"] else "all of its length"
-    return f"Sampled {sample['rows']:,} rows from {where}. ~ marks an estimate."
+    return f"Sampled {counted(sample['rows'], 'row')} from {where}. ~ marks an estimate."
 
 
 def summarize(report: Report, job_summary: str | None) -> str:
@@ -58,11 +58,11 @@ def summarize(report: Report, job_summary: str | None) -> str:
 
 
 def _figures(report: Report) -> Iterator[tuple[str, str]]:
-    yield "Rows", counted(report, "rows")
+    yield "Rows", stated_count(report, "rows")
     if report["unreadable_rows"]:
         yield "Unreadable", _counts(report, "unreadable_rows")
     if "text_bytes" in report:
-        yield "Text", about(report, "text_bytes") + size(report["text_bytes"])
+        yield "Text", about(report, "text_bytes") + size_in_words(report["text_bytes"])
     if "tokens" in report:
         yield "Tokens", _tokens(report)
     for key in ("characters", "tokens_in_a_row", "tokens_in_a_sequence"):
@@ -91,9 +91,9 @@ def _tokens(report: Report) -> str:
         guess = roughly(report["text_bytes"] / ROUGH_BYTES_IN_A_TOKEN)
         return f"~{guess}, at {ROUGH_BYTES_IN_A_TOKEN} bytes each. `tokenizer` counts them"
     if "learned_tokens" not in report:
-        return counted(report, "tokens")
+        return stated_count(report, "tokens")
     share = percent(report["learned_tokens"] / max(report["tokens"], 1))
-    return f"{counted(report, 'tokens')}, of which {about(report, 'tokens')}{share} are learned"
+    return f"{stated_count(report, 'tokens')}, of which {about(report, 'tokens')}{share} are learned"
 
 
 def _spread(figures: Report, mark: str, unit: str) -> str:
@@ -116,7 +116,7 @@ def _one_line(name: str) -> str:
 
 def _counts(report: Report, key: str) -> str:
     totals = report[key].items()
-    return ", ".join(f"{name} ({counted(report, key, rows)} {'row' if rows == 1 else 'rows'})" for name, rows in totals)
+    return ", ".join(f"{name} ({' '.join(with_noun(report, key, 'row', rows))})" for name, rows in totals)
 
 
 def _duplicates(report: Report) -> str:

@@ -11,7 +11,7 @@ import posixpath
 import re
 import stat
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from itertools import accumulate, compress
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -21,7 +21,7 @@ from hf_dataprep.io.archives import MemberInput, is_archive
 from hf_dataprep.io.downloads import patiently
 from hf_dataprep.io.files import FileInput, PipeInput, StandardInput
 from hf_dataprep.io.folder_documents import LONGEST_BOOK
-from hf_dataprep.io.folders import choose_files, opens_archives
+from hf_dataprep.io.folders import Account, choose_files, opens_archives
 from hf_dataprep.io.formats.names import describe_foreign_name
 from hf_dataprep.io.formats.plain_text import CHOOSE_LINES_OR_DOCUMENT, is_hard_wrapped
 from hf_dataprep.io.formats.streams import READ_BYTES
@@ -57,7 +57,7 @@ class _Found(NamedTuple):
     named_folder: Location | None = None
     listed_name: str | None = None  # in the folder, the archive or the glob that gave it. None if it was named itself
     format: str | None = None  # in place of the one that its name tells
-    account: Mapping[str, object] | None = None  # of how that folder was read
+    account: Account | None = None  # of how that folder was read, which all its files share
 
 
 def _as_hub_id(text: str) -> re.Match[str] | None:
@@ -105,7 +105,11 @@ def _file_inputs(found: Sequence[_Found], source: Source, wanted_columns: Set[st
     ]
     texts = [one.file for one in compress(found, is_text)]
     are_documents = bool(texts) and not source.format and _are_documents(texts, source)
+    if not are_documents and source.format in (None, "text"):
+        for text in compress(found, is_text):
+            _note_reading_by_lines(text.account)
     inputs: list[Input] = []
+    last_account = None
     for (file, named_folder, name, format, account), is_a_text in zip(found, is_text, strict=True):
         if is_a_text and are_documents:
             format = "document"
@@ -116,9 +120,19 @@ def _file_inputs(found: Sequence[_Found], source: Source, wanted_columns: Set[st
             size = _stored_size(file)
             kind = PipeInput if size is None and file.location.is_local else FileInput
             one = kind(file.location, size, source, wanted_columns, named_folder, source_name=name, format=format)
-        one.listing = account
+        one.listing = None if account is last_account else account
+        last_account = account
         inputs.append(one)
     return inputs
+
+
+def _note_reading_by_lines(account: Account | None) -> None:
+    if account is None:
+        return
+    if account["files_read"].keys() == {"text"}:
+        account["read_as"] = "lines"
+    elif not account["read_as"].endswith(" and lines"):
+        account["read_as"] += " and lines"
 
 
 def _stored_size(file: File) -> int | None:
@@ -164,8 +178,9 @@ def _listed(
 ) -> list[_Found]:
     formats, account = choose_files(tree, label, source, wanted_columns, pattern)
     named_folder = tree.top if pattern is None else None
-    found = [_Found(tree.files[name], named_folder, tree.prefix + name, format) for name, format in formats.items()]
-    return [found[0]._replace(account=account), *found[1:]]
+    return [
+        _Found(tree.files[name], named_folder, tree.prefix + name, format, account) for name, format in formats.items()
+    ]
 
 
 def _named_file(file: File, source: Source, wanted_columns: Set[str]) -> list[_Found]:
@@ -209,7 +224,7 @@ def _each_once(found: Iterable[_Found], label: str) -> list[_Found]:
         real_path = one.file.real_path or os.path.realpath(one.file.location.path)
         if first_by_real_path.setdefault(real_path, one) is not one:
             repeats.append(one.file.location.label)
-    warn_of_passing_over(label, repeats, "that are already read under another name")
+    warn_of_passing_over(label, repeats, "already read under another name")
     return list(first_by_real_path.values())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io import listings
 from hf_dataprep.io.file_kinds import clutter_by_name
@@ -156,7 +157,8 @@ class Survey:
     def _ambiguous(self, tables: Sequence[str], texts: Sequence[str]) -> DataprepError:
         table = max(tables, key=lambda name: self._tree.files[name].size)
         glob = f"*.{base_name(table).partition('.')[2]}"
+        documents = counted(len(texts), "document")
         return DataprepError(
-            f"{self._label} holds both tables, such as {table}, and {len(texts):,} documents, such as {texts[0]}. "
+            f"{self._label} holds both tables, such as {table}, and {documents}, such as {texts[0]}. "
             f'Read the tables with `Source(include="{glob}")`, or the documents with `Source(skip="{glob}")`.'
         )

@@ -8,7 +8,7 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence, Set
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io import listings
@@ -33,9 +33,18 @@ _BY_PRODUCTS = _PLACES | {"lock", "minified", "generated", "settings", "asset", 
 _ALL_TEXT = _BY_PRODUCTS | {"readme", "licence", "unknown format"}
 
 
+class Account(TypedDict):
+    """How a folder was read, as the report has it."""
+
+    name: str
+    read_as: str
+    files_read: dict[str, int]  # by format
+    passed_over: dict[str, int]  # by reason
+
+
 class Listing(NamedTuple):
     formats: dict[str, str | None]  # by the name of each file to read, in order. None is what its name tells
-    account: dict[str, object] | None  # for the report. A folder that is plainly tables needs none
+    account: Account | None  # a folder that is plainly tables needs none
 
 
 def opens_archives(source: Source) -> bool:
@@ -81,11 +90,10 @@ class _Chooser:
         read_as = " and ".join(dict.fromkeys(choice.read_as for choice in choices if choice.formats))
         self._warn(reasons, read_as)
 
-        account: dict[str, object] | None = None
+        account: Account | None = None
         if read_as != "tables" or counts.keys() - {"hidden", "readme", "licence", "other"}:
-            read = Counter(
-                self._source.format or format or self._survey.format_of(name) for name, format in formats.items()
-            )
+            told = (self._source.format or format or self._survey.format_of(name) for name, format in formats.items())
+            read = Counter(filter(None, told))
             account = {
                 "name": self._tree.top.public_name,
                 "read_as": read_as,
@@ -242,7 +250,13 @@ class _Chooser:
 
     def _nothing_to_read(self, reasons: dict[str, str], counts: Counter[str]) -> DataprepError:
         unknown = sorted(name for name, reason in reasons.items() if reason in ("unknown format", "binary"))
+        notices = sorted(name for name, reason in reasons.items() if reason in ("readme", "licence"))
         if not counts.keys() - {"unknown format", "binary", "hidden", "readme", "licence"}:
+            if notices and not unknown:
+                return DataprepError(
+                    f"{self._label} holds no data files, only a readme or a licence. Check the path, or name "
+                    f"{notices[0]} itself to read it."
+                )
             return listings.no_data_files(self._label, unknown)
         listed = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
         return DataprepError(

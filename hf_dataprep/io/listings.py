@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence, Set
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.formats.names import describe_foreign_name, extension_of, names_held_out_split, words_of_name
 from hf_dataprep.io.formats.table import FORMATS, NAME_THE_FORMAT, PROSE_FORMATS, SECONDARY_FORMATS, format_of
@@ -70,7 +71,7 @@ def matches_of_split(
 
 def warn_of_passing_over(label: str, names: Collection[str], why: str) -> None:
     if names:
-        logger.warning("%s: not reading %d files %s, such as %s.", label, len(names), why, min(names))
+        logger.warning("%s: not reading %s %s, such as %s.", label, counted(len(names), "file"), why, min(names))
 
 
 def of_split(
@@ -200,13 +201,7 @@ def _without_stale_arrow_files(tree: Tree, names: list[str]) -> list[str]:
         beside = {name for name in names if name == prefix + posixpath.basename(name) and name.endswith(".arrow")}
         stale |= beside.difference(listed)
     unexpected = sorted(name for name in stale if not posixpath.basename(name).startswith("cache-"))
-    if unexpected:
-        logger.warning(
-            "%s: not reading %d files that state.json does not list, such as %s.",
-            folder,
-            len(unexpected),
-            unexpected[0],
-        )
+    warn_of_passing_over(str(folder), unexpected, "that state.json does not list")
     return [name for name in names if name not in stale]
 
 
@@ -253,6 +248,8 @@ def no_data_files(label: str, names: list[str]) -> DataprepError:
         foreign = describe_foreign_name(name)
         if foreign:
             return DataprepError(f"{label} holds no data files. {name} is {foreign}.")
+    if not names:
+        return DataprepError(f"{label} holds no data files. Check the path.")
     return DataprepError(f"{label} holds no data files whose names tell their format. {NAME_THE_FORMAT}")
 
 

@@ -44,6 +44,11 @@ def path_in_file_url(url: str) -> str:
     return re.sub(_SLASH_BEFORE_A_DRIVE, "", path) if sys.platform == "win32" else path
 
 
+def as_path_or_url(location: PathOrUrl) -> Path | str:
+    """What a method that saves returns: a URL as it was given, and anything else as a `Path`."""
+    return str(location) if "://" in str(location) else Path(location)
+
+
 def public_name(location: str | os.PathLike[str]) -> str:
     """A name for a report that may be published: no absolute path, password or query string."""
     text = os.fsdecode(location).rpartition("::")[2]

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from hf_dataprep.core.wording import counted, size_in_words
 from hf_dataprep.io.arrow import number_array, take_rows, text_array
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.schemas import merge_schemas, with_feature
@@ -230,9 +231,9 @@ class KeptRows(DatasetResult):
         report = self.report
         lines = summarize_folders(report)
         if "passages" in report:
-            lines.append(f"{report['rows_in']:,} rows in, {report['rows_out']:,} with a passage out")
+            lines.append(f"{counted(report['rows_in'], 'row')} in, {report['rows_out']:,} with a passage out")
             lines += [f"  {count:,} left out: {reason}" for reason, count in report["rows_left_out"].items()]
-            lines.append(f"{report['passages']['rows_cut']:,} rows were cut.")
+            lines.append(f"{counted(report['passages']['rows_cut'], 'row was', 'rows were')} cut.")
         return "\n".join([*lines, *_summarize_reasons(self._by_text(), self._unit)])
 
     def _write(self, draft: Draft) -> None:
@@ -320,20 +321,13 @@ def _summarize_reasons(report: Report, unit: str) -> list[str]:
     """Texts and their bytes, by reason. A row that could not be read has no size."""
     sizes = report["bytes_left_out"]
     lines = [
-        f"{report['rows_in']:,} {unit} in, {report['rows_out']:,} out "
-        f"({_size(report['bytes_in'])} of text in, {_size(report['bytes_out'])} out)"
+        f"{counted(report['rows_in'], unit.removesuffix('s'))} in, {report['rows_out']:,} out "
+        f"({size_in_words(report['bytes_in'])} of text in, {size_in_words(report['bytes_out'])} out)"
     ]
     for reason, count in report["rows_left_out"].items():
-        size = f" ({_size(sizes[reason])})" if reason in sizes else ""
+        size = f" ({size_in_words(sizes[reason])})" if reason in sizes else ""
         lines.append(f"  {count:,} left out: {reason}{size}")
     for note, count in report["rows_flagged"].items():
         if note not in report["rows_left_out"]:
             lines.append(f"  {count:,} flagged: {note}")
     return lines
-
-
-def _size(num_bytes: int) -> str:
-    for unit, size in [("GB", 10**9), ("MB", 10**6), ("kB", 10**3)]:
-        if num_bytes >= size:
-            return f"{num_bytes / size:,.1f} {unit}"
-    return f"{num_bytes} bytes"

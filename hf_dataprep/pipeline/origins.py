@@ -46,7 +46,6 @@ from hf_dataprep.pipeline.row_kinds import (
     SOURCE_COLUMNS,
     TELLING_COLUMNS,
     Kind,
-    chat_kind,  # noqa: F401
     filled_fields,
     is_code_path,
     is_meant_as_chat,

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Generic, TypedDict, TypeVar
 
 from hf_dataprep.core.options import OnErrorChoice
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import NoProgress, Progress, map_ordered, take_turns
 from hf_dataprep.errors import DataprepError, shorten
 from hf_dataprep.io.arrow import ColumnCount, Problem
@@ -92,7 +93,8 @@ class Ledger:
             return f"{names}: most rows have no text ({self.flagged[NO_TEXT]:,} of {self.num_rows:,}). {advice}"
         if self.flagged[PARTLY_UNREAD]:
             count = self.flagged[PARTLY_UNREAD]
-            return f"{names}: {count:,} of {self.num_rows:,} rows hold more than the text that was read. {advice}"
+            rows = counted(self.num_rows, "row holds", "rows hold")
+            return f"{names}: {count:,} of {rows} more than the text that was read. {advice}"
         return None
 
     def _leave_out(self, input_number: int, bad_row: BadRow) -> None:

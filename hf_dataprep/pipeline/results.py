@@ -14,7 +14,7 @@ from hf_dataprep.errors import DataprepError, printable
 from hf_dataprep.io.arrow import find_column, is_text
 from hf_dataprep.io.guard import REPORT_FILE, write_json
 from hf_dataprep.io.inputs import HasRows, Input
-from hf_dataprep.io.location import Location, PathOrUrl
+from hf_dataprep.io.location import Location, PathOrUrl, as_path_or_url
 from hf_dataprep.io.source import Source, as_source
 from hf_dataprep.io.writing import Draft, finished_folder
 from hf_dataprep.pipeline.records import ORIGINS_SCHEMA, Origins, ResultInput
@@ -82,7 +82,7 @@ class Result(ABC):
             self._write(draft)
             self.report["files"] = sorted([*draft.files(), REPORT_FILE])  # all that a push sends, or we ever delete
             write_json(draft.path / REPORT_FILE, as_published(self.report))
-        return str(folder) if "://" in str(folder) else Path(folder)
+        return as_path_or_url(folder)
 
     @abstractmethod
     def _write(self, draft: Draft) -> None:

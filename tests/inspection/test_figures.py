@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import zipfile
 
@@ -121,7 +122,7 @@ def test_every_folder_of_an_earlier_release_opens(tmp_path):
     for number, file in enumerate(reports):
         saved = json.loads(file.read_text(encoding="utf-8"))
         seen = hd.inspect(file.parent)
-        assert f"{saved['command']}: {saved['rows_in']:,} rows in" in str(seen)
+        assert re.search(rf"{saved['command']}: {saved['rows_in']:,} rows? in", str(seen))
         assert ("rows" in seen.report) == (file.parent / "data").is_dir()
         page = seen.save_html(f"{number}.html").read_text(encoding="utf-8")
         assert f"made by {saved['command']}" in page and "<article" in page

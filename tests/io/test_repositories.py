@@ -176,3 +176,19 @@ def test_a_recipe_takes_globs_and_notices_a_changed_gitignore(checkout, tmp_path
         run_recipe(tmp_path / "recipe.yaml")
         assert hd.convert(tmp_path / "out").dataset["source"][:] == expected
         write_files(checkout, {".gitignore": "scratch/\ndraft.md"})
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        ([], "holds no data files. Check the path"),
+        ([".gitattributes"], "holds no data files. Check the path"),
+        (["README.md", ".gitattributes"], "only a readme or a licence.*name README.md itself"),
+        (["README.md", "rows.dat"], "whose names tell their format"),
+    ],
+)
+def test_a_folder_with_nothing_to_read_gets_advice_that_fits(tmp_path, names, advice):
+    for name in names:
+        (tmp_path / name).write_text("Some words.")
+    with pytest.raises(hd.DataprepError, match=advice):
+        resolve(tmp_path)

@@ -78,3 +78,13 @@ def test_shards_of_lines_do_not_become_giant_rows(tmp_path, shard):
     with pytest.raises(hd.DataprepError, match='part-..txt.gz is long for one document.*format="text"'):
         read(tmp_path)
     assert read(hd.Source(tmp_path, format="text")).texts == ["A note."] * 3 + shard * 2
+
+
+def test_the_summary_says_when_a_folders_text_file_is_read_by_lines(tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "rows.txt").write_text("One row.\nAnother row.\n")
+    assert str(hd.convert(folder)).startswith("Read notes as lines: 1 file (1 text)\n2 rows in")
+    (folder / "about.md").write_text("# About")
+    assert str(hd.convert(folder)).startswith("Read notes as documents and lines: 2 files (1 document, 1 text)\n3 rows")
+    (folder / "more.txt").write_text("A third.\nA fourth.\n")
+    assert str(hd.convert(folder)).startswith("Read notes as documents: 3 files (2 text, 1 document)\n3 rows in")

@@ -35,7 +35,7 @@ def pdf_text(content: bytes) -> str | PartlyRead:
     texts = ["\n".join(line.text for line in lines) for lines in bodies]
     scanned = sum(page.pictured for page in pages)
     if scanned > sum(bool(page.lines) and not page.pictured for page in pages):
-        raise Unreadable("scan", f"{scanned} of its {len(pages)} pages are pictures with no text. {USE_OCR}")
+        raise Unreadable("scan", f"Its pages are pictures with no text ({scanned} of {len(pages)}). {USE_OCR}")
     garbled = {number for number, text in enumerate(texts) if _is_garbled(text)}
     if sum(len(texts[number]) for number in garbled) > MOST_GARBLED * sum(map(len, texts)):
         raise Unreadable("garbled text", f"Its fonts do not say rightly which letters they draw. {USE_OCR}")

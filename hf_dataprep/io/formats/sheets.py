@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import INVALID_UTF8, Problem, Row, has_lone_surrogate
 from hf_dataprep.io.formats.blocks import MAX_ROW_BYTES, Block, Entry, refuse_repeated_columns, row_blocks
@@ -174,7 +175,7 @@ class _RecordReader:
             return None
         if len(fields) == len(self._names) and not self._is_rows_between_stray_quotes():
             return self._as_row(fields)
-        fault = f"It has {len(fields)} fields, and the header has {len(self._names)}"
+        fault = f"It has {counted(len(fields), 'field')}, and the header has {len(self._names)}"
         if self._unquoted_fields(self._lines.taken[0]):
             return self._read_first_line_alone(fault)
         return _malformed(fault)
