@@ -12,7 +12,7 @@ from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS
 class Role(IntEnum):
     TEXT = 0  # a document's
     QUESTION = 1  # or an instruction, or its input
-    OPENING = 2  # a user's first turn, where the later ones say most of what they want
+    OPENING = 2  # a user's first turn after any greeting, where the later ones say most of what they want
     OTHER = 3  # an answer, a passage or a title
     CHOICE = 4
     TURN = 5  # any other turn of a chat, or a call
@@ -33,6 +33,8 @@ _CHOICES = re.compile(
 _SETTINGS = {"system", "system_prompt", "tools", "functions"}
 
 _LEAST_SHARE_OF_A_QUESTION = 1 / 3  # of all that the user says
+_MOST_GREETING_WORDS = 2
+_MOST_GREETING_BYTES = 16
 _LONGEST_WORD = 20  # characters
 _USERS = ("user", "human")
 _SETTERS = ("system", "developer", "tool", "function", "observation", "ipython", "tool_result", "function_response")
@@ -123,12 +125,20 @@ def _parts_in(value: object, role: Role, is_in_turn: bool = False) -> Iterator[P
 
 def _with_one_opening(parts: list[Part]) -> list[Part]:
     openings = [index for index, part in enumerate(parts) if part.role == Role.OPENING]
+    while len(openings) > 1 and _is_greeting(parts[openings[0]].text):
+        greeting = openings.pop(0)
+        parts[greeting] = Part(Role.TURN, parts[greeting].text)
     for index in openings[1:]:
         parts[index] = Part(Role.TURN, parts[index].text)
     lengths = [len(parts[index].text) for index in openings]
     if openings and lengths[0] >= _LEAST_SHARE_OF_A_QUESTION * sum(lengths):
         parts[openings[0]] = Part(Role.QUESTION, parts[openings[0]].text)
     return parts
+
+
+def _is_greeting(text: str) -> bool:
+    """Or anything else that is too short to be a request, in any script."""
+    return len(text.split()) <= _MOST_GREETING_WORDS and len(text.encode()) <= _MOST_GREETING_BYTES
 
 
 def _is_label(text: str) -> bool:

@@ -259,6 +259,13 @@ def test_copies_and_tries_of_a_task_are_no_template():
     assert matches(tries, [chat(sentence(2), sentence("new")), chat(sentence(10), sentence("other"))]) == {0: 16}
 
 
+@pytest.mark.parametrize("greeting", ["Hi", "Good morning!", "你好"])
+def test_a_request_is_found_after_a_greeting(greeting):
+    test = [chat(greeting, "Hello. How can I help?", QUESTION, sentence("answer", 30))]
+    rows = [chat(QUESTION, sentence(0)), chat(greeting, "Hello. How can I help?", sentence(1), sentence(2))]
+    assert matches(test, rows) == {0: 0}
+
+
 def test_a_short_question_is_found_beside_its_answer_in_a_page_and_in_rejected():
     rows = [
         {"text": f"{QUESTION} The Tagus."},
