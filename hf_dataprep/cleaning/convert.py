@@ -21,6 +21,7 @@ from hf_dataprep.cleaning.chat_columns import (
 from hf_dataprep.cleaning.options import ConvertOptions
 from hf_dataprep.cleaning.words import sizes_of
 from hf_dataprep.core.options import as_column_list, takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import (
     column_values,
@@ -80,7 +81,7 @@ class Converted(KeptRows):
         if types:
             lines.append(f"Chats are written as {_COLUMNS_OF_TYPE[self.report['options']['to'] or min(types)]}.")
         if self.report["options"]["to"] == "kto" and "pairs" in types:
-            lines.append(f"{types['pairs']:,} pairs became two rows each.")
+            lines.append(f"{counted(types['pairs'], 'pair')} became two rows each.")
         return "\n".join(lines)
 
 

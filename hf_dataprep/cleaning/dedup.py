@@ -14,6 +14,7 @@ from hf_dataprep.cleaning.options import DedupOptions
 from hf_dataprep.cleaning.overlap import contained_removals, find_overlap
 from hf_dataprep.cleaning.result import WithExamples
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.resolve import every_split
 from hf_dataprep.io.rows import Preferred
@@ -50,7 +51,8 @@ class Deduplicated(WithExamples):
     def __str__(self) -> str:
         lines = [super().__str__()]
         if "against" in self.report:
-            lines.append(f"Compared with {self.report['against']['rows']:,} other rows, and not with one another.")
+            others = counted(self.report["against"]["rows"], "other row")
+            lines.append(f"Compared with {others}, and not with one another.")
         return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hf_dataprep.cleaning.boilerplate import format_of_source, strip_boilerplate
 from hf_dataprep.cleaning.outlines import Syntax
 from hf_dataprep.cleaning.passages import cut_passages
+from hf_dataprep.cleaning.redacted_names import RedactedName, find_redacted_names
 from hf_dataprep.cleaning.redaction import Passages, redact_table
 from hf_dataprep.cleaning.repair import repair_batch
 from hf_dataprep.errors import DataprepError
@@ -42,6 +43,7 @@ class Changes:
     num_texts: int
     repaired: dict[str, int]
     redacted: dict[str, np.ndarray]  # by kind, the text that each value was in
+    names: list[RedactedName]
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,12 @@ class Editor:
 
     def finish(self, table: pa.Table, edited: Edited, indices: NDArray[np.int64]) -> tuple[pa.Table, Changes]:
         """Redacts the `table` of these texts. This comes last, since redacted rows look more alike than they are."""
-        redacted = {}
-        if self.redact and len(indices):
-            table, counts = redact_table(table, self._passages(table, edited, indices))
-            redacted = {kind: np.repeat(indices, by_row) for kind, by_row in counts.items()}
-        return table, Changes(len(edited.rows), edited.repaired, redacted)
+        if not self.redact or not len(indices):
+            return table, Changes(len(edited.rows), edited.repaired, {}, [])
+        redacted, counts = redact_table(table, self._passages(table, edited, indices))
+        texts = {kind: np.repeat(indices, by_row) for kind, by_row in counts.items()}
+        names = find_redacted_names(table, redacted, indices, self.text_columns or ())
+        return redacted, Changes(len(edited.rows), edited.repaired, texts, names)
 
     def _passages(self, table: pa.Table, edited: Edited, indices: NDArray[np.int64]) -> Passages | None:
         if self.passage_length is None:
@@ -142,6 +145,16 @@ def report_changes(batches: Sequence[Changes], is_kept: NDArray[np.bool_]) -> Re
         redacted += {kind: int(is_kept[first_text + texts].sum()) for kind, texts in changes.redacted.items()}
         first_text += changes.num_texts
     return {"repaired": dict(sorted(repaired.items())), "redacted": dict(sorted(redacted.items()))}
+
+
+def redacted_names(batches: Sequence[Changes]) -> list[RedactedName]:
+    """With their texts numbered through the corpus."""
+    names = []
+    first_text = 0
+    for changes in batches:
+        names += [replace(name, text=first_text + name.text) for name in changes.names]
+        first_text += changes.num_texts
+    return names
 
 
 def summarize_edits(report: Report) -> list[str]:

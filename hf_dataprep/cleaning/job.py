@@ -12,7 +12,7 @@ from hf_dataprep.cleaning.boilerplate import find_repeated_lines
 from hf_dataprep.cleaning.checks import our_filters
 from hf_dataprep.cleaning.column_rules import DROPPED, ColumnRules
 from hf_dataprep.cleaning.duplicates import EXACT, NEAR, find_duplicates
-from hf_dataprep.cleaning.editing import Editor, report_changes
+from hf_dataprep.cleaning.editing import Editor, redacted_names, report_changes
 from hf_dataprep.cleaning.filtering import ApplyFilters
 from hf_dataprep.cleaning.junk import JUNK_SCORE, Ranking, Ratings
 from hf_dataprep.cleaning.options import CleanOptions
@@ -141,12 +141,15 @@ def _clean(options: CleanOptions, users_filters: Sequence[UsersFilter]) -> Clean
     listed = [one for one in filters if one.figure]
     scores = {one.reason: joined((batch.scores[one.reason] for batch in batches), np.float32) for one in listed}
     result = Cleaned(options, corpus, verdicts, editor, scores, added_columns, others)
+    changes = [batch.changes for batch in batches]
+    if options.redact:
+        result._redact_names(redacted_names(changes))
     stripped = joined((batch.stripped_bytes for batch in batches), np.int64)
     report = result.report
     report["options"]["filters"] = [one.name for one in users_filters] or None  # a path or a module may be private
     report["bytes_in"] += int(stripped.sum())
     report |= {"bytes_stripped": int(stripped.sum()), "rows_stripped": len(stripped), **sections}
-    report |= report_changes([batch.changes for batch in batches], verdicts.is_kept)
+    report |= report_changes(changes, verdicts.is_kept)
     report |= ranking.report(ratings, verdicts.is_kept)
     sample_scores = like.scores if like else {}
     report["limits"] = {

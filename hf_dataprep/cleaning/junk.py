@@ -17,6 +17,7 @@ from hf_dataprep.cleaning.junk_weights import TYPICAL_LOG_ODDS, WEIGHTS
 from hf_dataprep.cleaning.prose import reads_as_code
 from hf_dataprep.cleaning.words import BASE
 from hf_dataprep.core.languages import UNKNOWN, Reading
+from hf_dataprep.core.wording import counted
 from hf_dataprep.io.arrow import number_array, text_array
 from hf_dataprep.pipeline.kept import Removal, joined
 from hf_dataprep.publish.reports import Report
@@ -158,7 +159,7 @@ def describe_doubts(report: Report, unit: str) -> list[str]:
     doubtful = report.get("doubtful")
     if not doubtful or not doubtful["texts"]:
         return []
-    count = f"{doubtful['texts']:,} kept {unit} look doubtful"
+    count = counted(doubtful["texts"], f"kept {unit.removesuffix('s')} looks doubtful", f"kept {unit} look doubtful")
     if doubtful["sample"]:
         count = f"About {count}, by a sample of {doubtful['sample']:,}"
     share = max(round(doubtful["share"], 2), 0.01)

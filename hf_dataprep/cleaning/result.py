@@ -1,6 +1,6 @@
 """What `clean` returns, and what it shares with the result of `dedup`."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,15 +9,17 @@ from hf_dataprep.cleaning.editing import Editor, summarize_edits
 from hf_dataprep.cleaning.examples import Example, Place, examples_of_reasons, fetch_rows, format_cases, read_cases
 from hf_dataprep.cleaning.filters import Filter
 from hf_dataprep.cleaning.junk import describe_doubts
-from hf_dataprep.cleaning.redaction import redact_texts
+from hf_dataprep.cleaning.redacted_names import DistinctNames, RedactedName
 from hf_dataprep.cleaning.showing import ShownRow
 from hf_dataprep.cleaning.users_filters import UsersFilter
 from hf_dataprep.cleaning.whereabouts import note_sources
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import check_whole
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.pipeline.kept import KeptRows, Verdicts
 from hf_dataprep.pipeline.options import JobOptions
+from hf_dataprep.pipeline.origins import trace
 from hf_dataprep.publish.reports import Report
 
 CLOSEST_KEPT = 5  # rows for each limit, whose numbers a saved report has
@@ -88,18 +90,20 @@ class Cleaned(WithExamples):
         self._editor = editor
         self._others = others
         self._scores = scores  # of every text, for each of the report's limits
-        if editor.redact:
-            self._redact_names()
 
-    def _redact_names(self) -> None:
+    def _redact_names(self, in_rows: Sequence[RedactedName]) -> None:
         """A file may be named after an address or a number, and its name is saved with its rows."""
+        names = DistinctNames()
+        if in_rows:
+            self._rows = names.in_rows(self._rows, in_rows, self._verdicts.is_kept)
+            self._origins = trace(self._corpus, self.indices, self._rows)  # which reads a `document` column
         entries = self.report["inputs"]
-        for entry, name in zip(entries, redact_texts([entry["name"] for entry in entries]), strict=True):
+        for entry, name in zip(entries, names.redact([entry["name"] for entry in entries]), strict=True):
             entry["name"] = name
             if folder := entry.get("folder"):
-                entry["folder"] = {**folder, "name": redact_texts([folder["name"]])[0]}
+                entry["folder"] = {**folder, "name": names.redact([folder["name"]])[0]}
         if self._origins is not None:
-            self._origins = replace(self._origins, names=redact_texts(self._origins.names))
+            self._origins = replace(self._origins, names=names.redact(self._origins.names))
 
     def _closest_kept(self, count: int) -> list[Example]:
         verdicts = self._verdicts
@@ -118,7 +122,7 @@ class Cleaned(WithExamples):
         report = self.report
         lines = [super().__str__()]
         if report["options"]["strip_boilerplate"]:
-            lines.append(f"Stripped {report['bytes_stripped']:,} bytes from {report['rows_stripped']:,} rows.")
+            lines.append(f"Stripped {report['bytes_stripped']:,} bytes from {counted(report['rows_stripped'], 'row')}.")
         lines += summarize_edits(report)
         lines.append(f"Limits, from {report['like']['texts']:,} sample texts:" if "like" in report else "Limits:")
         for reason, limit in report["limits"].items():

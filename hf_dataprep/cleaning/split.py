@@ -23,6 +23,7 @@ from hf_dataprep.cleaning.sides import (
 )
 from hf_dataprep.cleaning.split_options import SplitOptions
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
@@ -89,13 +90,16 @@ class SplitRows(DatasetResult):
         by = report["options"]["by"]
         lines = [summarize_rows(report)]
         for name, side in report["splits"].items():
-            rows = side["rows"]
-            lines.append(f"  {name}: {rows:,} rows ({rows / report['rows_out']:.1%}), in {side['groups']:,} groups")
+            share = side["rows"] / report["rows_out"]
+            lines.append(
+                f"  {name}: {counted(side['rows'], 'row')} ({share:.1%}), in {counted(side['groups'], 'group')}"
+            )
         ties = TIE_NAMES | {"by": f"rows that share {by!r}"}
         if tied := [f"{count:,} {ties[tie]}" for tie, count in report["rows_tied"].items() if count]:
             lines.append(f"Kept together: {', '.join(tied)}")
         if report["rows_without_value"]:
-            lines.append(f"{report['rows_without_value']:,} rows have nothing in {by!r}, so it ties them to no other.")
+            rows = counted(report["rows_without_value"], "row has", "rows have")
+            lines.append(f"{rows} nothing in {by!r}, so it ties them to no other.")
         return "\n".join(lines)
 
 

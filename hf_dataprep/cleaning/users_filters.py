@@ -19,6 +19,7 @@ import numpy as np
 from hf_dataprep.cleaning.filters import Filter, Scores
 from hf_dataprep.cleaning.users_code import PACKAGE, failing_briefly, imported_afresh, locate, pack_with_code
 from hf_dataprep.core.processes import Copies, Failure
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, first_line, suggest
 
 logger = logging.getLogger(__name__)
@@ -165,8 +166,8 @@ def _checked_scores(given: Filter, mending: str, texts: list[str]) -> Scores:
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataprepError(f"{subject} did not return numbers: {first_line(error)}. {fix}") from None
     if scores.shape != (len(texts),):
-        returned = f"{len(scores):,} scores" if scores.ndim == 1 else f"{answer!r:.60}"
-        raise DataprepError(f"{subject} returned {returned} for {len(texts):,} texts. {fix}")
+        returned = counted(len(scores), "score") if scores.ndim == 1 else f"{answer!r:.60}"
+        raise DataprepError(f"{subject} returned {returned} for {counted(len(texts), 'text')}. {fix}")
     if np.isnan(scores).any():
         text = texts[int(np.isnan(scores).argmax())]
         raise DataprepError(f"{subject} returned NaN or None for the text {text[:60]!r}. {fix}")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.io.location import Location, PathOrUrl
 from hf_dataprep.io.writing import Draft
@@ -114,9 +115,11 @@ class Selection(DatasetResult, FittedResult):
 
     def __str__(self) -> str:
         fit = self.report["fit"]
+        picks = counted(self.report["rows_out"], "pick")
+        others = counted(fit["eligible"] - fit["picks"], "other row")
         figures = (
-            f"More like the target than the corpus: {fit['picks']:,} of the {self.report['rows_out']:,} picks, "
-            f"and {fit['eligible'] - fit['picks']:,} other rows; lowest weight {self.report['weights']['cut_off']:.4g}"
+            f"More like the target than the corpus: {fit['picks']:,} of the {picks}, "
+            f"and {others}; lowest weight {self.report['weights']['cut_off']:.4g}"
         )
         warnings = [f"Warning: {warning}" for warning in self.report["warnings"]]
         return "\n".join([super().__str__(), figures, *warnings])

@@ -173,7 +173,7 @@ def test_a_faulty_copy_gets_a_short_error(impatient, score, message):
     ("given", "message"),
     [
         (changed(score=lambda *_: 1 / 0), r"rows.jsonl: The filter Mine raised ZeroDivisionError at test_filters.py"),
-        (changed(score=lambda *_: [0]), "returned 1 scores for 4 texts"),
+        (changed(score=lambda *_: [0]), "returned 1 score for 4 texts"),
         (changed(score=lambda *_: None), "returned None for 4 texts"),
         (changed(score=lambda _, texts: texts), "did not return numbers"),
         (changed(score=lambda *_: [0, np.nan, 0, 0]), "NaN or None for the text 'BUY NOW'"),

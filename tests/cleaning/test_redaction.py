@@ -10,7 +10,7 @@ from hf_dataprep.cleaning.personal import find_personal
 from hf_dataprep.cleaning.redaction import redact_texts
 from tests.support.crawls import prose
 from tests.support.credentials import private_key, tokens
-from tests.support.files import folder_bytes
+from tests.support.files import folder_bytes, write_rows
 
 MAIL = "ann.lee@clinic.example"
 CARD = "4111111111111111"
@@ -225,3 +225,45 @@ def test_an_address_in_the_name_of_a_file_is_saved_nowhere(tmp_path):
     tables = [pq.read_table(path).to_pylist() for path in [*folder.glob("*/*.parquet"), *folder.glob("*/*.pq")]]
     saved = str(tables) + (folder / "report.json").read_text() + (folder / "README.md").read_text()
     assert "<EMAIL_1>.txt" in saved and "clinic" not in saved
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_files_that_are_named_after_addresses_stay_different_sources(is_converted, tmp_path):
+    (tmp_path / "mail").mkdir()
+    for number, text in enumerate(prose(10)):
+        (tmp_path / "mail" / f"user{number}@clinic.org.txt").write_text(text)
+    data = hd.convert(tmp_path / "mail") if is_converted else tmp_path / "mail"
+    result = hd.clean(data, redact=True, passage_length=300)
+    sources = list(dict.fromkeys(result.dataset["source"]))
+    assert sources == ["<EMAIL_1>.txt", *(f"<EMAIL_1>~{number}.txt" for number in range(2, 11))]
+    assert is_converted or [entry["name"] for entry in result.report["inputs"]] == sources
+
+    parts = hd.split(result.save(tmp_path / "out"), test_share=0.2, by="source")
+    assert len(set(parts.test["source"])) == 2
+    assert set(parts.test["source"]).isdisjoint(parts.dataset["source"])
+
+
+def test_a_document_has_one_name_whatever_else_its_rows_hold(small_blocks, tmp_path):
+    texts = prose(40)
+    rows = [
+        {"text": f"{text} {MAIL}" if number % 2 else text, "document": f"user{number // 4}@clinic.org"}
+        for number, text in enumerate(texts)
+    ]
+    result = hd.clean(write_rows(tmp_path / "rows.jsonl", [rows[0], *rows]), redact=True)
+    for names in (result.dataset["document"][:], result.origins["document"][:]):
+        assert [names.index(name) for name in names] == [number // 4 * 4 for number in range(40)]
+    assert "clinic" not in str(result.dataset["document"][:])
+
+
+def test_text_in_a_column_called_source_is_not_numbered():
+    rows = [{"text": text, "source": f"Write to user{number}@a.example"} for number, text in enumerate(prose(2))]
+    assert hd.clean(rows, redact=True).dataset["source"][:] == ["Write to <EMAIL_1>"] * 2
+
+
+def test_a_number_in_a_files_name_is_saved_nowhere_if_its_text_shows_it_to_be_personal(tmp_path):
+    (tmp_path / "calls").mkdir()
+    (tmp_path / "calls" / "4155550132.md").write_text("Please call 415-555-0132 on Monday.")
+    folder = hd.clean(tmp_path / "calls", redact=True).save(tmp_path / "out")
+    tables = [pq.read_table(path).to_pylist() for path in [*folder.glob("*/*.parquet"), *folder.glob("*/*.pq")]]
+    saved = str(tables) + (folder / "report.json").read_text() + (folder / "README.md").read_text()
+    assert "<PHONE_1>.md" in saved and "4155550132" not in saved
