@@ -5,9 +5,10 @@ A row may keep its chat as messages, as a prompt and its answer, as a preference
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.chat.media import place_media
@@ -36,6 +37,7 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _OPEN_END = "\n\nAssistant:"
 
 _ANSWER_COLUMNS = ("output", "response", "completion")
+_ALPACA_COLUMNS = ("history", "input", "context")  # beside an instruction or a question
 
 MESSAGE_COLUMNS = (*TURN_COLUMNS, "prompt", "chosen", "rejected", "completion")  # those that may hold messages
 _MESSAGES_AS_TEXT = re.compile(
@@ -200,43 +202,45 @@ def find_messages(row: Fields, messages_column: str | None, notes: set[str]) -> 
 
     if row.get("rejected") not in (None, "", []):
         notes.add("rejected answer ignored")
-    chosen = row.get("chosen")
-    listed = first_present(row, TURN_COLUMNS)
-    if listed is not None:
-        return _with_chosen(_listed_messages(listed), chosen)
-    if row.get("instruction") is not None:
-        return _answered(_alpaca_prompt(row, "instruction"), row)
-    if row.get("prompt") is not None:
-        return _answered(_prompt_messages(row["prompt"]), row)
-    if is_transcript(chosen) or _is_whole_chat(chosen):
-        return _with_chosen([], chosen)
-    for column in QUESTION_COLUMNS:
-        if row.get(column) is not None:
-            return _question_and_answer(row, column, notes)
-    if isinstance(chosen, list):
-        return _as_messages(chosen, ASSISTANT)
-    if is_transcript(row.get("text")):
-        return _read_transcript(str(row["text"]))
-    raise _not_a_chat(row, wanted="messages, conversations, instruction, prompt or question")
+    return _find_by_form(row, notes).messages
 
 
 def columns_of_messages(row: Fields) -> list[str]:
-    """Those that `find_messages` takes its messages from. A row may have others, such as an `answer` for grading."""
+    """Those that a chat's messages come from. A row may have others, such as an `answer` for grading."""
+    return _find_by_form(row, set()).columns
 
-    def first_of(*names: str) -> list[str]:
-        return [name for name in names if row.get(name) is not None][:1]
 
-    answer = first_of("chosen", *_ANSWER_COLUMNS)
-    if listed := first_of(*TURN_COLUMNS):
-        return [*listed, "chosen"]
-    if first_of("instruction"):
-        return ["history", "instruction", "input", "context", *answer]
-    if first_of("prompt"):
-        return ["prompt", *answer]
+class _Found(NamedTuple):
+    messages: list[object]
+    columns: list[str]  # that they were taken from
+
+
+def _find_by_form(row: Fields, notes: set[str]) -> _Found:
+    """The first form that fits decides."""
     chosen = row.get("chosen")
-    if (question := first_of(*QUESTION_COLUMNS)) and not (is_transcript(chosen) or _is_whole_chat(chosen)):
-        return ["history", *question, "input", "context", *(answer or first_of("answer", "answers"))]
-    return first_of("chosen", "text")
+    if listed := _first_column(row, TURN_COLUMNS):
+        return _Found(_with_chosen(_listed_messages(row[listed[0]]), chosen), [*listed, "chosen"])
+
+    answer = _first_column(row, ("chosen", *_ANSWER_COLUMNS))
+    if row.get("instruction") is not None:
+        return _Found(_answered(_alpaca_prompt(row, "instruction"), row), ["instruction", *_ALPACA_COLUMNS, *answer])
+    if row.get("prompt") is not None:
+        return _Found(_answered(_prompt_messages(row["prompt"]), row), ["prompt", *answer])
+    if is_transcript(chosen) or _is_whole_chat(chosen):
+        return _Found(_with_chosen([], chosen), ["chosen"])
+    if question := _first_column(row, QUESTION_COLUMNS):
+        answer = answer or _first_column(row, ("answer", "answers"))
+        return _Found(_question_and_answer(row, question[0], notes), [*question, *_ALPACA_COLUMNS, *answer])
+    if isinstance(chosen, list):
+        return _Found(_as_messages(chosen, ASSISTANT), ["chosen"])
+    if is_transcript(row.get("text")):
+        return _Found(_read_transcript(str(row["text"])), ["text"])
+    raise _not_a_chat(row, wanted="messages, conversations, instruction, prompt or question")
+
+
+def _first_column(row: Fields, names: Sequence[str]) -> list[str]:
+    """The first of them that has a value, or none."""
+    return [name for name in names if row.get(name) is not None][:1]
 
 
 def as_if_rejected(row: Fields) -> Fields:

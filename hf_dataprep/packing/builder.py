@@ -33,7 +33,7 @@ from hf_dataprep.tokenizer.loading import TokenizerLike
 
 logger = logging.getLogger(__name__)
 
-ALGORITHM_VERSION = "4"  # raise this when the packs change, or old caches would be reused
+ALGORITHM_VERSION = "5"  # raise this when the packs change, or old caches would be reused
 
 Files = PathOrUrl | Sequence[PathOrUrl]
 
@@ -86,7 +86,8 @@ class BuilderOptions(_DatasetBuilderOptions, CorpusPackingOptions):
 class MistralPackBuilder(datasets.ArrowBasedBuilder):
     """Gives what `hd.pack` does, with its options. The cache follows the content of the files and of the tokenizer.
 
-    `num_proc` sets the number of threads. A stream is packed `window` rows at a time (10,000), as one shard.
+    `num_proc` sets the number of threads. A stream is packed `window` rows at a time (10,000), as one shard. Packs
+    that hold pictures are made anew each time, as are those of a remote file whose server gives it no version.
 
     Example:
         hd.register()

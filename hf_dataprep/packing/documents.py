@@ -23,7 +23,7 @@ from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.rows import NO_TEXT, TURN_COLUMNS, NotText, read_row_text
 from hf_dataprep.packing.options import Kind, TrustIds
-from hf_dataprep.pipeline.origins import CHAT_COLUMNS, chat_kind, filled_fields
+from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS, chat_kind, filled_fields
 from hf_dataprep.publish.reports import Report
 from hf_dataprep.tokenizer.loading import TokenizerLike
 from hf_dataprep.tokenizer.text_encoder import NO_END_TOKEN, TextEncoder, with_end_token
@@ -92,28 +92,33 @@ def first_row_traits(row: Row | None) -> tuple[SeenKind, bool]:
 
 
 def _kind_of(row: Row) -> SeenKind | None:
-    """None if it has no text, no ids and no chat. Rows that have ids and say what to learn count as chats."""
+    """None if it has no text, no ids and no chat. Rows that have ids and say what to learn count as chats.
+
+    `chat_kind` says which columns make a chat, as it does for every job. This adds what only their values show.
+    """
     fields = filled_fields(row)
     if "input_ids" in fields:
         return "encoded documents" if is_encoded_document(fields) else "chats"
-    if CHAT_COLUMNS.isdisjoint(fields):
-        if "text" not in fields:
-            return None
-        return "chats" if is_transcript(fields["text"]) else "documents"
-    has_turns = not fields.keys().isdisjoint(TURN_COLUMNS)
-    if not has_turns and isinstance(fields.get("prompt"), str) and isinstance(fields.get("completion"), str):
-        return "chats or completions"
-    if chat_kind(fields) and (has_turns or "text" not in row):
-        return "chats"
-    # Beside a text, only a chat that can be packed counts. A question with choices, say, cannot.
+    if chat_kind(fields) and (kind := _kind_of_chat(fields, has_text_column="text" in row)):
+        return kind
     if "text" in fields:
-        return "chats" if _holds_a_chat(fields) else "documents"
-    is_left_empty = ("text" in row or "completion" in row) and not _holds_a_chat(fields)
-    return None if is_left_empty else "chats"
+        return "chats" if is_transcript(fields["text"]) and _has_an_exchange(fields) else "documents"
+    # What is left of a chat is reported as one, unless the row is a document or a completion that was left empty.
+    is_left_empty = ("text" in row or "completion" in row) and not _has_an_exchange(fields)
+    return None if is_left_empty or CHAT_COLUMNS.isdisjoint(fields) else "chats"
 
 
-def _holds_a_chat(fields: Row) -> bool:
-    """A prompt with no answer is none: some corpora keep the prompt that a text was written from."""
+def _kind_of_chat(fields: Row, has_text_column: bool) -> SeenKind | None:
+    """Beside a text, only a chat that can be packed counts. A question with choices, say, cannot."""
+    if not fields.keys().isdisjoint(TURN_COLUMNS):
+        return "chats"
+    if isinstance(fields.get("prompt"), str) and isinstance(fields.get("completion"), str):
+        return "chats or completions"
+    return None if has_text_column and not _has_an_exchange(fields) else "chats"
+
+
+def _has_an_exchange(fields: Row) -> bool:
+    """Broken messages count, so that their fault is reported."""
     try:
         return len(find_messages(fields, None, set())) > 1
     except Unusable as error:

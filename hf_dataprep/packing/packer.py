@@ -19,6 +19,7 @@ from hf_dataprep.chat.reading import ChatReader
 from hf_dataprep.chat.template_choice import TemplateChoice
 from hf_dataprep.chat.windows import WindowTally
 from hf_dataprep.cleaning.sides import require_by
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.inputs import Input
@@ -131,7 +132,7 @@ class OpenCorpus:
             yield from pack_tables(split, self.plan.group_by, layout).load_each()
         log_left_out(self.corpus.ledger.num_rows, self.corpus.ledger.left_out)
         if lost := self.tally.answers_left_out:
-            logger.warning(f'Left out {lost:,} answers of long chats. `overflow="split"` would keep them.')
+            logger.warning(f'Left out {counted(lost, "answer")} of long chats. `overflow="split"` would keep them.')
 
     def sequences(self) -> Iterator[NumberedSequence]:
         """Each usable row in turn, whether or not the mix draws it."""
@@ -234,7 +235,7 @@ def log_left_out(rows_in: int, left_out: Mapping[str, int]) -> None:
     """For the builder, which has no report."""
     if left_out:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
-        logger.warning(f"Left out {sum(left_out.values()):,} of {rows_in:,} rows ({reasons}).")
+        logger.warning(f"Left out {sum(left_out.values()):,} of {counted(rows_in, 'row')} ({reasons}).")
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,23 @@ def test_a_rows_columns_or_an_option_tells_the_kind(row, options, kind):
         assert report["kinds"] == [kind] and report["rows_out"] == report["rows_in"]
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"instruction": "q", "output": "a"},
+        {"question": "q", "answer": "a"},
+        {"prompt": "q", "chosen": "a", "rejected": "b"},
+        {"prompt": "q"},
+        {"prompt": chat("q", "a")["messages"]},
+        {"instruction": "q", "history": [["q", "a"]]},
+    ],
+)
+def test_pack_and_the_other_jobs_agree_on_whether_a_text_has_a_chat_beside_it(columns):
+    rows = [{"text": "A text.", **columns}]
+    is_chat = hd.dedup(rows).origins["kind"][0] != "prose"
+    assert hd.pack(rows, byte_tokenizer()).report["kinds"] == ["chats" if is_chat else "documents"]
+
+
 def test_rows_of_no_kind_are_never_packed_silently(tmp_path, small_shards):
     file = write_rows(tmp_path / "a.jsonl", [chat("q", "a"), {"content": "a"}, *documents(200)])
     with pytest.raises(hd.DataprepError, match="line 2: not a chat.*content.*`text_columns`"):
