@@ -5,6 +5,7 @@ import io
 
 import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from hypothesis import given, settings
@@ -96,6 +97,27 @@ def test_pixels_come_in_the_order_of_their_blocks(tokenizer, chats, megatron):
     assert_indices_cover_the_context(batch, tokenizer)
     assert greys(batch) == [grey for pack in packs for row in pack["source_rows"] for grey in expected[row]]
     assert torch.bincount(batch["image_indices"][0, :, 0]).max() <= 15
+
+
+def test_pictures_are_found_through_results_and_their_folder_is_never_saved(tokenizer, tmp_path, monkeypatch):
+    folder = tmp_path / "private-folder"
+    folder.mkdir()
+    rows = [chat(f"<image>{word}?", word, image="a.png") for word in ("One", "Two", "Three", "Four")]
+    file = write_rows(folder / "chats.jsonl", rows)
+    (folder / "a.png").write_bytes(plain(77))
+    (tmp_path / "a.png").write_bytes(plain(200))
+    monkeypatch.chdir(tmp_path)
+
+    cleaned = hd.clean(file)
+    for result in (cleaned, hd.split(cleaned, test_share=0.25)):
+        packs = hd.pack(result, tokenizer, 1000, **SMALL).dataset
+        assert {picture for pack in packs for picture in pack["images"]} == {plain(77)}
+
+    monkeypatch.chdir(folder)  # so that the file's own name does not hold the folder's
+    saved = hd.clean("chats.jsonl").save(tmp_path / "cleaned")
+    [record] = (saved / "origins").iterdir()
+    table = pq.read_table(record)
+    assert "private-folder" not in repr([table.to_pylist(), table.schema.metadata, (saved / "report.json").read_text()])
 
 
 def test_every_way_to_give_an_image(tokenizer, tmp_path):
