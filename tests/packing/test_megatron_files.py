@@ -12,7 +12,6 @@ from datasets import load_dataset
 from tokenizers import Tokenizer, models
 
 import hf_dataprep as hd
-from hf_dataprep.tokenizer import tokenize
 from tests.support.files import FIXTURES, corpus_rows, folder_bytes, write_rows
 from tests.support.processes import command
 from tests.support.tokenizers import mana
@@ -142,7 +141,7 @@ def test_a_failure_while_writing_keeps_the_old_pair(tmp_path, monkeypatch):
     def fill_the_disk(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(tokenize, "_write_entries", fill_the_disk)
+    monkeypatch.setattr("hf_dataprep.tokenizer.megatron._write_entries", fill_the_disk)
     with pytest.raises(hd.DataprepError, match="No space left"):
         tokenized().save_megatron(tmp_path / "a", overwrite=True)
     assert folder_bytes(tmp_path) == before
