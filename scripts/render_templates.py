@@ -1,4 +1,4 @@
-"""Try TRL's stock chat templates, and renew the table in docs/templates.md.
+"""Try TRL's stock chat templates, and renew the table in tests/chat/stock_templates.md.
 
 Usage: python scripts/render_templates.py [--shared]
 
@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support import stock_templates as stock
 from tests.support.files import ROOT
 
-PAGE = ROOT / "docs" / "templates.md"
+PAGE = ROOT / "tests" / "chat" / "stock_templates.md"
 REFUSALS = {
     "raises": "The template raises an error",
     "hides calls": "It shows no calls",

@@ -200,11 +200,7 @@ class MediaCollator:
 
 @dataclass(frozen=True, kw_only=True)
 class MegatronStyle(Options):
-    """What a batch holds besides `tokens` and `labels`.
-
-    The samples of Megatron's own `GPTDataset` are those of `shift_token`, `create_loss_mask` and
-    `create_attention_mask_2d` together. Its loss neither shifts the labels nor ignores -100.
-    """
+    """What a batch holds besides `tokens` and `labels`. Megatron's loss neither shifts the labels nor ignores -100."""
 
     variable_length: Annotated[bool, Option("Megatron: pad to the longest pack, not to `max_length`.")] = False
     shift_token: Annotated[bool, Option("Megatron: drop each pack's last token and first label.")] = False

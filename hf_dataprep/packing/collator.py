@@ -96,6 +96,17 @@ class PackedCollator:
 
     Others silently let them meet. So packs stay packed only if `model` is given, and a few short forward passes show
     that it keeps them apart. Otherwise each chat gets a padded row of its own, which is right on any model but slower.
+    A model with chunked attention, such as Llama 4, gets packed rows only while they are within one chunk.
+
+    Pixtral's pictures add `pixel_values` and `image_sizes` to a batch. Tiles add `images`, of the shape
+    [tiles, 3, side, side], and `image_indices`, [2, tiles, tokens], with the row and the position of each of their
+    tokens.
+
+    With `style="megatron"`, a batch has `tokens`, `labels` and `actual_seq_len`, the end of each chat as counted
+    through the whole batch. For the samples of Megatron's `GPTDataset`, make packs of `max_length` + 1 tokens, and set
+    `shift_token`, `create_loss_mask` and `create_attention_mask_2d`. Its fused kernels never read that mask, so on a
+    GPU also give it `PackedSeqParams`, whose `cu_seqlens_q` and `cu_seqlens_kv` are 0 and then `actual_seq_len`,
+    as int32.
 
     Example:
         collator = hd.PackedCollator(tokenizer, model=model)

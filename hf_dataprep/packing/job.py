@@ -19,6 +19,7 @@ from hf_dataprep.chat.messages import SignedIds, input_ids_of
 from hf_dataprep.chat.template_choice import load_chat_tokenizer
 from hf_dataprep.chat.windows import WindowTally
 from hf_dataprep.core.options import as_column_list, declarations, takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError, printable
 from hf_dataprep.io.location import Location, public_name
@@ -63,7 +64,27 @@ _RUN_OF_MEDIA_TOKENS = re.compile(r"(?P<token><\w+_CONTEXT>|\[IMG\])(?P=token){3
 
 
 class Packed(DatasetResult):
-    """`dataset` has a row for each pack to train on. `chat_format` has the template and stop tokens of any chats."""
+    """`dataset` has a row for each pack to train on. With pictures, it adds `images`, `image_grids` and `media_layout`.
+
+    | In the report | Is |
+    |---|---|
+    | `tokens_in`, `tokens_repeated` | What was encoded, and what a mix or a split chat repeats |
+    | `tokens_out`, `tokens_left_out` | What was packed, and what was not, by reason. They add up to the two above |
+    | `tokens` | The part of `tokens_out` that is in the training split |
+    | `chats_packed` | The sequences in that split. Unlike `rows_out`, it counts a repeated row each time |
+    | `usual_length` | What packs were filled to. No pack is over `options.max_length` |
+    | `rows_changed` | By cause, the rows that lost something, such as reasoning that the template has no place for |
+    | `sources` | Each entry of a mix, with its `tokens`, `share`, `epochs` and `epochs_are_estimated` |
+    | `chat_format` | The ids of the tokens that end an answer |
+
+    LLaMA-Factory needs a `save_to_disk` copy. Pad every pack to one length that is a multiple of 8, and add an
+    `attention_mask` that numbers its sequences from 1, with 0 for padding. Name the copy as `tokenized_path`, with
+    `stage: sft`, `template: empty` and any name for `dataset`. Set `neat_packing: true`, without which the sequences
+    see each other. This suits only models with ordinary attention.
+
+    Attributes:
+        chat_format: The `chat_template` and `stop_token_ids` that a model must be saved with, or None without chats.
+    """
 
     def __init__(
         self,
@@ -125,7 +146,24 @@ def _idle_options(report: Report) -> set[str]:
 def pack(options: PackOptions) -> Packed:
     """Encode documents or chats, and pack them into rows of at most `max_length` tokens.
 
-    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned.
+    A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned. Each
+    row's own columns tell which it is, so one file may hold both:
+
+    - A `prompt` and `completion` under a tokenizer with no chat template are joined, and only the completion is
+      learned.
+    - A row with `input_ids` is taken as it is. Ids from another tokenizer are refused, which is told from the report of
+      `tokenize`, from the text beside them, or by decoding them. Without labels or a mask, they are a document.
+    - Besides the forms in docs/chats.md, a chat may have `context` for `input`, `response` for `output` and
+      `system_prompt` for `system`. Of several `answers` the first is taken, and a question with `choices` is refused.
+    - `train: false` and `loss: false` mean `weight: 0`. Of an answer with `"type": "wrong answer"`, only the end token
+      is learned.
+
+    In a mix, `data_paths` are looked for beside the file first, and an entry may state its own `kind` and
+    `text_column`. In a mix by rows, each file gives `ratio` times its rows, but at most `num`. In a mix by tokens,
+    only a random part of a large entry is encoded, so its epochs are estimates. The validation split comes on top of
+    the budget.
+
+    A large job encodes chats in up to 16 processes, which take about 300 MB each. `workers=1` starts none.
 
     Example:
         packed = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)
@@ -345,7 +383,7 @@ def _summary_lines(report: Report) -> list[str]:
 
     grown = f" of {report['usual_length']:,} tokens, to suit the chats" if report["length_grew"] else ""
     lines.append(
-        f"{_count(report['packs'], 'pack')}{grown}, {report['fill']:.1%} full; "
+        f"{counted(report['packs'], 'pack')}{grown}, {report['fill']:.1%} full; "
         f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
     )
     for source in report["sources"] or ():
@@ -354,23 +392,19 @@ def _summary_lines(report: Report) -> list[str]:
             epochs = f"about {source['epochs']:.2g} epochs (only a random part was encoded)"
         lines.append(f"  {source['name']}: {source['tokens']:,} tokens, {source['share']:.1%}, {epochs}")
     if validation := report["validation"]:
-        lines.append(f"Validation: {_count(validation['packs'], 'pack')}, from {_count(validation['rows'], 'row')}")
+        lines.append(f"Validation: {counted(validation['packs'], 'pack')}, from {counted(validation['rows'], 'row')}")
     return lines + [f"Warning: {warning}" for warning in warnings_of(report)]
 
 
 def _lost_answer_lines(report: Report) -> list[str]:
     if not report["answers_left_out"]:
         return []
-    lines = [f"{_count(report['answers_left_out'], 'answer')} left out, from chats that are too long"]
+    lines = [f"{counted(report['answers_left_out'], 'answer')} left out, from chats that are too long"]
     shown, others = report["calls_left_out"][:_MOST_TOOLS_SHOWN], report["calls_left_out"][_MOST_TOOLS_SHOWN:]
-    lines += [f"  {one['left_out']:,} of {_count(one['calls'], 'call')} of {printable(one['tool'])}" for one in shown]
+    lines += [f"  {one['left_out']:,} of {counted(one['calls'], 'call')} of {printable(one['tool'])}" for one in shown]
     if others:
-        lines.append(f"  {_count(sum(one['left_out'] for one in others), 'call')} of other tools")
+        lines.append(f"  {counted(sum(one['left_out'] for one in others), 'call')} of other tools")
     return lines
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _format_of_rows(report: Report) -> str:

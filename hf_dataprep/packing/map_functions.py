@@ -142,6 +142,9 @@ class ChatPacker:
     `overflow="skip"` allows just those that are too long. It shuffles only if you pass `shuffle`. `source_rows` are
     positions in the batch, or row numbers with `with_indices=True`.
 
+    `.map` cannot see that a picture has changed. So with a tokenizer that takes pictures, it reuses no cached results
+    of this function or of `ChatEncoder`, unless you pass `media=False`.
+
     Example:
         packs = chats.map(hd.ChatPacker(tokenizer, max_length=4096), batched=True, remove_columns=chats.column_names)
     """

@@ -1,7 +1,4 @@
-"""The options of `pack`, the builder and the `.map` functions, flat as users give them. It loads nothing slow.
-
-docs/pack.md, docs/templates.md and docs/media.md say more about each.
-"""
+"""The options of `pack`, the builder and the `.map` functions, flat as users give them. It loads nothing slow."""
 
 import json
 import os
@@ -62,7 +59,11 @@ class ChatOptions(Options):
     ] = None
     chat_template_kwargs: Annotated[
         Mapping[str, object] | str | None,
-        Option('Arguments for the template, such as {"enable_thinking": false}.', metavar="JSON", topic=CHATS),
+        Option(
+            'Arguments for the template, such as {"enable_thinking": false}. A column of this name overrides them.',
+            metavar="JSON",
+            topic=CHATS,
+        ),
     ] = None
     learn: Annotated[Learn, Option("Learn every answer, only the last, or all the text.", topic=CHATS)] = "answers"
     allowed_special: Annotated[
@@ -100,22 +101,38 @@ class ChatOptions(Options):
     allow_urls: Annotated[bool, Option("Fetch media that rows give by URL.", topic=MEDIA)] = False
     allow_outside_root: Annotated[bool, Option("Read media from any path.", topic=MEDIA)] = False
     max_pixels: Annotated[int, Option("Refuse larger pictures.", least=1, topic=MEDIA)] = 80_000_000
-    max_num_image: Annotated[int | None, Option("The most tiles in a pack.", least=1, topic=MEDIA)] = None
+    max_num_image: Annotated[
+        int | None, Option("The most tiles in a pack, or for Pixtral pictures.", least=1, topic=MEDIA)
+    ] = None
     max_num_frame: Annotated[int, Option("The most frames from a video.", least=1, most=2**16, topic=MEDIA)] = 8
     max_fps: Annotated[float, Option("The most frames from each second.", above=0, topic=MEDIA)] = 1.0
     folder_fps: Annotated[float, Option("The frame rate of a folder of frames.", above=0, topic=MEDIA)] = 1.0
 
-    process_type: Annotated[GridMethod, Option("How a grid is chosen.", topic=TILED)] = "anyres"
+    process_type: Annotated[
+        GridMethod, Option("anyres keeps a picture's shape, and dynamic stretches it to the nearest grid.", topic=TILED)
+    ] = "anyres"
     image_size: Annotated[int, Option("A tile's side, in pixels.", least=1, most=_MAX_SIDE, topic=TILED)] = 448
     image_token_length: Annotated[int, Option("A tile's context tokens.", least=1, most=2**14, topic=TILED)] = 256
     min_patch_grid: Annotated[int, Option("The smallest grid of tiles.", least=1, most=_MAX_GRID, topic=TILED)] = 1
     max_patch_grid: Annotated[int, Option("The largest grid of tiles.", least=1, most=_MAX_GRID, topic=TILED)] = 6
 
     image_patch_size: Annotated[
-        int | None, Option("A token's side, in pixels.", least=1, most=_MAX_SIDE, topic=PIXTRAL)
+        int | None,
+        Option(
+            "A token's side, in pixels: by default the tekken file's, or 16. Give 28 if 2×2 patches of 14 merge.",
+            least=1,
+            most=_MAX_SIDE,
+            topic=PIXTRAL,
+        ),
     ] = None
     max_image_size: Annotated[
-        int | None, Option("A picture's longest side, in pixels.", least=1, most=_MAX_SIDE, topic=PIXTRAL)
+        int | None,
+        Option(
+            "A picture's longest side, in pixels: by default the tekken file's, or 1024.",
+            least=1,
+            most=_MAX_SIDE,
+            topic=PIXTRAL,
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -150,7 +167,12 @@ class BatchPackingOptions(ChatOptions):
         Strategy, Option("Fill the packs, keep the order, or join all and cut it into full packs.", topic=PACKING)
     ] = "best_fit"
     group_by: Annotated[
-        str | None, Option("Keep this column's values in separate packs.", metavar="NAME", topic=PACKING)
+        str | None,
+        Option(
+            "Keep this column's values in separate packs. Without such a column, source is the file.",
+            metavar="NAME",
+            topic=PACKING,
+        ),
     ] = None
     shuffle: Annotated[bool | None, Option("Shuffle the packs. It is on for best_fit.", topic=PACKING)] = None
     seed: Seed = 0

@@ -17,7 +17,7 @@ def full_suite():
     only_in_full_suite("it compiles a hundred templates")
 
 
-def test_ids_and_labels_are_right_or_the_refusal_is_explained_and_the_docs_list_it():
+def test_ids_and_labels_are_right_or_the_refusal_is_explained_and_the_table_lists_it():
     outcomes = {name: stock.outcomes(name) for name in stock.STOCK}
     wrong = {
         (name, kind): one for name in outcomes for kind, one in outcomes[name].items() if one not in stock.EXPLAINED
@@ -27,7 +27,8 @@ def test_ids_and_labels_are_right_or_the_refusal_is_explained_and_the_docs_list_
     assert render_templates.table(outcomes) in render_templates.PAGE.read_text(encoding="utf-8")
 
 
-# docs/templates.md explains each kind.
+# A twin is TRL's copy of a template with generation tags. We learn what the model must generate, so neither what the
+# prompt supplies nor what follows the stop.
 ONLY_THE_TWIN_LEARNS = {
     "\n": "what follows the stop",
     "<|endoftext|>": "what follows the stop",
@@ -56,7 +57,7 @@ def differences(name, twin):
         yield [(ours, stock.tokenizer().decode([id for id, *_ in run])) for (ours, other), run in runs if ours != other]
 
 
-def test_labels_differ_from_the_masks_of_trl_s_twins_only_in_the_ways_that_the_docs_give():
+def test_labels_differ_from_the_masks_of_trl_s_twins_only_in_known_ways():
     compared = 0
     for name, twin in stock.TWINS.items():
         if "endgeneration" in stock.TEMPLATES[name]:

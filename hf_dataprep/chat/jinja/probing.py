@@ -1,4 +1,9 @@
-"""What a template takes and how it stops, found by rendering small chats, and a chat in the form that it takes."""
+"""What a template takes and how it stops, found by rendering small chats, and a chat in the form that it takes.
+
+A message is changed only if the template does not take it as it is: between text and typed parts, between arguments as
+JSON text and as an object, among the three ways to give a call no content, by giving a call an id, and from the role
+`developer` to `system`.
+"""
 
 import json
 import re
