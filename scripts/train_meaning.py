@@ -1,5 +1,8 @@
 """Train a tiny transformer on the meaning language, and plot its accuracy by depth.
 
+It is scored on held-out rows whose sequences it never saw. Training stops by the clock, so the figures depend on the
+machine. Points that rest on fewer than 200 tokens are not drawn.
+
 Usage: python scripts/train_meaning.py [--minutes 3] [--threads 1] [--out meaning-accuracy.png]
 """
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.meaning.map import MapLike, MeaningMap, as_map
 
@@ -93,6 +94,8 @@ def meaning_accuracy(
 ) -> Accuracy:
     """Accuracy `by_depth` and `by_position` among siblings. Labels of -100 are not scored.
 
+    The result also has the accuracy `overall`, and the counts `tokens_by_depth` and `tokens_by_position`.
+
     Args:
         predictions: For each row, ids [tokens] or logits [tokens, vocabulary]. They may be padded on the right.
         rows: A batch, a dataset or a list of rows, made with `ground_truth=True`.
@@ -120,7 +123,8 @@ def meaning_accuracy(
         scored = np.flatnonzero((targets.labels != _IGNORED_LABEL) & (targets.depths >= 0))
         if len(scored) > 0 and scored[-1] >= len(guesses):
             raise DataprepError(
-                f"Row {number:,} needs {scored[-1] + 1:,} predictions and has {len(guesses):,}. Give one a token."
+                f"Row {number:,} needs {counted(scored[-1] + 1, 'prediction')} and has {len(guesses):,}. "
+                "Give one a token."
             )
         correct = scored[guesses[scored] == targets.labels[scored]]
         accuracy.scored.update(targets.depths_and_positions(scored))

@@ -31,6 +31,9 @@ MeaningConfig.__module__ = __name__  # where pickle looks for it
 class MeaningBuilder(datasets.ArrowBasedBuilder):
     """The rows of `generate_meaning`, with the same options, as a `datasets` builder.
 
+    After `hd.register()`, `load_dataset("hf_dataprep.meaning", ...)` uses it, also with `streaming` or `num_proc`. The
+    cache is kept by the options and the version of the algorithm.
+
     Example:
         builder = hd.MeaningBuilder(size=1000, validation_share=0.1)
         builder.download_and_prepare()

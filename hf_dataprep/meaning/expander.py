@@ -22,7 +22,10 @@ _NOT_A_BATCH = "This function takes batches. Call .map(function, batched=True)."
 class ExpanderOptions(Options):
     meaning_map: Annotated[
         MapLike,
-        Option("A MeaningMap, the result of generate_meaning, an output folder or a Hub id.", role="artifact"),
+        Option(
+            "A MeaningMap, the result of generate_meaning, a MeaningDataset, an output folder or a Hub id.",
+            role="artifact",
+        ),
     ]
     _: KW_ONLY
     meaning_column: Annotated[str, Option("The column that holds the meanings.")] = "meaning"

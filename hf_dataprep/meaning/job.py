@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.meaning.map import MAP_FILE, MeaningMap, write_map
@@ -77,7 +78,15 @@ class SpelledTables(Tables):
 
 
 class GeneratedMeaning(DatasetResult):
-    """`dataset` is the train split, and `map` the `MeaningMap`."""
+    """`dataset` is the train split. With a validation split, the report has `validation_rows_in_train`.
+
+    The folder has the map as `meaning_map.safetensors`, in which the children of meaning i are
+    `children[offsets[i]:offsets[i + 1]]`. Its metadata entry `meaning_map` is JSON, with `format_version`, the map's
+    options and a digest.
+
+    Attributes:
+        map: The `MeaningMap`.
+    """
 
     map: MeaningMap
 
@@ -115,10 +124,12 @@ class GeneratedMeaning(DatasetResult):
     def __str__(self) -> str:
         lines = [super().__str__()]
         for name, split in self.report["splits"].items():
-            lines.append(f"{name}: {split['rows']:,} rows, {split['tokens']:,} tokens")
+            lines.append(f"{name}: {counted(split['rows'], 'row')}, {counted(split['tokens'], 'token')}")
         leaks = self.report.get("validation_rows_in_train")
         if leaks:
-            lines.append(f"{leaks:,} validation rows have a sequence that is also in train")
+            lines.append(
+                f"{counted(leaks, 'validation row has', 'validation rows have')} a sequence that is also in train"
+            )
         return "\n".join(lines)
 
 
@@ -135,6 +146,8 @@ def _readable_example(meaning_map: MeaningMap, meanings: NDArray[np.int64]) -> i
 @takes(GenerateOptions)
 def generate_meaning(options: GenerateOptions) -> GeneratedMeaning:
     """Draw `size` meanings from `start` up to `end`, out of a map of `end` meanings, and spell each as a row.
+
+    Draws are with replacement, so rows repeat. Workers do not change the rows, and no global random state is touched.
 
     Example:
         hd.generate_meaning(size=1000, ground_truth=True, validation_share=0.05).save("meaning")

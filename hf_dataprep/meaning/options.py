@@ -22,7 +22,7 @@ _MAX_MEANINGS = 2**31  # children are int32
 _MAX_SUBITEM = 2**15 - 1  # positions among siblings are int16
 _BYTES_PER_DRAW = 64  # the meaning, its length, and the sorting that a split does
 
-VocabSize = Annotated[int, Option("Meanings below this are tokens.", least=1)]
+VocabSize = Annotated[int, Option("Meanings below this are tokens. Token 0 is part of no other meaning.", least=1)]
 MaxSubitem = Annotated[int, Option("The most children that a meaning has.", least=2, most=_MAX_SUBITEM)]
 Seed = Annotated[int, Option("The same seed gives the same result.", least=0, most=MAX_SEED)]
 GroundTruth = Annotated[bool, Option("Add each token's depth, sibling position and ancestors.")]
@@ -54,7 +54,14 @@ def _memory_limit() -> int | None:
 class MapOptions(Options):
     """What decides a map."""
 
-    num_meanings: Annotated[int, Option("How many meanings there are, tokens included.", least=1, most=2**63)] = 1048576
+    num_meanings: Annotated[
+        int,
+        Option(
+            "How many meanings there are, tokens included. Each takes about 18 + 2 × `max_subitem` bytes.",
+            least=1,
+            most=2**63,
+        ),
+    ] = 1048576
     vocab_size: VocabSize = 4096
     max_subitem: MaxSubitem = 10
     seed: Seed = 42
@@ -77,7 +84,9 @@ class DrawOptions(Options):
     _: KW_ONLY
     vocab_size: VocabSize = MapOptions.vocab_size
     max_subitem: MaxSubitem = MapOptions.max_subitem
-    min_seq_len: Annotated[int, Option("Leave out shorter sequences, and count them.", least=0)] = 2
+    min_seq_len: Annotated[
+        int, Option("Leave out shorter sequences, and count them. A few meanings are empty.", least=0)
+    ] = 2
     ground_truth: GroundTruth = False
 
     def __post_init__(self) -> None:
@@ -99,7 +108,13 @@ class DatasetOptions(DrawOptions):
     """What decides the rows of each split."""
 
     validation_share: Annotated[float, Option("Put this share in a validation split.", least=0, most=1)] = 0.0
-    disjoint: Annotated[bool, Option("Let the splits share no sequence. Otherwise validation is the last rows.")] = True
+    disjoint: Annotated[
+        bool,
+        Option(
+            "Let the splits share no sequence, which makes the share approximate. Otherwise validation is the last "
+            "rows."
+        ),
+    ] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.meaning.map import MeaningMap
 from hf_dataprep.meaning.options import DatasetOptions, DrawOptions
@@ -66,8 +67,8 @@ def named_splits(
     for name, split in splits.items():
         if len(split) == 0:
             raise DataprepError(
-                f"`validation_share={options.validation_share}` leaves none of the {len(meanings):,} rows for {name}. "
-                "Change it, or draw more different sequences (`size`, `start`, `end`)."
+                f"`validation_share={options.validation_share}` leaves none of {counted(len(meanings), 'row')} "
+                f"for {name}. Change it, or draw more different sequences (`size`, `start`, `end`)."
             )
     return splits
 

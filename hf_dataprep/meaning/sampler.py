@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hf_dataprep.core.options import Option, Options, init_takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, check_whole
 from hf_dataprep.meaning.options import MAX_SEED
 
@@ -42,7 +43,12 @@ class SamplerOptions(Options):
         ),
     ] = None
     _: KW_ONLY
-    num_replicas: Annotated[int, Option("How many ranks there are. Each gets as many batches.", least=1)] = 1
+    num_replicas: Annotated[
+        int,
+        Option(
+            "How many ranks there are. Each gets as many batches. Leave it if Accelerate shards the loader.", least=1
+        ),
+    ] = 1
     rank: Annotated[int, Option("Which of them this is, from 0.", least=0)] = 0
 
     def __post_init__(self) -> None:
@@ -77,7 +83,8 @@ class EqualLengthBatchSampler:
         if len(self) == 0:
             raise DataprepError(
                 f"`batch_size={self.batch_size}` leaves too few full batches for `num_replicas={self.num_replicas}`: "
-                f"at most {self._group_sizes.max():,} rows share a length. Lower it, or leave `drop_last` off."
+                f"no length has more than {counted(self._group_sizes.max(), 'row')}. "
+                "Lower it, or leave `drop_last` off."
             )
 
     def __len__(self) -> int:

@@ -103,7 +103,7 @@ class BulkEncoder:
         return dict(self._tokenizer.get_vocab())
 
     def encode_lists(self, texts: Sequence[str]) -> list[list[int]]:
-        """For callers that have no workers of their own. Saved tokenizers call this: keep its signature."""
+        """For callers that have no workers of their own."""
         batches = _in_batches(texts)
         threads = min(len(batches), Runner.choose(None).threads)
         lists: list[list[int]] = []

@@ -113,12 +113,16 @@ def read_spec(
     raise DataprepError(f"{path} is not a byte-level BPE tokenizer.")
 
 
-def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int]) -> Spec:
-    shared_ids = set(special_tokens.values()) & set(ranks.values())
+def check_special_ids(ranks: Ranks, special_tokens: Mapping[str, int]) -> None:
+    shared_ids = set(special_tokens.values()).intersection(ranks.values())
     if shared_ids:
         raise DataprepError(
             f"The id {min(shared_ids)} belongs to both a rank and a special token. Renumber the latter."
         )
+
+
+def spec_from_ranks(ranks: Ranks, pattern: str, special_tokens: Mapping[str, int]) -> Spec:
+    check_special_ids(ranks, special_tokens)
     merges, unreachable = implied_merges(ranks)
     vocabulary = {token: ranks[token] for token in _by_rank(ranks)}
     return build_spec(vocabulary, merges, patterns.resolve(pattern), special_tokens, ignore_merges=bool(unreachable))

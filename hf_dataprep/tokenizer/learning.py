@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import progress_bar
 from hf_dataprep.remote.spec import BYTE_TOKENS, Spec, build_spec, unspell
 from hf_dataprep.tokenizer.arrays import Bounds, Bytes, Int32s, Int64s
@@ -133,7 +134,7 @@ def learn_spec(data: TrainingData, options: TrainOptions) -> Learned:
         )
     if data.pruned.chunks:
         logger.warning(
-            f"Dropped {data.pruned.chunks:,} rare chunks to stay under `memory_limit={options.memory_limit}`."
+            f"Dropped {counted(data.pruned.chunks, 'rare chunk')} to stay under `memory_limit={options.memory_limit}`."
         )
 
     return Learned(

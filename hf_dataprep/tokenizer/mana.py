@@ -36,6 +36,8 @@ class _BulkBackend(Backend):
 class ManaTokenizer(plain.ManaTokenizer):
     """Get one from `hd.train_tokenizer`, `from_pretrained` or `from_file`.
 
+    `AutoTokenizer` never gives this class, since a folder names transformers' own in order to open without remote code.
+
     Every encoding method takes `allowed_special`: "all" (the default) reads special tokens in the text, "none" reads
     them as plain text, "none_raise" refuses them, and a set reads just those.
 
@@ -54,11 +56,20 @@ class ManaTokenizer(plain.ManaTokenizer):
         pattern: str | None = None,
         special_tokens: Mapping[str, int] | None = None,
     ) -> Self:
-        """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern and special ids."""
+        """Import a `tokenizer.json`, a `.model` file, or a rank file with its pattern and special ids.
+
+        A `.model` file is that of minbpe or BatchBPE, and a rank file is tiktoken's. The ranks of GPT-2, `p50k_base`,
+        `cl100k_base`, `o200k_base`, Llama 3, Llama 4 and Qwen are known by their content, and need no `pattern`. A
+        token in either file may have 4,096 bytes.
+        """
         return cls(spec=read_spec(file, pattern, special_tokens))
 
     def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a `.json`, `.tiktoken` or `.model` file, or say why that format cannot give the same ids."""
+        """Write a `.json`, `.tiktoken` or `.model` file, or say why that format cannot give the same ids.
+
+        Only `.json` can hold every tokenizer. A `.tiktoken` file keeps neither the pattern nor the special tokens, and
+        tiktoken may cut text differently at letters that are newer than its Unicode data.
+        """
         return Path(write_spec(self.spec, file, overwrite))
 
     def train_new_from_iterator(

@@ -113,12 +113,17 @@ class TrainOptions(TextOptions):
     ] = None
     memory_limit: Annotated[
         int | float | str | None,
-        Option("Such as 4GB. The rarest chunks are dropped to stay under it.", metavar="SIZE"),
+        Option(
+            "Such as 4GB, beyond what the imports take. The rarest chunks are dropped to stay under it, and there is "
+            "at most a worker for each 400 MB.",
+            metavar="SIZE",
+        ),
     ] = None
     held_out: Annotated[
         Data | float | None,
         Option(
-            "Text to measure the result on. In Python, also a share of the data to keep out of training.",
+            "Text to measure the result on, in place of the first 500 kB of the training text. In Python, also a share "
+            "of the data to keep out of training.",
             role="data",
             topic=MEASURING,
         ),

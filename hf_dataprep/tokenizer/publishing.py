@@ -10,7 +10,7 @@ import xxhash
 from hf_dataprep.io.guard import write_json
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.results import Result
-from hf_dataprep.publish.cards import typical_words
+from hf_dataprep.publish.cards import typical_words, write_model_card
 from hf_dataprep.publish.reports import Report, bare_report, stated_origin
 from hf_dataprep.remote.spec import LOADING_CONFIG, Spec, copy_tokenizer_code, portable_config, unspell, usual_settings
 
@@ -49,9 +49,7 @@ def example_words(spec: Spec, **options: int) -> str:
     return typical_words((unspell(token).decode(errors="replace") for token in spec["model"]["vocab"]), **options)
 
 
-def write_card(folder: Path, report: Report, spec: Spec) -> None:
-    from hf_dataprep.publish.cards import write_model_card
-
+def write_card(folder: Path, report: Report) -> None:
     write_model_card(folder, "tokenizer/tokenizer.md.jinja", report, ["tokenizer", "bpe", "mana"])
 
 
@@ -70,7 +68,7 @@ class TokenizerArtifact(Result):
             save_mana(self._tokenizer.spec, draft.path)
         else:
             self._tokenizer.save_pretrained(draft.path)
-        write_card(draft.path, self.report, self._tokenizer.spec)
+        write_card(draft.path, self.report)
 
     def _has_usual_settings(self) -> bool:
         usual = type(self._tokenizer)(spec=self._tokenizer.spec)

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.core.options import takes
+from hf_dataprep.core.wording import counted
 from hf_dataprep.io.inputs import is_dataset
-from hf_dataprep.io.location import Location, PathOrUrl
+from hf_dataprep.io.location import Location, PathOrUrl, as_path_or_url
 from hf_dataprep.io.source import Data
 from hf_dataprep.io.writing import Draft, finished_file
 from hf_dataprep.pipeline.results import Result, records_history
@@ -24,7 +25,8 @@ from hf_dataprep.remote.spec import Spec
 from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.bulk import as_lists
 from hf_dataprep.tokenizer.chunk_table import ChunkTable
-from hf_dataprep.tokenizer.counting import count_chunks, count_table_rows, first_texts, write_counts
+from hf_dataprep.tokenizer.count_tables import count_table_rows, write_counts
+from hf_dataprep.tokenizer.counting import count_chunks, first_texts
 from hf_dataprep.tokenizer.fast_encoder import ChunkEncoder
 from hf_dataprep.tokenizer.learning import learn_spec
 from hf_dataprep.tokenizer.loading import tokenizer_name
@@ -65,22 +67,26 @@ class TrainedTokenizer(Result):
     def save_counts(self, file: PathOrUrl, overwrite: bool = False) -> Path | str:
         """Write the chunk counts, from before `freq_cutoff`, as a CSV file that can be trained on again.
 
+        Its columns are `text_chunk_v2`, in which each chunk is a JSON string, and `count`. The last row holds the
+        pattern. A table of your own may have plain chunks in a column `text_chunk`.
+
         Returns the file as a `Path`, or the URL that it was given.
         """
         with finished_file(file, overwrite, self._inputs) as draft:
             write_counts(draft, self._chunks, self._pattern)
-        return str(file) if "://" in str(file) else Path(file)
+        return as_path_or_url(file)
 
     def _write(self, draft: Draft) -> None:
         save_mana(self.spec, draft.path)
-        write_card(draft.path, self.report, self.spec)
+        write_card(draft.path, self.report)
 
     def _languages(self) -> list[str]:
         return detect_languages(example_words(self.spec, count=WORDS_TO_DETECT_BY))
 
     def __str__(self) -> str:
         report = self.report
-        lines = [super().__str__(), f"{report['vocab_size']:,} entries from {report['chunks']['distinct']:,} chunks"]
+        chunks = counted(report["chunks"]["distinct"], "chunk")
+        lines = [super().__str__(), f"{report['vocab_size']:,} entries from {chunks}"]
         compression = report["compression"]
         if compression:
             for figures in compression["tokenizers"]:
@@ -95,6 +101,23 @@ class TrainedTokenizer(Result):
 @records_history(text_from=["data"])
 def train_tokenizer(options: TrainOptions) -> TrainedTokenizer:
     """Train a Mana tokenizer on a source, a dict of chunk counts, or a saved count table.
+
+    The text is cut into chunks by the `pattern`, and no merge reaches across two chunks.
+
+    | Pattern | Its chunks |
+    |---|---|
+    | `gpt4` | Those of GPT-4: words, up to three digits, punctuation, and white space |
+    | `persian` | The same, but a word runs on through combining marks and the zero-width joiners |
+    | `qwen` | Those of `gpt4`, but each digit is a chunk |
+    | `gpt2` | Those of GPT-2 |
+    | A regex | Its matches, and the text between them |
+
+    Your own regex is slower, and is stopped if it needs over 10 seconds for a million characters. It is refused if the
+    `regex` module and `tokenizers` would read it differently. The distinct chunks may hold 700 MB.
+
+    Ids 0 to 255 are the bytes. Any stop words come next, then the merges, and last the special tokens. The four default
+    special tokens bring a chat template. Of your own, those with usual names such as `<s>` and `</s>` start and end a
+    text. Otherwise the first is the end token.
 
     Example:
         trained = hd.train_tokenizer("persian/*.jsonl", 32768, held_out=0.01, compare=["openai-community/gpt2"])

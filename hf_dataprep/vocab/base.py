@@ -26,6 +26,7 @@ from hf_dataprep.remote.spec import (
 from hf_dataprep.tokenizer import patterns
 from hf_dataprep.tokenizer.formats import (
     KnownRanks,
+    check_special_ids,
     format_ranks,
     pattern_of_ranks,
     read_ranks,
@@ -191,12 +192,8 @@ def open_ranks(
     }
     if not all(bytes([byte]) in ranks for byte in range(256)):
         raise DataprepError(f"{name} lacks some of the 256 single bytes. Give the whole vocabulary.")
+    check_special_ids(ranks, added)
     rank_ids = np.fromiter(ranks.values(), np.int64, len(ranks))
-    shared_ids = rank_ids[np.isin(rank_ids, list(added.values()))]
-    if len(shared_ids):
-        raise DataprepError(
-            f"The id {shared_ids.min()} belongs to both a rank and a special token. Renumber the latter."
-        )
     highest_id = max([int(rank_ids.max()), *added.values()])
     if highest_id >= MAX_ID:
         raise DataprepError(f"{name} has the rank {highest_id}, and ids must stay below {MAX_ID:,}. Renumber it.")

@@ -18,8 +18,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_dataprep.core.workers import Progress, progress_bar
 from hf_dataprep.errors import DataprepError, first_line
-from hf_dataprep.model.losses import Ids, context_length, count_tokens, encode_windows, running, sees_ahead, window_bits
+from hf_dataprep.model.losses import Ids, count_tokens, encode_windows, sees_ahead, window_bits
 from hf_dataprep.model.resizing import SubTokenIds, has_tied_head
+from hf_dataprep.model.running import context_length, running
 from hf_dataprep.model.windows import Window, sample_windows, windows_of
 from hf_dataprep.pipeline.corpus import Corpus
 from hf_dataprep.vocab.options import CannotCalibrate

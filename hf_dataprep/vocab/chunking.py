@@ -24,10 +24,6 @@ from hf_dataprep.tokenizer.splitting import split_texts
 
 SPACE_MARK = "▁".encode()  # how SentencePiece spells a space
 
-# Llama 3 spells GPT-4's pattern in another way that cuts in the same places, so the same kernel serves it.
-_GPT4_PATTERN = patterns.PATTERNS["gpt4"]
-_LLAMA3_PATTERN = _GPT4_PATTERN.replace(r"\s*[\r\n]", r"\s*[\r\n]+")
-
 
 class CountedText(NamedTuple):
     """No merge crosses a chunk, so this is enough to count a text's tokens under any extension."""
@@ -50,7 +46,7 @@ class Chunker:
 
     def split(self, texts: Sequence[str]) -> list[list[bytes]]:
         """Each text's chunks."""
-        found = split_texts(*text_buffers(text_array(texts)), self._kernel_pattern)
+        found = split_texts(*text_buffers(text_array(texts)), self.pattern)
         chunks = unflatten(found.data, found.bounds)
         return [chunks[start:end] for start, end in pairwise(found.firsts.tolist())]
 
@@ -59,18 +55,14 @@ class Chunker:
         if self._added_token_pattern:
             ordinary = pc.split_pattern_regex(texts, self._added_token_pattern).flatten()
         data, bounds = self._cut_all(ordinary)
-        table = ChunkTable(min(len(bounds) // 8, 1 << 17))  # a guess at how many are distinct; the table can grow
+        table = ChunkTable.for_text(len(bounds))
         table.add(data, bounds)
         return CountedText(table.compact(), added_tokens=len(ordinary) - len(texts))
 
     def _cut_all(self, texts: pa.Array) -> tuple[Bytes, Bounds]:
         """The chunks of all the texts, end to end."""
-        found = split_texts(*text_buffers(texts), self._kernel_pattern)
+        found = split_texts(*text_buffers(texts), self.pattern)
         return found.data, found.bounds
-
-    @property
-    def _kernel_pattern(self) -> str:
-        return _GPT4_PATTERN if self.pattern == _LLAMA3_PATTERN else self.pattern
 
     @cached_property
     def _added_token_pattern(self) -> str:
@@ -104,7 +96,7 @@ class PipelineChunker(Chunker):
         return [self._split_one(text) for text in texts]
 
     def _cut_all(self, texts: pa.Array) -> tuple[Bytes, Bounds]:
-        if self._kernel_pattern in patterns.NAMES:
+        if self.pattern in patterns.KERNEL_RULES:
             if self._normalizer is not None:
                 texts = text_array([self._normalize(text) for text in texts.to_pylist()])
             return super()._cut_all(texts)

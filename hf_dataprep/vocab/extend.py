@@ -53,7 +53,21 @@ def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
 
     In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or the result of `train_tokenizer` or
-    `extend_vocab`; it is not changed. `words` may also be a dict of frequencies, a list or a table.
+    `extend_vocab`; it is not changed. An extended tokenizer can be extended again.
+
+    New ids start above every token and special token. The ids of any gap get tokens such as `<unused 50257>`, so that
+    `len(tokenizer)` is the size that a model needs. A SentencePiece-style base first gets tokens for the characters
+    that it lacks, where those save enough, and they count among `new_tokens`.
+
+    A word list has `word<TAB>frequency` on each line. Commas, semicolons, bars or spaces can stand in for the tab, and
+    a missing frequency is 1. Under a header with titles such as `word` and `count`, the columns may be in any order. A
+    JSON file, or `words` in Python, is a dict of frequencies or a list. Any other table needs a `word` column. Words
+    are normalised to NFC, and may have 1,024 bytes. The report's `skipped_rows` lists each word that was left out, with
+    its `reason`.
+
+    transformers drops some rules of a base's `tokenizer.json` on loading, such as SmolLM2's for digits. The saved
+    folder keeps both the class and the file's rules, so each program cuts text as it did for the base. To follow the
+    file's rules everywhere, give that file as the base.
 
     Example:
         extended = hd.extend_vocab("openai-community/gpt2", corpus="persian.jsonl", new_tokens=4000, resize_model=True)

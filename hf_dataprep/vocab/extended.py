@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, check_choice, check_whole
-from hf_dataprep.io.location import PathOrUrl
+from hf_dataprep.io.location import PathOrUrl, as_path_or_url
 from hf_dataprep.io.source import Data
 from hf_dataprep.io.writing import finished_file
 from hf_dataprep.model.options import Weights
@@ -42,13 +43,28 @@ _WORDS_SHOWN = 5
 
 
 class ExtendedTokenizer(ChangedTokenizer):
-    """`new_tokens` maps each new token's bytes to its id. `model` is the resized model that `save` writes, if any.
+    """The report measures `held_out`, or else the corpus, or else the words weighted by their frequencies.
 
-    `calibration` has the figures of the last `resize`, if that calibrated.
+    | Key | Holds |
+    |---|---|
+    | `savings` | That text's `tokens_before` and `tokens_after`, and the `share_saved` |
+    | `savings.curve` | Its tokens with only the first n new tokens, in 40 steps. The card plots it |
+    | `savings.unused_tokens` | New tokens that never appear in it, including steps towards longer ones |
+    | `control` | The share of the control's tokens that lie in a changed word, and in Python some `examples` |
+    | `advice.is_worthwhile` | Whether it saves 10% or more. It is null for a word list without `held_out` |
+    | `advice.enough` | The first point of the curve that has 90% of the saving |
+    | `advice.tokens_with_arabic_letters` | How many new tokens have an Arabic yeh or kaf |
+    | `advice.notes` | The advice as it is printed |
+    | `model.calibration` | The same as `calibration` below |
 
-    Example:
-        extended = hd.extend_vocab("openai-community/gpt2", words={" cardiomyopathy": 10})
-        extended.tokenizer.tokenize(" cardiomyopathy")
+    For a base of ranks, the folder is a Mana tokenizer with three more files. `new.tiktoken` has the new ranks,
+    `extended.tiktoken` has all of them, and `tiktoken_config.json` has the `pattern` and the `special_tokens`.
+
+    Attributes:
+        new_tokens: Each new token's bytes, with its id.
+        model: The resized model that `save` writes, if any.
+        calibration: The last calibration's bits a byte on `held_out` and `control` text. Its `strength` is the share of
+            the fitted change that was kept, which is 0 if the means were as good.
     """
 
     new_tokens: dict[bytes, int]
@@ -77,7 +93,7 @@ class ExtendedTokenizer(ChangedTokenizer):
         raise_if_faulty(rank_fault(base.segmenter.ids | self.new_tokens, base, self._extension, self._words))
         with finished_file(file, overwrite, self._inputs) as draft:
             draft.write_bytes(format_ranks(self.new_tokens))
-        return str(file) if "://" in str(file) else Path(file)
+        return as_path_or_url(file)
 
     def resize(
         self,
@@ -93,7 +109,9 @@ class ExtendedTokenizer(ChangedTokenizer):
 
         Old rows do not change, and no matrix shrinks. A new row starts as the mean of the rows of the sub-tokens that
         its token replaces. For a causal model it is then fitted to `calibration_text`, which is the corpus by default.
-        That takes minutes on a CPU. `init="mean"` leaves it out, and `init="calibrated"` insists on it.
+        That takes minutes on a CPU. `init="mean"` leaves it out, and `init="calibrated"` insists on it. A head's
+        bias, and any other table with a row for each token, keep their means. After two extensions, resize with each
+        of them in turn.
 
         Example:
             model = extended.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
@@ -180,9 +198,9 @@ class ExtendedTokenizer(ChangedTokenizer):
         lines = [
             super().__str__(),
             *(f"  {row['place']}: left out {row['word']!r}: {row['reason']}" for row in words[:_WORDS_SHOWN]),
-            f"{self.report['new_tokens']:,} new tokens from id {self.report['start_id']}",
+            f"{counted(self.report['new_tokens'], 'new token')} from id {self.report['start_id']}",
             f"{savings['text']}: {savings['tokens_before']:,} tokens before, {savings['tokens_after']:,} after; "
-            f"{len(savings['unused_tokens']):,} new tokens never used",
+            f"{counted(len(savings['unused_tokens']), 'new token')} never used",
             f"{control['text']}: {control['share_changed']:.2%} tokenized differently",
             *self.report["advice"]["notes"],
         ]

@@ -10,7 +10,7 @@ from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.source import Data, Source
 from hf_dataprep.pipeline.options import TextOptions, named_locations
-from hf_dataprep.tokenizer.options import TokenizerLike
+from hf_dataprep.tokenizer.options import MAX_ID, MEASURING, TokenizerLike
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -22,7 +22,6 @@ WordSource: TypeAlias = str | os.PathLike[str] | Source | Mapping[str, int] | It
 _FROM_WORDS = "From a word list"
 _FROM_CORPUS = "From a corpus"
 _KEEPING = "What to keep"
-_MEASURING = "Measuring"
 _MODEL = "The model"
 RANK_FILES = "Rank files"
 
@@ -61,7 +60,7 @@ class ExtendOptions(TextOptions):
     corpus: Annotated[Data | None, Option("Text to continue BPE training on.", role="data", topic=_FROM_CORPUS)] = None
     new_tokens: Annotated[
         int | None,
-        Option("How many tokens to learn from the corpus.", least=1, most=2**24, topic=_FROM_CORPUS),
+        Option("How many tokens to learn from the corpus.", least=1, most=MAX_ID, topic=_FROM_CORPUS),
     ] = None
     start_id: Annotated[int | None, Option(START_ID_HELP, least=0)] = None
     leading_space: LeadingSpace = False
@@ -71,21 +70,33 @@ class ExtendOptions(TextOptions):
     ] = None
     split_digits: Annotated[
         bool | None,
-        Option("Learn no token that joins a digit to anything. The default follows the base.", topic=_FROM_CORPUS),
+        Option(
+            "Learn no token that joins a digit to anything. It is on if none of the base's merges holds a digit, and "
+            "it has 10,000 or more.",
+            topic=_FROM_CORPUS,
+        ),
     ] = None
     fold_arabic_letters: Annotated[
-        bool, Option("For Persian: learn as if Arabic yeh and kaf were the Persian letters.", topic=_FROM_CORPUS)
+        bool,
+        Option(
+            "For Persian: learn as if Arabic yeh and kaf were the Persian letters. The tokenizer does not fold "
+            "them, so fold your own text too.",
+            topic=_FROM_CORPUS,
+        ),
     ] = False
     pattern: Pattern = None
     special_tokens: _SpecialTokens = None
     held_out: Annotated[
         Data | None,
-        Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=_MEASURING),
+        Option("Text to measure the savings on, in place of the corpus or the words.", role="data", topic=MEASURING),
     ] = None
     control: Annotated[
         Data | None,
         Option(
-            "Text that should not change. The default is Python's manual and some code.", role="data", topic=_MEASURING
+            "Text that should not change, and on which calibration keeps the new tokens unlikely. The default is a "
+            "page of everyday English, Python's manual and some code.",
+            role="data",
+            topic=MEASURING,
         ),
     ] = None
     resize_model: Annotated[
@@ -107,7 +118,12 @@ class ExtendOptions(TextOptions):
         Data | None, Option("Text to fit the new rows to. The default is the corpus.", role="data", topic=_MODEL)
     ] = None
     calibration_tokens: Annotated[
-        int, Option("How many tokens of it the model reads.", least=FEWEST_CALIBRATION_TOKENS, topic=_MODEL)
+        int,
+        Option(
+            "How many tokens of it the model reads. The time grows with this.",
+            least=FEWEST_CALIBRATION_TOKENS,
+            topic=_MODEL,
+        ),
     ] = CALIBRATION_TOKENS
     device: Device = None
 
@@ -162,11 +178,11 @@ class PruneOptions(TextOptions):
     pattern: Pattern = None
     special_tokens: _SpecialTokens = None
     held_out: Annotated[
-        Data | None, Option("Text to measure the cost on, in place of the corpus.", role="data", topic=_MEASURING)
+        Data | None, Option("Text to measure the cost on, in place of the corpus.", role="data", topic=MEASURING)
     ] = None
     control: Annotated[
         Data | None,
-        Option("Other text to measure it on. The default is English and code.", role="data", topic=_MEASURING),
+        Option("Other text to measure it on. The default is English and code.", role="data", topic=MEASURING),
     ] = None
     resize_model: Annotated[
         _ModelToResize,

@@ -39,11 +39,19 @@ class Cost(TypedDict):
 
 
 class PrunedTokenizer(ChangedTokenizer):
-    """`id_map` takes each kept token's old id to its new one. `model` is the shrunk model that `save` writes, if any.
+    """The kept tokens are numbered from 0 in their old order. `old_ids` in `id_map.json` lists the old id of each.
 
-    Example:
-        pruned = hd.prune_vocab("openai-community/gpt2", "corpus.jsonl", 30_000)
-        pruned.id_map[50256] == pruned.tokenizer.eos_token_id
+    | Report key | Holds |
+    |---|---|
+    | `cost` | The tokens in `held_out`, before and after. Without it the corpus is used, which understates the cost |
+    | `control` | The same for the `control` text |
+    | `removed` | How many tokens were removed, and how many of those the corpus used |
+    | `added_tokens` | The new id of each special or other added token |
+    | `model` | The number of parameters before and after, with `resize_model` |
+
+    Attributes:
+        id_map: Each kept token's old id, with its new one.
+        model: The shrunk model that `save` writes, if any.
     """
 
     id_map: dict[int, int]
@@ -57,7 +65,8 @@ class PrunedTokenizer(ChangedTokenizer):
     def resize(self, model: "PreTrainedModel") -> "PreTrainedModel":
         """Remove the rows of the pruned tokens from the base's model, in place, and return it.
 
-        Kept tokens keep their logits, and the ids in its configs are renumbered.
+        Kept tokens keep their logits, and the ids in its configs are renumbered. Padding rows go too. If a config
+        names a token that was pruned, this refuses, and gives the id for `keep_ids`. `resize_model` keeps such tokens.
 
         Example:
             model = pruned.resize(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"))
@@ -119,6 +128,8 @@ def prune_vocab(options: PruneOptions) -> PrunedTokenizer:
     """Shrink a BPE tokenizer to the `vocab_size` tokens that a corpus needs most. Any text still makes a round trip.
 
     In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or another job's result; it is not changed.
+    The bytes, the added tokens and the tokens that are put around a text always stay. In a SentencePiece-style base, so
+    do `▁`, the ASCII characters, and characters that have no byte fallback.
 
     Example:
         pruned = hd.prune_vocab("distilbert/distilgpt2", "corpus.jsonl", 30_000, resize_model=True)

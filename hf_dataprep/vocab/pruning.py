@@ -22,7 +22,7 @@ import numpy as np
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
-from hf_dataprep.model.files import IdMap, renumbered_settings
+from hf_dataprep.model.config_ids import IdMap, renumbered_settings
 from hf_dataprep.remote.spec import Spec, merges_of
 from hf_dataprep.tokenizer.arrays import Bounds, Bytes, flatten
 from hf_dataprep.tokenizer.formats import segment

@@ -7,6 +7,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.core.wording import counted
 from hf_dataprep.tokenizer.chunk_table import Counts
 from hf_dataprep.vocab.chunking import CountedText
 from hf_dataprep.vocab.segmenting import Extension, Segmented, Segmenter
@@ -187,8 +188,8 @@ def advise(tokens: Sequence[bytes], savings: Savings, *, is_from_corpus: bool, i
     is_mostly_persian = _count_holding(_PERSIAN_FORMS.values(), tokens) > arabic
     if is_from_corpus and is_mostly_persian and arabic >= _MANY_ARABIC_FORMS * len(tokens):
         notes.append(
-            f"{arabic:,} new tokens hold an Arabic yeh or kaf. If the text is Persian, and you will write those as "
-            "the Persian letters, `fold_arabic_letters=True` spends no tokens on them."
+            f"{counted(arabic, 'new token holds', 'new tokens hold')} an Arabic yeh or kaf. If the text is Persian, "
+            "and you will write those as the Persian letters, `fold_arabic_letters=True` spends no tokens on them."
         )
     return Advice(is_worthwhile=is_worthwhile, enough=enough, tokens_with_arabic_letters=arabic, notes=notes)
 

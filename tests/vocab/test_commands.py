@@ -5,6 +5,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from transformers import AutoTokenizer
 
 import hf_dataprep as hd
 from hf_dataprep.cli.command import run_command
@@ -14,7 +15,7 @@ from hf_dataprep.tokenizer.formats import format_ranks
 from tests.reference import extend as reference
 from tests.support import bases
 from tests.support.files import folder_bytes, write_rows
-from tests.support.processes import assert_clean_error, cli, python
+from tests.support.processes import assert_clean_error, cli, command, python
 from tests.support.tokenizers import tiny_mistral
 
 
@@ -45,6 +46,14 @@ def test_one_folder_holds_the_tokenizer_and_the_model_and_its_card_runs_without_
     found = python(code + "print([len(tokenizer), model.config.vocab_size])", tmp_path, without=["hf_dataprep"])
     assert found == [308, 308]
     assert (tmp_path / "out" / "savings.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_leading_space_adds_both_forms_of_a_word(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bases.qwen2().save_pretrained("base")
+    (tmp_path / "words.tsv").write_text("Shiraz\t5\n")
+    command("extend-vocab base --words words.tsv --leading-space --out out")
+    assert AutoTokenizer.from_pretrained("out").tokenize("Shiraz Shiraz") == ["Shiraz", "ĠShiraz"]
 
 
 def test_special_tokens_of_a_rank_file(tmp_path):

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 import hf_dataprep as hd
 from hf_dataprep.remote.spec import unspell
 from hf_dataprep.tokenizer.loading import load_tokenizer
-from hf_dataprep.tokenizer.patterns import PATTERNS
+from hf_dataprep.tokenizer.patterns import PATTERNS, PROBES
 from hf_dataprep.vocab import segmenting
 from tests.reference import extend as reference
 from tests.support import bases
 from tests.support.bases import count_tokens, encode
 from tests.support.files import corpus_rows, folder_bytes, read_rows, shared, write_rows
-from tests.support.tokenizers import AWKWARD, from_hub, mistral
+from tests.support.tokenizers import AWKWARD, EVERY_PATTERN, from_hub, mistral
 
 
 @pytest.mark.parametrize("make", [bases.gpt2, bases.qwen2, bases.llama3, bases.smol])
@@ -52,6 +52,15 @@ def test_each_point_of_the_curve_is_what_a_smaller_extension_gives(make):
         assert point["tokens"] == savings(point["new_tokens"])["tokens_after"]
 
 
+@EVERY_PATTERN
+def test_the_saving_is_what_the_tokenizers_give_under_every_known_pattern(pattern):
+    base, texts = bases.plain(pattern=pattern), [*bases.texts(5), *PROBES]
+    result = hd.extend_vocab(base, corpus=[{"text": text} for text in texts], new_tokens=80)
+    savings = result.report["savings"]
+    assert savings["tokens_before"] == count_tokens(base, texts)
+    assert savings["tokens_after"] == count_tokens(result.tokenizer, texts) < savings["tokens_before"]
+
+
 def test_unused_tokens_and_control_text():
     base, texts, control = bases.qwen2(), bases.texts(5, seed=1), ["the court", "the court شیراز<|im_end|>"]
     held_out, others = ([{"text": text} for text in some] for some in (texts, control))
@@ -68,6 +77,7 @@ def test_unused_tokens_and_control_text():
 def test_pairs_run_out_and_special_tokens_are_not_learned(caplog):
     result = hd.extend_vocab(bases.qwen2(), corpus=[{"text": "zq<|im_end|>zq<tool_call>"}], new_tokens=50)
     assert list(result.new_tokens) == [b"zq"] and "ran out after 1 of 50" in caplog.text
+    assert "1 new token from id" in str(result)
 
 
 def test_digits_stay_apart_where_the_base_keeps_them_so():
