@@ -1,15 +1,12 @@
-"""docs/architecture.md says that a filter or a format is one file. This follows it."""
+"""docs/contributing.md says that a filter or a format is one file. This follows it."""
 
-import json
 import re
 import shutil
 
-import pytest
-
 from tests.support.files import ROOT, write_rows
-from tests.support.processes import command, python
+from tests.support.processes import python
 
-PAGE = ROOT / "docs" / "architecture.md"
+PAGE = ROOT / "docs" / "contributing.md"
 ROWS = [{"text": "BUY NOW"}, {"text": "Rest helps"}]
 USE_IT = """
 import hf_dataprep as hd
@@ -23,26 +20,13 @@ def first_blocks(heading):
     return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
 
 
-@pytest.fixture
-def blocks(tmp_path):
-    """The class, and the line that lists it."""
+def test_a_filter_is_one_file(tmp_path):
     write_rows(tmp_path / "rows.jsonl", ROWS)
-    return first_blocks("## Adding a filter")
-
-
-def test_a_users_filter_is_one_file(tmp_path, monkeypatch, blocks):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "my_filters.py").write_text(blocks[0])
-    command("clean rows.jsonl --filter my_filters:Shouting --out out")
-    assert json.loads((tmp_path / "out" / "report.json").read_text())["rows_left_out"] == {"shouting": 1}
-
-
-def test_a_filter_of_ours_is_one_file(tmp_path, blocks):
     package = shutil.copytree(ROOT / "hf_dataprep", tmp_path / "hf_dataprep")
     checks = package / "cleaning" / "checks.py"
-    code, line = blocks
+    code, line = first_blocks("## Adding a filter")
     source = checks.read_text(encoding="utf-8").replace("NoText(),\n", f"NoText(), {line}")
-    checks.write_text(source + code[code.index("class ") :].replace("hd.Filter", "Filter"), encoding="utf-8")
+    checks.write_text(source + code, encoding="utf-8")
 
     imported_from, left_out, rows = python(USE_IT, tmp_path)
     assert imported_from.startswith(str(package))

@@ -81,8 +81,21 @@ _Scores = Mapping[str, Mapping[str, _Score]]  # by model, then by text
 def evaluate(options: EvaluateOptions) -> Evaluation:
     """Measure causal models in bits a byte, which compares across tokenizers. Lower is better.
 
-    Of chats, only the answers and their tool calls are measured. In Python, a model may also be a pair (model,
-    tokenizer), or a result that holds a model. Dicts give models and texts their names.
+    In Python, a model may also be a pair (model, tokenizer), or a result that holds a model. Dicts give models and
+    texts their names. Models are opened one at a time, and a loaded one gets its device and dtype back.
+
+    Every model reads the same windows of text, each after its token for the start of a text. A window that one
+    tokenizer cannot spell is left out for all. Only a tokenizer's own spelling is scored, so probability that a model
+    puts on other spellings counts against it. The 95% interval is over rows. With under ten rows it is over windows,
+    and holds for those rows only.
+
+    Of chats, the bytes are those of each answer's text and of its calls as compact JSON, so no template changes them:
+
+    - Reasoning, rows labelled as bad and chats with pictures are left out. A pair is measured on its chosen answer.
+    - A long chat keeps the answers that fit every model. One that a template refuses or alters is left out for all.
+    - Whole chats are drawn until their answers reach `max_bytes`, or all their text reaches ten times that.
+    - A source that also has other rows gives a figure for each. `text_columns="messages"` measures chats as plain text.
+    - Generation is greedy, after the chat's own earlier turns. Half of the answers have calls, if there are enough.
 
     Example:
         result = hd.evaluate(["openai-community/gpt2", "gpt2-persian"], {"Persian": "fa.jsonl", "news": "en.jsonl"})

@@ -39,7 +39,25 @@ class Answers(TypedDict):
 class Evaluation(Result):
     """`report["bits_per_byte"][model][text]` is the main figure. Printing the result gives the tables.
 
-    `answers` has what the models wrote with `generate`. It quotes the chats, so it is never saved.
+    | Key of `report` | Holds |
+    |---|---|
+    | `bits_per_byte`, `tokens`, `tokens_per_word` | A figure by model and text. Words are counted between spaces |
+    | `differences[model][other][text]` | The gap in `bits_per_byte`, as a `share` of the other's, and its `margin` |
+    | `texts[text]` | The `bytes`, `windows` and `words` that were measured, out of `of_bytes` |
+    | `texts[text]["chats"]` | Their `count`, `answers` and `calls`, and what was `changed` |
+    | `altered_windows[model][text]` | The windows that were left out because their ids decode to other text |
+    | `generation[model][text]` | For each measure, its `count` `of` how many, and an interval from `low` to `high` |
+    | `seen_in_training[model][text]` | How many windows or chats were `seen` in its training data, `of` how many |
+    | `training_data[model]` | `checked`, `partly checked`, `out of reach`, or `unknown` if we did not train it |
+
+    The measures are `stops`, `calls_when_due`, `no_call_when_none_is_due`, `right_tool` and `right_arguments`.
+
+    Training data is out of reach if its packs were moved or changed, or would be a download of over 2 GB. `train` notes
+    their paths in `~/.cache/hf_dataprep/training-data-v1/`, which is safe to delete. The check is partial if only some
+    of the data can be read, or if documents were cut under 128 tokens.
+
+    Attributes:
+        answers: What the models wrote with `generate`. It quotes the chats, so it is never saved.
 
     Example:
         print(hd.evaluate(["distilbert/distilgpt2", "openai-community/gpt2"], "news.jsonl"))

@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING
 
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.guard import read_json, write_json
-from hf_dataprep.model.config_ids import IdMap as IdMap
-from hf_dataprep.model.config_ids import renumbered_settings as renumbered_settings
 from hf_dataprep.remote.spec import portable_config
 from hf_dataprep.tokenizer.loading import load_tokenizer
 from hf_dataprep.tokenizer.patterns import PROBES

@@ -14,8 +14,6 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.core.workers import Progress
 from hf_dataprep.errors import DataprepError, first_line
-from hf_dataprep.model.running import context_length as context_length
-from hf_dataprep.model.running import running as running
 from hf_dataprep.tokenizer.identity import start_of_text_id
 
 Ids = list[int]  # a window's tokens, after the token that starts a text

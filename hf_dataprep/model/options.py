@@ -50,7 +50,7 @@ class TrainModelOptions(Options):
     ] = None
     batch_size: Annotated[int, Option("Packs in one forward pass of each process.", least=1)] = 8
     accumulate: Annotated[int, Option("Forward passes in one update.", least=1)] = 1
-    learning_rate: Annotated[float, Option("AdamW's highest rate. It then falls to zero.", above=0)] = 1e-4
+    learning_rate: Annotated[float, Option("AdamW's highest rate. It then falls evenly to zero.", above=0)] = 1e-4
     warmup_share: Annotated[float, Option("The share of the updates in which the rate rises.", least=0, below=1)] = 0.05
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"],
@@ -65,7 +65,13 @@ class TrainModelOptions(Options):
     seed: Seed = 0
     device: Annotated[Literal["auto", "cpu"], Option("With auto it is a GPU if there is one.", role="runtime")] = "auto"
     checkpoint_minutes: Annotated[
-        float, Option("The least time between checkpoints.", role="runtime", least=0, topic=RUNNING)
+        float,
+        Option(
+            "The least time between checkpoints. They also lie at least 1% of the run apart.",
+            role="runtime",
+            least=0,
+            topic=RUNNING,
+        ),
     ] = 5
     work_dir: Annotated[
         str | os.PathLike[str] | None,
@@ -112,7 +118,8 @@ class EvaluateOptions(TextOptions):
         int, Option("Also let each model write N answers of each source, and judge them.", least=0, topic=CHATS)
     ] = 0
     spare_tokens: Annotated[
-        int, Option("How much longer than the chat's own a generated answer may grow.", least=0, topic=CHATS)
+        int,
+        Option("How much longer than the chat's own an answer may grow. Raise it for reasoning.", least=0, topic=CHATS),
     ] = 128
     max_length: Annotated[
         int | None,
@@ -133,7 +140,7 @@ class EvaluateOptions(TextOptions):
         Option("The column that marks bad answers, which are left out. Give '' for none.", metavar="NAME", topic=CHATS),
     ] = AUTO
     precision: Annotated[
-        Literal["float32", "bfloat16"], Option("Every model runs in this dtype, whatever it is stored in.")
+        Literal["float32", "bfloat16"], Option("Every model runs in this dtype, unless it is quantised.")
     ] = "float32"
     seed: Seed = 0
     device: Device = None

@@ -21,7 +21,7 @@ from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError, first_line
 from hf_dataprep.io.downloads import local_folder
 from hf_dataprep.io.guard import REPORT_FILE
-from hf_dataprep.io.location import Location, PathOrUrl, public_name
+from hf_dataprep.io.location import Location, PathOrUrl, as_path_or_url, public_name
 from hf_dataprep.model.arguments import ModelResult, ModelWithTokenizer, model_name
 from hf_dataprep.model.exposure import remember_training
 from hf_dataprep.model.options import TrainModelOptions, is_main_process
@@ -42,7 +42,21 @@ _PACKS_AT_ONCE = 256
 
 
 class TrainedModel(ModelResult):
-    """`model` and `tokenizer` are ordinary transformers objects. The result can be given to `evaluate` or `push`."""
+    """`model` and `tokenizer` are ordinary transformers objects. The result can be given to `evaluate` or `push`.
+
+    `report["training"]` has these keys. Losses are in nats for each learned token.
+
+    | Key | Holds |
+    |---|---|
+    | `steps`, `epochs`, `packs_used` | How far it went. A pack that is used twice counts once |
+    | `tokens` | Those that the model read, without padding |
+    | `precision`, `processes` | Those that were used |
+    | `resumed_at` | The step that it went on from, or None |
+    | `weights`, `weights_trained`, `new_rows_trained`, `is_adapter` | What was trained |
+    | `loss_check` | The model's `own` loss and the one that was `used`, on a short text |
+    | `losses` | Up to 100 points, each with its `step` and the mean `loss` since the point before |
+    | `validation` | `packs`, `loss_before` and `loss_after`, or None |
+    """
 
     model: "PreTrainedModel"
 
@@ -64,7 +78,7 @@ class TrainedModel(ModelResult):
             hd.train_model("packs", "HuggingFaceTB/SmolLM2-135M", lora=16).save("trained")
         """
         if self.report["training"]["processes"] > 1 and not is_main_process():
-            return str(folder) if "://" in str(folder) else Path(folder)
+            return as_path_or_url(folder)
         return super().save(folder, overwrite)
 
     def __str__(self) -> str:
@@ -118,9 +132,21 @@ def _what_was_trained(report: Report) -> str:
 @takes(TrainModelOptions)
 @records_history(text_from=["packs"], model_from=["model"])
 def train_model(options: TrainModelOptions) -> TrainedModel:
-    """Train a causal model on packs with `Trainer`. A model that is already loaded is changed in place.
+    """Train a causal model on packs with `Trainer`, which has no weight decay and clips gradients to a norm of 1.
 
-    A run that was stopped goes on from its last checkpoint. The result's tokenizer has the packs' chat template.
+    In Python, `packs` may be the result of `pack`, and `model` a result that holds a model or a pair (model,
+    tokenizer). A loaded model is changed in place, even by an interrupted run without `lora`.
+
+    The loss is the mean over all the learned tokens of an update, so only the product of `batch_size`, `accumulate` and
+    the number of processes matters to it. With `output_router_logits` on, the experts' balancing loss is added, and is
+    left out of the reported figures.
+
+    `lora` adapts every linear layer but the head, with an alpha of twice the rank. It also trains the rows of the ids
+    that the model's config lists, as in `"new_token_rows": [[49152, 51152]]`. `extend_vocab` sets that key, and you may
+    too. For other settings, give your own (peft_model, tokenizer), whose adapter is then saved without its base.
+
+    A run goes on from a checkpoint only if the packs, the options, the starting weights, the number of processes and
+    the libraries' versions are the same. On one CPU, the same seed gives the same weights.
 
     Example:
         packs = hd.pack("picked", "HuggingFaceTB/SmolLM2-135M", max_length=1024, validation_share=0.02)

@@ -43,9 +43,10 @@ class PushOptions(Options):
     commit_message: Annotated[str | None, Option("The commit's subject.", metavar="TEXT")] = None
     commit_description: Annotated[str | None, Option("The commit's body.", is_python_only=True)] = None
     license: License = None
-    language: Annotated[Sequence[str] | None, Option("The card's languages, as codes such as fa.", metavar="CODE")] = (
-        None
-    )
+    language: Annotated[
+        Sequence[str] | None,
+        Option("The card's languages, such as fa, in place of those that were detected.", metavar="CODE"),
+    ] = None
     tags: Annotated[Sequence[str] | None, Option("More tags for the card.", is_python_only=True)] = None
     token: Annotated[
         str | bool | None,

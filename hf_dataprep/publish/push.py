@@ -21,15 +21,25 @@ _MOST_NAMED = 8
 
 @dataclass
 class Pushed:
-    """What was sent, or what a dry run would send."""
+    """What was sent, or what a dry run would send.
+
+    Attributes:
+        url: The repository's address.
+        files: Each file's size in bytes.
+        usage: Code that loads the repository.
+        commit: The Hub client's `CommitInfo`, or None after a dry run.
+        deleted: The stale files that were removed.
+        is_private: None after a dry run.
+        notes: Such as what a model's own files tell of its text.
+    """
 
     url: str
-    files: dict[str, int]  # each file's size in bytes
-    usage: str  # code that loads the repository
-    commit: "CommitInfo | None" = None  # None after a dry run
+    files: dict[str, int]
+    usage: str
+    commit: "CommitInfo | None" = None
     deleted: Sequence[str] = ()
     is_private: bool | None = None
-    notes: Sequence[str] = ()  # such as what a model's own files tell of its text
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         if self.commit is None:
@@ -54,7 +64,24 @@ class Pushed:
 def push(options: PushOptions) -> Pushed:
     """Publish a job's result, its folder, a `DSIRModel` or a `ManaTokenizer`.
 
-    In a repository that exists, our earlier files and our part of the card are replaced, and the rest is kept.
+    `push_to_hub` on either class does the same, with `private=False` in place of `public=True`.
+
+    It sends the files that `report.json` lists, of which there may be 10,000. It removes the files that our last push
+    listed and this one lacks, and those that would mix with ours:
+
+    | A push of | Removes |
+    |---|---|
+    | A dataset | Older Parquet files of the same splits, and their stale sizes in `dataset_infos.json` and the card |
+    | A tokenizer | An older tokenizer's files, such as `vocab.json`, `merges.txt` and `tokenizer.model` |
+    | A model | The weights that transformers would load, an adapter, and an older `generation_config.json` |
+    | An adapter | An older adapter |
+
+    A passing fault, such as a rate limit or 90 seconds of silence, is tried again up to four times. A push of over 90
+    changed files should keep Xet on, or they all go in one commit, which the Hub may give up on.
+
+    In a card that we did not write, our section follows the text, and our metadata replaces that of the same keys,
+    apart from tags and task categories. In any card, comments in the metadata and edits to the default config are lost.
+    They stay in the repository's history, or in `DIR.kept-1` when a job writes over its folder.
 
     Example:
         print(hd.push("picked", "me/legal-text", license="cc-by-4.0"))
