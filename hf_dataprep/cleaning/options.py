@@ -1,11 +1,11 @@
-"""The options of `convert`, `clean` and `dedup`. Importing this loads nothing slow."""
+"""The options of `convert`, `clean`, `dedup` and `split`. Importing this loads nothing slow."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from hf_dataprep.chat.choices import AUTO
-from hf_dataprep.core.options import READING, Option, as_column_list
+from hf_dataprep.core.options import READING, Option, Seed, as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import PathOrUrl
 from hf_dataprep.io.rows import RowType
@@ -141,3 +141,17 @@ class DedupOptions(TextOptions):
         Data | None,
         Option("Remove the rows that repeat or overlap a row of this set, and no others.", role="data"),
     ] = None
+
+
+@dataclass(frozen=True)
+class SplitOptions(TextOptions):
+    data: DataArgument
+    test_share: Annotated[float, Option("The share of the rows to hold out.", above=0, below=1, metavar="SHARE")] = 0.1
+    by: Annotated[
+        str | None,
+        Option(
+            "Also keep together the rows with one value here: a column, a path such as meta.task, or source.",
+            metavar="NAME",
+        ),
+    ] = None
+    seed: Seed = 0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.options import SplitOptions
 from hf_dataprep.cleaning.phrases import Numbers
 from hf_dataprep.cleaning.sides import (
     TIE_NAMES,
@@ -21,7 +22,6 @@ from hf_dataprep.cleaning.sides import (
     require_by,
     text_or_ids,
 )
-from hf_dataprep.cleaning.split_options import SplitOptions
 from hf_dataprep.core.options import takes
 from hf_dataprep.core.wording import counted
 from hf_dataprep.io.arrow import text_array

@@ -77,7 +77,7 @@ _TABLE = [
         "split",
         "Hold out a test split that shares no document with the rest.",
         ".cleaning.split:split",
-        options=".cleaning.split_options:SplitOptions",
+        options=".cleaning.options:SplitOptions",
     ),
     Job(
         "select",
