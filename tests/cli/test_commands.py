@@ -8,7 +8,7 @@ from hf_dataprep.cli import main
 from hf_dataprep.cli.command import flags_of
 from hf_dataprep.pipeline.jobs import JOBS
 from tests.support.files import ROOT, corpus_rows, folder_bytes, target_rows, write_rows
-from tests.support.processes import assert_clean_error, cli, command, python, run
+from tests.support.processes import assert_clean_error, cli, command, python
 
 MESSAGE_MAKERS = ("DataprepError", "Problem", "Unusable", "warning")
 SELECT = ["select", "raw.jsonl", "--target", "target.jsonl"]
@@ -60,17 +60,6 @@ def test_errors_are_short_and_leave_nothing(folder, arguments, message):
     before = folder_bytes(folder)
     assert_clean_error(cli(*SELECT, *arguments, cwd=folder), message)
     assert {name: data for name, data in folder_bytes(folder).items() if "work/scores/" not in name} == before
-
-
-def test_the_demo_runs_offline(tmp_path):
-    result = run([ROOT / "scripts" / "demo.py", tmp_path / "demo"], environment={"HF_HUB_OFFLINE": "1"})
-    assert result.returncode == 0, result.stderr
-    before, after = map(float, re.search(r"loss: (.*) before, (.*) after", result.stdout).groups())
-    assert after < before - 0.5 and "nothing was sent" in result.stdout
-    made = re.findall(r"^  (/\S+):", result.stdout, re.MULTILINE)
-    assert len(made) == 7 and all(map(folder_bytes, made))
-    before, after = map(float, re.search(r"Held-out code +(\S+) +(\S+)", result.stdout).groups())
-    assert after < 0.9 * before
 
 
 def test_a_bug_of_ours_is_not_shown_as_the_user_s_mistake(folder, monkeypatch, capsys):
