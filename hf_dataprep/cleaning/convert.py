@@ -100,10 +100,11 @@ def _how_to_choose(types: Counter[str]) -> str:
 def convert(options: ConvertOptions) -> Converted:
     """Write documents as rows with `text`, and chats as TRL's conversational rows. Each has its `source` and `kind`.
 
-    Other columns stay. One that a trainer would take for a part of the chat, such as a `prompt` beside `messages`,
-    moves to `original_prompt` or the like. Pictures and videos go into the rows, in `images` and `videos`, but a URL
-    stays one, and a video cannot be a folder of frames. An answer that is only context gets `"weight": 0`, which
-    `pack` obeys and TRL does not.
+    Nothing is cleaned, but a row with no text is left out. `text_columns` become `text`, and other columns stay. One
+    that is in the way, such as a `kind` of "news" or a `prompt` beside `messages`, moves to `original_kind` and so on.
+
+    Pictures and videos go into the rows, in `images` and `videos`, but a URL stays one, and a video cannot be a folder
+    of frames. An answer that is only context gets `"weight": 0`, which `pack` obeys and TRL does not.
 
     Example:
         rows = hd.convert(["site/", "papers/", "crawl.warc.gz"])

@@ -35,7 +35,10 @@ class WithExamples(KeptRows):
     _others: Mapping[str, Corpus] = {}  # by their role
 
     def examples(self, count: int = 3) -> str:
-        """Some rows for each reason, and those that came closest to each limit. It reads them from the data again."""
+        """Some rows for each reason, and those that came closest to each limit. It reads them from the data again.
+
+        ⟦Brackets⟧ mark what is at fault, or what differs from the match.
+        """
         check_whole("count", count, 1)
         examples = [*examples_of_reasons(self._verdicts.removed_table(), count), *self._closest_kept(count)]
         return format_cases(read_cases(examples, self._read_rows))
