@@ -242,12 +242,8 @@ def describe_result(function):
     if issubclass(returned, Result):
         kind = "a [result](#results) with rows" if issubclass(returned, DatasetResult) else "a [result](#results)"
     own_classes = [one for one in returned.__mro__ if one not in DatasetResult.__mro__]
-    docstring = Docstring.of(returned)
-    return paragraphs(
-        f"**Returns** `{returned.__name__}`, {kind}. {as_prose(docstring.description)}".rstrip(),
-        members_table(own_classes),
-        example_of(docstring),
-    )
+    description = as_prose(Docstring.of(returned).description)
+    return paragraphs(f"**Returns** `{returned.__name__}`, {kind}. {description}".rstrip(), members_table(own_classes))
 
 
 def describe_shared_members():
@@ -322,8 +318,8 @@ def describe_command(command, context):
         as_prose(docstring.description),
         as_table(["Python", "Flag", "Takes", "Default", "Meaning"], rows),
         f"The command also takes these [shared flags](#shared-flags): {shared_spellings}." if shared else "",
-        result,
         example_of(docstring),
+        result,
     )
 
 

@@ -18,6 +18,16 @@ def test_it_has_every_public_name():
     assert [name for name in hd.__all__ if f"\nhd.{name}(" not in PAGE] == []
 
 
+def test_it_has_the_members_and_report_keys_of_results():
+    evaluate = PAGE.partition("\n### evaluate\n")[2].partition("\n### ")[0]
+    assert "`examples(count=3)`" in evaluate and "`seen_in_training[model][text]`" in evaluate
+
+
+def test_the_pages_that_docstrings_name_exist():
+    named = set(re.findall(r"docs/(\w+\.md)", PAGE))
+    assert named <= {page.name for page in render_reference.PAGE.parent.iterdir()}
+
+
 def test_each_commands_section_has_all_its_flags():
     sections = {section.partition("\n")[0]: section for section in PAGE.split("\n### ")}
     for job in JOBS.values():

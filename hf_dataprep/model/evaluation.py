@@ -58,9 +58,6 @@ class Evaluation(Result):
 
     Attributes:
         answers: What the models wrote with `generate`. It quotes the chats, so it is never saved.
-
-    Example:
-        print(hd.evaluate(["distilbert/distilgpt2", "openai-community/gpt2"], "news.jsonl"))
     """
 
     def __init__(self, report: Report, inputs: Iterable[Location], answers: list[Answers]) -> None:
