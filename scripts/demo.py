@@ -1,35 +1,48 @@
-"""Teach a tiny model Python code from a messy crawl, with no download. Usage: python scripts/demo.py [FOLDER]"""
+"""Teach a tiny model to write like Python's asyncio, from files that came with the install. Nothing is downloaded.
 
-import json
-import shutil
+Usage: python scripts/demo.py [FOLDER]
+"""
+
 import sys
+import sysconfig
+import textwrap
+from collections import Counter
+from importlib import metadata
 from pathlib import Path
 
 import torch
-from messy_sample import write_messy_sample
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import hf_dataprep as hd
-from hf_dataprep.cli import app
 
-MADE = {
-    "base": "a tiny model that has read only English docstrings",
-    "cleaned": "the crawl without its junk and copies",
-    "picked": "its rows that are most like the target, which is code",
-    "extended": "the base with new tokens for code",
-    "packs": "the picks and some English, packed",
-    "trained": "the extended model after one pass over the packs",
-    "measured": "the figures below, with their intervals",
-}
-# A saved report numbers local models and texts, in the order of the recipe.
-BEFORE, AFTER = "model 1", "model 2"
-MEASURED_TEXTS = {"text 1": "Held-out code", "text 2": "Held-out English"}
+LIBRARY = Path(sysconfig.get_path("stdlib"))
+# Every build of Python has these. Some lack others, such as `test` and `tkinter`.
+OTHER_MODULES = ["/[a-z]*.py", "/concurrent/", "/email/", "/encodings/", "/http/", "/logging/", "/multiprocessing/"]
+PACK_LENGTH = 128
+SCREEN_WIDTH = 100
 
 
-def make_base_model(folder):
+def say(step, text):
+    print(textwrap.fill(text, SCREEN_WIDTH, initial_indent=f"{step:10}", subsequent_indent=" " * 10), flush=True)
+
+
+def save(result, folder):
+    result.save(folder, overwrite=True)
+    return result
+
+
+def write_readmes(folder):
+    """Each installed package keeps its README in its metadata."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for package in metadata.distributions():
+        if readme := package.metadata.get("Description"):
+            (folder / f"{package.name}.md").write_text(readme, encoding="utf-8")
+    return folder
+
+
+def train_base_model(readmes, folder):
     """It stands in for a model from the Hub."""
-    english = folder / "english.jsonl"
-    tokenizer = hd.train_tokenizer(english, 1024).tokenizer
+    tokenizer = hd.train_tokenizer(readmes, 1024).tokenizer
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,
@@ -41,36 +54,88 @@ def make_base_model(folder):
         tie_word_embeddings=True,
     )
     torch.manual_seed(0)
-    packs = hd.pack(english, tokenizer, 128, validation_share=0.02)
-    base = hd.train_model(packs, (LlamaForCausalLM(config), tokenizer), batch_size=4, learning_rate=5e-3)
-    base.save(folder / "base", overwrite=True)
-    print(base)
+    untrained = (LlamaForCausalLM(config), tokenizer)
+    packs = save(hd.pack(readmes, tokenizer, PACK_LENGTH), folder / "base-packs")
+    base = save(hd.train_model(packs, untrained, steps=400, batch_size=4, learning_rate=5e-3), folder / "base")
+    say(
+        "base",
+        f"A model of {base.report['training']['weights']:,} weights has read the READMEs of "
+        f"{len(readmes.dataset)} installed packages.",
+    )
+
+
+def clean_other_modules(exclude=None):
+    return hd.clean(hd.Source(LIBRARY, include=OTHER_MODULES), passage_length=1000, exclude=exclude)
+
+
+def choose_text(folder):
+    """asyncio's own files, split in two, and the passages of other modules that are most like its training side."""
+    parts = save(hd.split(LIBRARY / "asyncio", test_share=0.2), folder / "parts")
+    say("split", f"asyncio has {parts.report['rows_in']} files. {len(parts.test)} are held out, whole, as the test.")
+
+    cleaned = save(clean_other_modules(exclude=parts.test), folder / "cleaned")
+    files, passages = cleaned.report["rows_in"], cleaned.report["passages"]
+    say("clean", f"{files} other files of Python's library give {passages['in']:,} passages. These are removed:")
+    for reason, count in passages["left_out"].items():
+        say("", f"{count:5,}  {reason}")
+
+    picked = save(hd.select(cleaned, parts, count=300), folder / "picked")
+    sources = Counter(picked.dataset["source"]).most_common(3)
+    say("select", f"The {len(picked.dataset)} that are most like asyncio are kept. These files gave the most:")
+    for source, count in sources:
+        say("", f"{count:5,}  {source}")
+    return parts, picked
+
+
+def adapt(base, texts, replay, folder):
+    extended = hd.extend_vocab(base, corpus=texts, new_tokens=256, resize_model=True, calibration_tokens=8000)
+    save(extended, folder / "extended")
+    say("extend", f"The tokenizer grows to {len(extended.tokenizer):,} tokens, and the model with it.")
+
+    packs = save(hd.pack(texts, folder / "extended", PACK_LENGTH, replay=replay), folder / "packs")
+    say(
+        "pack",
+        f"The rest of asyncio, the picks and some READMEs fill {len(packs.dataset):,} rows of {PACK_LENGTH} tokens.",
+    )
+
+    trained = save(hd.train_model(packs, folder / "extended", batch_size=4, learning_rate=2e-3), folder / "trained")
+    say("train", f"The model reads them once, in {trained.report['training']['steps']:,} steps.")
+    return trained
+
+
+def measure(models, tests, folder):
+    report = save(hd.evaluate(models, tests, window_bytes=250, max_bytes=40_000), folder / "measured").report
+    overlaps = report["seen_in_training"]["after"].values()
+    seen, measured = (sum(overlap[key] for overlap in overlaps) for key in ("seen", "of"))
+    say("evaluate", f"Both models read {measured} excerpts of held-out files. Found in the training files too: {seen}.")
+    return report
 
 
 def print_before_and_after(report):
-    print(f"\n{'':18}{'Bits a byte':^24}{'Tokens a word':^16}".rstrip())
-    print(f"{'':18}{'Before':>8}{'After':>8}{'Change':>8}{'Before':>8}{'After':>8}")
-    for text, title in MEASURED_TEXTS.items():
-        bits = "".join(f"{report['bits_per_byte'][model][text]:8.2f}" for model in (BEFORE, AFTER))
-        tokens = "".join(f"{report['tokens_per_word'][model][text]:8.2f}" for model in (BEFORE, AFTER))
-        print(f"{title:18}{bits}{report['differences'][AFTER][BEFORE][text]['share']:+8.0%}{tokens}")
-    print("Lower is better. No step saw either text.")
+    print(f"\n{'':18}{'Bits a byte':>24}{'Tokens a word':>20}")
+    print(f"{'Lower is better':18}{'Before':>8}{'After':>8}{'Change':>8}{'Before':>12}{'After':>8}")
+    bits, tokens = report["bits_per_byte"], report["tokens_per_word"]
+    for text, difference in report["differences"]["after"]["before"].items():
+        print(
+            f"{text:18}{bits['before'][text]:8.2f}{bits['after'][text]:8.2f}{difference['share']:+8.0%}"
+            f"{tokens['before'][text]:12.2f}{tokens['after'][text]:8.2f}"
+        )
 
 
 def main(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    write_messy_sample(folder)
-    print("Training a tiny base model on English", flush=True)
-    make_base_model(folder)
+    print("Teaching a tiny model to write like Python's asyncio, from files on this machine.\n", flush=True)
+    readmes = hd.split(hd.clean(write_readmes(folder / "readmes")))
+    train_base_model(readmes, folder)
+    parts, picked = choose_text(folder)
+    trained = adapt(folder / "base", [parts, picked], readmes, folder)
 
-    recipe = shutil.copyfile(Path(__file__).with_name("demo.yaml"), folder / "recipe.yaml")
-    print(f"\n$ hf-dataprep run {recipe}", flush=True)
-    app(["run", str(recipe)], standalone_mode=False)
-
-    print("\nMade, each with a card in its README.md:")
-    for name, about in MADE.items():
-        print(f"  {folder / name}: {about}")
-    print_before_and_after(json.loads((folder / "measured" / "report.json").read_text(encoding="utf-8")))
+    models = {"before": folder / "base", "after": trained}
+    tests = {"Held-out asyncio": parts.test, "Held-out READMEs": readmes.test}
+    report = measure(models, tests, folder)
+    page = hd.inspect(folder / "cleaned").save_html(folder / "cleaned.html", overwrite=True)
+    print_before_and_after(report)
+    print(f"\nEach step wrote a folder with a card, in {folder}")
+    print(f"See what was kept and removed: {page}")
 
 
 if __name__ == "__main__":

@@ -7,14 +7,13 @@ from contextlib import chdir
 from pathlib import Path
 
 import demo
-from sample import chats, docstrings
+from sample import write_sample
 
 from hf_dataprep.cli import app
-from tests.support.files import write_rows
 
 CARDS = Path(__file__).resolve().parents[1] / "model_cards"
 
-# By the card's name: the demo's folder that has it, or the command that makes it from the demo's files.
+# By the card's name: the demo's folder that has it, or the command that makes it from those and the sample data.
 OF_THE_DEMO = {
     "cleaned": "cleaned",
     "selection": "picked",
@@ -22,13 +21,13 @@ OF_THE_DEMO = {
     "document-packs": "packs",
     "trained-model": "trained",
     "evaluation": "measured",
+    "split": "parts",
 }
 COMMANDS = {
-    "deduplicated": "dedup crawl.jsonl",
+    "deduplicated": "dedup corpus.jsonl",
     "converted": "convert chats.jsonl",
-    "split": "split cleaned",
-    "dsir-model": "fit-dsir --target target.jsonl --raw cleaned",
-    "tokenizer": "train-tokenizer picked --vocab-size 2048 --held-out held-out.jsonl",
+    "dsir-model": "fit-dsir --target parts:train --raw cleaned",
+    "tokenizer": "train-tokenizer picked --vocab-size 2048 --held-out parts:test",
     "tokenized": "tokenize picked --tokenizer extended",
     "pruned-tokenizer": "prune-vocab base --corpus picked --vocab-size 768 --resize-model",
     "chat-packs": "pack chats.jsonl --tokenizer base --max-length 2048",
@@ -39,7 +38,7 @@ COMMANDS = {
 def make_folders(scratch):
     """Each card's name, with the folder that holds it."""
     demo.main(scratch)
-    write_rows(scratch / "chats.jsonl", chats(docstrings()))
+    write_sample(scratch)
     with chdir(scratch):
         for name, line in COMMANDS.items():
             app([*shlex.split(line), "--out", name], standalone_mode=False)
