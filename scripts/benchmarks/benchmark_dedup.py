@@ -1,6 +1,6 @@
-"""How well near-duplicates and a benchmark's questions are found.
+"""How well near-duplicates are found.
 
-Usage: python scripts/benchmarks/benchmark_dedup.py [accuracy|overlap]
+Usage: python scripts/benchmarks/benchmark_dedup.py
 
 The near-duplicates are real texts in eight languages with random edits. The default threshold is a Jaccard similarity
 of 0.8 between word 5-grams. This script computes that by itself, and leaves out the pairs that lie close to it.
@@ -15,8 +15,6 @@ os.environ["TQDM_DISABLE"] = "1"
 import numpy as np
 import regex
 from measuring import (
-    DATA,
-    read_rows,
     read_texts,
     run_named,
     show,
@@ -24,9 +22,7 @@ from measuring import (
 
 import hf_dataprep as hd
 
-CORPUS = "mixed/corpus.jsonl.zst"
-GSM8K = "benchmarks/gsm8k_test.jsonl.zst"
-ORIGINALS = [CORPUS, "persian/train.jsonl.zst", "multilingual/corpus.jsonl.zst"]
+ORIGINALS = ["mixed/corpus.jsonl.zst", "persian/train.jsonl.zst", "multilingual/corpus.jsonl.zst"]
 
 # The planted edits are judged by words that this script finds, and not by those of the code under test.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
@@ -68,18 +64,5 @@ def accuracy():
     show("The same, under 76% alike", f"{sum(unlike):,} of {len(unlike):,}")
 
 
-def overlap():
-    texts = read_texts(CORPUS)
-    questions = [" ".join(row["question"].split()) for row in read_rows(GSM8K)]
-    plain_texts = [" ".join(text.split()) for text in texts]
-    everything = "\n".join(plain_texts)
-    present = [question for question in questions if question in everything]
-    holders = {row for row, text in enumerate(plain_texts) if any(question in text for question in present)}
-    removed = hd.clean(DATA / CORPUS, exclude=DATA / GSM8K).removed
-    found = {removal["row"] for removal in removed if removal["match_in"] == "exclude"}
-    figure = f"{len(found & holders)} of {len(holders)}, and {len(found - holders)} others"
-    show("Rows with a GSM8K test question that `--exclude` removes", figure)
-
-
 if __name__ == "__main__":
-    run_named(accuracy, overlap)
+    run_named(accuracy)

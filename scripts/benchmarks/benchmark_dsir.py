@@ -93,7 +93,7 @@ def quality():
 
 
 def fit():
-    """With no amount. The constants of that rule were chosen on every domain but `legal` and `speeches`."""
+    """With no amount. That rule was tuned on fiction, health, maths, news and wikipedia."""
     table, domains = corpus()
     precisions, recalls = [], []
     for size in TARGET_SIZES:
@@ -102,8 +102,8 @@ def fit():
         found = {domain: picks.sum() / np.sum(domains == domain) for domain, picks in is_right.items()}
         worst = min(found, key=found.get)
         recalls.append(f"{np.mean(list(found.values())):.0%}; {worst} {found[worst]:.0%}")
-    show("With no amount given", *precisions)
-    show("The share of the domain that this finds, and the worst", *recalls)
+    show("With our settings and no amount", *precisions)
+    show("The share of the domain that it then finds", *recalls)
 
 
 if __name__ == "__main__":

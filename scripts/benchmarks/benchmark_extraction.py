@@ -60,9 +60,9 @@ def pages():
     """
     show_pages("{} articles", scored_pages("html_zyte"))
     scored = scored_pages("html_wcxb")
-    show_pages("{} pages of seven kinds", scored)
-    show_pages("The {} forums among them", scored, "forum")
-    show_pages("The {} listings", scored, "listing")
+    show_pages("A mix of {} pages", scored)
+    show_pages("Its {} forums", scored, "forum")
+    show_pages("Its {} listings", scored, "listing")
 
 
 def our_text(content):

@@ -64,18 +64,6 @@ def planted_crawl(good, domain, each, seed=0):
     return rows
 
 
-def inside_menus(text, page, paragraph_words=20):
-    """A real page, with the text in the place of its article: the lines from its first paragraph to its last.
-
-    With a higher `paragraph_words`, more of the page's own prose stays: short paragraphs, teasers and comments.
-    """
-    lines = page.split("\n")
-    paragraphs = [number for number, line in enumerate(lines) if len(line.split()) >= paragraph_words] or [
-        len(lines) // 2
-    ]
-    return "\n".join([*lines[: paragraphs[0]], text, *lines[paragraphs[-1] + 1 :]])
-
-
 def prose(count, seed=0, sentences=14):
     """Texts from a small grammar, so that they have common words, rare ones, and an order."""
     rng = random.Random(seed)
