@@ -1,32 +1,43 @@
-"""The two adaptation tasks: a crawl with planted junk, a sample of the target, and text that no step sees."""
+"""The heap of real files, and for each task a sample of the wanted text and more of it that no step sees.
+
+Nothing is planted. Documents are set aside for the target and the test before any tool runs, and are not in the heap.
+"""
 
 import json
 import os
-import sys
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pyarrow as pa
 
+import hf_dataprep as hd
+
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT))
-
-from tests.support.crawls import planted_crawl  # noqa: E402
-
 DATA = Path(os.environ.get("HF_DATAPREP_TEST_DATA", ROOT.parent / "shared")) / "data"
 RESULTS = ROOT / ".benchmarks" / "experiment"
-TARGET_SIZES = {"small": 20, "large": 300}  # documents
-JUNK_OF_EACH_KIND = 30
-FOLDS = 2  # of the held-out text. A product that was changed after a look at one is measured on the other.
+MODEL = "distilbert/distilgpt2"
+PAPERS = sorted((DATA / "documents/papers").glob("*.pdf"))
+PAPERS_IN_HEAP, PAPERS_SET_ASIDE = PAPERS[::2], PAPERS[1::2]
+PACKAGES = ["click", "filelock", "fsspec", "ftfy", "jinja2", "pyyaml", "tqdm", "trl"]
+FIRST_ROWS = {  # these files are shuffled, and all of their rows would drown the pages
+    "mixed/corpus": 5000,
+    "multilingual/corpus": 400,
+    "persian/train": 2500,
+    "web/pages": None,
+    "web/quality": None,
+}
 
 
 @dataclass
 class Task:
-    crawl: list[dict]  # `kind` is "good", or how the row was planted
     target: list[dict]
     held_out: list[dict]
-    control: list[dict]
-    measured_bytes: int  # about the same number of tokens in either task
+    language: str  # for FineWeb's filters
+    is_wanted: Callable[[str], bool]  # by a row's id or file name. It is for the report, and no tool sees it.
+    more_ways: tuple[str, ...] = ()  # of picking, beside those that every task tries
 
 
 def read(name):
@@ -34,47 +45,88 @@ def read(name):
         return [json.loads(line) for line in stream.read().splitlines()]
 
 
-def texts(rows):
-    return [row["text"] for row in rows]
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
 
 
 def only_text(rows):
     return [{"text": row["text"]} for row in rows]
 
 
-def crawl_of(others, wanted):
-    crawl = planted_crawl(texts([*others, *wanted]), texts(wanted), JUNK_OF_EACH_KIND)
-    wanted_texts = set(texts(wanted))
-    return [row | {"is_wanted": row["kind"] == "good" and row["text"] in wanted_texts} for row in crawl]
+def english_news():
+    return only_text(read("mixed/targets/news"))
 
 
-def english_news(fold):
-    return only_text(read("mixed/targets/news"))[fold::FOLDS]
+def labelled_pages():
+    """The pages for the heap, and the Swedish ones that are set aside."""
+    pages = read("web/lines")
+    swedish = hd.split([page for page in pages if page["lang"] == "sv"], test_share=0.3)
+    others = [page for page in pages if page["lang"] != "sv"]
+    return [*others, *swedish.dataset], swedish.test.to_list()
 
 
-def legal(fold):
-    """US statutes. The target and the held-out text come from chapters that the crawl lacks."""
-    corpus = read("mixed/corpus")[:8000]
-    wanted = [row for row in corpus if row["domain"] == "legal"]
-    others = [row for row in corpus if row["domain"] != "legal"]
-    sample = only_text(read("mixed/targets/legal"))
-    size = TARGET_SIZES["large"]
-    return Task(crawl_of(others, wanted), sample[:size], sample[size:][fold::FOLDS], english_news(fold), 30_000)
+def main_text(page):
+    """The lines that people labelled as such."""
+    lines = zip(page["text"].split("\n"), page["line_labels"], strict=True)
+    return "\n".join(line for line, is_main in lines if is_main)
 
 
-def persian(fold):
-    """Persian news, in a crawl that also has Persian poetry, English and six other languages."""
-
-    def is_news(row):
-        return row["id"].startswith("farsnews")
-
-    train = read("persian/train")
-    news = list(filter(is_news, train))
-    size = TARGET_SIZES["large"]
-    other_persian = [row for row in train if not is_news(row)][:3000]
-    others = [*read("mixed/corpus")[:3000], *read("multilingual/corpus"), *other_persian]
-    held_out = only_text(filter(is_news, read("persian/test")))[fold::FOLDS]
-    return Task(crawl_of(others, news[size:]), only_text(news[:size]), held_out, english_news(fold), 14_000)
+def write_package(name, folder):
+    package = distribution(name)
+    folder.mkdir()
+    (folder / "README.md").write_text(package.metadata.json["description"], encoding="utf-8")
+    for file in package.files:
+        if file.suffix in {".py", ".md", ".rst"} and ".." not in file.parts:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file.locate(), folder / file)
 
 
-TASKS = {"legal": legal, "persian": persian}
+def write_heap(folder):
+    """Loose files go in `files`, and the corpora in `corpora.jsonl`."""
+    pages, papers, packages = (folder / "files" / name for name in ("pages", "papers", "packages"))
+    for part in (pages, papers, packages):
+        part.mkdir(parents=True)
+    for page in [*read("web/html_zyte"), *read("web/html_wcxb")]:
+        (pages / f"{page['id'][:12]}.html").write_text(page["html"], encoding="utf-8-sig")
+    for paper in PAPERS_IN_HEAP:
+        shutil.copyfile(paper, papers / paper.name)
+    for name in PACKAGES:
+        write_package(name, packages / name)
+
+    rows = [row for name, count in FIRST_ROWS.items() for row in read(name)[:count]]
+    rows += labelled_pages()[0]
+    write_rows(folder / "corpora.jsonl", [{"text": row["text"], "source": row["id"]} for row in rows])
+
+
+def medicine():
+    """Health information on topics that the heap lacks, and the publisher's text of papers that it lacks."""
+    passages = hd.split(only_text(read("mixed/targets/health")), test_share=0.5)
+    files = [DATA / "documents/papers_text" / f"{paper.stem}.txt" for paper in PAPERS_SET_ASIDE]
+    papers = [{"text": file.read_text(encoding="utf-8")} for file in files]
+    return Task(
+        target=[*passages.dataset, *papers[::2]],
+        held_out=[*passages.test, *papers[1::2]],
+        language="eng",
+        is_wanted=lambda source: source.startswith("medquad") or source.endswith(".pdf"),
+    )
+
+
+def swedish():
+    """The main text of crawled pages. The heap has other such pages as they were crawled, with menus and spam."""
+    texts = filter(None, map(main_text, labelled_pages()[1]))
+    pages = hd.split([{"text": text} for text in texts], test_share=0.5)
+    return Task(
+        target=pages.dataset.to_list(),
+        held_out=pages.test.to_list(),
+        language="swe",
+        is_wanted=lambda source: source.startswith("sv-"),
+        more_ways=("ours_without_menus",),
+    )
+
+
+TASKS = {"medicine": medicine, "swedish": swedish}
