@@ -151,7 +151,8 @@ def test_lora_trains_the_new_rows_and_no_old_one(is_tied, dtype, route):
             assert bool(changed) == ("_proj" in name)
     assert (result.model.lm_head.weight is result.model.model.embed_tokens.weight) == is_tied
     assert all(weight.requires_grad for weight in result.model.parameters())
-    assert f"rank 2 and the rows of {len(new_tokens)} new tokens" in str(result)
+    count = "1 new token" if new_tokens == ["zq"] else "2 new tokens"
+    assert f"rank 2 and the rows of {count} were trained" in str(result)
 
 
 @pytest.mark.parametrize("name", ["MistralForCausalLM", "GPT2LMHeadModel", "MixtralForCausalLM"])
