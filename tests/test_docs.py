@@ -34,14 +34,20 @@ UNSTABLE_NUMBER = re.compile(r"(?<=127.0.0.1:)\d+|^ *[\d,]+(?=  \S+$)")  # a por
 DOCUMENTED_SAMPLE = "59581509b031a1a5"  # of Python 3.11.7
 SHOWN_COMMAND = re.compile(r"^(?:\$ )?hf-dataprep ([a-z][\w-]*)(.*)", re.MULTILINE)
 END_OF_BLOCK = "=== the end of a block ==="
+OTHER_NAMES = {  # by which the pages call the sample's files
+    "held-out.jsonl": "target.jsonl",
+    "general.jsonl": "target.jsonl",
+    "crawl.jsonl": "corpus.jsonl",
+    "my-chats.json": "chats.jsonl",
+}
 
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
     only_in_full_suite("it starts processes")
     write_sample(folder := tmp_path_factory.mktemp("sample"))
-    for name in ("legal.jsonl", "held-out.jsonl"):
-        shutil.copyfile(folder / "target.jsonl", folder / name)
+    for name, original in OTHER_NAMES.items():
+        shutil.copyfile(folder / original, folder / name)
     hd.train_tokenizer(folder / "corpus.jsonl", 4096).save(folder / "mana")
     return folder
 

@@ -1,7 +1,6 @@
-"""The tutorial's recipes, as they are written, on a tiny model that a loopback Hub serves under the real one's id."""
+"""The recipe for a language, as it is written, on a tiny model that a loopback Hub serves under the real one's id."""
 
 import json
-import re
 import shutil
 import socket
 
@@ -10,14 +9,13 @@ import pytest
 
 import hf_dataprep as hd
 from hf_dataprep.cli.running import run_recipe
-from tests.support.crawls import planted_crawl, prose
+from tests.support.crawls import prose
 from tests.support.files import ROOT, write_rows
 from tests.support.hub import TOKEN
 from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import tiny_mistral
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-RECIPES = [ROOT / "recipes" / name for name in ("law.yaml", "persian.yaml")]
 IN_PERSIAN_LETTERS = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ابچدهفگحیجکلمنوپقرستعضشخظز")
 
 
@@ -54,18 +52,15 @@ def served_model(hub, monkeypatch, tmp_path):
     hub.add("model", MODEL, {file.name: file.read_bytes() for file in (tmp_path / "model").iterdir()})
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.stem)
-def test_a_recipe_goes_from_a_crawl_to_a_better_model_on_the_hub(
-    recipe, served_model, hub, tmp_path, monkeypatch, capsys
+def test_the_language_recipe_goes_from_a_crawl_to_a_better_model_on_the_hub(
+    served_model, hub, tmp_path, monkeypatch, capsys
 ):
     only_in_full_suite("it runs every job of a recipe")
-    good = wanted(640, 1)
-    write_rows(tmp_path / "crawl.jsonl", planted_crawl([*good, *english(50, 2)], good, 3))
-    write_rows(tmp_path / "target.jsonl", rows(wanted(120, 3)))
-    write_rows(tmp_path / "english.jsonl", rows(english(200, 4)))
-    write_rows(tmp_path / "held-out.jsonl", rows(wanted(12, 5)))
-    write_rows(tmp_path / "control.jsonl", rows(english(12, 6)))
-    file = shutil.copyfile(recipe, tmp_path / recipe.name)
+    sample = wanted(120, 3)
+    write_rows(tmp_path / "sample.jsonl", rows(sample))
+    write_rows(tmp_path / "crawl.jsonl", rows([*sample, *wanted(200, 1), *english(600, 2)]))
+    write_rows(tmp_path / "general.jsonl", rows(english(200, 4)))
+    file = shutil.copyfile(ROOT / "recipes/language.yaml", tmp_path / "language.yaml")
     run_recipe(file, check=True)
     assert not (tmp_path / "cleaned").exists()
 
@@ -73,7 +68,8 @@ def test_a_recipe_goes_from_a_crawl_to_a_better_model_on_the_hub(
     report = json.loads((tmp_path / "measured/report.json").read_text(encoding="utf-8"))
     gain = report["differences"]["model 2"][MODEL]["text 1"]
     assert gain["bits_per_byte"] + gain["margin"] < 0
-    pushed = hub.repositories["model", f"me/smollm2-{recipe.stem}"].files()
+    assert report["seen_in_training"]["model 2"]["text 1"]["seen"] == 0  # though the crawl holds the whole sample
+    pushed = hub.repositories["model", "me/my-language"].files()
     assert pushed["model.safetensors"] == (tmp_path / "trained/model.safetensors").read_bytes()
     assert f"base_model: {MODEL}" in pushed["README.md"].decode()
 
@@ -81,13 +77,7 @@ def test_a_recipe_goes_from_a_crawl_to_a_better_model_on_the_hub(
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", is_offline)
         capsys.readouterr()
         run_recipe(file)
-        assert capsys.readouterr().out.count("not run again") == 7
-
-
-def test_the_page_shows_the_recipes_as_they_are():
-    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    shown = re.findall(r"^```yaml\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    assert sorted(shown) == sorted(recipe.read_text(encoding="utf-8") for recipe in RECIPES)
+        assert capsys.readouterr().out.count("not run again") == 9
 
 
 def test_a_reference_in_brackets_gets_a_hint(tmp_path):
