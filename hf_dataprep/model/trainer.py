@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 from transformers.trainer_callback import PrinterCallback, TrainerControl, TrainerState
 
 from hf_dataprep.chat.messages import NOT_LEARNED
@@ -110,6 +111,8 @@ class _PackTrainer(Trainer):
         self, model: PreTrainedModel, arguments: TrainingArguments, objective: Objective, packs: "Dataset"
     ) -> None:
         super().__init__(model, arguments, list, range(len(packs)), compute_loss_func=objective)
+        # The objective divides by a whole update's tokens. Older releases of `Trainer` let accelerate divide again.
+        self.accelerator.gradient_accumulation_steps = 1
         self.remove_callback(PrinterCallback)
         self.order = _order_of(arguments, len(packs))
         self._objective = objective
@@ -152,6 +155,12 @@ class _PackTrainer(Trainer):
         stored = load_file(Path(resume_from_checkpoint, _TRAINED_WEIGHTS))
         for name, tensor in self._changing():
             tensor.copy_(stored[name])
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Older releases of `Trainer` fail at this when several processes train on a CPU."""
+        if checkpoint is not None:
+            for name, part in {OPTIMIZER_NAME: self.optimizer, SCHEDULER_NAME: self.lr_scheduler}.items():
+                part.load_state_dict(torch.load(Path(checkpoint, name), map_location="cpu", weights_only=True))
 
     def _changing(self) -> list[tuple[str, torch.Tensor]]:
         stored = self.model.state_dict().keys()

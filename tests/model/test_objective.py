@@ -91,6 +91,8 @@ def distance(found, expected):
 def test_the_gradient_and_the_losses_are_those_of_the_next_token(packs, with_validation, name, caplog, monkeypatch):
     small_heads = {f"linear_{size}": 4 for size in ("key_head_dim", "value_head_dim")}
     monkeypatch.setitem(sweep.SETTINGS, "qwen3_5_text", small_heads)
+    sections = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}  # older defaults lack them
+    monkeypatch.setitem(sweep.SETTINGS, "qwen2_5_vl_text", {"rope_parameters": sections})
     model = without_dropout(sweep.tiny_model(from_transformers(name).__name__))
     loss = plain_loss(model, packs.dataset)
     expected = clipped_gradient(model, loss)
