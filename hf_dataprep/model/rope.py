@@ -28,18 +28,21 @@ def add_older_keys(config_file: Path) -> None:
     amended = _with_older_keys(saved)
     if amended == saved:
         return
-    settings = _rope_settings(config_file)
+    # An older release of 5 may itself need the older keys to read what the file states, as for GPT-NeoX.
+    right_settings = [_loaded_settings(config_file), _settings_in(saved)]
     write_json(config_file, amended)
-    if _rope_settings(config_file) != settings:
+    if _loaded_settings(config_file) not in right_settings:
         write_json(config_file, saved)
         logger.warning("This model's config is for transformers 5. An older release would get its RoPE wrong.")
 
 
-def _rope_settings(config_file: Path) -> object:
+def _loaded_settings(config_file: Path) -> object:
     config = config_in(config_file.parent)
-    if config is None:
-        return None
-    return [_without_older_name(rope) for rope in _values_under("rope_parameters", config.to_dict())]
+    return None if config is None else _settings_in(config.to_dict())
+
+
+def _settings_in(config: Config) -> list[object]:
+    return [_without_older_name(rope) for rope in _values_under("rope_parameters", config)]
 
 
 def _without_older_name(rope: object) -> object:

@@ -45,11 +45,12 @@ FLAT = {
     "qwen3": ("Qwen3ForCausalLM", _GROUPED | _rope()),
     "mistral": ("MistralForCausalLM", _GROUPED | _rope()),
     "gemma3": ("Gemma3ForCausalLM", _GEMMA3),
-    "neox": ("GPTNeoXForCausalLM", _rope(partial_rotary_factor=0.5)),
+    "neox": ("GPTNeoXForCausalLM", _rope(partial_rotary_factor=0.5) | {"rotary_pct": 0.5}),
     "phi": ("PhiForCausalLM", _rope(partial_rotary_factor=0.25)),
     "phi3": (
         "Phi3ForCausalLM",
-        _rope(partial_rotary_factor=0.5, **_LONG_ROPE) | {"original_max_position_embeddings": 32},
+        _rope(partial_rotary_factor=0.5, **_LONG_ROPE)
+        | {"original_max_position_embeddings": 32, "partial_rotary_factor": 0.5},
     ),
     "olmo3": (
         "Olmo3ForCausalLM",
@@ -80,4 +81,8 @@ def tiny_model(name, vocab_size):
         marks = {"image_token_index": 1} | ({"boi_token_index": 2, "eoi_token_index": 3} if outer else {})
         settings = {"text_config": sizes | text, "vision_config": dict(_VISION)} | marks | outer
     model_class = getattr(transformers, class_name)
-    return model_class(model_class.config_class(**settings))
+    config = model_class.config_class(**settings)
+    # Older releases of 5 build a config only from these older names. Writing them again is the job that is checked.
+    for older_name in ("rotary_pct", "partial_rotary_factor"):
+        vars(config).pop(older_name, None)
+    return model_class(config)
