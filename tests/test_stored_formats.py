@@ -16,6 +16,7 @@ import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer
 from tests.support.files import FIXTURES, corpus_rows, golden
 from tests.support.processes import python
+from tests.support.releases import skip_under_lowest_transformers
 
 TEXTS, WEIGHTS = ["the court shall", "whisk the sauce"], [-71.038998, -111.760009]
 
@@ -50,17 +51,29 @@ def test_tokenizers_and_counts(stored):
 
 
 @pytest.mark.parametrize("without", [[], ["hf_dataprep", "numba"]])
-def test_the_first_release_s_saved_code(stored, without):
+def test_the_first_release_s_saved_model_code(stored, without):
+    skip_under_lowest_transformers("copies only the direct imports of a local folder's code")
     code = f"""
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 model = AutoModel.from_pretrained("dsir-model-v1", trust_remote_code=True)
+print(json.dumps([type(model).__module__, model.score({TEXTS}).tolist()]))
+"""
+    module, weights = python(code, stored, without)
+    assert module.startswith("transformers_modules.")
+    assert weights == pytest.approx(WEIGHTS)
+
+
+@pytest.mark.parametrize("without", [[], ["hf_dataprep", "numba"]])
+def test_the_first_release_s_saved_tokenizer_code(stored, without):
+    code = """
+from transformers import AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained("tokenizer-v1", trust_remote_code=True)
 ids = sorted(set(tokenizer.encode(" cd" * 1000)))  # enough for it to look for the package's encoder
-print(json.dumps([type(model).__module__, type(tokenizer).__module__, model.score({TEXTS}).tolist(), ids]))
+print(json.dumps([type(tokenizer).__module__, ids]))
 """
-    *modules, weights, ids = python(code, stored, without)
-    assert all(module.startswith("transformers_modules.") for module in modules)
-    assert weights == pytest.approx(WEIGHTS) and ids == [258]
+    module, ids = python(code, stored, without)
+    assert module.startswith("transformers_modules.")
+    assert ids == [258]
 
 
 def test_an_old_folder_gives_the_package_s_classes_and_is_saved_with_today_s_code(stored, tmp_path):

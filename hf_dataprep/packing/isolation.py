@@ -82,7 +82,7 @@ def traits_of(model: torch.nn.Module) -> ModelTraits:
     layer_types = frozenset(getattr(config, "layer_types", None) or [_SLIDING if sliding_window else _FULL])
     is_stateful = any(getattr(module, "_is_stateful", False) for module in models)
     chunk_size = getattr(config, "attention_chunk_size", None) if _CHUNKED in layer_types else None
-    # Llama 4 scales its queries by their place in the row, and in transformers 5.0 counts its chunks from there too.
+    # Llama 4 scales its queries by their place in the row, and in older releases counts its chunks from there too.
     unscaled_tokens = config.floor_scale - 1 if getattr(config, "attn_temperature_tuning", False) else None
     return ModelTraits(
         takes_positions="position_ids" in inspect.signature(models[0].forward).parameters,
@@ -98,12 +98,12 @@ def traits_of(model: torch.nn.Module) -> ModelTraits:
 
 
 def _declares(config_class: type, name: str) -> bool:
-    """As a field, or in transformers 5.0 as an argument."""
+    """As a field, or in older releases of transformers as an argument."""
     return hasattr(config_class, name) or name in inspect.signature(config_class).parameters
 
 
 def _has_mrope(model: torch.nn.Module, config: object) -> bool:
-    """In transformers 5.0, only the config of some models says so."""
+    """In older releases of transformers, only the config of some models says so."""
     rope = getattr(config, "rope_parameters", None) or {}
     return "mrope_section" in rope or any(hasattr(module, "mrope_section") for module in model.modules())
 

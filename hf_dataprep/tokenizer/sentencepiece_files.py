@@ -1,6 +1,6 @@
 """Opening a SentencePiece model, which older releases of transformers convert wrongly.
 
-5.0 takes a BPE model for a Unigram one, and silently gives other ids. For those, we make the spec that 5.27 makes.
+They get white space wrong, and silently give other ids. For those, we make the spec that 5.27 makes.
 """
 
 import json

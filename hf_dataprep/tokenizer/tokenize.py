@@ -91,8 +91,8 @@ def tokenize(options: TokenizeOptions) -> Tokenized:
     """Add `input_ids` to every row, as `tokenizer(text)` gives them. A special token that the text spells stays text.
 
     The tokenizer may be a folder, a Hub id, or a file: `tokenizer.json`, a rank file, a `.model` file, a SentencePiece
-    model or a tekken file. With transformers 5.0, give a tekken file by its path, since that release drops the control
-    tokens of one that it loads itself. Code in a tokenizer's folder is never run.
+    model or a tekken file. Give a tekken file by its path, since older releases of transformers drop the control
+    tokens of one that they load. Code in a tokenizer's folder is never run.
 
     The report's `encoder` names what did the work:
 

@@ -16,7 +16,7 @@ from hf_dataprep.tokenizer.patterns import PATTERNS, PROBES
 from hf_dataprep.tokenizer.tekken import HEADER_KEY, find_merges
 from tests.support.chats import CALL, chat, encode, oracle
 from tests.support.processes import python
-from tests.support.releases import skip_under_transformers_5_0
+from tests.support.releases import skip_under_lowest_transformers
 from tests.support.tekken import CUT_DOWN, cut_down, cut_down_file, without_mistral_common, write_tekken
 from tests.support.tokenizers import mistral, mistral_file
 
@@ -78,7 +78,7 @@ def test_the_stated_version_decides_beside_other_files(version, tmp_path):
 def test_transformers_objects_from_a_tekken_file():
     file = cut_down_file("v13-tekken")
     assert our_ids(MistralCommonBackend(file)) == expected_ids("v13-tekken")
-    skip_under_transformers_5_0("does not convert the control tokens of a tekken file")
+    skip_under_lowest_transformers("does not convert the control tokens of a tekken file")
     assert our_ids(TokenizersBackend.from_pretrained(file.parent)) == expected_ids("v13-tekken")
 
 

@@ -15,6 +15,7 @@ from tests.packing.test_defaults import CHATML, END_OF_TURN, instruct
 from tests.support import stock_templates as stock
 from tests.support.chats import byte_tokenizer, encode, learned, read
 from tests.support.files import FIXTURES
+from tests.support.releases import skip_under_lowest_transformers
 from tests.support.stock_templates import CHATS, answer, call, result, user
 
 TOOLS = CHATS["tool"]["tools"]
@@ -164,6 +165,7 @@ def test_calls_are_read_in_mistrals_format():
 
 
 def test_the_tokenizers_own_parser_reads_what_is_not_json(monkeypatch):
+    skip_under_lowest_transformers("has no `response_template`")
     tokenizer = stock.tokenizer()
     monkeypatch.setattr(tokenizer, "chat_template", stock.TEMPLATES["lfm2_2_5"])
     template = JinjaTemplate(tokenizer, tokenizer.chat_template, {}, ())

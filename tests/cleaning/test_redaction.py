@@ -96,7 +96,7 @@ IMPERSONAL = [
 
 
 def redacted(row, **options):
-    (kept,) = hd.clean([row], redact=True, **options).dataset.to_list()
+    (kept,) = hd.clean([row], redact=True, **options).dataset
     return kept
 
 

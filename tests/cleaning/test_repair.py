@@ -147,7 +147,7 @@ def test_the_turns_of_every_form_of_chat_are_mended():
         ]
 
     for faulty, right in zip(forms(misread(FRENCH)), forms(FRENCH), strict=True):
-        assert hd.clean([faulty]).dataset.to_list() == [right]
+        assert list(hd.clean([faulty]).dataset) == [right]
 
 
 def test_a_chat_whose_point_is_the_fault_stays():
@@ -161,7 +161,7 @@ def test_a_chat_whose_point_is_the_fault_stays():
         with_tool,
     ]
     for row in rows:
-        assert hd.clean([row]).dataset.to_list() == [row]
+        assert list(hd.clean([row]).dataset) == [row]
 
 
 def test_the_survey_passes_over_no_text_that_repair_would_change():

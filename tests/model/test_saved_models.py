@@ -15,7 +15,7 @@ from scripts import sweep_architectures as sweep
 from scripts.model_folders import JOBS, PRIVATE, ROWS, edit_json, edit_tensors, tensors_in, tokenizer
 from tests.support import bases
 from tests.support.processes import command
-from tests.support.releases import from_transformers, skip_under_transformers_5_0
+from tests.support.releases import IS_LOWEST_TRANSFORMERS, from_transformers
 from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import tiny_mistral
 
@@ -83,7 +83,8 @@ def test_weights_with_scales_that_would_be_dropped_are_refused(quantisation, bas
 
 
 def test_fp8_that_transformers_unpacks_is_evaluated_rightly_and_not_saved_as_something_else(base):
-    skip_under_transformers_5_0("needs triton to unpack FP8")
+    if IS_LOWEST_TRANSFORMERS:
+        pytest.importorskip("triton")  # with which it unpacks FP8
     weight = tensors_in(base)[f"{LAYER}.weight"]
     packed = (weight * 64).to(torch.float8_e4m3fn)
     edit_tensors(base, {f"{LAYER}.weight": packed.float() / 64})

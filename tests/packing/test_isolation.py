@@ -12,7 +12,7 @@ from trl import SFTConfig, SFTTrainer
 import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer, chat, encode
 from tests.support.media import assert_indices_cover_the_context, collate, greys, plain
-from tests.support.releases import IS_TRANSFORMERS_5_0
+from tests.support.releases import IS_LOWEST_TRANSFORMERS
 
 ROWS = [chat("a" * 20, "some longer answer of many more tokens"), chat("b", "cd", "e", "fg"), chat("hi", "jk")] * 2
 WINDOW = 32
@@ -44,7 +44,7 @@ SETTINGS = {
     "mamba": {"state_size": 4},
     "mamba2": {"state_size": 4, "num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 16},
     "granitemoehybrid": {
-        "layer_types": ["mamba", "attention"] if IS_TRANSFORMERS_5_0 else ["linear_attention", "full_attention"],
+        "layer_types": ["mamba", "attention"] if IS_LOWEST_TRANSFORMERS else ["linear_attention", "full_attention"],
         "mamba_n_heads": 4,
         "mamba_d_state": 4,
         "mamba_chunk_size": 16,

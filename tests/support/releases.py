@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-IS_TRANSFORMERS_5_0 = transformers.__version__.startswith("5.0.")
+IS_LOWEST_TRANSFORMERS = transformers.__version__.startswith("5.2.")
 
 
 def from_transformers(name, module=transformers):
@@ -12,6 +12,6 @@ def from_transformers(name, module=transformers):
     return getattr(module, name)
 
 
-def skip_under_transformers_5_0(lack):
-    if IS_TRANSFORMERS_5_0:
-        pytest.skip(f"transformers 5.0 {lack}")
+def skip_under_lowest_transformers(lack):
+    if IS_LOWEST_TRANSFORMERS:
+        pytest.skip(f"transformers {transformers.__version__} {lack}")

@@ -12,7 +12,7 @@ from tests.support.tokenizers import MISTRAL, SAMPLE, mistral
 
 
 def load_as_in_transformers_5_0(file):
-    with mock.patch("transformers.__version__", "5.0.0"):
+    with mock.patch("transformers.__version__", "5.2.0"):
         return load_tokenizer(file)
 
 

@@ -95,7 +95,7 @@ def test_a_password_in_the_url_of_a_word_list_is_never_shown(address, tmp_path, 
     (tmp_path / "words.tsv").write_text("zq\ntwo words\n")
     extend("words.tsv")
     printed = "".join(capsys.readouterr())
-    assert "1 new tokens" in printed and "left out 'two words'" in printed and "s3cret" not in printed
+    assert "1 new token from" in printed and "left out 'two words'" in printed and "s3cret" not in printed
     files = folder_bytes(tmp_path / "out")
     assert not any(b"s3cret" in content for content in files.values())
 

@@ -13,7 +13,7 @@ from hf_dataprep.vocab import llama_cpp
 from tests.support import bases
 from tests.support.bases import encode
 from tests.support.processes import run
-from tests.support.releases import skip_under_transformers_5_0
+from tests.support.releases import skip_under_lowest_transformers
 from tests.support.tiers import only_in_full_suite
 from tests.support.tokenizers import MISTRAL, from_hub, mistral, tiny_mistral
 
@@ -36,7 +36,7 @@ def like_smol(tmp_path):
 
 
 def test_smollm2_keeps_its_ids_in_both_readers(tmp_path):
-    skip_under_transformers_5_0("drops no rule of SmolLM2's file, so its two readers agree")
+    skip_under_lowest_transformers("drops no rule of SmolLM2's file, so its two readers agree")
     source, text = from_hub(SMOL), "a\n\n1. b"
     base = AutoTokenizer.from_pretrained(source)
     assert file_ids(source, text) != encode(base, text)
