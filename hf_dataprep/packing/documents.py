@@ -12,9 +12,10 @@ import numpy as np
 from hf_dataprep.chat.choices import Limits, Overflow
 from hf_dataprep.chat.codec import TOO_LONG, TRUNCATED, EncodedRows, InputRows
 from hf_dataprep.chat.encoded_rows import is_encoded_document, read_signed_ids
-from hf_dataprep.chat.messages import EncodedSequence, SignedIds, Unusable
+from hf_dataprep.chat.messages import ASSISTANT, EncodedSequence, SignedIds, Unusable
 from hf_dataprep.chat.preferences import check_label, label_hints
 from hf_dataprep.chat.reading import ChatReader, find_messages, is_transcript
+from hf_dataprep.chat.turns import read_turn
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Problem, Row, text_array
 from hf_dataprep.io.files import FileInput
@@ -102,7 +103,7 @@ def _kind_of(row: Row) -> SeenKind | None:
     if chat_kind(fields) and (kind := _kind_of_chat(fields, has_text_column="text" in row)):
         return kind
     if "text" in fields:
-        return "chats" if is_transcript(fields["text"]) and _has_an_exchange(fields) else "documents"
+        return "chats" if _shows_a_chat(fields) else "documents"
     # What is left of a chat is reported as one, unless the row is a document or a completion that was left empty.
     is_left_empty = ("text" in row or "completion" in row) and not _has_an_exchange(fields)
     return None if is_left_empty or CHAT_COLUMNS.isdisjoint(fields) else "chats"
@@ -115,6 +116,22 @@ def _kind_of_chat(fields: Row, has_text_column: bool) -> SeenKind | None:
     if isinstance(fields.get("prompt"), str) and isinstance(fields.get("completion"), str):
         return "chats or completions"
     return None if has_text_column and not _has_an_exchange(fields) else "chats"
+
+
+def _shows_a_chat(fields: Row) -> bool:
+    """Whether a text is a transcript, or has beside it a finished chat that no column's name gives away.
+
+    A prompt that still waits for its answer is none, however many turns it has: it may be what led to the text.
+    """
+    if is_transcript(fields["text"]):
+        return _has_an_exchange(fields)
+    if CHAT_COLUMNS.isdisjoint(fields):
+        return False
+    try:
+        messages = find_messages(fields, None, set())
+        return len(messages) > 1 and read_turn(messages[-1]).role == ASSISTANT
+    except Unusable:
+        return False
 
 
 def _has_an_exchange(fields: Row) -> bool:

@@ -173,7 +173,7 @@ def test_a_rows_columns_or_an_option_tells_the_kind(row, options, kind):
         {"question": "q", "answer": "a"},
         {"prompt": "q", "chosen": "a", "rejected": "b"},
         {"prompt": "q"},
-        {"prompt": chat("q", "a")["messages"]},
+        {"prompt": [{"role": "system", "content": "s"}, {"role": "user", "content": "q"}]},
         {"instruction": "q", "history": [["q", "a"]]},
     ],
 )
@@ -181,6 +181,12 @@ def test_pack_and_the_other_jobs_agree_on_whether_a_text_has_a_chat_beside_it(co
     rows = [{"text": "A text.", **columns}]
     is_chat = hd.dedup(rows).origins["kind"][0] != "prose"
     assert hd.pack(rows, byte_tokenizer()).report["kinds"] == ["chats" if is_chat else "documents"]
+
+
+@pytest.mark.parametrize("columns", [{"prompt": chat("q", "a")["messages"]}, {"chosen": "Human: q\n\nAssistant: a"}])
+def test_a_finished_chat_is_packed_whatever_text_lies_beside_it(columns):
+    packed = hd.pack([{"text": "A text.", **columns}], byte_tokenizer())
+    assert packed.dataset[0] == hd.pack([chat("q", "a")], byte_tokenizer()).dataset[0]
 
 
 def test_rows_of_no_kind_are_never_packed_silently(tmp_path, small_shards):
