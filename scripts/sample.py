@@ -8,12 +8,13 @@ from pathlib import Path
 
 TARGET_MODULES = ("ftplib", "poplib", "socketserver")
 _PACKAGES = ("asyncio", "email", "http", "logging", "urllib")
+_HELD_OUT_PACKAGE = "unittest"
 _DOCUMENTS = 30
 
 
-def docstrings():
+def docstrings(folders=(".", *_PACKAGES)):
     library = Path(sysconfig.get_path("stdlib"))
-    for file in sorted([*library.glob("*.py"), *(file for name in _PACKAGES for file in library.glob(f"{name}/*.py"))]):
+    for file in sorted(file for folder in folders for file in (library / folder).glob("*.py")):
         module = file.relative_to(library).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(file.read_bytes())):
             text = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node)
@@ -38,10 +39,14 @@ def write_documents(rows, folder):
 
 
 def write_sample(folder):
-    """corpus.jsonl, target.jsonl (about networking), chats.jsonl, words.tsv and the folder my-docs."""
+    """corpus.jsonl, chats.jsonl and the folder my-docs, and target.jsonl (about networking) with its words.tsv.
+
+    held-out.jsonl is from a package that is in none of those.
+    """
     rows = list(docstrings())
     corpus, target = ([row for row in rows if (row["module"] in TARGET_MODULES) == wanted] for wanted in (False, True))
-    for name, part in (("corpus", corpus), ("target", target), ("chats", chats(corpus))):
+    tables = {"corpus": corpus, "target": target, "held-out": docstrings([_HELD_OUT_PACKAGE]), "chats": chats(corpus)}
+    for name, part in tables.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
     write_documents(corpus, folder / "my-docs")
     words = Counter(word for row in target for word in row["text"].split() if word.isalpha())

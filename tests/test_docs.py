@@ -31,12 +31,11 @@ ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 OUTPUT = re.compile(r"\n+```text output\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"[-+]?\d[\d,]*(\.\d+)?( (bytes|[kM]B)\b)?")
 UNSTABLE_NUMBER = re.compile(r"(?<=127.0.0.1:)\d+|^ *[\d,]+(?=  \S+$)")  # a port, or the size of a file in a listing
-DOCUMENTED_SAMPLE = "59581509b031a1a5"  # of Python 3.11.7
+DOCUMENTED_SAMPLE = "b2093c718bb73fa8"  # of Python 3.11.7
 SHOWN_COMMAND = re.compile(r"^(?:\$ )?hf-dataprep ([a-z][\w-]*)(.*)", re.MULTILINE)
 END_OF_BLOCK = "=== the end of a block ==="
 OTHER_NAMES = {  # by which the pages call the sample's files
-    "held-out.jsonl": "target.jsonl",
-    "general.jsonl": "target.jsonl",
+    "general.jsonl": "held-out.jsonl",
     "crawl.jsonl": "corpus.jsonl",
     "my-chats.json": "chats.jsonl",
 }
@@ -59,7 +58,7 @@ def stand_ins(tmp_path_factory):
 
 
 def is_the_documented(sample):
-    content = (sample / "corpus.jsonl").read_bytes() + (sample / "target.jsonl").read_bytes()
+    content = b"".join((sample / f"{name}.jsonl").read_bytes() for name in ("corpus", "target", "held-out"))
     return hashlib.sha256(content).hexdigest().startswith(DOCUMENTED_SAMPLE)
 
 
