@@ -160,6 +160,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def resize(image: Image.Image, width: int, height: int) -> Image.Image:
+    """As transformers does it. `mistral-common` uses OpenCV, whose pixels differ slightly."""
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 

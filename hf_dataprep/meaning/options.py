@@ -110,10 +110,7 @@ class DatasetOptions(DrawOptions):
     validation_share: Annotated[float, Option("Put this share in a validation split.", least=0, most=1)] = 0.0
     disjoint: Annotated[
         bool,
-        Option(
-            "Let the splits share no sequence, which makes the share approximate. Otherwise validation is the last "
-            "rows."
-        ),
+        Option("Let the splits share no sequence, so the share is approximate. Otherwise validation is the last rows."),
     ] = True
 
     def __post_init__(self) -> None:

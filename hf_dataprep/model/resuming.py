@@ -3,7 +3,7 @@
     <work_dir>/training-<fingerprint>/checkpoint-<step>/
 
 The fingerprint is of all that the weights depend on, so a run never meets the checkpoints of another. `Trainer` writes
-the files, and reads its own with `weights_only=True`. Their digests are written last, and are verified before any use.
+the files, and they are read with `weights_only=True`. Their digests are written last, and are verified before any use.
 """
 
 import json

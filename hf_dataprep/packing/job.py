@@ -80,7 +80,7 @@ class Packed(DatasetResult):
     LLaMA-Factory needs a `save_to_disk` copy. Pad every pack to one length that is a multiple of 8, and add an
     `attention_mask` that numbers its sequences from 1, with 0 for padding. Name the copy as `tokenized_path`, with
     `stage: sft`, `template: empty` and any name for `dataset`. Set `neat_packing: true`, without which the sequences
-    see each other. This suits only models with ordinary attention.
+    see each other, and with FlashAttention 2 a batch size of 1. This suits only models with ordinary attention.
 
     Attributes:
         chat_format: The `chat_template` and `stop_token_ids` that a model must be saved with, or None without chats.
@@ -149,6 +149,7 @@ def pack(options: PackOptions) -> Packed:
     A document is learned whole, and cut into pieces if it is long. Of a chat, only the answers are learned. Each
     row's own columns tell which it is, so one file may hold both:
 
+    - A `text` is ignored beside a chat that has its answer. Beside a prompt that has none, it is a document.
     - A `prompt` and `completion` under a tokenizer with no chat template are joined, and only the completion is
       learned.
     - A row with `input_ids` is taken as it is. Ids from another tokenizer are refused, which is told from the report of
@@ -157,6 +158,12 @@ def pack(options: PackOptions) -> Packed:
       `system_prompt` for `system`. Of several `answers` the first is taken, and a question with `choices` is refused.
     - `train: false` and `loss: false` mean `weight: 0`. Of an answer with `"type": "wrong answer"`, only the end token
       is learned.
+    - Hermes' `<tool_call>` tags become real calls only in a chat that has a `tool` turn and no other calls.
+    - A picture may be a path, bytes, a data URI, a PIL image or a `datasets.Image`. It is turned upright, and put on
+      white where it is transparent. Some damage shows only when the collator decodes it.
+
+    `best_fit` (arXiv 2404.10830) is like TRL's `bfd_split` for documents and `bfd` for chats, but over the whole input.
+    `concatenate` is like its `wrapped`. It takes no chats, and leaves out the tokens after the last full pack.
 
     In a mix, `data_paths` are looked for beside the file first, and an entry may state its own `kind` and
     `text_column`. In a mix by rows, each file gives `ratio` times its rows, but at most `num`. In a mix by tokens,

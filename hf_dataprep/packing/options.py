@@ -84,7 +84,7 @@ class ChatOptions(Options):
         Overflow | None,
         Option(
             "For a row that is too long: leave it out, keep its start, go on in further sequences, or stop. "
-            "By default a chat keeps its start, and a document goes on.",
+            "By default a chat keeps its start, a document goes on, and a completion or an encoded chat is left out.",
             topic=CHATS,
         ),
     ] = None

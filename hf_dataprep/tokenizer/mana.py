@@ -36,6 +36,7 @@ class _BulkBackend(Backend):
 class ManaTokenizer(plain.ManaTokenizer):
     """Get one from `hd.train_tokenizer`, `from_pretrained` or `from_file`.
 
+    It takes the arguments of a fast tokenizer, including those for offsets and `return_assistant_tokens_mask`.
     `AutoTokenizer` never gives this class, since a folder names transformers' own in order to open without remote code.
 
     Every encoding method takes `allowed_special`: "all" (the default) reads special tokens in the text, "none" reads
@@ -60,7 +61,7 @@ class ManaTokenizer(plain.ManaTokenizer):
 
         A `.model` file is that of minbpe or BatchBPE, and a rank file is tiktoken's. The ranks of GPT-2, `p50k_base`,
         `cl100k_base`, `o200k_base`, Llama 3, Llama 4 and Qwen are known by their content, and need no `pattern`. A
-        token in either file may have 4,096 bytes.
+        token in either file may have 4,096 bytes. For other jobs, this is how a rank file gets its special tokens.
         """
         return cls(spec=read_spec(file, pattern, special_tokens))
 

@@ -52,8 +52,8 @@ class _Learned:
 def extend_vocab(options: ExtendOptions) -> ExtendedTokenizer:
     """Add tokens to a BPE tokenizer as real merges. Its ids, merges, special tokens and chat template stay.
 
-    In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or the result of `train_tokenizer` or
-    `extend_vocab`; it is not changed. An extended tokenizer can be extended again.
+    In Python, `base` may also be a tokenizer, a tiktoken `Encoding`, or another job's result; it is not changed.
+    An extended tokenizer can be extended again.
 
     New ids start above every token and special token. The ids of any gap get tokens such as `<unused 50257>`, so that
     `len(tokenizer)` is the size that a model needs. A SentencePiece-style base first gets tokens for the characters
