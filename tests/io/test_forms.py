@@ -21,6 +21,7 @@ from hf_dataprep.pipeline.jobs import JOBS
 from tests.support.example_jobs import drop_short
 from tests.support.files import write_rows
 from tests.support.reading import read, write_workbook
+from tests.support.releases import skip_before
 from tests.support.web import serving
 
 ROWS = [{"text": "one", "n": 1}, {"text": "two", "n": 2}, {"text": "three", "n": 3}]
@@ -199,6 +200,8 @@ def test_a_file_on_the_web_that_changes_gives_its_new_rows(tmp_path, validator):
             assert kept.dataset.to_list() == [json.loads(line) for line in content.splitlines()]
             versions.append(resolve(url)[0].version())
         assert resolve(url)[0].version() == versions[-1]
+    if validator == "Last-Modified":
+        skip_before("fsspec", "2025.9", "does not pass that header on, so the file has no version")
     if validator:
         assert versions[0] != versions[1] != versions[2]
     else:
