@@ -5,6 +5,7 @@ Nothing is planted. Documents are set aside for the target and the test before a
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ MODEL = "distilbert/distilgpt2"
 PAPERS = sorted((DATA / "documents/papers").glob("*.pdf"))
 PAPERS_IN_HEAP, PAPERS_SET_ASIDE = PAPERS[::2], PAPERS[1::2]
 PACKAGES = ["click", "filelock", "fsspec", "ftfy", "jinja2", "pyyaml", "tqdm", "trl"]
+SHARED_WORDS = 13  # in a row, which is the usual sign that one text copies another
 FIRST_ROWS = {  # these files are shuffled, and all of their rows would drown the pages
     "mixed/corpus": 5000,
     "multilingual/corpus": 400,
@@ -43,6 +45,10 @@ class Task:
 def read(name):
     with pa.input_stream(str(DATA / f"{name}.jsonl.zst")) as stream:
         return [json.loads(line) for line in stream.read().splitlines()]
+
+
+def first_rows(name):
+    return read(name)[: FIRST_ROWS[name]]
 
 
 def read_rows(path):
@@ -98,9 +104,25 @@ def write_heap(folder):
     for name in PACKAGES:
         write_package(name, packages / name)
 
-    rows = [row for name, count in FIRST_ROWS.items() for row in read(name)[:count]]
+    rows = [row for name in FIRST_ROWS for row in first_rows(name)]
     rows += labelled_pages()[0]
     write_rows(folder / "corpora.jsonl", [{"text": row["text"], "source": row["id"]} for row in rows])
+
+
+def phrases(text):
+    words = re.findall(r"\w+", text.lower())
+    return {hash(tuple(words[start : start + SHARED_WORDS])) for start in range(len(words) - SHARED_WORDS + 1)}
+
+
+def without_stock_text(passages):
+    """The health pages repeat some paragraphs from topic to topic, which would reward a model for reciting them."""
+    in_heap = set().union(*(phrases(row["text"]) for row in first_rows("mixed/corpus")))
+    return [passage for passage in passages if in_heap.isdisjoint(phrases(passage["text"]))]
+
+
+def paragraphs(rows):
+    """FineWeb's filters delete blank lines. A test that had those would mark them down for layout alone."""
+    return [{"text": line} for row in rows for line in row["text"].split("\n") if line.strip()]
 
 
 def medicine():
@@ -110,7 +132,7 @@ def medicine():
     papers = [{"text": file.read_text(encoding="utf-8")} for file in files]
     return Task(
         target=[*passages.dataset, *papers[::2]],
-        held_out=[*passages.test, *papers[1::2]],
+        held_out=paragraphs([*without_stock_text(passages.test), *papers[1::2]]),
         language="eng",
         is_wanted=lambda source: source.startswith("medquad") or source.endswith(".pdf"),
     )
