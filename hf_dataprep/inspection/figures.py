@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, takewhile
@@ -24,7 +24,7 @@ from hf_dataprep.cleaning.redaction import redact_table
 from hf_dataprep.cleaning.showing import TOOL_CALL, TOOLS, ShownRow, show_rows
 from hf_dataprep.core.languages import languages_of
 from hf_dataprep.core.workers import Runner
-from hf_dataprep.inspection.sampling import IDS_COLUMN, Sample
+from hf_dataprep.inspection.sampling import IDS_COLUMN, LARGE_SHARE, Sample
 from hf_dataprep.io.arrow import text_array, text_buffers
 from hf_dataprep.io.formats.table import format_of
 from hf_dataprep.io.rows import TURN_COLUMNS
@@ -62,8 +62,17 @@ class SampledRows:
         return languages_of_rows(self.rows)
 
     @cached_property
+    def source_groups(self) -> dict[str, str]:
+        """What each source counts for. A large one may have no row in the sample."""
+        text = self.sample.text_by_source
+        least = LARGE_SHARE * text.total()
+        large = [source for source, num_bytes in text.items() if num_bytes > least]
+        sources = [*(row.source for row in self.rows), *large]
+        return dict(zip(sources, group_sources(sources, large), strict=True))
+
+    @cached_property
     def sources(self) -> list[str]:
-        return group_sources([row.source for row in self.rows])
+        return [self.source_groups[row.source] for row in self.rows]
 
     @cached_property
     def personal_data(self) -> list[list[list[Found]]]:
@@ -126,13 +135,14 @@ def languages_of_rows(rows: Sequence[ShownRow]) -> list[str | None]:
     return [found.get(index) for index in range(len(rows))]
 
 
-def group_sources(sources: Sequence[str]) -> list[str]:
-    """A page counts for its site. Among many files, one that gives few of the rows counts for its folder."""
+def group_sources(sources: Sequence[str], large: Collection[str] = ()) -> list[str]:
+    """A page counts for its site. Among many files, one with few rows counts for its folder, unless it is `large`."""
     counts = Counter(sources)
     groups = {name: _site_of(name) or name for name in counts}
     if len(counts) > _FEW_SOURCES:
         few = max(_LEAST_SHARE_OF_A_FILE * len(sources), 2)
-        files = [name for name, count in counts.items() if count <= few and groups[name] == name and format_of(name)]
+        small = [name for name, count in counts.items() if count <= few and name not in large]
+        files = [name for name in small if groups[name] == name and format_of(name)]
         folders = [posixpath.dirname(name).split("/") for name in files]
         shared_levels = takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))
         depth = len(list(shared_levels)) + 1
@@ -178,6 +188,9 @@ def _figures_of_texts(sampled: SampledRows, encoder: "TextEncoder | None") -> Re
         personal_data.update(dict.fromkeys(kinds, weight))
     reasons = [sampled.duplicates[index][0] if index in sampled.duplicates else None for index in range(len(rows))]
     duplicates = _totals(reasons, weights)
+    text_by_source: Counter[str] = Counter()
+    for source, num_bytes in sample.text_by_source.items():
+        text_by_source[sampled.source_groups.get(source, source)] += num_bytes
 
     figures = {
         "text_bytes": sample.text_bytes,
@@ -186,6 +199,7 @@ def _figures_of_texts(sampled: SampledRows, encoder: "TextEncoder | None") -> Re
         "languages": _totals(sampled.languages, weights),
         "kinds": _totals([row.kind for row in rows], weights),
         "sources": _totals(sampled.sources, weights),
+        "text_by_source": _rounded(text_by_source),
         "duplicates": {reason: duplicates.get(reason, 0) for reason in (EXACT, NEAR)},
         "doubtful": round(weights[list(sampled.doubtful)].sum()),
         "personal_data": _rounded(personal_data),

@@ -38,6 +38,7 @@ class Inspection:
     | `rows`, `unreadable_rows`, `text_bytes`, `tokens` | Totals. A chat's tokens are counted without a template |
     | `characters`, `tokens_in_a_row`, `tokens_in_a_sequence` | Lengths, as quantiles and a histogram |
     | `languages`, `kinds`, `sources` | Rows by each. Code has no language, and a web page counts for its site |
+    | `text_by_source` | Bytes by source. Among many files, one with under a tenth may count for its folder |
     | `duplicates`, `doubtful`, `personal_data` | Rows that `dedup`, `drop_worst` and `redact` would act on |
     | `chats`, `learned_tokens` | The turns, roles and tool calls of chats, and the tokens of packs that are learned |
     | `sample`, `estimated` | How many rows were drawn, and the keys that are estimates |

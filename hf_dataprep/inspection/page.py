@@ -97,7 +97,7 @@ def render_page(report: Report, entries: Sequence[Entry], notes: Sequence[str], 
     sources = [entry.row.source if entry.row else "" for entry in entries]
     groups = dict(zip(sources, group_sources(sources), strict=True))
     if sampled is not None and not sampled.are_ids:  # so that a bar and its rows have one name
-        groups |= zip((row.source for row in sampled.rows), sampled.sources, strict=True)
+        groups |= sampled.source_groups
     page = _environment().get_template("page.html.jinja")
     return PRIVATE_PAGE + page.render(
         report=report,
@@ -217,9 +217,14 @@ def _plots_of_rows(report: Report) -> Iterator[Bars | Histogram]:
     total = report.get("rows", 0)
     is_selection = (report["job"] or {}).get("command") == "select"
     for key, filter in {"sources": "source", "languages": "language", "kinds": ""}.items():
-        if key in report and not (key == "sources" and is_selection):
+        if key not in report or (key == "sources" and is_selection):
+            continue
+        mark = summary.about(report, key)
+        if key == "sources" and report.get("text_by_source"):
+            yield from _shares("Text by source", report["text_by_source"], report["text_bytes"], mark, filter)
+        else:
             of_all = total if "text_bytes" in report else sum(report[key].values())
-            yield from _shares(key.capitalize(), report[key], of_all, summary.about(report, key), filter)
+            yield from _shares(key.capitalize(), report[key], of_all, mark, filter)
     for key, title in _LENGTHS.items():
         if key in report:
             yield _lengths(title, report[key], summary.about(report, key))

@@ -24,6 +24,7 @@ from hf_dataprep.io.arrow import Problem, number_array, text_array, text_buffers
 from hf_dataprep.io.files import FileInput
 from hf_dataprep.io.formats.blocks import Block, Parsed, TableBlock, check_text_columns, read_texts
 from hf_dataprep.io.inputs import Input, MemoryInput, Span, is_dataset
+from hf_dataprep.pipeline.origins import sources_of
 from hf_dataprep.pipeline.stage import Batch, Segment
 from hf_dataprep.pipeline.tables import TablesInput
 
@@ -36,6 +37,7 @@ READ_BYTES = 32 << 20  # as they are stored
 SAMPLE_BYTES = 12 << 20
 SAMPLE_ROWS = 20_000
 _LEAST_SAMPLE_ROWS = 200
+LARGE_SHARE = 0.1  # of the text. A file or a row with so much of it is named, whether or not it is drawn
 
 _EXTRACTION_COST = 4  # of a byte of a page or a PDF, beside one of plain text
 _MOST_FILES = 5000
@@ -56,6 +58,7 @@ class Sample:
     weights: NDArray[np.float64]
     rows: int  # that are readable, in the whole corpus
     text_bytes: int
+    text_by_source: Counter[str]  # in bytes
     are_rows_counted: bool  # or else estimated
     is_all_read: bool
     is_only_a_start: bool
@@ -122,6 +125,19 @@ def spread(sizes: NDArray, count: int, generator: np.random.Generator) -> tuple[
     return chosen, factors[chosen]
 
 
+def _spread_with_the_largest(
+    sizes: NDArray, count: int, generator: np.random.Generator
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """As `spread`, but the items are equally likely, apart from those with a large share, which are certain."""
+    is_large = sizes >= LARGE_SHARE * sizes.sum()
+    others = np.flatnonzero(~is_large)
+    drawn, of_drawn = spread(np.ones(len(others)), count, generator)
+    factors = is_large.astype(np.float64)
+    factors[others[drawn]] = of_drawn
+    chosen = np.flatnonzero(factors)
+    return chosen, factors[chosen]
+
+
 class Sampler:
     def __init__(
         self, inputs: Sequence[Input], text_columns: Sequence[str] | None, on_error: OnErrorChoice, seed: int
@@ -155,7 +171,10 @@ class Sampler:
             share = READ_BYTES / (_EXTRACTION_COST if are_extracted else 1) / sizes.sum()
             most = _MOST_EXTRACTED_FILES if are_extracted else _MOST_FILES
             count = int(np.clip(len(numbers) * share, _LEAST_FILES, most))
-            chosen, factors = spread(np.ones(len(sizes)) if are_documents else sizes, count, self._generator)
+            if are_documents and not are_extracted:  # so a file's size is that of its text
+                chosen, factors = _spread_with_the_largest(sizes, count, self._generator)
+            else:
+                chosen, factors = spread(np.ones(len(sizes)) if are_documents else sizes, count, self._generator)
             self._are_rows_counted &= are_documents or len(chosen) == len(numbers)
 
             for place, factor in zip(chosen.tolist(), factors.tolist(), strict=True):
@@ -261,33 +280,51 @@ class Sampler:
         readable = [np.delete(np.arange(len(read.texts.values)), list(read.texts.problems)) for read in reads]
         counts = list(map(len, readable))
         weights = np.repeat([read.weight for read in reads], counts)
-        sizes = [int(np.diff(text_buffers(read.texts.values)[1]).sum()) for read in reads]
+        row_sizes = [np.diff(text_buffers(read.texts.values)[1]) for read in reads]
+        sizes = [int(of_read.sum()) for of_read in row_sizes]
         bytes_read = sum(size or read.block.size for size, read in zip(sizes, reads, strict=True))
         count = int(np.clip(len(weights) * SAMPLE_BYTES / max(bytes_read, 1), _LEAST_SAMPLE_ROWS, SAMPLE_ROWS))
         chosen, factors = spread(weights, count, self._generator)
 
-        segments = []
-        places: list[str] = []
-        firsts = np.cumsum([0, *counts])
-        for index, of_read in enumerate(np.split(chosen, np.searchsorted(chosen, firsts[1:-1]))):
-            if len(of_read):
-                positions = readable[index][of_read - firsts[index]]
-                segments.append(self._segment(reads[index], positions))
-                places += map(reads[index].place, positions.tolist())
+        batch, places = self._take(reads, readable, chosen)
+
+        # The large rows count as they are, and the sample divides the rest of the text.
+        row_bytes = weights * np.concatenate([[], *map(np.take, row_sizes, readable)])
+        large = np.flatnonzero(row_bytes > LARGE_SHARE * row_bytes.sum())
+        large_batch, _ = self._take(reads, readable, large)
+        text_by_source = _sum_by_source(large_batch, row_bytes[large])
+        row_bytes[large] = 0
+        if (drawn_bytes := row_bytes[chosen] * factors).any():
+            text_by_source += _sum_by_source(batch, drawn_bytes * (row_bytes.sum() / drawn_bytes.sum()))
 
         is_all_read = self._are_rows_counted and all(read.weight == 1 for read in reads)
         return Sample(
-            Batch(segments),
+            batch,
             places,
             weights[chosen] * factors,
             rows=round(weights.sum()),
             text_bytes=round(sum(size * read.weight for size, read in zip(sizes, reads, strict=True))),
+            text_by_source=text_by_source,
             are_rows_counted=is_all_read or (self._are_rows_counted and not unreadable),
             is_all_read=is_all_read,
             is_only_a_start=self._is_only_a_start,
             unreadable=Counter({reason: round(rows) for reason, rows in unreadable.items()}),
             has_bad_rows=any(not one.is_expected for read in reads for one in read.texts.problems.values()),
         )
+
+    def _take(
+        self, reads: Sequence[_Read], readable: Sequence[NDArray[np.int64]], rows: NDArray[np.int64]
+    ) -> tuple[Batch, list[str]]:
+        """These rows, which are numbered through all the readable ones, and the place of each in its input."""
+        segments = []
+        places: list[str] = []
+        firsts = np.cumsum([0, *map(len, readable)])
+        for index, of_read in enumerate(np.split(rows, np.searchsorted(rows, firsts[1:-1]))):
+            if len(of_read):
+                positions = readable[index][of_read - firsts[index]]
+                segments.append(self._segment(reads[index], positions))
+                places += map(reads[index].place, positions.tolist())
+        return Batch(segments), places
 
     def _segment(self, read: _Read, positions: NDArray[np.int64]) -> Segment:
         one = self._inputs[read.number]
@@ -305,6 +342,13 @@ class Sampler:
             input=one,
             rows_in_input=None if read.first_row is None else read.first_row + positions,
         )
+
+
+def _sum_by_source(batch: Batch, amounts: NDArray[np.float64]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for source, amount in zip(sources_of(batch), amounts.tolist(), strict=True):
+        totals[source] += amount
+    return totals
 
 
 def _blocks_of(one: Input, span: Span | None, progress: Progress) -> Iterator[Block]:

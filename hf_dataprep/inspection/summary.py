@@ -70,7 +70,10 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
             unit = "characters in a row" if key == "characters" else key.replace("_", " ")
             yield "Lengths", _spread(report[key], about(report, key), unit)
     for key in ("languages", "kinds", "sources"):
-        if report.get(key):
+        if key == "sources" and report.get("text_by_source"):
+            shares = _shares(report["text_by_source"], report["text_bytes"], about(report, key), " of the text")
+            yield "Sources", shares
+        elif report.get(key):
             total = report["rows"] if "text_bytes" in report else sum(report[key].values())
             yield key.capitalize(), _shares(report[key], total, about(report, key))
     if "duplicates" in report:
@@ -104,8 +107,9 @@ def _spread(figures: Report, mark: str, unit: str) -> str:
     )
 
 
-def _shares(totals: Mapping[str, int], total: int, mark: str) -> str:
+def _shares(totals: Mapping[str, int], total: int, mark: str, of_what: str = "") -> str:
     listed = [f"{_one_line(name)} {percent(count / total, mark)}" for name, count in totals.items()]
+    listed[:1] = [first + of_what for first in listed[:1]]
     return ", ".join(listed[:_MOST_LISTED]) + (", …" if len(listed) > _MOST_LISTED else "")
 
 

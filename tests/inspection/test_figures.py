@@ -160,3 +160,14 @@ def test_a_saved_result_shows_the_passages_that_went():
 def test_no_suggestion_goes_on_from_an_empty_result():
     hd.clean([{"text": ENGLISH}], min_length=1000).save("empty")
     assert hd.inspect("empty").report["next"] == "hf-dataprep clean --help"
+
+
+def test_a_file_that_is_half_of_the_text_is_named(tmp_path):
+    for number in range(40):
+        (tmp_path / "manual" / "notes").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "manual" / "notes" / f"{number}.md").write_text(ENGLISH)
+    (tmp_path / "manual" / "notes" / "list.md").write_text(ENGLISH * 60)
+    seen = hd.inspect("manual")
+    assert seen.report["text_by_source"] == {"notes/list.md": 60 * len(ENGLISH), "notes/": 40 * len(ENGLISH)}
+    assert "notes/list.md 60% of the text, notes/ 40%" in str(seen)
+    assert "Text by source" in seen.save_html("page.html").read_text(encoding="utf-8")

@@ -127,3 +127,16 @@ def test_each_item_stands_for_its_own_size_on_average():
         assert sizes[chosen] @ factors == pytest.approx(sizes.sum())
         sums[chosen] += factors
     assert sums / 4000 == pytest.approx(np.ones(len(sizes)), abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_document_that_is_half_of_the_text_is_never_missed(tmp_path, rows_read, seed):
+    (tmp_path / "notes").mkdir()
+    texts = [row["text"] * 40 for row in ROWS[:400]]
+    for number, text in enumerate(texts):
+        (tmp_path / "notes" / f"{number}.md").write_text(text)
+    (tmp_path / "all.md").write_text("".join(texts))
+    report = hd.inspect(tmp_path, seed=seed).report
+    size = len("".join(texts))
+    assert len(rows_read) < 50
+    assert report["text_by_source"] == {"all.md": size, "notes/": pytest.approx(size, rel=0.15)}
