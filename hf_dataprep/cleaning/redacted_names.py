@@ -75,11 +75,19 @@ class DistinctNames:
 
     def redact(self, names: Sequence[str]) -> list[str]:
         """Ask this after `in_rows`, since a row's text may show that a number in its name is personal."""
-        pairs = zip(names, redact_texts(names), strict=True)
-        return [self._name(_digest(name), new) if new != name else self._known(name) for name, new in pairs]
+        parts = [self._with_known_end(name) for name in names]
+        starts = redact_texts([start for start, _ in parts])
+        return [
+            new + end if new == start else self._name(_digest(name), new + end)
+            for name, (start, end), new in zip(names, parts, starts, strict=True)
+        ]
 
-    def _known(self, name: str) -> str:
-        return self._by_original.get(_digest(name), name)
+    def _with_known_end(self, name: str) -> tuple[str, str]:
+        """Its start, and the form that its end has been given. An input's name has more folders than a `source`."""
+        for cut in (0, *(slash.end() for slash in re.finditer("/", name))):
+            if known := self._by_original.get(_digest(name[cut:])):
+                return name[:cut], known
+        return name, ""
 
     def _name(self, original: str, redacted: str) -> str:
         if original not in self._by_original:

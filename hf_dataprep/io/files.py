@@ -4,6 +4,7 @@ import copy
 import errno
 import logging
 import os
+import posixpath
 import sys
 from collections.abc import Iterator, Set
 from contextlib import AbstractContextManager, nullcontext
@@ -61,6 +62,8 @@ class FileInput(Input):
         self.named_folder = named_folder
         self._source_name = source_name or _path_within(named_folder, location)
         self._format = FORMATS[source.format or format or format_of(location.path) or self._format_if_untold()]
+        if self._format.has_documents and location.is_local:
+            self.name = self._name_with_folders()
         self._html_column = source.html_column if self._format.holds == "table" else None
         if self._html_column:
             self._wanted_columns = {*wanted_columns, self._html_column.lower()}
@@ -73,6 +76,13 @@ class FileInput(Input):
     def source_name(self) -> str:
         """It is never absolute. A file's name need not be valid Unicode, but a row's `source` must be."""
         return (self._source_name or self.name).encode(errors="replace").decode()
+
+    def _name_with_folders(self) -> str:
+        """Outside the working folder a file has only its base name. A document keeps its path from what was named."""
+        if self.named_folder and (path := _path_within(self.named_folder, self.location)):
+            name = posixpath.normpath(posixpath.join(self.named_folder.public_name, path))
+            return name.encode(errors="replace").decode()
+        return self.source_name if self.source_name.endswith(f"/{self.name}") else self.name
 
     def start_source_with(self, folder_name: str) -> None:
         """One that a glob found may start with it already."""

@@ -35,7 +35,7 @@ class _Layout:
     """What a folder of documents is, as a whole."""
 
     projects: Set[str]  # the top folder of each repository in it
-    is_site: bool
+    is_site: bool  # or the Markdown or reStructuredText that one is built from
     has_html: bool
     is_bulk: bool  # whether it is mostly `.txt` files or crawls
     has_strays: bool = False  # whether its few pages and scripts only go with those
@@ -82,7 +82,8 @@ class DocumentChooser:
         if 2 * sum(map(layout.is_in_a_project, choice.formats)) > len(choice.formats):
             choice.read_as = "a repository"
         elif layout.is_site:
-            choice.read_as = "a site"
+            built_pages = sum(self._survey.format_of(name) == "html" for name in choice.formats)
+            choice.read_as = "a site" if 2 * built_pages > len(choice.formats) else "documentation"
         return choice
 
     def _layout(self, names: Sequence[str]) -> _Layout:

@@ -52,8 +52,9 @@ class Source:
 
     **Folders** and archives are read in name order, and names such as `lang=fa` do not become columns. Tables are read
     if they outweigh the documents, or if only three of those lie beside them. A *repository* has a manifest such as
-    pyproject.toml, or a .git, or is mostly code. A *site* is mostly pages, with a front page. In both, a README and a
-    .txt file are documents. Other files are passed over, and counted:
+    pyproject.toml, or a .git, or is mostly code. A *site* is mostly HTML pages, with a front page, and *documentation*
+    is the same in Markdown or reStructuredText. In all three, a README and a .txt file are documents. Other files are
+    passed over, and counted:
 
     | As | Files |
     |---|---|
@@ -79,6 +80,9 @@ class Source:
     `encrypted`, `unsupported compression`, `invalid UTF-8`, `damaged file`, `not a document`, `too large`, `timed out`
     or `parser crashed`, and a crawl's response also as `redirect` or `HTTP error`. A damaged table or WARC stops the
     job. With `on_error="skip"`, its unreadable rest counts as one row, however many were lost.
+
+    A PDF's Persian and Arabic come in plain letters and in reading order. An EPUB's superscripts are flattened. A
+    page's encoding is `encoding`, or else its server's or its own. A workbook is held in memory while it is read.
 
     Args:
         location: Quote a glob in a shell. If the shell expands it, you have named each file, and none is passed over.

@@ -6,10 +6,11 @@ Those must hold no word of an input, unless the folder holds its rows. All are e
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,7 @@ _MARKUP = re.compile(
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\u200c(?=\u200c)|(?<=\u200c)\u200c")
 
 _OUTPUT_FILE = re.compile(r"(^|/)(data/)?\w+-\d{5}-of-\d{5}\.parquet$")
+_TOP_FOLDER = re.compile(r"(\w+://)?[^/]+/")
 _IN_A_HUB_DATASET = re.compile(r"hf://datasets/(?P<id>[^/]+/[^/@]+)")
 
 WORDS_TO_DETECT_BY = 300
@@ -216,15 +218,30 @@ def _source_name(input_name: str) -> str:
 
 
 def _in_a_title(report: Mapping[str, Any], *roles: str, otherwise: str = "text") -> str:
-    """Such as "a.jsonl", or "a.jsonl and 4 more". Rows in memory, or with a private name, get `otherwise`."""
+    """Such as "a.jsonl and papers", or "5 sources". Rows in memory, or with a private name, get `otherwise`."""
     entries = [entry for entry in report["inputs"] if isinstance(entry, dict)]
     sources = [
         _source_name(str(entry.get("name"))) for entry in entries if entry.get("role", "data") in (roles or ["data"])
     ]
     names = [name for name in dict.fromkeys(sources) if _has_a_name(name)]
-    if len(names) > 2:
-        return f"{names[0]} and {len(names) - 1:,} more"
-    return " and ".join(names) or otherwise
+    shown = _by_folder(names) if len(names) > 2 else names
+    if len(shown) > 2:
+        return counted(len(names), "source")
+    return " and ".join(shown) or otherwise
+
+
+def _by_folder(names: Iterable[str]) -> list[str]:
+    """Names that start with one folder go by the deepest folder that they all share."""
+    groups = defaultdict(list)
+    for name in names:
+        top = _TOP_FOLDER.match(name)
+        groups[top[0] if top else name].append(name)
+    return list(map(_shared_path, groups.values()))
+
+
+def _shared_path(names: Sequence[str]) -> str:
+    levels = zip(*(name.split("/") for name in names), strict=False)
+    return "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
 
 
 def _has_a_name(name: object) -> bool:

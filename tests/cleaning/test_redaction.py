@@ -236,7 +236,7 @@ def test_files_that_are_named_after_addresses_stay_different_sources(is_converte
     result = hd.clean(data, redact=True, passage_length=300)
     sources = list(dict.fromkeys(result.dataset["source"]))
     assert sources == ["<EMAIL_1>.txt", *(f"<EMAIL_1>~{number}.txt" for number in range(2, 11))]
-    assert is_converted or [entry["name"] for entry in result.report["inputs"]] == sources
+    assert is_converted or [entry["name"] for entry in result.report["inputs"]] == [f"mail/{one}" for one in sources]
 
     parts = hd.split(result.save(tmp_path / "out"), test_share=0.2, by="source")
     assert len(set(parts.test["source"])) == 2
@@ -260,7 +260,8 @@ def test_text_in_a_column_called_source_is_not_numbered():
     assert hd.clean(rows, redact=True).dataset["source"][:] == ["Write to <EMAIL_1>"] * 2
 
 
-def test_a_number_in_a_files_name_is_saved_nowhere_if_its_text_shows_it_to_be_personal(tmp_path):
+def test_a_number_in_a_files_name_is_saved_nowhere_if_its_text_shows_it_to_be_personal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # so that the input's name is longer than the row's source
     (tmp_path / "calls").mkdir()
     (tmp_path / "calls" / "4155550132.md").write_text("Please call 415-555-0132 on Monday.")
     folder = hd.clean(tmp_path / "calls", redact=True).save(tmp_path / "out")

@@ -93,6 +93,13 @@ def test_a_site_gives_its_pages(tmp_path):
     assert resolve(tmp_path)[0].listing["read_as"] == "a site"
 
 
+def test_what_a_site_is_built_from_is_documentation(tmp_path):
+    files = ["README.md", "_templates/layout.html", "conf.py", "index.rst", "install.rst", "usage.rst"]
+    write_files(tmp_path, dict.fromkeys(files, PAGE))
+    assert names_read(tmp_path) == files
+    assert resolve(tmp_path)[0].listing["read_as"] == "documentation"
+
+
 @pytest.mark.parametrize(
     ("data", "strays"),
     [

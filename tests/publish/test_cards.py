@@ -13,6 +13,7 @@ import hf_dataprep as hd
 from hf_dataprep.publish.plots import BLUE, RED, plot_cut_off
 from tests.support.chats import byte_tokenizer, chat, random_chats
 from tests.support.files import corpus_rows, target_rows, write_rows
+from tests.support.folders import write_files
 from tests.support.hub import TOKEN
 from tests.support.processes import command, python
 from tests.support.tokenizers import ROWS, tiny_mistral
@@ -152,3 +153,22 @@ def test_parquet_files_have_a_page_index(tmp_path):
     folder = hd.tokenize(corpus_rows(5), byte_tokenizer()).save(tmp_path / "out")
     group = pq.read_metadata(folder / "data/train-00000-of-00001.parquet").row_group(0)
     assert all(group.column(number).has_offset_index for number in range(group.num_columns))
+
+
+@pytest.mark.parametrize(
+    ("working_folder", "sources", "title", "name"),
+    [
+        (".", ["shelf/papers"], "shelf/papers", "shelf/papers/old/c.md"),
+        ("elsewhere", ["../shelf/papers"], "papers", "papers/old/c.md"),
+        ("elsewhere", ["../shelf/*/*/*.md"], "papers/old", "papers/old/c.md"),
+        ("shelf", ["papers", "notes.md"], "papers and notes.md", "papers/old/c.md"),
+        ("shelf/papers", ["."], "5 sources", "old/c.md"),
+    ],
+)
+def test_a_card_names_a_folder_and_the_paths_in_it(tmp_path, monkeypatch, working_folder, sources, title, name):
+    names = ["notes", "papers/a", "papers/b", "papers/old/c", "papers/old/d", "papers/old/e"]
+    write_files(tmp_path, {f"shelf/{one}.md": f"The text of {one}." for one in names} | {"elsewhere/empty": ""})
+    monkeypatch.chdir(tmp_path / working_folder)
+    card = (hd.convert(sources).save(tmp_path / "out") / "README.md").read_text()
+    assert f"converted rows of {title}\n" in card
+    assert f"| {name} | data | 1 |" in card
