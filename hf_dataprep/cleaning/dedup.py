@@ -83,8 +83,10 @@ class _StoreShinglesAndRows(Stage[Batch, tuple[StoredShingles, Judged]]):
 def dedup(options: DedupOptions) -> Deduplicated:
     """Remove each row that repeats a kept one, exactly or nearly.
 
-    Of two duplicates the earlier stays. If B repeats A, and C repeats only B, then A and C stay. In scripts without
-    spaces each character is a word. Spacing, the style of quotes and a licence header make no difference to code.
+    Of two duplicates the earlier stays. If B repeats A, and C repeats only B, then A and C stay. An exact
+    duplicate may differ in Unicode composition, and then the composed text stays. In scripts without spaces each
+    character is a word. Spacing, the style of quotes and a licence header make no difference to code.
+
     Beside a few numbers a row in memory, it needs disk for a copy of the rows, 8 bytes a word and 700 bytes a row.
 
     Example:

@@ -49,7 +49,7 @@ class Filter:
         figure: What the score measures, in a few words, for the summary and the card.
         is_thread_safe: Whether several threads may be in `score` at once. By default they take turns.
         may_be_copied: Whether each worker may run a copy in a process of its own, so that Python code uses every core.
-            What a copy changes, in itself or in your variables, is lost.
+            What a copy changes, in itself or in your variables, is lost. It needs no `__main__` guard.
 
     Example:
         class Shouting(hd.Filter):

@@ -63,7 +63,9 @@ class Command(Options, ABC):
 class ReadingFlags(Options):
     """For a job that reads rows. In Python they are `Source`'s options."""
 
-    format: Annotated[Format | None, Option("Where a file's name does not tell it.", topic=READING)] = None
+    format: Annotated[
+        Format | None, Option("For the files whose names do not tell it, or else for all of them.", topic=READING)
+    ] = None
     encoding: Annotated[
         str | None, Option("For text files that are not Unicode, such as cp1252.", metavar="NAME", topic=READING)
     ] = None

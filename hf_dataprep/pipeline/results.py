@@ -126,7 +126,9 @@ class DatasetResult(Result, HasRows):
 
         `kind` is "prose", "code", "chat" or "pair". `source` is the row's own `source`, `url` or `path`, or else the
         file that the first job read. `document` is a number that is shared by the passages of one document, and by
-        rows of one file or sharded dataset that have the same value in a `document` column.
+        rows of one file or sharded dataset that have the same value in a `document` column. A folder passes
+        them on, also from a bucket or the Hub. If its `origins/` is gone or a data file was edited, each row counts
+        as a document.
         """
         if self._origins is None:
             return None

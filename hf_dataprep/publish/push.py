@@ -64,7 +64,8 @@ class Pushed:
 def push(options: PushOptions) -> Pushed:
     """Publish a job's result, its folder, a `DSIRModel` or a `ManaTokenizer`.
 
-    `push_to_hub` on either class does the same, with `private=False` in place of `public=True`.
+    `push_to_hub` on either class does the same, with `private=False` in place of `public=True`. That of
+    `datasets` does not look for keys and tokens.
 
     It sends the files that `report.json` lists, of which there may be 10,000. It removes the files that our last push
     listed and this one lacks, and those that would mix with ours:

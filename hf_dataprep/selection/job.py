@@ -163,9 +163,12 @@ def select(options: SelectOptions) -> Selection:
     Its raw counts are used if it has any, unless `refit_raw`. If the picks are bad, the result's summary and
     `report["warnings"]` say so.
 
-    A row is never picked if it has under `min_words` words, or if its `label` or `kto_tag` is false. The "reference"
-    preset has 10,000 buckets, the `wordpunct` splitter, `epsilon` smoothing, `sum` weighting and a minimum of 100
-    words. Its weights are those of `data-selection` under nltk 3.10.3 or newer.
+    A row is never picked if it has under `min_words` words, or if its `label` or `kto_tag` is false. Separate
+    targets pick in turn, but with no amount or with `min_weight`, a row goes to the one that weighs it highest.
+
+    The "reference" preset has 10,000 buckets, the `wordpunct` splitter, `epsilon` smoothing, `sum` weighting and a
+    minimum of 100 words. Its weights are those of `data-selection` under nltk 3.10.3 or newer. The `default` splitter
+    also makes a word of each character in a script without spaces, and folds Arabic yeh and kaf into Persian's.
 
     Example:
         picked = hd.select("corpus/*.jsonl.gz", "legal.jsonl")
