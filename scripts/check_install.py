@@ -2,13 +2,15 @@
 
 Usage: python scripts/check_install.py [wheel] [lowest] [visitors] [lowest-tests]
 
-wheel         With the newest dependencies and no extra, every command runs. A git URL installs the same files.
-lowest        With each dependency at the start of its range, every command runs.
+wheel         With the newest dependencies and no extra, the README's example and every command run from a wheel.
+              A git URL installs the same files, and runs the example too.
+lowest        With each dependency at the start of its range, the example and every command run.
 visitors      What we save gives the same values under older libraries, where our package is absent.
 lowest-tests  The whole test suite, with the lowest dependencies. It is slow, so it runs only if it is named.
 
-Run it from the development install, which has uv. Every environment takes the torch of constraints.txt, as others are
-gigabytes, or the version in $TORCH.
+Run it from the development install, which has uv. As each release of torch is gigabytes, only the lowest checks take
+another than that of constraints.txt. $TORCH names one version for every check. The example runs offline, with tiny
+models in place of those that it names.
 """
 
 import os
@@ -23,6 +25,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sample import write_sample
+from stand_in import write_stand_ins
 
 ROOT = Path(__file__).resolve().parents[1]
 UV = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
@@ -30,6 +33,7 @@ VISITORS = {
     "transformers-4": ["transformers==4.57.*", "datasets==3.6.*", "torch"],
     "transformers-5": ["transformers==5.0.*", "datasets==4.5.*", "torch"],
 }
+CODE_BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 COMMANDS = """
 python -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("matplotlib") and "matplotlib is installed")'
 hf-dataprep --help
@@ -82,6 +86,19 @@ def floors():
     return dict(re.match(r"([\w-]+).*?>=([\d.]+)", line).groups() for line in dependencies)
 
 
+def readme_example(clone):
+    """The README's code as one shell script, without the `make` commands, which are for a clone."""
+    blocks = CODE_BLOCK.findall((clone / "README.md").read_text(encoding="utf-8"))
+    scripts = [
+        code if language == "sh" else f"python - <<'PYTHON'\n{code}PYTHON\n"
+        for language, code in blocks
+        if not code.startswith("make ")
+    ]
+    if not any(script.startswith("hf-dataprep ") for script in scripts):
+        raise RuntimeError("README.md has no `sh` block of our commands.")
+    return "".join(scripts)
+
+
 class Environment:
     """uv links each package from its cache, so that a second copy of torch costs nothing."""
 
@@ -90,7 +107,8 @@ class Environment:
         self.python = folder / "bin" / "python"
         self._pins = folder / "pins.txt"
         run(UV, "venv", "--quiet", "--python", sys.executable, folder)
-        versions = (versions or {}) | {"torch": os.environ.get("TORCH") or pinned("torch")}
+        versions = {"torch": pinned("torch")} | (versions or {})
+        versions["torch"] = os.environ.get("TORCH") or versions["torch"]
         self._pins.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
 
     def install(self, *arguments):
@@ -103,14 +121,14 @@ class Environment:
         files = (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc")
         return {file.relative_to(package): file.read_bytes() for file in files}
 
-    def run_commands(self):
-        """With the environment read-only, which for root takes a mount, and with an empty home folder."""
+    def run_script(self, script, inputs):
+        """In a copy of `inputs`, with its own home folder, and the environment read-only, which for root is a mount."""
         work = Path(f"{self.folder}-work")
-        (work / "data").mkdir(parents=True)
-        write_sample(work / "data")
+        work.mkdir(exist_ok=True)
+        data = shutil.copytree(inputs, tempfile.mkdtemp(dir=work), dirs_exist_ok=True)
         is_root = os.geteuid() == 0
         protect = 'mount --bind -o ro "$0" "$0"' if is_root else 'find "$0" -type d -exec chmod a-w {} +'
-        script = f'{protect}\nif touch "$0/probe" 2>/dev/null; then exit 1; fi\n{COMMANDS}'
+        script = f'{protect}\nif touch "$0/probe" 2>/dev/null; then exit 1; fi\n{script}'
         shell = ["unshare", "-m", "sh"] if is_root else ["sh"]
         variables = {
             "PATH": f"{self.folder}/bin:{os.defpath}",
@@ -120,23 +138,27 @@ class Environment:
             "PYTHONPYCACHEPREFIX": str(work / "bytecode"),  # which spares compiling the modules that nothing imports
         }
         try:
-            run(*shell, "-exc", script, self.folder, cwd=work / "data", env=variables)
+            run(*shell, "-exc", script, self.folder, cwd=data, env=variables)
         finally:
             run("find", self.folder, "-type", "d", "-exec", "chmod", "u+w", "{}", "+")
 
 
 def check_wheel(work, wheel):
     from_wheel = Environment(work / "wheel").install(wheel)
-    from_git = Environment(work / "git").install("--no-deps", f"hf_dataprep @ git+{(work / 'clone').as_uri()}")
+    from_git = Environment(work / "git").install(f"hf_dataprep @ git+{(work / 'clone').as_uri()}")
     if from_git.package_files() != from_wheel.package_files():
         raise RuntimeError("The git URL and the wheel install different files.")
-    from_wheel.run_commands()
-    return "every command ran"
+    for environment in (from_wheel, from_git):
+        environment.run_script(readme_example(work / "clone"), work / "inputs")
+    from_wheel.run_script(COMMANDS, work / "inputs")
+    return "the README's example ran from the wheel and from the git URL, and every command from the wheel"
 
 
 def check_lowest(work, wheel):
-    Environment(work / "lowest", floors()).install(wheel).run_commands()
-    return "every command ran"
+    environment = Environment(work / "lowest", floors()).install(wheel)
+    for script in (readme_example(work / "clone"), COMMANDS):
+        environment.run_script(script, work / "inputs")
+    return "the README's example and every command ran"
 
 
 def check_visitors(work, wheel):
@@ -153,7 +175,8 @@ def check_visitors(work, wheel):
 
 
 def check_lowest_tests(work, wheel):
-    python = Environment(work / "lowest-tests", floors()).install(f"{wheel}[dev]").python
+    versions = floors() | {"trl": pinned("trl")}  # the tests list its chat templates, which each release adds to
+    python = Environment(work / "lowest-tests", versions).install(f"{wheel}[dev]").python
     variables = {"HF_DATAPREP_TEST_DATA": str(ROOT.parent / "shared")} | os.environ
     output = run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadgroup", cwd=work / "clone", env=variables)
     return output.splitlines()[-1]
@@ -179,6 +202,9 @@ def main(names):
         run("git", "clone", "--quiet", ROOT, work / "clone")
         run(UV, "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", work, work / "clone")
         [wheel] = work.glob("*.whl")
+        (work / "inputs").mkdir()
+        write_sample(work / "inputs")
+        write_stand_ins(work / "inputs")
         with ThreadPoolExecutor(len(names)) as pool:
             outcomes = list(pool.map(lambda name: passes(name, work, wheel), names))
     sys.exit(not all(outcomes))
