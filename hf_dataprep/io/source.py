@@ -81,7 +81,7 @@ class Source:
     or `parser crashed`, and a crawl's response also as `redirect` or `HTTP error`. A damaged table or WARC stops the
     job. With `on_error="skip"`, its unreadable rest counts as one row, however many were lost.
 
-    A PDF's Persian and Arabic come in plain letters and in reading order. An EPUB's superscripts are flattened. A
+    A PDF's Persian and Arabic come in plain letters and in reading order. Superscripts are written as in TeX. A
     page's encoding is `encoding`, or else its server's or its own. A workbook is held in memory while it is read.
 
     Args:

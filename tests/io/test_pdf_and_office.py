@@ -265,3 +265,14 @@ def test_papers_give_the_text_of_their_publishers():
         wanted = four_grams(reference.read_text(encoding="utf-8"))
         recalls.append((four_grams(shared_text(f"papers/{reference.stem}.pdf")) & wanted).total() / wanted.total())
     assert statistics.mean(recalls) >= 0.98
+
+
+def test_superscripts_of_books_and_word_files_do_not_join_their_numbers():
+    body = "<p>On the 2<sup>nd</sup> day, 10<sup>3</sup> cells took 10<sup class='x'>-12</sup> grams.</p>"
+    expected = "On the 2nd day, 10^3 cells took 10^{-12} grams."
+    assert text_of(epub(body), ".epub") == expected
+
+    plain = '</w:t></w:r><w:r><w:t xml:space="preserve">'
+    raised = '</w:t></w:r><w:r><w:rPr><w:vertAlign w:val="superscript"/><w:lang w:val="en-GB"/></w:rPr><w:t>'
+    runs = f"On the 2{raised}nd{plain} day, 10{raised}3{plain} cells took 10{raised}-{raised}12{plain} grams."
+    assert text_of(docx(runs), ".docx") == expected

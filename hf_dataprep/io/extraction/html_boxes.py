@@ -160,14 +160,11 @@ class _Reader:
             self.write(f"{ticks}{padding}{code}{padding}{ticks}", in_link)
 
     def write_script(self, node: LexborNode, sign: str) -> None:
-        """A superscript or subscript, as TeX writes it. One with a link is the mark of a footnote."""
-        text = node.text().strip()
-        if node.css_first("a[href]") is not None:
+        if node.css_first("a[href]") is not None:  # the mark of a footnote
             return
-        if _PLAIN_SCRIPT.fullmatch(text) or len(text) > 30 or (text.isalpha() and not self.pieces):
-            self.write(node.text(), in_link=False)
-        else:
-            self.write(sign + (text if len(text) == 1 else f"{{{text}}}"), in_link=False)
+        text = node.text()
+        is_leading_label = text.strip().isalpha() and not self.pieces
+        self.write(text if is_leading_label else script_text(text, sign), in_link=False)
 
     def add_code(self, node: LexborNode) -> None:
         self.end_text()
@@ -265,3 +262,11 @@ def _mathml_as_tex(node: LexborNode, depth: int) -> str:
     if node.tag == "mtable":
         return r"\begin{matrix}" + r" \\ ".join(parts) + r"\end{matrix}"
     return (" & " if node.tag == "mtr" else "").join(parts) or node.text(strip=True)
+
+
+def script_text(text: str, sign: str) -> str:
+    """A superscript or subscript, as TeX writes it."""
+    script = text.strip()
+    if _PLAIN_SCRIPT.fullmatch(script) or len(script) > 30:
+        return text
+    return sign + (script if len(script) == 1 else f"{{{script}}}")

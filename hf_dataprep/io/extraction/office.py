@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import anydoc
 
+from hf_dataprep.io.extraction.html_boxes import script_text
 from hf_dataprep.io.extraction.unreadable import Unreadable
 
 MOST_UNPACKED_MB = 512
@@ -16,6 +17,9 @@ LONGEST_OUTPUT = 1000  # characters; a longer output of a cell is a log or a dum
 
 OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"  # of an old .doc, and of the box that a password puts a .docx in
 ENCRYPTED_PAGE = re.compile(rb"""CipherReference\s+URI=["'][^"']*\.(?:x?html?|xml)["']""")  # fonts alone do no harm
+_BOOK_SUPERSCRIPT = rb"<sup(?:\s[^<>]*)?>(?=[^<]+</sup>)"  # one that holds a link is the mark of a footnote
+_WORD_SUPERSCRIPT = rb'<w:vertAlign w:val="superscript" ?/>(?:<w:\w+[^<>]*/>){0,9}</w:rPr><w:t(?:\s[^<>]*)?>'
+SUPERSCRIPT_MARKUP = re.compile(rb"(?P<tags>%s|%s)(?P<text>[^<]+)" % (_BOOK_SUPERSCRIPT, _WORD_SUPERSCRIPT))
 
 # Code and formulas are matched first, so that nothing in them is taken for clutter.
 _VERBATIM = r"(?P<verbatim>(?P<ticks>`+|~~~+)[\s\S]+?(?P=ticks)|\$\$[\s\S]+?\$\$|\\[^\n])"
@@ -48,6 +52,7 @@ def _converted(content: bytes, kind: Literal["docx", "epub"]) -> str:
     try:
         if not content.startswith(OLE_SIGNATURE):
             _check_archive(content)
+            content = _with_superscripts_marked(content)
         # Any other `ocr` would upload the file.
         text = anydoc.to_markdown_bytes(content, anydoc.format_from_bytes(content) or kind, ocr="reject")
     except anydoc.EncryptedError as error:
@@ -57,7 +62,24 @@ def _converted(content: bytes, kind: Literal["docx", "epub"]) -> str:
     except (anydoc.ConvertError, zipfile.BadZipFile, zlib.error, NotImplementedError, UnicodeDecodeError) as error:
         detail = f"It is not a {kind.upper()} file, or is cut short. Download or export it again."
         raise Unreadable("damaged file", detail) from error
-    return _not_empty(_without(CONVERTED_CLUTTER, text))
+    return _not_empty(_without(CONVERTED_CLUTTER, _with_superscripts_spelled(text)))
+
+
+def _with_superscripts_marked(content: bytes) -> bytes:
+    """The converter flattens superscripts, so that ten cubed would become 103. These marks pass through it."""
+    marked = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive, zipfile.ZipFile(marked, "w") as copy:
+        for member in archive.infolist():
+            part = archive.read(member)
+            if member.filename.lower().endswith((".xml", ".xhtml", ".html", ".htm")):
+                part = SUPERSCRIPT_MARKUP.sub(rb"\g<tags>&#xFDD0;\g<text>&#xFDD1;", part)
+            copy.writestr(member, part, zipfile.ZIP_STORED)
+    return marked.getvalue()
+
+
+def _with_superscripts_spelled(text: str) -> str:
+    joined = text.replace("\ufdd1\ufdd0", "")  # Word may cut one superscript into several runs
+    return re.sub("\ufdd0(.*?)\ufdd1", lambda match: script_text(match[1], "^"), joined, flags=re.DOTALL)
 
 
 def _check_archive(content: bytes) -> None:
