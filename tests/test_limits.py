@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps need /
 # Each command may add 1.5 GB of address space and 20 s of processor time to a warm process, which is killed otherwise.
 CAPPED = """
 import re, resource
+import torch  # before any cap, since the libraries of a CUDA build alone are larger
 from hf_dataprep import DataprepError
 from hf_dataprep.cli import app
 

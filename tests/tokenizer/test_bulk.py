@@ -18,15 +18,18 @@ from hf_dataprep.tokenizer.patterns import PATTERNS
 from tests.reference import bpe as reference
 from tests.support.files import read_rows, shared, write_rows
 from tests.support.processes import assert_clean_error, cli
+from tests.support.releases import IS_LOWEST_TRANSFORMERS
 from tests.support.tokenizers import AWKWARD, ROWS, SAMPLE, from_hub, mana, mistral, no_takeover
 
 TEXTS = [*SAMPLE, "a<|end|>b </s> [INST] [SEP]<|endoftext|>", "x\U00011db0y\U00010d50 1", "a" * 200_000, "ه" * 200_000]
+# Later releases drop the rule for digits in SmolLM2's file, which our kernel does not have.
+SMOL_ENGINE = "fastokens" if IS_LOWEST_TRANSFORMERS else "kernel"
 TOKENIZERS = {
     "mana": (mana, "kernel"),
     "stop words": (lambda: mana(stop_list_size=9), "kernel"),
     "custom pattern": (lambda: mana(pattern=r"\p{L}+|[0-9]"), "fastokens"),
     "gpt2": (lambda: AutoTokenizer.from_pretrained(from_hub("openai-community/gpt2")), "kernel"),
-    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), "kernel"),
+    "smol": (lambda: AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")), SMOL_ENGINE),
     "bert": (lambda: AutoTokenizer.from_pretrained(from_hub("google-bert/bert-base-uncased")), "tokenizers"),
     "mistral v3": (lambda: mistral("v3"), "tokenizers"),
     "tekken": (lambda: mistral("tekken"), "kernel"),

@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import hf_dataprep as hd
 from tests.support import bases
 from tests.support.files import target_rows
+from tests.support.releases import from_transformers
 from tests.support.tokenizers import tiny_mistral
 
 CORPUS = target_rows()
@@ -19,6 +20,11 @@ VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "i
 
 def causal(model_type, **settings):
     return AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **SIZES | settings))
+
+
+def gemma4():
+    model_type = from_transformers("Gemma4TextConfig").model_type
+    return causal(model_type, vocab_size_per_layer_input=302, hidden_size_per_layer_input=4, head_dim=8)
 
 
 def llava():
@@ -39,9 +45,7 @@ MODELS = {
     "tied": lambda: causal("gpt2"),
     "padded, in half precision": lambda: causal("llama", vocab_size=320, dtype=torch.bfloat16),
     "a head with a bias": lambda: causal("phi"),
-    "a table for each layer": lambda: causal(
-        "gemma4_text", vocab_size_per_layer_input=302, hidden_size_per_layer_input=4, head_dim=8
-    ),
+    "a table for each layer": gemma4,
     "nested configs": llava,
     "an embedding longer than the head": mllama,
 }
