@@ -190,3 +190,35 @@ def test_any_soup_of_tags_is_read_the_same_each_time():
     texts = [main_text(html) for html in pages]
     assert texts == [main_text(html) for html in pages]
     assert not any("\0" in text or "<" in text for text in texts)
+
+
+def manual_page(body):
+    """As DocBook lays one out."""
+    links = "<tr><td><a href='a.html'>Prev</a><td><td><a href='c.html'>Next</a>"
+    return (
+        f"<div class='navheader'><table><tr><th colspan=3>The harbour manual{links}</table></div>{body}"
+        f"<div class='navfooter'><table>{links}<tr><td>Chapter 1. Buoys<td><td>Chapter 3. Pilots</table></div>"
+    )
+
+
+def test_a_short_chapter_loses_the_navigation_around_it():
+    assert text_of(manual_page(f"<div class='chapter'><h1>Tides</h1><p>{FIRST}</div>")) == f"# Tides\n\n{FIRST}"
+
+
+@pytest.mark.parametrize("name", ["legalnotice", "preface"])
+def test_a_long_part_of_a_title_page_does_not_push_out_the_abstract(name):
+    long = "".join(f"<p>{number}: {THIRD}</p>" for number in range(8))
+    parts = ["<h1>Tides</h1>", f"<div class='{name}'>{long}</div>", f"<div class='abstract'><p>{FIRST}</div>"]
+    title_page = "".join(f"<div>{part}</div>" for part in parts)
+    assert text_of(manual_page(f"<div class='titlepage'><div>{title_page}</div></div>")).endswith(FIRST)
+
+
+def test_a_manual_loses_its_legal_notice():
+    assert between_paragraphs(f"<div class='legalnotice'><p>{THIRD}</p></div>") == ""
+
+
+def test_a_long_table_of_contents_leaves_its_introduction():
+    contents = "".join(f"<li><a href='{number}.html'>The harbour in the year {number}</a>" for number in range(200))
+    html = f"<section><h1>Tides</h1><p>{FIRST} {SECOND}</p><div><ul>{contents}</ul></div></section>"
+    assert text_of(page(html)) == f"# Tides\n\n{FIRST} {SECOND}"
+    assert reason_of(page(html.replace(f"{FIRST} {SECOND}", "Contents")).encode(), ".html") == "no main text"

@@ -60,8 +60,10 @@ def main_text(html: bytes | str, encoding: str | None = None) -> str:
         part.weight = 1
 
     cut_furniture(main, main.prose, is_listing=main.linked > main.size / 4)
-    if main.linked >= 0.9 * main.size:
-        return ""
+    if _is_all_links(main):  # as a table of contents is, which may follow an introduction
+        cut_furniture(main, main.prose, is_listing=False)
+        if _is_all_links(main) or not any(box.text and box.prose > _PARAGRAPH for box in main.walk()):
+            return ""
     # A shop repeats itself for each size of screen, while a manual means it.
     if not any(box.tag in ("pre", "dl") for box in main.walk()):
         _cut_repeats(main, set())
@@ -69,6 +71,10 @@ def main_text(html: bytes | str, encoding: str | None = None) -> str:
     if title and main.children and not _has_title(main, document):
         main.children.insert(0, title)
     return markdown(main)
+
+
+def _is_all_links(box: Box) -> bool:
+    return box.linked >= 0.9 * box.size
 
 
 def _main_parts(page: Box, is_forum: bool) -> list[Box]:
@@ -182,7 +188,10 @@ def _main_child(box: Box) -> Box | None:
 
 def _is_alike(one: Box, other: Box) -> bool:
     classes = one.attributes.get("class")
-    return one.tag == other.tag and classes == other.attributes.get("class") and (bool(classes) or one.tag != "div")
+    if one.tag != other.tag or classes != other.attributes.get("class"):
+        return False
+    # Without a class, a <div> that has an id or a style is a part of the layout. Bare ones wrap the parts of a text.
+    return bool(classes) or one.tag != "div" or not (one.attributes or other.attributes)
 
 
 def _title(main: Box, page: Box) -> Box | None:

@@ -12,9 +12,9 @@ COMMENTS = 0.05
 
 _NEVER_MAIN_TAGS = frozenset("button dialog figcaption footer menu nav".split())
 _FURNITURE_WORDS = frozenset(
-    """nav navbar navigation menu menubar megamenu meganav subnav topnav
+    """nav navbar navigation menu menubar megamenu meganav subnav topnav navheader navfooter navlinks navpath
     breadcrumb breadcrumbs pagination pager toc toolbar skip prev next
-    sidebar complementary footer contentinfo masthead banner copyright disclaimer disclosure
+    sidebar complementary footer contentinfo masthead banner copyright legalnotice disclaimer disclosure
     share sharing social follow newsletter subscribe subscription signup login cookie cookies consent gdpr
     modal popup dialog ad ads advert advertisement sponsored promo cta related recommended recommendations
     popular trending recent previous author byline bio meta metadata tags date timestamp signature caption credit
