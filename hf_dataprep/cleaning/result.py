@@ -104,7 +104,8 @@ class Cleaned(WithExamples):
         for entry, name in zip(entries, names.redact([entry["name"] for entry in entries]), strict=True):
             entry["name"] = name
             if folder := entry.get("folder"):
-                entry["folder"] = {**folder, "name": names.redact([folder["name"]])[0]}
+                unread = {reason: names.redact(files) for reason, files in folder["passed_over_files"].items()}
+                entry["folder"] = {**folder, "name": names.redact([folder["name"]])[0], "passed_over_files": unread}
         if self._origins is not None:
             self._origins = replace(self._origins, names=names.redact(self._origins.names))
 

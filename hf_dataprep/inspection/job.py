@@ -20,7 +20,7 @@ from hf_dataprep.io.location import PathOrUrl, as_path_or_url
 from hf_dataprep.io.resolve import resolve
 from hf_dataprep.io.writing import finished_file
 from hf_dataprep.publish.privacy import hub_name
-from hf_dataprep.publish.reports import Report, summarize_folders, summarize_rows
+from hf_dataprep.publish.reports import Report, folders_of, summarize_folders, summarize_rows
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -41,6 +41,7 @@ class Inspection:
     | `text_by_source` | Bytes by source. Among many files, one with under a tenth may count for its folder |
     | `duplicates`, `doubtful`, `personal_data` | Rows that `dedup`, `drop_worst` and `redact` would act on |
     | `chats`, `learned_tokens` | The turns, roles and tool calls of chats, and the tokens of packs that are learned |
+    | `passed_over` | The names of a folder's files that were not read, by reason |
     | `sample`, `estimated` | How many rows were drawn, and the keys that are estimates |
     | `job`, `next` | The report of the job that made the data, and the suggested command |
     """
@@ -57,6 +58,8 @@ class Inspection:
             self._inputs = resolve(subject.rows, columns or ())
             self._sampled = SampledRows(Sampler(self._inputs, columns, options.on_error, options.seed).draw())
             self.report |= self._measure(self._sampled)
+        self._reading = subject.job or {"inputs": [{"folder": one.listing} for one in self._inputs if one.listing]}
+        self.report["passed_over"] = _passed_over(folders_of(self._reading))
         self.report["job"] = subject.job
         self.report["next"] = next_command(subject, self.report, options, self._sampled)
 
@@ -72,8 +75,8 @@ class Inspection:
         """The summary, without its suggestion."""
         job = self._subject.job
         job_summary = str(self._subject.result or summarize_rows(job)) if job else None
-        listings = [{"folder": one.listing} for one in self._inputs if one.listing and not job]
-        return "\n".join([*summarize_folders({"inputs": listings}), summarize(self.report, job_summary)])
+        folders = [] if job else summarize_folders(self._reading, points_to_inspect=False)
+        return "\n".join([*folders, summarize(self.report, job_summary)])
 
     def save_html(self, file: PathOrUrl, overwrite: bool = False) -> Path | str:
         """Write the page, which needs no server and no network. It is refused inside a job's folder."""
@@ -127,6 +130,15 @@ class Inspection:
                 tokenizer = load_tokenizer(name)
                 return tokenizer if has_digest(tokenizer, digest) else None
         return None
+
+
+def _passed_over(folders: list[Report]) -> dict[str, list[str]]:
+    by_reason: dict[str, list[str]] = {}
+    for folder in folders:
+        start = f"{folder['name']}/" if len(folders) > 1 else ""
+        for reason, names in folder.get("passed_over_files", {}).items():
+            by_reason.setdefault(reason, []).extend(start + name for name in names)
+    return by_reason
 
 
 @takes(InspectOptions)

@@ -7,6 +7,8 @@ from hf_dataprep.publish.reports import Report
 
 ROUGH_BYTES_IN_A_TOKEN = 4
 _MOST_LISTED = 6
+_MOST_FILES_NAMED = 3
+_MOST_UNKNOWN_FILES_NAMED = 25  # any of these may be a document
 _LABEL_WIDTH = 15
 
 
@@ -49,6 +51,8 @@ def sampling_note(report: Report) -> str | None:
 def summarize(report: Report, job_summary: str | None) -> str:
     lines = [report["name"], *filter(None, [sampling_note(report)])]
     figures = [*_figures(report)] if "rows" in report else []
+    if report["passed_over"]:
+        figures.append(("Passed over", "\n".join(_passed_over(report["passed_over"]))))
     if job_summary:
         first, *others = job_summary.splitlines()
         figures.insert(0, ("Made by", "\n".join([f"{report['job']['command']}: {first}", *others])))
@@ -87,6 +91,15 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
         yield "Turns", _spread(chats["turns"], about(report, "chats"), "in a chat")
         yield "Roles", _shares(chats["roles"], sum(chats["roles"].values()), about(report, "chats"))
         yield "Tools", _tools(report)
+
+
+def _passed_over(by_reason: Mapping[str, list[str]]) -> Iterator[str]:
+    for reason, names in by_reason.items():
+        most = _MOST_UNKNOWN_FILES_NAMED if reason == "unknown format" else _MOST_FILES_NAMED
+        yield f"{reason}:"
+        yield from (f"  {' '.join(name.splitlines())}" for name in names[:most])
+        if len(names) > most:
+            yield f"  and {len(names) - most:,} more, which the HTML page lists"
 
 
 def _tokens(report: Report) -> str:

@@ -49,6 +49,7 @@ _NAMES: dict[Clutter, re.Pattern[str]] = {
     ),
     "licence": _any_of(
         r"(LICEN[CS]E|COPYING|UNLICENSE)([.-](md|txt|rst|html|APACHE|MIT|BSD|LESSER)[\w.-]*)?",
+        r"COPYRIGHT",
         r"(?-i:NOTICE|.*[_-]LICEN[CS]E)(\.(md|txt|rst))?",
     ),
 }

@@ -24,6 +24,7 @@ LONGEST_BOOK = 8 << 20  # in bytes. A longer `.txt` file may hold many rows
 
 _PAGE_FORMATS = ("html", "document", "rst")
 _NOTES = re.compile(r"(README|CHANGE(S|LOG)|NEWS|HISTORY|INSTALL|CONTRIBUTING|HACKING|FAQ|TODO)", re.IGNORECASE)
+_HTML_START = re.compile(rb"<(!doctype )?html", re.IGNORECASE)
 _OF_TRAINING = re.compile(r"(^|/)train(ing)?(\.[\w.]+)?/|(^|[/_.-])train([_.-][^/]*)?\.\w+$", re.IGNORECASE)
 _FRONT_PAGES = ("index.html", "index.htm", "index.md", "index.mdx", "index.rst", "SUMMARY.md")
 _SITE_FOLDER = re.compile(r"(^|/)_(sources|static|modules)/")  # Sphinx's copies of what the pages show
@@ -156,7 +157,8 @@ class DocumentChooser:
         given = self._source.format
         if format and given and format != given and (FORMATS[format].is_binary or FORMATS[given].is_binary):
             yield "binary" if FORMATS[format].is_binary else "another format"
-        if not format and not given and not (is_in_a_project and self._told_without_extension(name)):
+        may_have_notes = is_in_a_project or layout.is_site
+        if not format and not given and not (may_have_notes and self._told_without_extension(name)):
             yield "unknown format"
         if clutter := self._clutter_by_content(name, is_in_a_project):
             yield clutter
@@ -188,9 +190,10 @@ class DocumentChooser:
     def _told_without_extension(self, name: str) -> str | None:
         if extension_of(name):
             return None
-        if _NOTES.fullmatch(base_name(name)):
-            return "document"
-        return "code" if self._tree.files[name].start(2) == b"#!" else None
+        start = self._tree.files[name].start(100)
+        if _NOTES.fullmatch(base_name(name).partition(".")[0]):  # it may be compressed
+            return "html" if _HTML_START.search(start) else "document"  # a saved site's /news is a page
+        return "code" if start.startswith(b"#!") else None
 
     def _chosen_format(self, name: str, layout: _Layout) -> str | None:
         format = self._survey.format_of(name)

@@ -40,6 +40,7 @@ class Account(TypedDict):
     read_as: str
     files_read: dict[str, int]  # by format
     passed_over: dict[str, int]  # by reason
+    passed_over_files: dict[str, list[str]]  # their names, which a saved report leaves out
 
 
 class Listing(NamedTuple):
@@ -88,7 +89,11 @@ class _Chooser:
         if not formats:
             raise self._nothing_to_read(reasons, counts)
         read_as = " and ".join(dict.fromkeys(choice.read_as for choice in choices if choice.formats))
-        self._warn(reasons, read_as)
+        by_reason = defaultdict(list)
+        for name, reason in sorted(reasons.items()):
+            by_reason[reason].append(name)
+        passed_over_files = dict(sorted(by_reason.items()))
+        self._warn(by_reason, read_as)
 
         account: Account | None = None
         if read_as != "tables" or counts.keys() - {"hidden", "readme", "licence", "other"}:
@@ -99,6 +104,7 @@ class _Chooser:
                 "read_as": read_as,
                 "files_read": dict(sorted(read.items())),
                 "passed_over": dict(sorted(counts.items())),
+                "passed_over_files": passed_over_files,
             }
         return Listing(dict(sorted(formats.items())), account)
 
@@ -234,11 +240,8 @@ class _Chooser:
 
     # Messages
 
-    def _warn(self, reasons: dict[str, str], read_as: str) -> None:
+    def _warn(self, by_reason: defaultdict[str, list[str]], read_as: str) -> None:
         """A repository is full of files that nobody misses. In a plain folder, any might have been meant."""
-        by_reason = defaultdict(list)
-        for name, reason in reasons.items():
-            by_reason[reason].append(name)
         listings.warn_of_passing_over(self._label, by_reason["secret"], "that may hold keys or passwords")
         for reason in ("encrypted", "unsupported compression"):
             listings.warn_of_passing_over(self._label, by_reason[reason], f"that cannot be opened ({reason})")

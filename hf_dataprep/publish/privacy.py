@@ -65,7 +65,14 @@ _NAMES = (
     "options.media_root",
 )
 # With their words gone, these would say nothing.
-_LEFT_OUT = ("example", "ngrams.favoured", "ngrams.disfavoured", "control.examples", "options.target_text_columns")
+_LEFT_OUT = (
+    "example",
+    "ngrams.favoured",
+    "ngrams.disfavoured",
+    "control.examples",
+    "options.target_text_columns",
+    "inputs.folder.passed_over_files",
+)
 # These describe rows that were left out, so only their presence is kept.
 _WITHHELD = ("options.keep", "options.drop")
 

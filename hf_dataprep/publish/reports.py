@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
+from hf_dataprep.io.formats.names import extension_of
 from hf_dataprep.io.guard import REPORT_FILE, REPORT_FORMAT_VERSION, check_report, read_json
 from hf_dataprep.io.location import without_secrets
 from hf_dataprep.version import __version__
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Report: TypeAlias = dict[str, Any]
 
 _MOST_FOLDERS_IN_A_SUMMARY = 5
+_MOST_EXTENSIONS_IN_A_SUMMARY = 6
 
 
 class _Ledger(Protocol):
@@ -142,14 +144,22 @@ def stated_origin(artifact: object, digest: str) -> Report | None:
     return None
 
 
-def summarize_folders(report: Report) -> list[str]:
+def folders_of(report: Report) -> list[Report]:
     """How each folder or archive was read, which the entry of its first input records."""
-    folders = [entry["folder"] for entry in report.get("inputs", ()) if isinstance(entry, dict) and "folder" in entry]
+    return [entry["folder"] for entry in report.get("inputs", ()) if isinstance(entry, dict) and "folder" in entry]
+
+
+def summarize_folders(report: Report, points_to_inspect: bool = True) -> list[str]:
+    folders = folders_of(report)
     lines = []
     for folder in folders[:_MOST_FOLDERS_IN_A_SUMMARY]:
         lines.append(f"Read {folder['name']} as {folder['read_as']}: {_count_files(folder['files_read'])}")
         if folder["passed_over"]:
-            lines.append(f"  passed over: {_count_files(folder['passed_over'])}")
+            names = folder.get("passed_over_files", {})  # a saved report has none
+            hint = ". `inspect` on this source names them" if names and points_to_inspect else ""
+            lines.append(f"  passed over: {_count_files(folder['passed_over'])}{hint}")
+            if unknown := names.get("unknown format"):
+                lines.append(f"  of unknown format: {_count_extensions(unknown)}")
     if len(folders) > _MOST_FOLDERS_IN_A_SUMMARY:
         others = counted(len(folders) - _MOST_FOLDERS_IN_A_SUMMARY, "more was", "more were")
         lines.append(f"The report says how {others} read.")
@@ -161,6 +171,13 @@ def _count_files(files_by_kind: Mapping[str, int]) -> str:
     counts = Counter(files_by_kind)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     return f"{counted(counts.total(), 'file')} ({kinds})"
+
+
+def _count_extensions(names: Sequence[str]) -> str:
+    """Such as "7 .odt, 2 with no extension"."""
+    counts = Counter(map(extension_of, names)).most_common()
+    listed = [f"{count:,} .{extension}" if extension else f"{count:,} with no extension" for extension, count in counts]
+    return ", ".join(listed[:_MOST_EXTENSIONS_IN_A_SUMMARY]) + (", …" if listed[_MOST_EXTENSIONS_IN_A_SUMMARY:] else "")
 
 
 def summarize_rows(report: Report) -> str:

@@ -217,3 +217,18 @@ def test_in_a_browser(site, tmp_path):
         "overflows": False,
         "notebook": [2, None],
     }
+
+
+def test_files_that_were_passed_over_are_named_and_the_page_has_them_all(site, tmp_path):
+    pictures = [f"{number}.png" for number in range(5)]
+    unknown = ["<b>minutes.odt", "to ingrid@harbour.se .odt"]
+    for name in pictures + unknown:
+        (site / name).write_text("Words.")
+    seen = hd.inspect(site)
+    assert seen.report["passed_over"] == {"picture": pictures, "unknown format": unknown}
+    assert all(name in str(seen) for name in [*unknown, "2.png", "and 2 more"])
+    page = LexborHTMLParser(seen.save_html(tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert [item.text() for item in page.css("header li")] == pictures + unknown
+
+    redacted = str(hd.inspect(hd.clean(site, redact=True)))
+    assert "minutes.odt" in redacted and "ingrid" not in redacted

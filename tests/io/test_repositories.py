@@ -1,5 +1,6 @@
 """A repository or a site as it lies on disk, and what tells it from a folder of data."""
 
+import gzip
 import json
 import shutil
 import subprocess
@@ -44,6 +45,32 @@ def test_the_summary_and_the_saved_report_count_what_was_passed_over_and_name_no
     assert (account["read_as"], account["name"]) == ("a repository", "<local>")
     names = [name.encode() for files in PASSED_OVER.values() for name in files if "." in name[1:]]
     assert not [name for name in names for content in saved.values() if name in content]
+
+
+def test_the_summary_gives_unknown_extensions_and_a_saved_folder_does_not(tmp_path):
+    unknown = dict.fromkeys(["a.odt", "b.odt", "letter.to-ingrid", "minutes"], "Words.")
+    result = hd.convert(write_files(tmp_path / "site", {"index.html": PAGE, **unknown}))
+    assert str(result).splitlines()[1:3] == [
+        "  passed over: 4 files (4 unknown format). `inspect` on this source names them",
+        "  of unknown format: 2 .odt, 1 .to-ingrid, 1 with no extension",
+    ]
+    saved = folder_bytes(result.save(tmp_path / "out"))
+    assert not [name for name, content in saved.items() if b"ingrid" in content or b"minutes" in content]
+    assert "passed over: 4 files (4 unknown format)\n" in str(hd.inspect(tmp_path / "out"))
+
+
+def test_a_site_gives_its_notes_that_have_no_extension(tmp_path):
+    site = write_files(tmp_path, {"index.html": PAGE, "README": "Read me.", "faq": PAGE, "copyright": "Ours."})
+    (site / "changelog.gz").write_bytes(gzip.compress(b"Mended the pier."))
+    result = hd.convert(site)
+    texts = {row["source"]: row["text"] for row in result.dataset}
+    assert texts == {
+        "README": "Read me.",
+        "changelog.gz": "Mended the pier.",
+        "faq": "A page.",
+        "index.html": "A page.",
+    }
+    assert result.report["inputs"][0]["folder"]["passed_over"] == {"licence": 1}
 
 
 def test_a_checkout_is_the_same_in_a_bucket_under_a_glob_and_beside_another(checkout, tmp_path):
