@@ -30,7 +30,7 @@ from hf_dataprep.chat.messages import (
 from hf_dataprep.chat.preferences import check_label
 from hf_dataprep.chat.turns import check_results_have_calls, has_tagged_calls, read_tagged_calls, read_tools, read_turn
 from hf_dataprep.io.arrow import Row
-from hf_dataprep.io.rows import CHOICE_COLUMNS, QUESTION_COLUMNS, TURN_COLUMNS
+from hf_dataprep.io.rows import CHOICE_COLUMNS, HOW_TO_MAKE_CHATS, QUESTION_COLUMNS, TURN_COLUMNS
 
 _TRANSCRIPT_START = re.compile(r"\s*Human:")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
@@ -70,7 +70,8 @@ class ChatReader:
         elif any(turn.media for turn in turns):
             raise Unusable("media", "It holds an image or a video, and media are turned off. Drop `media=False`.")
 
-        _drop_turns_after_last_answer(chat)
+        is_from_table = not self.messages_column and not _first_column(row, TURN_COLUMNS)
+        _drop_turns_after_last_answer(chat, is_from_table)
         check_results_have_calls(chat.turns)
         return chat
 
@@ -118,12 +119,13 @@ def _check_no_answer_is_empty(turns: list[Turn]) -> None:
             raise Unusable("empty answer", "An assistant's turn has neither text nor a tool call.")
 
 
-def _drop_turns_after_last_answer(chat: Chat) -> None:
+def _drop_turns_after_last_answer(chat: Chat, is_from_table: bool) -> None:
     while chat.turns and chat.turns[-1].role != ASSISTANT:
         chat.turns.pop()
         chat.notes.add("turns after the last answer dropped")
     if not chat.turns:
-        raise Unusable("no answer", "It has no assistant's turn, so there is nothing to learn.")
+        fix = f" Its answer may be in a column of another name. {HOW_TO_MAKE_CHATS}" if is_from_table else ""
+        raise Unusable("no answer", f"It has no assistant's turn, so there is nothing to learn.{fix}")
 
 
 def with_system_turn(turns: list[Turn], row: Fields, default: str | None = None) -> list[Turn]:
@@ -263,10 +265,11 @@ def _count_prompt_messages(row: Fields, messages: list[object]) -> int:
 
 
 def _not_a_chat(row: Fields, wanted: str) -> Unusable:
-    columns = ", ".join(map(str, row))
-    return Unusable(
-        "not a chat", f"It has no {wanted}, only: {columns}. See `messages_column`, or `text_columns` for documents."
-    )
+    # `InputRows.tidied` puts copies in lower case before the row's own columns.
+    own_names = {str(name).lower(): name for name in row}.values()
+    columns = ", ".join(str(name) for name in row if name in own_names)
+    other_fixes = "A column of whole chats needs `messages_column`, and one of documents `text_columns`."
+    return Unusable("not a chat", f"It has no {wanted}, only: {columns}. {HOW_TO_MAKE_CHATS} {other_fixes}")
 
 
 def _message(role: Role, content: object) -> Fields:

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dataprep.chat.media import MediaFiles
-from hf_dataprep.chat.messages import Unusable
+from hf_dataprep.chat.messages import ASSISTANT, USER, Unusable, join_paragraphs, read_text
 from hf_dataprep.chat.preferences import InputHints, label_hints
 from hf_dataprep.chat.reading import ChatReader, is_transcript
 from hf_dataprep.chat.standard import Standardized, Standardizer, rows_in
 from hf_dataprep.errors import DataprepError
-from hf_dataprep.io.arrow import Problem, column_values, json_array, rows_to_table, set_columns
-from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS, RowType
+from hf_dataprep.io.arrow import Problem, Row, column_values, json_array, rows_to_table, set_columns
+from hf_dataprep.io.rows import ANSWER_COLUMNS, TURN_COLUMNS, RowType, look_up
 from hf_dataprep.io.schemas import with_feature
 from hf_dataprep.pipeline.origins import chats_in
 from hf_dataprep.pipeline.stage import Batch
@@ -25,6 +25,7 @@ TEMPLATE_ARGUMENTS = "chat_template_kwargs"
 # Beside a standard chat, `pack` or TRL would take one of these for a part of it.
 _MISLEADING_COLUMNS = frozenset([*TURN_COLUMNS, *ANSWER_COLUMNS, "instruction", "prompt", "rejected"])
 _MESSAGE_COLUMNS = ("messages", "prompt", "chosen", "rejected", "completion")
+_EXCHANGE = "<exchange>"  # where a row holds the messages that were made of its named columns
 _MEDIA_TYPE = pa.list_(pa.struct({"bytes": pa.binary(), "path": pa.string()}))
 _PICTURES_FEATURE = {"_type": "List", "feature": {"_type": "Image"}}
 
@@ -57,11 +58,13 @@ class ChatColumns:
     label_column: str | None
     to: RowType | None
     media_root: str | None
+    exchange_columns: Sequence[str] = ()  # those of the prompt, and then that of the answer
 
-    def read(self, batch: Batch) -> ReadChats:
+    def read(self, batch: Batch, texts: pa.Array) -> ReadChats:
+        messages_column = _EXCHANGE if self.exchange_columns else self.messages_column
         reader = ChatReader(messages_column=self.messages_column, label_column=self.label_column)
-        standardizer = Standardizer(self.messages_column, self.label_column, self.to)
-        is_chat = _are_transcripts(batch.texts) | bool(self.messages_column)
+        standardizer = Standardizer(messages_column, self.label_column, self.to)
+        is_chat = _are_transcripts(texts) | bool(messages_column)
         is_chat[chats_in(batch)] = True
         found = ReadChats()
         for start, segment in batch.numbered_segments():
@@ -70,7 +73,10 @@ class ChatColumns:
             files = MediaFiles(self.media_root or segment.folder)
             for index, row in rows.items():
                 try:
-                    found.rows[index] = standardizer.standardize(row, files)
+                    if self.exchange_columns:
+                        rows[index] = _with_exchange(row, self.exchange_columns)
+                    found.rows[index] = standardizer.standardize(rows[index], files)
+                    found.rows[index].columns_read.extend(self.exchange_columns)
                 except Unusable as error:
                     is_document = error.problem.reason == "not a chat" and row.get("text") and not self.messages_column
                     if not is_document:
@@ -79,6 +85,21 @@ class ChatColumns:
             found.label_hints += [(segment.input_number, hint) for hint in sorted(hints)]
             found.files |= files.files_sought
         return found
+
+
+def _with_exchange(row: Row, columns: Sequence[str]) -> Row:
+    """The named columns go, so that one called `label` or `system` is not read a second time, as that."""
+    values = [(look_up(row, name), f"Column {name!r}") for name in columns]
+    *prompts, answer = ["" if value is None else read_text(value, owner) for value, owner in values]
+    prompt = join_paragraphs(prompts)
+    if not answer.strip():
+        raise Unusable("no answer", f"It has nothing in {columns[-1]!r}.", is_expected=True)
+    if not prompt.strip():
+        raise Unusable("no prompt", f"It has nothing in {columns[0]!r}.", is_expected=True)
+
+    named = {name.lower() for name in columns}
+    others = {name: value for name, value in row.items() if str(name).lower() not in named}
+    return others | {_EXCHANGE: [{"role": USER, "content": prompt}, {"role": ASSISTANT, "content": answer}]}
 
 
 def _are_transcripts(texts: pa.Array) -> np.ndarray:

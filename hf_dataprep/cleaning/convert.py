@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_dataprep.chat.messages import join_paragraphs
 from hf_dataprep.chat.preferences import once_labels_are_clear
 from hf_dataprep.cleaning.chat_columns import (
     TEMPLATE_ARGUMENTS,
@@ -30,9 +31,11 @@ from hf_dataprep.io.arrow import (
     rows_to_table,
     set_columns,
     take_rows,
+    text_array,
 )
+from hf_dataprep.io.formats.blocks import check_text_columns
 from hf_dataprep.io.location import Location
-from hf_dataprep.io.rows import ANSWER_COLUMNS, NO_TEXT
+from hf_dataprep.io.rows import ANSWER_COLUMNS, HOW_TO_MAKE_CHATS, NO_TEXT, look_up
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Judged, KeptRows, Removal, Verdicts
 from hf_dataprep.pipeline.origins import kinds_of
@@ -80,6 +83,8 @@ class Converted(KeptRows):
         types = self.report["chats_by_type"]
         if types:
             lines.append(f"Chats are written as {_COLUMNS_OF_TYPE[self.report['options']['to'] or min(types)]}.")
+        elif "not a chat" in self.report["rows_left_out"]:
+            lines.append(HOW_TO_MAKE_CHATS)
         if self.report["options"]["to"] == "kto" and "pairs" in types:
             lines.append(f"{counted(types['pairs'], 'pair')} became two rows each.")
         return "\n".join(lines)
@@ -103,6 +108,8 @@ def convert(options: ConvertOptions) -> Converted:
     Nothing is cleaned, but a row with no text is left out. `text_columns` become `text`, and other columns stay. One
     that is in the way, such as a `kind` of "news" or a `prompt` beside `messages`, moves to `original_kind` and so on.
 
+    `prompt_columns` and `answer_column` make a chat of each row of any table. A row that lacks either is left out.
+
     Pictures and videos go into the rows, in `images` and `videos`, but a URL stays one, and a video cannot be a folder
     of frames. An answer that is only context gets `"weight": 0`, which `pack` obeys and TRL does not.
 
@@ -110,14 +117,17 @@ def convert(options: ConvertOptions) -> Converted:
         rows = hd.convert(["site/", "papers/", "crawl.warc.gz"])
         rows.dataset[0]  # {"text": "# Install ...", "source": "site/install.html", "kind": "prose"}
         hd.convert(["sharegpt.json", "alpaca.jsonl", "dpo.parquet"], to="messages").save("chats")
+        hd.convert("tickets.csv", prompt_columns="Customer message", answer_column="Agent reply")
     """
     text_columns = as_column_list(options.text_columns)
-    columns_with_words = text_columns or as_column_list(options.messages_column)
+    exchange_columns = [*(as_column_list(options.prompt_columns) or ()), *filter(None, [options.answer_column])]
+    columns_with_words = text_columns or exchange_columns or as_column_list(options.messages_column)
     corpus = Corpus(options.data, runner=options.runner, on_error=options.on_error, text_columns=columns_with_words)
     media_root = None if options.media_root is None else Location.parse(options.media_root).url
-    chats = ChatColumns(options.messages_column, options.label_column, options.to, media_root)
+    chats = ChatColumns(options.messages_column, options.label_column, options.to, media_root, exchange_columns)
+    stage = _StandardizeExchanges if exchange_columns else _Standardize
     batches = once_labels_are_clear(
-        corpus.scan(_Standardize(text_columns, chats)),
+        corpus.scan(stage(text_columns, chats)),
         lambda batch: batch.value.chats.label_hints,
         [one.label for one in corpus.inputs],
     )
@@ -140,11 +150,19 @@ class _Standardize(Stage[Batch, _Standardized]):
     text_columns: Sequence[str] | None
     chats: ChatColumns
 
+    def check_columns(self, label: str, columns: Sequence[str], text_columns: Sequence[str] | None) -> None:
+        wants_chats = self.chats.to or self.chats.messages_column
+        check_text_columns(label, columns, text_columns, fix=HOW_TO_MAKE_CHATS if wants_chats else None)
+
+    def _texts_of(self, batch: Batch) -> pa.Array:
+        return batch.texts
+
     def process(self, batch: Batch, scratch: Scratch) -> Outcome[_Standardized]:
-        sizes = sizes_of(batch.texts)
-        is_blank = (sizes == 0) | np.from_dlpack(pc.utf8_is_space(batch.texts).cast(pa.uint8())).astype(bool)
+        every_text = self._texts_of(batch)
+        sizes = sizes_of(every_text)
+        is_blank = (sizes == 0) | np.from_dlpack(pc.utf8_is_space(every_text).cast(pa.uint8())).astype(bool)
         every_kind = kinds_of(batch)
-        chats = ReadChats() if self.text_columns else self.chats.read(batch)
+        chats = ReadChats() if self.text_columns else self.chats.read(batch, every_text)
 
         reasons = dict.fromkeys(np.flatnonzero(is_blank).tolist(), NO_TEXT)
         if self.chats.to:
@@ -168,7 +186,7 @@ class _Standardize(Stage[Batch, _Standardized]):
         moved: list[str] = []
         if kinds:
             table, chat_columns = with_chat_columns(table, passed.tolist(), chats.rows)
-            table, moved = self._with_text(table, batch.texts.take(number_array(passed)), kinds)
+            table, moved = self._with_text(table, every_text.take(number_array(passed)), kinds)
             moved += chat_columns
             table = _overwrite(table, "kind", kinds)
             if "source" in table.column_names and not is_text(table["source"].type):
@@ -197,6 +215,20 @@ class _Standardize(Stage[Batch, _Standardized]):
         named = [name for name in table.column_names if name != "text" and name.lower() in names]
         moved = [name for name in named if _holds_only(table[name], standard["text"])]
         return standard.drop_columns(moved), moved
+
+
+@dataclass(frozen=True)
+class _StandardizeExchanges(_Standardize):
+    """For a named prompt and answer. It reads rows, since a cell that holds a number is an answer too."""
+
+    reads = "rows"
+
+    def check_columns(self, label: str, columns: Sequence[str], text_columns: Sequence[str] | None) -> None:
+        check_text_columns(label, columns, text_columns, fix="Check `prompt_columns` and `answer_column`.")
+
+    def _texts_of(self, batch: Batch) -> pa.Array:
+        cells = ([look_up(row, name) for name in self.chats.exchange_columns] for row in batch.rows)
+        return text_array([join_paragraphs(str(cell) for cell in row if cell is not None) for row in cells])
 
 
 def _holds_only(column: pa.ChunkedArray, texts: pa.Array | pa.ChunkedArray) -> bool:

@@ -8,7 +8,7 @@ from hf_dataprep.chat.choices import AUTO
 from hf_dataprep.core.options import READING, Option, Seed, as_column_list
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.location import PathOrUrl
-from hf_dataprep.io.rows import RowType
+from hf_dataprep.io.rows import HOW_TO_MAKE_CHATS, RowType
 from hf_dataprep.io.source import Data
 from hf_dataprep.pipeline.options import DataArgument, TextOptions
 
@@ -33,6 +33,15 @@ class ConvertOptions(TextOptions):
     data: DataArgument
     _: KW_ONLY
     to: Annotated[RowType | None, Option("Write every chat as this type, and leave out what cannot be.")] = None
+    prompt_columns: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "Make a chat of each row, in which this column is the user's turn. Several are joined by a blank line.",
+            flags=("--prompt-column",),
+            metavar="NAME",
+        ),
+    ] = None
+    answer_column: Annotated[str | None, Option("The column with the answer to that prompt.", metavar="NAME")] = None
     messages_column: Annotated[str | None, Option("The column of messages.", metavar="NAME", topic=READING)] = None
     label_column: Annotated[
         str | None,
@@ -45,8 +54,18 @@ class ConvertOptions(TextOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        prompt_columns = as_column_list(self.prompt_columns) or []
+        object.__setattr__(self, "prompt_columns", prompt_columns or None)
+        if bool(prompt_columns) != bool(self.answer_column):
+            raise DataprepError("A chat needs both `prompt_columns` and `answer_column`.")
+        if self.answer_column in prompt_columns:
+            raise DataprepError("`answer_column` must differ from `prompt_columns`.")
+        if prompt_columns and (self.text_columns or self.messages_column):
+            raise DataprepError("`prompt_columns` makes the chats. Leave out `text_columns` and `messages_column`.")
         if self.text_columns and (self.to or self.messages_column):
-            raise DataprepError("`text_columns` makes every row a document. Leave out `to` and `messages_column`.")
+            raise DataprepError(
+                f"`text_columns` makes every row a document. Leave out `to` and `messages_column`. {HOW_TO_MAKE_CHATS}"
+            )
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from hf_dataprep.io.guard import check_file, check_folder, first_held, overlap, 
 from hf_dataprep.io.location import Location
 from hf_dataprep.io.source import Format, Source, shared_among
 from hf_dataprep.io.writing import finished_file, remove_leftovers
-from hf_dataprep.pipeline.jobs import Job
+from hf_dataprep.pipeline.jobs import JOBS, Job
 from hf_dataprep.pipeline.options import named_locations
 from hf_dataprep.publish.options import AllowSecrets, License, Public, check_repo_id, checked_license
 
@@ -40,6 +40,7 @@ _KEPT_BYTES_WORTH_A_NOTE = 100_000_000
 _FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _PLAIN = re.compile(r"`(?P<name>\w+)(=(?P<value>[^`]+))?`")
 _IN_A_CLASS = re.compile(r"`[A-Z]\w*\((?P<name>\w+)=(?P<value>[^`]+)\)`")
+_CALL_OF_A_JOB = re.compile(r"`hd\.(?P<job>\w+)\((?P<options>(\w+=\.\.\.(, )?)+)\)`")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -326,13 +327,24 @@ def as_flags(message: str, flags: Mapping[str, Declared]) -> str:
     `overwrite=True`                --overwrite
     `Source(encoding="cp1252")`     --encoding cp1252
     `Source(delimiter=...)`         --delimiter
+    `hd.convert(answer_column=...)` `hf-dataprep convert --answer-column NAME`, in any command
     """
 
     def spelled(match: re.Match[str]) -> str:
         declared = flags.get(match["name"])
         return match[0] if declared is None else _as_flag(declared, match["value"])
 
-    return _PLAIN.sub(spelled, _IN_A_CLASS.sub(spelled, message))
+    return _CALL_OF_A_JOB.sub(_as_command_line, _PLAIN.sub(spelled, _IN_A_CLASS.sub(spelled, message)))
+
+
+def _as_command_line(call: re.Match[str]) -> str:
+    """A message may quote a user's text, so what only looks like a job's call stays as it is."""
+    flags = flags_of(JOBS[call["job"]]) if call["job"] in JOBS else {}
+    names = re.findall(r"\w+", call["options"])
+    if not flags.keys() >= set(names):
+        return call[0]
+    words = " ".join(f"{flags[name].flags[0]} {flags[name].option.metavar}" for name in names)
+    return f"`hf-dataprep {call['job']} {words}`"
 
 
 def _as_flag(declared: Declared, value: str | None) -> str:

@@ -164,6 +164,8 @@ def _keywords_of(step: Step) -> Keywords:
 
 def _rows_of(step: Step, option: str) -> list[_Rows]:
     text_columns = as_column_list(step.values.get("text_columns") or step.values.get("messages_column"))
+    if answer_column := step.values.get("answer_column"):
+        text_columns = [*(as_column_list(step.values.get("prompt_columns")) or ()), answer_column]
     return [
         _Rows(source, text_columns, step) for source in _keywords_of(step).get(option) or () if source.location != "-"
     ]

@@ -10,6 +10,7 @@ RowType = Literal["messages", "pairs", "kto"]  # the types of TRL's conversation
 NO_TEXT = "no text"
 PARTLY_UNREAD = "text partly unread"
 TEXT_ELSEWHERE = "text in another column"
+HOW_TO_MAKE_CHATS = "To make chats of a table, run `hd.convert(prompt_columns=..., answer_column=...)` on it."
 
 # A row with something in one of these columns is a chat.
 CHAT_MARKS = ("messages", "conversations", "conversation", "instruction", "prompt", "chosen")
@@ -175,7 +176,8 @@ def _chat_text(row: Mapping[str, object]) -> _RowText:
         for name, value in columns.items():
             if isinstance(value, str) and _is_sentence(value):
                 raise _TextElsewhere(
-                    f"It is a prompt whose answer may be in {name!r}. Name each column to read with `text_columns`."
+                    f"It is a prompt whose answer may be in {name!r}. Name each column to read with `text_columns`. "
+                    f"{HOW_TO_MAKE_CHATS}"
                 )
     strings.has_unread = False  # the jobs to which calls and reasoning matter read the turns themselves
     return strings.joined()
@@ -194,9 +196,10 @@ def _refuse_text_elsewhere(row: Mapping[str, object], text_columns: Sequence[str
         is_named_as_text = str(column).lower() in OTHER_NAMES_FOR_TEXT
         if any(is_named_as_text or (is_null and _is_sentence(text)) for text in _strings_in(value)):
             lack = "nothing in" if names[0] in row else "no column"
+            for_chats = "" if text_columns or len(row) == 1 else f" {HOW_TO_MAKE_CHATS}"
             raise _TextElsewhere(
                 f"It has {lack} {names[0]!r}, but has text in {column!r}. "
-                "Rename that, or name each column to read with `text_columns`."
+                f"Rename that, or name each column to read with `text_columns`.{for_chats}"
             )
 
 

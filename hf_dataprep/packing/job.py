@@ -23,6 +23,7 @@ from hf_dataprep.core.wording import counted
 from hf_dataprep.core.workers import Runner
 from hf_dataprep.errors import DataprepError, printable
 from hf_dataprep.io.location import Location, public_name
+from hf_dataprep.io.rows import HOW_TO_MAKE_CHATS
 from hf_dataprep.io.source import as_source
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.packing.mix import Mix
@@ -393,6 +394,8 @@ def _summary_lines(report: Report) -> list[str]:
         f"{counted(report['packs'], 'pack')}{grown}, {report['fill']:.1%} full; "
         f"{report['learned_share']:.1%} of tokens learned ({_format_of_rows(report)})"
     )
+    if len(report["options"].get("text_columns") or ()) > 1:
+        lines.append(f"Each row's columns were joined into a document, which is learned whole. {HOW_TO_MAKE_CHATS}")
     for source in report["sources"] or ():
         epochs = f"{source['epochs']:.2f} epochs"
         if source["epochs_are_estimated"]:

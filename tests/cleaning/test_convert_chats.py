@@ -11,6 +11,7 @@ from PIL import Image
 import hf_dataprep as hd
 from tests.support.chats import byte_tokenizer
 from tests.support.files import write_rows
+from tests.support.processes import command
 from tests.support.tokenizers import tiny_mistral
 
 QUESTION = {"role": "user", "content": "Who?"}
@@ -135,6 +136,48 @@ def test_other_columns_stay_and_none_misleads_a_trainer():
     expected = {"id": 7, "messages": [system, QUESTION, GOOD], "original_prompt": "Who?", "answer": "Me."}
     assert converted([row]) == [expected]
     assert converted([{"dialog": SHAREGPT}], messages_column="dialog") == [{"messages": [QUESTION, GOOD]}]
+
+
+@pytest.mark.parametrize(("prompt", "answer"), [("Asked", "Reply"), ("text", "label"), ("Prompt", "system")])
+def test_named_columns_become_a_chat(prompt, answer):
+    cells = [("Who?", "Me."), ("Who?", " "), (None, "Me."), ("Who?", 0)]
+    rows = [{"id": 7, prompt: asked, answer: reply} for asked, reply in cells]
+    options = {"prompt_columns": prompt.lower(), "answer_column": answer}
+    assert converted(rows, **options) == [
+        {"id": 7, "messages": [QUESTION, GOOD]},
+        {"id": 7, "messages": [QUESTION, GOOD | {"content": "0"}]},
+    ]
+    assert hd.convert(rows, **options).report["rows_left_out"] == {"no answer": 1, "no prompt": 1}
+
+
+def test_every_wrong_turn_from_a_table_names_the_way_to_chats(tmp_path, capsys):
+    (table := tmp_path / "tickets.csv").write_text("Ticket;Subject;Body;Reply\n1;Help;Who?;Me.\n")
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = TEMPLATE
+    tokenizer.save_pretrained(tmp_path / "tokenizer")
+    pack = f"pack --tokenizer {tmp_path / 'tokenizer'}"
+
+    def run(line, data=table):
+        try:
+            command(f"{line} {data} --out {tmp_path / 'out'} --overwrite")
+        except hd.DataprepError as error:
+            return str(error)
+        return capsys.readouterr().out
+
+    way = "hf-dataprep convert --prompt-column NAME --answer-column NAME"
+    assert way in run("convert --to messages", write_rows(tmp_path / "b.jsonl", [{"text": "Who?", "reply": "Me."}]))
+    both = "--text-column Body --text-column Reply"
+    for line in ["convert", "clean", pack, f"{pack} {both}", f"convert --to messages {both}"]:
+        assert way in run(line), line
+    assert way in run(pack, write_rows(tmp_path / "a.jsonl", [{"question": "Who?", "reply": "Me."}]))
+    assert way in (refusal := run("convert --to messages")) and "--text-column" not in refusal
+    assert "only: Ticket, Subject, Body, Reply." in run(pack)
+    assert "needs both --prompt-column and --answer-column" in run("convert --prompt-column Body")
+    assert "Check --prompt-column and --answer-column" in run("convert --prompt-column Body --answer-column Replay")
+
+    run("convert --prompt-column Subject --prompt-column Body --answer-column Reply")
+    command(f"{pack} {tmp_path / 'out'} --show 1")
+    assert "[user]Help\n\nWho?</s>[assistant]⟦Me.</s>⟧" in capsys.readouterr().out
 
 
 def test_a_bad_chat_is_named(tmp_path):

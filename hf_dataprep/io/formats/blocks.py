@@ -30,7 +30,7 @@ from hf_dataprep.io.arrow import (
     text_array,
     text_buffers,
 )
-from hf_dataprep.io.rows import CHAT_MARKS, NO_TEXT, NotText, is_question_and_answer, read_row_text
+from hf_dataprep.io.rows import CHAT_MARKS, HOW_TO_MAKE_CHATS, NO_TEXT, NotText, is_question_and_answer, read_row_text
 from hf_dataprep.io.rows import Preferred as Preferred
 from hf_dataprep.io.schemas import without_categories
 
@@ -328,7 +328,9 @@ def _texts_of_rows(block: Block, text_columns: Sequence[str] | None) -> Parsed[p
     return Parsed(text_array(texts), rows.columns, problems, rows.lines, notes)
 
 
-def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequence[str] | None) -> None:
+def check_text_columns(
+    label: str, columns: Iterable[str], text_columns: Sequence[str] | None, fix: str | None = None
+) -> None:
     """Refuse an input whose `columns`, of all its rows together, cannot give a text."""
     names = [str(column) for column in columns]
     present = {name.lower() for name in names}
@@ -338,8 +340,11 @@ def check_text_columns(label: str, columns: Iterable[str], text_columns: Sequenc
     for wanted in text_columns or ["text"]:
         outermost = wanted.partition(".")[0]
         if wanted.lower() not in present and outermost.lower() not in present:
+            if fix is None:
+                for_chats = "" if text_columns or len(names) == 1 else f" {HOW_TO_MAKE_CHATS}"
+                fix = f"Name the text with `text_columns`.{for_chats}"
             raise DataprepError(
                 f"{label} has no column {wanted!r}. Its columns are: {', '.join(names[:_MOST_COLUMNS_SHOWN])}."
-                f"{suggest(wanted, names)} Name the text with `text_columns`, "
-                "or check `Source(delimiter=...)` and `Source(header_line=...)`."
+                f"{suggest(wanted, names)} {fix} "
+                "If those are not its columns, check `Source(delimiter=...)` and `Source(header_line=...)`."
             )
