@@ -47,7 +47,7 @@ class Result(ABC):
     |---|---|
     | `format_version`, `package_version`, `command`, `options` | What ran |
     | `inputs` | Each input's `name`, `bytes`, `digest`, `first_row` and `rows`. `rows_held` of them are in the result |
-    | `inputs[].folder` | How a folder was read: `read_as`, and the counts `files_read` and `passed_over` |
+    | `inputs[].folder` | `read_as`, the counts `files_read` and `passed_over`, and until saved, `passed_over_files` |
     | `rows_in`, `rows_out`, `rows_left_out` | Rows in = rows out + rows left out, which are counted by reason |
     | `rows_flagged` | Kept rows with `no text`, `text partly unread`, `some pages unread`, `cut short by the crawler` |
     | `skipped_rows` | The number, place and cause of the first 1,000 unreadable rows of each reason |
