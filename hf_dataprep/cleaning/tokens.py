@@ -6,6 +6,8 @@
 
 In prose, signs are operators, currency signs and emoji, so "**Total:** 5" equals "total 5", and differs from
 "total -5". In code they are all punctuation, capitals, and each change in the depth of indentation.
+
+Long prose has no signs. Each format of a manual has its own markup, and one sign would set two copies apart.
 """
 
 import string
@@ -62,6 +64,8 @@ _FIRST_PICTOGRAPH = 0x2190  # © and ® come before it
 _LAST_VARIABLE = np.uint64(0x3FF)  # Latin and Greek
 _LONGEST_CAPTION = 40  # the bytes that may follow a counter on its line
 _DEEPEST = 64
+_LONG_PROSE_WORDS = 1000
+_SHORTEST_RULE = 4  # of one character, as under a heading. "===" is an operator
 
 _SPACE, _TAB, _NEWLINE, _RETURN = b" \t\n\r"
 _HYPHEN, _SLASH, _STAR, _COLON, _HASH, _APOSTROPHE, _QUOTE = b"-/*:#'\""
@@ -178,7 +182,8 @@ def _make_tokens(
 
         marks = tokens[bounds[row] : bounds[row + 1]]
         _mark_numbers(text, styles[row], found, ends, marks)
-        _mark_signs(text, styles[row], found, words, ends, marks)
+        if styles[row] != PROSE or len(words) < _LONG_PROSE_WORDS:
+            _mark_signs(text, styles[row], found, words, ends, marks)
         for index in range(len(words)):
             marks[index] |= words[index] * _SPREAD & _WORD_BITS
     return tokens
@@ -323,7 +328,9 @@ def _mark_signs(
             sign = decode_character(text, position)[0]
         elif style == CODE:
             sign = _QUOTE if sign == _APOSTROPHE else sign
-        elif not _is_sign_in_prose(text, position, role, words, marks, after):
+        elif not _is_sign_in_prose(text, position, role, words, marks, after) or (
+            style == PROSE and _is_in_rule(text, position)
+        ):
             continue
 
         word = min(after, len(words) - 1)
@@ -348,6 +355,16 @@ def _depth_of_line(text: NDArray[np.uint8], start: int, widths: NDArray[np.int64
         depth += 1
         widths[depth] = end - start
     return depth
+
+
+@kernel
+def _is_in_rule(text: NDArray[np.uint8], position: int) -> bool:
+    length = 0
+    for index in range(max(position - _SHORTEST_RULE + 1, 0), min(position + _SHORTEST_RULE, len(text))):
+        length = length + 1 if text[index] == text[position] else 0
+        if length == _SHORTEST_RULE:
+            return True
+    return False
 
 
 @kernel

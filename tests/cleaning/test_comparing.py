@@ -30,6 +30,7 @@ LONG = " ".join(words(random.Random(0), 200)) + "."
         ("今天天气很好，我们去公园散步，然后一起回家做晚饭吧", "今天天气很好。我们去公园散步，然后一起回家做晚饭"),
         ("# Fruit\n- **a pear**\n> (ripe)", "Fruit: a pear, ripe"),
         ("What is 12+7?", "what is 12 + 7"),
+        ("Fruit\n=====\n\nA pear\n^^^^^^\n", "# Fruit\n\n## A pear"),
         ("???", "???"),
         (f"Updated 2024-05-17 10:32. {LONG}", f"Updated 2025-01-02 08:15. {LONG}"),
     ],
@@ -49,6 +50,7 @@ FORMULAS = [
     ("2½", "212"),
     ("It is -5", "It is 5"),
     ("x ≤ y", "x ≥ y"),
+    ("one === two", "one == two"),
     ("(a+b)*c", "a+(b*c)"),
     ("price * amount", "price / amount"),
     ("It costs 5 €", "It costs 5 £"),
@@ -81,8 +83,17 @@ def test_prose_that_differs(first, second):
 
 
 @pytest.mark.parametrize(("first", "second"), FORMULAS)
-def test_formulas_set_rows_apart_however_long_they_are(first, second):
+def test_formulas_set_lines_and_paragraphs_apart(first, second):
     assert removed_rows([first, second, f"{LONG} {first}", f"{LONG} {second}"]) == []
+
+
+def test_a_manual_is_the_same_in_any_format_but_long_code_and_chats_keep_their_signs():
+    manual = " ".join(words(random.Random(1), 1200))
+    formats = [f"{manual} See <the index> name | size", f"{manual} See the index: name + size"]
+    assert removed_rows(formats) == [1]
+    assert removed_code(*formats) == []
+    chats = [{"prompt": "Write a manual.", "completion": text} for text in formats]
+    assert hd.dedup(chats).report["rows_out"] == 2
 
 
 def test_tables_differ_by_their_numbers():
