@@ -1,13 +1,15 @@
 """The one rule for holding rows out, which `split` and `pack` follow: which rows stay together, and which groups go.
 
 A document's passages, near-duplicates, a row and one that holds most of it, chats with one request, and rows with one
-value of `by` are tied, and a *group* is all that ties connect.
+value of `by` are tied, and a *group* is all that ties connect. Chats are also tied by the main clause of their request,
+or by their longest answer, unless that makes a large group: stock phrases would chain a whole set together.
 A group is known by a digest of its texts, and groups are drawn in the order of a seeded hash of that. So a row's side
 depends on neither the order of the rows nor the workers.
 """
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,11 +17,11 @@ import pyarrow as pa
 import xxhash
 
 from hf_dataprep.cleaning.comparing import store_compared
-from hf_dataprep.cleaning.containment import find_contained
+from hf_dataprep.cleaning.containment import Contained, find_contained
 from hf_dataprep.cleaning.duplicates import duplicate_groups
 from hf_dataprep.cleaning.minhash import StoredShingles
-from hf_dataprep.cleaning.phrases import Numbers, WordStream
-from hf_dataprep.cleaning.row_parts import Role, parts_of
+from hf_dataprep.cleaning.phrases import Flags, Numbers, WordStream
+from hf_dataprep.cleaning.row_parts import Part, Role, parts_of
 from hf_dataprep.cleaning.words import hash_words
 from hf_dataprep.errors import DataprepError
 from hf_dataprep.io.arrow import Row, find_column, table_to_rows, text_array
@@ -38,12 +40,16 @@ TIE_NAMES = {
     "duplicate": "duplicates",
     "overlap": "rows that overlap",
     "request": "chats with one request",
+    "likeness": "chats that ask or answer alike",
 }
 
 _SOURCE = "source"  # to split by it needs no such column, since every row has a source
 _NO_VALUE = 0
 _THRESHOLD = 0.8  # that of `dedup`
 _LEAST_REQUEST_WORDS = 3
+_LEAST_CLAUSE_WORDS = 6  # as for a test question in `benchmark.py`
+_LEAST_ANSWER_WORDS = 12
+_END_OF_CLAUSE = re.compile(r"[.?!:;,](?:\s|$)|[\n。？！：；，]")
 _MOST_TRIES = 100  # a request that more rows have, or over a tenth of them, is an instruction and not a task
 _MOST_TIMES_OFF = 1.5  # either side may be this many times larger or smaller than was asked
 _MISS_WORTH_A_LONE_TRY = 0.1
@@ -57,6 +63,8 @@ class Ties:
     marks: Marks
     values: Numbers  # digests of the `by` column
     requests: Numbers  # and of what each chat asks first
+    main_clauses: Numbers  # of that request
+    answers: Numbers  # the longest
     inputs_with_passages: list[int]
 
 
@@ -76,18 +84,35 @@ def read_ties(batch: Batch, scratch: Scratch, by: str | None, texts: pa.Array) -
         if PASSAGE_COLUMN in segment.columns and _is_later_passage(segment.table.select([PASSAGE_COLUMN]))
     ]
     shingles = store_compared(batch, scratch, texts, np.arange(len(batch)), loosely=True)
-    return Ties(shingles, marks_of(batch), values, _digests_of_requests(batch), with_passages)
+    chats = {row: parts_of(batch.rows[row]) for row in chats_in(batch)}
+
+    def digests(text_of: Callable[[list[Part]], str], least_words: int) -> Numbers:
+        found = np.full(len(batch), _NO_VALUE)
+        if chats:
+            words = hash_words(text_array(list(map(text_of, chats.values()))))
+            wholes = WordStream(words.values).wholes(words.bounds[:-1], words.bounds[1:]).view(np.int64)
+            found[list(chats)] = np.where(words.counts >= least_words, wholes, _NO_VALUE)
+        return found
+
+    requests = digests(_request, _LEAST_REQUEST_WORDS)
+    main_clauses = digests(_main_clause, _LEAST_CLAUSE_WORDS)
+    answers = digests(_longest_answer, _LEAST_ANSWER_WORDS)
+    return Ties(shingles, marks_of(batch), values, requests, main_clauses, answers, with_passages)
 
 
-def _digests_of_requests(batch: Batch) -> Numbers:
-    digests = np.full(len(batch), _NO_VALUE)
-    if chats := chats_in(batch):
-        parts = (parts_of(batch.rows[row]) for row in chats)
-        requests = [" ".join(sorted(text for role, text in some if role == Role.QUESTION)) for some in parts]
-        words = hash_words(text_array(requests))
-        wholes = WordStream(words.values).wholes(words.bounds[:-1], words.bounds[1:]).view(np.int64)
-        digests[chats] = np.where(words.counts >= _LEAST_REQUEST_WORDS, wholes, _NO_VALUE)
-    return digests
+def _request(chat: list[Part]) -> str:
+    return " ".join(sorted(text for role, text in chat if role == Role.QUESTION))
+
+
+def _main_clause(chat: list[Part]) -> str:
+    """The one that is over half of the request, if any. It leaves out a greeting and thanks."""
+    clauses = [clause for role, text in chat if role == Role.QUESTION for clause in _END_OF_CLAUSE.split(text)]
+    longest = max(clauses, key=len, default="")
+    return longest if 2 * len(longest) > sum(map(len, clauses)) else ""
+
+
+def _longest_answer(chat: list[Part]) -> str:
+    return max((text for role, text in chat if role in (Role.OTHER, Role.TURN)), key=len, default="")
 
 
 def text_or_ids(row: Row, text_columns: Sequence[str] | None) -> str:
@@ -119,6 +144,7 @@ class Groups:
     keys: Numbers  # each row's group
     rows_tied: dict[str, int]  # for each kind of tie, the rows that it ties to another
     rows_without_value: int  # of `by`
+    contained: Contained  # by places in `keys`
 
 
 def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None, ids: Numbers | None = None) -> Groups:
@@ -126,7 +152,7 @@ def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None
     rows = joined((batch.row_numbers for batch in batches), np.int64)
     ties = [batch.value for batch in batches]
     if not len(rows):
-        return Groups(rows, {}, 0)
+        return Groups(rows, {}, 0, Contained(rows, rows, np.zeros(0)))
     if by is None:
         _check_documents_are_known(corpus, ties)
 
@@ -149,10 +175,16 @@ def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None
     firsts = {name: _first_of_same(column) for name, column in labels.items()}
     everyone = np.arange(len(rows))
     groups = connected(len(rows), np.tile(everyone, len(firsts)), np.concatenate(list(firsts.values())))
+    rows_tied = {name: int(np.count_nonzero(np.bincount(first)[first] > 1)) for name, first in firsts.items()}
+
+    sizes_before = np.bincount(groups)[groups]
+    groups = _join_if_small(groups, joined((one.main_clauses for one in ties), np.int64))
+    groups = _join_if_small(groups, joined((one.answers for one in ties), np.int64))
+    rows_tied["likeness"] = int(np.count_nonzero(np.bincount(groups)[groups] > sizes_before))
+
     sums = np.zeros(len(rows), np.uint64)
     np.add.at(sums, groups, joined((one.shingles.digests[:, 0] for one in ties), np.uint64))
-    rows_tied = {name: int(np.count_nonzero(np.bincount(first)[first] > 1)) for name, first in firsts.items()}
-    return Groups(sums[groups].view(np.int64), rows_tied, rows_without_value)
+    return Groups(sums[groups].view(np.int64), rows_tied, rows_without_value, contained)
 
 
 def _first_of_same(labels: Numbers) -> Numbers:
@@ -162,8 +194,19 @@ def _first_of_same(labels: Numbers) -> Numbers:
 
 def _tasks(requests: Numbers) -> Numbers:
     firsts = _first_of_same(requests)
-    is_task = (requests != _NO_VALUE) & (np.bincount(firsts)[firsts] <= np.clip(len(requests) / 10, 2, _MOST_TRIES))
-    return np.where(is_task, firsts, np.arange(len(requests)))
+    return np.where((requests != _NO_VALUE) & _is_in_small_group(firsts), firsts, np.arange(len(requests)))
+
+
+def _is_in_small_group(groups: Numbers) -> Flags:
+    return np.asarray(np.bincount(groups)[groups] <= np.clip(len(groups) / 10, 2, _MOST_TRIES))
+
+
+def _join_if_small(groups: Numbers, digests: Numbers) -> Numbers:
+    """Both `groups` and the result have the first row of each row's group."""
+    if (digests == _NO_VALUE).all():
+        return groups
+    larger = connected(len(groups), np.tile(np.arange(len(groups)), 2), np.append(groups, _tasks(digests)))
+    return np.where(_is_in_small_group(larger), larger, groups)
 
 
 def _documents(corpus: Corpus, rows: Numbers, marks: Sequence[Marks]) -> Numbers:

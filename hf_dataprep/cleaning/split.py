@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dataprep.cleaning.containment import Contained
 from hf_dataprep.cleaning.options import SplitOptions
 from hf_dataprep.cleaning.phrases import Numbers
 from hf_dataprep.cleaning.sides import (
@@ -24,6 +25,7 @@ from hf_dataprep.cleaning.sides import (
 )
 from hf_dataprep.core.options import takes
 from hf_dataprep.core.wording import counted
+from hf_dataprep.errors import printable
 from hf_dataprep.io.arrow import text_array
 from hf_dataprep.io.inputs import Input
 from hf_dataprep.io.location import Location
@@ -31,7 +33,7 @@ from hf_dataprep.io.schemas import merge_schemas
 from hf_dataprep.io.writing import Draft
 from hf_dataprep.pipeline.corpus import Corpus, Scanned
 from hf_dataprep.pipeline.kept import Judged, Removal, Verdicts, joined
-from hf_dataprep.pipeline.origins import trace
+from hf_dataprep.pipeline.origins import origins_of, trace
 from hf_dataprep.pipeline.records import Origins, ResultInput
 from hf_dataprep.pipeline.results import DatasetResult, records_history
 from hf_dataprep.pipeline.scratch import Scratch
@@ -41,6 +43,17 @@ from hf_dataprep.publish.reports import Report, corpus_report, summarize_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+_REPEATS_WORTH_TELLING = 0.1  # of the text
+_PAIRS_LOOKED_UP = 100
+
+
+class _Repeats(NamedTuple):
+    """Documents that lie mostly inside others."""
+
+    share: float  # of the text
+    inner: str  # the sources of the longest, and of the one that holds it
+    outer: str
 
 
 @dataclass(frozen=True)
@@ -62,11 +75,14 @@ class SplitRows(DatasetResult):
     indices: NDArray[np.int64]
     test_indices: NDArray[np.int64]
 
-    def __init__(self, report: Report, inputs: Sequence[Location], train: _Side, test: _Side) -> None:
+    def __init__(
+        self, report: Report, inputs: Sequence[Location], train: _Side, test: _Side, repeats: _Repeats | None
+    ) -> None:
         super().__init__(report, inputs, train.rows, origins=train.origins)
         self.indices = train.indices
         self.test_indices = test.indices
         self._test = test
+        self._repeats = repeats
 
     @cached_property
     def test(self) -> "Dataset":
@@ -100,6 +116,12 @@ class SplitRows(DatasetResult):
         if report["rows_without_value"]:
             rows = counted(report["rows_without_value"], "row has", "rows have")
             lines.append(f"{rows} nothing in {by!r}, so it ties them to no other.")
+        if repeats := self._repeats:
+            lines.append(
+                f"Warning: {repeats.share:.0%} of the text is in documents that others mostly repeat, so it would be "
+                f"learned or measured more than once. For example, {printable(repeats.outer)} holds most of "
+                f"{printable(repeats.inner)}. Keep one copy or format of each, and name the others to `clean --skip`."
+            )
         return "\n".join(lines)
 
 
@@ -156,7 +178,26 @@ def split(options: SplitOptions) -> SplitRows:
             "rows_without_value": groups.rows_without_value,
         },
     )
-    return SplitRows(report, [*corpus.locations, *options.named_locations()], train, test)
+    repeats = _find_repeats(corpus, Verdicts(judged), groups.contained)
+    return SplitRows(report, [*corpus.locations, *options.named_locations()], train, test, repeats)
+
+
+def _find_repeats(corpus: Corpus, texts: Verdicts, contained: Contained) -> _Repeats | None:
+    """`clean` keeps chapters beside their book, since neither is a near-duplicate of the other."""
+    sizes = texts.text_bytes
+    pairs = np.stack([contained.later, contained.earlier], axis=1)
+    pairs = np.take_along_axis(pairs, np.argsort(sizes[pairs], axis=1, kind="stable"), axis=1)  # the shorter first
+    share = float(sizes[np.unique(pairs[:, 0])].sum() / max(sizes.sum(), 1))
+    if share < _REPEATS_WORTH_TELLING:
+        return None
+
+    longest = texts.rows[pairs[np.argsort(-sizes[pairs[:, 0]], kind="stable")[:_PAIRS_LOOKED_UP]]]
+    rows = np.unique(longest)
+    origins = dict(zip(rows.tolist(), origins_of(corpus, rows).to_pylist(), strict=True))
+    for inner, outer in ((origins[first], origins[second]) for first, second in longest.tolist()):
+        if inner["source"] != outer["source"] and inner["kind"] not in ("chat", "pair"):
+            return _Repeats(share, inner["source"], outer["source"])
+    return None
 
 
 def _draw_test(groups: Groups, share: float, seed: int) -> NDArray[np.bool_]:

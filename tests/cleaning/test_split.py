@@ -1,6 +1,7 @@
 """`split`, and the rule that it shares with `pack`'s validation split."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -77,6 +78,41 @@ def test_chats_with_one_request_stay_together_unless_it_is_an_instruction(held_o
     chats = [chat(f"Plan trip number {number % 50}.", text) for number, text in enumerate(TEXTS)]
     assert_apart(held_out(chats), [number % 50 for number in range(200)])
     assert_apart(held_out([chat("Write a story for me.", text) for text in TEXTS]), range(200))
+
+
+def words_of(number, count):
+    return " ".join(re.findall("[a-z]+", TEXTS[number])[:count])
+
+
+def test_chats_that_differ_in_their_greetings_stay_together(held_out):
+    chats = [
+        chat(form.format(words_of(number, 8)), f"Try {answer} {number}.")
+        for form, answer in [("{}?", "plan"), ("Hi, {}?? Thanks", "room")]
+        for number in range(60)
+    ]
+    assert_apart(held_out(chats), 2 * list(range(60)))
+
+
+def test_short_chats_with_one_answer_stay_together(held_out):
+    chats = [chat(f"Error {number} again?", words_of(number % 60, 14)) for number in range(120)]
+    assert_apart(held_out(chats), 2 * list(range(60)))
+
+
+def test_stock_answers_and_chains_of_likeness_make_no_large_group():
+    stock = [chat(words_of(number, 8), words_of(199, 14)) for number in range(100)]
+    assert sum(side["groups"] for side in hd.split(stock).report["splits"].values()) == 100
+    # Each shares its request with one neighbour, and its answer with the other.
+    chain = [chat(words_of(number // 2, 8), words_of(100 + (number + 1) // 2, 12)) for number in range(100)]
+    assert_apart(by_split(chain), [number // 2 for number in range(100)])
+
+
+def test_chapters_beside_their_book_are_pointed_out(tmp_path):
+    others = {f"note{number}.txt": text for number, text in enumerate(TEXTS[20:60])}
+    chapters = {f"chapters/{number}.txt": text for number, text in enumerate(TEXTS[:20])}
+    write_files(tmp_path, others | chapters | {"book.txt": "\n\n".join(TEXTS[:20])})
+    said = str(hd.split(hd.clean(tmp_path)))
+    assert re.search(r"Warning: 2\d% of the text .* book.txt holds most of chapters/\d+.txt.*`clean --skip`", said)
+    assert "Warning" not in str(hd.split(hd.clean(hd.Source(tmp_path, skip="chapters/"))))
 
 
 def test_rows_of_ids_alone_are_compared_too(held_out):
