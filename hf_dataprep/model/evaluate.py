@@ -26,7 +26,7 @@ from hf_dataprep.model.answers import Question, SharedChat, Speaker, choose_ques
 from hf_dataprep.model.arguments import ModelWithTokenizer, is_loaded, model_name
 from hf_dataprep.model.chat_sample import Drawn, DrawRows, answer_bytes, is_measured
 from hf_dataprep.model.evaluation import Answers, Evaluation
-from hf_dataprep.model.exposure import check_exposure
+from hf_dataprep.model.exposure import Exposure, check_exposure
 from hf_dataprep.model.judging import Written, judge, shares, shown
 from hf_dataprep.model.options import EvaluateOptions
 from hf_dataprep.model.windows import Difference, Sample, Window, difference
@@ -121,11 +121,16 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             texts[part] = _chats(part, drawn, choice.reader, speakers, options.generate)
     scores = {name: _score(name, entrant, speakers.get(name), texts, options) for name, entrant in entrants.items()}
 
-    report = _make_report(options, choice, corpora, texts, scores) | _exposure(entrants, texts)
+    exposures = _exposures(entrants, texts)
+    report = _make_report(options, choice, corpora, texts, scores) | {
+        "training_data": {model: exposure.status for model, exposure in exposures.items()},
+        "seen_in_training": {model: exposure.seen for model, exposure in exposures.items()},
+    }
     inputs = options.named_locations()
     for corpus in corpora.values():
         inputs += corpus.locations
-    return Evaluation(report, inputs, _answers(texts, scores))
+    seen = {model: exposure.examples for model, exposure in exposures.items()}
+    return Evaluation(report, inputs, _answers(texts, scores), seen)
 
 
 def _name_models(models: object) -> dict[str, ModelWithTokenizer]:
@@ -314,17 +319,13 @@ def _essence(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _exposure(entrants: Mapping[str, ModelWithTokenizer], texts: Mapping[str, _Text]) -> Report:
-    """The report's sections on how much of what was measured each model was trained on."""
+def _exposures(entrants: Mapping[str, ModelWithTokenizer], texts: Mapping[str, _Text]) -> dict[str, Exposure]:
+    """How much of what was measured each model was trained on."""
     rows = {
         name: [one.row for one in text.chats] or [{"text": window.text} for window in text.windows]
         for name, text in texts.items()
     }
-    found = {name: check_exposure(entrant.model, entrant.tokenizer, rows) for name, entrant in entrants.items()}
-    return {
-        "training_data": {model: exposure.status for model, exposure in found.items()},
-        "seen_in_training": {model: exposure.seen for model, exposure in found.items()},
-    }
+    return {name: check_exposure(entrant.model, entrant.tokenizer, rows) for name, entrant in entrants.items()}
 
 
 def _answers(texts: Mapping[str, _Text], scores: _Scores) -> list[Answers]:

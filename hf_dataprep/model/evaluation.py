@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TypedDict
 
@@ -60,9 +60,12 @@ class Evaluation(Result):
         answers: What the models wrote with `generate`. It quotes the chats, so it is never saved.
     """
 
-    def __init__(self, report: Report, inputs: Iterable[Location], answers: list[Answers]) -> None:
+    def __init__(
+        self, report: Report, inputs: Iterable[Location], answers: list[Answers], seen: Mapping[str, Mapping[str, str]]
+    ) -> None:
         super().__init__(report, inputs)
         self.answers = answers
+        self._seen = {model: {name: _excerpt(text) for name, text in some.items()} for model, some in seen.items()}
 
     def examples(self, count: int = 3) -> str:
         """The first of `answers`, side by side.
@@ -85,7 +88,7 @@ class Evaluation(Result):
                     lines.append(f"  Windows left out for every model, as {model} cannot spell them: {altered[name]:,}")
         for table in [[_HEADINGS, *_bits_table(self.report)], *_generation_tables(self.report)]:
             lines += ["", *_aligned(table)]
-        if notes := exposure_lines(self.report):
+        if notes := exposure_lines(self.report, self._seen):
             lines += ["", *notes]
         return "\n".join(lines)
 
@@ -99,7 +102,7 @@ class Evaluation(Result):
             headings=_HEADINGS,
             rows=_bits_table(report),
             generation_tables=_generation_tables(report),
-            exposure=exposure_lines(report),
+            exposure=exposure_lines(report, examples={}),
         )
 
 

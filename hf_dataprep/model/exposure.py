@@ -23,6 +23,7 @@ import pyarrow.parquet as pq
 from hf_dataprep.chat.messages import NOT_LEARNED
 from hf_dataprep.cleaning.benchmark import index_benchmark
 from hf_dataprep.cleaning.overlap import find_covered_rows
+from hf_dataprep.cleaning.row_parts import parts_of
 from hf_dataprep.core.cache import cache_folder, fingerprint
 from hf_dataprep.core.wording import counted
 from hf_dataprep.errors import DataprepError
@@ -79,6 +80,7 @@ _packs_in_memory: WeakValueDictionary[str, Packed] = WeakValueDictionary()
 class Exposure(NamedTuple):
     status: str
     seen: dict[str, dict[str, int]]  # by text: how many of its rows were seen, of how many
+    examples: dict[str, str]  # by text: the request or the words of one that was
 
 
 def remember_training(report: Report, model: object, packs: object, start: object) -> None:
@@ -107,7 +109,7 @@ def remember_training(report: Report, model: object, packs: object, start: objec
 def check_exposure(model: object, tokenizer: "PreTrainedTokenizerBase", texts: Mapping[str, Sequence[Row]]) -> Exposure:
     runs = _runs_of(model)
     if not runs:
-        return Exposure(UNKNOWN, {})
+        return Exposure(UNKNOWN, {}, {})
     rows = list(chain.from_iterable(texts.values()))
     benchmark = index_benchmark(Corpus(rows, read_once=True))
     is_seen = np.zeros(len(rows), bool)
@@ -122,14 +124,20 @@ def check_exposure(model: object, tokenizer: "PreTrainedTokenizerBase", texts: M
                 break
         statuses.add(status)
     if statuses == {OUT_OF_REACH}:
-        return Exposure(OUT_OF_REACH, {})
+        return Exposure(OUT_OF_REACH, {}, {})
 
     by_text = np.split(is_seen, np.cumsum([len(some) for some in texts.values()])[:-1])
     seen = {name: {"seen": int(flags.sum()), "of": len(flags)} for name, flags in zip(texts, by_text, strict=True)}
-    return Exposure(CHECKED if statuses == {CHECKED} else PARTLY_CHECKED, seen)
+    examples = {
+        name: min(parts_of(texts[name][int(flags.argmax())]), key=lambda part: part.role).text
+        for name, flags in zip(texts, by_text, strict=True)
+        if flags.any()
+    }
+    return Exposure(CHECKED if statuses == {CHECKED} else PARTLY_CHECKED, seen, examples)
 
 
-def exposure_lines(report: Report) -> list[str]:
+def exposure_lines(report: Report, examples: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """`examples` are by model and text. A card gets none, since it must not quote the data."""
     lines = []
     for model, status in report["training_data"].items():
         if status == UNKNOWN:
@@ -146,6 +154,10 @@ def exposure_lines(report: Report) -> list[str]:
                 f"({counts['seen']:,} of the {counted(counts['of'], 'text')} measured), "
                 "so it looks better there than it is."
             )
+            if example := examples.get(model, {}).get(text):
+                lines.append(f"  For example: {example}")
+        if examples.get(model):
+            lines.append("Remove those from the training data with `clean --exclude`, then pack and train again.")
         if not seen:
             lines.append(f"None of the text measured was found in the data that {model} was adapted on.")
         if status == PARTLY_CHECKED:

@@ -52,6 +52,10 @@ def test_the_share_of_training_text_is_said_and_saved_without_a_name(tokenizer, 
     for said in (str(result), card):
         assert "ours was trained on 40.0% of mixed (4 of the 10" in said
         assert "Not checked whether other was trained on this text" in said
+    assert "`clean --exclude`" in str(result)
+    [quoted] = [row["text"][:40] for row in TEXTS if row["text"][:40] in str(result)]
+    assert any(row["text"].startswith(quoted) for row in SEEN)
+    assert not any(quoted.encode() in content for content in folder_bytes("measured").values())
     for folder in ("trained", "measured"):
         assert not any(b"secret" in content for content in folder_bytes(folder).values())
 
@@ -94,6 +98,7 @@ def test_chats_are_found_and_their_system_prompt_is_no_sign(tokenizer):
     trained = train(hd.pack(chats[:6], tokenizer, 1024), tokenizer)
     result = hd.evaluate({"ours": trained}, {"chats": chats[3:]})
     assert result.report["seen_in_training"]["ours"] == {"chats": {"seen": 3, "of": 7}}
+    assert any(f"For example: {question[:40]}" in str(result) for question in turns[6:12:2])
 
 
 def test_the_lineage_leads_to_the_hub_from_another_machine(hub, tokenizer, tmp_path):
