@@ -3,10 +3,12 @@
 import logging
 import os
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -14,7 +16,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, get_
 
 import msgspec
 
-from hf_dataprep.errors import DataprepError, check_choice, check_whole
+from hf_dataprep.core.wording import size_in_words
+from hf_dataprep.errors import DataprepError, check_choice, check_whole, printable
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -25,6 +28,7 @@ Value = TypeVar("Value")
 EngineName = Literal["local", "ray"]
 
 _ITEMS_A_TASK = 8
+_SECONDS_BETWEEN_LINES = 60
 
 
 class unlocked_cached_property(Generic[Value]):
@@ -58,10 +62,40 @@ class NoProgress:
         pass
 
 
+class _ProgressLines:
+    """For a log, where a bar cannot redraw itself."""
+
+    def __init__(self, label: str, total: int | None, unit: str) -> None:
+        self._label = printable(label)
+        self._total = total
+        self._unit = unit
+        self._done = 0
+        self._started = self._last_line = time.monotonic()
+        self._lock = threading.Lock()
+
+    def update(self, amount: int, /) -> None:
+        with self._lock:
+            self._done += amount
+            now = time.monotonic()
+            if now - self._last_line < _SECONDS_BETWEEN_LINES:
+                return
+            self._last_line = now
+            counts = [self._done, self._total] if self._total else [self._done]
+            if self._unit == "B":
+                done = " of ".join(map(size_in_words, counts))
+            else:
+                done = " of ".join(f"{count:,}" for count in counts) + self._unit
+            minutes = (now - self._started) / 60
+            with suppress(OSError):  # a log that is full or closed is no reason to lose the work
+                print(f"{self._label}: {done}, after {minutes:,.0f} min", file=sys.stderr, flush=True)
+
+
 def progress_bar(label: str, total: int | None, unit: str = "B") -> AbstractContextManager[Progress]:
-    """On a terminal only, and only once the work has taken a second."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    """On a terminal, a bar once the work has taken a second. Elsewhere, a plain line after each minute."""
+    if sys.stderr is None:
         return nullcontext(NoProgress())
+    if not sys.stderr.isatty():
+        return nullcontext(_ProgressLines(label, total, unit))
     from tqdm import tqdm
 
     return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False)

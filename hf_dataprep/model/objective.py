@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from hf_dataprep.chat.messages import NOT_LEARNED
+from hf_dataprep.core.workers import Progress
 from hf_dataprep.model.losses import can_skip_logits, target_nats, with_targets
 from hf_dataprep.model.options import is_main_process
 from hf_dataprep.packing.batches import Pack
@@ -78,7 +79,7 @@ class Objective:
         return total / max(num_items_in_batch, 1)
 
     @torch.no_grad()
-    def mean_loss(self, model: PreTrainedModel, packs: Sequence[Pack]) -> float | None:
+    def mean_loss(self, model: PreTrainedModel, packs: Sequence[Pack], progress: Progress) -> float | None:
         """In nats a learned token, if there are any."""
         nats = 0.0
         tokens = 0
@@ -87,6 +88,7 @@ class Objective:
             targets = inputs.pop("labels")
             nats += float(target_nats(model(**inputs).logits, targets))
             tokens += count_learned(targets)
+            progress.update(1)
         return nats / tokens if tokens else None
 
 

@@ -58,7 +58,7 @@ class Origin:
 
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
-    """Its progress bars follow the rule for ours: on a terminal only, and only once the work has taken a second."""
+    """Its progress bars are like ours: on a terminal only, and only once the work has taken a second."""
     if not hasattr(transformers.logging, "set_tqdm_hook"):  # an older release, whose bars then stay
         yield
         return

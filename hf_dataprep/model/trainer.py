@@ -7,7 +7,7 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -225,7 +225,8 @@ def run_trainer(
                 collator = PackedCollator(tokenizer, model=model)
                 check_isolation(model, collator)
                 objective = Objective.of(model, collator, _short_pack(packs), name)
-                loss_before = objective.mean_loss(model, validation)
+                with _progress(arguments, "Validating", len(validation), " packs") as bar:
+                    loss_before = objective.mean_loss(model, validation, bar)
             if options.lora:
                 rows = rows_to_train(model)
                 with adapted(model, name, options.lora, rows, arguments.seed) as with_adapters:
@@ -239,10 +240,15 @@ def run_trainer(
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise DataprepError("Training left weights that are not finite. Lower `learning_rate`.")
         if loss_before is not None:
-            with running(model, device, dtype):
-                loss_after = objective.mean_loss(model, validation)
+            with running(model, device, dtype), _progress(arguments, "Validating", len(validation), " packs") as bar:
+                loss_after = objective.mean_loss(model, validation, bar)
             run["validation"] = Validation(packs=len(validation), loss_before=loss_before, loss_after=loss_after or 0)
     return run
+
+
+def _progress(arguments: TrainingArguments, label: str, total: int, unit: str) -> AbstractContextManager[Progress]:
+    """Of several processes, one shows it."""
+    return progress_bar(label, total, unit) if arguments.should_save else nullcontext(NoProgress())
 
 
 def _short_pack(packs: "Dataset") -> Pack:
@@ -270,8 +276,7 @@ def _train(
     settings = [options.settings(), precision, arguments.world_size, arguments.device.type]
     checkpoints = Checkpoints.of(options.work_dir, model, packs, settings)
     latest = _checkpoint_to_resume(checkpoints, arguments)
-    progress = progress_bar("Training", arguments.max_steps, " steps") if arguments.should_save else None
-    with progress or nullcontext(NoProgress()) as bar:
+    with _progress(arguments, "Training", arguments.max_steps, " steps") as bar:
         try:
             trainer = _PackTrainer(model, arguments, objective, packs)
             if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
