@@ -1,4 +1,4 @@
-"""The ways of getting from the heap to rows to train on. Each picks the fewest rows that hold PICKED_TOKENS."""
+"""The ways of getting from the heap to rows to train on. Each picks the fewest rows that hold enough tokens."""
 
 import random
 import subprocess
@@ -22,8 +22,6 @@ sys.path.insert(0, str(ROOT / "scripts" / "benchmarks"))
 
 from installing import python_apart
 
-PICKED_TOKENS = 250_000  # enough for the longest run to see no text twice
-
 
 def usual_text(file):
     """What FineWeb gets from a page. It has no reader for the other files, so they are read in the plainest way."""
@@ -45,11 +43,11 @@ def tokens_in(text):
     return len(tokenizer().encode(text))
 
 
-def enough_of(pick):
+def enough_of(pick, tokens):
     """`pick` takes a count. With one seed, a larger count only adds rows, so the count can be bisected."""
 
     def is_enough(count):
-        return sum(tokens_in(row["text"]) for row in pick(count)) >= PICKED_TOKENS
+        return sum(tokens_in(row["text"]) for row in pick(count)) >= tokens
 
     too_few, enough = 0, 128
     while not is_enough(enough):
@@ -103,12 +101,15 @@ class Picker:
         return hd.clean(self.heap)
 
     def _selected(self, rows, seed):
-        return enough_of(lambda count: hd.select(rows, self.task.target, count, seed=seed).dataset.to_list())
+        def pick(count):
+            return hd.select(rows, self.task.target, count, seed=seed).dataset.to_list()
+
+        return enough_of(pick, self.task.picked_tokens)
 
     def random_rows(self, seed):
         rows = read_rows(self.extracted)
         random.Random(seed).shuffle(rows)
-        return enough_of(lambda count: rows[:count])
+        return enough_of(lambda count: rows[:count], self.task.picked_tokens)
 
     def usual_tools(self, seed):
         def pick(count):
@@ -117,7 +118,7 @@ class Picker:
                 self.data_selection.resample(f"{scratch}/picks", count)
                 return [row for file in sorted(Path(scratch).glob("picks/*.jsonl")) for row in read_rows(file)]
 
-        return enough_of(pick)
+        return enough_of(pick, self.task.picked_tokens)
 
     def usual_filters_and_select(self, seed):
         return self._selected(self.filtered, seed)

@@ -1,9 +1,9 @@
 """Does a model learn more from our picks? Train distilgpt2 on each way of picking, and renew docs/results.md.
 
-Usage: python scripts/experiment/run.py [--tasks medicine swedish] [--seeds 0 1]
+Usage: python scripts/experiment/run.py [--tasks medicine swedish persian] [--seeds 0 1]
 
-It takes about two hours on one core, and needs the shared corpora. Each finished run and its picks are kept in
-.benchmarks/experiment, so it can be stopped and started again. Delete that folder to measure afresh.
+It takes about two and a half hours on one core, and needs the shared corpora. Each finished run and its picks are kept
+in .benchmarks/experiment, so it can be stopped and started again. Delete that folder to measure afresh.
 
 `tasks.py` makes the heap and sets documents aside, and `picking.py` has the ways of picking. The picks are shuffled and
 joined into full packs, so equal steps are equal tokens. The seed sets the picks, the packs that are drawn and their
@@ -87,7 +87,7 @@ class Experiment:
 
     def run(self, seed):
         self.once("untrained", 0, lambda: self.measure((fresh_model(), MODEL)))
-        for way in ["random_rows", "usual_tools", "ours", "usual_filters_and_select", *self.task.more_ways]:
+        for way in self.task.ways:
             self.once(way, seed, lambda way=way: self.train(way, seed))
 
         # The plain model gets as many more steps as the extension and its calibration cost.

@@ -23,6 +23,7 @@ MODEL = "distilbert/distilgpt2"
 PAPERS = sorted((DATA / "documents/papers").glob("*.pdf"))
 PAPERS_IN_HEAP, PAPERS_SET_ASIDE = PAPERS[::2], PAPERS[1::2]
 PACKAGES = ["click", "filelock", "fsspec", "ftfy", "jinja2", "pyyaml", "tqdm", "trl"]
+WAYS = ("random_rows", "usual_tools", "ours", "usual_filters_and_select")  # of picking
 SHARED_WORDS = 13  # in a row, which is the usual sign that one text copies another
 FIRST_ROWS = {  # these files are shuffled, and all of their rows would drown the pages
     "mixed/corpus": 5000,
@@ -39,7 +40,8 @@ class Task:
     held_out: list[dict]
     language: str  # for FineWeb's filters
     is_wanted: Callable[[str], bool]  # by a row's id or file name. It is for the report, and no tool sees it.
-    more_ways: tuple[str, ...] = ()  # of picking, beside those that every task tries
+    ways: tuple[str, ...] = WAYS
+    picked_tokens: int = 250_000  # enough for the longest run to see no text twice
 
 
 def read(name):
@@ -147,8 +149,25 @@ def swedish():
         held_out=pages.test.to_list(),
         language="swe",
         is_wanted=lambda source: source.startswith("sv-"),
-        more_ways=("ours_without_menus",),
+        ways=(*WAYS, "ours_without_menus"),
     )
 
 
-TASKS = {"medicine": medicine, "swedish": swedish}
+def persian():
+    """News that the heap lacks. It only tries extending, for a script that the tokenizer spells byte by byte."""
+
+    def is_news(source):
+        return source.startswith("farsnews")
+
+    articles = hd.split(only_text(row for row in read("persian/test") if is_news(row["id"])), test_share=0.5)
+    return Task(
+        target=articles.dataset.to_list(),
+        held_out=articles.test.to_list(),
+        language="fas",
+        is_wanted=is_news,
+        ways=("ours",),
+        picked_tokens=400_000,  # the new tokens make them about a third as many
+    )
+
+
+TASKS = {"medicine": medicine, "swedish": swedish, "persian": persian}
