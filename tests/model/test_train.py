@@ -143,7 +143,9 @@ def test_a_plain_trainer_gives_the_same_weights(packs, tokenizer, tmp_path):
         save_strategy="no",
     )
     model = tiny_mistral(VOCAB_SIZE)
-    Trainer(model, arguments, hd.PackedCollator(tokenizer, model=model), packs.dataset).train()
+    plain = Trainer(model, arguments, hd.PackedCollator(tokenizer, model=model), packs.dataset)
+    plain.accelerator.gradient_accumulation_steps = 1  # as new releases have it; older ones divide the loss twice
+    plain.train()
     assert torch.equal(weights(ours.model), weights(model))
     assert not torch.equal(weights(model), weights(tiny_mistral(VOCAB_SIZE)))
 
