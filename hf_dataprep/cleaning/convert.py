@@ -44,7 +44,7 @@ from hf_dataprep.pipeline.results import records_history
 from hf_dataprep.pipeline.row_kinds import CHAT_COLUMNS, Kind
 from hf_dataprep.pipeline.scratch import Scratch
 from hf_dataprep.pipeline.stage import Batch, Outcome, Stage
-from hf_dataprep.pipeline.tables import LazyTable, Tables
+from hf_dataprep.pipeline.tables import ChangedOnLoading, LazyTable, Tables
 
 _STANDARD_COLUMNS = ("text", "source", "kind")
 _COLUMNS_OF_CHATS = {*CHAT_COLUMNS, *ANSWER_COLUMNS, "answer", "rejected"}
@@ -260,20 +260,11 @@ def _overwrite(table: pa.Table, name: str, values: Sequence[str | None]) -> pa.T
 
 
 @dataclass(frozen=True)
-class _WithSources:
+class _WithSources(ChangedOnLoading):
     """Stored rows, which get their `source` as they are loaded."""
 
-    rows: LazyTable
     origins: Origins
     has_template_arguments: bool  # whether any row of the result has them
-
-    @property
-    def num_rows(self) -> int:
-        return self.rows.num_rows
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes
 
     def load(self) -> pa.Table:
         table = self.rows.load()

@@ -20,7 +20,7 @@ from hf_dataprep.cleaning.redaction import PLACEHOLDER, redact_texts
 from hf_dataprep.cleaning.rewriting import plain_rows, table_with
 from hf_dataprep.io.arrow import Row
 from hf_dataprep.pipeline.row_kinds import SOURCE_COLUMNS
-from hf_dataprep.pipeline.tables import LazyTable, Tables
+from hf_dataprep.pipeline.tables import ChangedOnLoading, Tables
 
 _NAMING_COLUMNS = (*SOURCE_COLUMNS, "document")
 _NAME = re.compile(r"\S+|.*\.\w{1,8}")  # one word, or a file's name. Those columns may also hold text to train on
@@ -99,17 +99,8 @@ class DistinctNames:
 
 
 @dataclass(frozen=True)
-class _Renamed:
-    rows: LazyTable
+class _Renamed(ChangedOnLoading):
     changes: dict[int, Row]
-
-    @property
-    def num_rows(self) -> int:
-        return self.rows.num_rows
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes
 
     def load(self) -> pa.Table:
         return table_with(self.rows.load(), self.changes)

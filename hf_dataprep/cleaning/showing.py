@@ -196,7 +196,8 @@ class _Words:
             ranges = []
         for first, end in ranges:
             if first == end:
-                part, _, position = self._places[first - 1] if first else (self._places[0][0], 0, 0)
+                part, _, end_of_word = self._places[max(first - 1, 0)]
+                position = end_of_word if first else 0  # after the word before, or at the start of the text
                 marks[part].append((position, position))
             for word in range(max(first, following), end):
                 part, start, stop = self._places[word]

@@ -175,12 +175,12 @@ def find_groups(corpus: Corpus, batches: Sequence[Scanned[Ties]], by: str | None
     firsts = {name: _first_of_same(column) for name, column in labels.items()}
     everyone = np.arange(len(rows))
     groups = connected(len(rows), np.tile(everyone, len(firsts)), np.concatenate(list(firsts.values())))
-    rows_tied = {name: int(np.count_nonzero(np.bincount(first)[first] > 1)) for name, first in firsts.items()}
+    rows_tied = {name: int(np.count_nonzero(_group_sizes(first) > 1)) for name, first in firsts.items()}
 
-    sizes_before = np.bincount(groups)[groups]
+    sizes_before = _group_sizes(groups)
     groups = _join_if_small(groups, joined((one.main_clauses for one in ties), np.int64))
     groups = _join_if_small(groups, joined((one.answers for one in ties), np.int64))
-    rows_tied["likeness"] = int(np.count_nonzero(np.bincount(groups)[groups] > sizes_before))
+    rows_tied["likeness"] = int(np.count_nonzero(_group_sizes(groups) > sizes_before))
 
     sums = np.zeros(len(rows), np.uint64)
     np.add.at(sums, groups, joined((one.shingles.digests[:, 0] for one in ties), np.uint64))
@@ -197,8 +197,13 @@ def _tasks(requests: Numbers) -> Numbers:
     return np.where((requests != _NO_VALUE) & _is_in_small_group(firsts), firsts, np.arange(len(requests)))
 
 
+def _group_sizes(groups: Numbers) -> Numbers:
+    """For each row, the size of its group."""
+    return np.bincount(groups)[groups]
+
+
 def _is_in_small_group(groups: Numbers) -> Flags:
-    return np.asarray(np.bincount(groups)[groups] <= np.clip(len(groups) / 10, 2, _MOST_TRIES))
+    return np.asarray(_group_sizes(groups) <= np.clip(len(groups) / 10, 2, _MOST_TRIES))
 
 
 def _join_if_small(groups: Numbers, digests: Numbers) -> Numbers:

@@ -169,8 +169,8 @@ def _tiles(report: Report) -> Iterator[tuple[str, str]]:
 
 def _bars(title: str, totals: Mapping[str, int], values: Mapping[str, str], filter: str = "") -> Iterator[Bars]:
     ranked = Counter(totals).most_common(_MOST_BARS)
-    if ranked and ranked[0][1]:
-        yield Bars(title, [Bar(label, count / ranked[0][1], values[label]) for label, count in ranked], filter)
+    if largest := max(totals.values(), default=0):
+        yield Bars(title, [Bar(label, count / largest, values[label]) for label, count in ranked], filter)
 
 
 def _shares(title: str, totals: Mapping[str, int], total: int, mark: str, filter: str = "") -> Iterator[Bars]:

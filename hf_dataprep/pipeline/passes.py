@@ -81,7 +81,7 @@ class Ledger:
         if self._num_readable or not self.skipped or not any(one.has_documents for one in self._inputs):
             return
         counts = ", ".join(f"{reason} ({count:,})" for reason, count in self.left_out.most_common())
-        commonest = self.left_out.most_common(1)[0][0]
+        [(commonest, _)] = self.left_out.most_common(1)
         example = next((row for row in self.skipped if row["reason"] == commonest), self.skipped[0])
         raise DataprepError(f"No document could be read: {counts}. {example['input']}: {example['detail']}")
 

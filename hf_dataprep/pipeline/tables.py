@@ -51,6 +51,21 @@ class LazyTable(Protocol):
     def load(self) -> pa.Table: ...
 
 
+@dataclass(frozen=True)
+class ChangedOnLoading:
+    """The base of a lazy table whose `load` changes another's columns or values, and keeps all its rows."""
+
+    rows: LazyTable
+
+    @property
+    def num_rows(self) -> int:
+        return self.rows.num_rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+
 class Tables:
     """Rows in order. The tables may differ in their columns and types: `schema` holds them all.
 

@@ -67,14 +67,21 @@ def _converted(content: bytes, kind: Literal["docx", "epub"]) -> str:
 
 def _with_superscripts_marked(content: bytes) -> bytes:
     """The converter flattens superscripts, so that ten cubed would become 103. These marks pass through it."""
-    marked = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(content)) as archive, zipfile.ZipFile(marked, "w") as copy:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        marked = {}
         for member in archive.infolist():
-            part = archive.read(member)
             if member.filename.lower().endswith((".xml", ".xhtml", ".html", ".htm")):
-                part = SUPERSCRIPT_MARKUP.sub(rb"\g<tags>&#xFDD0;\g<text>&#xFDD1;", part)
-            copy.writestr(member, part, zipfile.ZIP_STORED)
-    return marked.getvalue()
+                part, count = SUPERSCRIPT_MARKUP.subn(rb"\g<tags>&#xFDD0;\g<text>&#xFDD1;", archive.read(member))
+                if count:
+                    marked[member] = part
+        if not marked:
+            return content
+
+        repacked = io.BytesIO()
+        with zipfile.ZipFile(repacked, "w") as copy:
+            for member in archive.infolist():
+                copy.writestr(member, marked.get(member) or archive.read(member), zipfile.ZIP_STORED)
+    return repacked.getvalue()
 
 
 def _with_superscripts_spelled(text: str) -> str:
