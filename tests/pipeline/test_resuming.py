@@ -2,6 +2,7 @@ import errno
 import itertools
 import os
 import signal
+import threading
 
 import pytest
 
@@ -38,13 +39,15 @@ class Disk:
         self.files = 0
         self.checkpoints = 0
         commit = NewFile.commit
+        one_at_a_time = threading.Lock()  # or two workers could both take the last place
 
         def commit_if_there_is_room(file):
-            if self.files >= self.room:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            commit(file)
-            self.files += 1
-            self.checkpoints += ".checkpoint" in file.file.name
+            with one_at_a_time:
+                if self.files >= self.room:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                commit(file)
+                self.files += 1
+                self.checkpoints += ".checkpoint" in file.file.name
 
         monkeypatch.setattr(NewFile, "commit", commit_if_there_is_room)
 
